@@ -1,0 +1,56 @@
+"""Diagnose a whole ultrasound exam from case-level labels.
+
+The names in `__all__` are the public API. They are imported on first use, since torch takes seconds.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+
+if TYPE_CHECKING:
+    from anomexpert.bags import Bags, CaseBatch, Diagnosis
+    from anomexpert.checkpoints import load
+    from anomexpert.data.augment import Augmentation
+    from anomexpert.data.datamodule import CaseBagDataModule
+    from anomexpert.data.splits import SplitPlan
+    from anomexpert.encoders import EncoderConfig
+    from anomexpert.errors import InputError
+    from anomexpert.model import AnomExpert
+    from anomexpert.module import CaseClassifier
+
+__all__ = [
+    "AnomExpert",
+    "Augmentation",
+    "Bags",
+    "CaseBagDataModule",
+    "CaseBatch",
+    "CaseClassifier",
+    "Diagnosis",
+    "EncoderConfig",
+    "InputError",
+    "SplitPlan",
+    "load",
+]
+
+_HOMES = {
+    "AnomExpert": "model",
+    "Augmentation": "data.augment",
+    "Bags": "bags",
+    "CaseBagDataModule": "data.datamodule",
+    "CaseBatch": "bags",
+    "CaseClassifier": "module",
+    "Diagnosis": "bags",
+    "EncoderConfig": "encoders",
+    "InputError": "errors",
+    "SplitPlan": "data.splits",
+    "load": "checkpoints",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'anomexpert' has no attribute {name!r}")
+    return getattr(import_module(f"anomexpert.{_HOMES[name]}"), name)

@@ -1,0 +1,86 @@
+"""What flows through every method: a `CaseBatch` in, `Bags` between, a `Diagnosis` out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+
+class CaseBatch(NamedTuple):
+    """The real images of several cases, one case after the other, with no padding.
+
+    A named tuple, because Lightning and the DataLoader can move and pin one.
+    """
+
+    inputs: Tensor
+    """uint8 pixels (images, 1 or 3, side, side), or cached backbone features (images, width)."""
+    sizes: tuple[int, ...]
+    """The number of images of each case."""
+    labels: Tensor
+    """(cases,) class indices; -1 where unknown."""
+    relevance: Tensor | None = None
+    """(images,) in [0, 1]; NaN where unknown."""
+    planes: tuple[str, ...] = ()
+    """Each image's plane; empty where unknown."""
+    case_ids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Features (cases, images, width), padded on the right, and the mask of the real images.
+
+    The padding may hold anything, so read the features through the methods here.
+    """
+
+    features: Tensor
+    mask: Tensor
+
+    @classmethod
+    def from_flat(cls, features: Tensor, sizes: Sequence[int]) -> "Bags":
+        """Cut (real images, width) into bags of the given sizes."""
+        padded = pad_sequence(list(features.split(list(sizes))), batch_first=True)
+        mask = torch.arange(padded.shape[1]) < torch.tensor(sizes)[:, None]
+        return cls(padded, mask.to(features.device))
+
+    @property
+    def sizes(self) -> Tensor:
+        return self.mask.sum(dim=1)
+
+    def flat(self) -> Tensor:
+        """The features of the real images alone: (real images, width)."""
+        return self.features[self.mask]
+
+    def pad(self, values: Tensor) -> Tensor:
+        """(real images, ...) → (cases, images, ...), with zeros in the padding."""
+        padded = values.new_zeros(*self.mask.shape, *values.shape[1:])
+        return padded.index_put((self.mask,), values)
+
+    def fill(self, values: Tensor, padding: float) -> Tensor:
+        """Overwrite the padded positions of (cases, images, ...) values."""
+        mask = self.mask.reshape(*self.mask.shape, *[1] * (values.ndim - 2))
+        return values.masked_fill(~mask, padding)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Softmax of (cases, images, ...) scores over each bag's real images."""
+        return self.fill(scores, -torch.inf).softmax(dim=1)
+
+    def pool(self, weights: Tensor) -> Tensor:
+        """Σ_i weight_i · feature_i: (cases, images) → (cases, width)."""
+        return (weights[:, None] @ self.fill(self.features, 0))[:, 0]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """A method's answer for a batch of cases."""
+
+    logits: Tensor
+    """(cases, classes)."""
+    evidence: Tensor
+    """(cases, images, classes), zero in the padding. A class-blind score is repeated."""
+    assignments: Tensor | None = None
+    """(cases, images, prototypes), from a method that has plane prototypes."""
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    """Whatever else the method's losses or figures need."""

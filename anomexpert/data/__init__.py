@@ -1,0 +1,1 @@
+"""From a source to cases, to pixels, to features."""

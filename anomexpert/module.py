@@ -1,0 +1,188 @@
+"""`CaseClassifier`: what every method shares."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+from torch.nn import functional
+
+from anomexpert.bags import Bags, CaseBatch, Diagnosis
+from anomexpert.encoders import Encoder, EncoderConfig
+from anomexpert.errors import InputError, require, some
+from anomexpert.evaluation.metrics import classification_metrics
+
+CHECKPOINT_FORMAT = 1
+
+
+class CaseClassifier(LightningModule, ABC):
+    """Owns the encoder, the optimiser, the steps and the metrics.
+
+    A method takes its own hyperparameters, passes `**kwargs` up, and implements `aggregate`. It
+    overrides `losses` if it has more than cross-entropy. Hyperparameters must be plain values.
+
+    Args:
+        class_names: The classes, in the order of the logits.
+        encoder: The image encoder.
+        lr: Adam's first learning rate.
+        min_lr: Where the cosine decay ends.
+        weight_decay: Adam's weight decay.
+        class_weighted: Weigh each case's loss by the inverse share of its class in training.
+    """
+
+    order_invariant = True
+    """Whether the order of a case's images leaves its result unchanged."""
+
+    class_weights: Tensor
+
+    def __init__(
+        self,
+        class_names: list[str],
+        encoder: EncoderConfig = EncoderConfig(),  # noqa: B008 - it is immutable
+        lr: float = 1e-4,
+        min_lr: float = 1e-6,
+        weight_decay: float = 1e-5,
+        class_weighted: bool = False,
+    ) -> None:
+        super().__init__()
+        require(0 <= min_lr <= lr and weight_decay >= 0, "Need 0 ≤ min_lr ≤ lr, weight_decay ≥ 0.")
+        self.class_names = [str(name) for name in class_names]
+        self.num_classes = len(class_names)
+        self.save_hyperparameters(logger=False)
+        # A dataclass or a NumPy string in a checkpoint would fail the weights-only load.
+        self.hparams.update(class_names=self.class_names, encoder=asdict(encoder))
+        self.encoder = Encoder(encoder)
+        self.register_buffer("class_weights", torch.ones(self.num_classes))
+        self.trained_on_synthetic = False
+        self._epoch_losses: list[dict[str, Tensor]] = []
+        self._validation: list[tuple[Tensor, Tensor]] = []
+
+    @abstractmethod
+    def aggregate(self, bags: Bags) -> Diagnosis:
+        """Diagnose each case from its float32 features, of width `self.encoder.width`."""
+
+    def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
+        """The named terms, already weighted, whose sum is minimised."""
+        per_case = functional.cross_entropy(diagnosis.logits, batch.labels, reduction="none")
+        return {"diagnosis": self.mean_over_cases(per_case, batch.labels)}
+
+    def evidence_bias(self) -> Tensor | None:
+        """If the evidence adds up: the b in logits = Σ_images evidence + b. Otherwise None."""
+        return None
+
+    def offline_args(self) -> dict[str, Any]:
+        """Plain arguments that rebuild this model's layers with no download and no other file."""
+        return {**self.hparams, "encoder": asdict(self.encoder.offline_config())}
+
+    def mean_over_cases(self, losses: Tensor, labels: Tensor) -> Tensor:
+        """Average (cases,) losses, with the class weights if they are switched on."""
+        return (losses * self.class_weights[labels]).mean()
+
+    def weigh_classes(self, training_labels: Tensor) -> None:
+        if self.hparams["class_weighted"]:
+            counts = training_labels.bincount(minlength=self.num_classes)
+            self.class_weights.copy_(counts.sum() / (self.num_classes * counts))
+
+    def forward(self, batch: CaseBatch) -> Diagnosis:
+        features = self.encoder(batch.inputs)
+        with self._in_float32():
+            return self.aggregate(Bags.from_flat(features.float(), batch.sizes))
+
+    def training_step(self, batch: CaseBatch, batch_index: int) -> Tensor:
+        diagnosis = self.forward(batch)
+        with self._in_float32():
+            terms = self.losses(diagnosis, batch)
+        loss = torch.stack(list(terms.values())).sum()
+        if not loss.isfinite():
+            raise InputError(
+                f"The loss is {loss.item()} in epoch {self.current_epoch + 1}, on cases "
+                f"{some(batch.case_ids, limit=8)}. Earlier checkpoints are untouched. "
+                "Try a lower --model.lr, or --trainer.precision 32-true."
+            )
+        named = {"loss": loss} | {f"{name}_loss": term for name, term in terms.items()}
+        self._epoch_losses.append({name: term.detach() for name, term in named.items()})
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        # Once an epoch: on cached features, logging each step takes a third of the time.
+        steps, self._epoch_losses = self._epoch_losses, []
+        for name in steps[0] if steps else ():
+            self.log(f"train/{name}", torch.stack([step[name] for step in steps]).mean())
+
+    def validation_step(self, batch: CaseBatch, batch_index: int) -> Diagnosis:
+        diagnosis = self.forward(batch)
+        self._validation.append((finite_logits(diagnosis, batch), batch.labels.cpu()))
+        return diagnosis
+
+    def on_validation_epoch_end(self) -> None:
+        logits, labels = (torch.cat(column) for column in zip(*self._validation, strict=True))
+        self._validation.clear()
+        scores = classification_metrics(logits.softmax(dim=1).numpy(), labels.numpy())
+        scores["loss"] = functional.cross_entropy(logits, labels).item()
+        for name, score in scores.items():
+            self.log(f"val/{name}", score, prog_bar=name == "f1")
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        epochs = self.trainer.max_epochs or 0
+        require(epochs > 0, "The cosine decay needs a length: set --trainer.max_epochs above 0.")
+        optimizer = torch.optim.Adam(
+            [parameter for parameter in self.parameters() if parameter.requires_grad],
+            lr=self.hparams["lr"],
+            weight_decay=self.hparams["weight_decay"],
+            # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
+            fused=not self.trainer.gradient_clip_val,
+        )
+        decay = torch.optim.lr_scheduler.CosineAnnealingLR(
+            optimizer, epochs, self.hparams["min_lr"]
+        )
+        return [optimizer], [decay]
+
+    def setup(self, stage: str) -> None:
+        require(
+            self.trainer.world_size == 1,
+            "A run uses one device, since more would count some cases twice: "
+            "set --trainer.devices 1.",
+        )
+        require(
+            self.trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
+            "The head keeps float32 weights: set --trainer.precision to 32-true, bf16-mixed "
+            "or 16-mixed.",
+        )
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["anomexpert"] = {
+            "format_version": CHECKPOINT_FORMAT,
+            "class_path": f"{type(self).__module__}.{type(self).__qualname__}",
+            "init_args": self.offline_args(),
+            "trained_on_synthetic": self.trained_on_synthetic,
+        }
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: str | Path) -> Self:  # type: ignore[override]
+        """`anomexpert.load`, trusting this class. Lightning's own would download the encoder."""
+        from anomexpert.checkpoints import load
+
+        model = load(checkpoint_path, trust=[cls.__module__])
+        if not isinstance(model, cls):
+            raise InputError(f"{checkpoint_path} holds {type(model).__name__}, not {cls.__name__}.")
+        return model
+
+    def _in_float32(self) -> torch.autocast:
+        return torch.autocast(self.device.type, enabled=False)
+
+
+def finite_logits(diagnosis: Diagnosis, batch: CaseBatch) -> Tensor:
+    """The logits in float64 on the CPU. NaN would otherwise be scored as the first class."""
+    logits = diagnosis.logits.detach().cpu().double()
+    finite = logits.isfinite().all(dim=1).tolist()
+    broken = [case for case, is_finite in zip(batch.case_ids, finite, strict=False) if not is_finite]
+    require(
+        all(finite),
+        f"The model's output is not finite for cases {some(broken)}: its training has diverged. "
+        "Try a lower --model.lr.",
+    )
+    return logits

@@ -1,0 +1,84 @@
+"""Writing files whole or not at all, and reading ours back."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anomexpert.errors import InputError, first_line, require
+
+PARTIAL_SUFFIX = ".partial"
+# A spreadsheet would run such a cell. Leading apostrophes match too, so the escape can be undone.
+_FORMULA = re.compile(r"'*(?![-+]?\d*\.?\d+\Z)[-+=@\t\r]")
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a path beside `target`, which takes its place once the block has written it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(target.name + PARTIAL_SUFFIX)
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(target: Path, text: str) -> None:
+    with replacing(target) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(target: Path, content: Mapping[str, Any]) -> None:
+    write_text(target, json.dumps(_nan_to_null(content), indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(file: Path, format_version: int) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(file.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file}: {first_line(error)}") from error
+    require_format(content, format_version, file)
+    return content
+
+
+def require_format(content: Mapping[str, Any], newest: int, file: Path) -> None:
+    version = content.get("format_version")
+    require(
+        version in range(1, newest + 1),
+        f"{file} has format {version}, and this release reads up to {newest}. Upgrade anomexpert.",
+    )
+
+
+def write_table(target: Path, table: pd.DataFrame) -> None:
+    """Write CSV in which text that looks like a formula has an apostrophe in front."""
+
+    def escape(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    with replacing(target) as partial:
+        table.map(escape).rename(columns=escape).to_csv(partial, index=False)
+
+
+def read_table(file: Path) -> pd.DataFrame:
+    """What `write_table` wrote, all as text, so that `007` and `NA` stay what they are."""
+
+    def unescape(cell: Any) -> Any:
+        return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+    table = pd.read_csv(file, dtype=str, keep_default_na=False)
+    return table.map(unescape).rename(columns=unescape)
+
+
+def _nan_to_null(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _nan_to_null(item) for key, item in value.items()}
+    return None if isinstance(value, float) and math.isnan(value) else value

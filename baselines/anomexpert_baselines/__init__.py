@@ -1,0 +1,1 @@
+"""The nine MIL baselines."""

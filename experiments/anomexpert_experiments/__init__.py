@@ -1,0 +1,1 @@
+"""Runs, studies and the command line."""
