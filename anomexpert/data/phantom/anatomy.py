@@ -32,12 +32,24 @@ _AROUND = np.radians(np.arange(0, 360, 45))
 
 
 def _womb(sketch: Sketch, rx: float = 1.05, ry: float = 0.78) -> None:
-    """The mother's abdominal wall, and a pocket of amniotic fluid."""
+    """The layered wall of the womb, a pocket of amniotic fluid, and whatever floats past."""
     for depth in sketch.rng.uniform(-1.0, -0.7, 3):
         layer = [x + depth * 1j + sketch.anywhere(0.05) for x in (-1.3, 0, 1.3)]
         sketch.line(layer, 0.035, int(sketch.rng.integers(DARK, MEMBRANE)))
     pocket = rx * np.cos(_AROUND) + 1j * ry * np.sin(_AROUND)
     sketch.body([1.08 * corner + sketch.anywhere(0.13) for corner in pocket], FLUID, skin=TISSUE)
+    _bystanders(sketch)
+
+
+def _bystanders(sketch: Sketch) -> None:
+    """Placenta, limbs and vessels at the edge of the view."""
+    rng = sketch.rng
+    for angle in rng.uniform(0, 360, rng.integers(1, 6)):
+        centre = rng.uniform(0.7, 1.0) * np.exp(1j * np.radians(angle))
+        echo = int(rng.choice([FLUID, DARK, TISSUE, BRIGHT]))
+        sketch.sac(centre, rng.uniform(0.08, 0.22), rng.uniform(0.1, 0.5), echo, angle)
+        if echo == TISSUE:
+            sketch.oval(centre, 0.03, rng.uniform(0.03, 0.12), BONE, angle)
 
 
 def _head(sketch: Sketch, finding: str) -> None:
@@ -133,6 +145,7 @@ def _four_chamber(sketch: Sketch, finding: str) -> None:
 def _outflow(sketch: Sketch, finding: str) -> None:
     # Zoomed in so far that the chest wall, which another anomaly narrows, is out of view.
     sketch.oval(0, 1.6, 1.6, BRIGHT - 15)
+    _bystanders(sketch)
     sketch.oval(-0.3 + 0.25j, 0.58, 0.46, MEMBRANE - 25, -30)
     sketch.oval(-0.46 + 0.1j, 0.32, 0.14, FLUID, -25)
     sketch.oval(-0.3 + 0.44j, 0.4, 0.15, FLUID, -20)

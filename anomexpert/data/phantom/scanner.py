@@ -7,7 +7,7 @@ from scipy import ndimage, sparse
 
 from anomexpert.data.phantom.sketch import BONE, SIZE
 
-SAMPLES, BEAMS = 176, 144
+SAMPLES, BEAMS = 160, 128
 
 
 class Scanner:
@@ -17,9 +17,9 @@ class Scanner:
         apex = rng.uniform(1.9, 2.5)  # how far above the centre the beams meet
         half_angle = np.arctan(rng.uniform(1.05, 1.25) / apex)
         near, far = apex - 0.88, apex + 0.98
-        self._grain = rng.uniform(0.55, 0.75) * np.array([1.0, 1.5])
-        self._speckle = rng.uniform(0.3, 0.45)
-        self._gamma = rng.uniform(0.95, 1.3)
+        self._grain = rng.uniform(0.5, 0.9) * np.array([1.0, 1.5])
+        self._speckle = rng.uniform(0.3, 0.6)
+        self._gamma = rng.uniform(0.85, 1.4)
 
         radius = np.linspace(near, far, SAMPLES)[:, None]
         angle = np.linspace(-half_angle, half_angle, BEAMS)
@@ -39,7 +39,7 @@ class Scanner:
         shadow = 0.35 + 0.65 * np.exp(-rng.uniform(0.05, 0.14) * bone_above)
         shadow[echo == BONE] **= 0.3  # bone stays bright even in the shadow of bone
         signal = ndimage.gaussian_filter(echo * shadow / 255, self._grain, truncate=2.5)
-        signal = (signal + rng.uniform(0.01, 0.07)) * self._speckle_field(rng) * _gain_field(rng)
+        signal = (signal + rng.uniform(0.01, 0.14)) * self._speckle_field(rng) * _gain_field(rng)
         grey = 255 * np.minimum(signal, 1) ** self._gamma
         fan = self._to_fan @ grey.ravel()
         return Image.fromarray(fan.reshape(SIZE, SIZE).astype(np.uint8))
@@ -67,8 +67,8 @@ def _bilinear_weights(sample: NDArray[np.float64], beam: NDArray[np.float64]) ->
 def _gain_field(rng: np.random.Generator) -> NDArray[np.float32]:
     """Overall gain, fading with depth, uneven tissue, and a shadow from poor probe contact."""
     fading = np.linspace(1.05, rng.uniform(0.75, 1.05), SAMPLES)[:, None]
-    offset = (np.linspace(0, 1, BEAMS) - rng.random()) / rng.uniform(0.03, 0.08)
-    contact = 1 - rng.uniform(0, 0.45) * np.exp(-(offset**2))
-    patches = Image.fromarray(rng.uniform(0.75, 1.25, (28, 14)).astype(np.float32))
+    offset = (np.linspace(0, 1, BEAMS) - rng.random()) / rng.uniform(0.03, 0.1)
+    contact = 1 - rng.uniform(0, 0.8) * np.exp(-(offset**2))
+    patches = Image.fromarray(rng.uniform(0.65, 1.35, (24, 14)).astype(np.float32))
     uneven = np.asarray(patches.resize((BEAMS, SAMPLES), Image.Resampling.BILINEAR))
-    return np.asarray(rng.uniform(0.9, 1.25) * fading * contact * uneven, dtype=np.float32)
+    return np.asarray(rng.uniform(0.75, 1.3) * fading * contact * uneven, dtype=np.float32)

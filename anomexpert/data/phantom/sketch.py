@@ -22,11 +22,11 @@ class Sketch:
         self.rng = rng
         self.image = Image.new("L", (SIZE, SIZE), TISSUE)
         self._draw = ImageDraw.Draw(self.image)
-        self._zoom = rng.uniform(0.92, 1.12)
-        self._turn = np.exp(1j * rng.uniform(-0.35, 0.35))
+        self._zoom = rng.uniform(0.8, 1.25)
+        self._turn = np.exp(1j * rng.uniform(-np.pi, np.pi))
         self._mirrored = rng.random() < 0.5
-        self._shift = self.anywhere(0.08) + 0.03j
-        self._stretch, self._bend = self.anywhere(0.04), self.anywhere(0.05)
+        self._shift = self.anywhere(0.15) + 0.03j
+        self._stretch, self._bend = self.anywhere(0.1), self.anywhere(0.12)
 
     def anywhere(self, reach: float) -> complex:
         """A random point within `reach` of the centre along each axis."""
