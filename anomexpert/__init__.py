@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from anomexpert.checkpoints import load
     from anomexpert.data.augment import Augmentation
     from anomexpert.data.datamodule import CaseBagDataModule
+    from anomexpert.data.sheets import SheetFormat
     from anomexpert.data.splits import SplitPlan
     from anomexpert.encoders import EncoderConfig
     from anomexpert.errors import InputError
@@ -31,6 +32,7 @@ __all__ = [
     "Diagnosis",
     "EncoderConfig",
     "InputError",
+    "SheetFormat",
     "SplitPlan",
     "load",
 ]
@@ -45,6 +47,7 @@ _HOMES = {
     "Diagnosis": "bags",
     "EncoderConfig": "encoders",
     "InputError": "errors",
+    "SheetFormat": "data.sheets",
     "SplitPlan": "data.splits",
     "load": "checkpoints",
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.nn import functional
@@ -142,13 +142,16 @@ class CaseClassifier(LightningModule, ABC):
         return [optimizer], [decay]
 
     def setup(self, stage: str) -> None:
+        self.check_trainer(self.trainer)
+
+    def check_trainer(self, trainer: Trainer) -> None:
         require(
-            self.trainer.world_size == 1,
+            trainer.world_size == 1,
             "A run uses one device, since more would count some cases twice: "
             "set --trainer.devices 1.",
         )
         require(
-            self.trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
+            trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
             "The head keeps float32 weights: set --trainer.precision to 32-true, bf16-mixed "
             "or 16-mixed.",
         )

@@ -1,10 +1,10 @@
 """The paper's five metrics, and how well prototypes match anatomical planes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torchmetrics.functional import classification
@@ -38,19 +38,24 @@ def classification_metrics(probabilities: NDArray[Any], labels: NDArray[Any]) ->
     }
 
 
-def plane_metrics(
-    training: Sequence[tuple[int, str]], scored: Sequence[tuple[int, str]]
-) -> dict[str, float]:
-    """Score images, each given as (nearest prototype, true plane).
+def name_prototypes(training: Sequence[tuple[int, str]]) -> dict[int, str]:
+    """Name each prototype after the commonest plane among its (nearest prototype, plane) images."""
+    names: dict[int, str] = {}
+    for (prototype, plane), _ in Counter(sorted(training)).most_common():
+        names.setdefault(prototype, plane)
+    return names
 
-    A prototype is named after the commonest plane among its training images. One that has none
-    has no name, and its images count as wrong.
-    """
-    names = pd.crosstab(*map(pd.Series, zip(*training, strict=True))).idxmax(axis=1)
-    prototypes, planes = map(pd.Series, zip(*scored, strict=True))
-    codes = [torch.tensor(pd.factorize(column)[0]) for column in (prototypes, planes)]
+
+def plane_metrics(names: Mapping[int, str], images: Sequence[tuple[int, str]]) -> dict[str, float]:
+    """Score (nearest prototype, true plane) images. Those of a nameless prototype are wrong."""
+    prototypes, planes = zip(*images, strict=True)
+    nmi = normalized_mutual_info_score(
+        torch.tensor(prototypes),
+        torch.tensor(np.unique(planes, return_inverse=True)[1]),
+        "arithmetic",
+    )
     return {
-        "plane_accuracy": float((prototypes.map(names) == planes).mean()),
-        "plane_nmi": normalized_mutual_info_score(codes[0], codes[1], "arithmetic").item(),
-        "prototypes_used": prototypes.nunique(),
+        "plane_accuracy": float(np.mean([names.get(number) == plane for number, plane in images])),
+        "plane_nmi": nmi.item(),
+        "prototypes_used": len(set(prototypes)),
     }

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sklearn
 
-from anomexpert.evaluation.metrics import classification_metrics, plane_metrics
+from anomexpert.evaluation.metrics import classification_metrics, name_prototypes, plane_metrics
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -42,7 +42,7 @@ def test_nan_is_not_scored():
 def test_prototypes_are_named_on_training_images():
     training = [(0, "head"), (0, "head"), (0, "femur"), (1, "femur")]
     scored = [(0, "head"), (0, "femur"), (0, "femur"), (1, "femur"), (2, "head")]
-    assert plane_metrics(training, scored) == pytest.approx(
+    assert plane_metrics(name_prototypes(training), scored) == pytest.approx(
         {
             "plane_accuracy": 2 / 5,
             "plane_nmi": sklearn.normalized_mutual_info_score(*zip(*scored, strict=True)),

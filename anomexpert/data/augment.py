@@ -1,0 +1,85 @@
+"""The paper's training augmentation, as one warp and one look-up table per image."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from anomexpert.errors import require
+
+CROP_ASPECTS = (3 / 4, 4 / 3)
+CROP_ATTEMPTS = 10
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Random changes to training images. The defaults are the paper's.
+
+    Args:
+        min_crop_area: The smallest share of the image that a crop keeps.
+        flip: The probability of a horizontal flip.
+        rotation: The largest rotation, in degrees.
+        zoom: The largest change of scale.
+        brightness: The largest change of brightness.
+        contrast: The largest change of contrast.
+        grey: The probability that a colour image turns grey.
+    """
+
+    min_crop_area: float = 0.4
+    flip: float = 0.5
+    rotation: float = 15.0
+    zoom: float = 0.2
+    brightness: float = 0.4
+    contrast: float = 0.4
+    grey: float = 0.2
+
+    def __post_init__(self) -> None:
+        for name in ("flip", "brightness", "contrast", "grey"):
+            require(0 <= getattr(self, name) <= 1, f"augmentation.{name} must be from 0 to 1.")
+        require(0.01 <= self.min_crop_area <= 1, "augmentation.min_crop_area must be 0.01 to 1.")
+        require(0 <= self.zoom < 1, "augmentation.zoom must be from 0 to below 1.")
+        require(0 <= self.rotation <= 180, "augmentation.rotation must be from 0 to 180.")
+
+    def source_side(self, side: int) -> int:
+        """The resolution at which even the smallest crop has `side` × `side` pixels."""
+        return round(side / math.sqrt(self.min_crop_area))
+
+    def apply(self, pixels: NDArray[Any], side: int, random: np.random.Generator) -> NDArray[Any]:
+        picture = PIL.Image.fromarray(pixels)
+        if random.random() < self.grey:
+            picture = picture.convert("L")
+        warp = self.draw_warp(*picture.size, side, random).flatten().tolist()
+        picture = picture.transform(
+            (side, side), PIL.Image.Transform.AFFINE, warp, PIL.Image.Resampling.BILINEAR
+        )
+        brightness, contrast = 1 + random.uniform(-1, 1, 2) * (self.brightness, self.contrast)
+        levels = np.minimum(np.arange(256) * brightness, 255)
+        mean = np.average(levels, weights=picture.convert("L").histogram())
+        table = np.rint(mean + contrast * (levels - mean)).clip(0, 255).astype(np.uint8)
+        return table.take(np.asarray(picture))
+
+    def draw_warp(
+        self, width: int, height: int, side: int, random: np.random.Generator
+    ) -> NDArray[Any]:
+        """Crop, flip, rotation and zoom as one 2 × 3 map from output to source coordinates."""
+        crop = self._draw_crop(width, height, random)
+        centre = crop / 2 + random.random(2) * ((width, height) - crop)
+        mirror = -1 if random.random() < self.flip else 1
+        angle = math.radians(random.uniform(-self.rotation, self.rotation))
+        turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+        zoom = 1 + random.uniform(-self.zoom, self.zoom)
+        linear = np.diag(crop * (mirror, 1) / side) @ turn / zoom
+        return np.column_stack([linear, centre - linear @ (side / 2, side / 2)])
+
+    def _draw_crop(self, width: int, height: int, random: np.random.Generator) -> NDArray[Any]:
+        low, high = CROP_ASPECTS
+        for _ in range(CROP_ATTEMPTS):
+            area = width * height * random.uniform(self.min_crop_area, 1)
+            aspect = math.exp(random.uniform(math.log(low), math.log(high)))
+            crop = np.sqrt([area * aspect, area / aspect])
+            if crop[0] <= width and crop[1] <= height:
+                return crop
+        return np.array([min(width, height * high), min(height, width / low)])

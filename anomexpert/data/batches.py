@@ -1,0 +1,86 @@
+"""Cases as batches. Every random choice follows from (seed, epoch, case), so a resume repeats it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, Sampler
+
+from anomexpert.bags import CaseBatch
+from anomexpert.data.augment import Augmentation
+from anomexpert.data.cache import stack_pixels
+from anomexpert.data.cases import Case
+from anomexpert.data.store import ArrayStore
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A case in one epoch of training."""
+
+    seed: int
+    epoch: int
+    case: int
+
+
+class EpochSampler(Sampler[Draw]):
+    """Shuffles, and sends the epoch along, since worker processes never hear of `set_epoch`."""
+
+    def __init__(self, cases: int, seed: int, epoch: int) -> None:
+        self.cases, self.seed, self.epoch = cases, seed, epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.cases
+
+    def __iter__(self) -> Iterator[Draw]:
+        order = np.random.default_rng([self.seed, self.epoch]).permutation(self.cases)
+        return iter([Draw(self.seed, self.epoch, int(case)) for case in order])
+
+
+@dataclass(frozen=True)
+class CaseBatches(Dataset[CaseBatch]):
+    """Whole batches. An index gives all of a case's images in order, and a `Draw` a random some."""
+
+    cases: Sequence[Case]
+    keys: Sequence[Sequence[str]]
+    store: ArrayStore
+    class_names: Sequence[str]
+    side: int
+    max_images: int | None = None
+    augmentation: Augmentation | None = None
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitems__(self, requests: Sequence[int | Draw]) -> CaseBatch:
+        cases, sizes, images, arrays = [], [], [], []
+        for request in requests:
+            index = request.case if isinstance(request, Draw) else request
+            case, keys = self.cases[index], self.keys[index]
+            chosen = list(range(len(keys)))
+            if isinstance(request, Draw):
+                random = np.random.default_rng([request.seed, request.epoch, 1 + index])
+                chosen = random.permutation(chosen)[: self.max_images].tolist()
+            inputs = [self.store[keys[position]] for position in chosen]
+            if isinstance(request, Draw) and self.augmentation:
+                inputs = [self.augmentation.apply(pixels, self.side, random) for pixels in inputs]
+            cases.append(case)
+            sizes.append(len(chosen))
+            images += [case.images[position] for position in chosen]
+            arrays += inputs
+        labels = [self.class_names.index(case.label) if case.label else -1 for case in cases]
+        return CaseBatch(
+            torch.from_numpy(np.stack(arrays)) if arrays[0].ndim == 1 else stack_pixels(arrays),
+            tuple(sizes),
+            torch.tensor(labels),
+            torch.tensor([image.relevance for image in images]),
+            tuple(image.plane for image in images),
+            tuple(case.id for case in cases),
+        )
+
+
+def already_batched(batch: CaseBatch) -> CaseBatch:
+    return batch

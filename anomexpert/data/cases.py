@@ -1,0 +1,65 @@
+"""A case: one exam's images, with one label."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from anomexpert.errors import InputError
+
+SPLITS = ("train", "val", "test")
+_SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """One frame of one file. Its plane and relevance are for evaluation, and often unknown."""
+
+    file: Path
+    frame: int = 0
+    plane: str = field(default="", compare=False)
+    relevance: float = field(default=math.nan, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """An unknown label or split is the empty string."""
+
+    id: str
+    images: tuple[Image, ...]
+    patient: str
+    label: str = ""
+    split: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Cohort:
+    """What a source holds. Problems are collected, so that a user sees them all at once."""
+
+    cases: list[Case] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def sound_cases(self) -> list[Case]:
+        raise_problems(self.problems)
+        return self.cases
+
+
+def raise_problems(problems: list[str], shown: int = 3) -> None:
+    if problems:
+        rest = [f"There are {len(problems) - shown} more."] if len(problems) > shown else []
+        raise InputError("\n".join(problems[:shown] + rest))
+
+
+def in_reading_order(images: Iterable[Image]) -> tuple[Image, ...]:
+    """By file name first, so that an exam keeps its order when it is copied into one folder."""
+    return tuple(sorted(images, key=lambda image: (image.file.name, str(image.file), image.frame)))
+
+
+def split_named(text: str) -> str | None:
+    name = _SPLIT_SPELLINGS.get(text.casefold(), text.casefold())
+    return name if name in SPLITS else None
+
+
+def is_synthetic(cases: Iterable[Case]) -> bool:
+    return any(case.metadata.get("synthetic") == "yes" for case in cases)

@@ -1,0 +1,188 @@
+"""The one data module of every method."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader
+
+from anomexpert.bags import CaseBatch
+from anomexpert.data.augment import Augmentation
+from anomexpert.data.batches import CaseBatches, EpochSampler, already_batched
+from anomexpert.data.cache import ImageCache, images_of
+from anomexpert.data.cases import Case, is_synthetic, raise_problems
+from anomexpert.data.sheets import SheetFormat
+from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
+from anomexpert.data.splits import SplitPlan, assign_splits, class_problems, split_problems
+from anomexpert.data.store import ArrayStore
+from anomexpert.errors import require
+from anomexpert.module import CaseClassifier
+
+
+class CaseBagDataModule(LightningDataModule):
+    """Cases from a source, as batches of pixels or, for a frozen encoder, of cached features.
+
+    Args:
+        source: "phantom", a folder (SPLIT/CLASS/CASE/files or CLASS/CASE/files) or a sheet.
+        batch_size: Cases per batch.
+        max_train_images: Train on at most this many random images of a case. Evaluation uses all.
+        augment: Whether training images are augmented.
+        augmentation: How they are.
+        split: How cases are split.
+        sheet: How to read a sheet that has its own conventions.
+        phantom_cases: The size of the phantom.
+        phantom_seed: The seed of the phantom.
+        num_workers: Processes that prepare batches of pixels. Results do not depend on it.
+        cache_dir: Where pixels and features are kept; by default the user's cache folder.
+    """
+
+    def __init__(
+        self,
+        source: str = PHANTOM,
+        batch_size: int = 8,
+        max_train_images: int | None = 25,
+        augment: bool = True,
+        augmentation: Augmentation = Augmentation(),  # noqa: B008 - it is immutable
+        split: SplitPlan = SplitPlan(),  # noqa: B008
+        sheet: SheetFormat = SheetFormat(),  # noqa: B008
+        phantom_cases: int = 600,
+        phantom_seed: int = 0,
+        num_workers: int = 0,
+        cache_dir: str | None = None,
+    ) -> None:
+        super().__init__()
+        require(batch_size > 0 and num_workers >= 0, "Need batch_size > 0 and num_workers ≥ 0.")
+        require(max_train_images is None or max_train_images > 0, "Need max_train_images > 0.")
+        self.source, self.sheet, self.split_plan = source, sheet, split
+        self.phantom_cases, self.phantom_seed = phantom_cases, phantom_seed
+        self.batch_size, self.num_workers = batch_size, num_workers
+        self.max_train_images = max_train_images
+        self.augmentation = augmentation if augment else None
+        self.cache = ImageCache(cache_dir)
+        self._seed = torch.initial_seed()
+        self._next_epoch = 0
+
+    def read_cases(self) -> list[Case]:
+        """The source's cases, with no splits but its own."""
+        if self.source != PHANTOM:
+            return read_source(self.source, self.sheet).sound_cases()
+        sheet = phantom_sheet(self.cache.folder, self.phantom_cases, self.phantom_seed)
+        return read_source(sheet, SheetFormat()).sound_cases()
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        """All cases, split and checked for training."""
+        cases = assign_splits(self.read_cases(), self.split_plan)
+        raise_problems(split_problems(cases) + class_problems(cases))
+        return cases
+
+    @property
+    def class_names(self) -> list[str]:
+        return sorted({case.label for case in self.cases})
+
+    def cases_in(self, split: str) -> list[Case]:
+        return [case for case in self.cases if case.split == split]
+
+    def prepare(self, model: CaseClassifier) -> None:
+        """Read every image now, so that a bad one stops a run before it starts."""
+        training = self.cases_in("train")
+        self._store(training, model, for_training=True)
+        self._store([case for case in self.cases if case.split != "train"], model)
+
+    def setup(self, stage: str) -> None:
+        if stage != "fit":
+            return
+        model, training = self._model(), self.cases_in("train")
+        model.weigh_classes(torch.tensor([model.class_names.index(c.label) for c in training]))
+        model.trained_on_synthetic = is_synthetic(training)
+        if model.encoder.neck is not None:
+            features = self._store(training, model)
+            keys = dict.fromkeys(self.cache.keys(images_of(training)))
+            stacked = torch.from_numpy(np.stack([features[key] for key in keys]))
+            model.encoder.neck.standardise_like(stacked)
+
+    def train_dataloader(self) -> DataLoader[CaseBatch]:
+        cases = self.cases_in("train")
+        return self.loader(
+            cases, self._model(), EpochSampler(len(cases), self._seed, self._next_epoch)
+        )
+
+    def val_dataloader(self) -> DataLoader[CaseBatch]:
+        return self.loader(self.cases_in("val"), self._model())
+
+    def loader(
+        self, cases: Sequence[Case], model: CaseClassifier, sampler: EpochSampler | None = None
+    ) -> DataLoader[CaseBatch]:
+        """Without a sampler: every image of these cases, in a fixed order, for evaluation."""
+        known = {"", *model.class_names}
+        raise_problems(
+            [
+                f"Unknown class {case.label!r} in case {case.id!r}: "
+                f"the model knows {', '.join(model.class_names)}."
+                for case in cases
+                if case.label not in known
+            ]
+        )
+        for_training = sampler is not None
+        batches = CaseBatches(
+            cases,
+            self.cache.case_keys(cases),
+            self._store(cases, model, for_training),
+            model.class_names,
+            model.encoder.config.image_size,
+            self.max_train_images,
+            self.augmentation,
+        )
+        workers = 0 if self._uses_features(model, for_training) else self.num_workers
+        return DataLoader(
+            batches,
+            self.batch_size,
+            sampler=sampler,
+            collate_fn=already_batched,  # type: ignore[arg-type]
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=model.device.type == "cuda",
+            # Without its own generator, a loader draws from the stream that dropout uses.
+            generator=torch.Generator(),
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        # After a resume, workers start on the first epoch before Lightning tells the sampler which.
+        assert self.trainer is not None
+        return {"next_epoch": self.trainer.current_epoch + 1}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._next_epoch = state_dict["next_epoch"]
+
+    def _model(self) -> CaseClassifier:
+        assert self.trainer is not None
+        model = self.trainer.lightning_module
+        assert isinstance(model, CaseClassifier)
+        return model.to(self.trainer.strategy.root_device)
+
+    def _uses_features(self, model: CaseClassifier, for_training: bool) -> bool:
+        return model.encoder.config.frozen and not (for_training and self.augmentation)
+
+    def _store(
+        self, cases: Sequence[Case], model: CaseClassifier, for_training: bool = False
+    ) -> ArrayStore:
+        images, side = images_of(cases), model.encoder.config.image_size
+        if self._uses_features(model, for_training):
+            store = self.cache.features(images, model.encoder)
+        elif for_training and self.augmentation:
+            store = self.cache.pixels(images, self.augmentation.source_side(side), True)
+        else:
+            store = self.cache.pixels(images, side)
+        raise_problems(
+            [
+                f"Cannot read {image.file} of case {case.id!r}: {self.cache.unreadable[image.file]}. "
+                "Replace or remove the file."
+                for case in cases
+                for image in case.images
+                if image.file in self.cache.unreadable
+            ]
+        )
+        return store

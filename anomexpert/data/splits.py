@@ -1,0 +1,145 @@
+"""Train, validation and test: stratified by class, and a patient never in two."""
+
+import logging
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from anomexpert.data.cases import SPLITS, Case
+from anomexpert.errors import require, some
+
+SHARES = {"train": 7, "val": 1, "test": 2}
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    """How cases are split. By default: as the source says, or else 70/10/20.
+
+    Args:
+        seed: The seed of the split, which is separate from that of training.
+        folds: Cross-validate in this many folds, whatever splits the source has.
+        fold: The fold to test on, from 0. The next one validates, and the rest train.
+        hold_out: A metadata column and its value, such as {site: north}: test on those cases.
+    """
+
+    seed: int = 0
+    folds: int | None = None
+    fold: int = 0
+    hold_out: dict[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        require(self.folds is None or self.folds >= 3, "split.folds must be at least 3.")
+        require(0 <= self.fold < (self.folds or 1), "split.fold must be below split.folds.")
+        require(not (self.folds and self.hold_out), "Give split.folds or split.hold_out, not both.")
+        require(len(self.hold_out or {}) <= 1, "split.hold_out takes one column and its value.")
+
+
+def assign_splits(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
+    if plan.folds:
+        fold_of = _deal(cases, {str(fold): 1 for fold in range(plan.folds)}, plan.seed)
+        roles = {str(plan.fold): "test", str((plan.fold + 1) % plan.folds): "val"}
+        return [replace(case, split=roles.get(fold_of[case.patient], "train")) for case in cases]
+    if plan.hold_out:
+        ((column, value),) = plan.hold_out.items()
+        held = [case.metadata.get(column) == value for case in cases]
+        require(any(held), f"No case has {value!r} in a column {column!r} to hold out.")
+        cases = [
+            replace(case, split="test" if is_held else "train")
+            for case, is_held in zip(cases, held, strict=True)
+        ]
+    given = {case.split for case in cases}
+    if given == {""}:
+        split_of = _deal(cases, SHARES, plan.seed)
+        return [replace(case, split=split_of[case.patient]) for case in cases]
+    if "val" in given:
+        return list(cases)
+    if not plan.hold_out:
+        logger.info("The source has no validation split: an eighth of the training cases form it.")
+    training = [case for case in cases if case.split == "train"]
+    split_of = _deal(training, {name: SHARES[name] for name in ("train", "val")}, plan.seed)
+    return [
+        replace(case, split=split_of[case.patient]) if case.split == "train" else case
+        for case in cases
+    ]
+
+
+def _deal(cases: Sequence[Case], shares: dict[str, int], seed: int) -> dict[str, str]:
+    """Give each patient to the part that is furthest below its share of that patient's class."""
+    totals = Counter(case.label for case in cases)
+    labels_of: dict[str, list[str]] = defaultdict(list)
+    for case in cases:
+        labels_of[case.patient].append(case.label)
+    # A patient with several diagnoses is dealt with the rarest, which is the hardest to spread.
+    rarest = {
+        patient: min((totals[label], label) for label in labels)
+        for patient, labels in labels_of.items()
+    }
+    patients = sorted(labels_of)
+    random.Random(seed).shuffle(patients)
+    patients.sort(key=rarest.__getitem__)
+
+    held: dict[str, Counter[str]] = {part: Counter() for part in shares}
+    part_of = {}
+    for patient in patients:
+        label = rarest[patient][1]
+        # Sainte-Laguë's rule, except that every part first gets one case of each class.
+        part_of[patient] = min(
+            shares,
+            key=lambda part: (
+                held[part][label] > 0,
+                (held[part][label] + 0.5) / shares[part],
+                held[part].total() / shares[part],
+            ),
+        )
+        held[part_of[patient]].update(labels_of[patient])
+    return part_of
+
+
+def split_problems(cases: Sequence[Case]) -> list[str]:
+    """What would make a result on these splits invalid."""
+    problems = []
+    if unsplit := [case.id for case in cases if not case.split]:
+        problems.append(f"Cases {some(unsplit)} have no split. Give every case one, or none.")
+    splits_of: dict[str, dict[str, str]] = defaultdict(dict)
+    for case in cases:
+        splits_of[case.patient].setdefault(case.split, case.id)
+    for patient, found in splits_of.items():
+        where = [f"{split} (case {found[split]!r})" for split in SPLITS if split in found]
+        if len(where) > 1:
+            problems.append(f"Patient {patient!r} is in {' and '.join(where)}. Keep them in one.")
+    return problems
+
+
+def class_problems(cases: Sequence[Case]) -> list[str]:
+    """What keeps a model from being trained and chosen on these splits."""
+    examples = {case.label: case for case in cases}
+    spellings = defaultdict(list)
+    for label in sorted(examples):
+        spellings[label.casefold()].append(f"{label!r} (case {examples[label].id!r})")
+    problems = [
+        f"The labels {' and '.join(labels)} differ only in letter case. Spell a class one way."
+        for labels in spellings.values()
+        if len(labels) > 1
+    ]
+    trained = {case.label for case in cases if case.split == "train"}
+    problems += [
+        f"Unknown class {label!r}: case {case.id!r} has it, and no training case does. "
+        "Correct the label, or add training cases."
+        for label, case in examples.items()
+        if label not in trained
+    ]
+    if len(examples) < 2:
+        problems.append(f"Training needs two classes or more; the only one is {some(examples)}.")
+    if not any(case.split == "val" for case in cases):
+        problems.append("There are too few patients to set any aside for validation.")
+    return problems
+
+
+def absent_classes(cases: Sequence[Case]) -> dict[str, list[str]]:
+    """For each split that exists and lacks classes, those classes."""
+    present = {split: {case.label for case in cases if case.split == split} for split in SPLITS}
+    classes = {case.label for case in cases}
+    return {split: sorted(classes - own) for split, own in present.items() if own and own < classes}

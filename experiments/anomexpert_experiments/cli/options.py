@@ -1,0 +1,78 @@
+"""Options that several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import jsonargparse
+import torch
+
+from anomexpert import CaseBagDataModule
+from anomexpert.errors import InputError, first_line
+from anomexpert_experiments.configs import find_config, read_yaml
+from anomexpert_experiments.runs.settings import as_input_errors
+
+
+def command_parser(command: str, description: str) -> argparse.ArgumentParser:
+    """A parser whose unknown arguments are meant for `data_module`."""
+    parser = argparse.ArgumentParser(
+        f"anomexpert {command}",
+        description=description,
+        epilog="The --data.* settings of fit apply, such as --data.sheet.encoding cp1252.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "-c", "--config", action="append", default=[], help="a file or preset with data settings"
+    )
+    return parser
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module from which your own method may be imported",
+    )
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device_named(name: str) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Cannot use --device {name}: {first_line(error)}") from error
+
+
+def stored_data_settings(run: Path) -> dict[str, Any]:
+    """The data section of a run's config. It names no classes, so reading it runs no code."""
+    config = (run if run.is_dir() else run.parent) / "config.yaml"
+    return dict(read_yaml(config)["data"]) if config.is_file() else {}
+
+
+def data_module(
+    stored: dict[str, Any], configs: list[str], overrides: list[str]
+) -> CaseBagDataModule:
+    parser = jsonargparse.ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(CaseBagDataModule, "data")
+    sections = [stored] + [read_yaml(find_config(name)).get("data", {}) for name in configs]
+    with as_input_errors():
+        settings = parser.get_defaults()
+        for section in sections:
+            settings = parser.parse_object({"data": section}, settings)
+        data: CaseBagDataModule = parser.instantiate(parser.parse_args(overrides, settings)).data
+    return data
+
+
+def parse(
+    parser: argparse.ArgumentParser, arguments: list[str]
+) -> tuple[argparse.Namespace, list[str]]:
+    """The command's own options, and the --data.* ones, whose values are no positionals."""
+    own, overrides, remaining = [], [], iter(arguments)
+    for argument in remaining:
+        if argument.startswith("--data."):
+            overrides.append(argument if "=" in argument else f"{argument}={next(remaining, '')}")
+        else:
+            own.append(argument)
+    return parser.parse_intermixed_args(own), overrides

@@ -1,0 +1,1 @@
+"""One model trained with one seed, and the files that record it."""

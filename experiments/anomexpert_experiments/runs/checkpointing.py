@@ -1,0 +1,101 @@
+"""The best epoch, the last one, early stopping and the training curve.
+
+One callback keeps them all, so that they stay in step through a kill, a resume or a moved folder.
+"""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from anomexpert.checkpoints import read_checkpoint
+from anomexpert.storage import replacing, write_table
+
+MONITOR = "val/f1"
+# On cached features, writing a checkpoint takes as long as an epoch.
+SECONDS_BETWEEN_SAVES = 5
+
+logger = logging.getLogger(__name__)
+
+
+class DurableCheckpointIO(TorchCheckpointIO):
+    """Lightning's own goes through the system's temporary folder, and can lose the file."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        with replacing(Path(path)) as partial:
+            torch.save(checkpoint, partial)
+
+    def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
+
+class EpochRecorder(Checkpoint):
+    """Writes `best.ckpt`, `last.ckpt` and `history.csv`, at epoch ends only."""
+
+    def __init__(self, folder: Path, seed: int, patience: int | None) -> None:
+        self.folder, self.seed, self.patience = folder, seed, patience
+        self.history: list[dict[str, float]] = []
+        self.finished = False
+        self._row: dict[str, float] = {}
+        self._validated = False
+        self._started = 0.0
+        self._saved = -float("inf")
+
+    @property
+    def best_epoch(self) -> int:
+        """The first epoch with the best validation macro-F1, counted from 1; 0 if there is none."""
+        scored = [row for row in self.history if MONITOR in row]
+        return int(max(scored, key=lambda row: row[MONITOR])["epoch"]) if scored else 0
+
+    def restore(self) -> Path | None:
+        """Take up the state of `last.ckpt`, and return that file if there is one."""
+        last = self.folder / "last.ckpt"
+        if not last.exists():
+            return None
+        self.load_state_dict(read_checkpoint(last)["callbacks"][self.state_key])
+        return last
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Checkpoints hold no random state, so each epoch's dropout gets a seed of its own.
+        torch.manual_seed(hash((self.seed, trainer.current_epoch)) % 2**63)
+        learning_rate = trainer.optimizers[0].param_groups[0]["lr"]
+        self._row = {"epoch": trainer.current_epoch + 1, "lr": learning_rate}
+        self._started, self._validated = time.monotonic(), False
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated = True
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        row = self._row | {
+            name: float(value)
+            for name, value in sorted(trainer.callback_metrics.items())
+            if self._validated or not name.startswith("val/")
+        }
+        self.history.append(row | {"seconds": time.monotonic() - self._started})
+        epoch = trainer.current_epoch + 1
+        if epoch == self.best_epoch:
+            trainer.save_checkpoint(self.folder / "best.ckpt", weights_only=True)
+        elif self.patience is not None and epoch - self.best_epoch >= self.patience:
+            trainer.should_stop = epoch >= (trainer.min_epochs or 0)
+        self.finished = trainer.should_stop or epoch == trainer.max_epochs
+        write_table(self.folder / "history.csv", pd.DataFrame(self.history))
+        if self.finished or time.monotonic() - self._saved > SECONDS_BETWEEN_SAVES:
+            trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
+            self._saved = time.monotonic()
+        if trainer.progress_bar_callback is None:
+            scores = [f"{name} {row[name]:.3f}" for name in ("train/loss", MONITOR) if name in row]
+            logger.info(f"Epoch {epoch}/{trainer.max_epochs}: {', '.join(scores)}")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history, "finished": self.finished}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history, self.finished = state_dict["history"], state_dict["finished"]

@@ -1,0 +1,60 @@
+"""Scoring a finished run again, on its own test split or on another source."""
+
+from pathlib import Path
+from typing import Any
+
+from anomexpert import CaseBagDataModule, CaseClassifier
+from anomexpert.data.cases import Case, is_synthetic, raise_problems
+from anomexpert.data.sources import PHANTOM
+from anomexpert.data.splits import split_problems
+from anomexpert.errors import require, some
+from anomexpert.storage import read_json, read_table, write_json
+from anomexpert_experiments.runs import scoring
+from anomexpert_experiments.runs.records import RUN_FORMAT, splits_table
+
+
+def cases_to_score(run: Path, stored: dict[str, Any], data: CaseBagDataModule) -> list[Case]:
+    """The test split that the run stored if `data` is its source, and otherwise that of `data`."""
+    cases = data.read_cases()
+    if _is_same_source(stored, data):
+        splits = read_table(run / "splits.csv")
+        wanted = set(splits["case"][splits["split"] == "test"])
+        missing = sorted(wanted - {case.id for case in cases})
+        require(not missing, f"The run's test cases {some(missing)} are gone from {data.source}.")
+        cases = [case for case in cases if case.id in wanted]
+    elif any(case.split for case in cases):
+        raise_problems(split_problems(cases))
+        cases = [case for case in cases if case.split == "test"]
+    require(cases, f"{data.source} has no test cases.")
+    return cases
+
+
+def _is_same_source(stored: dict[str, Any], data: CaseBagDataModule) -> bool:
+    if data.source == stored["source"] == PHANTOM:
+        phantom = (stored["phantom_cases"], stored["phantom_seed"])
+        return phantom == (data.phantom_cases, data.phantom_seed)
+    return Path(data.source).expanduser().resolve() == Path(stored["source"]).resolve()
+
+
+def retest(
+    run: Path, model: CaseClassifier, data: CaseBagDataModule, cases: list[Case], out: Path
+) -> dict[str, Any]:
+    earlier = read_json(run / "metrics.json", RUN_FORMAT)
+    planes = {int(number): plane for number, plane in earlier["prototype_planes"].items()}
+    splits = read_table(run / "splits.csv")
+    seen = splits["images_digest"][splits["split"] != "test"]
+    scores = scoring.score(model, data, cases, planes, out / "predictions.csv")
+    write_json(
+        out / "metrics.json",
+        {
+            "format_version": RUN_FORMAT,
+            "test": scores,
+            "synthetic": is_synthetic(cases) or model.trained_on_synthetic,
+            **{name: earlier[name] for name in ("method", "parameters", "best_epoch", "classes")},
+            "support": {"test": scoring.support(cases, model.class_names)},
+            "cases_seen_in_training": int(
+                splits_table(cases, data.cache)["images_digest"].isin(seen).sum()
+            ),
+        },
+    )
+    return read_json(out / "metrics.json", RUN_FORMAT)

@@ -1,0 +1,164 @@
+"""The settings of a run: LightningCLI, with presets and without side effects."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning import Callback, Trainer, seed_everything
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+import anomexpert_baselines  # noqa: F401 - `--model NAME` finds the subclasses that are imported
+from anomexpert import AnomExpert, CaseBagDataModule, CaseClassifier
+from anomexpert.backbones import PRETRAINED, RANDOM
+from anomexpert.data.sources import PHANTOM
+from anomexpert.errors import InputError, require
+from anomexpert_experiments.configs import find_config, flattened, read_yaml
+from anomexpert_experiments.runs.checkpointing import DurableCheckpointIO
+from anomexpert_experiments.runs.tracking import Tracking
+
+# How a run is carried out, as opposed to what it computes. The data is compared by its content.
+INCIDENTAL = (
+    "data.cache_dir",
+    "data.num_workers",
+    "data.source",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.enable_progress_bar",
+    "wandb.",
+)
+TRAINER_DEFAULTS = {
+    "devices": 1,
+    "max_epochs": 60,
+    "logger": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "deterministic": "warn",
+}
+
+
+class RunSettings(LightningCLI):
+    """Parses the arguments of `fit`. Nothing is read or built until `build` is called."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        with as_input_errors(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+            super().__init__(
+                CaseClassifier,
+                CaseBagDataModule,
+                subclass_mode_model=True,
+                args=_configs_first(arguments),
+                run=False,
+                seed_everything_default=0,
+                trainer_defaults=TRAINER_DEFAULTS,
+                parser_kwargs={"prog": "anomexpert fit", "exit_on_error": False},
+                save_config_callback=None,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+            )
+        require(
+            self.config.trainer.val_check_interval is None,
+            "The best epoch is chosen at epoch ends: leave trainer.val_check_interval unset.",
+        )
+        self._make_paths_absolute()
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.set_defaults(model={"class_path": f"anomexpert.{AnomExpert.__name__}"})
+        parser.link_arguments(
+            "data.class_names", "model.init_args.class_names", apply_on="instantiate"
+        )
+        parser.add_argument(
+            "--patience",
+            type=int | None,
+            default=20,
+            help="Stop after this many epochs without a better validation macro-F1.",
+        )
+        parser.add_argument(
+            "--evaluate_test",
+            type=bool,
+            default=True,
+            help="False leaves the test split untouched, as all tuning should.",
+        )
+        parser.add_argument("--wandb", type=Tracking, default=Tracking())
+
+    def instantiate_classes(self) -> None:
+        """Put off until `build`."""
+
+    def _set_seed(self) -> None:
+        seed = self.config.seed_everything
+        require(
+            type(seed) is int and 0 <= seed < 2**32,
+            "seed_everything must be a whole number from 0 to 4294967295.",
+        )
+
+    def build(self) -> None:
+        """Read the data and make the model."""
+        seed_everything(self.config.seed_everything, verbose=False)
+        with as_input_errors():
+            self.config_init = self.parser.instantiate(self.config)
+        self.datamodule, self.model = self.config_init.data, self.config_init.model
+
+    def make_trainer(self, folder: Path, callbacks: list[Callback]) -> Trainer:
+        options = dict(self.config_init.trainer.items(nested=False))
+        options |= {
+            "callbacks": _listed(options["callbacks"]) + callbacks,
+            "plugins": [*_listed(options["plugins"]), DurableCheckpointIO()],
+            "default_root_dir": folder,
+        }
+        if options["enable_progress_bar"] is None:
+            options["enable_progress_bar"] = sys.stdout.isatty()
+        with as_input_errors():
+            return Trainer(**options)
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting, as plain values."""
+        return dict(yaml.safe_load(self.parser.dump(self.config, skip_unset=False)))
+
+    def _make_paths_absolute(self) -> None:
+        """Paths are relative to the working directory, and a saved config must work from any."""
+        for key, value in self.config.items():
+            is_path = key.endswith(("source", "weights", "_dir", "_file", "encoder.name", "encoder"))
+            if is_path and isinstance(value, str) and value not in (PHANTOM, PRETRAINED, RANDOM):
+                path = Path(value).expanduser()
+                if path.exists() or key.endswith("_dir"):
+                    self.config[key] = str(path.absolute())
+
+
+def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """The differences that could change a result. A setting newer than `before` is none."""
+    old, new = flattened(before), flattened(now)
+    return [
+        f"{name} was {old[name]!r}, and is now {new.get(name)!r}"
+        for name in old
+        if old[name] != new.get(name) and not name.startswith(INCIDENTAL)
+    ]
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """What the parser and the Trainer say of a bad setting, without their tracebacks."""
+    try:
+        yield
+    except (argparse.ArgumentError, MisconfigurationException, ValueError) as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, InputError):
+            cause = cause.__cause__
+        lines = [line.strip() for line in str(cause or error).splitlines() if line.strip()]
+        raise InputError(str(cause or " ".join(lines[:6]))) from error
+
+
+def _configs_first(arguments: Sequence[str]) -> list[str]:
+    """The last argument wins, and an override should beat a file wherever it is typed."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("-c", "--config", action="append", default=[])
+    found, overrides = parser.parse_known_args(arguments)
+    return [f"--config={yaml.safe_dump(read_yaml(find_config(c)))}" for c in found.config] + overrides
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []

@@ -1,0 +1,118 @@
+"""The W&B mirror of a run's files. It gets settings and numbers: no image, case id or path."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from anomexpert.errors import InputError, first_line
+from anomexpert_experiments.configs import flattened
+from anomexpert_experiments.runs.checkpointing import EpochRecorder
+
+if TYPE_CHECKING:
+    from wandb import Run
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """Weights & Biases.
+
+    Args:
+        mode: Offline needs no account, and writes into the run's folder.
+        project: The W&B project.
+        entity: The W&B user or team.
+        study: The group of this run.
+        variant: Its job type within the group; by default the method.
+        share_predictions: Also log the predictions table, with its case ids and metadata.
+    """
+
+    mode: Literal["offline", "online", "disabled"] = "offline"
+    project: str = "anomexpert"
+    entity: str | None = None
+    study: str | None = None
+    variant: str | None = None
+    share_predictions: bool = False
+
+
+@contextmanager
+def wandb_run(
+    tracking: Tracking, folder: Path, run_id: str, name: str, config: dict[str, Any]
+) -> Iterator["Run | None"]:
+    """The one W&B run of `folder`. Opening it again replaces it offline, and continues it online."""
+    if tracking.mode == "disabled":
+        yield None
+        return
+    import wandb
+
+    for earlier in (folder / "wandb").glob(f"offline-run-*-{run_id}"):
+        shutil.rmtree(earlier)
+    # Tables are staged here, and by default that is outside the run's folder.
+    os.environ["WANDB_DATA_DIR"] = str(folder.absolute() / "wandb")
+    try:
+        run = wandb.init(
+            mode=tracking.mode,
+            dir=folder,
+            id=run_id,
+            resume="allow" if tracking.mode == "online" else None,
+            project=re.sub(r"[/\\#?%:]", "-", tracking.project),
+            entity=tracking.entity,
+            group=tracking.study,
+            job_type=(tracking.variant or name)[:64],
+            name=name,
+            config=config,
+            # By default W&B records the console, the command line, the host and the packages.
+            settings=wandb.Settings(
+                silent=True,
+                console="off",
+                host="anomexpert",
+                disable_git=True,
+                disable_code=True,
+                x_disable_meta=True,
+                x_disable_stats=True,
+                x_disable_machine_info=True,
+                x_save_requirements=False,
+            ),
+        )
+    except wandb.Error as error:
+        raise InputError(
+            f"W&B did not start: {first_line(error)} Run `wandb login`, or stay offline."
+        ) from error
+    with run:
+        yield run
+
+
+def public_settings(resolved: dict[str, Any]) -> dict[str, Any]:
+    """The numbers and switches of a run. Free text is left out, since it can be a path or an id."""
+    model = resolved["model"]["init_args"]
+    flat = flattened(model) | flattened(resolved["data"], "data.")
+    return {name: value for name, value in flat.items() if isinstance(value, int | float)} | {
+        "method": resolved["model"]["class_path"].rpartition(".")[2],
+        "encoder.name": Path(model["encoder"]["name"]).name,
+        "seed": resolved["seed_everything"],
+        "epochs": resolved["trainer"]["max_epochs"],
+    }
+
+
+class CurveMirror(Checkpoint):
+    """Sends the recorder's epochs to W&B. Lightning calls a `Checkpoint` once all is logged."""
+
+    def __init__(self, run: "Run", recorder: EpochRecorder) -> None:
+        self.run, self.recorder = run, recorder
+        self._sent = 0
+        run.define_metric("*", step_metric="epoch")
+        self._send()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._send()
+
+    def _send(self) -> None:
+        for row in self.recorder.history[self._sent :]:
+            self.run.log(dict(row))
+        self._sent = len(self.recorder.history)

@@ -1,0 +1,153 @@
+"""`fit`: train, keep the best epoch, and score it once."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+from lightning import Callback, Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from anomexpert.checkpoints import read_checkpoint
+from anomexpert.data.cases import is_synthetic
+from anomexpert.errors import InputError, require, some
+from anomexpert.storage import read_json, read_table, write_json, write_table, write_text
+from anomexpert_experiments.configs import flattened, read_yaml
+from anomexpert_experiments.runs import records, scoring
+from anomexpert_experiments.runs.checkpointing import EpochRecorder
+from anomexpert_experiments.runs.records import RUN_FORMAT
+from anomexpert_experiments.runs.settings import RunSettings, changed_settings
+from anomexpert_experiments.runs.tracking import CurveMirror, public_settings, wandb_run
+
+TERMINATED, INTERRUPTED = 143, 130
+
+logger = logging.getLogger(__name__)
+
+
+def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any]:
+    """Carry out a run in `folder`, or what is left of it, and return its `metrics.json`."""
+    _check_folder(settings, folder, resume)
+    settings.build()
+    recorder = EpochRecorder(folder, settings.config.seed_everything, settings.config.patience)
+    trainer = settings.make_trainer(folder, [recorder])
+    settings.model.check_trainer(trainer)
+    settings.datamodule.prepare(settings.model.to(trainer.strategy.root_device))
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / records.LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(f"Another run is at work in {folder}.") from error
+    with lock:
+        # Reading the data can take long enough for another run to have claimed the folder.
+        _check_folder(settings, folder, resume)
+        _record_inputs(settings, trainer, folder)
+        if not (folder / "metrics.json").exists():
+            _train_and_score(settings, trainer, recorder)
+    return read_json(folder / "metrics.json", RUN_FORMAT)
+
+
+def _check_folder(settings: RunSettings, folder: Path, resume: bool) -> None:
+    if not (folder / "config.yaml").is_file():
+        records.require_unused(folder)
+        return
+    require(resume, f"{folder} already holds a run. Add --resume, or choose another --out.")
+    changes = changed_settings(read_yaml(folder / "config.yaml"), settings.resolved())
+    require(
+        not changes,
+        f"{folder} was started with other settings: {'; '.join(changes[:3])}. "
+        "Resume it unchanged, or choose another --out.",
+    )
+
+
+def _record_inputs(settings: RunSettings, trainer: Trainer, folder: Path) -> None:
+    data = settings.datamodule
+    splits = records.splits_table(data.cases, data.cache)
+    if (folder / "splits.csv").exists():
+        stored = read_table(folder / "splits.csv")
+        rows = [set(table.itertuples(index=False, name=None)) for table in (stored, splits)]
+        changed = sorted({row[0] for row in rows[0] ^ rows[1]})
+        require(
+            not changed,
+            f"The data has changed since {folder} was started, in cases {some(changed)}. "
+            "Restore it, or choose another --out.",
+        )
+        return
+    config = yaml.safe_dump(settings.resolved(), sort_keys=False, allow_unicode=True)
+    write_text(folder / "config.yaml", f"# AnomExpert run, format {RUN_FORMAT}\n{config}")
+    write_json(folder / "environment.json", records.environment(trainer.strategy.root_device))
+    write_table(folder / "splits.csv", splits)
+
+
+def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder) -> None:
+    data, folder, tracking = settings.datamodule, recorder.folder, settings.config_init.wandb
+    last = recorder.restore()
+    sizes = ", ".join(f"{len(data.cases_in(split))} {split}" for split in ("train", "val", "test"))
+    logger.info(
+        f"{type(settings.model).__name__} on {sizes} cases of {len(data.class_names)} classes, "
+        + (f"resuming after epoch {len(recorder.history)}." if last else "from the first epoch.")
+    )
+    shared = records.shared_images(data.cases, data.cache)
+    if count := shared["images_in_two_splits"]:
+        logger.warning(f"{count} images are in two splits. `anomexpert audit` lists them.")
+
+    config = public_settings(settings.resolved()) | {"synthetic": is_synthetic(data.cases)}
+    config |= {"study": tracking.study, "variant": tracking.variant or config["method"]}
+    run_id = read_json(folder / "environment.json", RUN_FORMAT)["id"]
+    name = f"{config['variant']}, seed {config['seed']}" + " (synthetic)" * config["synthetic"]
+    with wandb_run(tracking, folder, run_id, name, config) as run:
+        if run is not None:
+            callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
+            callbacks.append(CurveMirror(run, recorder))
+        if not recorder.finished:
+            _train(settings, trainer, last)
+        results = _score_best(settings, trainer, recorder) | shared
+        if run is not None:
+            scores = {split: results[split] for split in ("val", "test") if split in results}
+            run.summary.update(
+                {f"best/{name.replace('.', '_')}": v for name, v in flattened(scores).items()}
+                | {"best/epoch": results["best_epoch"], "parameters": results["parameters"]}
+            )
+            if tracking.share_predictions and "test" in results:
+                import wandb
+
+                table = wandb.Table(dataframe=read_table(folder / "predictions.csv"))
+                run.log({"predictions": table})
+    # Last of all: this file marks the run as done.
+    write_json(folder / "metrics.json", results)
+
+
+def _train(settings: RunSettings, trainer: Trainer, last: Path | None) -> None:
+    try:
+        trainer.fit(settings.model, settings.datamodule, ckpt_path=last, weights_only=True)
+    except SystemExit as stop:
+        logger.warning("Stopped. Run the same command with --resume to continue.")
+        # Lightning would exit with 0 after SIGTERM, as if the run were done.
+        raise SystemExit(TERMINATED if isinstance(stop, SIGTERMException) else INTERRUPTED) from stop
+
+
+def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder) -> dict[str, Any]:
+    model, data, folder = settings.model, settings.datamodule, recorder.folder
+    require(recorder.best_epoch, "No epoch was validated, so none can be chosen as the best.")
+    best = read_checkpoint(folder / "best.ckpt")
+    model.load_state_dict(best["state_dict"])
+    model.to(trainer.strategy.root_device)
+    planes = scoring.planes_of_prototypes(model, data)
+    splits = {name: data.cases_in(name) for name in ("val", "test") if data.cases_in(name)}
+    if not settings.config.evaluate_test:
+        splits.pop("test", None)
+    return {
+        "format_version": RUN_FORMAT,
+        **{
+            name: scoring.score(model, data, cases, planes, folder / scoring.PREDICTION_FILES[name])
+            for name, cases in splits.items()
+        },
+        "synthetic": is_synthetic(data.cases),
+        "method": type(model).__name__,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "best_epoch": best["epoch"] + 1,
+        "classes": model.class_names,
+        "support": {name: scoring.support(splits[name], model.class_names) for name in splits},
+        "prototype_planes": planes,
+    }
