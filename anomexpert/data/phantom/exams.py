@@ -35,7 +35,7 @@ MIN_IMAGES, MAX_IMAGES, MEAN_IMAGES, SD_IMAGES = 5, 94, 17, 13
 # An exam works down this list as far as its size allows. Every anomaly shows in one of the
 # first five, so the smallest exam is diagnosable without its planes depending on its label.
 PROTOCOL = ("head", "four-chamber", "outflow", "kidneys", "spine", "femur", "profile")
-CLUTTER_SHARE = 0.25  # of the images beyond the protocol
+CLUTTER_SHARE = 0.65  # of the images beyond the protocol, so about 40% of all images
 THREADS = 2  # drawing holds the GIL, so more threads gain little
 
 
