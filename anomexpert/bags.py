@@ -58,6 +58,10 @@ class Bags:
         padded = values.new_zeros(*self.mask.shape, *values.shape[1:])
         return padded.index_put((self.mask,), values)
 
+    def with_flat(self, features: Tensor) -> "Bags":
+        """The same bags with other (real images, width) features."""
+        return Bags(self.pad(features), self.mask)
+
     def fill(self, values: Tensor, padding: float) -> Tensor:
         """Overwrite the padded positions of (cases, images, ...) values."""
         mask = self.mask.reshape(*self.mask.shape, *[1] * (values.ndim - 2))
@@ -84,3 +88,10 @@ class Diagnosis:
     """(cases, images, prototypes), from a method that has plane prototypes."""
     extras: dict[str, Tensor] = field(default_factory=dict)
     """Whatever else the method's losses or figures need."""
+
+    @classmethod
+    def class_blind(
+        cls, logits: Tensor, scores: Tensor, extras: dict[str, Tensor] | None = None
+    ) -> "Diagnosis":
+        """From (cases, images) scores that are the same for every class."""
+        return cls(logits, scores[..., None].expand(-1, -1, logits.shape[1]), extras=extras or {})

@@ -1,6 +1,7 @@
 """`CaseClassifier`: what every method shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
+from anomexpert.data.cases import Case
 from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import classification_metrics
@@ -73,6 +75,13 @@ class CaseClassifier(LightningModule, ABC):
     def evidence_bias(self) -> Tensor | None:
         """If the evidence adds up: the b in logits = Σ_images evidence + b. Otherwise None."""
         return None
+
+    def caveats(self) -> list[str]:
+        """What a reader of this model's results should be told. It is printed under every table."""
+        return []
+
+    def check_training_cases(self, cases: Sequence[Case]) -> None:
+        """Raise an `InputError` if the method needs something that these cases lack."""
 
     def offline_args(self) -> dict[str, Any]:
         """Plain arguments that rebuild this model's layers with no download and no other file."""

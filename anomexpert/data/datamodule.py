@@ -89,6 +89,7 @@ class CaseBagDataModule(LightningDataModule):
     def prepare(self, model: CaseClassifier) -> None:
         """Read every image now, so that a bad one stops a run before it starts."""
         training = self.cases_in("train")
+        model.check_training_cases(training)
         self._store(training, model, for_training=True)
         self._store([case for case in self.cases if case.split != "train"], model)
 
@@ -96,6 +97,7 @@ class CaseBagDataModule(LightningDataModule):
         if stage != "fit":
             return
         model, training = self._model(), self.cases_in("train")
+        model.check_training_cases(training)
         model.weigh_classes(torch.tensor([model.class_names.index(c.label) for c in training]))
         model.trained_on_synthetic = is_synthetic(training)
         if model.encoder.neck is not None:

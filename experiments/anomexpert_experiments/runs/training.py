@@ -88,6 +88,8 @@ def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRec
         f"{type(settings.model).__name__} on {sizes} cases of {len(data.class_names)} classes, "
         + (f"resuming after epoch {len(recorder.history)}." if last else "from the first epoch.")
     )
+    for caveat in settings.model.caveats():
+        logger.warning(caveat)
     shared = records.shared_images(data.cases, data.cache)
     if count := shared["images_in_two_splits"]:
         logger.warning(f"{count} images are in two splits. `anomexpert audit` lists them.")
@@ -150,4 +152,5 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
         "classes": model.class_names,
         "support": {name: scoring.support(splits[name], model.class_names) for name in splits},
         "prototype_planes": planes,
+        "caveats": model.caveats(),
     }

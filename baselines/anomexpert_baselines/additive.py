@@ -1,0 +1,47 @@
+"""AdditiveMIL (Javed et al., NeurIPS 2022)."""
+
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from anomexpert import Bags, CaseClassifier, Diagnosis
+
+
+class _BatchNorm(nn.BatchNorm1d):
+    """A training batch of one image has no variance, and uses the running statistics."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if len(input) > 1:
+            return super().forward(input)
+        return functional.batch_norm(
+            input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+        )
+
+
+class AdditiveMIL(CaseClassifier):
+    """Attention before the predictor and the sum after it: logits = Σ_i ψ(a_i · h_i).
+
+    Args:
+        hidden_widths: The hidden layers of both the attention scorer and ψ.
+    """
+
+    def __init__(self, hidden_widths: tuple[int, ...] = (256, 256), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        widths = (self.encoder.width, *hidden_widths)
+        self.scorer, self.predictor = nn.Sequential(), nn.Sequential()
+        for narrow, wide in pairwise(widths):
+            self.scorer.extend([nn.Linear(narrow, wide), _BatchNorm(wide), nn.LeakyReLU(0.2)])
+            self.predictor.extend([nn.Linear(narrow, wide), nn.ReLU()])
+        self.scorer.append(nn.Linear(widths[-1], 1))
+        self.predictor.append(nn.Linear(widths[-1], self.num_classes))
+
+    def aggregate(self, bags: Bags) -> Diagnosis:
+        features = bags.flat()
+        attention = bags.softmax(bags.pad(self.scorer(features)))
+        evidence = bags.pad(self.predictor(attention[bags.mask] * features))
+        return Diagnosis(evidence.sum(dim=1), evidence, extras={"attention": attention[..., 0]})
+
+    def evidence_bias(self) -> Tensor:
+        return self.class_weights.new_zeros(self.num_classes)

@@ -1,0 +1,1 @@
+"""Layers that the baselines are built from."""

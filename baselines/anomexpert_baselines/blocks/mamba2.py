@@ -1,0 +1,77 @@
+"""The Mamba-2 block (Dao and Gu, ICML 2024) in plain PyTorch."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from anomexpert import Bags
+
+HEAD_WIDTH = 64
+STATE_SIZE = 64
+CONV_TAPS = 4
+
+
+class Mamba2Block(nn.Module):
+    """A gated selective state space. Its parameters are named as in transformers' `Mamba2Mixer`.
+
+    It is causal, so padding on the right cannot reach a real token.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.inner = 2 * width
+        self.heads = self.inner // HEAD_WIDTH
+        mixed = self.inner + 2 * STATE_SIZE
+        self.in_proj = nn.Linear(width, self.inner + mixed + self.heads, bias=False)
+        self.conv1d = nn.Conv1d(mixed, mixed, CONV_TAPS, groups=mixed)
+        step = torch.empty(self.heads).uniform_(math.log(0.001), math.log(0.1)).exp()
+        self.dt_bias = nn.Parameter(step + torch.log(-torch.expm1(-step)))
+        self.A_log = nn.Parameter(torch.empty(self.heads).uniform_(1, 16).log())
+        self.D = nn.Parameter(torch.ones(self.heads))
+        self.norm = nn.RMSNorm(self.inner, eps=1e-5)
+        self.out_proj = nn.Linear(self.inner, width, bias=False)
+        nn.init.xavier_normal_(self.in_proj.weight)
+        nn.init.xavier_normal_(self.out_proj.weight)
+
+    def forward(self, tokens: Tensor, layout: Bags) -> Tensor:
+        """(real tokens, width) → the same. `layout` says which sequence each belongs to."""
+        gate, mixed, steps = self.in_proj(tokens).split(
+            [self.inner, self.conv1d.in_channels, self.heads], dim=1
+        )
+        inputs, writes, reads = functional.silu(self._causal_conv(layout.pad(mixed))).split(
+            [self.inner, STATE_SIZE, STATE_SIZE], dim=2
+        )
+        steps = layout.pad(functional.softplus(steps + self.dt_bias))
+        outputs = scan(
+            inputs.unflatten(2, (self.heads, -1)), steps, -self.A_log.exp(), writes, reads, self.D
+        )
+        output: Tensor = self.out_proj(
+            self.norm(outputs[layout.mask].flatten(1) * functional.silu(gate))
+        )
+        return output
+
+    def _causal_conv(self, sequences: Tensor) -> Tensor:
+        # As a 2-D convolution it keeps the channels last, which saves two copies.
+        grid = functional.pad(sequences, (0, 0, CONV_TAPS - 1, 0))[:, None].permute(0, 3, 1, 2)
+        weight, bias = self.conv1d.weight[:, :, None], self.conv1d.bias
+        return functional.conv2d(grid, weight, bias, groups=len(weight))[:, :, 0].mT
+
+
+def scan(
+    inputs: Tensor, steps: Tensor, decay: Tensor, writes: Tensor, reads: Tensor, skip: Tensor
+) -> Tensor:
+    """S_t = exp(Δ_t α) S_{t−1} + Δ_t x_t B_tᵀ and y_t = S_t C_t + D x_t, without the loop.
+
+        y_t = Σ_{r≤t} exp(L_t − L_r) ⟨C_t, B_r⟩ Δ_r x_r + D x_t,  L_t = Σ_{r≤t} Δ_r α
+
+    x and y are (cases, tokens, heads, 64), Δ (cases, tokens, heads), B and C (cases, tokens, 64).
+    """
+    steps = steps.mT
+    identity = torch.eye(steps.shape[2], device=steps.device)
+    # Summed from r, not as a difference of two long sums, which would lose digits in a large bag.
+    exponents = (steps * decay[:, None])[..., None].expand(-1, -1, -1, len(identity))
+    decays = exponents.tril(-1).cumsum(dim=2).exp()
+    mixing = decays * (reads @ writes.mT).tril()[:, None] * steps[:, :, None]
+    return ((mixing + skip[:, None, None] * identity) @ inputs.transpose(1, 2)).transpose(1, 2)

@@ -1,0 +1,86 @@
+"""Nyström attention (Xiong et al., AAAI 2021), as TransMIL uses it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from anomexpert import Bags
+
+HEADS = 8
+LANDMARKS = 256
+INVERSE_STEPS = 6
+TAPS = 33
+
+
+class NystromAttention(nn.Module):
+    """O = F · pinv(A) · R · V + conv(V), on a sequence with zero rows in front.
+
+    The zero rows fill it to a multiple of 256 and are not masked. With landmarks Q̃ and K̃, the means
+    of consecutive rows: F = softmax(Q K̃ᵀ), A = softmax(Q̃ K̃ᵀ), R = softmax(Q̃ Kᵀ).
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.conv = nn.Conv2d(HEADS, HEADS, (TAPS, 1), padding="same", groups=HEADS, bias=False)
+        self.out = nn.Sequential(nn.Linear(width, width), nn.Dropout(0.1))
+
+    def forward(self, tokens: Bags) -> tuple[Tensor, Tensor]:
+        """The joined heads (cases, tokens, width) before `out`, and the first token's attention."""
+        qkv = tokens.pad(self.qkv(tokens.flat())).unflatten(2, (3, HEADS, -1))
+        queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each (cases, heads, tokens, 64)
+        queries = queries * queries.shape[-1] ** -0.5
+        form = self.short_form if tokens.mask.shape[1] < LANDMARKS else self.long_form
+        attention = form(queries, keys, tokens.mask)
+        heads = (attention + self._conv_matrix(values.shape[2])) @ values
+        return heads.transpose(1, 2).flatten(2), attention[:, :, 0].mean(dim=1)
+
+    @staticmethod
+    def long_form(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
+        """F Z R among the real tokens, bag by bag: (cases, heads, tokens, tokens)."""
+        attentions = []
+        for query, key, length in zip(queries, keys, mask.sum(dim=1).tolist(), strict=True):
+            zeros = -length % LANDMARKS
+            query, key = (functional.pad(x[:, :length], (0, 0, zeros, 0)) for x in (query, key))
+            query_marks, key_marks = (x.unflatten(1, (LANDMARKS, -1)).mean(2) for x in (query, key))
+            front = (query[:, zeros:] @ key_marks.mT).softmax(dim=-1)
+            middle = (query_marks @ key_marks.mT).softmax(dim=-1)
+            back = (query_marks @ key.mT).softmax(dim=-1)[:, :, zeros:]
+            inverse = _pseudo_inverse(middle, middle.sum(dim=-1).max() * middle.sum(dim=-2).max())
+            spare = mask.shape[1] - length
+            attentions.append(functional.pad(front @ inverse @ back, (0, spare, 0, spare)))
+        return torch.stack(attentions)
+
+    @staticmethod
+    def short_form(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
+        """The same for fewer than 256 tokens, where each row is its own landmark and F = A = R.
+
+        The p zero rows are identical, so one row of weight p stands for them all. With
+        w = (p, 1, …, 1) and E_ij = softmax_j(Q_i·K_j + log w_j) / w_j, the matrix √w_i E_ij √w_j
+        acts on the real tokens as A does. The batch's padding has weight 0.
+        """
+        weights = torch.cat([LANDMARKS - mask.sum(dim=1, keepdim=True), mask], dim=1).float()
+        weights = weights[:, None, None]  # (cases, 1, 1, 1 + tokens)
+        scores = functional.pad(queries @ keys.mT, (1, 0, 1, 0))
+        kernel = (scores + weights.log()).softmax(dim=-1) / weights.clamp(min=1)
+        column_sums = weights @ kernel
+        collapsed = weights.mT.sqrt() * kernel * weights.sqrt()
+        inverse = _pseudo_inverse(collapsed, column_sums.amax(dim=(1, 3), keepdim=True))
+        return (collapsed @ inverse @ collapsed)[..., 1:, 1:]
+
+    def _conv_matrix(self, length: int) -> Tensor:
+        """The convolution along the tokens as a banded (heads, length, length) matrix."""
+        positions = torch.arange(length, device=self.conv.weight.device)
+        taps = positions - positions[:, None] + TAPS // 2
+        return self.conv.weight.flatten(1)[:, taps.clamp(0, TAPS - 1)] * (taps >= 0) * (taps < TAPS)
+
+
+def _pseudo_inverse(matrix: Tensor, scale: Tensor) -> Tensor:
+    """Z ← ¼ Z (13 − Y (15 − Y (7 − Y))) with Y = A Z, from Z = Aᵀ / scale."""
+    identity = torch.eye(matrix.shape[-1], device=matrix.device)
+    inverse = matrix.mT / scale
+    for _ in range(INVERSE_STEPS):
+        product = matrix @ inverse
+        series = 13 * identity - product @ (15 * identity - product @ (7 * identity - product))
+        inverse = 0.25 * inverse @ series
+    return inverse

@@ -1,0 +1,71 @@
+"""DSMIL (Li, Li and Eliceiri, CVPR 2021)."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from anomexpert import Bags, CaseBatch, CaseClassifier, Diagnosis
+
+QUERY_WIDTH = 128
+
+
+class DSMIL(CaseClassifier):
+    """Two streams: each class's critical image, and attention to the images that resemble it.
+
+        m_k = max_i Lin(h_i)_k, reached at the critical image i_k
+        A_ik = softmax_i ⟨q_i, q_{i_k}⟩ / √128,  b = Lin([Σ_i A_i1 h_i … Σ_i A_iC h_i])
+        loss = ½ BCE(b) + ½ BCE(m),  logits = log σ(b)
+
+    Args:
+        loss: "ce" puts cross-entropy on both streams, and makes b the logits.
+    """
+
+    def __init__(self, loss: Literal["bce", "ce"] = "bce", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.binary = loss == "bce"
+        width = self.encoder.width
+        self.instance_classifier = nn.Linear(width, self.num_classes)
+        self.query = nn.Sequential(
+            nn.Linear(width, QUERY_WIDTH), nn.ReLU(), nn.Linear(QUERY_WIDTH, QUERY_WIDTH), nn.Tanh()
+        )
+        self.classifier = nn.Linear(self.num_classes * width, self.num_classes)
+        for layer in (self.instance_classifier, *self.query, self.classifier):
+            if isinstance(layer, nn.Linear):
+                nn.init.orthogonal_(layer.weight)
+                nn.init.zeros_(layer.bias)
+
+    def aggregate(self, bags: Bags) -> Diagnosis:
+        features = bags.flat()
+        instance_logits = bags.pad(self.instance_classifier(features))
+        max_logits, critical = bags.fill(instance_logits, -torch.inf).max(dim=1)
+        queries = bags.pad(self.query(features))
+        critical_queries = queries.take_along_dim(critical[:, :, None], dim=1)
+        attention = bags.softmax(queries @ critical_queries.mT / math.sqrt(QUERY_WIDTH))
+        bag_logits = self.classifier((attention.mT @ bags.pad(features)).flatten(1))
+        extras = {
+            "bag_logits": bag_logits,
+            "max_logits": max_logits,
+            "instance_logits": instance_logits,
+            "critical_images": critical,
+        }
+        logits = functional.logsigmoid(bag_logits) if self.binary else bag_logits
+        return Diagnosis(logits, attention, extras=extras)
+
+    def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
+        def half_loss(logits: Tensor) -> Tensor:
+            if self.binary:
+                target = functional.one_hot(batch.labels, self.num_classes).float()
+                per_case = functional.binary_cross_entropy_with_logits(
+                    logits, target, reduction="none"
+                ).mean(dim=1)
+            else:
+                per_case = functional.cross_entropy(logits, batch.labels, reduction="none")
+            return 0.5 * self.mean_over_cases(per_case, batch.labels)
+
+        return {
+            "diagnosis": half_loss(diagnosis.extras["bag_logits"]),
+            "critical_image": half_loss(diagnosis.extras["max_logits"]),
+        }

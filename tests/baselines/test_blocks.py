@@ -1,0 +1,94 @@
+import pytest
+import torch
+from torch.testing import assert_close
+from transformers import AutoModel, AutoTokenizer, Mamba2Config
+from transformers.models.mamba2.modeling_mamba2 import Mamba2Mixer
+
+from anomexpert import Bags, EncoderConfig, InputError
+from anomexpert_baselines import AAclsMIL
+from anomexpert_baselines.blocks.mamba2 import Mamba2Block, scan
+from anomexpert_baselines.blocks.nystrom import NystromAttention
+from anomexpert_baselines.blocks.square import Square
+from anomexpert_baselines.blocks.text import embed_texts
+
+ENCODER = EncoderConfig("test_resnet", "random", 32)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+@pytest.mark.parametrize("length", [1, 4, 25, 100])
+def test_mamba2_block_matches_transformers(length):
+    block = Mamba2Block(512)
+    for parameter in (block.D, block.dt_bias, block.norm.weight):
+        parameter.add_(0.3 * torch.randn_like(parameter))
+    sizes = {"hidden_size": 512, "num_heads": 16, "head_dim": 64, "state_size": 64, "expand": 2}
+    config = Mamba2Config(**sizes, n_groups=1, conv_kernel=4, chunk_size=16, num_hidden_layers=1)
+    mixer = Mamba2Mixer(config, layer_idx=0).eval()
+    mixer.load_state_dict(block.state_dict())
+    tokens = torch.randn(length, 512)
+    ours = block(tokens, Bags.from_flat(tokens, [length]))
+    assert_close(ours, mixer(tokens[None])[0], atol=1e-5, rtol=1e-5)
+
+
+def test_scan_matches_the_recurrence():
+    inputs, steps = torch.randn(1, 30, 2, 4), 3 * torch.rand(1, 30, 2)
+    writes, reads = torch.randn(2, 1, 30, 5)
+    decay, skip = torch.tensor([-0.1, -16.0]), torch.randn(2)
+    state, expected = torch.zeros(2, 4, 5), []
+    for x, step, write, read in zip(inputs[0], steps[0], writes[0], reads[0], strict=True):
+        state = (step * decay).exp()[:, None, None] * state + (step[:, None] * x)[..., None] * write
+        expected.append(state @ read + skip[:, None] * x)
+    outputs = scan(inputs, steps, decay, writes, reads, skip)
+    assert_close(outputs[0], torch.stack(expected), atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("sharpness", [0.1, 0.6])
+def test_nystrom_shortcut_matches_the_long_form(sharpness):
+    mask = torch.arange(226) < torch.tensor([2, 26, 101, 226])[:, None]
+    queries, keys = sharpness * torch.randn(2, 4, 8, 226, 64) * mask[:, None, :, None]
+    short = NystromAttention.short_form(queries, keys, mask)
+    assert_close(short, NystromAttention.long_form(queries, keys, mask), atol=1e-5, rtol=0)
+
+
+def test_nystrom_band_matrix_is_the_convolution():
+    layer, values = NystromAttention(512), torch.randn(1, 8, 50, 64)
+    assert_close(layer._conv_matrix(50) @ values, layer.conv(values), atol=1e-5, rtol=0)
+
+
+def test_transposed_grid_of_seven_images():
+    square = Square.of(Bags.from_flat(torch.zeros(7, 1), [7]))
+    order = square.in_order(square.columns * square.sides + square.rows)
+    assert order.tolist() == [[0, 3, 6, 1, 4, 0, 2, 5, 1]]
+
+
+def test_text_pooling_ignores_the_padding_of_other_texts(text_encoder):
+    tokens = AutoTokenizer.from_pretrained(text_encoder)("skull gap", return_tensors="pt")
+    states = AutoModel.from_pretrained(text_encoder, use_kernels=False)(**tokens).last_hidden_state
+    texts = ["skull gap", "normal skull normal heart"]
+    assert_close(embed_texts(texts, text_encoder, "mean")[0], states[0].mean(dim=0))
+    assert_close(embed_texts(texts, text_encoder, "max_token_id")[0], states[0, 2])
+
+
+def test_descriptions_are_matched_by_name(text_encoder):
+    def model(names, **options):
+        return AAclsMIL(class_names=names, encoder=ENCODER, text_encoder=text_encoder, **options)
+
+    described = model(["a", "b"], descriptions={"b": "heart", "a": "skull"})
+    named = model(["skull", "heart"])
+    assert_close(described.texts, named.texts)
+    assert described.caveats() == []
+    assert "bare class names" in named.caveats()[0]
+    assert "model-written" in model(["Normal", "Anencephaly"]).caveats()[0]
+    assert "text_encoder" not in described.offline_args()
+    with pytest.raises(InputError, match="lack the classes 'b'"):
+        model(["a", "b"], descriptions={"a": "skull"})
+
+
+def test_a_missing_text_encoder_is_an_error(tmp_path):
+    with pytest.raises(InputError, match="Cannot load the text encoder"):
+        AAclsMIL(class_names=["a", "b"], encoder=ENCODER, text_encoder=str(tmp_path))
