@@ -2,7 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test lint
+# Read by the shell, not pasted into it, so that any path stays one word.
+override DATA := $(value DATA)
+override OUT := $(value OUT)
+export DATA OUT
+STUDY = $(BIN)/anomexpert benchmark --data.source "$${DATA:-phantom}" $(ARGS) --config
+
+.PHONY: setup demo benchmark paper ablation sensitivity test lint
 
 setup: $(INSTALLED)
 
@@ -13,6 +19,15 @@ $(INSTALLED): pyproject.toml
 
 demo: $(INSTALLED)
 	$(BIN)/anomexpert fit --config demo --out runs/demo --resume
+
+benchmark: $(INSTALLED)
+	$(STUDY) comparison --out "$${OUT:-runs/comparison}"
+
+paper: $(INSTALLED)
+	$(STUDY) paper-comparison --out "$${OUT:-runs/paper-comparison}"
+
+ablation sensitivity: $(INSTALLED)
+	$(STUDY) $@ --out "$${OUT:-runs/$@}"
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2

@@ -1,6 +1,6 @@
 """Diagnose a whole ultrasound exam from case-level labels.
 
-The names in `__all__` are the public API. They are imported on first use, since torch takes seconds.
+The names in `__all__` are the public API. They load on first use, since torch takes seconds.
 """
 
 import os

@@ -122,10 +122,10 @@ class CaseClassifier(LightningModule, ABC):
         for name in steps[0] if steps else ():
             self.log(f"train/{name}", torch.stack([step[name] for step in steps]).mean())
 
-    def validation_step(self, batch: CaseBatch, batch_index: int) -> Diagnosis:
+    def validation_step(self, batch: CaseBatch, batch_index: int) -> dict[str, Diagnosis]:
         diagnosis = self.forward(batch)
         self._validation.append((finite_logits(diagnosis, batch), batch.labels.cpu()))
-        return diagnosis
+        return {"diagnosis": diagnosis}
 
     def on_validation_epoch_end(self) -> None:
         logits, labels = (torch.cat(column) for column in zip(*self._validation, strict=True))
@@ -191,7 +191,9 @@ def finite_logits(diagnosis: Diagnosis, batch: CaseBatch) -> Tensor:
     """The logits in float64 on the CPU. NaN would otherwise be scored as the first class."""
     logits = diagnosis.logits.detach().cpu().double()
     finite = logits.isfinite().all(dim=1).tolist()
-    broken = [case for case, is_finite in zip(batch.case_ids, finite, strict=False) if not is_finite]
+    broken = [
+        case for case, is_finite in zip(batch.case_ids, finite, strict=False) if not is_finite
+    ]
     require(
         all(finite),
         f"The model's output is not finite for cases {some(broken)}: its training has diverged. "

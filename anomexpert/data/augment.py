@@ -59,7 +59,7 @@ class Augmentation:
         levels = np.minimum(np.arange(256) * brightness, 255)
         mean = np.average(levels, weights=picture.convert("L").histogram())
         table = np.rint(mean + contrast * (levels - mean)).clip(0, 255).astype(np.uint8)
-        return table.take(np.asarray(picture))
+        return np.asarray(table.take(np.asarray(picture)))
 
     def draw_warp(
         self, width: int, height: int, side: int, random: np.random.Generator

@@ -1,4 +1,4 @@
-"""Cases as batches. Every random choice follows from (seed, epoch, case), so a resume repeats it."""
+"""Cases as batches. Every random choice follows from (seed, epoch, case), for exact resumes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -65,7 +65,8 @@ class CaseBagDataModule(LightningDataModule):
         self._seed = torch.initial_seed()
         self._next_epoch = 0
 
-    def read_cases(self) -> list[Case]:
+    @cached_property
+    def source_cases(self) -> list[Case]:
         """The source's cases, with no splits but its own."""
         if self.source != PHANTOM:
             return read_source(self.source, self.sheet).sound_cases()
@@ -74,8 +75,11 @@ class CaseBagDataModule(LightningDataModule):
 
     @cached_property
     def cases(self) -> list[Case]:
+        return self.split(self.split_plan)
+
+    def split(self, plan: SplitPlan) -> list[Case]:
         """All cases, split and checked for training."""
-        cases = assign_splits(self.read_cases(), self.split_plan)
+        cases = assign_splits(self.source_cases, plan)
         raise_problems(split_problems(cases) + class_problems(cases))
         return cases
 
@@ -180,8 +184,8 @@ class CaseBagDataModule(LightningDataModule):
             store = self.cache.pixels(images, side)
         raise_problems(
             [
-                f"Cannot read {image.file} of case {case.id!r}: {self.cache.unreadable[image.file]}. "
-                "Replace or remove the file."
+                f"Cannot read {image.file} of case {case.id!r}: "
+                f"{self.cache.unreadable[image.file]}. Replace or remove the file."
                 for case in cases
                 for image in case.images
                 if image.file in self.cache.unreadable

@@ -171,7 +171,9 @@ def _make_case(
     else:
         label = only("label")
     first_row = rows.values["case"][case_id]
-    require(label or not labelled, f"(row {first_row}) has no label. Fill it in, or remove the case.")
+    require(
+        label or not labelled, f"(row {first_row}) has no label. Fill it in, or remove the case."
+    )
     patient = only("patient") or case_id
     return Case(
         case_id,
@@ -205,7 +207,7 @@ class _FileFinder:
         if folder is None or not folder.is_dir():
             return None
         if folder not in self._listings:
-            self._listings[folder] = listing = defaultdict(list)
+            listing = self._listings.setdefault(folder, defaultdict(list))
             for entry in visible_entries(folder):
                 for name in {entry.name, entry.stem if is_image_file(entry) else entry.name}:
                     listing[_folded(name)].append(entry)

@@ -47,7 +47,7 @@ class ArrayStore:
         compute: Callable[[list[Item]], Sequence[NDArray[Any] | None]],
         description: str,
     ) -> None:
-        """Store `compute`'s array for each missing key. A key whose result is None stays missing."""
+        """Store `compute`'s array for each missing key. One whose result is None stays missing."""
         if all(key in self for key in items):
             return
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,7 @@ class Table(NamedTuple):
 
 
 def read_rows(file: Path, required: Collection[Collection[str]], encoding: str | None) -> Table:
-    """The header is the first row with one of each group of `required` names, in any letter case."""
+    """The header is the first row with one of each group of `required` names, in any case."""
     size = file.stat().st_size
     require(size <= MAX_BYTES, f"{file} has {size:,} bytes, and a sheet's limit is {MAX_BYTES:,}.")
     closest: tuple[int, list[str], list[Collection[str]]] = (0, [], list(required))
@@ -60,7 +60,9 @@ def _readings(file: Path, encoding: str | None) -> Iterator[Iterator[list[str]]]
     require(
         file.suffix.lower() not in (".xls", ".ods", ".numbers"), f"Save {file} as xlsx or as CSV."
     )
-    decoded = charset_normalizer.from_path(file, cp_isolation=[encoding] if encoding else None).best()
+    decoded = charset_normalizer.from_path(
+        file, cp_isolation=[encoding] if encoding else None
+    ).best()
     if decoded is None:
         raise InputError(f"{file} is not {encoding or 'readable'} text. Save it as UTF-8 CSV.")
     if not encoding and not decoded.encoding.startswith(("utf", "ascii")):

@@ -43,8 +43,8 @@ def _shown(cell: Any, file: Path) -> str:
         return "" if value is None else str(value)
     if abs(value) >= 10**EXACT_DIGITS:
         raise InputError(
-            f"{file}, cell {cell.coordinate} is a number of over {EXACT_DIGITS} digits, which Excel "
-            "rounds. Format the column as text and enter it again."
+            f"{file}, cell {cell.coordinate} is a number of over {EXACT_DIGITS} digits, which "
+            "Excel rounds. Format the column as text and enter it again."
         )
     zeros = re.fullmatch("0+", cell.number_format)
     return str(int(value)).zfill(len(zeros[0]) if zeros else 0)

@@ -49,7 +49,7 @@ class AnomExpert(CaseClassifier):
     ) -> None:
         require(
             min(num_prototypes, top_k, width) > 0 and prototype_loss_weight >= 0,
-            "num_prototypes, top_k and width must be above 0, and prototype_loss_weight at least 0.",
+            "num_prototypes, top_k and width must be above 0, and prototype_loss_weight ≥ 0.",
         )
         super().__init__(**kwargs)
         self.prototype_loss_weight = prototype_loss_weight
@@ -93,12 +93,9 @@ class AnomExpert(CaseClassifier):
     def evidence_bias(self) -> Tensor:
         return self.classifier.bias
 
-    def validation_step(self, batch: CaseBatch, batch_index: int) -> Diagnosis:
-        diagnosis = super().validation_step(batch, batch_index)
-        assert diagnosis.assignments is not None
-        strongest, nearest = diagnosis.assignments.max(dim=2)
+    def on_validation_batch_end(self, outputs: Any, *_: Any, **__: Any) -> None:
+        strongest, nearest = outputs["diagnosis"].assignments.max(dim=2)
         self._nearest_prototypes.append(nearest[strongest > 0])
-        return diagnosis
 
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()

@@ -15,7 +15,9 @@ class MaxNetMIL(CaseClassifier):
         level: "instance" takes the maximum of each image's logits, not of its features.
     """
 
-    def __init__(self, level: Literal["embedding", "instance"] = "embedding", **kwargs: Any) -> None:
+    def __init__(
+        self, level: Literal["embedding", "instance"] = "embedding", **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.level = level
         self.classifier = nn.Linear(self.encoder.width, self.num_classes)

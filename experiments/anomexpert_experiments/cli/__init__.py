@@ -1,18 +1,20 @@
 """The `anomexpert` command. Each subcommand is a module, imported only when it is called."""
 
-import logging
 import sys
-import warnings
 from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib import import_module
 
 from anomexpert.errors import InputError
+from anomexpert_experiments.messages import set_up_messages
 
 COMMANDS = {
     "fit": "train a method, and test its best epoch",
     "test": "score a trained run on its test split or on another source",
     "predict": "diagnose exams that have no label",
+    "benchmark": "run a study over methods and seeds, and write its tables",
+    "report": "rebuild a study's tables and page",
+    "dashboard": "create the W&B dashboards",
 }
 HELP = """usage: anomexpert COMMAND [options]
 
@@ -22,13 +24,6 @@ Diagnose whole ultrasound exams from case-level labels. Research software, not a
 
 Start with:  anomexpert fit --config demo --out runs/demo
 Options:     anomexpert COMMAND --help"""
-# Advice that does not fit here, and notes from one library to another.
-_NOISE = (
-    ".*does not have many workers",
-    r"Found \d+ module\(s\) in eval mode",
-    ".*LeafSpec",
-    "Sparse invariant checks",
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,14 +46,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-
-
-def set_up_messages() -> None:
-    """Call it after importing Lightning, which sets its own log levels."""
-    logging.basicConfig(format="%(message)s")
-    for package in ("anomexpert", "anomexpert_baselines", "anomexpert_experiments"):
-        logging.getLogger(package).setLevel(logging.INFO)
-    for package in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(package).setLevel(logging.WARNING)
-    for message in _NOISE:
-        warnings.filterwarnings("ignore", message)

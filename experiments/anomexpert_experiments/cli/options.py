@@ -4,13 +4,12 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import jsonargparse
 import torch
 
 from anomexpert import CaseBagDataModule
 from anomexpert.errors import InputError, first_line
 from anomexpert_experiments.configs import find_config, read_yaml
-from anomexpert_experiments.runs.settings import as_input_errors
+from anomexpert_experiments.runs import settings
 
 
 def command_parser(command: str, description: str) -> argparse.ArgumentParser:
@@ -54,15 +53,8 @@ def stored_data_settings(run: Path) -> dict[str, Any]:
 def data_module(
     stored: dict[str, Any], configs: list[str], overrides: list[str]
 ) -> CaseBagDataModule:
-    parser = jsonargparse.ArgumentParser(exit_on_error=False)
-    parser.add_class_arguments(CaseBagDataModule, "data")
-    sections = [stored] + [read_yaml(find_config(name)).get("data", {}) for name in configs]
-    with as_input_errors():
-        settings = parser.get_defaults()
-        for section in sections:
-            settings = parser.parse_object({"data": section}, settings)
-        data: CaseBagDataModule = parser.instantiate(parser.parse_args(overrides, settings)).data
-    return data
+    sections = [read_yaml(find_config(name)).get("data", {}) for name in configs]
+    return settings.data_module([stored, *sections], overrides)
 
 
 def parse(

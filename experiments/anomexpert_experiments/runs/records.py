@@ -5,20 +5,33 @@ import os
 import platform
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
+from filelock import FileLock, Timeout
 
 from anomexpert.data.cache import ImageCache
 from anomexpert.data.cases import Case
-from anomexpert.errors import require
-from anomexpert.storage import PARTIAL_SUFFIX
+from anomexpert.errors import InputError, require, some
+from anomexpert.storage import PARTIAL_SUFFIX, read_table
+from anomexpert_experiments.configs import flattened, read_yaml
 
 RUN_FORMAT = 1
+# How a run is carried out, as opposed to what it computes. The data is compared by its content.
+INCIDENTAL = (
+    "data.cache_dir",
+    "data.num_workers",
+    "data.source",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.enable_progress_bar",
+    "wandb.",
+)
 LOCK = ".lock"
 PACKAGES = ("anomexpert", "torch", "lightning", "timm", "torchmetrics", "numpy", "pillow")
 
@@ -31,7 +44,51 @@ def is_unused(folder: Path) -> bool:
 
 
 def require_unused(folder: Path) -> None:
-    require(is_unused(folder), f"{folder} is not empty, and is left as it is. Choose another --out.")
+    require(
+        is_unused(folder), f"{folder} is not empty, and is left as it is. Choose another --out."
+    )
+
+
+@contextmanager
+def claiming(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        # The loader processes of a killed run hold its lock for up to five more seconds.
+        lock = FileLock(folder / LOCK).acquire(timeout=8)
+    except Timeout as error:
+        raise InputError(f"Another command is at work in {folder}.") from error
+    with lock:
+        yield
+
+
+def require_same_settings(folder: Path, resolved: dict[str, Any]) -> None:
+    """A setting that is newer than the run in `folder` counts as unchanged."""
+    if not (folder / "config.yaml").is_file():
+        require_unused(folder)
+        return
+    old, new = flattened(read_yaml(folder / "config.yaml")), flattened(resolved)
+    changes = [
+        f"{name} was {old[name]!r}, and is now {new.get(name)!r}"
+        for name in old
+        if old[name] != new.get(name) and not name.startswith(INCIDENTAL)
+    ]
+    require(
+        not changes,
+        f"{folder} was started with other settings: {'; '.join(changes[:3])}. "
+        "Continue it unchanged, or choose another --out.",
+    )
+
+
+def require_same_data(folder: Path, splits: pd.DataFrame) -> None:
+    if (folder / "splits.csv").exists():
+        tables = (read_table(folder / "splits.csv"), splits)
+        old, new = (set(table.itertuples(index=False, name=None)) for table in tables)
+        changed = sorted({row[0] for row in old ^ new})
+        require(
+            not changed,
+            f"The data has changed since {folder} was started, in cases {some(changed)}. "
+            "Restore it, or choose another --out.",
+        )
 
 
 def first_unused(folder: Path) -> Path:

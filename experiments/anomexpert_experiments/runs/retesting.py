@@ -15,7 +15,7 @@ from anomexpert_experiments.runs.records import RUN_FORMAT, splits_table
 
 def cases_to_score(run: Path, stored: dict[str, Any], data: CaseBagDataModule) -> list[Case]:
     """The test split that the run stored if `data` is its source, and otherwise that of `data`."""
-    cases = data.read_cases()
+    cases = data.source_cases
     if _is_same_source(stored, data):
         splits = read_table(run / "splits.csv")
         wanted = set(splits["case"][splits["split"] == "test"])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from anomexpert import CaseBagDataModule, CaseClassifier, Diagnosis
-from anomexpert.data.cases import Case
+from anomexpert.data.cases import Case, Image
 from anomexpert.evaluation.metrics import (
     METRICS,
     classification_metrics,
@@ -43,7 +43,8 @@ def score(
 
 def planes_of_prototypes(model: CaseClassifier, data: CaseBagDataModule) -> dict[int, str]:
     """Each prototype's commonest plane in training; empty without prototypes or without planes."""
-    seen, cases = set(), []
+    seen: set[Image] = set()
+    cases = []
     for case in data.cases_in("train"):
         if unseen := tuple(image for image in case.images if image.plane and image not in seen):
             seen.update(unseen)
@@ -62,7 +63,9 @@ def _prototypes_and_planes(
         image: (nearest, image.plane)
         for case, diagnosis in zip(cases, diagnoses, strict=True)
         if diagnosis.assignments is not None
-        for image, nearest in zip(case.images, diagnosis.assignments.argmax(1).tolist(), strict=True)
+        for image, nearest in zip(
+            case.images, diagnosis.assignments.argmax(1).tolist(), strict=True
+        )
         if image.plane
     }
     return list(distinct.values())
@@ -84,7 +87,7 @@ def summary(results: dict[str, Any]) -> str:
         if "plane_accuracy" in scores:
             notes.append(
                 f"Planes in {split}: accuracy {scores['plane_accuracy']:.3f}, "
-                f"NMI {scores['plane_nmi']:.3f}, with {scores['prototypes_used']} prototypes in use."
+                f"NMI {scores['plane_nmi']:.3f}, {scores['prototypes_used']} prototypes in use."
             )
         if absent := [name for name, count in counts.items() if not count]:
             notes.append(f"No {split} case is {', '.join(absent)}: AUC averages the other classes.")

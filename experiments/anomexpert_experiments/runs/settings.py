@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import jsonargparse
 import yaml
 from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -18,20 +19,10 @@ from anomexpert import AnomExpert, CaseBagDataModule, CaseClassifier
 from anomexpert.backbones import PRETRAINED, RANDOM
 from anomexpert.data.sources import PHANTOM
 from anomexpert.errors import InputError, require
-from anomexpert_experiments.configs import find_config, flattened, read_yaml
+from anomexpert_experiments.configs import find_config, read_yaml
 from anomexpert_experiments.runs.checkpointing import DurableCheckpointIO
 from anomexpert_experiments.runs.tracking import Tracking
 
-# How a run is carried out, as opposed to what it computes. The data is compared by its content.
-INCIDENTAL = (
-    "data.cache_dir",
-    "data.num_workers",
-    "data.source",
-    "trainer.accelerator",
-    "trainer.devices",
-    "trainer.enable_progress_bar",
-    "wandb.",
-)
 TRAINER_DEFAULTS = {
     "devices": 1,
     "max_epochs": 60,
@@ -45,14 +36,14 @@ TRAINER_DEFAULTS = {
 class RunSettings(LightningCLI):
     """Parses the arguments of `fit`. Nothing is read or built until `build` is called."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
+    def __init__(self, arguments: Sequence[str] | dict[str, Any]) -> None:
         with as_input_errors(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "LightningCLI's args parameter")
             super().__init__(
                 CaseClassifier,
                 CaseBagDataModule,
                 subclass_mode_model=True,
-                args=_configs_first(arguments),
+                args=arguments if isinstance(arguments, dict) else _configs_first(arguments),
                 run=False,
                 seed_everything_default=0,
                 trainer_defaults=TRAINER_DEFAULTS,
@@ -103,6 +94,10 @@ class RunSettings(LightningCLI):
             self.config_init = self.parser.instantiate(self.config)
         self.datamodule, self.model = self.config_init.data, self.config_init.model
 
+    def data_module(self) -> CaseBagDataModule:
+        """The data alone, without making the model."""
+        return data_module([self.resolved()["data"]])
+
     def make_trainer(self, folder: Path, callbacks: list[Callback]) -> Trainer:
         options = dict(self.config_init.trainer.items(nested=False))
         options |= {
@@ -122,21 +117,27 @@ class RunSettings(LightningCLI):
     def _make_paths_absolute(self) -> None:
         """Paths are relative to the working directory, and a saved config must work from any."""
         for key, value in self.config.items():
-            is_path = key.endswith(("source", "weights", "_dir", "_file", "encoder.name", "encoder"))
+            is_path = key.endswith(
+                ("source", "weights", "_dir", "_file", "encoder.name", "encoder")
+            )
             if is_path and isinstance(value, str) and value not in (PHANTOM, PRETRAINED, RANDOM):
                 path = Path(value).expanduser()
                 if path.exists() or key.endswith("_dir"):
                     self.config[key] = str(path.absolute())
 
 
-def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """The differences that could change a result. A setting newer than `before` is none."""
-    old, new = flattened(before), flattened(now)
-    return [
-        f"{name} was {old[name]!r}, and is now {new.get(name)!r}"
-        for name in old
-        if old[name] != new.get(name) and not name.startswith(INCIDENTAL)
-    ]
+def data_module(
+    sections: Sequence[dict[str, Any]], overrides: Sequence[str] = ()
+) -> CaseBagDataModule:
+    """From stacked `data:` sections and `--data.*` arguments."""
+    parser = jsonargparse.ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(CaseBagDataModule, "data")
+    with as_input_errors():
+        settings = parser.get_defaults()
+        for section in sections:
+            settings = parser.parse_object({"data": section}, settings)
+        data: CaseBagDataModule = parser.instantiate(parser.parse_args(overrides, settings)).data
+    return data
 
 
 @contextmanager
@@ -157,7 +158,9 @@ def _configs_first(arguments: Sequence[str]) -> list[str]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-c", "--config", action="append", default=[])
     found, overrides = parser.parse_known_args(arguments)
-    return [f"--config={yaml.safe_dump(read_yaml(find_config(c)))}" for c in found.config] + overrides
+    return [
+        f"--config={yaml.safe_dump(read_yaml(find_config(c)))}" for c in found.config
+    ] + overrides
 
 
 def _listed(value: Any) -> list[Any]:

@@ -45,7 +45,7 @@ class Tracking:
 def wandb_run(
     tracking: Tracking, folder: Path, run_id: str, name: str, config: dict[str, Any]
 ) -> Iterator["Run | None"]:
-    """The one W&B run of `folder`. Opening it again replaces it offline, and continues it online."""
+    """The one W&B run of `folder`. A second call replaces it offline, and continues it online."""
     if tracking.mode == "disabled":
         yield None
         return
@@ -92,9 +92,10 @@ def public_settings(resolved: dict[str, Any]) -> dict[str, Any]:
     """The numbers and switches of a run. Free text is left out, since it can be a path or an id."""
     model = resolved["model"]["init_args"]
     flat = flattened(model) | flattened(resolved["data"], "data.")
-    return {name: value for name, value in flat.items() if isinstance(value, int | float)} | {
+    # W&B reads a dot as a level of nesting.
+    return {key.replace(".", "_"): v for key, v in flat.items() if isinstance(v, int | float)} | {
         "method": resolved["model"]["class_path"].rpartition(".")[2],
-        "encoder.name": Path(model["encoder"]["name"]).name,
+        "encoder_name": Path(model["encoder"]["name"]).name,
         "seed": resolved["seed_everything"],
         "epochs": resolved["trainer"]["max_epochs"],
     }

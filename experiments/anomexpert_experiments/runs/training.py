@@ -5,19 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 from lightning import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from anomexpert.checkpoints import read_checkpoint
 from anomexpert.data.cases import is_synthetic
-from anomexpert.errors import InputError, require, some
+from anomexpert.errors import require
 from anomexpert.storage import read_json, read_table, write_json, write_table, write_text
-from anomexpert_experiments.configs import flattened, read_yaml
+from anomexpert_experiments.configs import flattened
 from anomexpert_experiments.runs import records, scoring
 from anomexpert_experiments.runs.checkpointing import EpochRecorder
 from anomexpert_experiments.runs.records import RUN_FORMAT
-from anomexpert_experiments.runs.settings import RunSettings, changed_settings
+from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.tracking import CurveMirror, public_settings, wandb_run
 
 TERMINATED, INTERRUPTED = 143, 130
@@ -34,12 +33,7 @@ def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any]:
     settings.model.check_trainer(trainer)
     settings.datamodule.prepare(settings.model.to(trainer.strategy.root_device))
 
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / records.LOCK).acquire(blocking=False)
-    except Timeout as error:
-        raise InputError(f"Another run is at work in {folder}.") from error
-    with lock:
+    with records.claiming(folder):
         # Reading the data can take long enough for another run to have claimed the folder.
         _check_folder(settings, folder, resume)
         _record_inputs(settings, trainer, folder)
@@ -49,30 +43,18 @@ def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any]:
 
 
 def _check_folder(settings: RunSettings, folder: Path, resume: bool) -> None:
-    if not (folder / "config.yaml").is_file():
-        records.require_unused(folder)
-        return
-    require(resume, f"{folder} already holds a run. Add --resume, or choose another --out.")
-    changes = changed_settings(read_yaml(folder / "config.yaml"), settings.resolved())
     require(
-        not changes,
-        f"{folder} was started with other settings: {'; '.join(changes[:3])}. "
-        "Resume it unchanged, or choose another --out.",
+        resume or not (folder / "config.yaml").exists(),
+        f"{folder} already holds a run. Add --resume, or choose another --out.",
     )
+    records.require_same_settings(folder, settings.resolved())
 
 
 def _record_inputs(settings: RunSettings, trainer: Trainer, folder: Path) -> None:
     data = settings.datamodule
     splits = records.splits_table(data.cases, data.cache)
+    records.require_same_data(folder, splits)
     if (folder / "splits.csv").exists():
-        stored = read_table(folder / "splits.csv")
-        rows = [set(table.itertuples(index=False, name=None)) for table in (stored, splits)]
-        changed = sorted({row[0] for row in rows[0] ^ rows[1]})
-        require(
-            not changed,
-            f"The data has changed since {folder} was started, in cases {some(changed)}. "
-            "Restore it, or choose another --out.",
-        )
         return
     config = yaml.safe_dump(settings.resolved(), sort_keys=False, allow_unicode=True)
     write_text(folder / "config.yaml", f"# AnomExpert run, format {RUN_FORMAT}\n{config}")
@@ -106,7 +88,9 @@ def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRec
             _train(settings, trainer, last)
         results = _score_best(settings, trainer, recorder) | shared
         if run is not None:
-            scores = {split: results[split] for split in ("val", "test") if split in results}
+            scores = {
+                split: results[split] for split in scoring.PREDICTION_FILES if split in results
+            }
             run.summary.update(
                 {f"best/{name.replace('.', '_')}": v for name, v in flattened(scores).items()}
                 | {"best/epoch": results["best_epoch"], "parameters": results["parameters"]}
@@ -126,7 +110,9 @@ def _train(settings: RunSettings, trainer: Trainer, last: Path | None) -> None:
     except SystemExit as stop:
         logger.warning("Stopped. Run the same command with --resume to continue.")
         # Lightning would exit with 0 after SIGTERM, as if the run were done.
-        raise SystemExit(TERMINATED if isinstance(stop, SIGTERMException) else INTERRUPTED) from stop
+        raise SystemExit(
+            TERMINATED if isinstance(stop, SIGTERMException) else INTERRUPTED
+        ) from stop
 
 
 def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder) -> dict[str, Any]:

@@ -1,0 +1,96 @@
+"""Intervals and paired tests, by resampling patients.
+
+A resample is a column of weights: how often each case's patient was drawn.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+RESAMPLES = 2000
+Array = NDArray[Any]
+
+
+def patient_weights(
+    patients: Sequence[str], random: np.random.Generator, resamples: int = RESAMPLES
+) -> Array:
+    """(cases, resamples). A patient's cases are drawn together."""
+    names, patient_of = np.unique(patients, return_inverse=True)
+    draws = random.multinomial(len(names), np.full(len(names), 1 / len(names)), resamples)
+    return np.ascontiguousarray(draws.T[patient_of], dtype=np.float32)
+
+
+def weighted_metrics(probabilities: Array, labels: Array, weights: Array) -> dict[str, Array]:
+    """`classification_metrics` for every column of `weights` at once."""
+    identity = np.eye(probabilities.shape[1], dtype=np.float32)
+    is_true, is_predicted = identity[labels].T, identity[probabilities.argmax(axis=1)].T
+    true, predicted, hits = (
+        (members @ weights).astype(float)
+        for members in (is_true, is_predicted, is_true * is_predicted)
+    )
+    occurring = (true + predicted > 0).sum(axis=0)
+
+    def macro(numerator: Array, denominator: Array) -> Array:
+        return np.asarray((numerator / np.maximum(denominator, 1)).sum(axis=0) / occurring)
+
+    pairs = true * (true.sum(axis=0) - true)
+    ordered = np.stack(
+        [_ordered_pairs(probabilities[:, c], labels == c, weights) for c in range(len(identity))]
+    )
+    with np.errstate(invalid="ignore"):
+        auc = (ordered / np.maximum(pairs, 1)).sum(axis=0) / (pairs > 0).sum(axis=0)
+    return {
+        "accuracy": hits.sum(axis=0) / true.sum(axis=0),
+        "precision": macro(hits, predicted),
+        "recall": macro(hits, true),
+        "f1": macro(2 * hits, true + predicted),
+        "auc": auc,
+    }
+
+
+def _ordered_pairs(scores: Array, positive: Array, weights: Array) -> Array:
+    """The weight of the (positive, negative) pairs in the right order; a tie counts half."""
+    negatives = np.flatnonzero(~positive)
+    negatives = negatives[scores[negatives].argsort()]
+    below = np.zeros((len(negatives) + 1, weights.shape[1]), np.float32)
+    weights[negatives].cumsum(axis=0, out=below[1:])
+    first = scores[negatives].searchsorted(scores[positive], "left")
+    last = scores[negatives].searchsorted(scores[positive], "right")
+    return np.asarray((weights[positive] * (below[first] + below[last])).sum(0, dtype=float) / 2)
+
+
+def interval(resampled: Array) -> tuple[float, float]:
+    """The central 95% of the resamples in which the metric is defined."""
+    defined = resampled[~np.isnan(resampled)]
+    low, high = np.percentile(defined, [2.5, 97.5]) if len(defined) else (np.nan, np.nan)
+    return float(low), float(high)
+
+
+def paired_differences(first: Array, second: Array, random: np.random.Generator) -> Array:
+    """Resampled differences of the means of two (seeds, resamples) scores on the same resamples.
+
+    Each method's seeds are resampled too, or a lucky seed would pass for a better method.
+    """
+
+    def mean_of_redrawn_seeds(scores: Array) -> Array:
+        seeds = random.integers(len(scores), size=scores.shape)
+        return np.asarray(np.take_along_axis(scores, seeds, axis=0).mean(axis=0))
+
+    return np.asarray(mean_of_redrawn_seeds(first) - mean_of_redrawn_seeds(second))
+
+
+def p_value(differences: Array) -> float:
+    """Two-sided: twice the share of resamples on the rarer side of zero."""
+    defined = differences[~np.isnan(differences)]
+    rarer = min((defined <= 0).sum(), (defined >= 0).sum())
+    return min(1.0, 2 * (float(rarer) + 1) / (len(defined) + 1))
+
+
+def holm(p_values: Array) -> Array:
+    """Holm's correction for testing them all."""
+    order = p_values.argsort()
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.asarray(np.minimum(adjusted, 1))

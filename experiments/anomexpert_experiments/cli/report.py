@@ -1,0 +1,38 @@
+"""`anomexpert report`."""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+from anomexpert.storage import write_table, write_text
+from anomexpert_experiments.reports import formats
+from anomexpert_experiments.reports.page import report_page
+from anomexpert_experiments.reports.protocol import notes
+from anomexpert_experiments.reports.results import StudyResults, read_results
+from anomexpert_experiments.reports.summary import runs_table, summary_table
+from anomexpert_experiments.reports.tables import differences_table, paper_table
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "anomexpert report", description="Rebuild a study's tables and page from its saved files."
+    )
+    parser.add_argument("study", type=Path, metavar="STUDY", help="the folder of a study")
+    results, _ = report(parser.parse_args(arguments).study)
+    return int(not results.complete)
+
+
+def report(folder: Path) -> tuple[StudyResults, pd.DataFrame]:
+    results = read_results(folder)
+    summary = summary_table(results)
+    tables = [paper_table(results, summary), differences_table(results, summary)]
+    remarks = notes(results)
+    write_table(folder / "runs.csv", runs_table(results))
+    write_table(folder / "table.csv", summary)
+    write_text(folder / "table.md", formats.markdown(tables, remarks))
+    write_text(folder / "table.tex", formats.latex(tables, remarks))
+    write_text(folder / "report.html", report_page(results, summary, tables, remarks))
+    print(formats.terminal(tables, remarks))
+    print(f"Written to {folder}: report.html, table.md, table.csv, table.tex, runs.csv")
+    return results, summary

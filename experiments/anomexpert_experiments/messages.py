@@ -1,0 +1,23 @@
+"""What the commands print, and what they keep quiet."""
+
+import logging
+import warnings
+
+# Advice that does not fit here, and notes from one library to another.
+_NOISE = (
+    ".*does not have many workers",
+    r"Found \d+ module\(s\) in eval mode",
+    ".*LeafSpec",
+    "Sparse invariant checks",
+)
+
+
+def set_up_messages() -> None:
+    """Call it after importing Lightning, which sets its own log levels."""
+    logging.basicConfig(format="%(message)s")
+    for package in ("anomexpert", "anomexpert_baselines", "anomexpert_experiments"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    for package in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(package).setLevel(logging.WARNING)
+    for message in _NOISE:
+        warnings.filterwarnings("ignore", message)

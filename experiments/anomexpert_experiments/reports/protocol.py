@@ -1,0 +1,83 @@
+"""In words: how a study's numbers came about, and what they cannot show."""
+
+from pathlib import Path
+from typing import Any
+
+from anomexpert.backbones import RANDOM
+from anomexpert.errors import some
+from anomexpert.evaluation.bootstrap import RESAMPLES
+from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.runs.scoring import SYNTHETIC_NOTE
+
+
+def protocols(results: StudyResults) -> dict[str, str]:
+    """How each method with a finished run was trained."""
+    first_runs = {run.method: run for run in reversed(results.finished())}
+    return {m: _protocol(first_runs[m].config) for m in results.variants if m in first_runs}
+
+
+def _protocol(config: dict[str, Any]) -> str:
+    model, data = config["model"]["init_args"], config["data"]
+    encoder = model["encoder"]
+    if encoder["frozen"]:
+        training = "frozen" + " behind a trainable neck" * bool(encoder["neck_width"])
+    elif encoder["train_from"]:
+        training = f"fine-tuned from {encoder['train_from']} on"
+    else:
+        training = "trained end to end"
+    return (
+        f"{Path(encoder['name']).name} at {encoder['image_size']} px"
+        f"{' with RANDOM weights' * (encoder['weights'] == RANDOM)}, {training}; "
+        f"{'with' if data['augment'] else 'no'} augmentation; Adam at {model['lr']:g} for up to "
+        f"{config['trainer']['max_epochs']} epochs; the epoch with the best validation macro-F1"
+    )
+
+
+def scored_on(results: StudyResults) -> str:
+    if results.folds:
+        return f"{results.folds}-fold cross-validation by patient, pooled over the folds of a seed"
+    if results.leave_one_out:
+        return f"each {results.leave_one_out} left out in turn, pooled for a seed"
+    return "the test split" if results.split == "test" else "the validation split"
+
+
+def notes(results: StudyResults) -> list[str]:
+    finished = results.finished()
+    found = [SYNTHETIC_NOTE] * results.synthetic
+    for status in ("failed", "unfinished"):
+        if names := [f"{r.method}, seed {r.seed}" for r in results.runs if r.status == status]:
+            found.append(f"INCOMPLETE, with runs {status}: {some(dict.fromkeys(names))}.")
+    if leaked := max((run.metrics["images_in_two_splits"] for run in finished), default=0):
+        found.append(f"LEAK: {leaked} images are in two splits, so these figures are too good.")
+
+    methods_by_protocol: dict[str, list[str]] = {}
+    for method, protocol in protocols(results).items():
+        methods_by_protocol.setdefault(protocol, []).append(method)
+    for protocol, methods in methods_by_protocol.items():
+        whose = f" of {', '.join(methods)}" * (len(methods_by_protocol) > 1)
+        found.append(f"Protocol{whose}: {protocol}.")
+
+    scored = {method: repeats[0] for method, repeats in results.repeats.items()}
+    for method, repeat in {repeat.cases: (m, repeat) for m, repeat in scored.items()}.values():
+        source = Path(results.finished(method)[0].config["data"]["source"]).name
+        patients = repeat.table["patient"].nunique()
+        found.append(
+            f"Data: {source}, scored on {scored_on(results)}: "
+            f"{len(repeat.table)} cases of {patients} patients."
+        )
+        if absent := sorted(set(repeat.classes) - set(repeat.table["label"])):
+            found.append(f"No scored case is {some(absent)}; AUC averages the other classes.")
+    found.append(
+        "Precision, recall, F1 and AUC are macro averages. Intervals come from "
+        f"{RESAMPLES} resamples of the patients; differences resample the seeds too."
+    )
+    if results.split == "val":
+        found.append(
+            "These cases also chose the epoch, so the figures are optimistic, and no significance "
+            "is claimed."
+        )
+    if results.cases_share_images:
+        found.append(
+            "Cases share images, so the intervals are optimistic, and no significance is claimed."
+        )
+    return found + sorted({caveat for run in finished for caveat in run.metrics["caveats"]})

@@ -1,0 +1,127 @@
+"""A study's saved files, read back."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from anomexpert.errors import require
+from anomexpert.inference import PROBABILITY_PREFIX
+from anomexpert.storage import read_json, read_table
+from anomexpert_experiments.configs import read_yaml
+from anomexpert_experiments.runs.records import RUN_FORMAT
+from anomexpert_experiments.runs.scoring import PREDICTION_FILES
+
+STUDY_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunResult:
+    method: str
+    seed: int
+    fold: str
+    folder: Path
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """Empty unless the run has finished."""
+        file = self.folder / "metrics.json"
+        return read_json(file, RUN_FORMAT) if file.exists() else {}
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        return pd.read_csv(self.folder / "history.csv")
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return read_yaml(self.folder / "config.yaml")
+
+    @property
+    def status(self) -> str:
+        failed = self.folder.with_suffix(".error").exists()
+        return "done" if self.metrics else "failed" if failed else "unfinished"
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """One seed of one method: its predictions over all folds, sorted by case."""
+
+    table: pd.DataFrame
+    classes: list[str]
+
+    @cached_property
+    def probabilities(self) -> NDArray[Any]:
+        return self.table[[PROBABILITY_PREFIX + name for name in self.classes]].to_numpy(float)
+
+    @cached_property
+    def labels(self) -> NDArray[Any]:
+        return np.array([self.classes.index(label) for label in self.table["label"]])
+
+    @property
+    def cases(self) -> tuple[tuple[str, ...], ...]:
+        """Two results can be paired if this is equal."""
+        return tuple(tuple(self.table[column]) for column in ("case", "patient", "label"))
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    name: str
+    reference: str
+    metric: str
+    folds: int | None
+    leave_one_out: str | None
+    variants: dict[str, dict[str, Any]]
+    """Each row's name, and its place on the sensitivity curves."""
+    runs: list[RunResult]
+
+    def finished(self, method: str | None = None) -> list[RunResult]:
+        return [run for run in self.runs if run.metrics and method in (None, run.method)]
+
+    @property
+    def complete(self) -> bool:
+        return len(self.finished()) == len(self.runs)
+
+    @property
+    def split(self) -> str:
+        """The split that is reported."""
+        return "test" if all("test" in run.metrics for run in self.finished()) else "val"
+
+    @property
+    def synthetic(self) -> bool:
+        return any(run.metrics["synthetic"] for run in self.finished())
+
+    @property
+    def cases_share_images(self) -> bool:
+        return any(run.metrics["images_of_two_patients"] for run in self.finished())
+
+    @cached_property
+    def repeats(self) -> dict[str, list[Repeat]]:
+        """For each method that has any, the seeds whose folds have all finished."""
+        by_seed: dict[tuple[str, int], list[RunResult]] = {}
+        for run in self.runs:
+            by_seed.setdefault((run.method, run.seed), []).append(run)
+        repeats: dict[str, list[Repeat]] = {}
+        file = PREDICTION_FILES[self.split]
+        for (method, _), runs in by_seed.items():
+            if all(run.metrics for run in runs):
+                table = pd.concat([read_table(run.folder / file) for run in runs])
+                table = table.sort_values("case", ignore_index=True)
+                repeats.setdefault(method, []).append(Repeat(table, runs[0].metrics["classes"]))
+        for method, found in repeats.items():
+            require(
+                len({repeat.cases for repeat in found}) == 1,
+                f"The seeds of {method!r} were scored on different cases, and are not averaged.",
+            )
+        return repeats
+
+
+def read_results(folder: Path) -> StudyResults:
+    require((folder / "study.json").is_file(), f"{folder} is not a study: it has no study.json.")
+    index = read_json(folder / "study.json", STUDY_FORMAT)
+    del index["format_version"]
+    runs = [RunResult(**run | {"folder": folder / run["folder"]}) for run in index.pop("runs")]
+    return StudyResults(runs=runs, **index)

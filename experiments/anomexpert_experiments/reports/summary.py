@@ -1,0 +1,115 @@
+"""A study's numbers, as fractions: `runs.csv` and `table.csv`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anomexpert.evaluation import bootstrap
+from anomexpert.evaluation.metrics import METRICS, classification_metrics
+from anomexpert_experiments.reports.protocol import protocols, scored_on
+from anomexpert_experiments.reports.results import Repeat, StudyResults
+
+PLANE_METRICS = ("plane_accuracy", "plane_nmi", "prototypes_used")
+
+
+def runs_table(results: StudyResults) -> pd.DataFrame:
+    rows = []
+    for run in results.runs:
+        row: dict[str, Any] = {"method": run.method, "seed": run.seed, "fold": run.fold}
+        if run.metrics:
+            row |= {
+                "parameters": run.metrics["parameters"],
+                "seconds": run.history["seconds"].sum(),
+            }
+            row |= run.metrics.get("test", {})
+            row |= {f"val_{name}": value for name, value in run.metrics["val"].items()}
+            row |= {"best_epoch": run.metrics["best_epoch"], "synthetic": run.metrics["synthetic"]}
+        rows.append(row | {"status": run.status})
+    return pd.DataFrame(rows).convert_dtypes(convert_floating=False, convert_string=False)
+
+
+def summary_table(results: StudyResults) -> pd.DataFrame:
+    """One row per method. Its spread is the sample standard deviation over seeds."""
+    resampled = {method: _resample(repeats) for method, repeats in results.repeats.items()}
+    protocol_of = protocols(results)
+    rows = {}
+    for method in results.variants:
+        finished = results.finished(method)
+        row: dict[str, Any] = {
+            "method": method,
+            "parameters": finished[0].metrics["parameters"] if finished else None,
+            "runs": len(finished),
+            "planned_runs": sum(run.method == method for run in results.runs),
+            "seeds": len(results.repeats.get(method, [])),
+        }
+        scores = pd.DataFrame(
+            [
+                classification_metrics(r.probabilities, r.labels)
+                for r in results.repeats.get(method, [])
+            ],
+            columns=list(METRICS),
+            dtype=float,
+        )
+        for metric in METRICS:
+            means = resampled[method][metric].mean(axis=0) if method in resampled else np.array([])
+            row[f"{metric}_mean"], row[f"{metric}_std"] = (
+                scores[metric].mean(),
+                scores[metric].std(),
+            )
+            row[f"{metric}_low"], row[f"{metric}_high"] = bootstrap.interval(means)
+        planes = pd.DataFrame([run.metrics[results.split] for run in finished])
+        for metric in filter(planes.columns.__contains__, PLANE_METRICS):
+            row[f"{metric}_mean"], row[f"{metric}_std"] = (
+                planes[metric].mean(),
+                planes[metric].std(),
+            )
+        rows[method] = row | {"protocol": protocol_of.get(method, "")}
+    table = pd.DataFrame(rows.values(), index=list(rows))
+    return (
+        table.join(_differences(results, table, resampled))
+        .assign(
+            compared_on=results.metric,
+            reference=results.reference,
+            scored_on=scored_on(results),
+            intervals_optimistic=not claims_significance(results),
+            synthetic=results.synthetic,
+        )
+        .reset_index(drop=True)
+    )
+
+
+def claims_significance(results: StudyResults) -> bool:
+    """Not where cases are dependent, and not on the split that chose the checkpoints."""
+    return results.split == "test" and not results.cases_share_images
+
+
+def _resample(repeats: list[Repeat]) -> dict[str, bootstrap.Array]:
+    """Each metric as (seeds, resamples). The fixed seed gives equal cases equal resamples."""
+    patients = repeats[0].table["patient"].tolist()
+    weights = bootstrap.patient_weights(patients, np.random.default_rng(0))
+    scores = [bootstrap.weighted_metrics(r.probabilities, r.labels, weights) for r in repeats]
+    return {metric: np.stack([score[metric] for score in scores]) for metric in METRICS}
+
+
+def _differences(
+    results: StudyResults, table: pd.DataFrame, resampled: dict[str, dict[str, bootstrap.Array]]
+) -> pd.DataFrame:
+    reference, metric = results.reference, results.metric
+    means, rows = table[f"{metric}_mean"], {}
+    for method in resampled if reference in resampled else ():
+        paired = results.repeats[method][0].cases == results.repeats[reference][0].cases
+        if method != reference and paired:
+            differences = bootstrap.paired_differences(
+                resampled[method][metric], resampled[reference][metric], np.random.default_rng(1)
+            )
+            p_value = bootstrap.p_value(differences) if claims_significance(results) else np.nan
+            rows[method] = (
+                means[method] - means[reference],
+                *bootstrap.interval(differences),
+                p_value,
+            )
+    columns = ["difference", "difference_low", "difference_high", "p"]
+    found = pd.DataFrame(rows.values(), index=list(rows), columns=columns, dtype=float)
+    with np.errstate(invalid="ignore"):
+        return found.assign(p_holm=bootstrap.holm(found["p"].to_numpy()))

@@ -1,0 +1,103 @@
+"""The summary's numbers as tables for people."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from anomexpert.evaluation.metrics import METRICS
+from anomexpert_experiments.reports.formats import Cell, TextTable
+from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.summary import claims_significance
+
+TITLES = dict(zip(METRICS, ("Accuracy", "Precision", "Recall", "F1", "AUC"), strict=True))
+Row = Mapping[Hashable, Any]
+
+
+def percent(fraction: float, sign: str = "") -> str:
+    return "–" if pd.isna(fraction) else f"{100 * fraction:{sign}.1f}".replace("-", "−")
+
+
+def paper_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
+    def score(row: Row, metric: str) -> Cell:
+        # Ranked as printed, so that equal figures get equal marks.
+        podium = sorted({percent(m) for m in summary[f"{metric}_mean"].dropna()}, key=float)[:-3:-1]
+        mean = percent(row[f"{metric}_mean"])
+        rank = podium.index(mean) + 1 if mean in podium and len(summary) > 1 else 0
+        return Cell(_spread(row, metric), rank)
+
+    rows = [
+        [
+            Cell(row["method"]),
+            Cell("–" if pd.isna(row["parameters"]) else f"{row['parameters'] / 1e6:.2f}"),
+            *(score(row, metric) for metric in METRICS),
+            Cell(
+                f"{row['runs']}"
+                + f" of {row['planned_runs']}" * (row["runs"] < row["planned_runs"])
+            ),
+        ]
+        for row in summary.to_dict("records")
+    ]
+    return TextTable(
+        f"{results.name}{_qualifier(results)}: %, mean ± sample standard deviation over seeds",
+        ["Method", "Params (M)", *TITLES.values(), "Runs"],
+        rows,
+    )
+
+
+def differences_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
+    metric, tested = results.metric, claims_significance(results)
+
+    def cells(row: Row) -> list[str]:
+        texts = [row["method"], percent(row[f"{metric}_mean"]), _interval(row, metric)]
+        texts += [percent(row["difference"], "+"), _interval(row, "difference", "+")]
+        if tested:
+            p = row["p_holm"]
+            texts.append("–" if pd.isna(p) else f"{p:.3f}" + " (significant)" * (p < 0.05))
+        return texts
+
+    interval = "95% interval" if tested else "95% (optimistic)"
+    return TextTable(
+        f"{TITLES[metric]}{_qualifier(results)} and its paired difference from {results.reference}",
+        ["Method", TITLES[metric], interval, "Difference", interval] + ["p (Holm)"] * tested,
+        [list(map(Cell, cells(row))) for row in summary.to_dict("records")],
+    )
+
+
+def intervals_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
+    return TextTable(
+        "95% intervals over patients" + " (optimistic)" * (not claims_significance(results)),
+        ["Method", *TITLES.values()],
+        [
+            [Cell(row["method"]), *(Cell(_interval(row, metric)) for metric in METRICS)]
+            for row in summary.to_dict("records")
+        ],
+    )
+
+
+def planes_table(summary: pd.DataFrame) -> TextTable:
+    rows = [
+        [row["method"], _spread(row, "plane_accuracy"), _spread(row, "plane_nmi"), f"{used:.1f}"]
+        for row in summary.to_dict("records")
+        if pd.notna(used := row.get("prototypes_used_mean"))
+    ]
+    return TextTable(
+        "Prototypes against true planes (%)",
+        ["Method", "Plane accuracy", "NMI", "Prototypes in use"],
+        [list(map(Cell, row)) for row in rows],
+    )
+
+
+def _qualifier(results: StudyResults) -> str:
+    words = ["synthetic data"] * results.synthetic + ["validation"] * (results.split == "val")
+    return f" ({', '.join(words)})" * bool(words)
+
+
+def _spread(row: Row, name: str) -> str:
+    std = row[f"{name}_std"]
+    return percent(row[f"{name}_mean"]) + ("" if pd.isna(std) else f" ± {percent(std)}")
+
+
+def _interval(row: Row, name: str, sign: str = "") -> str:
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    return "–" if pd.isna(low) else f"{percent(low, sign)} to {percent(high, sign)}"

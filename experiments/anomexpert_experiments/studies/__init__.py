@@ -1,0 +1,1 @@
+"""Many runs from one YAML: planning them, and carrying them out."""

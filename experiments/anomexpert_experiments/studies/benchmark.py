@@ -1,0 +1,90 @@
+"""A study from start to end: check everything, fill the cache, and run what is left."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from anomexpert.errors import require
+from anomexpert.storage import write_json
+from anomexpert_experiments.reports.results import STUDY_FORMAT
+from anomexpert_experiments.runs import records
+from anomexpert_experiments.studies.definition import Study
+from anomexpert_experiments.studies.execution import Machine, execute
+from anomexpert_experiments.studies.planning import PlannedRun
+from anomexpert_experiments.studies.variants import Variant, blaming
+
+logger = logging.getLogger(__name__)
+
+
+def check_variants(variants: Sequence[Variant], runs: Sequence[PlannedRun]) -> dict[str, int]:
+    """Build each variant that has runs left, and count its trainable parameters."""
+    sizes = {}
+    for variant in variants:
+        if all(run.done for run in runs if run.variant == variant.name):
+            continue
+        with blaming(variant.name):
+            settings = variant.settings
+            settings.build()
+            settings.model.check_trainer(settings.make_trainer(Path(), []))
+            settings.model.check_training_cases(settings.datamodule.cases_in("train"))
+        sizes[variant.name] = sum(p.numel() for p in settings.model.parameters() if p.requires_grad)
+    return sizes
+
+
+def run_study(
+    study: Study,
+    name: str,
+    variants: Sequence[Variant],
+    runs: Sequence[PlannedRun],
+    out: Path,
+    jobs: int | None,
+) -> None:
+    require(jobs is None or jobs > 0, "--jobs must be at least 1.")
+    sizes = check_variants(variants, runs)
+    machine = Machine.for_runs(runs, jobs)
+    for variant in variants:
+        if variant.name in sizes:
+            # Here, with all threads: a run would fill the cache with few, while the others wait.
+            model = variant.settings.model.to("cuda" if machine.gpus else "cpu")
+            variant.settings.datamodule.prepare(model)
+            del variant.settings.model, variant.settings.config_init
+    torch.cuda.empty_cache()
+
+    with records.claiming(out):
+        _write_index(study, name, variants, runs, out)
+        # Seed by seed, so that a partial table is even; the largest first, so that none ends alone.
+        left = [run for run in runs if not run.done]
+        left.sort(key=lambda run: (run.seed, run.fold, -sizes[run.variant]))
+        logger.info(
+            f"{len(runs) - len(left)} of {len(runs)} runs are done; {machine.jobs} at a time."
+        )
+        execute(left, machine)
+
+
+def _write_index(
+    study: Study, name: str, variants: Sequence[Variant], runs: Sequence[PlannedRun], out: Path
+) -> None:
+    names = [variant.name for variant in variants]
+    write_json(
+        out / "study.json",
+        {
+            "format_version": STUDY_FORMAT,
+            "name": name,
+            "reference": study.reference if study.reference in names else names[0],
+            "metric": study.metric,
+            "folds": study.folds,
+            "leave_one_out": study.leave_one_out,
+            "variants": {variant.name: variant.swept for variant in variants},
+            "runs": [
+                {
+                    "method": run.variant,
+                    "seed": run.seed,
+                    "fold": run.fold,
+                    "folder": run.folder.relative_to(out).as_posix(),
+                }
+                for run in runs
+            ],
+        },
+    )

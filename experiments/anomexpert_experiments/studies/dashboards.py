@@ -1,0 +1,88 @@
+"""A study in W&B: its table, and the dashboards over its runs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from anomexpert.evaluation.metrics import METRICS
+from anomexpert_experiments.runs.records import digest
+from anomexpert_experiments.runs.tracking import Tracking, wandb_run
+
+if TYPE_CHECKING:
+    from wandb_workspaces.workspaces import Workspace
+
+TABLE_KEY = "study_table"
+SWITCHES = ("prototype_loss_weight", "sinkhorn", "sparse_selection", "selection_bias")
+SWEPT = ("num_prototypes", "top_k", "prototype_loss_weight")
+
+
+def log_table(tracking: Tracking, out: Path, table: pd.DataFrame, synthetic: bool) -> None:
+    """The study's table, as a run of its own in the study's group."""
+    config = {"study": tracking.study, "synthetic": synthetic}
+    with wandb_run(tracking, out, digest(out.resolve())[:12], "table", config) as run:
+        if run is not None:
+            import wandb
+
+            run.log({TABLE_KEY: wandb.Table(dataframe=table)})
+
+
+def dashboards(entity: str, project: str, study: str | None) -> dict[str, "Workspace"]:
+    """Seeds are averaged within a study's variant. With `study`, no other study is shown."""
+    from wandb_workspaces import workspaces
+    from wandb_workspaces.reports import v2 as panels
+
+    def curves(*keys: str) -> list[panels.LinePlot]:
+        return [
+            panels.LinePlot(title=key, x="epoch", y=[key], groupby_rangefunc="stddev")
+            for key in keys
+        ]
+
+    def workspace(name: str, **sections: list) -> "Workspace":  # type: ignore[type-arg]
+        scores = [
+            panels.BarPlot(
+                title=f"Test {metric} of the best epoch",
+                metrics=[f"best/test_{metric}"],
+                groupby_rangefunc="stddev",
+            )
+            for metric in METRICS
+        ]
+        table = panels.WeavePanelSummaryTable(table_name=TABLE_KEY)
+        everything = {"Results": [table, *scores], "Training": curves("train/loss", "val/f1")}
+        return workspaces.Workspace(
+            entity=entity,
+            project=project,
+            name=f"AnomExpert {name}",
+            sections=[
+                workspaces.Section(name=title, panels=content, is_open=True)
+                for title, content in (everything | sections).items()
+            ],
+            runset_settings=workspaces.RunsetSettings(
+                groupby=[workspaces.Config("study"), workspaces.Config("variant")],
+                filters=[workspaces.Config("study") == study] if study else [],
+            ),
+        )
+
+    return {
+        "comparison": workspace("comparison"),
+        "ablation": workspace(
+            "ablation",
+            Prototypes=curves("train/prototype_loss", "val/prototypes_effective"),
+            Switches=[
+                panels.BarPlot(
+                    title=f"Validation F1 by {switch}",
+                    metrics=["best/val_f1"],
+                    groupby=panels.Config(switch),
+                )
+                for switch in SWITCHES
+            ],
+            Sensitivity=[
+                panels.ScatterPlot(
+                    title=f"Validation F1 against {setting}",
+                    x=panels.Config(setting),
+                    y=panels.SummaryMetric("best/val_f1"),
+                )
+                for setting in SWEPT
+            ],
+        ),
+    }

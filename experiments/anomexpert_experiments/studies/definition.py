@@ -1,0 +1,58 @@
+"""A study as its YAML states it."""
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+import jsonargparse
+
+from anomexpert.errors import InputError, require, some
+from anomexpert.evaluation.metrics import METRICS
+from anomexpert_experiments.configs import PRESETS, find_config, read_yaml
+from anomexpert_experiments.runs.settings import as_input_errors
+
+
+@dataclass(frozen=True)
+class Study:
+    """Variants of a base config, each trained with every seed. The keys are in docs/studies.md."""
+
+    base: str | list[str] = "frozen"
+    settings: dict[str, Any] = field(default_factory=dict)
+    variants: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    grid: dict[str, list[Any]] = field(default_factory=dict)
+    sweep: dict[str, list[Any]] = field(default_factory=dict)
+    seeds: list[int] = field(default_factory=lambda: [0, 1, 2, 3, 4])
+    folds: int | None = None
+    leave_one_out: str | None = None
+    reference: str | None = None
+    metric: str = "f1"
+
+    def __post_init__(self) -> None:
+        require(0 < len(self.seeds) == len(set(self.seeds)), "Give one or more different seeds.")
+        require(self.folds is None or self.folds >= 3, "Cross-validation needs at least 3 folds.")
+        require(not (self.folds and self.leave_one_out), "Give folds or leave_one_out, not both.")
+        require(not (self.grid and self.sweep), "Give a grid or a sweep, not both.")
+        require(self.metric in METRICS, f"The metric must be one of {some(METRICS)}.")
+        empty = [name for name, values in (self.grid | self.sweep).items() if not values]
+        require(not empty, f"There are no values for {some(empty)}.")
+
+
+def read_study(name: str) -> tuple[Study, Path]:
+    """The study in a file or a preset, with the paths of its base configs resolved."""
+    file = find_config(name, PRESETS / "studies")
+    content = read_yaml(file)
+    keys = [key.name for key in fields(Study)]
+    unknown = [key for key in content if key not in keys]
+    require(
+        not unknown, f"{file} has the unknown key {some(unknown)}. A study has {some(keys, 10)}."
+    )
+    parser = jsonargparse.ArgumentParser(exit_on_error=False)
+    parser.add_argument("--study", type=Study)
+    try:
+        with as_input_errors():
+            study: Study = parser.instantiate(parser.parse_object({"study": content})).study
+        bases = [study.base] if isinstance(study.base, str) else study.base
+        found = [str(find_config(base, relative_to=file.parent)) for base in bases]
+        return replace(study, base=found), file
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error

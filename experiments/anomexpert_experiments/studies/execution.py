@@ -1,0 +1,136 @@
+"""Carrying out runs, each in a process of its own, on all local cores or GPUs."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from statistics import fmean
+
+import torch
+from tqdm import tqdm
+
+from anomexpert.errors import InputError, first_line
+from anomexpert.storage import write_text
+from anomexpert_experiments.messages import set_up_messages
+from anomexpert_experiments.runs.settings import RunSettings
+from anomexpert_experiments.runs.training import TERMINATED, fit
+from anomexpert_experiments.studies.planning import PlannedRun
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Machine:
+    jobs: int
+    threads: int
+    gpus: int
+
+    @classmethod
+    def for_runs(cls, runs: Sequence[PlannedRun], jobs: int | None) -> "Machine":
+        """Give it all runs, done or not: the thread count affects rounding, so it must not vary."""
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        on_cpu = all(run.config["trainer"]["accelerator"] == "cpu" for run in runs)
+        gpus = 0 if on_cpu else torch.cuda.device_count()
+        jobs = min(jobs or gpus or cores, len(runs))
+        return cls(jobs, max(1, cores // jobs), gpus)
+
+
+@dataclass(frozen=True)
+class _Job:
+    run: PlannedRun
+    process: BaseProcess
+    started: float
+
+
+def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
+    """Start the runs in their order. A failed one leaves its reason in `<its folder>.error`."""
+    # Forking from a server that has imported everything saves each run ten seconds.
+    context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+    context.set_forkserver_preload([__name__, "wandb"])
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    waiting, durations = list(runs), defaultdict(list)
+    active: dict[int, _Job] = {}
+    try:
+        while waiting or active:
+            for slot in [slot for slot in range(machine.jobs) if slot not in active][
+                : len(waiting)
+            ]:
+                run, gpu = waiting.pop(0), slot % machine.gpus if machine.gpus else None
+                run.folder.with_suffix(".error").unlink(missing_ok=True)
+                process = context.Process(target=_work, args=(run, machine.threads, gpu))  # type: ignore[attr-defined]
+                process.start()
+                active[slot] = _Job(run, process, time.monotonic())
+            ended = wait([job.process.sentinel for job in active.values()])
+            for slot in [slot for slot, job in active.items() if job.process.sentinel in ended]:
+                job = active.pop(slot)
+                job.process.join()
+                durations[job.run.variant].append(time.monotonic() - job.started)
+                left = _seconds_left(waiting, list(active.values()), durations) / machine.jobs
+                logger.info(
+                    f"[{len(runs) - len(waiting) - len(active)}/{len(runs)}] {job.run}: "
+                    f"{_outcome(job)} ({tqdm.format_interval(durations[job.run.variant][-1])}; "
+                    f"about {tqdm.format_interval(left)} left)"
+                )
+    finally:
+        for job in active.values():
+            job.process.kill()
+
+
+def _outcome(job: _Job) -> str:
+    if job.run.done:
+        return "done"
+    error = job.run.folder.with_suffix(".error")
+    if not error.exists():
+        write_text(error, f"Its process ended with status {job.process.exitcode}.")
+    return f"FAILED. {error.read_text(encoding='utf-8')} See {error.with_suffix('.log')}"
+
+
+def _seconds_left(
+    waiting: list[PlannedRun], active: list[_Job], durations: dict[str, list[float]]
+) -> float:
+    means = {variant: fmean(seconds) for variant, seconds in durations.items()}
+    usual = fmean(means.values())
+    running = {job.run.variant: time.monotonic() - job.started for job in active}
+    # A variant that has yet to finish a run takes at least as long as it has been at one.
+    expected = {name: max(usual, seconds) for name, seconds in running.items()} | means
+    return sum(expected.get(run.variant, usual) for run in waiting) + sum(
+        max(0, expected[job.run.variant] - (time.monotonic() - job.started)) for job in active
+    )
+
+
+def _work(run: PlannedRun, threads: int, gpu: int | None) -> None:
+    threading.Thread(target=_die_with_the_study, daemon=True).start()
+    run.folder.parent.mkdir(parents=True, exist_ok=True)
+    with run.folder.with_suffix(".log").open("a") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    set_up_messages()
+    torch.set_num_threads(threads)
+    if gpu is not None:
+        run.config["trainer"]["devices"] = [gpu]
+    try:
+        fit(RunSettings(run.config), run.folder, resume=True)
+    except Exception as error:
+        traceback.print_exc()
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        write_text(run.folder.with_suffix(".error"), kind + first_line(error))
+        sys.exit(1)
+    # It is the larger half of a run, and serves only to resume one.
+    (run.folder / "last.ckpt").unlink(missing_ok=True)
+
+
+def _die_with_the_study() -> None:
+    """An orphan would hold its folder's lock against the next call."""
+    study = multiprocessing.parent_process()
+    assert study is not None
+    study.join()
+    os._exit(1)

@@ -1,0 +1,85 @@
+"""Every run of a study, checked against what its folder already holds."""
+
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anomexpert import CaseBagDataModule, SplitPlan
+from anomexpert.errors import require, some
+from anomexpert_experiments.runs import records
+from anomexpert_experiments.studies.definition import Study
+from anomexpert_experiments.studies.variants import Variant, blaming
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    variant: str
+    seed: int
+    fold: str
+    """A fold's number, the value that is held out, or empty."""
+    folder: Path
+    config: dict[str, Any]
+
+    @property
+    def done(self) -> bool:
+        return (self.folder / "metrics.json").exists()
+
+    def __str__(self) -> str:
+        return f"{self.variant}, seed {self.seed}" + f", fold {self.fold}" * bool(self.fold)
+
+
+def plan(study: Study, name: str, variants: Sequence[Variant], out: Path) -> list[PlannedRun]:
+    """Raises on a bad split, and on a folder that holds a run of other settings or other data."""
+    runs = []
+    splits_tables: dict[str, pd.DataFrame] = {}
+    for variant in variants:
+        resolved, data = variant.settings.resolved(), variant.settings.data_module()
+        with blaming(variant.name):
+            require(
+                resolved["evaluate_test"] or not (study.folds or study.leave_one_out),
+                "Cross-validation reports the test folds, so evaluate_test must be true.",
+            )
+        for seed, fold, split in _splits(study, data):
+            config = copy.deepcopy(resolved)
+            config["seed_everything"] = seed
+            config["data"]["split"] |= split
+            config["wandb"] |= {"study": config["wandb"]["study"] or name, "variant": variant.name}
+            leaf = f"seed-{seed}" + f"-fold-{_folder_name(fold)}" * bool(fold)
+            folder = out / "runs" / _folder_name(variant.name) / leaf
+            runs.append(PlannedRun(variant.name, seed, fold, folder, config))
+
+            key = repr(config["data"])
+            if key not in splits_tables:
+                cases = data.split(SplitPlan(**config["data"]["split"]))
+                splits_tables[key] = records.splits_table(cases, data.cache)
+            records.require_same_settings(folder, config)
+            records.require_same_data(folder, splits_tables[key])
+    folders = {str(run.folder).casefold() for run in runs}
+    require(len(folders) == len(runs), "Two variants or folds differ only in letter case.")
+    return runs
+
+
+def _splits(study: Study, data: CaseBagDataModule) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    """(seed, fold, changes to the split plan). Each seed is one repeat of a cross-validation."""
+    folds: dict[str, dict[str, Any]] = {"": {}}
+    if study.folds:
+        folds = {str(fold): {"folds": study.folds, "fold": fold} for fold in range(study.folds)}
+    if column := study.leave_one_out:
+        lacking = [case.id for case in data.source_cases if not case.metadata.get(column)]
+        require(not lacking, f"Cases {some(lacking)} have no {column!r} to be left out by.")
+        values = sorted({case.metadata[column] for case in data.source_cases})
+        folds = {value: {"hold_out": {column: value}} for value in values}
+    for seed in study.seeds:
+        repeat = {"seed": data.split_plan.seed + seed} if study.folds else {}
+        for fold, split in folds.items():
+            yield seed, fold, split | repeat
+
+
+def _folder_name(name: str) -> str:
+    safe = re.sub(r"[^A-Za-z0-9_=-]+", "-", name)[:60]
+    return safe if safe == name else f"{safe}-{records.digest(name)[:4]}"

@@ -1,0 +1,93 @@
+"""The rows of a study's table: named variants, a grid or a sweep, each as resolved settings."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from anomexpert.errors import InputError, require, some
+from anomexpert_experiments.configs import flattened
+from anomexpert_experiments.runs.settings import RunSettings
+from anomexpert_experiments.studies.definition import Study
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    settings: RunSettings
+    swept: dict[str, Any] = field(default_factory=dict)
+    """Where it lies on the sensitivity curve of each of these settings."""
+
+
+def expand(study: Study, overrides: Sequence[str], selected: Sequence[str]) -> list[Variant]:
+    """Parse the `selected` variants, or all."""
+    named = {name: changes or {} for name, changes in study.variants.items()}
+    if study.grid:
+        points = [dict(zip(study.grid, p, strict=True)) for p in product(*study.grid.values())]
+        named = {
+            ", ".join(filter(None, [name, _point_name(point)])): changes | point
+            for name, changes in (named or {"": {}}).items()
+            for point in points
+        }
+    named = named or {"base": {}}
+    reference = study.reference or next(iter(named))
+    require(reference in named, f"The reference {reference!r} is not one of {some(named, 20)}.")
+
+    def parse(name: str) -> RunSettings:
+        # The class comes first, since its own settings are unknown before it.
+        changes = flattened(study.settings) | flattened(named[name])
+        ordered = sorted(changes.items(), key=lambda item: item[0] != "model")
+        arguments = [f"--{key}={_as_typed(value)}" for key, value in ordered]
+        with blaming(name):
+            return RunSettings(
+                [*(f"--config={base}" for base in study.base), *arguments, *overrides]
+            )
+
+    swept: dict[str, dict[str, Any]] = {}
+    if study.sweep:
+        resolved = flattened(parse(reference).resolved())
+        usual = {key.replace(".init_args", ""): value for key, value in resolved.items()}
+        swept[reference] = {key: usual.get(key.replace(".init_args", "")) for key in study.sweep}
+        for key, values in study.sweep.items():
+            for point in ({key: value} for value in values if value != swept[reference][key]):
+                named[_point_name(point)], swept[_point_name(point)] = (
+                    named[reference] | point,
+                    point,
+                )
+
+    unknown = [name for name in selected if name not in named]
+    require(not unknown, f"The study has no {some(unknown)}. It has {some(named, 20)}.")
+    names = [name for name in named if name in selected or not selected]
+    variants = [Variant(name, parse(name), swept.get(name, {})) for name in names]
+    _refuse_twins(variants)
+    return variants
+
+
+@contextmanager
+def blaming(variant: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Variant {variant!r}: {error}") from error
+
+
+def _refuse_twins(variants: Sequence[Variant]) -> None:
+    """An override such as `--model X` would otherwise put one method's results under ten names."""
+    first_with: dict[str, str] = {}
+    for variant in variants:
+        twin = first_with.setdefault(repr(variant.settings.resolved()), variant.name)
+        require(
+            twin == variant.name,
+            f"Variants {twin!r} and {variant.name!r} have the same settings. Does an override undo "
+            "their difference?",
+        )
+
+
+def _point_name(point: dict[str, Any]) -> str:
+    return ", ".join(f"{key.rpartition('.')[2]}={_as_typed(value)}" for key, value in point.items())
+
+
+def _as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
