@@ -30,7 +30,7 @@ ablation sensitivity: $(INSTALLED)
 	$(STUDY) $@ --out "$${OUT:-runs/$@}"
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

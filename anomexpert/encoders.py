@@ -90,6 +90,8 @@ class Encoder(nn.Module):
         mean, std = config.mean or built.mean, config.std or built.std
         self.config = replace(config, mean=mean, std=std, architecture=built.architecture)
         self.backbone = built.network
+        if config.frozen:
+            self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.register_buffer("pixel_mean", 255 * torch.tensor(mean).view(3, 1, 1), False)
         self.register_buffer("pixel_std", 255 * torch.tensor(std).view(3, 1, 1), False)
 

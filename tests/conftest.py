@@ -1,7 +1,11 @@
 import os
+import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 os.environ["WANDB_MODE"] = "offline"
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -38,3 +42,70 @@ def text_encoder(tmp_path_factory):
     sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
     BertModel(BertConfig(vocab_size=9, num_hidden_layers=1, **sizes)).save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def make_exams():
+    """Writes 24 small exams and their sheet. In class `spot`, the `heart` images have a spot."""
+
+    def write(folder, labels=("clear", "spot")):
+        random = np.random.default_rng(0)
+        rows = []
+        for number in range(24):
+            case, finding = f"secret{number:02d}", number % 2
+            (folder / case).mkdir(parents=True)
+            for index in range(2 + number % 5):
+                pixels = random.integers(0, 90, (40, 48), dtype=np.uint8)
+                if index % 2:
+                    pixels[:, :12] += 120
+                elif finding:
+                    pixels[12:28, 20:36] += 25 + 5 * number
+                Image.fromarray(pixels).save(folder / case / f"{index}.png")
+                plane = "femur" if index % 2 else "heart"
+                site = ("north", "south", "west")[number // 2 % 3]
+                rows.append(
+                    (case, f"{case}/{index}.png", labels[finding], plane, site, 18 + number)
+                )
+        columns = ["case", "image", "label", "plane", "site", "weeks"]
+        pd.DataFrame(rows, columns=columns).to_csv(folder / "exams.csv", index=False)
+        return folder / "exams.csv"
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def exams(make_exams, tmp_path_factory):
+    """Shared between tests, so not to be changed."""
+    return make_exams(tmp_path_factory.mktemp("exams"))
+
+
+@pytest.fixture(scope="session")
+def program():
+    """A program's path. Without it a test is skipped, but never in CI."""
+
+    def find(name):
+        path = shutil.which(name)
+        if path is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def open_page(program):
+    """Opens a file in Chromium. It must need no other file, and all its images must show."""
+    from playwright.sync_api import sync_playwright
+
+    def visit(file):
+        page, requests = browser.new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(file.as_uri())
+        assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"))
+        yield visit
+        browser.close()

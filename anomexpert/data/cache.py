@@ -20,7 +20,8 @@ from anomexpert.encoders import Encoder
 from anomexpert.errors import first_line
 
 CACHE_FORMAT = 1
-ENCODING_BATCH = 16
+# A CPU is fastest while the activations fit its cache.
+CPU_BATCH, GPU_BATCH = 4, 64
 Item = TypeVar("Item")
 
 
@@ -39,7 +40,7 @@ class ImageCache:
 
     def keys(self, images: Sequence[Image]) -> list[str]:
         """What each image is stored under. Copies of a file have equal keys."""
-        if new := {image.file for image in images} - self._digests.keys():
+        if new := {image.file for image in images if image.file not in self._digests}:
             self._identify(sorted(new))
         return [f"{self._digests[image.file]}-{image.frame}" for image in images]
 
@@ -79,11 +80,13 @@ class ImageCache:
             return store
         pixels = self.pixels(list(missing.values()), encoder.config.image_size)
 
+        step = CPU_BATCH if device.type == "cpu" else GPU_BATCH
+
         @torch.no_grad()
         def encode(keys: list[str]) -> list[NDArray[Any]]:
             features: list[NDArray[Any]] = []
-            for start in range(0, len(keys), ENCODING_BATCH):
-                batch = stack_pixels([pixels[key] for key in keys[start : start + ENCODING_BATCH]])
+            for start in range(0, len(keys), step):
+                batch = stack_pixels([pixels[key] for key in keys[start : start + step]])
                 encoded = encoder.backbone_features(batch.to(device))
                 features.extend(encoded.contiguous().cpu().numpy())
             return features

@@ -75,9 +75,15 @@ def _readings(file: Path, encoding: str | None) -> Iterator[Iterator[list[str]]]
 
 
 def _csv_rows(text: str, separator: str, file: Path) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    # A quote that is never closed would take all later rows into its cell, and this mark too.
+    lines = io.StringIO(f"{text}\n\0", newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        yield from reader
+        for number, row in enumerate(reader, start=1):
+            if not (row and row[-1].endswith("\0")):
+                yield row
+            elif row != ["\0"]:
+                raise InputError(f"{file}, row {number} opens a quote and does not close it.")
     except csv.Error as error:
         raise InputError(f"{file}, line {reader.line_num}: {first_line(error)}.") from error
 

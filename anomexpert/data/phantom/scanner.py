@@ -18,7 +18,7 @@ class Scanner:
         half_angle = np.arctan(rng.uniform(1.05, 1.25) / apex)
         near, far = apex - 0.88, apex + 0.98
         self._grain = rng.uniform(0.5, 0.9) * np.array([1.0, 1.5])
-        self._speckle = rng.uniform(0.3, 0.6)
+        self._speckle = rng.uniform(0.55, 0.9)
         self._gamma = rng.uniform(0.85, 1.4)
 
         radius = np.linspace(near, far, SAMPLES)[:, None]

@@ -8,7 +8,7 @@ from anomexpert_experiments.cli.report import report
 from anomexpert_experiments.runs.records import require_unused
 from anomexpert_experiments.runs.tracking import Tracking
 from anomexpert_experiments.studies.benchmark import check_variants, run_study
-from anomexpert_experiments.studies.dashboards import log_table
+from anomexpert_experiments.studies.dashboards import log_study
 from anomexpert_experiments.studies.definition import read_study
 from anomexpert_experiments.studies.planning import plan
 from anomexpert_experiments.studies.variants import expand
@@ -54,5 +54,5 @@ def main(arguments: list[str]) -> int:
     run_study(study, file.stem, variants, runs, out, given.jobs)
     results, table = report(out)
     tracking = Tracking(**runs[0].config["wandb"] | {"variant": None})
-    log_table(tracking, out, table, results.synthetic)
+    log_study(tracking, out, table, results.synthetic)
     return int(not results.complete)

@@ -57,8 +57,7 @@ def notes(results: StudyResults) -> list[str]:
         whose = f" of {', '.join(methods)}" * (len(methods_by_protocol) > 1)
         found.append(f"Protocol{whose}: {protocol}.")
 
-    scored = {method: repeats[0] for method, repeats in results.repeats.items()}
-    for method, repeat in {repeat.cases: (m, repeat) for m, repeat in scored.items()}.values():
+    for method, (repeat, *_) in results.repeats.items():
         source = Path(results.finished(method)[0].config["data"]["source"]).name
         patients = repeat.table["patient"].nunique()
         found.append(
@@ -80,4 +79,5 @@ def notes(results: StudyResults) -> list[str]:
         found.append(
             "Cases share images, so the intervals are optimistic, and no significance is claimed."
         )
-    return found + sorted({caveat for run in finished for caveat in run.metrics["caveats"]})
+    found += [caveat for run in finished for caveat in run.metrics["caveats"]]
+    return list(dict.fromkeys(found))

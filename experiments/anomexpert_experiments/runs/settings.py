@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jsonargparse
+import torch
 import yaml
 from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -107,6 +108,8 @@ class RunSettings(LightningCLI):
         }
         if options["enable_progress_bar"] is None:
             options["enable_progress_bar"] = sys.stdout.isatty()
+        # Deterministic mode would also fill every new tensor with NaN, which only costs time.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         with as_input_errors():
             return Trainer(**options)
 

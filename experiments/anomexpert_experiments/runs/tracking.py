@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import pandas as pd
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
@@ -84,8 +85,13 @@ def wandb_run(
         raise InputError(
             f"W&B did not start: {first_line(error)} Run `wandb login`, or stay offline."
         ) from error
-    with run:
+    # Not `with run`, which prints a traceback for any error, also a user's mistake.
+    status = 1
+    try:
         yield run
+        status = 0
+    finally:
+        run.finish(status)
 
 
 def public_settings(resolved: dict[str, Any]) -> dict[str, Any]:
@@ -99,6 +105,19 @@ def public_settings(resolved: dict[str, Any]) -> dict[str, Any]:
         "seed": resolved["seed_everything"],
         "epochs": resolved["trainer"]["max_epochs"],
     }
+
+
+def log_best(run: "Run", results: dict[str, Any]) -> None:
+    """W&B's own summary holds the last epoch's values, not those of the best."""
+    for split in ("val", "test"):
+        run.summary.update({f"best/{split}_{k}": v for k, v in results.get(split, {}).items()})
+    run.summary.update({"best/epoch": results["best_epoch"], "parameters": results["parameters"]})
+
+
+def log_table(run: "Run", key: str, table: pd.DataFrame) -> None:
+    import wandb
+
+    run.log({key: wandb.Table(dataframe=table)})
 
 
 class CurveMirror(Checkpoint):

@@ -12,12 +12,17 @@ from anomexpert.checkpoints import read_checkpoint
 from anomexpert.data.cases import is_synthetic
 from anomexpert.errors import require
 from anomexpert.storage import read_json, read_table, write_json, write_table, write_text
-from anomexpert_experiments.configs import flattened
 from anomexpert_experiments.runs import records, scoring
 from anomexpert_experiments.runs.checkpointing import EpochRecorder
 from anomexpert_experiments.runs.records import RUN_FORMAT
 from anomexpert_experiments.runs.settings import RunSettings
-from anomexpert_experiments.runs.tracking import CurveMirror, public_settings, wandb_run
+from anomexpert_experiments.runs.tracking import (
+    CurveMirror,
+    log_best,
+    log_table,
+    public_settings,
+    wandb_run,
+)
 
 TERMINATED, INTERRUPTED = 143, 130
 
@@ -88,18 +93,9 @@ def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRec
             _train(settings, trainer, last)
         results = _score_best(settings, trainer, recorder) | shared
         if run is not None:
-            scores = {
-                split: results[split] for split in scoring.PREDICTION_FILES if split in results
-            }
-            run.summary.update(
-                {f"best/{name.replace('.', '_')}": v for name, v in flattened(scores).items()}
-                | {"best/epoch": results["best_epoch"], "parameters": results["parameters"]}
-            )
+            log_best(run, results)
             if tracking.share_predictions and "test" in results:
-                import wandb
-
-                table = wandb.Table(dataframe=read_table(folder / "predictions.csv"))
-                run.log({"predictions": table})
+                log_table(run, "predictions", read_table(folder / "predictions.csv"))
     # Last of all: this file marks the run as done.
     write_json(folder / "metrics.json", results)
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from anomexpert.evaluation.metrics import METRICS
 from anomexpert_experiments.runs.records import digest
-from anomexpert_experiments.runs.tracking import Tracking, wandb_run
+from anomexpert_experiments.runs.tracking import Tracking, log_table, wandb_run
 
 if TYPE_CHECKING:
     from wandb_workspaces.workspaces import Workspace
@@ -17,14 +17,12 @@ SWITCHES = ("prototype_loss_weight", "sinkhorn", "sparse_selection", "selection_
 SWEPT = ("num_prototypes", "top_k", "prototype_loss_weight")
 
 
-def log_table(tracking: Tracking, out: Path, table: pd.DataFrame, synthetic: bool) -> None:
+def log_study(tracking: Tracking, out: Path, table: pd.DataFrame, synthetic: bool) -> None:
     """The study's table, as a run of its own in the study's group."""
     config = {"study": tracking.study, "synthetic": synthetic}
     with wandb_run(tracking, out, digest(out.resolve())[:12], "table", config) as run:
         if run is not None:
-            import wandb
-
-            run.log({TABLE_KEY: wandb.Table(dataframe=table)})
+            log_table(run, TABLE_KEY, table)
 
 
 def dashboards(entity: str, project: str, study: str | None) -> dict[str, "Workspace"]:

@@ -1,0 +1,110 @@
+import os
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+
+from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig
+from anomexpert.data import cache, store
+from anomexpert.data.batches import EpochSampler
+from anomexpert.data.cache import ImageCache
+from anomexpert.data.cases import Image
+from anomexpert.data.store import ArrayStore
+from anomexpert.encoders import Encoder
+
+KEYS = {str(number): number for number in range(6)}
+
+
+def grey_file(file, level, size=(30, 20)):
+    PIL.Image.new("L", size, level).save(file)
+    return [Image(file)]
+
+
+def first_pixels(folder, images, *arguments):
+    fresh = ImageCache(folder)
+    return fresh.pixels(images, *arguments)[fresh.keys(images)[0]]
+
+
+def test_a_changed_file_is_noticed_even_with_its_old_size_and_date(tmp_path):
+    images = grey_file(tmp_path / "a.bmp", 10)
+    before = images[0].file.stat()
+    assert (first_pixels(tmp_path, images, 8) == 10).all()
+    time.sleep(0.02)
+    grey_file(tmp_path / "a.bmp", 200)
+    os.utime(images[0].file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (first_pixels(tmp_path, images, 8) == 200).all()
+
+
+def test_pixels_for_cropping_keep_their_shape_and_are_not_enlarged(tmp_path):
+    large, small = grey_file(tmp_path / "a.png", 9, (1600, 400)), grey_file(tmp_path / "b.png", 9)
+    assert first_pixels(tmp_path, large, 354, True).shape == (177, 708)
+    assert first_pixels(tmp_path, small, 354, True).shape == (20, 30)
+
+
+def test_features_are_computed_once_for_each_set_of_weights(tmp_path, monkeypatch):
+    images = grey_file(tmp_path / "a.png", 90)
+    first, second = (Encoder(EncoderConfig("test_resnet", "random", 32, True)) for _ in range(2))
+    (key,) = ImageCache(tmp_path).keys(images)
+    expected = [e.backbone_features(torch.full((1, 1, 32, 32), 90))[0] for e in (first, second)]
+    assert ImageCache(tmp_path).features(images, first)[key] == pytest.approx(expected[0], abs=1e-6)
+    monkeypatch.setattr(cache, "read_picture", None)
+    monkeypatch.setattr(first, "backbone_features", None)
+    for encoder, features in zip((first, second), expected, strict=True):
+        found = ImageCache(tmp_path).features(images, encoder)[key]
+        assert found == pytest.approx(features, abs=1e-6)
+
+
+def test_two_fillers_at_once_compute_each_array_once(tmp_path):
+    computed = []
+
+    def compute(numbers):
+        computed.extend(numbers)
+        time.sleep(0.2)
+        return [np.array([number]) for number in numbers]
+
+    stores = [ArrayStore(tmp_path), ArrayStore(tmp_path)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda each: each.fill(KEYS, compute, ""), stores))
+    assert computed == list(range(6))
+    assert [each["5"][0] for each in (*stores, pickle.loads(pickle.dumps(stores[0])))] == [5] * 3
+
+
+def test_an_interrupted_fill_keeps_its_whole_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "SHARD_SIZE", 2)
+    computed = []
+
+    def compute(numbers):
+        if computed == [0, 1]:
+            computed.append("killed")
+            raise KeyboardInterrupt
+        computed.extend(numbers)
+        return [np.array([number]) for number in numbers]
+
+    with pytest.raises(KeyboardInterrupt):
+        ArrayStore(tmp_path).fill(KEYS, compute, "")
+    (tmp_path / "half.safetensors.partial").write_bytes(b"half")
+    (tmp_path / "cut.safetensors").write_bytes(b"cut")
+    ArrayStore(tmp_path).fill(KEYS, compute, "")
+    assert computed == [0, 1, "killed", 2, 3, 4, 5]
+    assert not list(tmp_path.glob("*.partial"))
+
+
+def test_training_samples_images_and_evaluation_takes_all_in_order(exams):
+    data = CaseBagDataModule(str(exams), batch_size=24, max_train_images=3, augment=False)
+    model = AnomExpert(
+        class_names=data.class_names, encoder=EncoderConfig("test_resnet", "random", 32)
+    )
+    (whole,) = data.loader(data.cases, model)
+    assert whole.sizes == tuple(2 + number % 5 for number in range(24))
+    assert whole.planes[:5] == ("heart", "femur", "heart", "femur", "heart")
+    (first,), (again,), (later,) = (
+        data.loader(data.cases, model, EpochSampler(24, 0, epoch)) for epoch in (0, 0, 1)
+    )
+    assert max(first.sizes) == 3
+    assert first.inputs.equal(again.inputs) and first.case_ids != later.case_ids
+    # A plane must follow its image through the shuffle; the femur images are bright on the left.
+    assert [plane == "femur" for plane in first.planes] == (first.inputs[:, 0, 9, 2] > 100).tolist()

@@ -1,0 +1,78 @@
+import sys
+from pathlib import Path
+
+import lightning
+import numpy as np
+import pytest
+import torch
+
+import anomexpert
+from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig, InputError
+from anomexpert.data.cache import images_of
+
+
+@pytest.fixture(scope="module")
+def trained(exams, tmp_path_factory):
+    """A model trained from Python by a plain Trainer, its data and its checkpoint."""
+    data = CaseBagDataModule(str(exams))
+    encoder = EncoderConfig("test_resnet", "random", 32, frozen=True)
+    model = AnomExpert(top_k=2, class_names=list(np.unique(data.class_names)), encoder=encoder)
+    trainer = lightning.Trainer(max_epochs=1, devices=1, logger=False, enable_checkpointing=False)
+    trainer.fit(model, data)
+    file = tmp_path_factory.mktemp("python") / "best.ckpt"
+    trainer.save_checkpoint(file)
+    return model.cpu().eval(), data, file
+
+
+def altered(trained, tmp_path, **changes):
+    checkpoint = torch.load(trained[2], weights_only=True)
+    checkpoint["anomexpert"] |= changes
+    torch.save(checkpoint, tmp_path / "best.ckpt")
+    return tmp_path
+
+
+@pytest.mark.parametrize("load", [anomexpert.load, AnomExpert.load_from_checkpoint])
+def test_a_model_built_in_python_reloads(trained, load):
+    model, data, file = trained
+    batch = next(iter(data.loader(data.cases, model)))
+    assert load(file)(batch).logits.equal(model(batch).logits)
+
+
+def test_the_neck_is_standardised_on_training_images_alone(trained):
+    model, data, _ = trained
+    images = images_of(data.cases_in("train"))
+    store = data.cache.features(images, model.encoder)
+    features = np.stack([store[key] for key in data.cache.keys(images)])
+    assert model.encoder.neck.mean.numpy() == pytest.approx(features.mean(axis=0), abs=1e-5)
+
+
+def test_a_foreign_class_is_imported_only_on_trust(trained, tmp_path, monkeypatch):
+    (tmp_path / "anomexpert_lab.py").write_text("from anomexpert import AnomExpert as Ours")
+    monkeypatch.syspath_prepend(tmp_path)
+    folder = altered(trained, tmp_path, class_path="anomexpert_lab.Ours")
+    with pytest.raises(InputError, match="--trust anomexpert_lab"):
+        anomexpert.load(folder)
+    assert "anomexpert_lab" not in sys.modules
+    assert anomexpert.load(folder, trust=["anomexpert_lab"]).selection.top_k == 2
+
+
+def test_a_pickled_call_is_not_made(trained, tmp_path):
+    class Touches:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "touched",)
+
+    with pytest.raises(InputError, match="was not loaded"):
+        anomexpert.load(altered(trained, tmp_path, extra=Touches()))
+    assert not (tmp_path / "touched").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"class_path": "anomexpert.storage.write_text"}, "not a CaseClassifier"),
+        ({"format_version": 99}, "Upgrade"),
+    ],
+)
+def test_other_contents_are_refused(trained, tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        anomexpert.load(altered(trained, tmp_path, **changes))

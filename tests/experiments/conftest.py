@@ -1,0 +1,110 @@
+import json
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from anomexpert_experiments.cli import main
+
+
+@pytest.fixture(scope="session")
+def tiny(exams, tmp_path_factory):
+    """A config that trains in a second."""
+    encoder = {"name": "test_resnet", "weights": "random", "image_size": 32, "frozen": True}
+    config = {
+        "model": {"init_args": {"encoder": encoder, "lr": 0.003}},
+        "data": {"source": str(exams), "augment": False, "batch_size": 4},
+        "trainer": {"max_epochs": 3},
+        "wandb": {"mode": "disabled"},
+    }
+    file = tmp_path_factory.mktemp("config") / "tiny.yaml"
+    file.write_text(yaml.safe_dump(config))
+    return file
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def succeed(*arguments):
+        assert main([str(argument) for argument in arguments]) == 0
+
+    return succeed
+
+
+@pytest.fixture
+def refusal(capsys):
+    """The message with which a command refuses."""
+
+    def message(*arguments):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == 2
+        error = capsys.readouterr().err
+        assert "Traceback" not in error
+        return error[error.index("error: ") :]
+
+    return message
+
+
+@pytest.fixture(scope="session")
+def run(cli, tiny, tmp_path_factory):
+    """A finished run, shared between tests."""
+    folder = tmp_path_factory.mktemp("run")
+    cli("fit", "--config", tiny, "--out", folder, "--trainer.max_epochs", 8)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def interrupt():
+    """Start the real command, and send it a signal once `ready()` holds."""
+
+    def start_and_signal(arguments, ready, signal):
+        command = [Path(sys.executable).with_name("anomexpert"), *map(str, arguments)]
+        with subprocess.Popen(command) as process:
+            deadline = time.monotonic() + 120
+            while not ready() and process.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.01)
+            process.send_signal(signal)
+        return process.returncode
+
+    return start_and_signal
+
+
+@pytest.fixture(scope="session")
+def read_wandb():
+    """The config, history and summary of the one offline W&B run in a folder, and its bytes."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    def records(content):
+        # LevelDB's log format: chunks with a 7-byte header that do not cross 32 KiB blocks.
+        position, message = 7, b""
+        while position < len(content):
+            if (spare := -position % 32768) < 7:
+                position += spare
+            _, length, kind = struct.unpack_from("<IHB", content, position)
+            message += content[position + 7 : position + 7 + length]
+            position += 7 + length
+            if kind in (1, 4):
+                yield Record.FromString(message)
+                message = b""
+
+    def values(items):
+        return {
+            item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items
+        }
+
+    def read(folder):
+        (file,) = folder.glob("wandb/offline-run-*/run-*.wandb")
+        found = {"history": [], "summary": {}, "bytes": file.read_bytes()}
+        for record in records(found["bytes"]):
+            if record.HasField("run"):
+                found |= {"run": record.run, "config": values(record.run.config.update)}
+            elif record.HasField("history"):
+                found["history"].append(values(record.history.item))
+            elif record.HasField("summary"):
+                found["summary"] |= values(record.summary.update)
+        return found
+
+    return read

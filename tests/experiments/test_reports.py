@@ -1,0 +1,179 @@
+"""One real study with awkward names, read back as tables, as a page and from W&B."""
+
+import json
+import shutil
+import socket
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from sklearn import metrics as sklearn
+
+from anomexpert_experiments.reports.figures import FALSE_POSITIVE_RATES, roc_curve
+from anomexpert_experiments.reports.results import read_results
+from anomexpert_experiments.reports.summary import summary_table
+from anomexpert_experiments.reports.tables import paper_table
+
+pytestmark = pytest.mark.xdist_group("reports")
+CLASSES = ("<script>document.title='run'</script>", "=cost_$5 & $6 #1")
+METHOD = r"=[a]_b|<b>%&\input{x} λ 心é"
+
+
+@pytest.fixture(scope="module")
+def study(cli, tiny, make_exams, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("secret")
+    sheet = make_exams(folder / "data", labels=CLASSES)
+    definition = {
+        "base": str(tiny),
+        "settings": {"wandb.mode": "offline", "data.source": str(sheet)},
+        "seeds": [0, 1],
+        "variants": {"AnomExpert": {}, METHOD: {"model": "MeanNetMIL"}},
+        "sweep": {"model.top_k": [1, 4]},
+    }
+    (folder / "pilot.yaml").write_text(yaml.safe_dump(definition, sort_keys=False))
+    cli("benchmark", "--config", folder / "pilot.yaml", "--out", folder / "pilot")
+    return folder / "pilot"
+
+
+@pytest.fixture
+def copy(study, tmp_path):
+    return shutil.copytree(
+        study, tmp_path / "copy", ignore=shutil.ignore_patterns("*.ckpt", "wandb")
+    )
+
+
+def test_the_table_has_the_mean_and_sample_deviation_of_the_runs(study):
+    runs = pd.read_csv(study / "runs.csv")
+    table = pd.read_csv(study / "table.csv", index_col="method")
+    assert table.index.tolist() == ["AnomExpert", f"'{METHOD}", "top_k=1"]
+    for metric in ("accuracy", "precision", "recall", "f1", "auc"):
+        for method, (first, second) in runs.groupby("method")[metric]:
+            assert table.loc[method, f"{metric}_mean"] == pytest.approx((first + second) / 2)
+            assert table.loc[method, f"{metric}_std"] == pytest.approx(abs(first - second) / 2**0.5)
+    assert table["p_holm"].notna().tolist() == [False, True, True]
+
+
+def test_report_rebuilds_the_tables_from_the_saved_files(cli, study, copy):
+    names = ("table.md", "table.csv", "table.tex", "runs.csv", "report.html")
+    for name in names:
+        (copy / name).unlink()
+    cli("report", copy)
+    assert [(copy / name).read_text() for name in names] == [(study / n).read_text() for n in names]
+
+
+def test_best_and_second_are_marked_as_printed(study):
+    results = read_results(study)
+    summary = summary_table(results).assign(f1_mean=[0.09, 0.8001, 0.8002])
+    assert [row[5].rank for row in paper_table(results, summary).rows] == [2, 1, 1]
+
+
+def test_shared_images_claim_no_significance(cli, copy):
+    file = copy / "runs/AnomExpert/seed-0/metrics.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"images_of_two_patients": 3}))
+    cli("report", copy)
+    assert pd.read_csv(copy / "table.csv")["p_holm"].isna().all()
+    text = (copy / "table.md").read_text()
+    assert "95% (optimistic)" in text and "Holm" not in text
+
+
+def test_roc_curve_equals_scikit_learns():
+    random = np.random.default_rng(0)
+    positive = random.random(211) < 0.3
+    scores = (random.random(211) + positive / 2).round(1)
+    expected = np.interp(FALSE_POSITIVE_RATES, *sklearn.roc_curve(positive, scores)[:2])
+    assert roc_curve(scores, positive) == pytest.approx(expected)
+
+
+def test_latex_compiles_alone_and_inside_a_document(copy, program):
+    (copy / "paper.tex").write_text(
+        r"\documentclass{article}\begin{document}\input{table}The end.\end{document}"
+    )
+    for name in ("table", "paper"):
+        command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", name]
+        subprocess.run(command, cwd=copy, check=True, stdout=subprocess.DEVNULL)
+        text = subprocess.check_output(
+            [program("pdftotext"), f"{name}.pdf", "-"], cwd=copy, text=True
+        )
+        assert r"<b>%&\input{x}" in text
+        assert ("The end." in text) == (name == "paper")
+
+
+def test_the_page_in_a_browser(study, open_page):
+    page = open_page(study / "report.html")
+    assert page.title() == "Study: pilot"
+    assert page.locator("script, td b").count() == 0
+    assert page.locator("td", has_text=METHOD).count() > 0
+    assert page.locator("img").count() == 3
+    assert page.locator("caption", has_text="Accuracy (%) by weeks").count() == 1
+
+    runs = [pd.read_csv(file) for file in study.glob("runs/AnomExpert/*/predictions.csv")]
+    truth, called = (pd.concat(runs)[column] == CLASSES[0] for column in ("label", "predicted"))
+    cells = page.locator("details[open] tr").nth(1).locator("td").all_inner_texts()
+    assert cells[0] == f"1. {CLASSES[0]}"
+    assert cells[-2:] == [
+        f"{100 * called[truth].mean():.1f}",
+        f"{100 * (~called[~truth]).mean():.1f}",
+    ]
+
+
+def test_wandb_mirrors_the_run(study, read_wandb):
+    folder = study / "runs/top_k=1/seed-1"
+    logged, results = read_wandb(folder), json.loads((folder / "metrics.json").read_text())
+    assert (logged["run"].run_group, logged["run"].job_type) == ("pilot", "top_k=1")
+    assert (logged["config"]["seed"], logged["config"]["top_k"]) == (1, 1)
+    curve = pd.read_csv(folder / "history.csv")["train/loss"].tolist()
+    assert [row["train/loss"] for row in logged["history"]] == pytest.approx(curve)
+    assert logged["summary"]["best/test_f1"] == results["test"]["f1"]
+    assert logged["summary"]["best/epoch"] == results["best_epoch"]
+
+
+def test_wandb_gets_no_case_id_path_or_host(study, read_wandb):
+    for folder in (study, study / "runs/AnomExpert/seed-0"):
+        logged = read_wandb(folder)
+        assert logged["run"].host != socket.gethostname()
+        assert b"secret" not in logged["bytes"]
+        files = [file for file in folder.glob("wandb/offline-run-*/files/**/*") if file.is_file()]
+        assert len(files) == (folder == study)
+        assert not any("secret" in file.read_text() for file in files)
+    (table,) = study.glob("wandb/offline-run-*/files/media/table/*.json")
+    assert [row[0] for row in json.loads(table.read_text())["data"]][1] == METHOD
+
+
+def test_predictions_go_to_wandb_on_request(cli, tiny, tmp_path):
+    cli(
+        "fit",
+        "-c",
+        tiny,
+        "--out",
+        tmp_path,
+        "--wandb.mode=offline",
+        "--wandb.share_predictions=true",
+    )
+    (table,) = tmp_path.glob("wandb/offline-run-*/files/media/table/*.json")
+    assert "secret" in table.read_text()
+
+
+def test_every_dashboard_panel_names_a_logged_key(cli, study, read_wandb, tmp_path):
+    from anomexpert_experiments.studies.dashboards import dashboards
+
+    run = read_wandb(study / "runs/AnomExpert/seed-0")
+    tables = {key.partition(".")[0] for key in read_wandb(study)["history"][0]}
+    logged = {
+        "LinePlot": set(run["history"][0]),
+        "WeavePanelSummaryTable": tables,
+        "BarPlot": set(run["summary"]) | set(run["config"]),
+        "ScatterPlot": set(run["summary"]) | set(run["config"]),
+    }
+    for workspace in dashboards("lab", "anomexpert", "pilot").values():
+        assert {key.name for key in workspace.runset_settings.groupby} <= set(run["config"])
+        for panel in (panel for section in workspace.sections for panel in section.panels):
+            fields = [
+                getattr(panel, f, None) for f in ("x", "y", "metrics", "groupby", "table_name")
+            ]
+            keys = [key for f in fields if f for key in (f if isinstance(f, list) else [f])]
+            assert keys and {getattr(k, "name", k) for k in keys} <= logged[type(panel).__name__]
+    cli("dashboard", "--out", tmp_path, "--study", "pilot")
+    assert "best/test_f1" in (tmp_path / "comparison.json").read_text()
+    assert "sinkhorn" in (tmp_path / "ablation.json").read_text()

@@ -1,0 +1,152 @@
+import json
+import shutil
+import signal
+
+import pandas as pd
+import pytest
+import yaml
+from sklearn.metrics import f1_score
+
+from anomexpert_experiments.cli import main
+from anomexpert_experiments.studies.definition import read_study
+from anomexpert_experiments.studies.variants import expand
+
+PAIR = {"AnomExpert": {}, "Max": {"model": "MaxNetMIL"}}
+
+
+@pytest.fixture
+def benchmark(tiny, tmp_path):
+    """The command for a study with these keys."""
+
+    def command(out="study", **keys):
+        study = {"base": str(tiny), "seeds": [0, 1], "variants": PAIR} | keys
+        (tmp_path / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+        return ["benchmark", "--config", str(tmp_path / "study.yaml"), "--out", str(tmp_path / out)]
+
+    return command
+
+
+def test_a_killed_study_gives_the_same_table_and_keeps_finished_runs(
+    cli, benchmark, interrupt, tmp_path
+):
+    longer = {"settings": {"trainer.max_epochs": 15}}
+    cli(*benchmark("unbroken", **longer))
+    killed = tmp_path / "killed"
+    midway = (killed / "runs/AnomExpert/seed-1/last.ckpt").exists
+    assert interrupt(benchmark("killed", **longer), midway, signal.SIGKILL) == -9
+    finished = {file: file.stat().st_mtime_ns for file in killed.glob("runs/*/*/metrics.json")}
+    assert 0 < len(finished) < 4
+    assert main(["report", str(killed)]) == 1
+    assert "INCOMPLETE" in (killed / "table.md").read_text()
+
+    cli(*benchmark("killed", **longer))
+    assert all(file.stat().st_mtime_ns == written for file, written in finished.items())
+    for name in ("table.csv", "table.md", "runs/AnomExpert/seed-1/predictions.csv"):
+        assert (killed / name).read_text() == (tmp_path / "unbroken" / name).read_text()
+
+
+def test_changes_are_never_mixed_with_old_results(cli, refusal, benchmark, exams, tmp_path):
+    copy = shutil.copytree(exams.parent, tmp_path / "copy")
+    command = [*benchmark(), "--methods", "Max", "--seeds", 3, "--data.source", copy / "exams.csv"]
+    cli(*command)
+    runs = pd.read_csv(tmp_path / "study/runs.csv")
+    assert runs[["method", "seed"]].to_numpy().tolist() == [["Max", 3]]
+    assert "lr was 0.003, and is now 0.1" in refusal(*command, "--model.lr", 0.1)
+    (copy / "exams.csv").write_text(exams.read_text().replace("north", "east"))
+    assert "data has changed" in refusal(*command)
+
+
+def test_a_failed_run_is_marked_and_the_rest_go_on(benchmark, tmp_path):
+    assert main(benchmark(variants={"wild": {"model.lr": 1e30}} | PAIR, seeds=[0])) == 1
+    runs = pd.read_csv(tmp_path / "study/runs.csv")
+    assert runs["status"].tolist() == ["failed", "done", "done"]
+    assert "0 of 1" in (tmp_path / "study/table.md").read_text()
+    assert "The loss is nan" in (tmp_path / "study/runs/wild/seed-0.error").read_text()
+
+
+@pytest.mark.parametrize(
+    ("keys", "named"),
+    [
+        ({"variants": PAIR | {"last": {"model.top_kk": 1}}}, "'last'"),
+        ({"variants": PAIR | {"last": {"model.encoder.name": "resnet81"}}}, "resnet81"),
+        ({"variants": PAIR | {"twin": {"model.top_k": 4}}}, "same settings"),
+        ({"seed": [1]}, "unknown key 'seed'"),
+        ({"seeds": [1, 1]}, "different seeds"),
+        ({"reference": "Mean"}, "'Mean'"),
+        ({"leave_one_out": "hospital"}, "no 'hospital'"),
+        ({"folds": 3, "settings": {"evaluate_test": False}}, "evaluate_test"),
+    ],
+)
+def test_every_config_is_checked_before_the_first_run(refusal, benchmark, tmp_path, keys, named):
+    assert named in refusal(*benchmark(**keys))
+    assert not (tmp_path / "study").exists()
+
+
+def test_cross_validation_reports_each_case_once_for_each_seed(cli, benchmark, tmp_path):
+    cli(*benchmark(folds=3), "--methods", "Max")
+    scores, first_folds = [], []
+    for seed in (0, 1):
+        folds = sorted((tmp_path / "study/runs/Max").glob(f"seed-{seed}-fold-?"))
+        tested = [pd.read_csv(fold / "predictions.csv") for fold in folds]
+        for fold, table in zip(folds, tested, strict=True):
+            assert not set(table["case"]) & set(pd.read_csv(fold / "val-predictions.csv")["case"])
+        pooled = pd.concat(tested)
+        assert len(pooled) == pooled["case"].nunique() == 24
+        scores.append(f1_score(pooled["label"], pooled["predicted"], average="macro"))
+        first_folds.append(set(tested[0]["case"]))
+    assert first_folds[0] != first_folds[1]
+    row = pd.read_csv(tmp_path / "study/table.csv").iloc[0]
+    assert (row["runs"], row["f1_mean"]) == (6, pytest.approx(sum(scores) / 2))
+
+
+def test_leave_one_site_out(cli, benchmark, tmp_path):
+    cli(*benchmark(leave_one_out="site", seeds=[0]), "--methods", "Max")
+    for site in ("north", "south", "west"):
+        run = tmp_path / f"study/runs/Max/seed-0-fold-{site}"
+        assert pd.read_csv(run / "predictions.csv")["site"].tolist() == [site] * 8
+        assert site not in set(pd.read_csv(run / "val-predictions.csv")["site"])
+
+
+def test_a_dry_run_lists_a_grid_and_writes_nothing(cli, benchmark, tmp_path, capsys):
+    cli(*benchmark(grid={"model.lr": [1e-5, 0.1]}, seeds=[7]), "--dry-run")
+    assert capsys.readouterr().out.splitlines() == [
+        f"to do {name}, lr={lr}, seed 7" for name in PAIR for lr in ("1e-05", "0.1")
+    ]
+    assert not (tmp_path / "study").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"), [("comparison", 10), ("ablation", 5), ("sensitivity", 13)]
+)
+def test_the_packaged_studies(name, rows):
+    study, _ = read_study(name)
+    configs = [variant.settings.resolved() for variant in expand(study, [], [])]
+    assert (len(configs), len(study.seeds)) == (rows, 5)
+    assert {config["evaluate_test"] for config in configs} == {name != "sensitivity"}
+    shared = [(c["data"], c["trainer"], c["model"]["init_args"]["encoder"]) for c in configs]
+    assert all(settings == shared[0] for settings in shared)
+
+
+def test_the_papers_protocol_at_toy_size(cli, exams, text_encoder, tmp_path):
+    _, file = read_study("paper-comparison")
+    study = file.read_text().replace("google-bert/bert-base-uncased", text_encoder)
+    (tmp_path / "paper.yaml").write_text(study)
+    toy = "--model.encoder.weights=random --model.encoder.image_size=32 --trainer.max_epochs=1"
+    toy += " --trainer.limit_train_batches=1 --wandb.mode=disabled --data.num_workers=0 --seeds 0"
+    out = tmp_path / "study"
+    cli(
+        "benchmark",
+        "-c",
+        tmp_path / "paper.yaml",
+        "--data.source",
+        exams,
+        "--out",
+        out,
+        *toy.split(),
+    )
+    table = pd.read_csv(out / "table.csv", index_col="method")
+    assert len(table) == 11
+    assert table["protocol"].str.contains("RANDOM weights, trained end to end; with aug").all()
+    assert table.loc["MaxNetMIL", "parameters"] == 21_284_672 + 513 * 2
+    assert json.loads((out / "study.json").read_text())["reference"] == "AnomExpert ViT-small"
+    shutil.rmtree(out)  # 2 GB of checkpoints
