@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from anomexpert.checkpoints import load
     from anomexpert.data.augment import Augmentation
     from anomexpert.data.datamodule import CaseBagDataModule
+    from anomexpert.data.readers import ImageReading
     from anomexpert.data.sheets import SheetFormat
     from anomexpert.data.splits import SplitPlan
     from anomexpert.encoders import EncoderConfig
@@ -31,6 +32,7 @@ __all__ = [
     "CaseClassifier",
     "Diagnosis",
     "EncoderConfig",
+    "ImageReading",
     "InputError",
     "SheetFormat",
     "SplitPlan",
@@ -46,6 +48,7 @@ _HOMES = {
     "CaseClassifier": "module",
     "Diagnosis": "bags",
     "EncoderConfig": "encoders",
+    "ImageReading": "data.readers",
     "InputError": "errors",
     "SheetFormat": "data.sheets",
     "SplitPlan": "data.splits",

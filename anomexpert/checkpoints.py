@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from anomexpert.data.readers import ImageReading
 from anomexpert.encoders import EncoderConfig
 from anomexpert.errors import InputError, first_line, require
 from anomexpert.module import CHECKPOINT_FORMAT, CaseClassifier
@@ -30,6 +31,7 @@ def load(path: str | Path, trust: Sequence[str] = ()) -> CaseClassifier:
     model = method(**arguments)
     model.load_state_dict(checkpoint["state_dict"])
     model.trained_on_synthetic = saved["trained_on_synthetic"]
+    model.reading = ImageReading(**saved["reading"])
     return model.eval()
 
 

@@ -46,3 +46,18 @@ def predictions_table(
     metadata = pd.DataFrame([case.metadata for case in cases]).fillna("")
     taken = [n for n in metadata.columns if n in _OWN_COLUMNS or n.startswith(PROBABILITY_PREFIX)]
     return table.join(metadata.rename(columns={name: f"sheet_{name}" for name in taken}))
+
+
+def evidence_table(
+    cases: Sequence[Case], diagnoses: Sequence[Diagnosis], class_names: Sequence[str]
+) -> pd.DataFrame:
+    """One row per image: its file and frame, its evidence for each class, and its prototype."""
+    table = pd.DataFrame(
+        [(case.id, str(image.file), image.frame) for case in cases for image in case.images],
+        columns=["case", "file", "frame"],
+    )
+    evidence = torch.cat([diagnosis.evidence for diagnosis in diagnoses])
+    table[[f"evidence_{name}" for name in class_names]] = evidence.numpy()
+    if assignments := [d.assignments for d in diagnoses if d.assignments is not None]:
+        table["prototype"] = torch.cat(assignments).argmax(dim=1).numpy()
+    return table

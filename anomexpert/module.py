@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.data.cases import Case
+from anomexpert.data.readers import ImageReading
 from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import classification_metrics
@@ -60,6 +61,7 @@ class CaseClassifier(LightningModule, ABC):
         self.encoder = Encoder(encoder)
         self.register_buffer("class_weights", torch.ones(self.num_classes))
         self.trained_on_synthetic = False
+        self.reading: ImageReading | None = None
         self._epoch_losses: list[dict[str, Tensor]] = []
         self._validation: list[tuple[Tensor, Tensor]] = []
 
@@ -171,6 +173,7 @@ class CaseClassifier(LightningModule, ABC):
             "class_path": f"{type(self).__module__}.{type(self).__qualname__}",
             "init_args": self.offline_args(),
             "trained_on_synthetic": self.trained_on_synthetic,
+            "reading": asdict(self.reading or ImageReading()),
         }
 
     @classmethod

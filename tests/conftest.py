@@ -109,3 +109,19 @@ def open_page(program):
         browser = playwright.chromium.launch(executable_path=program("chromium"))
         yield visit
         browser.close()
+
+
+@pytest.fixture(scope="session")
+def write_dicom():
+    import pydicom
+
+    def write(file, pixels, colours="MONOCHROME2", bits=8, **tags):
+        dataset = pydicom.Dataset()
+        dataset.SOPClassUID = pydicom.uid.UltrasoundImageStorage
+        dataset.set_pixel_data(pixels, colours, bits)
+        dataset.update(tags)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        dataset.save_as(file, enforce_file_format=True)
+        return file
+
+    return write

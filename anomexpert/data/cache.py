@@ -2,8 +2,10 @@
 
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from anomexpert.data.cases import Case, Image
-from anomexpert.data.readers import read_picture
+from anomexpert.data.readers import Contents, ImageReading, inspect, read_pictures
 from anomexpert.data.store import ArrayStore
 from anomexpert.encoders import Encoder
 from anomexpert.errors import first_line
@@ -22,7 +24,8 @@ from anomexpert.errors import first_line
 CACHE_FORMAT = 1
 # A CPU is fastest while the activations fit its cache.
 CPU_BATCH, GPU_BATCH = 4, 64
-Item = TypeVar("Item")
+THUMBNAIL_SIDE = 64
+Result = TypeVar("Result")
 
 
 class ImageCache:
@@ -32,9 +35,10 @@ class ImageCache:
     image that cannot be read is left out of the stores, and its reason is kept in `unreadable`.
     """
 
-    def __init__(self, folder: str | Path | None) -> None:
+    def __init__(self, folder: str | Path | None, reading: ImageReading) -> None:
         root = Path(folder) if folder else user_cache_path("anomexpert")
         self.folder = root / f"v{CACHE_FORMAT}"
+        self.reading = reading
         self.unreadable: dict[Path, str] = {}
         self._digests: dict[Path, str] = {}
 
@@ -54,23 +58,47 @@ class ImageCache:
         They are `side` × `side`. Those for cropping keep their shape, with at most that area.
         """
 
-        def decode(image: Image) -> NDArray[Any]:
-            picture = read_picture(image.file)
+        def resized(picture: PIL.Image.Image) -> NDArray[Any]:
             size = (side, side)
             if for_cropping:
                 scale = min(1.0, side / math.sqrt(picture.width * picture.height))
                 size = (math.ceil(scale * picture.width), math.ceil(scale * picture.height))
             return np.asarray(picture.resize(size, PIL.Image.Resampling.BILINEAR))
 
-        store = ArrayStore(self.folder / f"pixels-{side}{'-for-cropping' * for_cropping}")
+        def decode(batch: list[Image]) -> list[NDArray[Any] | None]:
+            frames: dict[Path, list[int]] = defaultdict(list)
+            for image in sorted(batch, key=lambda image: image.frame):
+                frames[image.file].append(image.frame)
+
+            def decode_file(file: Path) -> dict[int, NDArray[Any]]:
+                pictures = read_pictures(file, frames[file], self.reading)
+                return dict(zip(frames[file], map(resized, pictures), strict=True))
+
+            decoded = dict(zip(frames, self._for_each(decode_file, list(frames)), strict=True))
+            return [(decoded[image.file] or {}).get(image.frame) for image in batch]
+
+        store = self._store(f"pixels-{side}{'-for-cropping' * for_cropping}")
         wanted = dict(zip(self.keys(images), images, strict=True))
-        store.fill(wanted, self._each(decode, lambda image: image.file), "Decoding images")
+        store.fill(wanted, decode, "Decoding images")
+        self._blame_copies(images)
         return store
+
+    def contents(self, files: list[Path]) -> dict[Path, Contents]:
+        """What each file holds, if that can be read."""
+        store = ArrayStore(self.folder / "contents")
+        keys = self.keys([Image(file) for file in files])
+        count = partial(self._for_each, lambda file: np.array(inspect(file)))
+        store.fill(dict(zip(keys, files, strict=True)), count, "Counting frames")
+        return {
+            file: Contents(int(store[key][0]), bool(store[key][1]))
+            for key, file in zip(keys, files, strict=True)
+            if key in store
+        }
 
     def features(self, images: Sequence[Image], encoder: Encoder) -> ArrayStore:
         """The float32 features of a frozen encoder's backbone, computed on the encoder's device."""
         device = encoder.pixel_mean.device
-        store = ArrayStore(self.folder / f"features-{encoder.fingerprint()}-{device.type}")
+        store = self._store(f"features-{encoder.fingerprint()}-{device.type}")
         missing = {
             key: image
             for key, image in zip(self.keys(images), images, strict=True)
@@ -108,24 +136,32 @@ class ImageCache:
                 return np.frombuffer(hashlib.file_digest(stream, "sha256").digest()[:16], np.uint8)
 
         store = ArrayStore(self.folder / "digests")
-        stamps = [self._attempt(stamp, file, file) for file in files]
+        stamps = [self._attempt(stamp, file) for file in files]
         wanted = {key: file for key, file in zip(stamps, files, strict=True) if key}
-        store.fill(wanted, self._each(digest, lambda file: file), "Checking files")
+        store.fill(wanted, partial(self._for_each, digest), "Checking files")
         for key, file in zip(stamps, files, strict=True):
             self._digests[file] = store[key].tobytes().hex() if key and key in store else "unread"
 
-    def _each(
-        self, work: Callable[[Item], NDArray[Any]], file_of: Callable[[Item], Path]
-    ) -> Callable[[list[Item]], list[NDArray[Any] | None]]:
-        def in_threads(items: list[Item]) -> list[NDArray[Any] | None]:
-            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                return list(pool.map(lambda item: self._attempt(work, item, file_of(item)), items))
+    def _store(self, name: str) -> ArrayStore:
+        """A store of what was made from the pictures, and so depends on how they were read."""
+        crop, margins = self.reading.crop_to_scan, self.reading.blank_margins
+        blanked = "-blanked-" + "-".join(map(str, margins))
+        return ArrayStore(self.folder / f"{name}{'-cropped' * crop}{blanked * any(margins)}")
 
-        return in_threads
+    def _blame_copies(self, images: Sequence[Image]) -> None:
+        """Of several copies of a damaged file, only one is decoded."""
+        reasons = {self._digests[file]: reason for file, reason in self.unreadable.items()}
+        for image in images if reasons else ():
+            if reason := reasons.get(self._digests[image.file]):
+                self.unreadable.setdefault(image.file, reason)
 
-    def _attempt(self, work: Callable[[Item], Any], item: Item, file: Path) -> Any:
+    def _for_each(self, work: Callable[[Path], Result], files: list[Path]) -> list[Result | None]:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return list(pool.map(partial(self._attempt, work), files))
+
+    def _attempt(self, work: Callable[[Path], Result], file: Path) -> Result | None:
         try:
-            return work(item)
+            return work(file)
         # Decoders raise errors of every kind on a damaged file.
         except Exception as error:
             self.unreadable.setdefault(file, first_line(error))

@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from anomexpert.errors import InputError
 
 SPLITS = ("train", "val", "test")
+NO_IMAGE = "it is a report or a DICOMDIR, with no image"
 _SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
@@ -33,12 +35,23 @@ class Case:
     metadata: dict[str, str] = field(default_factory=dict)
 
 
+class Skipped(NamedTuple):
+    case: str
+    file: Path
+    reason: str
+
+
 @dataclass
 class Cohort:
     """What a source holds. Problems are collected, so that a user sees them all at once."""
 
     cases: list[Case] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    unplaced: list[Skipped] = field(default_factory=list)
+    """Files of a DICOM tree whose study cannot be read."""
+    without_scan_region: int = 0
+    """How many files `crop_to_scan` would leave whole."""
 
     def sound_cases(self) -> list[Case]:
         raise_problems(self.problems)

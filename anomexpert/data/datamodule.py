@@ -1,5 +1,7 @@
 """The one data module of every method."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -13,13 +15,17 @@ from anomexpert.bags import CaseBatch
 from anomexpert.data.augment import Augmentation
 from anomexpert.data.batches import CaseBatches, EpochSampler, already_batched
 from anomexpert.data.cache import ImageCache, images_of
-from anomexpert.data.cases import Case, is_synthetic, raise_problems
+from anomexpert.data.cases import Case, Cohort, is_synthetic, raise_problems
+from anomexpert.data.frames import unreadable_message, whole_files_message, with_frames
+from anomexpert.data.readers import ImageReading
 from anomexpert.data.sheets import SheetFormat
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
 from anomexpert.data.splits import SplitPlan, assign_splits, class_problems, split_problems
 from anomexpert.data.store import ArrayStore
 from anomexpert.errors import require
 from anomexpert.module import CaseClassifier
+
+logger = logging.getLogger(__name__)
 
 
 class CaseBagDataModule(LightningDataModule):
@@ -33,6 +39,8 @@ class CaseBagDataModule(LightningDataModule):
         augmentation: How they are.
         split: How cases are split.
         sheet: How to read a sheet that has its own conventions.
+        reading: What of each file the model sees.
+        skip_unreadable: Leave out files that cannot be read, and list them in skipped.csv.
         phantom_cases: The size of the phantom.
         phantom_seed: The seed of the phantom.
         num_workers: Processes that prepare batches of pixels. Results do not depend on it.
@@ -48,6 +56,8 @@ class CaseBagDataModule(LightningDataModule):
         augmentation: Augmentation = Augmentation(),  # noqa: B008 - it is immutable
         split: SplitPlan = SplitPlan(),  # noqa: B008
         sheet: SheetFormat = SheetFormat(),  # noqa: B008
+        reading: ImageReading = ImageReading(),  # noqa: B008
+        skip_unreadable: bool = False,
         phantom_cases: int = 600,
         phantom_seed: int = 0,
         num_workers: int = 0,
@@ -61,17 +71,35 @@ class CaseBagDataModule(LightningDataModule):
         self.batch_size, self.num_workers = batch_size, num_workers
         self.max_train_images = max_train_images
         self.augmentation = augmentation if augment else None
-        self.cache = ImageCache(cache_dir)
+        self.cache = ImageCache(cache_dir, reading)
+        self.skip_unreadable = skip_unreadable
         self._seed = torch.initial_seed()
         self._next_epoch = 0
 
+    def list_files(self) -> Cohort:
+        """The source's cases as it names them, before any image is opened."""
+        if self.source != PHANTOM:
+            return read_source(self.source, self.sheet)
+        sheet = phantom_sheet(self.cache.folder, self.phantom_cases, self.phantom_seed)
+        return read_source(sheet, SheetFormat())
+
     @cached_property
+    def cohort(self) -> Cohort:
+        listed = self.list_files()
+        raise_problems(listed.problems)
+        cohort = with_frames(listed, self.cache, self.skip_unreadable)
+        for reason, count in Counter(skipped.reason for skipped in cohort.skipped).most_common(5):
+            logger.warning(f"Files skipped: {count}, since {reason}.")
+        if emptied := len(listed.cases) - len(cohort.cases):
+            logger.warning(f"Cases left with no image: {emptied}.")
+        if self.cache.reading.crop_to_scan and cohort.without_scan_region:
+            logger.warning(whole_files_message(cohort))
+        return cohort
+
+    @property
     def source_cases(self) -> list[Case]:
         """The source's cases, with no splits but its own."""
-        if self.source != PHANTOM:
-            return read_source(self.source, self.sheet).sound_cases()
-        sheet = phantom_sheet(self.cache.folder, self.phantom_cases, self.phantom_seed)
-        return read_source(sheet, SheetFormat()).sound_cases()
+        return self.cohort.sound_cases()
 
     @cached_property
     def cases(self) -> list[Case]:
@@ -94,6 +122,7 @@ class CaseBagDataModule(LightningDataModule):
         """Read every image now, so that a bad one stops a run before it starts."""
         training = self.cases_in("train")
         model.check_training_cases(training)
+        model.reading = self.cache.reading
         self._store(training, model, for_training=True)
         self._store([case for case in self.cases if case.split != "train"], model)
 
@@ -101,7 +130,7 @@ class CaseBagDataModule(LightningDataModule):
         if stage != "fit":
             return
         model, training = self._model(), self.cases_in("train")
-        model.check_training_cases(training)
+        self.prepare(model)
         model.weigh_classes(torch.tensor([model.class_names.index(c.label) for c in training]))
         model.trained_on_synthetic = is_synthetic(training)
         if model.encoder.neck is not None:
@@ -123,6 +152,10 @@ class CaseBagDataModule(LightningDataModule):
         self, cases: Sequence[Case], model: CaseClassifier, sampler: EpochSampler | None = None
     ) -> DataLoader[CaseBatch]:
         """Without a sampler: every image of these cases, in a fixed order, for evaluation."""
+        require(
+            model.reading in (None, self.cache.reading),
+            f"The model was trained with {model.reading}, so data.reading must be the same.",
+        )
         known = {"", *model.class_names}
         raise_problems(
             [
@@ -184,8 +217,7 @@ class CaseBagDataModule(LightningDataModule):
             store = self.cache.pixels(images, side)
         raise_problems(
             [
-                f"Cannot read {image.file} of case {case.id!r}: "
-                f"{self.cache.unreadable[image.file]}. Replace or remove the file."
+                unreadable_message(case.id, image.file, self.cache.unreadable[image.file])
                 for case in cases
                 for image in case.images
                 if image.file in self.cache.unreadable

@@ -38,7 +38,8 @@ def read_folder(root: Path) -> Cohort:
 
     def subfolders(folder: Path) -> list[Path]:
         entries = visible_entries(folder)
-        if loose := [entry.name for entry in entries if entry.is_file() and is_image_file(entry)]:
+        files = [entry for entry in entries if entry.is_file() and entry.name != "DICOMDIR"]
+        if loose := [file.name for file in files if is_image_file(file)]:
             cohort.problems.append(
                 f"{folder} has images outside any case ({some(loose, 2)}). The layout is {LAYOUTS}."
             )

@@ -4,16 +4,19 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from anomexpert.data.cases import Case, Cohort, Image, in_reading_order, split_named
-from anomexpert.data.folders import images_in, visible_entries
-from anomexpert.data.readers import is_image_file
+from anomexpert.data.dicom_tree import Row, joined_rows
+from anomexpert.data.folders import images_in
+from anomexpert.data.paths import FileFinder
 from anomexpert.data.tables import read_rows
 from anomexpert.errors import InputError, require, some
 
-COLUMNS = ("case", "image", "label", "split", "patient", "plane", "relevance")
+COLUMNS = ("case", "image", "label", "split", "patient", "plane", "relevance", "accession")
 _PER_IMAGE = ("image", "plane", "relevance")
 
 
@@ -22,8 +25,8 @@ class SheetFormat:
     """How to read a sheet that does not follow our conventions.
 
     Args:
-        columns: The sheet's own name for any of case, image, label, split, patient, plane and
-            relevance.
+        columns: The sheet's own name for any of case, image, label, split, patient, plane,
+            relevance and accession.
         image_folder: The folder that image paths start from, itself relative to the sheet.
         case_pattern: A regular expression whose first group, found in an image's file name, is
             its case. The sheet then needs no case column.
@@ -31,6 +34,9 @@ class SheetFormat:
         label_precedence: Where labels are per image: the classes, strongest first. A case takes the
             strongest of its images' labels.
         same_patient: The patient for any patient id that is another name of theirs.
+        dicom_folder: A tree of DICOM files, relative to the sheet. Each study in it is a case, and
+            the sheet needs no case or image column.
+        join_on: The column by which a row finds its studies in that tree.
         encoding: The text encoding, such as cp1252, where it is detected wrongly.
     """
 
@@ -40,6 +46,8 @@ class SheetFormat:
     rename_labels: dict[str, str] = field(default_factory=dict)
     label_precedence: list[str] = field(default_factory=list)
     same_patient: dict[str, str] = field(default_factory=dict)
+    dicom_folder: str | None = None
+    join_on: Literal["patient", "accession"] = "patient"
     encoding: str | None = None
 
     def __post_init__(self) -> None:
@@ -66,17 +74,23 @@ def read_sheet(file: Path, layout: SheetFormat, labelled: bool = True) -> Cohort
     spellings = {"image": ["image", "folder"]} | {
         ours: [theirs] for ours, theirs in layout.columns.items()
     }
-    needed = {"image", *layout.columns}
-    needed |= set() if layout.case_pattern else {"case"}
+    keys = {"image"} if layout.case_pattern else {"case", "image"}
+    needed = {*layout.columns, *([layout.join_on] if layout.dicom_folder else keys)}
     needed = needed | {"label"} if labelled else needed - {"label"}
     required = [spellings.get(name, [name]) for name in COLUMNS if name in needed]
-    header, rows = read_rows(file, required, layout.encoding)
+    header, lines = read_rows(file, required, layout.encoding)
     names = _our_names(header, spellings)
 
-    cohort, finder = Cohort(), _FileFinder(file.parent / layout.image_folder)
+    cohort, finder = Cohort(), FileFinder(file.parent / layout.image_folder)
     by_case: dict[str, _Rows] = defaultdict(_Rows)
-    for number, cells in rows:
-        row = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
+    rows: Iterable[Row] = (
+        (number, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell})
+        for number, cells in lines
+    )
+    if layout.dicom_folder:
+        tree = (file.parent / Path(layout.dicom_folder).expanduser()).absolute()
+        rows = joined_rows(rows, tree, layout.join_on, file, cohort)
+    for number, row in rows:
         try:
             case_id, images = _read_row(row, layout, finder)
         except InputError as error:
@@ -88,7 +102,8 @@ def read_sheet(file: Path, layout: SheetFormat, labelled: bool = True) -> Cohort
             if name not in _PER_IMAGE:
                 gathered.values[name].setdefault(value, number)
 
-    metadata = [name for name in names if name and name not in COLUMNS]
+    # An accession number is metadata too.
+    metadata = [name for name in names if name and name not in COLUMNS[:-1]]
     for case_id in sorted(by_case):
         try:
             cohort.cases.append(_make_case(case_id, by_case[case_id], layout, metadata, labelled))
@@ -111,7 +126,7 @@ def _our_names(header: list[str], spellings: dict[str, list[str]]) -> list[str]:
 
 
 def _read_row(
-    row: dict[str, str], layout: SheetFormat, finder: "_FileFinder"
+    row: dict[str, str], layout: SheetFormat, finder: FileFinder
 ) -> tuple[str, list[Image]]:
     """The row's case and images. Its label and split are brought to their usual spelling."""
     require("image" in row, "the image is empty. Fill it in, or remove the row.")
@@ -184,38 +199,3 @@ def _make_case(
         only("split"),
         {name: " | ".join(sorted(rows.values[name])) for name in metadata},
     )
-
-
-class _FileFinder:
-    """Finds a path as it was typed: with backslashes, in another letter case, with no extension."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._listings: dict[Path, dict[str, list[Path]]] = {}
-
-    def find(self, typed: str) -> Path:
-        path = self.root / typed.replace("\\", "/")
-        found = self._existing(path)
-        if found is None:
-            raise InputError(f"{path} does not exist. Paths are relative to the sheet.")
-        return found
-
-    def _existing(self, path: Path) -> Path | None:
-        if path.exists():
-            return path
-        folder = self._existing(path.parent)
-        if folder is None or not folder.is_dir():
-            return None
-        if folder not in self._listings:
-            listing = self._listings.setdefault(folder, defaultdict(list))
-            for entry in visible_entries(folder):
-                for name in {entry.name, entry.stem if is_image_file(entry) else entry.name}:
-                    listing[_folded(name)].append(entry)
-        matches = self._listings[folder].get(_folded(path.name), [])
-        if len(matches) > 1:
-            raise InputError(f"{path} could be {some(m.name for m in matches)}. Name it in full.")
-        return matches[0] if matches else None
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

@@ -26,6 +26,7 @@ def test_a_run_writes_its_files_and_scores_its_best_epoch(run):
     assert {file.name for file in run.iterdir()} - {".lock"} == {
         *("config.yaml", "environment.json", "splits.csv", "best.ckpt", "last.ckpt"),
         *("history.csv", "predictions.csv", "val-predictions.csv", "metrics.json"),
+        *("evidence.csv", "val-evidence.csv"),
     }
     table, history = pd.read_csv(run / "predictions.csv"), pd.read_csv(run / "history.csv")
     assert list(table) == "case patient label predicted p_clear p_spot site weeks".split()  # noqa: SIM905

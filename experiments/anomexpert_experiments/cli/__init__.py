@@ -9,12 +9,14 @@ from anomexpert.errors import InputError
 from anomexpert_experiments.messages import set_up_messages
 
 COMMANDS = {
+    "audit": "find broken files, leaks and shortcuts in a source",
     "fit": "train a method, and test its best epoch",
     "test": "score a trained run on its test split or on another source",
     "predict": "diagnose exams that have no label",
     "benchmark": "run a study over methods and seeds, and write its tables",
     "report": "rebuild a study's tables and page",
     "dashboard": "create the W&B dashboards",
+    "missing-plane": "build the missing-plane exams from FETAL_PLANES_DB",
 }
 HELP = """usage: anomexpert COMMAND [options]
 
@@ -29,7 +31,7 @@ Options:     anomexpert COMMAND --help"""
 def main(argv: Sequence[str] | None = None) -> int:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help"):
-        print(HELP.format(commands="\n".join(f"  {c:11}{what}" for c, what in COMMANDS.items())))
+        print(HELP.format(commands="\n".join(f"  {c:15}{what}" for c, what in COMMANDS.items())))
         return 0
     if command == "--version":
         print(import_module("importlib.metadata").version("anomexpert"))
@@ -38,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command not in COMMANDS:
             close = get_close_matches(command, COMMANDS, n=1) or ["--help"]
             raise InputError(f"There is no command {command!r}. Try `anomexpert {close[0]}`.")
-        module = import_module(f"{__name__}.{command}")
+        module = import_module(f"{__name__}.{command.replace('-', '_')}")
         set_up_messages()
         return int(module.main(arguments) or 0)
     except (InputError, OSError) as error:

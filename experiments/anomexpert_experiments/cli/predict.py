@@ -2,16 +2,18 @@
 
 import tempfile
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 
-from anomexpert import load
-from anomexpert.data.cases import Case, in_reading_order
+from anomexpert import ImageReading, load
+from anomexpert.data.cases import Case, Cohort, in_reading_order
 from anomexpert.data.folders import images_in
+from anomexpert.data.frames import with_frames
 from anomexpert.errors import require
-from anomexpert.inference import PROBABILITY_PREFIX, diagnose, predictions_table
+from anomexpert.inference import PROBABILITY_PREFIX, diagnose, evidence_table, predictions_table
 from anomexpert.storage import write_table
 from anomexpert_experiments.cli import options
-from anomexpert_experiments.runs.records import first_unused, require_unused
+from anomexpert_experiments.runs.records import first_unused, record_skipped, require_unused
 
 
 def main(arguments: list[str]) -> None:
@@ -34,11 +36,17 @@ def main(arguments: list[str]) -> None:
         name = folder.resolve().name if names[folder.resolve().name] == 1 else str(folder)
         cases.append(Case(name, images, name))
     with tempfile.TemporaryDirectory() as cache:
-        data = options.data_module({"cache_dir": cache}, given.config, overrides)
-        table = predictions_table(
-            cases, list(diagnose(model, data.loader(cases, model))), model.class_names
-        )
+        stored = {"cache_dir": cache, "reading": asdict(model.reading or ImageReading())}
+        data = options.data_module(stored, given.config, overrides)
+        cohort = with_frames(Cohort(cases), data.cache, data.skip_unreadable)
+        cases = cohort.sound_cases()
+        require(cases, "No image could be read.")
+        diagnoses = list(diagnose(model, data.loader(cases, model)))
+    table = predictions_table(cases, diagnoses, model.class_names)
+    write_table(out / "evidence.csv", evidence_table(cases, diagnoses, model.class_names))
     write_table(out / "predictions.csv", table)
+    if skipped := record_skipped(cohort.skipped, out):
+        print(f"Files left out: {skipped}, which skipped.csv lists.")
     for _, row in table.head(20).iterrows():
         probability = row[PROBABILITY_PREFIX + row["predicted"]]
         print(f"{row['case']}: {row['predicted']} ({probability:.3f})")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.inference import PROBABILITY_PREFIX
-from anomexpert_experiments.reports.formats import Cell, TextTable
+from anomexpert.pages.tables import Cell, TextTable
 from anomexpert_experiments.reports.results import Repeat, StudyResults
 from anomexpert_experiments.reports.tables import percent
 

@@ -4,39 +4,13 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    rank: int = 0
-    """1 for the best of its column, 2 for the second."""
-    shade: float = 0.0
-    """How strongly a page colours it, from 0 to 1."""
-
-
-@dataclass(frozen=True)
-class TextTable:
-    title: str
-    header: list[str]
-    rows: list[list[Cell]]
+from anomexpert.pages.tables import TextTable
 
 
 def terminal(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    blocks = []
-    for table in tables:
-        marks = ("  ", " *", " +")
-        rows = [[f"{name}  " for name in table.header]]
-        rows += [[cell.text + marks[cell.rank] for cell in row] for row in table.rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], (w + 1 for w in widths[1:])))
-            for row in rows
-        ]
-        blocks.append("\n".join([table.title, *map(str.rstrip, lines)]))
     remarks = "\n".join(textwrap.fill(note, 100) for note in ["* best, + second.", *notes])
-    return "\n" + "\n\n".join([*blocks, remarks]) + "\n"
+    return "\n" + "\n\n".join([*(table.as_text() for table in tables), remarks]) + "\n"
 
 
 def markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:

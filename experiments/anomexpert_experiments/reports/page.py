@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from anomexpert.pages import figure_style, render
+from anomexpert.pages.tables import TextTable
 from anomexpert_experiments.reports import breakdowns, figures
-from anomexpert_experiments.reports.formats import TextTable
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.tables import intervals_table, planes_table
 

@@ -49,6 +49,8 @@ def notes(results: StudyResults) -> list[str]:
             found.append(f"INCOMPLETE, with runs {status}: {some(dict.fromkeys(names))}.")
     if leaked := max((run.metrics["images_in_two_splits"] for run in finished), default=0):
         found.append(f"LEAK: {leaked} images are in two splits, so these figures are too good.")
+    if skipped := max((run.metrics["skipped_files"] for run in finished), default=0):
+        found.append(f"Files left out: {skipped}, which each run's skipped.csv lists.")
 
     methods_by_protocol: dict[str, list[str]] = {}
     for method, protocol in protocols(results).items():

@@ -16,9 +16,9 @@ import torch
 from filelock import FileLock, Timeout
 
 from anomexpert.data.cache import ImageCache
-from anomexpert.data.cases import Case
+from anomexpert.data.cases import Case, Skipped
 from anomexpert.errors import InputError, require, some
-from anomexpert.storage import PARTIAL_SUFFIX, read_table
+from anomexpert.storage import PARTIAL_SUFFIX, read_table, write_table
 from anomexpert_experiments.configs import flattened, read_yaml
 
 RUN_FORMAT = 1
@@ -130,6 +130,12 @@ def splits_table(cases: Sequence[Case], cache: ImageCache) -> pd.DataFrame:
             }
         )
     return pd.DataFrame(rows)
+
+
+def record_skipped(skipped: Sequence[Skipped], folder: Path) -> int:
+    if skipped:
+        write_table(folder / "skipped.csv", pd.DataFrame(skipped).astype(str))
+    return len(skipped)
 
 
 def digest(plain_value: object) -> str:

@@ -10,7 +10,7 @@ from anomexpert.data.splits import split_problems
 from anomexpert.errors import require, some
 from anomexpert.storage import read_json, read_table, write_json
 from anomexpert_experiments.runs import scoring
-from anomexpert_experiments.runs.records import RUN_FORMAT, splits_table
+from anomexpert_experiments.runs.records import RUN_FORMAT, record_skipped, splits_table
 
 
 def cases_to_score(run: Path, stored: dict[str, Any], data: CaseBagDataModule) -> list[Case]:
@@ -52,6 +52,7 @@ def retest(
             "synthetic": is_synthetic(cases) or model.trained_on_synthetic,
             **{name: earlier[name] for name in ("method", "parameters", "best_epoch", "classes")},
             "support": {"test": scoring.support(cases, model.class_names)},
+            "skipped_files": record_skipped(data.cohort.skipped, out),
             "cases_seen_in_training": int(
                 splits_table(cases, data.cache)["images_digest"].isin(seen).sum()
             ),

@@ -16,7 +16,7 @@ from anomexpert.evaluation.metrics import (
     name_prototypes,
     plane_metrics,
 )
-from anomexpert.inference import PROBABILITY_PREFIX, diagnose, predictions_table
+from anomexpert.inference import PROBABILITY_PREFIX, diagnose, evidence_table, predictions_table
 from anomexpert.storage import write_table
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
@@ -33,6 +33,10 @@ def score(
     diagnoses = list(diagnose(model, data.loader(cases, model)))
     table = predictions_table(cases, diagnoses, model.class_names)
     write_table(predictions_file, table)
+    write_table(
+        predictions_file.with_name(predictions_file.name.replace("predictions", "evidence")),
+        evidence_table(cases, diagnoses, model.class_names),
+    )
     scores = classification_metrics(
         table[[PROBABILITY_PREFIX + name for name in model.class_names]].to_numpy(),
         np.array([model.class_names.index(case.label) for case in cases]),
@@ -91,6 +95,8 @@ def summary(results: dict[str, Any]) -> str:
             )
         if absent := [name for name, count in counts.items() if not count]:
             notes.append(f"No {split} case is {', '.join(absent)}: AUC averages the other classes.")
+    if count := results.get("skipped_files"):
+        notes.append(f"Files left out: {count}, which skipped.csv lists.")
     if count := results.get("images_in_two_splits"):
         notes.append(f"LEAK: {count} images are in two splits, so these figures are too good.")
     if count := results.get("cases_seen_in_training"):

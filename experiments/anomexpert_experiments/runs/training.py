@@ -134,5 +134,6 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
         "classes": model.class_names,
         "support": {name: scoring.support(splits[name], model.class_names) for name in splits},
         "prototype_planes": planes,
+        "skipped_files": records.record_skipped(data.cohort.skipped, folder),
         "caveats": model.caveats(),
     }

@@ -8,7 +8,7 @@ import PIL.Image
 import pytest
 import torch
 
-from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig
+from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig, ImageReading
 from anomexpert.data import cache, store
 from anomexpert.data.batches import EpochSampler
 from anomexpert.data.cache import ImageCache
@@ -25,7 +25,7 @@ def grey_file(file, level, size=(30, 20)):
 
 
 def first_pixels(folder, images, *arguments):
-    fresh = ImageCache(folder)
+    fresh = ImageCache(folder, ImageReading())
     return fresh.pixels(images, *arguments)[fresh.keys(images)[0]]
 
 
@@ -48,13 +48,15 @@ def test_pixels_for_cropping_keep_their_shape_and_are_not_enlarged(tmp_path):
 def test_features_are_computed_once_for_each_set_of_weights(tmp_path, monkeypatch):
     images = grey_file(tmp_path / "a.png", 90)
     first, second = (Encoder(EncoderConfig("test_resnet", "random", 32, True)) for _ in range(2))
-    (key,) = ImageCache(tmp_path).keys(images)
+    (key,) = ImageCache(tmp_path, ImageReading()).keys(images)
     expected = [e.backbone_features(torch.full((1, 1, 32, 32), 90))[0] for e in (first, second)]
-    assert ImageCache(tmp_path).features(images, first)[key] == pytest.approx(expected[0], abs=1e-6)
-    monkeypatch.setattr(cache, "read_picture", None)
+    assert ImageCache(tmp_path, ImageReading()).features(images, first)[key] == pytest.approx(
+        expected[0], abs=1e-6
+    )
+    monkeypatch.setattr(cache, "read_pictures", None)
     monkeypatch.setattr(first, "backbone_features", None)
     for encoder, features in zip((first, second), expected, strict=True):
-        found = ImageCache(tmp_path).features(images, encoder)[key]
+        found = ImageCache(tmp_path, ImageReading()).features(images, encoder)[key]
         assert found == pytest.approx(features, abs=1e-6)
 
 

@@ -2,15 +2,15 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from anomexpert import InputError
-from anomexpert.data.readers import read_picture
+from anomexpert import ImageReading, InputError
+from anomexpert.data.readers import read_pictures
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)
 
 
 def saved(file, pixels, **options):
     PIL.Image.fromarray(pixels).save(file, **options)
-    return np.asarray(read_picture(file))
+    return np.asarray(next(read_pictures(file, [0], ImageReading())))
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "bmp"])

@@ -1,0 +1,154 @@
+"""Every check on a source, at once."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+from anomexpert.data.audit.copies import copy_groups
+from anomexpert.data.audit.shortcuts import (
+    Shortcut,
+    column_features,
+    find_shortcuts,
+    margin_features,
+)
+from anomexpert.data.cache import THUMBNAIL_SIDE, images_of
+from anomexpert.data.cases import NO_IMAGE, Case, Image
+from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.data.folders import images_in
+from anomexpert.data.frames import unreadable_message, whole_files_message, with_frames
+from anomexpert.data.splits import absent_classes, assign_splits, class_problems, split_problems
+from anomexpert.data.store import ArrayStore
+from anomexpert.errors import some
+
+LEAK, TWO_PATIENTS, ONE_PATIENT = "two splits", "two patients", "two cases of one patient"
+Copies = list[tuple[Case, Image]]
+
+
+@dataclass
+class Audit:
+    cases: list[Case] = field(default_factory=list)
+    """The readable ones, split as `fit` would split them."""
+    errors: list[str] = field(default_factory=list)
+    """What would stop `fit` or invalidate its result."""
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    copies: dict[str, list[Copies]] = field(default_factory=lambda: defaultdict(list))
+    """Each set of copies of one image, under the widest boundary that it crosses."""
+    shortcuts: list[Shortcut] = field(default_factory=list)
+
+
+def audit(data: CaseBagDataModule) -> Audit:
+    listed = data.list_files()
+    cohort = with_frames(listed, data.cache, skip_unreadable=True)
+    found = Audit(errors=list(cohort.problems))
+    reasons = Counter(skipped.reason for skipped in cohort.skipped)
+    for skipped in cohort.skipped:
+        if skipped.file in data.cache.unreadable or skipped in cohort.unplaced:
+            del reasons[skipped.reason]
+            where = found.warnings if data.skip_unreadable else found.errors
+            where.append(unreadable_message(*skipped))
+    for reason, count in reasons.items():
+        names = some((s.file.name for s in cohort.skipped if s.reason == reason), 3)
+        where = found.notes if reason == NO_IMAGE else found.warnings
+        where.append(f"Files skipped: {count}, since {reason} ({names}).")
+    if Path(data.source).is_file() and not data.sheet.dicom_folder:
+        found.warnings += _files_without_rows(listed.cases)
+    if data.cache.reading.crop_to_scan and cohort.without_scan_region:
+        found.warnings.append(whole_files_message(cohort))
+    if not cohort.cases:
+        return found
+
+    found.cases = cases = assign_splits(cohort.cases, data.split_plan)
+    found.errors += split_problems(cases) + class_problems(cases)
+    for split, classes in absent_classes(cases).items():
+        found.warnings.append(f"The {split} split has no case of {some(classes)}.")
+    thumbnails = data.cache.pixels(images_of(cases), THUMBNAIL_SIDE)
+    keys = data.cache.case_keys(cases)
+    # With no splits of its own, a source is checked as it is, and not as one seed splits it.
+    _check_copies(
+        found, cases if any(c.split for c in cohort.cases) else cohort.cases, keys, thumbnails
+    )
+    if len({case.label for case in cases}) > 1:
+        _check_shortcuts(found, keys, thumbnails)
+    return found
+
+
+def _files_without_rows(cases: Sequence[Case]) -> list[str]:
+    """Images in or beside the folders that the sheet names. Its own folder may hold anything."""
+    named = {image.file for image in images_of(cases)}
+    if not named:
+        return []
+    root = Path(os.path.commonpath([file.parent for file in named]))
+    # Paths that have nothing near in common must not start a search of the whole disk.
+    near = all(len(file.parts) - len(root.parts) <= 4 for file in named) and len(root.parts) > 2
+    folders = [root] if near else {file.parent for file in named}
+    others = sorted({image.file for folder in folders for image in images_in(folder)} - named)
+    return [f"Images without a usable row: {len(others)} ({some(others, 3)})."] * bool(others)
+
+
+def _check_copies(
+    found: Audit, cases: Sequence[Case], keys: list[list[str]], thumbnails: ArrayStore
+) -> None:
+    distinct = list(dict.fromkeys(key for own in keys for key in own))
+    numbers = copy_groups(len(distinct), lambda index: thumbnails[distinct[index]])
+    group_of = dict(zip(distinct, numbers.tolist(), strict=True))
+    groups: dict[int, Copies] = defaultdict(list)
+    for case, own in zip(cases, keys, strict=True):
+        for image, key in zip(case.images, own, strict=True):
+            groups[group_of[key]].append((case, image))
+
+    for members in groups.values():
+        for boundary, side in ((LEAK, "split"), (TWO_PATIENTS, "patient"), (ONE_PATIENT, "id")):
+            # One from each side, and another file where there is one.
+            sides = {getattr(case, side): (case, image) for case, image in members}
+            if len(sides) > 1:
+                found.copies[boundary].append(list(sides.values()))
+                break
+
+    def described(copies: Copies) -> str:
+        return " and ".join(
+            f"{image.file.name}{f' frame {image.frame}' * bool(image.frame)} "
+            f"(case {case.id!r}{f', {case.split}' * bool(case.split)})"
+            for case, image in copies[:3]
+        )
+
+    found.errors += [
+        f"Leak: one image is in two splits: {described(c)}." for c in found.copies[LEAK]
+    ]
+    for boundary, where in ((TWO_PATIENTS, found.warnings), (ONE_PATIENT, found.notes)):
+        reused = [c for c in found.copies[boundary] if len({image for _, image in c}) == 1]
+        copied = [c for c in found.copies[boundary] if len({image for _, image in c}) > 1]
+        where += [f"One image is under {boundary}: {described(copies)}." for copies in copied]
+        if reused:
+            where.append(
+                f"Files named under {boundary}: {len(reused)}, such as {described(reused[0])}."
+            )
+    if found.copies[TWO_PATIENTS]:
+        found.warnings.append(
+            "Patients who share an image are not independent: intervals are too narrow, and a new "
+            "split could leak. If they are one person, give them one id in the patient column."
+        )
+
+
+def _check_shortcuts(found: Audit, keys: list[list[str]], thumbnails: ArrayStore) -> None:
+    cases = found.cases
+    features = {"Bag size": stats.rankdata([len(case.images) for case in cases])[:, None]}
+    for column in cases[0].metadata:
+        values = [case.metadata[column] for case in cases]
+        if len(set(values)) > 1:
+            features[f"Column {column!r}"] = column_features(values)
+    features["Image margins"] = np.stack(
+        [margin_features([thumbnails[key] for key in own]) for own in keys]
+    )
+    found.shortcuts = find_shortcuts(cases, features)
+    found.warnings += [
+        f"Shortcut: {shortcut.name[0].lower()}{shortcut.name[1:]} alone predicts the label "
+        f"(AUC {shortcut.auc:.2f}; {shortcut.best_auc:.2f} for {shortcut.best_class!r})."
+        for shortcut in found.shortcuts
+        if shortcut.clear
+    ]

@@ -1,0 +1,111 @@
+"""An audit as a summary for the terminal, and as a page."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from anomexpert.data.audit.findings import Audit
+from anomexpert.data.cache import ImageCache
+from anomexpert.data.cases import SPLITS, Case, Image, is_synthetic
+from anomexpert.pages import render
+from anomexpert.pages.tables import Cell, TextTable
+
+SHOWN_IN_TERMINAL = 15
+SHOWN_COPIES, SHOWN_CASES_PER_CLASS, SHOWN_IMAGES_PER_CASE, SHOWN_CLASSES = 12, 2, 8, 30
+PICTURE_SIDE = 128
+
+
+def cohort_table(cases: Sequence[Case]) -> TextTable:
+    metadata = pd.DataFrame([case.metadata for case in cases])
+    members: dict[tuple[str, str], list[int]] = {}
+    for index, case in enumerate(cases):
+        members.setdefault((case.split, case.label), []).append(index)
+    rows = []
+    for split, label in sorted(members, key=lambda key: ((*SPLITS, "").index(key[0]), key[1])):
+        own = [cases[index] for index in members[split, label]]
+        counts = (len(own), len({case.patient for case in own}))
+        sizes = _median_and_range([len(case.images) for case in own])
+        columns = [_described(metadata[name].iloc[members[split, label]]) for name in metadata]
+        rows.append(list(map(Cell, [f"{split}: {label}", *map(str, counts), sizes, *columns])))
+    header = ["Split and class", "Cases", "Patients", "Images a case", *metadata.columns]
+    return TextTable("Cohort: median (range) of numbers, and the commonest text", header, rows)
+
+
+def shortcuts_table(found: Audit) -> TextTable:
+    rows = [
+        [s.name, f"{s.auc:.2f}", s.best_class, f"{s.best_auc:.2f}", "yes" if s.clear else "no"]
+        for s in found.shortcuts
+    ]
+    return TextTable(
+        "Shortcuts: cross-validated AUC of each alone; chance is 0.50",
+        ["Predictor", "AUC", "Most exposed class", "Its AUC", "Clearly above chance"],
+        [list(map(Cell, row)) for row in rows],
+    )
+
+
+def summary(found: Audit) -> str:
+    tables = [cohort_table(found.cases), shortcuts_table(found)]
+    lines = [f"{table.as_text()}\n" for table in tables if table.rows]
+    lines += ["These exams are SYNTHETIC."] * is_synthetic(found.cases)
+    for kind, texts in (
+        ("ERROR", found.errors),
+        ("warning", found.warnings),
+        ("note", found.notes),
+    ):
+        lines += [f"{kind}: {text}" for text in texts[:SHOWN_IN_TERMINAL]]
+        if texts[SHOWN_IN_TERMINAL:]:
+            lines.append(f"{kind}: the page has {len(texts) - SHOWN_IN_TERMINAL} more.")
+    return "\n".join([*lines, f"Errors: {len(found.errors)}. Warnings: {len(found.warnings)}."])
+
+
+def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
+    by_class: dict[str, list[Case]] = {}
+    for case in found.cases:
+        by_class.setdefault(case.label, []).append(case)
+    contact_sheet = [
+        (case, case.images[:: -(-len(case.images) // SHOWN_IMAGES_PER_CASE)])
+        for label in sorted(by_class)[:SHOWN_CLASSES]
+        for case in by_class[label][:SHOWN_CASES_PER_CLASS]
+    ]
+    copies = [
+        (boundary, members[:4])
+        for boundary, groups in found.copies.items()
+        for members in [g for g in groups if len({image for _, image in g}) > 1][:SHOWN_COPIES]
+    ]
+    shown = [image for _, images in contact_sheet for image in images]
+    shown += [image for _, members in copies for _, image in members]
+    store = cache.pixels(shown, PICTURE_SIDE)
+    pixels: dict[Image, object] = {
+        image: store[key] for image, key in zip(shown, cache.keys(shown), strict=True)
+    }
+    return render(
+        __package__,
+        "audit.html",
+        source=source,
+        found=found,
+        synthetic=is_synthetic(found.cases),
+        cohort=cohort_table(found.cases),
+        shortcuts=shortcuts_table(found),
+        contact_sheet=contact_sheet,
+        copies=copies,
+        pixels=pixels,
+    )
+
+
+def _described(values: "pd.Series[str]") -> str:
+    given = values[values != ""]
+    if given.empty:
+        return "–"
+    numbers = pd.to_numeric(given.str.replace(",", "."), errors="coerce")
+    if numbers.notna().all():
+        text = _median_and_range(numbers.tolist())
+    else:
+        value, count = Counter(given).most_common(1)[0]
+        text = f"{value[:24]} ({count})"
+    return text + f", {len(values) - len(given)} empty" * (len(given) < len(values))
+
+
+def _median_and_range(numbers: Sequence[float]) -> str:
+    return f"{np.median(numbers):g} ({min(numbers):g} to {max(numbers):g})"

@@ -1,0 +1,92 @@
+"""How well something that is not anatomy predicts the label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from anomexpert.data.cases import Case
+from anomexpert.data.splits import SplitPlan, assign_splits
+
+Array = NDArray[Any]
+FOLDS, REPEATS = 5, 4
+SMALLEST_AUC, FALSE_ALARMS = 0.6, 0.01
+MOST_CATEGORIES = 100
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    name: str
+    auc: float
+    """The macro average, one class against the rest."""
+    best_class: str
+    best_auc: float
+    clear: bool
+    """Whether some class is predicted clearly above chance."""
+
+
+def column_features(values: Sequence[str]) -> Array:
+    """Ranks if all values are numbers, and otherwise one column for each common value."""
+    text = pd.Series(values)
+    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+    if (numbers.notna() | (text == "")).all() and numbers.nunique() > 10:
+        return np.column_stack([numbers.rank(pct=True).fillna(0.5), numbers.isna()])
+    return np.column_stack([text == value for value in text.value_counts().index[:MOST_CATEGORIES]])
+
+
+def margin_features(thumbnails: Sequence[Array]) -> Array:
+    """The mean brightness of a case's 64 × 64 images over their outer eighth, in 2 × 2 blocks."""
+    mean = np.mean([np.atleast_3d(pixels).mean(axis=2) for pixels in thumbnails], axis=0)
+    outer = np.ones((32, 32), bool)
+    outer[4:-4, 4:-4] = False
+    return np.asarray(mean.reshape(32, 2, 32, 2).mean(axis=(1, 3))[outer])
+
+
+def find_shortcuts(cases: Sequence[Case], features: dict[str, Array]) -> list[Shortcut]:
+    """Score each (cases, columns) matrix by ridge regression, cross-validated by patient."""
+    classes = sorted({case.label for case in cases})
+    truth = np.array([[case.label == name for name in classes] for case in cases])
+    test_folds = [
+        np.array([c.split == "test" for c in assign_splits(cases, SplitPlan(seed, FOLDS, fold))])
+        for seed in range(REPEATS)
+        for fold in range(FOLDS)
+    ]
+    # The spread of an AUC under chance, counting patients and not their cases.
+    inside = np.array([len({c.patient for c in cases if c.label == name}) for name in classes])
+    outside = np.array([len({c.patient for c in cases if c.label != name}) for name in classes])
+    spread = np.sqrt((inside + outside + 1) / (12 * inside * outside))
+    tries = len(classes) if len(classes) > 2 else 1
+    needed = np.maximum(SMALLEST_AUC, 0.5 + stats.norm.isf(FALSE_ALARMS / tries) * spread)
+
+    found = []
+    for name, matrix in features.items():
+        areas = _cross_validated_areas(matrix.astype(float), truth, test_folds)
+        if not np.isnan(areas).all():
+            best = int(np.nanargmax(areas - needed))
+            clear = bool(areas[best] >= needed[best])
+            found.append(
+                Shortcut(name, float(np.nanmean(areas)), classes[best], areas[best], clear)
+            )
+    return found
+
+
+def _cross_validated_areas(features: Array, truth: Array, test_folds: list[Array]) -> Array:
+    """Each class's AUC. Pairs are counted within a fold, since folds' scores are not comparable."""
+    ordered, pairs = np.zeros((2, truth.shape[1]))
+    for test in test_folds:
+        if test.all() or not test.any():
+            continue
+        scaled = (features - features[~test].mean(axis=0)) / (features[~test].std() + 1e-9)
+        train = scaled[~test]
+        penalty = features.shape[1] * np.eye(features.shape[1])
+        weights = np.linalg.solve(train.T @ train + penalty, train.T @ truth[~test])
+        ranks = stats.rankdata((scaled[test] @ weights).round(9), axis=0)
+        positives = truth[test].sum(axis=0)
+        ordered += (ranks * truth[test]).sum(axis=0) - positives * (positives + 1) / 2
+        pairs += positives * (test.sum() - positives)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(ordered / pairs)

@@ -1,0 +1,45 @@
+"""Paths as people type them into a sheet."""
+
+import unicodedata
+from collections import defaultdict
+from pathlib import Path
+
+from anomexpert.data.folders import visible_entries
+from anomexpert.data.readers import IMAGE_SUFFIXES
+from anomexpert.errors import InputError, some
+
+
+class FileFinder:
+    """Finds a path as it was typed: with backslashes, in another letter case, with no extension."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._listings: dict[Path, dict[str, list[Path]]] = {}
+
+    def find(self, typed: str) -> Path:
+        path = self.root / typed.replace("\\", "/")
+        found = self._existing(path)
+        if found is None:
+            raise InputError(f"{path} does not exist. Paths are relative to the sheet.")
+        return found
+
+    def _existing(self, path: Path) -> Path | None:
+        if path.exists():
+            return path
+        folder = self._existing(path.parent)
+        if folder is None or not folder.is_dir():
+            return None
+        if folder not in self._listings:
+            listing = self._listings.setdefault(folder, defaultdict(list))
+            for entry in visible_entries(folder):
+                listing[_folded(entry.name)].append(entry)
+                if entry.suffix.lower() in IMAGE_SUFFIXES:
+                    listing[_folded(entry.stem)].append(entry)
+        matches = self._listings[folder].get(_folded(path.name), [])
+        if len(matches) > 1:
+            raise InputError(f"{path} could be {some(m.name for m in matches)}. Name it in full.")
+        return matches[0] if matches else None
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,28 @@
+"""`anomexpert audit`."""
+
+from pathlib import Path
+
+from anomexpert.data.audit.findings import audit
+from anomexpert.data.audit.page import audit_page, summary
+from anomexpert.errors import require
+from anomexpert.storage import write_text
+from anomexpert_experiments.cli import options
+from anomexpert_experiments.runs.records import first_unused
+
+
+def main(arguments: list[str]) -> int:
+    parser = options.command_parser(
+        "audit",
+        "List a source's broken files, leaks and shortcuts. The exit status is 1 if any of them "
+        "would stop training or invalidate its result.",
+    )
+    parser.add_argument("source", metavar="SOURCE", help="phantom, a folder or a sheet")
+    parser.add_argument("--out", type=Path, help="the page's folder (default: a new one in runs/)")
+    given, overrides = options.parse(parser, arguments)
+    page = (given.out or first_unused(Path("runs/audit"))) / "audit.html"
+    require(not page.exists(), f"{page} exists, and is left as it is. Choose another --out.")
+    data = options.data_module({}, given.config, [*overrides, f"--data.source={given.source}"])
+    found = audit(data)
+    write_text(page, audit_page(found, Path(given.source).name, data.cache))
+    print(f"{summary(found)}\nWritten to {page}")
+    return int(bool(found.errors))

@@ -1,0 +1,109 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import PIL.Image
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from anomexpert.data.audit.shortcuts import column_features, find_shortcuts
+from anomexpert.data.cases import Case
+from anomexpert.data.phantom import write_phantom
+from anomexpert_experiments.cli import main
+
+pytestmark = pytest.mark.xdist_group("audit")
+
+
+@pytest.fixture(scope="module")
+def phantom(tmp_path_factory):
+    return write_phantom(tmp_path_factory.mktemp("phantom"), 30)
+
+
+@pytest.fixture
+def audit(tmp_path, capsys):
+    def status_and_text(source):
+        return main(["audit", str(source), "--out", str(tmp_path / "out")]), capsys.readouterr().out
+
+    return status_and_text
+
+
+def with_copy(phantom, tmp_path, splits):
+    """The phantom, with a smaller and recompressed copy of its first image in its last case."""
+    folder = shutil.copytree(phantom.parent, tmp_path / "data")
+    table = pd.read_csv(phantom).assign(label=lambda t: np.where(t["case"].str[-1] < "5", "a", "b"))
+    original = PIL.Image.open(folder / table["image"].iloc[0])
+    original.resize((150, 150)).convert("RGB").save(folder / table["image"].iloc[-1], quality=60)
+    if splits:
+        table["split"] = np.where(table["case"] < "case-0020", "train", "test")
+    table.to_csv(folder / "sheet.csv", index=False)
+    return folder / "sheet.csv"
+
+
+def test_different_images_of_one_plane_are_no_copies(audit, phantom):
+    status, text = audit(phantom)
+    assert status == 0 and "One image" not in text and "SYNTHETIC" in text
+
+
+def test_a_recompressed_copy_in_two_splits_is_a_leak(audit, phantom, tmp_path):
+    status, text = audit(with_copy(phantom, tmp_path, splits=True))
+    assert status == 1 and text.count("ERROR") == 1
+    assert "00.jpg (case 'case-0000', train) and " in text and "(case 'case-0029', test)" in text
+
+
+def test_without_splits_a_copy_under_two_patients_is_a_warning(audit, phantom, tmp_path):
+    status, text = audit(with_copy(phantom, tmp_path, splits=False))
+    assert status == 0 and text.count("warning: One image is under two patients") == 1
+
+
+def test_all_problems_are_listed_at_once(audit, make_exams, tmp_path, open_page):
+    sheet = make_exams(tmp_path / "data", labels=("<script>", "spot"))
+    table = pd.read_csv(sheet).assign(patient=lambda t: t["case"].replace("secret23", "secret02"))
+    table["split"] = np.where(table["case"] > "secret22", "test", "train")
+    table.loc[table["image"] == "secret01/1.png", "label"] = "other"
+    table.to_csv(sheet, index=False)
+    (sheet.parent / "secret04/0.png").unlink()
+    (sheet.parent / "secret05/0.png").write_bytes(b"not a picture")
+    shutil.copy(sheet.parent / "secret06/0.png", sheet.parent / "secret06/unlisted.png")
+    status, text = audit(sheet)
+    assert status == 1
+    for problem in (
+        "secret04/0.png does not exist",
+        "secret05/0.png of case 'secret05'",
+        "'secret01' has more than one label",
+        "Patient 'secret02' is in",
+        "The test split has no case of '<script>'",
+        "Images without a usable row: 4",
+    ):
+        assert problem in text
+    page = open_page(tmp_path / "out/audit.html")
+    assert page.locator("ul.errors li").count() == 4 and page.locator("script").count() == 0
+    assert page.locator("td", has_text="train: <script>").count() == 1
+    assert page.locator("figure img").count() > 8
+
+
+def test_a_mark_in_the_margin_is_a_shortcut(audit, make_exams, tmp_path):
+    sheet = make_exams(tmp_path / "data")
+    for file in sheet.parent.glob("secret?[13579]/*.png"):
+        pixels = np.array(PIL.Image.open(file))
+        pixels[:3, 30:] = 255
+        PIL.Image.fromarray(pixels).save(file)
+    status, text = audit(sheet)
+    assert status == 0 and text.count("Shortcut: ") == 1
+    assert "image margins alone predicts the label (AUC 1.00" in text
+
+
+def test_shortcut_auc_is_near_the_direct_one_and_noise_is_rarely_flagged():
+    random = np.random.default_rng(0)
+    ill = random.random(300) < 0.4
+    cases = [Case(f"c{n}", (), f"p{n}", str(label)) for n, label in enumerate(ill)]
+    weeks = random.normal(size=300) - ill
+    columns = {
+        "weeks": weeks.round(2),
+        "site": np.where(ill | (random.random(300) < 0.5), "a", "b"),
+    }
+    columns |= {f"noise {n}": random.integers(20, size=300) for n in range(60)}
+    features = {name: column_features(list(map(str, values))) for name, values in columns.items()}
+    by_weeks, by_site, *by_noise = find_shortcuts(cases, features)
+    assert by_weeks.auc == pytest.approx(roc_auc_score(ill, -weeks), abs=0.015) and by_weeks.clear
+    assert by_site.auc == pytest.approx(roc_auc_score(ill, columns["site"] == "a"), abs=0.015)
+    assert sum(shortcut.clear for shortcut in by_noise) <= 1
