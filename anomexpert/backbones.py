@@ -55,14 +55,15 @@ def _timm_backbone(name: str, weights: str, image_size: int) -> Backbone:
     options: dict[str, Any] = {}
     if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
         options["img_size"] = image_size
+    network = timm.create_model(name, pretrained=weights == PRETRAINED, num_classes=0, **options)
     if weights not in (PRETRAINED, RANDOM):
         require(Path(weights).is_file(), f"The encoder's weights file {weights} does not exist.")
-        # The default of timm's ViTs is its .npz reader, whatever the file is.
-        options["pretrained_cfg_overlay"] = {
-            "file": weights,
-            "custom_load": weights.endswith(".npz"),
-        }
-    network = timm.create_model(name, pretrained=weights != RANDOM, num_classes=0, **options)
+        # Not through `create_model`, which leaves random whatever the file lacks. The filter
+        # renames old keys, and resizes position embeddings.
+        adapt = getattr(inspect.getmodule(network), "checkpoint_filter_fn", None)
+        report = timm.models.load_checkpoint(network, weights, strict=False, filter_fn=adapt)
+        if report and (missing := report.missing_keys):
+            raise InputError(f"{weights} is not for {name!r}: it lacks {some(missing, 3)}.")
     preprocessing = timm.data.resolve_model_data_config(network)
     return Backbone(network, list(preprocessing["mean"]), list(preprocessing["std"]))
 

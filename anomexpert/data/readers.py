@@ -15,6 +15,7 @@ from anomexpert.errors import require
 STILL_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"})
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
 IMAGE_SUFFIXES = STILL_SUFFIXES | DICOM_SUFFIXES | video.VIDEO_SUFFIXES
+_STILL_FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 MAX_PIXELS = 64_000_000
 MAX_FRAMES = 100_000
 
@@ -128,7 +129,8 @@ def _blanked(picture: PIL.Image.Image, margins: Sequence[float]) -> PIL.Image.Im
 
 
 def _read_still(file: Path) -> PIL.Image.Image:
-    with PIL.Image.open(file, formats=("PNG", "JPEG", "TIFF", "BMP")) as opened:
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles a rotated one.
+    with file.open("rb") as stream, PIL.Image.open(stream, "r", _STILL_FORMATS) as opened:
         _require_within_limits(*opened.size)
         require(
             opened.format != "TIFF" or getattr(opened, "n_frames", 1) == 1,

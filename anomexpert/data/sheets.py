@@ -37,7 +37,7 @@ class SheetFormat:
         dicom_folder: A tree of DICOM files, relative to the sheet. Each study in it is a case, and
             the sheet needs no case or image column.
         join_on: The column by which a row finds its studies in that tree.
-        encoding: The text encoding, such as cp1252, where it is detected wrongly.
+        encoding: The text encoding, such as gbk, if it is not Unicode or Windows-1252.
     """
 
     columns: dict[str, str] = field(default_factory=dict)

@@ -9,13 +9,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from anomexpert.errors import InputError, first_line, require, some
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 5_000_000
 HEADER_SEARCH_ROWS = 50
+_USUAL = ["utf-8", "windows-1252"]
 
 logger = logging.getLogger(__name__)
 
@@ -60,18 +61,17 @@ def _readings(file: Path, encoding: str | None) -> Iterator[Iterator[list[str]]]
     require(
         file.suffix.lower() not in (".xls", ".ods", ".numbers"), f"Save {file} as xlsx or as CSV."
     )
-    decoded = charset_normalizer.from_path(
-        file, cp_isolation=[encoding] if encoding else None
-    ).best()
-    if decoded is None:
-        raise InputError(f"{file} is not {encoding or 'readable'} text. Save it as UTF-8 CSV.")
-    if not encoding and not decoded.encoding.startswith(("utf", "ascii")):
+    # Not a statistical detector: one took a short UTF-8 sheet for Japanese.
+    decoded = UnicodeDammit(
+        file.read_bytes(), [encoding] if encoding else [], user_encodings=_USUAL
+    )
+    if not str(decoded.original_encoding).startswith((encoding or "utf").lower()):
         logger.warning(
-            f"{file.name} is not UTF-8, and is read as {decoded.encoding}. "
+            f"{file.name} is read as {decoded.original_encoding}. "
             "If names look wrong, set --data.sheet.encoding."
         )
     for separator in ",;\t":
-        yield _csv_rows(str(decoded), separator, file)
+        yield _csv_rows(decoded.unicode_markup or "", separator, file)
 
 
 def _csv_rows(text: str, separator: str, file: Path) -> Iterator[list[str]]:

@@ -53,10 +53,13 @@ class Mamba2Block(nn.Module):
         return output
 
     def _causal_conv(self, sequences: Tensor) -> Tensor:
-        # As a 2-D convolution it keeps the channels last, which saves two copies.
-        grid = functional.pad(sequences, (0, 0, CONV_TAPS - 1, 0))[:, None].permute(0, 3, 1, 2)
-        weight, bias = self.conv1d.weight[:, :, None], self.conv1d.bias
-        return functional.conv2d(grid, weight, bias, groups=len(weight))[:, :, 0].mT
+        # Four shifted products: on a CPU, a depthwise convolution's gradient is far slower.
+        assert self.conv1d.bias is not None
+        delayed = functional.pad(sequences, (0, 0, CONV_TAPS - 1, 0))
+        output = self.conv1d.bias
+        for tap, weight in enumerate(self.conv1d.weight[:, 0].T.contiguous()):
+            output = output.addcmul(delayed[:, tap : tap + sequences.shape[1]], weight)
+        return output
 
 
 def scan(

@@ -65,8 +65,11 @@ class NystromAttention(nn.Module):
         kernel = (scores + weights.log()).softmax(dim=-1) / weights.clamp(min=1)
         column_sums = weights @ kernel
         collapsed = weights.mT.sqrt() * kernel * weights.sqrt()
-        inverse = _pseudo_inverse(collapsed, column_sums.amax(dim=(1, 3), keepdim=True))
-        return (collapsed @ inverse @ collapsed)[..., 1:, 1:]
+        # Only Y = A Z is needed, and Z ← Z · P(Y) is Y ← Y · P(Y): one product fewer in each step.
+        product = collapsed @ collapsed.mT / column_sums.amax(dim=(1, 3), keepdim=True)
+        for _ in range(INVERSE_STEPS):
+            product = product @ _refinement(product)
+        return (product @ collapsed)[..., 1:, 1:]
 
     def _conv_matrix(self, length: int) -> Tensor:
         """The convolution along the tokens as a banded (heads, length, length) matrix."""
@@ -76,11 +79,14 @@ class NystromAttention(nn.Module):
 
 
 def _pseudo_inverse(matrix: Tensor, scale: Tensor) -> Tensor:
-    """Z ← ¼ Z (13 − Y (15 − Y (7 − Y))) with Y = A Z, from Z = Aᵀ / scale."""
-    identity = torch.eye(matrix.shape[-1], device=matrix.device)
+    """Z ← Z · P(A Z), from Z = Aᵀ / scale."""
     inverse = matrix.mT / scale
     for _ in range(INVERSE_STEPS):
-        product = matrix @ inverse
-        series = 13 * identity - product @ (15 * identity - product @ (7 * identity - product))
-        inverse = 0.25 * inverse @ series
+        inverse = inverse @ _refinement(matrix @ inverse)
     return inverse
+
+
+def _refinement(product: Tensor) -> Tensor:
+    """P(Y) = ¼ (13 − Y (15 − Y (7 − Y)))."""
+    identity = torch.eye(product.shape[-1], device=product.device)
+    return 0.25 * (13 * identity - product @ (15 * identity - product @ (7 * identity - product)))

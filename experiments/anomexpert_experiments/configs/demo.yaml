@@ -1,13 +1,18 @@
-# A few minutes on a laptop: the later half of ResNet-18, fine-tuned on small phantom images.
+# A few minutes on a laptop: the last stage of ResNet-18, fine-tuned on small phantom images.
 model:
   init_args:
     encoder:
       name: resnet18.a1_in1k
-      image_size: 64
-      train_from: layer3
+      image_size: 96
+      train_from: layer4
     lr: 1.0e-3
 data:
   source: phantom
-  augment: false
+  # Mild, since seven epochs are too few to gain from the paper's.
+  augmentation:
+    min_crop_area: 0.9
+    zoom: 0.1
+    brightness: 0.1
+    contrast: 0.1
 trainer:
-  max_epochs: 8
+  max_epochs: 7

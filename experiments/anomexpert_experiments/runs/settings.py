@@ -1,6 +1,7 @@
 """The settings of a run: LightningCLI, with presets and without side effects."""
 
 import argparse
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-import anomexpert_baselines  # noqa: F401 - `--model NAME` finds the subclasses that are imported
+import anomexpert_baselines  # `--model NAME` finds the subclasses that are imported
 from anomexpert import AnomExpert, CaseBagDataModule, CaseClassifier
 from anomexpert.backbones import PRETRAINED, RANDOM
 from anomexpert.data.sources import PHANTOM
@@ -152,8 +153,18 @@ def as_input_errors() -> Iterator[None]:
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, InputError):
             cause = cause.__cause__
-        lines = [line.strip() for line in str(cause or error).splitlines() if line.strip()]
-        raise InputError(str(cause or " ".join(lines[:6]))) from error
+        raise InputError(str(cause or _plainly(str(error)))) from error
+
+
+def _plainly(message: str) -> str:
+    """jsonargparse lists every type that it tried. Keep the setting, the value and the reason."""
+    if unknown := re.search(r"Expected a dot import path string: (.*)", message):
+        methods = ", ".join(["AnomExpert", *anomexpert_baselines.__all__])
+        return f"There is no class {unknown[1]!r}. Give a class path, or a method: {methods}."
+    noise = r"(Does not validate|Subtypes:|Errors:|Given value type|Given value: (Nest|Names|\{)|$)"
+    lines = [line.strip(" -") for line in message.splitlines() if "NoneType" not in line]
+    text = " ".join(dict.fromkeys(line for line in lines if not re.match(noise, line)))
+    return re.sub(r"<class '(.*?)'>", r"\1", text).replace("Parser key", "Setting")[:600]
 
 
 def _configs_first(arguments: Sequence[str]) -> list[str]:

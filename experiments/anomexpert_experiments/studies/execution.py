@@ -55,7 +55,8 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
     """Start the runs in their order. A failed one leaves its reason in `<its folder>.error`."""
     # Forking from a server that has imported everything saves each run ten seconds.
     context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-    context.set_forkserver_preload([__name__, "wandb"])
+    if_needed = [name for name in sys.modules if name.startswith("transformers.models.auto.")]
+    context.set_forkserver_preload([__name__, "wandb", *if_needed])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     waiting, durations = list(runs), defaultdict(list)
     active: dict[int, _Job] = {}

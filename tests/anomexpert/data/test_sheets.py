@@ -76,11 +76,12 @@ def test_a_sheet_as_people_save_it_gives_the_clean_cases(
         + [[padding + line[c] + padding for c in columns if line] + trailing for line in lines]
     )
     (folder / "sheet.csv").write_bytes(text.getvalue().encode(encoding))
-    found = described(folder / "sheet.csv")
-    assert [case[:4] for case in found] == [case[:4] for case in CLEAN]
-    if encoding == "cp1252":  # Which Windows code page it is can only be guessed.
-        found = described(folder / "sheet.csv", encoding="cp1252")
-    assert found == CLEAN
+    assert described(folder / "sheet.csv") == CLEAN
+
+
+def test_another_encoding_can_be_named(folder):
+    (folder / "sheet.csv").write_text("case,image,label\nx,scans/a.png,正常", encoding="gbk")
+    assert described(folder / "sheet.csv", encoding="gbk")[0][1] == "正常"
 
 
 def test_a_workbook_is_read_as_excel_shows_it(folder):
