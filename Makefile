@@ -6,7 +6,8 @@ INSTALLED := .venv/.installed
 override DATA := $(value DATA)
 override OUT := $(value OUT)
 export DATA OUT
-STUDY = $(BIN)/anomexpert benchmark --data.source "$${DATA:-phantom}" $(ARGS) --config
+STUDY = $(BIN)/anomexpert benchmark --config $(1) --out "$${OUT:-runs/$(1)}" \
+	$${DATA:+--data.source "$$DATA"} $(ARGS)
 
 .PHONY: setup demo benchmark paper ablation sensitivity test lint
 
@@ -21,13 +22,13 @@ demo: $(INSTALLED)
 	$(BIN)/anomexpert fit --config demo --out runs/demo --resume
 
 benchmark: $(INSTALLED)
-	$(STUDY) comparison --out "$${OUT:-runs/comparison}"
+	$(call STUDY,comparison)
 
 paper: $(INSTALLED)
-	$(STUDY) paper-comparison --out "$${OUT:-runs/paper-comparison}"
+	$(call STUDY,paper-comparison)
 
 ablation sensitivity: $(INSTALLED)
-	$(STUDY) $@ --out "$${OUT:-runs/$@}"
+	$(call STUDY,$@)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup

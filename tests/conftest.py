@@ -64,9 +64,9 @@ def make_exams():
                 plane = "femur" if index % 2 else "heart"
                 site = ("north", "south", "west")[number // 2 % 3]
                 rows.append(
-                    (case, f"{case}/{index}.png", labels[finding], plane, site, 18 + number)
+                    (case, f"{case}/{index}.png", labels[finding], plane, site, 202400018 + number)
                 )
-        columns = ["case", "image", "label", "plane", "site", "weeks"]
+        columns = ["case", "image", "label", "plane", "site", "scan"]
         pd.DataFrame(rows, columns=columns).to_csv(folder / "exams.csv", index=False)
         return folder / "exams.csv"
 

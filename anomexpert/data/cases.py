@@ -47,11 +47,10 @@ class Cohort:
 
     cases: list[Case] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     unplaced: list[Skipped] = field(default_factory=list)
     """Files of a DICOM tree whose study cannot be read."""
-    without_scan_region: int = 0
-    """How many files `crop_to_scan` would leave whole."""
 
     def sound_cases(self) -> list[Case]:
         raise_problems(self.problems)

@@ -16,7 +16,7 @@ from anomexpert.data.augment import Augmentation
 from anomexpert.data.batches import CaseBatches, EpochSampler, already_batched
 from anomexpert.data.cache import ImageCache, images_of
 from anomexpert.data.cases import Case, Cohort, is_synthetic, raise_problems
-from anomexpert.data.frames import unreadable_message, whole_files_message, with_frames
+from anomexpert.data.frames import unreadable_message, with_frames
 from anomexpert.data.readers import ImageReading
 from anomexpert.data.sheets import SheetFormat
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
@@ -92,8 +92,8 @@ class CaseBagDataModule(LightningDataModule):
             logger.warning(f"Files skipped: {count}, since {reason}.")
         if emptied := len(listed.cases) - len(cohort.cases):
             logger.warning(f"Cases left with no image: {emptied}.")
-        if self.cache.reading.crop_to_scan and cohort.without_scan_region:
-            logger.warning(whole_files_message(cohort))
+        for warning in cohort.warnings:
+            logger.warning(warning)
         return cohort
 
     @property

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydicom import pixels, uid
 from pydicom.errors import InvalidDicomError
 
+from anomexpert.data.depth import white_level
 from anomexpert.errors import InputError, require
 
 Box = tuple[int, int, int, int]
@@ -83,6 +84,8 @@ def read_frames(
             frame = pixels.apply_color_lut(frame, header)[..., :3]
             # Some scanners declare 16 bits and fill eight.
             levels = frame / (65535 if _palette_is_deep(header) else 255)
+        elif (colours, header.BitsStored, header.PixelRepresentation) == ("MONOCHROME2", 16, 0):
+            levels = frame / white_level(frame)
         else:
             lowest = -(2 ** (header.BitsStored - 1)) if header.PixelRepresentation else 0
             levels = (frame.astype(np.float32) - lowest) / (2**header.BitsStored - 1)

@@ -1,6 +1,5 @@
 """Cases from folders: `SPLIT/CLASS/CASE/files` or `CLASS/CASE/files`."""
 
-import logging
 from collections import Counter
 from pathlib import Path
 
@@ -10,8 +9,6 @@ from anomexpert.errors import some
 
 LAYOUTS = "SPLIT/CLASS/CASE/files or CLASS/CASE/files"
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
-
-logger = logging.getLogger(__name__)
 
 
 def images_in(folder: Path) -> list[Image]:
@@ -65,7 +62,7 @@ def read_folder(root: Path) -> Cohort:
         else:
             cohort.problems.append(f"Case folder {folder} has no images. Fill or remove it.")
     if repeated := [name for name, count in uses.items() if count > 1]:
-        logger.warning(
+        cohort.warnings.append(
             f"Case folders named {some(repeated, 3)} occur more than once, and count as different "
             "patients. If they are not, use a sheet with a patient column."
         )

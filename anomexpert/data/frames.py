@@ -12,11 +12,10 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
     """An unreadable file that is not skipped stays, to be reported when it is decoded."""
     files = {image.file for image in images_of(cohort.cases)}
     contents = cache.contents(sorted(file for file in files if not is_still(file)))
-    result = replace(cohort, cases=[], problems=list(cohort.problems), skipped=list(cohort.skipped))
-    result.without_scan_region = len(files) - sum(
-        found.has_scan_region or not found.frames for found in contents.values()
-    )
-
+    result = Cohort([], list(cohort.problems), list(cohort.warnings), list(cohort.skipped))
+    whole = len(files) - sum(c.has_scan_region or not c.frames for c in contents.values())
+    if whole and cache.reading.crop_to_scan:
+        result.warnings.append(f"Files used whole, since they name no valid scan region: {whole}.")
     if skip_unreadable:
         result.skipped += cohort.unplaced
     else:
@@ -51,7 +50,3 @@ def unreadable_message(case: str, file: Path, reason: str) -> str:
         f"Cannot read {file}{f' of case {case!r}' * bool(case)}: {reason.rstrip('.')}. "
         "Replace it, or pass --data.skip_unreadable true."
     )
-
-
-def whole_files_message(cohort: Cohort) -> str:
-    return f"Files used whole, since they name no valid scan region: {cohort.without_scan_region}."

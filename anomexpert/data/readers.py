@@ -10,6 +10,7 @@ import PIL.Image
 from PIL import ImageOps
 
 from anomexpert.data import dicom, video
+from anomexpert.data.depth import white_level
 from anomexpert.errors import require
 
 STILL_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"})
@@ -144,9 +145,7 @@ def _read_still(file: Path) -> PIL.Image.Image:
 
 
 def _to_eight_bits(picture: PIL.Image.Image) -> PIL.Image.Image:
-    """Scanners put 8, 12 or 16 bits into a 16-bit file without saying which; `convert` clips."""
+    """Pillow's `convert` would clip."""
     pixels = np.asarray(picture)
-    brightest = pixels.max()
-    require(pixels.min() >= 0 and brightest < 2**16, "its pixels do not fit 16 unsigned bits")
-    white = next(2**bits - 1 for bits in (8, 12, 16) if brightest < 2**bits)
-    return PIL.Image.fromarray(np.rint(pixels * (255 / white)).astype(np.uint8))
+    require(pixels.min() >= 0 and pixels.max() < 2**16, "its pixels do not fit 16 unsigned bits")
+    return PIL.Image.fromarray(np.rint(pixels * (255 / white_level(pixels))).astype(np.uint8))

@@ -17,6 +17,10 @@ from anomexpert.data.tables import read_rows
 from anomexpert.errors import InputError, require, some
 
 COLUMNS = ("case", "image", "label", "split", "patient", "plane", "relevance", "accession")
+_SPELLINGS = {
+    "image": ["image", "folder"],
+    "patient": ["patient", "patient_id", "patient id", "patientid"],
+}
 _PER_IMAGE = ("image", "plane", "relevance")
 
 
@@ -53,6 +57,8 @@ class SheetFormat:
     def __post_init__(self) -> None:
         unknown = [name for name in self.columns if name not in COLUMNS]
         require(not unknown, f"sheet.columns maps {some(unknown)}; it can map {some(COLUMNS, 9)}.")
+        bare = [key for key in self.rename_labels | self.same_patient if not isinstance(key, str)]
+        require(not bare, f"Put quotes around {some(bare)} in the sheet settings, to keep it text.")
         try:
             groups = re.compile(self.case_pattern or "()").groups
         except re.error as error:
@@ -71,9 +77,7 @@ class _Rows:
 
 
 def read_sheet(file: Path, layout: SheetFormat, labelled: bool = True) -> Cohort:
-    spellings = {"image": ["image", "folder"]} | {
-        ours: [theirs] for ours, theirs in layout.columns.items()
-    }
+    spellings = _SPELLINGS | {ours: [theirs] for ours, theirs in layout.columns.items()}
     keys = {"image"} if layout.case_pattern else {"case", "image"}
     needed = {*layout.columns, *([layout.join_on] if layout.dicom_folder else keys)}
     needed = needed | {"label"} if labelled else needed - {"label"}
@@ -109,6 +113,17 @@ def read_sheet(file: Path, layout: SheetFormat, labelled: bool = True) -> Cohort
             cohort.cases.append(_make_case(case_id, by_case[case_id], layout, metadata, labelled))
         except InputError as error:
             cohort.problems.append(f"{file}: case {case_id!r} {error}")
+    nameless = [case_id for case_id, own in by_case.items() if not own.values["patient"]]
+    if 0 < len(nameless) < len(by_case):
+        cohort.problems.append(
+            f"{file}: cases {some(nameless)} have no patient, and others do. "
+            "Fill it in for every case; unmerge merged cells."
+        )
+    if nameless and (likely := [n for n in metadata if re.search("patient|mrn", n.casefold())]):
+        cohort.warnings.append(
+            f"Each case counts as a patient of its own. If the column {some(likely)} says who the "
+            "patient is, name it patient, or map it in --data.sheet.columns."
+        )
     if not (cohort.cases or cohort.problems):
         cohort.problems.append(f"{file} has a header and no rows.")
     return cohort

@@ -3,7 +3,7 @@
 import logging
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from anomexpert.data.cases import SPLITS, Case
@@ -98,6 +98,17 @@ def _deal(cases: Sequence[Case], shares: dict[str, int], seed: int) -> dict[str,
     return part_of
 
 
+def spelling_problems(kind: str, names: Iterable[str]) -> list[str]:
+    spellings = defaultdict(list)
+    for name in sorted(names):
+        spellings[name.casefold()].append(name)
+    return [
+        f"The {kind} {some(alike)} differ only in letter case. Spell each one way."
+        for alike in spellings.values()
+        if len(alike) > 1
+    ]
+
+
 def split_problems(cases: Sequence[Case]) -> list[str]:
     """What would make a result on these splits invalid."""
     problems = []
@@ -106,6 +117,7 @@ def split_problems(cases: Sequence[Case]) -> list[str]:
     splits_of: dict[str, dict[str, str]] = defaultdict(dict)
     for case in cases:
         splits_of[case.patient].setdefault(case.split, case.id)
+    problems += spelling_problems("patients", splits_of)
     for patient, found in splits_of.items():
         where = [f"{split} (case {found[split]!r})" for split in SPLITS if split in found]
         if len(where) > 1:
@@ -116,18 +128,11 @@ def split_problems(cases: Sequence[Case]) -> list[str]:
 def class_problems(cases: Sequence[Case]) -> list[str]:
     """What keeps a model from being trained and chosen on these splits."""
     examples = {case.label: case for case in cases}
-    spellings = defaultdict(list)
-    for label in sorted(examples):
-        spellings[label.casefold()].append(f"{label!r} (case {examples[label].id!r})")
-    problems = [
-        f"The labels {' and '.join(labels)} differ only in letter case. Spell a class one way."
-        for labels in spellings.values()
-        if len(labels) > 1
-    ]
+    problems = spelling_problems("labels", examples)
     trained = {case.label for case in cases if case.split == "train"}
     problems += [
         f"Unknown class {label!r}: case {case.id!r} has it, and no training case does. "
-        "Correct the label, or add training cases."
+        "Correct the label, or, if the class is too rare to split, merge or remove it."
         for label, case in examples.items()
         if label not in trained
     ]

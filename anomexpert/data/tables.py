@@ -61,10 +61,9 @@ def _readings(file: Path, encoding: str | None) -> Iterator[Iterator[list[str]]]
     require(
         file.suffix.lower() not in (".xls", ".ods", ".numbers"), f"Save {file} as xlsx or as CSV."
     )
-    # Not a statistical detector: one took a short UTF-8 sheet for Japanese.
-    decoded = UnicodeDammit(
-        file.read_bytes(), [encoding] if encoding else [], user_encodings=_USUAL
-    )
+    # Not a statistical detector, which can take a short UTF-8 sheet for Japanese.
+    named = [encoding] if encoding else []
+    decoded = UnicodeDammit(file.read_bytes(), named, user_encodings=_USUAL)
     if not str(decoded.original_encoding).startswith((encoding or "utf").lower()):
         logger.warning(
             f"{file.name} is read as {decoded.original_encoding}. "

@@ -114,3 +114,16 @@ def test_missing_plane_exams_follow_the_recipe(cli, refusal, tmp_path):
         assert present == {"abdomen", "brain", "femur", "thorax"} - {label.removeprefix("no ")}
     assert exams["len"].between(5, 60).all() and 15.5 < exams["len"].mean() < 18
     assert "exists" in refusal(*command)
+
+
+def test_predict_takes_a_dicom_tree_through_a_sheet_only(cli, refusal, run, write_dicom, tmp_path):
+    for number in (1, 2):
+        tags = {"PatientID": f"p{number}", "StudyInstanceUID": f"1.{number}"}
+        write_dicom(tmp_path / f"pacs/IM{number}", np.full((9, 9), 99 * number, np.uint8), **tags)
+    out = ("--out", tmp_path / "out")
+    assert "patients 'p1', 'p2'" in refusal("predict", run, tmp_path / "pacs", *out)
+    (tmp_path / "list.csv").write_text("PatientID\np1\np2")
+    (tmp_path / "tree.yaml").write_text("data.sheet.dicom_folder: pacs")
+    cli("predict", run, tmp_path / "list.csv", "--config", tmp_path / "tree.yaml", *out)
+    found = pd.read_csv(tmp_path / "out/predictions.csv", dtype=str)
+    assert found[["case", "patient"]].to_numpy().tolist() == [["1.1", "p1"], ["1.2", "p2"]]

@@ -6,6 +6,7 @@ import sys
 
 import pandas as pd
 import pytest
+import timm
 import torch
 import yaml
 from sklearn.metrics import f1_score
@@ -29,7 +30,7 @@ def test_a_run_writes_its_files_and_scores_its_best_epoch(run):
         *("evidence.csv", "val-evidence.csv"),
     }
     table, history = pd.read_csv(run / "predictions.csv"), pd.read_csv(run / "history.csv")
-    assert list(table) == "case patient label predicted p_clear p_spot site weeks".split()  # noqa: SIM905
+    assert list(table) == "case patient label predicted p_clear p_spot site scan".split()  # noqa: SIM905
     found = metrics(run)
     assert found["test"]["f1"] == pytest.approx(
         f1_score(table["label"], table["predicted"], average="macro")
@@ -201,3 +202,23 @@ def test_help_imports_nothing_heavy():
     words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "predict" in words.split()
     assert not {"torch", "numpy", "pandas"} & set(words.split())
+
+
+def test_replaced_weights_and_new_descriptions_are_changes(
+    cli, refusal, tiny, text_encoder, tmp_path
+):
+    def save_new_weights():
+        torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "weights.pth")
+
+    save_new_weights()
+    fit = ["fit", "-c", tiny, "--out", tmp_path / "run", "--resume", "--model", "AAclsMIL"]
+    fit += [
+        "--model.text_encoder",
+        text_encoder,
+        "--model.encoder.weights",
+        tmp_path / "weights.pth",
+    ]
+    cli(*fit)
+    assert "descriptions was None" in refusal(*fit, "--model.descriptions={clear: a, spot: b}")
+    save_new_weights()
+    assert "weights file differs" in refusal(*fit)

@@ -15,7 +15,9 @@ def test_test_repeats_the_runs_own_result(cli, run, exams, tmp_path):
     cli("test", run, "--out", tmp_path / "a")
     # The sheet has no splits, and naming it again must not bring the training cases in.
     cli("test", "--data.source", exams, run, "--out", tmp_path / "b")
-    for out in tmp_path.iterdir():
+    moved = shutil.copytree(exams.parent, tmp_path / "moved") / exams.name
+    cli("test", run, "--data.source", moved, "--out", tmp_path / "c")
+    for out in (tmp_path / name for name in "abc"):
         assert metrics(out)["test"] == metrics(run)["test"]
         assert (out / "predictions.csv").read_text() == (run / "predictions.csv").read_text()
 
@@ -24,14 +26,16 @@ def test_another_source_is_scored_in_the_models_class_order(cli, run, exams, tmp
     copy = shutil.copytree(exams.parent, tmp_path / "copy")
     table = pd.read_csv(exams)
     table[table["label"] == "spot"].to_csv(copy / "spots.csv", index=False)
+    trained = pd.read_csv(run / "splits.csv").query("label == 'spot' and split != 'test'")
+    shutil.copy(copy / "secret00/0.png", copy / trained["case"].iloc[0] / "0.png")
     cli("test", run, "--data.source", copy / "spots.csv", "--out", tmp_path / "out")
     predictions = pd.read_csv(tmp_path / "out/predictions.csv")
     found = metrics(tmp_path / "out")
     assert len(predictions) == 12
     assert found["test"]["accuracy"] == pytest.approx((predictions["p_spot"] > 0.5).mean())
     assert found["test"]["auc"] is None
-    trained = pd.read_csv(run / "splits.csv").query("label == 'spot' and split != 'test'")
-    assert f"LEAK: {len(trained)} of these cases" in capsys.readouterr().out
+    assert f"LEAK: {len(trained) - 1} of these cases" in capsys.readouterr().out
+    assert found["patient_ids_seen_in_training"] == 1
 
 
 def test_an_unknown_class_is_named(refusal, run, make_exams, tmp_path):

@@ -20,7 +20,7 @@ from anomexpert.data.cache import THUMBNAIL_SIDE, images_of
 from anomexpert.data.cases import NO_IMAGE, Case, Image
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.folders import images_in
-from anomexpert.data.frames import unreadable_message, whole_files_message, with_frames
+from anomexpert.data.frames import unreadable_message, with_frames
 from anomexpert.data.splits import absent_classes, assign_splits, class_problems, split_problems
 from anomexpert.data.store import ArrayStore
 from anomexpert.errors import some
@@ -45,10 +45,10 @@ class Audit:
 def audit(data: CaseBagDataModule) -> Audit:
     listed = data.list_files()
     cohort = with_frames(listed, data.cache, skip_unreadable=True)
-    found = Audit(errors=list(cohort.problems))
+    found = Audit(errors=cohort.problems, warnings=cohort.warnings)
     reasons = Counter(skipped.reason for skipped in cohort.skipped)
     for skipped in cohort.skipped:
-        if skipped.file in data.cache.unreadable or skipped in cohort.unplaced:
+        if skipped.file in data.cache.unreadable or skipped in listed.unplaced:
             del reasons[skipped.reason]
             where = found.warnings if data.skip_unreadable else found.errors
             where.append(unreadable_message(*skipped))
@@ -58,8 +58,6 @@ def audit(data: CaseBagDataModule) -> Audit:
         where.append(f"Files skipped: {count}, since {reason} ({names}).")
     if Path(data.source).is_file() and not data.sheet.dicom_folder:
         found.warnings += _files_without_rows(listed.cases)
-    if data.cache.reading.crop_to_scan and cohort.without_scan_region:
-        found.warnings.append(whole_files_message(cohort))
     if not cohort.cases:
         return found
 

@@ -9,6 +9,7 @@ import pandas as pd
 from anomexpert.data.audit.findings import Audit
 from anomexpert.data.cache import ImageCache
 from anomexpert.data.cases import SPLITS, Case, Image, is_synthetic
+from anomexpert.data.metadata import as_numbers
 from anomexpert.pages import render
 from anomexpert.pages.tables import Cell, TextTable
 
@@ -98,8 +99,7 @@ def _described(values: "pd.Series[str]") -> str:
     given = values[values != ""]
     if given.empty:
         return "–"
-    numbers = pd.to_numeric(given.str.replace(",", "."), errors="coerce")
-    if numbers.notna().all():
+    if (numbers := as_numbers(given)) is not None:
         text = _median_and_range(numbers.tolist())
     else:
         value, count = Counter(given).most_common(1)[0]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from anomexpert.data.cases import Case
+from anomexpert.data.metadata import as_numbers
 from anomexpert.data.splits import SplitPlan, assign_splits
 
 Array = NDArray[Any]
@@ -32,8 +33,7 @@ class Shortcut:
 def column_features(values: Sequence[str]) -> Array:
     """Ranks if all values are numbers, and otherwise one column for each common value."""
     text = pd.Series(values)
-    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
-    if (numbers.notna() | (text == "")).all() and numbers.nunique() > 10:
+    if (numbers := as_numbers(text)) is not None and numbers.nunique() > 10:
         return np.column_stack([numbers.rank(pct=True).fillna(0.5), numbers.isna()])
     return np.column_stack([text == value for value in text.value_counts().index[:MOST_CATEGORIES]])
 

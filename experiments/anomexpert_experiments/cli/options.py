@@ -53,8 +53,9 @@ def stored_data_settings(run: Path) -> dict[str, Any]:
 def data_module(
     stored: dict[str, Any], configs: list[str], overrides: list[str]
 ) -> CaseBagDataModule:
-    sections = [read_yaml(find_config(name)).get("data", {}) for name in configs]
-    return settings.data_module([stored, *sections], overrides)
+    files = [read_yaml(find_config(name)) for name in configs]
+    sections = [{key: file[key] for key in file if key.split(".")[0] == "data"} for file in files]
+    return settings.data_module([{"data": stored}, *sections], overrides)
 
 
 def parse(

@@ -6,7 +6,7 @@ from anomexpert import load
 from anomexpert.errors import require
 from anomexpert_experiments.cli import options
 from anomexpert_experiments.runs.records import first_unused, require_unused
-from anomexpert_experiments.runs.retesting import cases_to_score, retest
+from anomexpert_experiments.runs.retesting import is_same_source, retest
 from anomexpert_experiments.runs.scoring import summary
 
 
@@ -30,5 +30,9 @@ def main(arguments: list[str]) -> None:
     model = load(given.run, given.trust).to(options.device_named(given.device))
     stored = options.stored_data_settings(given.run)
     data = options.data_module(stored, given.config, overrides)
-    print(summary(retest(given.run, model, data, cases_to_score(given.run, stored, data), out)))
+    same_path = is_same_source(stored, data)
+    if not same_path:
+        # Another sheet has its own conventions.
+        data = options.data_module(stored | {"sheet": {}}, given.config, overrides)
+    print(summary(retest(given.run, model, data, same_path, out)))
     print(f"Written to {out} (metrics.json, predictions.csv)")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from anomexpert.data.metadata import as_numbers
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.inference import PROBABILITY_PREFIX
 from anomexpert.pages.tables import Cell, TextTable
@@ -75,11 +76,10 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
 
 def _groups(values: "pd.Series[str]") -> "pd.Series[Any]":
     """Quartiles of a measurement; otherwise the commonest values, and the rest together."""
-    numbers = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
-    if numbers.nunique() > MOST_NUMERIC_VALUES and (numbers.notna() | (values == "")).all():
-        quartiles = pd.qcut(numbers, 4, duplicates="drop")
-        ranges = numbers.groupby(quartiles, observed=False).agg(["min", "max"])
-        names = {key: f"{row['min']:g} to {row['max']:g}" for key, row in ranges.iterrows()}
+    if (numbers := as_numbers(values)) is not None and numbers.nunique() > MOST_NUMERIC_VALUES:
+        quartiles = pd.qcut(numbers, 4, duplicates="drop").cat.remove_unused_categories()
+        ranges = numbers.groupby(quartiles, observed=True).agg(["min", "max"])
+        names = {key: f"{row['min']:.15g} to {row['max']:.15g}" for key, row in ranges.iterrows()}
         return (
             quartiles.cat.rename_categories(names).cat.add_categories("(empty)").fillna("(empty)")
         )

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from anomexpert.backbones import RANDOM
+from anomexpert.backbones import PRETRAINED, RANDOM
 from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.runs.scoring import SYNTHETIC_NOTE
+from anomexpert_experiments.runs.scoring import data_notes
 
 
 def protocols(results: StudyResults) -> dict[str, str]:
@@ -19,6 +19,7 @@ def protocols(results: StudyResults) -> dict[str, str]:
 def _protocol(config: dict[str, Any]) -> str:
     model, data = config["model"]["init_args"], config["data"]
     encoder = model["encoder"]
+    weights = {PRETRAINED: "", RANDOM: " with RANDOM weights"}
     if encoder["frozen"]:
         training = "frozen" + " behind a trainable neck" * bool(encoder["neck_width"])
     elif encoder["train_from"]:
@@ -27,7 +28,7 @@ def _protocol(config: dict[str, Any]) -> str:
         training = "trained end to end"
     return (
         f"{Path(encoder['name']).name} at {encoder['image_size']} px"
-        f"{' with RANDOM weights' * (encoder['weights'] == RANDOM)}, {training}; "
+        f"{weights.get(encoder['weights'], ' with weights from a local file')}, {training}; "
         f"{'with' if data['augment'] else 'no'} augmentation; Adam at {model['lr']:g} for up to "
         f"{config['trainer']['max_epochs']} epochs; the epoch with the best validation macro-F1"
     )
@@ -43,14 +44,11 @@ def scored_on(results: StudyResults) -> str:
 
 def notes(results: StudyResults) -> list[str]:
     finished = results.finished()
-    found = [SYNTHETIC_NOTE] * results.synthetic
+    found = []
     for status in ("failed", "unfinished"):
         if names := [f"{r.method}, seed {r.seed}" for r in results.runs if r.status == status]:
             found.append(f"INCOMPLETE, with runs {status}: {some(dict.fromkeys(names))}.")
-    if leaked := max((run.metrics["images_in_two_splits"] for run in finished), default=0):
-        found.append(f"LEAK: {leaked} images are in two splits, so these figures are too good.")
-    if skipped := max((run.metrics["skipped_files"] for run in finished), default=0):
-        found.append(f"Files left out: {skipped}, which each run's skipped.csv lists.")
+    found += [note for run in finished for note in data_notes(run.metrics)]
 
     methods_by_protocol: dict[str, list[str]] = {}
     for method, protocol in protocols(results).items():

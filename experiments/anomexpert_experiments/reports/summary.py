@@ -9,6 +9,7 @@ from anomexpert.evaluation import bootstrap
 from anomexpert.evaluation.metrics import METRICS, classification_metrics
 from anomexpert_experiments.reports.protocol import protocols, scored_on
 from anomexpert_experiments.reports.results import Repeat, StudyResults
+from anomexpert_experiments.runs.scoring import data_notes
 
 PLANE_METRICS = ("plane_accuracy", "plane_nmi", "prototypes_used")
 
@@ -64,6 +65,8 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
                 planes[metric].mean(),
                 planes[metric].std(),
             )
+        notes = [n for run in finished for n in data_notes(run.metrics) + run.metrics["caveats"]]
+        row["notes"] = " ".join(dict.fromkeys(notes))
         rows[method] = row | {"protocol": protocol_of.get(method, "")}
     table = pd.DataFrame(rows.values(), index=list(rows))
     return (

@@ -7,6 +7,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from filelock import FileLock, Timeout
 from anomexpert.data.cache import ImageCache
 from anomexpert.data.cases import Case, Skipped
 from anomexpert.errors import InputError, require, some
-from anomexpert.storage import PARTIAL_SUFFIX, read_table, write_table
+from anomexpert.storage import PARTIAL_SUFFIX, read_json, read_table, write_table
 from anomexpert_experiments.configs import flattened, read_yaml
 
 RUN_FORMAT = 1
@@ -62,21 +63,47 @@ def claiming(folder: Path) -> Iterator[None]:
 
 
 def require_same_settings(folder: Path, resolved: dict[str, Any]) -> None:
-    """A setting that is newer than the run in `folder` counts as unchanged."""
+    """A setting that is newer than the run in `folder` counts as unchanged.
+
+    A new entry in a setting such as `sheet.rename_labels` shows in `require_same_data`.
+    """
     if not (folder / "config.yaml").is_file():
         require_unused(folder)
         return
-    old, new = flattened(read_yaml(folder / "config.yaml")), flattened(resolved)
-    changes = [
-        f"{name} was {old[name]!r}, and is now {new.get(name)!r}"
-        for name in old
-        if old[name] != new.get(name) and not name.startswith(INCIDENTAL)
-    ]
+    changes = list(_changes(read_yaml(folder / "config.yaml"), resolved))
+    if (folder / "environment.json").exists():
+        before = read_json(folder / "environment.json", RUN_FORMAT).get("local_weights")
+        changes += ["the encoder's weights file differs"] * (before != _local_weights(resolved))
     require(
         not changes,
         f"{folder} was started with other settings: {'; '.join(changes[:3])}. "
-        "Continue it unchanged, or choose another --out.",
+        "Continue it unchanged, delete that folder to start it again, or choose another --out.",
     )
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    before, now = flattened(old), flattened(new)
+    for name, value in before.items():
+        # What was null or empty may now have entries of its own.
+        entries = {key: entry for key, entry in now.items() if key.startswith(f"{name}.")}
+        if value != (entries or now.get(name)) and not name.startswith(INCIDENTAL):
+            yield f"{name} was {value!r}, and is now {'set' if entries else repr(now.get(name))}"
+
+
+def _local_weights(resolved: dict[str, Any]) -> str | None:
+    """A digest of the encoder's weights file or folder, which can change under the same path."""
+    encoder = resolved["model"]["init_args"]["encoder"]
+    paths = [path for key in ("weights", "name") if (path := Path(encoder[key])).is_absolute()]
+    files = [file for path in paths for file in sorted([path, *path.glob("*")]) if file.is_file()]
+    return (
+        digest([_file_digest(file, file.stat().st_ctime_ns) for file in files]) if files else None
+    )
+
+
+@lru_cache
+def _file_digest(file: Path, changed: int) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def require_same_data(folder: Path, splits: pd.DataFrame) -> None:
@@ -100,7 +127,7 @@ def first_unused(folder: Path) -> Path:
     return candidate
 
 
-def environment(device: torch.device) -> dict[str, Any]:
+def environment(device: torch.device, resolved: dict[str, Any]) -> dict[str, Any]:
     return {
         "format_version": RUN_FORMAT,
         "id": uuid.uuid4().hex[:12],
@@ -109,6 +136,7 @@ def environment(device: torch.device) -> dict[str, Any]:
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
+        "local_weights": _local_weights(resolved),
         "packages": {name: version(name) for name in PACKAGES},
     }
 

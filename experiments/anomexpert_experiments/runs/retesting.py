@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from anomexpert import CaseBagDataModule, CaseClassifier
 from anomexpert.data.cases import Case, is_synthetic, raise_problems
 from anomexpert.data.sources import PHANTOM
@@ -13,11 +15,17 @@ from anomexpert_experiments.runs import scoring
 from anomexpert_experiments.runs.records import RUN_FORMAT, record_skipped, splits_table
 
 
-def cases_to_score(run: Path, stored: dict[str, Any], data: CaseBagDataModule) -> list[Case]:
-    """The test split that the run stored if `data` is its source, and otherwise that of `data`."""
+def is_same_source(stored: dict[str, Any], data: CaseBagDataModule) -> bool:
+    if data.source == stored["source"] == PHANTOM:
+        phantom = (stored["phantom_cases"], stored["phantom_seed"])
+        return phantom == (data.phantom_cases, data.phantom_seed)
+    return Path(data.source).expanduser().resolve() == Path(stored["source"]).resolve()
+
+
+def _cases_to_score(splits: pd.DataFrame, data: CaseBagDataModule, own: bool) -> list[Case]:
+    """The test split that the run stored if `data` is its own source, and else that of `data`."""
     cases = data.source_cases
-    if _is_same_source(stored, data):
-        splits = read_table(run / "splits.csv")
+    if own:
         wanted = set(splits["case"][splits["split"] == "test"])
         missing = sorted(wanted - {case.id for case in cases})
         require(not missing, f"The run's test cases {some(missing)} are gone from {data.source}.")
@@ -29,20 +37,19 @@ def cases_to_score(run: Path, stored: dict[str, Any], data: CaseBagDataModule) -
     return cases
 
 
-def _is_same_source(stored: dict[str, Any], data: CaseBagDataModule) -> bool:
-    if data.source == stored["source"] == PHANTOM:
-        phantom = (stored["phantom_cases"], stored["phantom_seed"])
-        return phantom == (data.phantom_cases, data.phantom_seed)
-    return Path(data.source).expanduser().resolve() == Path(stored["source"]).resolve()
-
-
 def retest(
-    run: Path, model: CaseClassifier, data: CaseBagDataModule, cases: list[Case], out: Path
+    run: Path, model: CaseClassifier, data: CaseBagDataModule, same_path: bool, out: Path
 ) -> dict[str, Any]:
     earlier = read_json(run / "metrics.json", RUN_FORMAT)
     planes = {int(number): plane for number, plane in earlier["prototype_planes"].items()}
     splits = read_table(run / "splits.csv")
-    seen = splits["images_digest"][splits["split"] != "test"]
+    # A source that has only been moved is still the run's own.
+    now, identity = splits_table(data.source_cases, data.cache), ["case", "images_digest"]
+    own = same_path or len(now.merge(splits, on=identity)) == len(now) == len(splits)
+    cases = _cases_to_score(splits, data, own)
+    seen, scored = splits[splits["split"] != "test"], splits_table(cases, data.cache)
+    same_images = scored["images_digest"].isin(seen["images_digest"])
+    same_patient = scored["patient"].isin(seen["patient"]) & ~same_images
     scores = scoring.score(model, data, cases, planes, out / "predictions.csv")
     write_json(
         out / "metrics.json",
@@ -53,9 +60,9 @@ def retest(
             **{name: earlier[name] for name in ("method", "parameters", "best_epoch", "classes")},
             "support": {"test": scoring.support(cases, model.class_names)},
             "skipped_files": record_skipped(data.cohort.skipped, out),
-            "cases_seen_in_training": int(
-                splits_table(cases, data.cache)["images_digest"].isin(seen).sum()
-            ),
+            "images_in_two_splits": earlier["images_in_two_splits"] if own else 0,
+            "cases_seen_in_training": int(same_images.sum()),
+            "patient_ids_seen_in_training": int(same_patient.sum()),
         },
     )
     return read_json(out / "metrics.json", RUN_FORMAT)

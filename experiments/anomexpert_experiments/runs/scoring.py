@@ -20,7 +20,14 @@ from anomexpert.inference import PROBABILITY_PREFIX, diagnose, evidence_table, p
 from anomexpert.storage import write_table
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
-SYNTHETIC_NOTE = "SYNTHETIC data: these figures say nothing about real exams."
+_DATA_NOTES = {
+    "synthetic": "SYNTHETIC data: these figures say nothing about real exams.",
+    "images_in_two_splits": "LEAK: {} images are in two splits, so these figures are too good.",
+    "cases_seen_in_training": "LEAK: {} of these cases trained or chose the model.",
+    "patient_ids_seen_in_training": "Cases whose patient id also trained or chose the model: {}. "
+    "If those are the same people, these figures are too good.",
+    "skipped_files": "Files left out: {}, which skipped.csv lists.",
+}
 
 
 def score(
@@ -83,7 +90,7 @@ def support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]
 def summary(results: dict[str, Any]) -> str:
     """The contents of `metrics.json`, for a person."""
     lines = [f"{'':5}{'cases':>6}" + "".join(f"{name:>11}" for name in METRICS)]
-    notes = [SYNTHETIC_NOTE] if results["synthetic"] else []
+    notes = data_notes(results)
     for split in filter(results.__contains__, PREDICTION_FILES):
         scores, counts = results[split], results["support"][split]
         cells = ("undefined" if scores[name] is None else f"{scores[name]:.3f}" for name in METRICS)
@@ -95,10 +102,9 @@ def summary(results: dict[str, Any]) -> str:
             )
         if absent := [name for name, count in counts.items() if not count]:
             notes.append(f"No {split} case is {', '.join(absent)}: AUC averages the other classes.")
-    if count := results.get("skipped_files"):
-        notes.append(f"Files left out: {count}, which skipped.csv lists.")
-    if count := results.get("images_in_two_splits"):
-        notes.append(f"LEAK: {count} images are in two splits, so these figures are too good.")
-    if count := results.get("cases_seen_in_training"):
-        notes.append(f"LEAK: {count} of these cases trained or chose the model.")
     return "\n".join(lines + notes)
+
+
+def data_notes(results: dict[str, Any]) -> list[str]:
+    """What must be said beside these results, wherever they are shown."""
+    return [text.format(results[key]) for key, text in _DATA_NOTES.items() if results.get(key)]

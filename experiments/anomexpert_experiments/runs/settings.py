@@ -98,7 +98,7 @@ class RunSettings(LightningCLI):
 
     def data_module(self) -> CaseBagDataModule:
         """The data alone, without making the model."""
-        return data_module([self.resolved()["data"]])
+        return data_module([{"data": self.resolved()["data"]}])
 
     def make_trainer(self, folder: Path, callbacks: list[Callback]) -> Trainer:
         options = dict(self.config_init.trainer.items(nested=False))
@@ -133,13 +133,13 @@ class RunSettings(LightningCLI):
 def data_module(
     sections: Sequence[dict[str, Any]], overrides: Sequence[str] = ()
 ) -> CaseBagDataModule:
-    """From stacked `data:` sections and `--data.*` arguments."""
+    """From stacked configs that hold only `data`, and `--data.*` arguments."""
     parser = jsonargparse.ArgumentParser(exit_on_error=False)
     parser.add_class_arguments(CaseBagDataModule, "data")
     with as_input_errors():
         settings = parser.get_defaults()
         for section in sections:
-            settings = parser.parse_object({"data": section}, settings)
+            settings = parser.parse_object(section, settings)
         data: CaseBagDataModule = parser.instantiate(parser.parse_args(overrides, settings)).data
     return data
 

@@ -65,7 +65,7 @@ def wandb_run(
             project=re.sub(r"[/\\#?%:]", "-", tracking.project),
             entity=tracking.entity,
             group=tracking.study,
-            job_type=(tracking.variant or name)[:64],
+            job_type=config.get("variant", name)[:64],
             name=name,
             config=config,
             # By default W&B records the console, the command line, the host and the packages.
@@ -125,7 +125,7 @@ class CurveMirror(Checkpoint):
 
     def __init__(self, run: "Run", recorder: EpochRecorder) -> None:
         self.run, self.recorder = run, recorder
-        self._sent = 0
+        self._sent = int(run.summary.get("epoch", 0)) if run.resumed else 0
         run.define_metric("*", step_metric="epoch")
         self._send()
 

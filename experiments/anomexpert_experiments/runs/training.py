@@ -63,7 +63,10 @@ def _record_inputs(settings: RunSettings, trainer: Trainer, folder: Path) -> Non
         return
     config = yaml.safe_dump(settings.resolved(), sort_keys=False, allow_unicode=True)
     write_text(folder / "config.yaml", f"# AnomExpert run, format {RUN_FORMAT}\n{config}")
-    write_json(folder / "environment.json", records.environment(trainer.strategy.root_device))
+    write_json(
+        folder / "environment.json",
+        records.environment(trainer.strategy.root_device, settings.resolved()),
+    )
     write_table(folder / "splits.csv", splits)
 
 

@@ -18,7 +18,7 @@ from statistics import fmean
 import torch
 from tqdm import tqdm
 
-from anomexpert.errors import InputError, first_line
+from anomexpert.errors import InputError, first_line, require
 from anomexpert.storage import write_text
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.runs.settings import RunSettings
@@ -39,6 +39,10 @@ class Machine:
         """Give it all runs, done or not: the thread count affects rounding, so it must not vary."""
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         on_cpu = all(run.config["trainer"]["accelerator"] == "cpu" for run in runs)
+        require(
+            all(run.config["trainer"]["devices"] == 1 for run in runs),
+            "A study picks each run's device. To choose among GPUs, set CUDA_VISIBLE_DEVICES.",
+        )
         gpus = 0 if on_cpu else torch.cuda.device_count()
         jobs = min(jobs or gpus or cores, len(runs))
         return cls(jobs, max(1, cores // jobs), gpus)

@@ -10,6 +10,8 @@ from typing import Any
 import pandas as pd
 
 from anomexpert import CaseBagDataModule, SplitPlan
+from anomexpert.data.cases import raise_problems
+from anomexpert.data.splits import spelling_problems
 from anomexpert.errors import require, some
 from anomexpert_experiments.runs import records
 from anomexpert_experiments.studies.definition import Study
@@ -60,7 +62,7 @@ def plan(study: Study, name: str, variants: Sequence[Variant], out: Path) -> lis
             records.require_same_settings(folder, config)
             records.require_same_data(folder, splits_tables[key])
     folders = {str(run.folder).casefold() for run in runs}
-    require(len(folders) == len(runs), "Two variants or folds differ only in letter case.")
+    require(len(folders) == len(runs), "Two variants differ only in letter case.")
     return runs
 
 
@@ -70,9 +72,12 @@ def _splits(study: Study, data: CaseBagDataModule) -> Iterator[tuple[int, str, d
     if study.folds:
         folds = {str(fold): {"folds": study.folds, "fold": fold} for fold in range(study.folds)}
     if column := study.leave_one_out:
+        spelled = {name.casefold(): name for name in data.source_cases[0].metadata}
+        column = spelled.get(column.casefold(), column)
         lacking = [case.id for case in data.source_cases if not case.metadata.get(column)]
         require(not lacking, f"Cases {some(lacking)} have no {column!r} to be left out by.")
         values = sorted({case.metadata[column] for case in data.source_cases})
+        raise_problems(spelling_problems(f"values of {column!r}", values))
         folds = {value: {"hold_out": {column: value}} for value in values}
     for seed in study.seeds:
         repeat = {"seed": data.split_plan.seed + seed} if study.folds else {}

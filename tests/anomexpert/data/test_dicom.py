@@ -30,6 +30,7 @@ def pixels_of(file, frame=0, **reading):
     [
         (RAMP, "MONOCHROME2", 8),
         (255 - RAMP, "MONOCHROME1", 8),
+        (np.rint(RAMP / 255 * 4095).astype(np.uint16), "MONOCHROME2", 16),
         (np.rint(RAMP / 255 * 1023).astype(np.uint16), "MONOCHROME2", 10),
         (4095 - np.rint(RAMP / 255 * 4095).astype(np.uint16), "MONOCHROME1", 12),
         ((RAMP.astype(int) * 257 - 32768).astype(np.int16), "MONOCHROME2", 16),

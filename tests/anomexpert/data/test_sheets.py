@@ -136,6 +136,7 @@ def test_a_sheet_with_its_own_conventions(folder):
         ("case,image,label\nx,scans/a.png,A\nx,scans/b.png,B", "'A' in row 2, 'B' in row 3"),
         ("case,image,label\nx,scans/a.png,cleft, left", "row 2 has more cells"),
         ('case,image,label\nx,scans/a.png,"A\ny,scans/b.png,B\n', "row 2.*quote"),
+        ("case,image,label,Patient ID\nx,scans/a.png,A,1\ny,scans/b.png,A,", "'y' have no patient"),
         ("case,image,label,split\nx,scans/a.png,A,dev", "'dev' is not train, val or test"),
         ("case,image,label,relevance\nx,scans/a.png,A,2", "'2' is not a number from 0 to 1"),
     ],
@@ -150,3 +151,13 @@ def test_a_sheet_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(tables.MAX_BYTES + 1)
     with pytest.raises(InputError, match="limit is 500,000,000"):
         described(tmp_path / "huge.csv")
+
+
+def test_a_likely_patient_column_is_pointed_out(folder):
+    (folder / "sheet.csv").write_text("case,image,label,MRN\nx,scans/a.png,A,1")
+    assert "the column 'MRN'" in read_sheet(folder / "sheet.csv", SheetFormat()).warnings[0]
+
+
+def test_a_key_that_yaml_made_a_number_is_refused():
+    with pytest.raises(InputError, match="quotes around '2'"):
+        SheetFormat(rename_labels={2: "benign"})
