@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from anomexpert.data.splits import SplitPlan
     from anomexpert.encoders import EncoderConfig
     from anomexpert.errors import InputError
+    from anomexpert.inference import Prediction
     from anomexpert.model import AnomExpert
     from anomexpert.module import CaseClassifier
 
@@ -34,6 +35,7 @@ __all__ = [
     "EncoderConfig",
     "ImageReading",
     "InputError",
+    "Prediction",
     "SheetFormat",
     "SplitPlan",
     "load",
@@ -50,6 +52,7 @@ _HOMES = {
     "EncoderConfig": "encoders",
     "ImageReading": "data.readers",
     "InputError": "errors",
+    "Prediction": "inference",
     "SheetFormat": "data.sheets",
     "SplitPlan": "data.splits",
     "load": "checkpoints",

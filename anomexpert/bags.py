@@ -60,7 +60,7 @@ class Bags:
 
     def with_flat(self, features: Tensor) -> "Bags":
         """The same bags with other (real images, width) features."""
-        return Bags(self.pad(features), self.mask)
+        return type(self)(self.pad(features), self.mask)
 
     def fill(self, values: Tensor, padding: float) -> Tensor:
         """Overwrite the padded positions of (cases, images, ...) values."""

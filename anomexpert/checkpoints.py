@@ -7,32 +7,68 @@ from typing import Any
 
 import torch
 
+from anomexpert.bags import Bags
 from anomexpert.data.readers import ImageReading
 from anomexpert.encoders import EncoderConfig
 from anomexpert.errors import InputError, first_line, require
+from anomexpert.export import DESCRIPTION, PROTOTYPE_NAMES, read_export
 from anomexpert.module import CHECKPOINT_FORMAT, CaseClassifier
 from anomexpert.storage import require_format
+from anomexpert.uncertainty import Calibration
+from anomexpert.yaml_files import read_yaml
 
 OWN_PACKAGES = ("anomexpert", "anomexpert_baselines", "anomexpert_experiments")
 
 
 def load(path: str | Path, trust: Sequence[str] = ()) -> CaseClassifier:
-    """The model of a run folder (its best epoch) or of a checkpoint file, on the CPU, in eval mode.
+    """A saved model, on the CPU and in eval mode.
 
     Args:
-        path: A run folder or a checkpoint file.
+        path: A run's folder (for its best epoch), a checkpoint file, or an export's folder.
         trust: Modules or packages besides ours from which the model's class may be imported.
     """
-    file = Path(path) / "best.ckpt" if Path(path).is_dir() else Path(path)
-    checkpoint = read_checkpoint(file)
-    saved = checkpoint["anomexpert"]
-    method = _import_method(saved["class_path"], [trust] if isinstance(trust, str) else trust, file)
+    path = Path(path)
+    if (path / DESCRIPTION).is_file():
+        saved, weights = read_export(path)
+    else:
+        checkpoint = read_checkpoint(path / "best.ckpt" if path.is_dir() else path)
+        saved, weights = checkpoint["anomexpert"], checkpoint["state_dict"]
+    method = _import_method(saved["class_path"], [trust] if isinstance(trust, str) else trust, path)
     arguments = saved["init_args"] | {"encoder": EncoderConfig(**saved["init_args"]["encoder"])}
     model = method(**arguments)
-    model.load_state_dict(checkpoint["state_dict"])
+    model.load_state_dict(weights)
     model.trained_on_synthetic = saved["trained_on_synthetic"]
-    model.reading = ImageReading(**saved["reading"])
+    margins = tuple(saved["reading"]["blank_margins"])
+    model.reading = ImageReading(**saved["reading"] | {"blank_margins": margins})
+    if saved.get("calibration"):
+        model.calibration = Calibration(**saved["calibration"])
+    if (names := (path if path.is_dir() else path.parent) / PROTOTYPE_NAMES).is_file():
+        model.prototype_names = _prototype_names(names, model)
     return model.eval()
+
+
+def is_model(path: Path) -> bool:
+    return path.suffix == ".ckpt" or any(
+        (path / name).is_file() for name in ("best.ckpt", DESCRIPTION)
+    )
+
+
+def _prototype_names(file: Path, model: CaseClassifier) -> dict[int, str]:
+    with torch.no_grad():
+        bag = Bags.from_flat(torch.ones(1, model.encoder.width), [1])
+        assignments = model.eval().aggregate(bag).assignments
+    count = 0 if assignments is None else assignments.shape[2]
+    names = {}
+    for key, name in read_yaml(file).items():
+        number = str(key).upper().removeprefix("P")
+        require(
+            number.isdecimal() and int(number) < count,
+            f"{file} names prototype {key!r}, and the model has {count}, counted from 0.",
+        )
+        require(name is None or isinstance(name, str), f"{file}: put the name of {key} in quotes.")
+        if name:
+            names[int(number)] = name
+    return names
 
 
 def read_checkpoint(file: Path) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from lightning import LightningModule, Trainer
@@ -18,6 +18,10 @@ from anomexpert.data.readers import ImageReading
 from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import classification_metrics
+from anomexpert.uncertainty import Calibration
+
+if TYPE_CHECKING:
+    from anomexpert.inference import Prediction
 
 CHECKPOINT_FORMAT = 1
 
@@ -62,6 +66,8 @@ class CaseClassifier(LightningModule, ABC):
         self.register_buffer("class_weights", torch.ones(self.num_classes))
         self.trained_on_synthetic = False
         self.reading: ImageReading | None = None
+        self.calibration: Calibration | None = None
+        self.prototype_names: dict[int, str] = {}
         self._epoch_losses: list[dict[str, Tensor]] = []
         self._validation: list[tuple[Tensor, Tensor]] = []
 
@@ -102,6 +108,12 @@ class CaseClassifier(LightningModule, ABC):
         features = self.encoder(batch.inputs)
         with self._in_float32():
             return self.aggregate(Bags.from_flat(features.float(), batch.sizes))
+
+    def predict(self, folder: str | Path) -> "Prediction":
+        """Diagnose the exam whose files are in this folder."""
+        from anomexpert.prediction import predict_folder
+
+        return predict_folder(self, Path(folder))
 
     def training_step(self, batch: CaseBatch, batch_index: int) -> Tensor:
         diagnosis = self.forward(batch)
@@ -168,12 +180,17 @@ class CaseClassifier(LightningModule, ABC):
         )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["anomexpert"] = {
+        checkpoint["anomexpert"] = self.description()
+
+    def description(self) -> dict[str, Any]:
+        """All that `anomexpert.load` needs besides the weights."""
+        return {
             "format_version": CHECKPOINT_FORMAT,
             "class_path": f"{type(self).__module__}.{type(self).__qualname__}",
             "init_args": self.offline_args(),
             "trained_on_synthetic": self.trained_on_synthetic,
             "reading": asdict(self.reading or ImageReading()),
+            "calibration": asdict(self.calibration) if self.calibration else None,
         }
 
     @classmethod

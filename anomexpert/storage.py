@@ -1,5 +1,6 @@
 """Writing files whole or not at all, and reading ours back."""
 
+import hashlib
 import json
 import math
 import os
@@ -30,6 +31,14 @@ def replacing(target: Path) -> Iterator[Path]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def safe_name(name: str) -> str:
+    """A file name for any text. One that had to change ends in a digest, to keep it distinct."""
+    safe = re.sub(r"[^A-Za-z0-9_=-]+", "-", name)[:60]
+    return (
+        safe if safe == name else f"{safe}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:4]}"
+    )
 
 
 def write_text(target: Path, text: str) -> None:

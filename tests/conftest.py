@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 os.environ["WANDB_MODE"] = "offline"
-os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # The tests run side by side, and so do the commands that they start.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)

@@ -40,6 +40,7 @@ class ImageCache:
         self.folder = root / f"v{CACHE_FORMAT}"
         self.reading = reading
         self.unreadable: dict[Path, str] = {}
+        self._stores: dict[str, ArrayStore] = {}
         self._digests: dict[Path, str] = {}
 
     def keys(self, images: Sequence[Image]) -> list[str]:
@@ -146,7 +147,10 @@ class ImageCache:
         """A store of what was made from the pictures, and so depends on how they were read."""
         crop, margins = self.reading.crop_to_scan, self.reading.blank_margins
         blanked = "-blanked-" + "-".join(map(str, margins))
-        return ArrayStore(self.folder / f"{name}{'-cropped' * crop}{blanked * any(margins)}")
+        name += "-cropped" * crop + blanked * any(margins)
+        if name not in self._stores:
+            self._stores[name] = ArrayStore(self.folder / name)
+        return self._stores[name]
 
     def _blame_copies(self, images: Sequence[Image]) -> None:
         """Of several copies of a damaged file, only one is decoded."""

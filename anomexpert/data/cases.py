@@ -49,6 +49,8 @@ class Cohort:
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    incomplete: set[str] = field(default_factory=set)
+    """The cases that lack an image because of a problem."""
     unplaced: list[Skipped] = field(default_factory=list)
     """Files of a DICOM tree whose study cannot be read."""
 

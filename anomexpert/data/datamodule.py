@@ -16,7 +16,7 @@ from anomexpert.data.augment import Augmentation
 from anomexpert.data.batches import CaseBatches, EpochSampler, already_batched
 from anomexpert.data.cache import ImageCache, images_of
 from anomexpert.data.cases import Case, Cohort, is_synthetic, raise_problems
-from anomexpert.data.frames import unreadable_message, with_frames
+from anomexpert.data.frames import unreadable_problems, with_frames
 from anomexpert.data.readers import ImageReading
 from anomexpert.data.sheets import SheetFormat
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
@@ -152,10 +152,7 @@ class CaseBagDataModule(LightningDataModule):
         self, cases: Sequence[Case], model: CaseClassifier, sampler: EpochSampler | None = None
     ) -> DataLoader[CaseBatch]:
         """Without a sampler: every image of these cases, in a fixed order, for evaluation."""
-        require(
-            model.reading in (None, self.cache.reading),
-            f"The model was trained with {model.reading}, so data.reading must be the same.",
-        )
+        self.require_same_reading(model)
         known = {"", *model.class_names}
         raise_problems(
             [
@@ -188,6 +185,12 @@ class CaseBagDataModule(LightningDataModule):
             generator=torch.Generator(),
         )
 
+    def require_same_reading(self, model: CaseClassifier) -> None:
+        require(
+            model.reading in (None, self.cache.reading),
+            f"The model was trained with {model.reading}, so data.reading must be the same.",
+        )
+
     def state_dict(self) -> dict[str, Any]:
         # After a resume, workers start on the first epoch before Lightning tells the sampler which.
         assert self.trainer is not None
@@ -215,12 +218,5 @@ class CaseBagDataModule(LightningDataModule):
             store = self.cache.pixels(images, self.augmentation.source_side(side), True)
         else:
             store = self.cache.pixels(images, side)
-        raise_problems(
-            [
-                unreadable_message(case.id, image.file, self.cache.unreadable[image.file])
-                for case in cases
-                for image in case.images
-                if image.file in self.cache.unreadable
-            ]
-        )
+        raise_problems(unreadable_problems(cases, self.cache))
         return store

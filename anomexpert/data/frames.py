@@ -1,10 +1,11 @@
 """From the files of each case to its images: clips become frames, and some files are left out."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from anomexpert.data.cache import THUMBNAIL_SIDE, ImageCache, images_of
-from anomexpert.data.cases import NO_IMAGE, Cohort, Image, Skipped
+from anomexpert.data.cases import NO_IMAGE, Case, Cohort, Image, Skipped
 from anomexpert.data.readers import is_still
 
 
@@ -12,7 +13,9 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
     """An unreadable file that is not skipped stays, to be reported when it is decoded."""
     files = {image.file for image in images_of(cohort.cases)}
     contents = cache.contents(sorted(file for file in files if not is_still(file)))
-    result = Cohort([], list(cohort.problems), list(cohort.warnings), list(cohort.skipped))
+    result = Cohort(
+        [], list(cohort.problems), list(cohort.warnings), list(cohort.skipped), cohort.incomplete
+    )
     whole = len(files) - sum(c.has_scan_region or not c.frames for c in contents.values())
     if whole and cache.reading.crop_to_scan:
         result.warnings.append(f"Files used whole, since they name no valid scan region: {whole}.")
@@ -43,6 +46,16 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
         elif not left_out & unreadable.keys():
             result.problems.append(f"Case {case.id!r} has no images, only reports. Remove it.")
     return result
+
+
+def unreadable_problems(cases: Sequence[Case], cache: ImageCache) -> list[str]:
+    """One for each file of these cases that the cache has failed to decode."""
+    return [
+        unreadable_message(case.id, file, cache.unreadable[file])
+        for case in (cases if cache.unreadable else ())
+        for file in dict.fromkeys(image.file for image in case.images)
+        if file in cache.unreadable
+    ]
 
 
 def unreadable_message(case: str, file: Path, reason: str) -> str:

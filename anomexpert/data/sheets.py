@@ -6,7 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Literal
 
 from anomexpert.data.cases import Case, Cohort, Image, in_reading_order, split_named
@@ -99,6 +99,7 @@ def read_sheet(file: Path, layout: SheetFormat, labelled: bool = True) -> Cohort
             case_id, images = _read_row(row, layout, finder)
         except InputError as error:
             cohort.problems.append(f"{file}, row {number}: {error}")
+            cohort.incomplete.add(row.get("case", ""))
             continue
         gathered = by_case[case_id]
         gathered.images += [(image, row.get("label", "")) for image in images]
@@ -145,12 +146,13 @@ def _read_row(
 ) -> tuple[str, list[Image]]:
     """The row's case and images. Its label and split are brought to their usual spelling."""
     require("image" in row, "the image is empty. Fill it in, or remove the row.")
-    path = finder.find(row["image"])
     if layout.case_pattern:
-        match = re.search(layout.case_pattern, path.name)
+        name = PureWindowsPath(row["image"]).name
+        match = re.search(layout.case_pattern, name)
         if not (match and match[1]):
-            raise InputError(f"sheet.case_pattern finds no case in {path.name!r}.")
+            raise InputError(f"sheet.case_pattern finds no case in {name!r}.")
         row["case"] = match[1]
+    path = finder.find(row["image"])
     require("case" in row, "the case is empty. Fill it in on every row; unmerge merged cells.")
     if "label" in row:
         label = unicodedata.normalize("NFC", " ".join(row["label"].split()))

@@ -1,5 +1,6 @@
 """AdditiveMIL (Javed et al., NeurIPS 2022)."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +14,7 @@ class _BatchNorm(nn.BatchNorm1d):
     """A training batch of one image has no variance, and uses the running statistics."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if len(input) > 1:
+        if not self.training or len(input) > 1:
             return super().forward(input)
         return functional.batch_norm(
             input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
@@ -40,7 +41,8 @@ class AdditiveMIL(CaseClassifier):
     def aggregate(self, bags: Bags) -> Diagnosis:
         features = bags.flat()
         attention = bags.softmax(bags.pad(self.scorer(features)))
-        evidence = bags.pad(self.predictor(attention[bags.mask] * features))
+        weights = replace(bags, features=attention).flat()
+        evidence = bags.pad(self.predictor(weights * features))
         return Diagnosis(evidence.sum(dim=1), evidence, extras={"attention": attention[..., 0]})
 
     def evidence_bias(self) -> Tensor:

@@ -30,7 +30,10 @@ def test_a_run_writes_its_files_and_scores_its_best_epoch(run):
         *("evidence.csv", "val-evidence.csv"),
     }
     table, history = pd.read_csv(run / "predictions.csv"), pd.read_csv(run / "history.csv")
-    assert list(table) == "case patient label predicted p_clear p_spot site scan".split()  # noqa: SIM905
+    assert list(table) == [
+        *("case", "patient", "label", "predicted", "p_clear", "p_spot"),
+        *("calibrated_clear", "calibrated_spot", "refer", "site", "scan"),
+    ]
     found = metrics(run)
     assert found["test"]["f1"] == pytest.approx(
         f1_score(table["label"], table["predicted"], average="macro")

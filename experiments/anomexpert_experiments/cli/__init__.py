@@ -13,6 +13,8 @@ COMMANDS = {
     "fit": "train a method, and test its best epoch",
     "test": "score a trained run on its test split or on another source",
     "predict": "diagnose exams that have no label",
+    "explain": "draw and score what a run has learned",
+    "export": "write a model as a folder to hand on",
     "benchmark": "run a study over methods and seeds, and write its tables",
     "report": "rebuild a study's tables and page",
     "dashboard": "create the W&B dashboards",

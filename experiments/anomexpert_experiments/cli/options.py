@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from anomexpert import CaseBagDataModule
+from anomexpert import CaseBagDataModule, CaseClassifier, load
 from anomexpert.errors import InputError, first_line
-from anomexpert_experiments.configs import find_config, read_yaml
+from anomexpert.yaml_files import read_yaml
+from anomexpert_experiments.configs import find_config
 from anomexpert_experiments.runs import settings
 
 
@@ -37,17 +38,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
 
 
-def device_named(name: str) -> torch.device:
+def loaded_model(path: Path, given: argparse.Namespace) -> CaseClassifier:
     try:
-        return torch.empty(0, device=name).device
+        device = torch.empty(0, device=given.device).device
     except (RuntimeError, AssertionError) as error:
-        raise InputError(f"Cannot use --device {name}: {first_line(error)}") from error
-
-
-def stored_data_settings(run: Path) -> dict[str, Any]:
-    """The data section of a run's config. It names no classes, so reading it runs no code."""
-    config = (run if run.is_dir() else run.parent) / "config.yaml"
-    return dict(read_yaml(config)["data"]) if config.is_file() else {}
+        raise InputError(f"Cannot use --device {given.device}: {first_line(error)}") from error
+    return load(path, given.trust).to(device)
 
 
 def data_module(

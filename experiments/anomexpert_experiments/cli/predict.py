@@ -1,22 +1,35 @@
 """`anomexpert predict`."""
 
+import sys
 import tempfile
 from dataclasses import asdict
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
-from anomexpert import ImageReading, load
-from anomexpert.data.frames import with_frames
-from anomexpert.data.unlabelled import read_exams
+from anomexpert import ImageReading
+from anomexpert.checkpoints import is_model
+from anomexpert.data.cases import raise_problems
 from anomexpert.errors import require
-from anomexpert.inference import PROBABILITY_PREFIX, diagnose, evidence_table, predictions_table
-from anomexpert.storage import write_table
+from anomexpert.explain.case_page import case_page
+from anomexpert.inference import Prediction, evidence_table, predictions_table
+from anomexpert.prediction import predict_exams
+from anomexpert.storage import safe_name, write_json, write_table, write_text
+from anomexpert.uncertainty import UNFAMILIAR
 from anomexpert_experiments.cli import options
 from anomexpert_experiments.runs.records import first_unused, record_skipped, require_unused
 
+PREDICTIONS_FORMAT = 1
+SHOWN_IN_TERMINAL = 20
 
-def main(arguments: list[str]) -> None:
-    parser = options.command_parser("predict", "Diagnose exams that have no label.")
-    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a trained run")
+
+def main(arguments: list[str]) -> int:
+    parser = options.command_parser(
+        "predict", "Diagnose exams that have no label. The exit status is 1 if some could not be."
+    )
+    parser.add_argument(
+        "runs", type=Path, metavar="RUN", help="a run or an export; several are an ensemble"
+    )
     parser.add_argument(
         "exams", type=Path, nargs="+", metavar="CASE_FOLDER", help="one for each case, or one sheet"
     )
@@ -25,25 +38,54 @@ def main(arguments: list[str]) -> None:
     given, overrides = options.parse(parser, arguments)
     out = given.out or first_unused(Path("predictions"))
     require_unused(out)
+    runs = [given.runs, *takewhile(is_model, given.exams)]
+    exams = given.exams[len(runs) - 1 :]
+    require(exams, "Give the exams after the runs: a folder for each case, or one sheet.")
 
-    model = load(given.run, given.trust).to(options.device_named(given.device))
+    models = [options.loaded_model(run, given) for run in runs]
     with tempfile.TemporaryDirectory() as cache:
-        stored = {"cache_dir": cache, "reading": asdict(model.reading or ImageReading())}
+        stored = {"cache_dir": cache, "reading": asdict(models[0].reading or ImageReading())}
         data = options.data_module(stored, given.config, overrides)
-        cohort = with_frames(read_exams(given.exams, data.sheet), data.cache, data.skip_unreadable)
-        cases = cohort.sound_cases()
-        require(cases, "No image could be read.")
-        diagnoses = list(diagnose(model, data.loader(cases, model)))
-    table = predictions_table(cases, diagnoses, model.class_names)
-    write_table(out / "evidence.csv", evidence_table(cases, diagnoses, model.class_names))
-    write_table(out / "predictions.csv", table)
-    for warning in cohort.warnings:
-        print(warning)
+        predictions, cohort = predict_exams(models, data, exams)
+        if not predictions:
+            raise_problems(cohort.problems or ["No image could be read."])
+        pages = [f"cases/{n}-{safe_name(p.case.id)}.html" for n, p in enumerate(predictions, 1)]
+        for page, prediction in zip(pages, predictions, strict=True):
+            write_text(out / page, case_page(models, prediction, data.cache))
+
+    synthetic = any(model.trained_on_synthetic for model in models)
+    write_table(out / "evidence.csv", evidence_table(models[0], predictions))
+    write_table(out / "predictions.csv", predictions_table(predictions))
+    write_json(
+        out / "predictions.json",
+        {
+            "format_version": PREDICTIONS_FORMAT,
+            "trained_on_synthetic": synthetic,
+            "cases": [_entry(*pair) for pair in zip(predictions, pages, strict=True)],
+            "problems": cohort.problems,
+        },
+    )
+    print("\n".join([*map(_line, predictions[:SHOWN_IN_TERMINAL]), *cohort.warnings]))
     if skipped := record_skipped(cohort.skipped, out):
         print(f"Files left out: {skipped}, which skipped.csv lists.")
-    for _, row in table.head(20).iterrows():
-        probability = row[PROBABILITY_PREFIX + row["predicted"]]
-        print(f"{row['case']}: {row['predicted']} ({probability:.3f})")
-    if model.trained_on_synthetic:
+    if synthetic:
         print("This model was trained on SYNTHETIC data, and knows nothing about real exams.")
-    print(f"Written to {out / 'predictions.csv'}. For research only.")
+    print(
+        f"Written to {out}: predictions.csv and .json, and a page for each case. For research only."
+    )
+    for problem in cohort.problems:
+        print(f"not diagnosed: {problem}", file=sys.stderr)
+    return int(bool(cohort.problems))
+
+
+def _entry(prediction: Prediction, page: str) -> dict[str, Any]:
+    names = ("predicted", "refer", "probabilities", "calibrated")
+    return {"case": prediction.case.id, "page": page} | {n: getattr(prediction, n) for n in names}
+
+
+def _line(prediction: Prediction) -> str:
+    if prediction.refer == UNFAMILIAR:
+        return f"{prediction.case.id}: no diagnosis. Refer: {UNFAMILIAR}."
+    confidence = (prediction.calibrated or prediction.probabilities)[prediction.predicted]
+    refer = f" Refer: {prediction.refer}." * bool(prediction.refer)
+    return f"{prediction.case.id}: {prediction.predicted} ({confidence:.0%}).{refer}"

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from anomexpert import load
-from anomexpert.errors import require
+from anomexpert.yaml_files import read_yaml
 from anomexpert_experiments.cli import options
-from anomexpert_experiments.runs.records import first_unused, require_unused
+from anomexpert_experiments.runs.records import first_unused, require_unused, results_of
 from anomexpert_experiments.runs.retesting import is_same_source, retest
 from anomexpert_experiments.runs.scoring import summary
 
@@ -20,15 +19,12 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--out", type=Path, help="default: a new folder in RUN")
     options.add_model_options(parser)
     given, overrides = options.parse(parser, arguments)
-    require(
-        (given.run / "metrics.json").is_file(),
-        f"{given.run} is not the folder of a finished run: it has no metrics.json.",
-    )
+    results_of(given.run)
     out = given.out or first_unused(given.run / "test")
     require_unused(out)
 
-    model = load(given.run, given.trust).to(options.device_named(given.device))
-    stored = options.stored_data_settings(given.run)
+    model = options.loaded_model(given.run, given)
+    stored = read_yaml(given.run / "config.yaml")["data"]
     data = options.data_module(stored, given.config, overrides)
     same_path = is_same_source(stored, data)
     if not same_path:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from anomexpert.data.metadata import as_numbers
 from anomexpert.evaluation.bootstrap import Array
-from anomexpert.inference import PROBABILITY_PREFIX
+from anomexpert.inference import is_own_column
 from anomexpert.pages.tables import Cell, TextTable
 from anomexpert_experiments.reports.results import Repeat, StudyResults
 from anomexpert_experiments.reports.tables import percent
@@ -56,8 +56,8 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
         return []
     first = results.repeats.get(results.reference, next(iter(results.repeats.values())))[0].table
     tables = []
-    for column in first.columns[first.columns.get_loc("predicted") + 1 :]:  # type: ignore[operator]
-        if column.startswith(PROBABILITY_PREFIX) or first[column].nunique() < 2:
+    for column in first.columns:
+        if is_own_column(column) or first[column].nunique() < 2:
             continue
         groups = _groups(first[column]).set_axis(first["case"])
         accuracy = {

@@ -13,19 +13,26 @@ def terminal(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
     return "\n" + "\n\n".join([*(table.as_text() for table in tables), remarks]) + "\n"
 
 
-def markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    def escape(text: str) -> str:
-        return re.sub(
-            r"[\\`*|<>&~$\[]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split())
-        )
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*|<>&~$\[]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
+
+def markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
     blocks = []
     for table in tables:
         marks = ("{}", "**{}**", "*{}*")
-        rows = [list(map(escape, table.header)), ["---"] + ["---:"] * (len(table.header) - 1)]
-        rows += [[marks[cell.rank].format(escape(cell.text)) for cell in row] for row in table.rows]
-        blocks += [escape(table.title), "\n".join(f"| {' | '.join(row)} |" for row in rows)]
-    remarks = "\n".join(f"- {escape(note)}" for note in ["Bold is best, italic second.", *notes])
+        rows = [
+            list(map(markdown_text, table.header)),
+            ["---"] + ["---:"] * (len(table.header) - 1),
+        ]
+        rows += [
+            [marks[cell.rank].format(markdown_text(cell.text)) for cell in row]
+            for row in table.rows
+        ]
+        blocks += [markdown_text(table.title), "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+    remarks = "\n".join(
+        f"- {markdown_text(note)}" for note in ["Bold is best, italic second.", *notes]
+    )
     return "\n\n".join([*blocks, remarks]) + "\n"
 
 

@@ -13,10 +13,10 @@ from anomexpert_experiments.runs.scoring import data_notes
 def protocols(results: StudyResults) -> dict[str, str]:
     """How each method with a finished run was trained."""
     first_runs = {run.method: run for run in reversed(results.finished())}
-    return {m: _protocol(first_runs[m].config) for m in results.variants if m in first_runs}
+    return {m: training_protocol(first_runs[m].config) for m in results.variants if m in first_runs}
 
 
-def _protocol(config: dict[str, Any]) -> str:
+def training_protocol(config: dict[str, Any]) -> str:
     model, data = config["model"]["init_args"], config["data"]
     encoder = model["encoder"]
     weights = {PRETRAINED: "", RANDOM: " with RANDOM weights"}

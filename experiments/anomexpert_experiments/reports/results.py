@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from anomexpert.errors import require
 from anomexpert.inference import PROBABILITY_PREFIX
 from anomexpert.storage import read_json, read_table
-from anomexpert_experiments.configs import read_yaml
+from anomexpert.yaml_files import read_yaml
 from anomexpert_experiments.runs.records import RUN_FORMAT
 from anomexpert_experiments.runs.scoring import PREDICTION_FILES
 

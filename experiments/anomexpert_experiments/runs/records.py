@@ -20,7 +20,8 @@ from anomexpert.data.cache import ImageCache
 from anomexpert.data.cases import Case, Skipped
 from anomexpert.errors import InputError, require, some
 from anomexpert.storage import PARTIAL_SUFFIX, read_json, read_table, write_table
-from anomexpert_experiments.configs import flattened, read_yaml
+from anomexpert.yaml_files import read_yaml
+from anomexpert_experiments.configs import flattened
 
 RUN_FORMAT = 1
 # How a run is carried out, as opposed to what it computes. The data is compared by its content.
@@ -125,6 +126,15 @@ def first_unused(folder: Path) -> Path:
         number += 1
         candidate = folder.with_name(f"{folder.name}-{number}")
     return candidate
+
+
+def results_of(run: Path) -> dict[str, Any]:
+    file = run / "metrics.json"
+    require(
+        file.is_file() and (run / "config.yaml").is_file(),
+        f"{run} is not the folder of a finished run, which has metrics.json and config.yaml.",
+    )
+    return read_json(file, RUN_FORMAT)
 
 
 def environment(device: torch.device, resolved: dict[str, Any]) -> dict[str, Any]:

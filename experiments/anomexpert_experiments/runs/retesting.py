@@ -10,9 +10,10 @@ from anomexpert.data.cases import Case, is_synthetic, raise_problems
 from anomexpert.data.sources import PHANTOM
 from anomexpert.data.splits import split_problems
 from anomexpert.errors import require, some
+from anomexpert.inference import diagnose
 from anomexpert.storage import read_json, read_table, write_json
 from anomexpert_experiments.runs import scoring
-from anomexpert_experiments.runs.records import RUN_FORMAT, record_skipped, splits_table
+from anomexpert_experiments.runs.records import RUN_FORMAT, record_skipped, results_of, splits_table
 
 
 def is_same_source(stored: dict[str, Any], data: CaseBagDataModule) -> bool:
@@ -40,7 +41,7 @@ def _cases_to_score(splits: pd.DataFrame, data: CaseBagDataModule, own: bool) ->
 def retest(
     run: Path, model: CaseClassifier, data: CaseBagDataModule, same_path: bool, out: Path
 ) -> dict[str, Any]:
-    earlier = read_json(run / "metrics.json", RUN_FORMAT)
+    earlier = results_of(run)
     planes = {int(number): plane for number, plane in earlier["prototype_planes"].items()}
     splits = read_table(run / "splits.csv")
     # A source that has only been moved is still the run's own.
@@ -50,7 +51,8 @@ def retest(
     seen, scored = splits[splits["split"] != "test"], splits_table(cases, data.cache)
     same_images = scored["images_digest"].isin(seen["images_digest"])
     same_patient = scored["patient"].isin(seen["patient"]) & ~same_images
-    scores = scoring.score(model, data, cases, planes, out / "predictions.csv")
+    diagnoses = list(diagnose(model, data.loader(cases, model)))
+    scores = scoring.score(model, cases, diagnoses, planes, out / "predictions.csv")
     write_json(
         out / "metrics.json",
         {

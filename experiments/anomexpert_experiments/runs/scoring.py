@@ -2,22 +2,26 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from anomexpert import CaseBagDataModule, CaseClassifier, Diagnosis
-from anomexpert.data.cases import Case, Image
+from anomexpert.data.cases import Case
+from anomexpert.evaluation.calibration import calibration_metrics
 from anomexpert.evaluation.metrics import (
     METRICS,
     classification_metrics,
     name_prototypes,
     plane_metrics,
 )
-from anomexpert.inference import PROBABILITY_PREFIX, diagnose, evidence_table, predictions_table
+from anomexpert.explain.scores import nearest_prototypes, with_planes, without_repeats
+from anomexpert.inference import conclude, diagnose, embed, evidence_table, predictions_table
 from anomexpert.storage import write_table
+from anomexpert.uncertainty import UNCERTAIN, UNFAMILIAR
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
 _DATA_NOTES = {
@@ -32,54 +36,44 @@ _DATA_NOTES = {
 
 def score(
     model: CaseClassifier,
-    data: CaseBagDataModule,
     cases: Sequence[Case],
+    diagnoses: Sequence[Diagnosis],
     prototype_planes: dict[int, str],
     predictions_file: Path,
 ) -> dict[str, float]:
-    diagnoses = list(diagnose(model, data.loader(cases, model)))
-    table = predictions_table(cases, diagnoses, model.class_names)
-    write_table(predictions_file, table)
+    """The five metrics are those of the uncalibrated probabilities, as in the paper."""
+    predictions = [conclude([model], c, [d]) for c, d in zip(cases, diagnoses, strict=True)]
+    write_table(predictions_file, predictions_table(predictions))
     write_table(
         predictions_file.with_name(predictions_file.name.replace("predictions", "evidence")),
-        evidence_table(cases, diagnoses, model.class_names),
+        evidence_table(model, predictions),
     )
+    labels = np.array([model.class_names.index(case.label) for case in cases])
     scores = classification_metrics(
-        table[[PROBABILITY_PREFIX + name for name in model.class_names]].to_numpy(),
-        np.array([model.class_names.index(case.label) for case in cases]),
+        np.array([[*p.probabilities.values()] for p in predictions]), labels
     )
-    images = _prototypes_and_planes(cases, diagnoses)
-    return scores | (plane_metrics(prototype_planes, images) if prototype_planes and images else {})
-
-
-def planes_of_prototypes(model: CaseClassifier, data: CaseBagDataModule) -> dict[int, str]:
-    """Each prototype's commonest plane in training; empty without prototypes or without planes."""
-    seen: set[Image] = set()
-    cases = []
-    for case in data.cases_in("train"):
-        if unseen := tuple(image for image in case.images if image.plane and image not in seen):
-            seen.update(unseen)
-            cases.append(replace(case, images=unseen))
-    if not cases or next(diagnose(model, data.loader(cases[:1], model))).assignments is None:
-        return {}
-    diagnoses = list(diagnose(model, data.loader(cases, model)))
-    return dict(sorted(name_prototypes(_prototypes_and_planes(cases, diagnoses)).items()))
-
-
-def _prototypes_and_planes(
-    cases: Sequence[Case], diagnoses: Sequence[Diagnosis]
-) -> list[tuple[int, str]]:
-    """The nearest prototype and the true plane of each distinct image whose plane is known."""
-    distinct = {
-        image: (nearest, image.plane)
-        for case, diagnosis in zip(cases, diagnoses, strict=True)
-        if diagnosis.assignments is not None
-        for image, nearest in zip(
-            case.images, diagnosis.assignments.argmax(1).tolist(), strict=True
+    if model.calibration:
+        scores |= calibration_metrics(
+            np.array([[*p.calibrated.values()] for p in predictions]), labels
         )
-        if image.plane
-    }
-    return list(distinct.values())
+        for reason in (UNCERTAIN, UNFAMILIAR):
+            scores[reason] = sum(p.refer == reason for p in predictions) / len(predictions)
+    if prototype_planes and (images := with_planes(cases, nearest_prototypes(diagnoses))):
+        scores |= plane_metrics(prototype_planes, images)
+    return scores
+
+
+def survey_training(
+    model: CaseClassifier, data: CaseBagDataModule
+) -> tuple[Tensor, dict[int, str]]:
+    """The training images' backbone features, and each prototype's commonest known plane."""
+    cases = without_repeats(data.cases_in("train"))
+    batches = embed(model, data.loader(cases, model))
+    planes: dict[int, str] = {}
+    if next(diagnose(model, batches)).assignments is not None:
+        nearest = nearest_prototypes(list(diagnose(model, batches)))
+        planes = dict(sorted(name_prototypes(with_planes(cases, nearest)).items()))
+    return torch.cat([batch.inputs for batch in batches]), planes
 
 
 def support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]:
@@ -99,6 +93,11 @@ def summary(results: dict[str, Any]) -> str:
             notes.append(
                 f"Planes in {split}: accuracy {scores['plane_accuracy']:.3f}, "
                 f"NMI {scores['plane_nmi']:.3f}, {scores['prototypes_used']} prototypes in use."
+            )
+        if "ece" in scores and split == "test":
+            notes.append(
+                f"Referred in test: {scores[UNCERTAIN]:.0%} as uncertain, {scores[UNFAMILIAR]:.0%} "
+                f"as unfamiliar. Calibration error {scores['ece']:.3f}."
             )
         if absent := [name for name, count in counts.items() if not count]:
             notes.append(f"No {split} case is {', '.join(absent)}: AUC averages the other classes.")

@@ -12,6 +12,7 @@ from typing import Any
 import jsonargparse
 import torch
 import yaml
+from jsonargparse.typing import ClosedUnitInterval
 from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -21,7 +22,8 @@ from anomexpert import AnomExpert, CaseBagDataModule, CaseClassifier
 from anomexpert.backbones import PRETRAINED, RANDOM
 from anomexpert.data.sources import PHANTOM
 from anomexpert.errors import InputError, require
-from anomexpert_experiments.configs import find_config, read_yaml
+from anomexpert.yaml_files import read_yaml
+from anomexpert_experiments.configs import find_config
 from anomexpert_experiments.runs.checkpointing import DurableCheckpointIO
 from anomexpert_experiments.runs.tracking import Tracking
 
@@ -76,6 +78,12 @@ class RunSettings(LightningCLI):
             type=bool,
             default=True,
             help="False leaves the test split untouched, as all tuning should.",
+        )
+        parser.add_argument(
+            "--referral_accuracy",
+            type=ClosedUnitInterval,
+            default=0.95,
+            help="Refer as uncertain so many validation cases that the rest are this accurate.",
         )
         parser.add_argument("--wandb", type=Tracking, default=Tracking())
 

@@ -1,9 +1,11 @@
 """`fit`: train, keep the best epoch, and score it once."""
 
 import logging
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from lightning import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -11,7 +13,9 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from anomexpert.checkpoints import read_checkpoint
 from anomexpert.data.cases import is_synthetic
 from anomexpert.errors import require
+from anomexpert.inference import diagnose
 from anomexpert.storage import read_json, read_table, write_json, write_table, write_text
+from anomexpert.uncertainty import Calibration
 from anomexpert_experiments.runs import records, scoring
 from anomexpert_experiments.runs.checkpointing import EpochRecorder
 from anomexpert_experiments.runs.records import RUN_FORMAT
@@ -120,14 +124,21 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
     best = read_checkpoint(folder / "best.ckpt")
     model.load_state_dict(best["state_dict"])
     model.to(trainer.strategy.root_device)
-    planes = scoring.planes_of_prototypes(model, data)
+    features, planes = scoring.survey_training(model, data)
     splits = {name: data.cases_in(name) for name in ("val", "test") if data.cases_in(name)}
     if not settings.config.evaluate_test:
         splits.pop("test", None)
+    diagnoses = {name: list(diagnose(model, data.loader(splits[name], model))) for name in splits}
+    labels = torch.tensor([model.class_names.index(case.label) for case in splits["val"]])
+    accuracy = settings.config.referral_accuracy
+    model.calibration = Calibration.fit(features, diagnoses["val"], labels, accuracy)
+    best["anomexpert"]["calibration"] = asdict(model.calibration)
+    trainer.strategy.checkpoint_io.save_checkpoint(best, folder / "best.ckpt")
+    files = scoring.PREDICTION_FILES
     return {
         "format_version": RUN_FORMAT,
         **{
-            name: scoring.score(model, data, cases, planes, folder / scoring.PREDICTION_FILES[name])
+            name: scoring.score(model, cases, diagnoses[name], planes, folder / files[name])
             for name, cases in splits.items()
         },
         "synthetic": is_synthetic(data.cases),
@@ -135,7 +146,10 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "best_epoch": best["epoch"] + 1,
         "classes": model.class_names,
-        "support": {name: scoring.support(splits[name], model.class_names) for name in splits},
+        "support": {
+            name: scoring.support(data.cases_in(name), model.class_names)
+            for name in ("train", *splits)
+        },
         "prototype_planes": planes,
         "skipped_files": records.record_skipped(data.cohort.skipped, folder),
         "caveats": model.caveats(),

@@ -1,7 +1,6 @@
 """Every run of a study, checked against what its folder already holds."""
 
 import copy
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from anomexpert import CaseBagDataModule, SplitPlan
 from anomexpert.data.cases import raise_problems
 from anomexpert.data.splits import spelling_problems
 from anomexpert.errors import require, some
+from anomexpert.storage import safe_name
 from anomexpert_experiments.runs import records
 from anomexpert_experiments.studies.definition import Study
 from anomexpert_experiments.studies.variants import Variant, blaming
@@ -51,8 +51,8 @@ def plan(study: Study, name: str, variants: Sequence[Variant], out: Path) -> lis
             config["seed_everything"] = seed
             config["data"]["split"] |= split
             config["wandb"] |= {"study": config["wandb"]["study"] or name, "variant": variant.name}
-            leaf = f"seed-{seed}" + f"-fold-{_folder_name(fold)}" * bool(fold)
-            folder = out / "runs" / _folder_name(variant.name) / leaf
+            leaf = f"seed-{seed}" + f"-fold-{safe_name(fold)}" * bool(fold)
+            folder = out / "runs" / safe_name(variant.name) / leaf
             runs.append(PlannedRun(variant.name, seed, fold, folder, config))
 
             key = repr(config["data"])
@@ -83,8 +83,3 @@ def _splits(study: Study, data: CaseBagDataModule) -> Iterator[tuple[int, str, d
         repeat = {"seed": data.split_plan.seed + seed} if study.folds else {}
         for fold, split in folds.items():
             yield seed, fold, split | repeat
-
-
-def _folder_name(name: str) -> str:
-    safe = re.sub(r"[^A-Za-z0-9_=-]+", "-", name)[:60]
-    return safe if safe == name else f"{safe}-{records.digest(name)[:4]}"

@@ -107,7 +107,7 @@ def test_a_row_can_name_a_folder(folder):
 def test_a_sheet_with_its_own_conventions(folder):
     (case,) = cases_in(
         folder,
-        "File;Finding;label\na;Bad;x\nb;Fine;x\nc;Fine;x",
+        "File;Finding;label\na.png;Bad;x\nb.png;Fine;x\nc.png;Fine;x",
         columns={"image": "file", "label": "Finding"},
         image_folder="scans",
         case_pattern=r"\.(png)",

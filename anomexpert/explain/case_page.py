@@ -1,0 +1,58 @@
+"""One case's diagnosis, as a page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anomexpert.data.cache import ImageCache
+from anomexpert.explain.pictures import pictures_of, prototype_title
+from anomexpert.inference import Prediction, evidence_for
+from anomexpert.module import CaseClassifier
+from anomexpert.pages import render
+
+PICTURE_SIDE = 256
+MOST_PLANES, IMAGES_OF_A_PLANE = 6, 3
+SMALLEST_SHARE = 0.1
+
+
+def case_page(models: Sequence[CaseClassifier], prediction: Prediction, cache: ImageCache) -> str:
+    model, images, diagnosis = models[0], prediction.case.images, prediction.diagnosis
+    evidence = evidence_for(model, diagnosis, prediction.predicted).tolist()
+    planes = [""] * len(images)
+    if diagnosis.assignments is not None:
+        planes = [prototype_title(model, k) for k in diagnosis.assignments.argmax(dim=1).tolist()]
+    probabilities = prediction.calibrated or prediction.probabilities
+    return render(
+        __package__,
+        "case.html",
+        prediction=prediction,
+        methods=[type(member).__name__ for member in models],
+        synthetic=any(member.trained_on_synthetic for member in models),
+        probabilities=sorted(probabilities.items(), key=lambda item: -item[1]),
+        selected=_selected_planes(model, prediction),
+        ranked=sorted(zip(images, evidence, planes, strict=True), key=lambda item: -item[1]),
+        largest=max(map(abs, evidence)) or 1,
+        signed=model.evidence_bias() is not None,
+        pixels=pictures_of(images, cache, PICTURE_SIDE, square=False),
+    )
+
+
+def _selected_planes(model: CaseClassifier, prediction: Prediction) -> list[dict[str, Any]]:
+    """The planes that the predicted class selected, each with its main images."""
+    diagnosis = prediction.diagnosis
+    if diagnosis.assignments is None or "selection" not in diagnosis.extras:
+        return []
+    weights = diagnosis.extras["selection"][model.class_names.index(prediction.predicted)]
+    planes = []
+    for number in weights.argsort(descending=True)[:MOST_PLANES].tolist():
+        if weights[number] > 0:
+            shares = diagnosis.assignments[:, number] / diagnosis.assignments[:, number].sum()
+            order = shares.argsort(descending=True)[:IMAGES_OF_A_PLANE].tolist()
+            shown = [i for i in order if shares[i] >= SMALLEST_SHARE] or order[:1]
+            planes.append(
+                {
+                    "title": prototype_title(model, number),
+                    "weight": weights[number].item(),
+                    "images": [(prediction.case.images[i], shares[i].item()) for i in shown],
+                }
+            )
+    return planes

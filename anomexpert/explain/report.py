@@ -1,0 +1,135 @@
+"""Everything that `explain` writes about a model and its test cases."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from matplotlib.figure import Figure
+
+from anomexpert.data.cases import Case, is_synthetic
+from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.evaluation.calibration import calibration_metrics
+from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
+from anomexpert.explain import figures, scores
+from anomexpert.export import PROTOTYPE_NAMES
+from anomexpert.inference import Prediction, conclude, diagnose
+from anomexpert.module import CaseClassifier
+from anomexpert.pages import figure_style, render
+from anomexpert.storage import replacing, write_json, write_text
+from anomexpert.uncertainty import UNCERTAIN, UNFAMILIAR
+
+EXPLANATION_FORMAT = 1
+
+
+@dataclass
+class _Findings:
+    scores: dict[str, Any] = field(default_factory=dict)
+    figures: dict[str, Figure] = field(default_factory=dict)
+
+
+def explain(
+    model: CaseClassifier,
+    data: CaseBagDataModule,
+    training: Sequence[Case],
+    cases: Sequence[Case],
+    out: Path,
+) -> dict[str, Any]:
+    """Write the figures, the page and `explanation.json`, and return the last."""
+    diagnoses = diagnose(model, data.loader(cases, model))
+    predictions = [conclude([model], c, [d]) for c, d in zip(cases, diagnoses, strict=True)]
+    synthetic = is_synthetic(cases) or model.trained_on_synthetic
+    found = _Findings({"format_version": EXPLANATION_FORMAT, "synthetic": synthetic})
+    found.scores |= {"method": type(model).__name__, "split": cases[0].split, "cases": len(cases)}
+    with figure_style():
+        if predictions[0].diagnosis.assignments is not None:
+            _add_prototypes(found, model, data, training, predictions, out)
+        _add_evidence(found, model, data, predictions)
+        _add_uncertainty(found, model, predictions)
+        for name, figure in found.figures.items():
+            if synthetic:
+                figure.supxlabel("Synthetic data", x=0.995, ha="right", size=8, color="0.4")
+            for kind in ("png", "pdf"):
+                with replacing(out / f"{name}.{kind}") as partial:
+                    figure.savefig(partial, format=kind, dpi=150)
+        page = render(__package__, "explain.html", scores=found.scores, figures=found.figures)
+    write_text(out / "explain.html", page)
+    write_json(out / "explanation.json", found.scores)
+    return found.scores
+
+
+def _add_prototypes(
+    found: _Findings,
+    model: CaseClassifier,
+    data: CaseBagDataModule,
+    training: Sequence[Case],
+    predictions: Sequence[Prediction],
+    out: Path,
+) -> None:
+    cases, diagnoses = [p.case for p in predictions], [p.diagnosis for p in predictions]
+    assignments = {
+        image: row
+        for case, diagnosis in zip(cases, diagnoses, strict=True)
+        if diagnosis.assignments is not None
+        for image, row in zip(case.images, diagnosis.assignments, strict=True)
+    }
+    count = len(next(iter(assignments.values())))
+    nearest = [int(row.argmax()) for row in assignments.values()]
+    found.figures["gallery"] = figures.gallery(model, assignments, data.cache)
+    found.figures["prototype-use"] = figures.prototype_use(model, nearest, count)
+    if "selection" in diagnoses[0].extras:
+        found.figures["selection"] = figures.selection_map(model, predictions)
+    names = {number: model.prototype_names.get(number, "") for number in range(count)}
+    hint = "# Name the prototypes that you recognise, and copy this file into the run's folder.\n"
+    write_text(out / PROTOTYPE_NAMES, hint + yaml.safe_dump(names, allow_unicode=True))
+
+    scored = scores.with_planes(cases, scores.nearest_prototypes(diagnoses))
+    if scored:
+        found.figures["planes"] = figures.plane_map(model, scored, count)
+    if scored and any(image.plane for case in training for image in case.images):
+        training = scores.without_repeats(training)
+        trained = list(diagnose(model, data.loader(training, model)))
+        planes = name_prototypes(scores.with_planes(training, scores.nearest_prototypes(trained)))
+        found.scores["prototypes"] = plane_metrics(planes, scored)
+        found.scores["kmeans"] = scores.kmeans_plane_metrics(
+            scores.with_planes(training, [diagnosis.extras["features"] for diagnosis in trained]),
+            scores.with_planes(cases, [diagnosis.extras["features"] for diagnosis in diagnoses]),
+            count,
+        )
+
+
+def _add_evidence(
+    found: _Findings,
+    model: CaseClassifier,
+    data: CaseBagDataModule,
+    predictions: Sequence[Prediction],
+) -> None:
+    if areas := scores.evidence_areas(model, predictions):
+        found.scores |= {"evidence_auc": float(np.mean(areas)), "evidence_auc_cases": len(areas)}
+    found.scores["deletion"] = scores.deletion_curves(model, predictions)
+    found.figures["deletion"] = figures.deletion(found.scores["deletion"])
+    errors = [p for p in predictions if p.predicted != p.case.label]
+    found.scores["errors"] = len(errors)
+    if errors:
+        found.figures["errors"] = figures.confident_errors(model, errors, data.cache)
+
+
+def _add_uncertainty(
+    found: _Findings, model: CaseClassifier, predictions: Sequence[Prediction]
+) -> None:
+    labels = np.array([model.class_names.index(p.case.label) for p in predictions])
+    versions = {"uncalibrated": np.array([list(p.probabilities.values()) for p in predictions])}
+    threshold = None
+    if model.calibration:
+        versions["calibrated"] = np.array([list(p.calibrated.values()) for p in predictions])
+        threshold = model.calibration.confidence_threshold
+        found.scores["referral"] = {
+            "temperature": model.calibration.temperature,
+            "threshold": threshold,
+            **{why: sum(p.refer == why for p in predictions) for why in (UNCERTAIN, UNFAMILIAR)},
+        }
+    found.scores["calibration"] = {n: calibration_metrics(p, labels) for n, p in versions.items()}
+    found.figures["reliability"] = figures.reliability_plot(versions, labels)
+    found.figures["risk-coverage"] = figures.risk_plot([*versions.values()][-1], labels, threshold)

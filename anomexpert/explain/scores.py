@@ -1,0 +1,110 @@
+"""How good an explanation is, where the data can tell."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import stats
+from scipy.cluster import vq
+from torch import Tensor
+
+from anomexpert.bags import CaseBatch, Diagnosis
+from anomexpert.data.cases import Case
+from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
+from anomexpert.inference import Prediction, diagnose, evidence_for
+from anomexpert.module import CaseClassifier
+
+REMOVED_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+RANDOM_DRAWS = 3
+CASES_IN_A_BATCH = 8
+
+
+def without_repeats(cases: Sequence[Case]) -> list[Case]:
+    """Each image once, in the first case that has it."""
+    first_case = {image: case.id for case in reversed(cases) for image in case.images}
+    thinned = [
+        replace(case, images=tuple(i for i in case.images if first_case[i] == case.id))
+        for case in cases
+    ]
+    return [case for case in thinned if case.images]
+
+
+def with_planes(cases: Sequence[Case], values: Sequence[Any]) -> list[tuple[Any, str]]:
+    """(value, true plane) of each distinct image whose plane is known. `values` is one per case."""
+    distinct = {
+        image: (value, image.plane)
+        for case, own in zip(cases, values, strict=True)
+        for image, value in zip(case.images, own, strict=True)
+        if image.plane
+    }
+    return list(distinct.values())
+
+
+def nearest_prototypes(diagnoses: Sequence[Diagnosis]) -> list[list[int]]:
+    """For each case, those of its images; no cases if the method has no prototypes."""
+    return [d.assignments.argmax(dim=1).tolist() for d in diagnoses if d.assignments is not None]
+
+
+def kmeans_plane_metrics(
+    training: Sequence[tuple[Tensor, str]], scored: Sequence[tuple[Tensor, str]], centres: int
+) -> dict[str, float]:
+    """`plane_metrics` of k-means on (backbone features, plane) images, as a yardstick."""
+    points = [np.stack([features for features, _ in images]) for images in (training, scored)]
+    count = min(centres, len(np.unique(points[0], axis=0)))
+    with warnings.catch_warnings(action="ignore"):  # An empty cluster is only one centre fewer.
+        found, _ = vq.kmeans2(points[0], count, iter=30, minit="++", rng=0)
+    labelled = [
+        list(zip(vq.vq(own, found)[0].tolist(), (plane for _, plane in images), strict=True))
+        for own, images in zip(points, (training, scored), strict=True)
+    ]
+    return plane_metrics(name_prototypes(labelled[0]), labelled[1])
+
+
+def evidence_areas(model: CaseClassifier, predictions: Sequence[Prediction]) -> list[float]:
+    """For each case with both kinds: how well true-class evidence ranks relevant images first."""
+    areas = []
+    for prediction in predictions:
+        evidence = evidence_for(model, prediction.diagnosis, prediction.case.label).numpy()
+        relevance = np.array([image.relevance for image in prediction.case.images])
+        relevant, others = evidence[relevance >= 0.5], evidence[relevance < 0.5]
+        if len(relevant) and len(others):
+            wins = stats.mannwhitneyu(relevant, others, method="asymptotic").statistic
+            areas.append(float(wins) / (len(relevant) * len(others)))
+    return areas
+
+
+def deletion_curves(
+    model: CaseClassifier, predictions: Sequence[Prediction]
+) -> dict[str, list[float]]:
+    """The mean probability of the predicted class as images are removed. One always stays."""
+    random = np.random.default_rng(0)
+    classes = [model.class_names.index(prediction.predicted) for prediction in predictions]
+
+    def curve(orders: Sequence[NDArray[Any]]) -> list[float]:
+        means = []
+        for share in REMOVED_SHARES:
+            bags = [
+                p.diagnosis.extras["features"][
+                    np.sort(order[min(round(share * len(order)), len(order) - 1) :])
+                ]
+                for p, order in zip(predictions, orders, strict=True)
+            ]
+            parts = [bags[i : i + CASES_IN_A_BATCH] for i in range(0, len(bags), CASES_IN_A_BATCH)]
+            batches = [CaseBatch(torch.cat(p), tuple(map(len, p)), torch.empty(0)) for p in parts]
+            logits = torch.stack([diagnosis.logits for diagnosis in diagnose(model, batches)])
+            means.append(logits.softmax(dim=1)[range(len(bags)), classes].mean().item())
+        return means
+
+    strongest = [
+        (-evidence_for(model, p.diagnosis, p.predicted)).argsort().numpy() for p in predictions
+    ]
+    shuffled = [curve([random.permutation(o) for o in strongest]) for _ in range(RANDOM_DRAWS)]
+    return {
+        "removed": list(REMOVED_SHARES),
+        "strongest_first": curve(strongest),
+        "random": np.mean(shuffled, axis=0).tolist(),
+    }

@@ -1,0 +1,48 @@
+"""Diagnosing new exams, with one model or an ensemble."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from anomexpert.data.cache import images_of
+from anomexpert.data.cases import Cohort, raise_problems
+from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.data.frames import unreadable_problems, with_frames
+from anomexpert.data.readers import ImageReading
+from anomexpert.data.unlabelled import read_exams
+from anomexpert.errors import require
+from anomexpert.inference import Prediction, conclude, diagnose
+from anomexpert.module import CaseClassifier
+
+
+def predict_exams(
+    models: Sequence[CaseClassifier], data: CaseBagDataModule, paths: Sequence[Path]
+) -> tuple[list[Prediction], Cohort]:
+    """A case that cannot be diagnosed is left out, and named in the cohort's problems."""
+    require(
+        all(model.class_names == models[0].class_names for model in models),
+        "The models of an ensemble must have the same classes.",
+    )
+    for model in models:
+        data.require_same_reading(model)
+    cohort = with_frames(read_exams(paths, data.sheet), data.cache, data.skip_unreadable)
+    data.cache.pixels(images_of(cohort.cases), models[0].encoder.config.image_size)
+    cases = []
+    for case in cohort.cases:
+        unreadable = unreadable_problems([case], data.cache)
+        cohort.problems += unreadable
+        if not unreadable and case.id not in cohort.incomplete:
+            cases.append(case)
+    unlabelled = [replace(case, label="") for case in cases]
+    diagnoses = [diagnose(model, data.loader(unlabelled, model)) for model in models]
+    return [conclude(models, c, own) for c, *own in zip(cases, *diagnoses, strict=True)], cohort
+
+
+def predict_folder(model: CaseClassifier, folder: Path) -> Prediction:
+    require(folder.is_dir(), f"{folder} is not the folder of a case.")
+    with tempfile.TemporaryDirectory() as cache:
+        data = CaseBagDataModule(reading=model.reading or ImageReading(), cache_dir=cache)
+        predictions, cohort = predict_exams([model], data, [folder])
+    raise_problems(cohort.problems)
+    return predictions[0]
