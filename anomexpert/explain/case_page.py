@@ -12,6 +12,8 @@ from anomexpert.pages import render
 PICTURE_SIDE = 256
 MOST_PLANES, IMAGES_OF_A_PLANE = 6, 3
 SMALLEST_SHARE = 0.1
+# A class can select a plane that the exam all but lacks. Its name would then mislead.
+FAINT_MASS = 0.25
 
 
 def case_page(models: Sequence[CaseClassifier], prediction: Prediction, cache: ImageCache) -> str:
@@ -52,6 +54,7 @@ def _selected_planes(model: CaseClassifier, prediction: Prediction) -> list[dict
                 {
                     "title": prototype_title(model, number),
                     "weight": weights[number].item(),
+                    "faint": diagnosis.assignments[:, number].sum().item() < FAINT_MASS,
                     "images": [(prediction.case.images[i], shares[i].item()) for i in shown],
                 }
             )

@@ -14,7 +14,7 @@ from scipy import ndimage, sparse
 Array = NDArray[Any]
 CENTRE = slice(8, 56)  # of 64 pixels: scanners write their text around it
 ORDERINGS, NEIGHBOURS, HASH_BITS = 24, 3, 40
-COARSE_LIKENESS, TEXTURE_LIKENESS = 0.8, 0.9
+COARSE_LIKENESS, TEXTURE_LIKENESS = 0.8, 0.8
 CHUNK = 4096
 
 

@@ -102,10 +102,8 @@ def _check_copies(
 
     for members in groups.values():
         for boundary, side in ((LEAK, "split"), (TWO_PATIENTS, "patient"), (ONE_PATIENT, "id")):
-            # One from each side, and another file where there is one.
-            sides = {getattr(case, side): (case, image) for case, image in members}
-            if len(sides) > 1:
-                found.copies[boundary].append(list(sides.values()))
+            if len({getattr(case, side) for case, _ in members}) > 1:
+                found.copies[boundary].append(_examples(members, side))
                 break
 
     def described(copies: Copies) -> str:
@@ -131,6 +129,15 @@ def _check_copies(
             "Patients who share an image are not independent: intervals are too narrow, and a new "
             "split could leak. If they are one person, give them one id in the patient column."
         )
+
+
+def _examples(members: Copies, side: str) -> Copies:
+    """The first member, one from another side, and then every other file of the group."""
+    first = members[0]
+    across = [m for m in members if getattr(m[0], side) != getattr(first[0], side)]
+    second = next((m for m in across if m[1] != first[1]), across[0])
+    rest = {image: (case, image) for case, image in members if image not in (first[1], second[1])}
+    return [first, second, *rest.values()]
 
 
 def _check_shortcuts(found: Audit, keys: list[list[str]], thumbnails: ArrayStore) -> None:

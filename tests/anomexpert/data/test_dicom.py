@@ -178,3 +178,19 @@ def test_a_dicom_tree_is_joined_to_its_sheet(write_dicom, tmp_path, sheet, key, 
     (tmp_path / "labels.csv").write_text(f"{sheet}\n0007;B")
     with pytest.raises(InputError, match=f"has the {key} '0007'"):
         _ = CaseBagDataModule(str(tmp_path / "labels.csv"), sheet=layout).source_cases
+
+
+@pytest.mark.parametrize(
+    ("name", "mean", "where", "colour"),
+    [
+        ("examples_ybr_color.dcm", (9.2, 9.5, 9.7), (7, 5), (94, 109, 152)),  # a blue icon
+        ("examples_palette.dcm", (15.9, 20.1, 25.4), (96, 789), (90, 204, 254)),  # a cyan tick
+        ("examples_rgb_color.dcm", (40.1, 34.2, 28.5), (78, 10), (255, 255, 0)),  # Doppler's yellow
+        ("examples_jpeg2k.dcm", (40.4, 34.5, 28.7), (153, 18), (255, 255, 0)),
+        ("ExplVR_BigEnd.dcm", (251.0, 248.1, 15.7), (0, 8), (255, 255, 0)),
+    ],
+)
+def test_pydicoms_ultrasound_samples_keep_their_colours(name, mean, where, colour):
+    pixels = pixels_of(sample(name))
+    assert pixels.mean(axis=(0, 1)) == pytest.approx(mean, abs=0.5)
+    assert pixels[where].tolist() == pytest.approx(colour, abs=3)
