@@ -171,7 +171,8 @@ def _read_row(
 
 
 def _relevance(text: str | None) -> float:
-    if text is None:
+    # R and pandas write a missing number in these ways.
+    if text is None or text.casefold() in ("na", "n/a", "nan"):
         return math.nan
     number = {"true": "1", "false": "0"}.get(text.casefold(), text.replace(",", "."))
     if not (re.fullmatch(r"\d*\.?\d+([eE][-+]?\d+)?", number) and float(number) <= 1):

@@ -225,3 +225,9 @@ def test_replaced_weights_and_new_descriptions_are_changes(
     assert "descriptions was None" in refusal(*fit, "--model.descriptions={clear: a, spot: b}")
     save_new_weights()
     assert "weights file differs" in refusal(*fit)
+
+
+def test_null_switches_an_encoder_setting_off():
+    nulls = ["--model.encoder.train_from", "null", "--model.encoder.neck_width=null"]
+    encoder = RunSettings(["-c", "demo", *nulls]).resolved()["model"]["init_args"]["encoder"]
+    assert (encoder["train_from"], encoder["neck_width"], encoder["image_size"]) == (None, None, 96)

@@ -180,9 +180,11 @@ def _configs_first(arguments: Sequence[str]) -> list[str]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-c", "--config", action="append", default=[])
     found, overrides = parser.parse_known_args(arguments)
-    return [
-        f"--config={yaml.safe_dump(read_yaml(find_config(c)))}" for c in found.config
-    ] + overrides
+    configs = [f"--config={yaml.safe_dump(read_yaml(find_config(c)))}" for c in found.config]
+    # jsonargparse turns a null that lies this deep in a model into the text "None".
+    deep_null = r"(--model\.(?:init_args\.)?encoder)\.(\w+)[=\0]null(?=\0|$)"
+    mended = re.sub(deep_null, r'\1={"\2": null}', "\0".join(overrides))
+    return configs + (mended.split("\0") if overrides else [])
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 import csv
 import io
+import math
 
 import openpyxl
 import pytest
@@ -97,6 +98,11 @@ def test_a_workbook_is_read_as_excel_shows_it(folder):
     book.save(folder / "sheet.xlsx")
     with pytest.raises(InputError, match="cell A6 is a number of over 15 digits"):
         described(folder / "sheet.xlsx")
+
+
+def test_a_missing_relevance_is_unknown(folder):
+    (case,) = cases_in(folder, "case,image,label,relevance\nx,scans/a.png,A,NA")
+    assert math.isnan(case.images[0].relevance)
 
 
 def test_a_row_can_name_a_folder(folder):
