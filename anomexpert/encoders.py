@@ -91,7 +91,7 @@ class Encoder(nn.Module):
         self.config = replace(config, mean=mean, std=std, architecture=built.architecture)
         self.backbone = built.network
         if config.frozen:
-            self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.backbone.to(memory_format=torch.channels_last)
         self.register_buffer("pixel_mean", 255 * torch.tensor(mean).view(3, 1, 1), False)
         self.register_buffer("pixel_std", 255 * torch.tensor(std).view(3, 1, 1), False)
 

@@ -126,7 +126,7 @@ def _blanked(picture: PIL.Image.Image, margins: Sequence[float]) -> PIL.Image.Im
         round(share * length) for share, length in zip(margins, picture.size[::-1] * 2, strict=True)
     )
     border = (left, top, right, bottom)
-    return ImageOps.expand(ImageOps.crop(picture, border), border)  # type: ignore[arg-type]
+    return ImageOps.expand(ImageOps.crop(picture, border), border)
 
 
 def _read_still(file: Path) -> PIL.Image.Image:

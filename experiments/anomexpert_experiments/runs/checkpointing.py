@@ -18,8 +18,8 @@ from anomexpert.checkpoints import read_checkpoint
 from anomexpert.storage import replacing, write_table
 
 MONITOR = "val/f1"
-# On cached features, writing a checkpoint takes as long as an epoch.
-SECONDS_BETWEEN_SAVES = 5
+# On cached features, writing a checkpoint can take as long as an epoch.
+SAVING_SHARE_OF_TIME = 0.01
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class EpochRecorder(Checkpoint):
         self._row: dict[str, float] = {}
         self._validated = False
         self._started = 0.0
-        self._saved = -float("inf")
+        self._next_save = 0.0
 
     @property
     def best_epoch(self) -> int:
@@ -87,9 +87,10 @@ class EpochRecorder(Checkpoint):
             trainer.should_stop = epoch >= (trainer.min_epochs or 0)
         self.finished = trainer.should_stop or epoch == trainer.max_epochs
         write_table(self.folder / "history.csv", pd.DataFrame(self.history))
-        if self.finished or time.monotonic() - self._saved > SECONDS_BETWEEN_SAVES:
+        if self.finished or time.monotonic() >= self._next_save:
+            now = time.monotonic()
             trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
-            self._saved = time.monotonic()
+            self._next_save = now + (time.monotonic() - now) / SAVING_SHARE_OF_TIME
         if trainer.progress_bar_callback is None:
             scores = [f"{name} {row[name]:.3f}" for name in ("train/loss", MONITOR) if name in row]
             logger.info(f"Epoch {epoch}/{trainer.max_epochs}: {', '.join(scores)}")

@@ -1,7 +1,7 @@
 """A study in W&B: its table, and the dashboards over its runs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -36,7 +36,7 @@ def dashboards(entity: str, project: str, study: str | None) -> dict[str, "Works
             for key in keys
         ]
 
-    def workspace(name: str, **sections: list) -> "Workspace":  # type: ignore[type-arg]
+    def workspace(name: str, **sections: list[Any]) -> "Workspace":
         scores = [
             panels.BarPlot(
                 title=f"Test {metric} of the best epoch",
@@ -46,7 +46,10 @@ def dashboards(entity: str, project: str, study: str | None) -> dict[str, "Works
             for metric in METRICS
         ]
         table = panels.WeavePanelSummaryTable(table_name=TABLE_KEY)
-        everything = {"Results": [table, *scores], "Training": curves("train/loss", "val/f1")}
+        everything: dict[str, list[Any]] = {
+            "Results": [table, *scores],
+            "Training": curves("train/loss", "val/f1"),
+        }
         return workspaces.Workspace(
             entity=entity,
             project=project,
