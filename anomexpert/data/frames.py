@@ -24,6 +24,9 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
     else:
         result.problems += [unreadable_message(*skipped) for skipped in cohort.unplaced]
 
+    if not (contents or skip_unreadable):
+        return replace(result, cases=cohort.cases)
+
     def frames_of(image: Image) -> list[Image]:
         found = contents.get(image.file)
         frames = [0] if found is None else cache.reading.frames_of(found.frames)

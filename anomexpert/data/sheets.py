@@ -13,6 +13,7 @@ from anomexpert.data.cases import Case, Cohort, Image, in_reading_order, split_n
 from anomexpert.data.dicom_tree import Row, joined_rows
 from anomexpert.data.folders import images_in
 from anomexpert.data.paths import FileFinder
+from anomexpert.data.readers import is_still
 from anomexpert.data.tables import read_rows
 from anomexpert.errors import InputError, require, some
 
@@ -163,7 +164,7 @@ def _read_row(
             raise InputError(f"the split {row['split']!r} is not train, val or test.")
         row["split"] = split
     plane, relevance = row.get("plane", ""), _relevance(row.get("relevance"))
-    if path.is_file():
+    if is_still(path) or path.is_file():
         return row["case"], [Image(path, 0, plane, relevance)]
     images = [replace(image, plane=plane, relevance=relevance) for image in images_in(path)]
     require(images, f"case {row['case']!r} has no images in {path}.")
