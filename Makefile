@@ -9,7 +9,7 @@ export DATA OUT
 STUDY = $(BIN)/anomexpert benchmark --config $(1) --out "$${OUT:-runs/$(1)}" \
 	$${DATA:+--data.source "$$DATA"} $(ARGS)
 
-.PHONY: setup demo benchmark paper ablation sensitivity test lint
+.PHONY: setup demo benchmark paper ablation sensitivity speed test lint
 
 setup: $(INSTALLED)
 
@@ -29,6 +29,9 @@ paper: $(INSTALLED)
 
 ablation sensitivity: $(INSTALLED)
 	$(call STUDY,$@)
+
+speed: $(INSTALLED)
+	$(BIN)/anomexpert speed $${DATA:+--exams "$$DATA"} $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup

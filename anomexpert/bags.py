@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 
 class CaseBatch(NamedTuple):
@@ -41,9 +41,22 @@ class Bags:
     @classmethod
     def from_flat(cls, features: Tensor, sizes: Sequence[int]) -> "Bags":
         """Cut (real images, width) into bags of the given sizes."""
-        padded = pad_sequence(list(features.split(list(sizes))), batch_first=True)
-        mask = torch.arange(padded.shape[1]) < torch.tensor(sizes)[:, None]
-        return cls(padded, mask.to(features.device))
+        longest, device = max(sizes), features.device
+        mask = torch.arange(longest) < torch.tensor(sizes)[:, None]
+        rows = [torch.arange(size) + case * longest for case, size in enumerate(sizes)]
+        positions = torch.cat(rows).to(device, non_blocking=True)
+        return cls._placed(features, mask.to(device, non_blocking=True), positions)
+
+    @classmethod
+    def _placed(cls, features: Tensor, mask: Tensor, positions: Tensor) -> "Bags":
+        bags = cls(_scattered(features, mask, positions), mask)
+        vars(bags)["_positions"] = positions
+        return bags
+
+    @cached_property
+    def _positions(self) -> Tensor:
+        """Where the real images are. Finding them in the mask makes the host wait for a GPU."""
+        return self.mask.flatten().nonzero()[:, 0]
 
     @property
     def sizes(self) -> Tensor:
@@ -51,16 +64,15 @@ class Bags:
 
     def flat(self) -> Tensor:
         """The features of the real images alone: (real images, width)."""
-        return self.features[self.mask]
+        return self.features.flatten(0, 1).index_select(0, self._positions)
 
     def pad(self, values: Tensor) -> Tensor:
         """(real images, ...) → (cases, images, ...), with zeros in the padding."""
-        padded = values.new_zeros(*self.mask.shape, *values.shape[1:])
-        return padded.index_put((self.mask,), values)
+        return _scattered(values, self.mask, self._positions)
 
     def with_flat(self, features: Tensor) -> "Bags":
         """The same bags with other (real images, width) features."""
-        return type(self)(self.pad(features), self.mask)
+        return self._placed(features, self.mask, self._positions)
 
     def fill(self, values: Tensor, padding: float) -> Tensor:
         """Overwrite the padded positions of (cases, images, ...) values."""
@@ -74,6 +86,11 @@ class Bags:
     def pool(self, weights: Tensor) -> Tensor:
         """Σ_i weight_i · feature_i: (cases, images) → (cases, width)."""
         return (weights[:, None] @ self.fill(self.features, 0))[:, 0]
+
+
+def _scattered(values: Tensor, mask: Tensor, positions: Tensor) -> Tensor:
+    zeros = values.new_zeros(mask.numel(), *values.shape[1:])
+    return zeros.index_put_((positions,), values).unflatten(0, mask.shape)
 
 
 @dataclass(frozen=True)

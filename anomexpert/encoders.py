@@ -1,7 +1,9 @@
 """From pixels to one feature vector per image: a backbone, its preprocessing and its neck."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from anomexpert.backbones import PRETRAINED, RANDOM, build_backbone
+from anomexpert.chunks import in_chunks
 from anomexpert.errors import InputError, first_line, require, some
 
 
@@ -27,6 +30,9 @@ class EncoderConfig:
         mean: The mean of each colour channel; by default that of the weights.
         std: The standard deviation of each colour channel; by default that of the weights.
         architecture: A Hugging Face configuration. Saved models carry it, to load with no network.
+        chunk_size: Encode so many images at a time, and compute them again for their gradients.
+            By default that happens, 32 at a time, above 256 images, unless it changes BatchNorm.
+        compile: Train the backbone through torch.compile.
     """
 
     name: str = "resnet18.a1_in1k"
@@ -39,8 +45,11 @@ class EncoderConfig:
     mean: list[float] | None = None
     std: list[float] | None = None
     architecture: dict[str, Any] | None = None
+    chunk_size: int | None = None
+    compile: bool = False
 
     def __post_init__(self) -> None:
+        require(self.chunk_size is None or self.chunk_size > 2, "encoder.chunk_size must be > 2.")
         require(8 <= self.image_size <= 2048, "encoder.image_size must be from 8 to 2048.")
         require(0 <= self.neck_dropout < 1, "encoder.neck_dropout must be from 0 to below 1.")
         require(self.neck_width is None or self.neck_width > 0, "encoder.neck_width must be > 0.")
@@ -106,11 +115,19 @@ class Encoder(nn.Module):
     def backbone_features(self, pixels: Tensor) -> Tensor:
         """(images, 1 or 3, side, side) uint8 → (images, backbone width). Grey is broadcast."""
         images = (pixels - self.pixel_mean) / self.pixel_std
-        features: Tensor = self.backbone(images.contiguous(memory_format=torch.channels_last))
-        return features
+        images = images.contiguous(memory_format=torch.channels_last)
+        if self.config.compile and self.backbone.training:
+            # Or the graph would be built anew for the second number of images.
+            torch._dynamo.maybe_mark_dynamic(images, 0)
+            return _compiled()(self.backbone, images)
+        return _call(self.backbone, images)
+
+    def features_in_chunks(self, pixels: Tensor) -> Tensor:
+        """`backbone_features`, in bounded memory."""
+        return in_chunks(self.backbone_features, self.backbone, pixels, self.config.chunk_size)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        features = self.backbone_features(inputs) if inputs.ndim == 4 else inputs
+        features = self.features_in_chunks(inputs) if inputs.ndim == 4 else inputs
         return features if self.neck is None else self.neck(features)
 
     def train(self, mode: bool = True) -> Self:
@@ -132,7 +149,7 @@ class Encoder(nn.Module):
     def offline_config(self) -> EncoderConfig:
         """Builds the same layers, for saved weights to fill, and names no local path."""
         name = Path(self.config.name).name if self.config.architecture else self.config.name
-        return replace(self.config, name=name, weights=RANDOM)
+        return replace(self.config, name=name, weights=RANDOM, compile=False)
 
     def _measure_width(self) -> int:
         side = self.config.image_size
@@ -165,3 +182,13 @@ class Encoder(nn.Module):
             for parameter in module.parameters(recurse=False):
                 parameter.requires_grad_(False)
         return frozen
+
+
+def _call(network: nn.Module, images: Tensor) -> Tensor:
+    features: Tensor = network(images)
+    return features
+
+
+@cache
+def _compiled() -> Callable[[nn.Module, Tensor], Tensor]:
+    return torch.compile(_call)

@@ -37,7 +37,7 @@ def embed(model: CaseClassifier, batches: Iterable[CaseBatch]) -> list[CaseBatch
     """The batches with backbone features, on the CPU, in place of any pixels."""
     model.eval()
     return [
-        batch._replace(inputs=model.encoder.backbone_features(batch.inputs.to(model.device)).cpu())
+        batch._replace(inputs=model.encoder.features_in_chunks(batch.inputs.to(model.device)).cpu())
         if batch.inputs.ndim == 4
         else batch
         for batch in tqdm(batches, desc="Reading cases", disable=None, leave=False)

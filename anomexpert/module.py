@@ -1,5 +1,6 @@
 """`CaseClassifier`: what every method shares."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from lightning import LightningModule, Trainer
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.nn import functional
@@ -18,6 +20,7 @@ from anomexpert.data.readers import ImageReading
 from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import classification_metrics
+from anomexpert.ranks import mean_over_ranks
 from anomexpert.uncertainty import Calibration
 
 if TYPE_CHECKING:
@@ -69,6 +72,7 @@ class CaseClassifier(LightningModule, ABC):
         self.calibration: Calibration | None = None
         self.prototype_names: dict[int, str] = {}
         self._epoch_losses: list[dict[str, Tensor]] = []
+        self._epoch_cases: list[tuple[str, ...]] = []
         self._validation: list[tuple[Tensor, Tensor]] = []
 
     @abstractmethod
@@ -97,7 +101,8 @@ class CaseClassifier(LightningModule, ABC):
 
     def mean_over_cases(self, losses: Tensor, labels: Tensor) -> Tensor:
         """Average (cases,) losses, with the class weights if they are switched on."""
-        return (losses * self.class_weights[labels]).mean()
+        weighted = losses * self.class_weights[labels]
+        return mean_over_ranks(weighted) if self.training else weighted.mean()
 
     def weigh_classes(self, training_labels: Tensor) -> None:
         if self.hparams["class_weighted"]:
@@ -120,21 +125,31 @@ class CaseClassifier(LightningModule, ABC):
         with self._in_float32():
             terms = self.losses(diagnosis, batch)
         loss = torch.stack(list(terms.values())).sum()
-        if not loss.isfinite():
-            raise InputError(
-                f"The loss is {loss.item()} in epoch {self.current_epoch + 1}, on cases "
-                f"{some(batch.case_ids, limit=8)}. Earlier checkpoints are untouched. "
-                "Try a lower --model.lr, or --trainer.precision 32-true."
-            )
         named = {"loss": loss} | {f"{name}_loss": term for name, term in terms.items()}
         self._epoch_losses.append({name: term.detach() for name, term in named.items()})
+        self._epoch_cases.append(batch.case_ids)
         return loss
 
+    def on_validation_start(self) -> None:
+        self._require_finite_losses()
+
     def on_train_epoch_end(self) -> None:
+        self._require_finite_losses()
         # Once an epoch: on cached features, logging each step takes a third of the time.
-        steps, self._epoch_losses = self._epoch_losses, []
+        steps, self._epoch_losses, self._epoch_cases = self._epoch_losses, [], []
         for name in steps[0] if steps else ():
-            self.log(f"train/{name}", torch.stack([step[name] for step in steps]).mean())
+            mean = torch.stack([step[name] for step in steps]).mean()
+            self.log(f"train/{name}", mean, sync_dist=True)
+
+    def _require_finite_losses(self) -> None:
+        """Not in each step, where reading the loss would make the host wait for a GPU."""
+        for step, cases in zip(self._epoch_losses, self._epoch_cases, strict=True):
+            if not math.isfinite(loss := step["loss"].item()):
+                raise InputError(
+                    f"The loss is {loss} in epoch {self.current_epoch + 1}, on cases "
+                    f"{some(cases, limit=8)}. Earlier checkpoints are untouched. "
+                    "Try a lower --model.lr, or --trainer.precision 32-true."
+                )
 
     def validation_step(self, batch: CaseBatch, batch_index: int) -> dict[str, Diagnosis]:
         diagnosis = self.forward(batch)
@@ -168,11 +183,13 @@ class CaseClassifier(LightningModule, ABC):
         self.check_trainer(self.trainer)
 
     def check_trainer(self, trainer: Trainer) -> None:
-        require(
-            trainer.world_size == 1,
-            "A run uses one device, since more would count some cases twice: "
-            "set --trainer.devices 1.",
-        )
+        if trainer.world_size > 1:
+            require(
+                isinstance(trainer.strategy, DDPStrategy)
+                and not trainer._accelerator_connector.use_distributed_sampler,
+                'Several devices need strategy="ddp" and use_distributed_sampler=False, since '
+                "Lightning's sampler would count some cases twice.",
+            )
         require(
             trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
             "The head keeps float32 weights: set --trainer.precision to 32-true, bf16-mixed "

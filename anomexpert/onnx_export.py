@@ -3,8 +3,8 @@
 import contextlib
 import io
 import logging
-import os
 import warnings
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,9 @@ class _OneBag(Bags):
     def pad(self, values: Tensor) -> Tensor:
         return values[None]
 
+    def with_flat(self, features: Tensor) -> Bags:
+        return _OneBag(features[None], self.mask)
+
     def fill(self, values: Tensor, padding: float) -> Tensor:
         return values
 
@@ -43,7 +46,8 @@ class _OneCase(nn.Module):
         self.model = model
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.model.encoder(pixels.float())[None]
+        encoder = self.model.encoder
+        features = encoder(encoder.backbone_features(pixels.float()))[None]
         mask = features.new_ones(features.shape[:2], dtype=torch.bool)
         diagnosis = self.model.aggregate(_OneBag(features, mask))
         return diagnosis.logits[0], diagnosis.evidence[0]
@@ -56,26 +60,38 @@ def write_onnx(model: CaseClassifier, file: Path) -> None:
     """
     if not all(map(find_spec, ("onnxscript", "onnxruntime"))):
         raise NotExportable("it needs anomexpert's [onnx] extra")
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
     network, side = _OneCase(model.cpu()).eval(), model.encoder.config.image_size
     random = np.random.default_rng(0)
-    cases = [random.integers(256, size=(n, 3, side, side), dtype=np.uint8) for n in CHECKED_SIZES]
+    shapes = [(size, 3, side, side) for size in CHECKED_SIZES]
+    cases = [torch.from_numpy(random.integers(256, size=s, dtype=np.uint8)) for s in shapes]
     cannot = f"{type(model).__name__} cannot be exported with a dynamic number of images"
     try:
-        content = _serialised(network, torch.from_numpy(cases[1]))
-        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        results = [session.run(["logits"], {"pixels": pixels})[0] for pixels in cases]
+        content = _serialised(network, cases[1])
+        results = torch.stack(list(map(onnx_logits(content), cases)))
     # The exporter and the runtime share no base error.
     except Exception as error:
         raise NotExportable(f"{cannot} ({type(error).__name__})") from error
     with torch.no_grad():
-        expected = [network(torch.from_numpy(pixels))[0].numpy() for pixels in cases]
-    if not np.allclose(results, expected, rtol=1e-3, atol=1e-3):
+        expected = torch.stack([network(pixels)[0] for pixels in cases])
+    if not torch.allclose(results, expected, rtol=1e-3, atol=1e-3):
         raise NotExportable(f"{cannot} (its results would differ)")
     with replacing(file) as partial:
         partial.write_bytes(content)
+
+
+def onnx_logits(model: Path | bytes) -> Callable[[Tensor], Tensor]:
+    """From one case's uint8 pixels to its logits, through ONNX Runtime."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    def run(pixels: Tensor) -> Tensor:
+        inputs = {"pixels": pixels.expand(-1, 3, -1, -1).contiguous().numpy()}
+        return torch.from_numpy(session.run(["logits"], inputs)[0])
+
+    return run
 
 
 def _serialised(network: nn.Module, example: Tensor) -> bytes:

@@ -4,14 +4,18 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
-import PIL.Image
 from numpy.typing import NDArray
 
 from anomexpert.errors import require
 
 CROP_ASPECTS = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
+LEVELS = np.arange(256)
+
+# One image is too little work to share, and the loader's workers are forked.
+cv2.setNumThreads(0)
 
 
 @dataclass(frozen=True)
@@ -48,18 +52,19 @@ class Augmentation:
         return round(side / math.sqrt(self.min_crop_area))
 
     def apply(self, pixels: NDArray[Any], side: int, random: np.random.Generator) -> NDArray[Any]:
-        picture = PIL.Image.fromarray(pixels)
         if random.random() < self.grey:
-            picture = picture.convert("L")
-        warp = self.draw_warp(*picture.size, side, random).flatten().tolist()
-        picture = picture.transform(
-            (side, side), PIL.Image.Transform.AFFINE, warp, PIL.Image.Resampling.BILINEAR
-        )
+            pixels = _grey(pixels)
+        warp = self.draw_warp(pixels.shape[1], pixels.shape[0], side, random)
+        # OpenCV puts whole coordinates at the centres of pixels, not at their corners.
+        warp[:, 2] += (warp[:, 0] + warp[:, 1] - 1) / 2
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        warped = cv2.warpAffine(pixels, warp, (side, side), flags=flags)
         brightness, contrast = 1 + random.uniform(-1, 1, 2) * (self.brightness, self.contrast)
-        levels = np.minimum(np.arange(256) * brightness, 255)
-        mean = np.average(levels, weights=picture.convert("L").histogram())
+        levels = np.minimum(LEVELS * brightness, 255)
+        counts = cv2.calcHist([_grey(warped)], [0], None, [256], [0, 256])
+        mean = levels @ counts.ravel() / side**2
         table = np.rint(mean + contrast * (levels - mean)).clip(0, 255).astype(np.uint8)
-        return np.asarray(table.take(np.asarray(picture)))
+        return cv2.LUT(warped, table)
 
     def draw_warp(
         self, width: int, height: int, side: int, random: np.random.Generator
@@ -83,3 +88,7 @@ class Augmentation:
             if crop[0] <= width and crop[1] <= height:
                 return crop
         return np.array([min(width, height * high), min(height, width / low)])
+
+
+def _grey(pixels: NDArray[Any]) -> NDArray[Any]:
+    return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)

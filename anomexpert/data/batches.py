@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import BatchSampler, Dataset, Sampler
 
 from anomexpert.bags import CaseBatch
 from anomexpert.data.augment import Augmentation
@@ -38,6 +39,27 @@ class EpochSampler(Sampler[Draw]):
     def __iter__(self) -> Iterator[Draw]:
         order = np.random.default_rng([self.seed, self.epoch]).permutation(self.cases)
         return iter([Draw(self.seed, self.epoch, int(case)) for case in order])
+
+
+class RankBatches(BatchSampler):
+    """One rank's part of each batch, so that several ranks train on what a single one would.
+
+    No case is repeated to even the parts out. A last batch with fewer cases than there are ranks
+    joins the one before it.
+    """
+
+    def __init__(self, sampler: EpochSampler, batch_size: int, rank: int, ranks: int) -> None:
+        super().__init__(sampler, batch_size, drop_last=False)  # type: ignore[arg-type]
+        self.rank, self.ranks = rank, ranks
+        self.starts = range(0, len(sampler) - ranks + 1, batch_size)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        draws = list(self.sampler)
+        for start, end in pairwise([*self.starts, len(draws)]):
+            yield draws[start + self.rank : end : self.ranks]
 
 
 @dataclass(frozen=True)
@@ -73,7 +95,7 @@ class CaseBatches(Dataset[CaseBatch]):
             arrays += inputs
         labels = [self.class_names.index(case.label) if case.label else -1 for case in cases]
         return CaseBatch(
-            torch.from_numpy(np.stack(arrays)) if arrays[0].ndim == 1 else stack_pixels(arrays),
+            torch.from_numpy(np.array(arrays)) if arrays[0].ndim == 1 else stack_pixels(arrays),
             tuple(sizes),
             torch.tensor(labels),
             torch.tensor([image.relevance for image in images]),

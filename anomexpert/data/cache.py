@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -84,6 +84,11 @@ class ImageCache:
         self._blame_copies(images)
         return store
 
+    def case_pixels(self, cases: Sequence[Case], side: int) -> Iterator[torch.Tensor]:
+        """Each case's images as a model sees them in evaluation."""
+        store = self.pixels(images_of(cases), side)
+        return (stack_pixels([store[key] for key in keys]) for keys in self.case_keys(cases))
+
     def contents(self, files: list[Path]) -> dict[Path, Contents]:
         """What each file holds, if that can be read."""
         store = ArrayStore(self.folder / "contents")
@@ -96,10 +101,13 @@ class ImageCache:
             if key in store
         }
 
+    def feature_store(self, encoder: Encoder) -> ArrayStore:
+        return self._store(f"features-{encoder.fingerprint()}-{encoder.pixel_mean.device.type}")
+
     def features(self, images: Sequence[Image], encoder: Encoder) -> ArrayStore:
         """The float32 features of a frozen encoder's backbone, computed on the encoder's device."""
         device = encoder.pixel_mean.device
-        store = self._store(f"features-{encoder.fingerprint()}-{device.type}")
+        store = self.feature_store(encoder)
         missing = {
             key: image
             for key, image in zip(self.keys(images), images, strict=True)

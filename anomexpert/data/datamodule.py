@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader
 
 from anomexpert.bags import CaseBatch
 from anomexpert.data.augment import Augmentation
-from anomexpert.data.batches import CaseBatches, EpochSampler, already_batched
+from anomexpert.data.batches import CaseBatches, EpochSampler, RankBatches, already_batched
 from anomexpert.data.cache import ImageCache, images_of
 from anomexpert.data.cases import Case, Cohort, is_synthetic, raise_problems
 from anomexpert.data.frames import unreadable_problems, with_frames
@@ -25,6 +25,8 @@ from anomexpert.data.store import ArrayStore
 from anomexpert.errors import require
 from anomexpert.module import CaseClassifier
 
+WORKERS_FOR_A_GPU = 4
+
 logger = logging.getLogger(__name__)
 
 
@@ -33,7 +35,7 @@ class CaseBagDataModule(LightningDataModule):
 
     Args:
         source: "phantom", a folder (SPLIT/CLASS/CASE/files or CLASS/CASE/files) or a sheet.
-        batch_size: Cases per batch.
+        batch_size: Cases per batch, over all devices together.
         max_train_images: Train on at most this many random images of a case. Evaluation uses all.
         augment: Whether training images are augmented.
         augmentation: How they are.
@@ -43,7 +45,8 @@ class CaseBagDataModule(LightningDataModule):
         skip_unreadable: Leave out files that cannot be read, and list them in skipped.csv.
         phantom_cases: The size of the phantom.
         phantom_seed: The seed of the phantom.
-        num_workers: Processes that prepare batches of pixels. Results do not depend on it.
+        num_workers: Processes that prepare batches of pixels: by default 4 for a GPU, and none for
+            a CPU. Results do not depend on it.
         cache_dir: Where pixels and features are kept; by default the user's cache folder.
     """
 
@@ -60,11 +63,11 @@ class CaseBagDataModule(LightningDataModule):
         skip_unreadable: bool = False,
         phantom_cases: int = 600,
         phantom_seed: int = 0,
-        num_workers: int = 0,
+        num_workers: int | None = None,
         cache_dir: str | None = None,
     ) -> None:
         super().__init__()
-        require(batch_size > 0 and num_workers >= 0, "Need batch_size > 0 and num_workers ≥ 0.")
+        require(batch_size > 0 and (num_workers or 0) >= 0, "Need batch_size > 0, num_workers ≥ 0.")
         require(max_train_images is None or max_train_images > 0, "Need max_train_images > 0.")
         self.source, self.sheet, self.split_plan = source, sheet, split
         self.phantom_cases, self.phantom_seed = phantom_cases, phantom_seed
@@ -126,10 +129,17 @@ class CaseBagDataModule(LightningDataModule):
         self._store(training, model, for_training=True)
         self._store([case for case in self.cases if case.split != "train"], model)
 
+    def require_a_case_for_each_device(self, devices: int) -> None:
+        require(
+            min(self.batch_size, len(self.cases_in("train"))) >= devices,
+            f"A batch is shared out among the {devices} devices: raise --data.batch_size.",
+        )
+
     def setup(self, stage: str) -> None:
         if stage != "fit":
             return
         model, training = self._model(), self.cases_in("train")
+        self.require_a_case_for_each_device(model.trainer.world_size)
         self.prepare(model)
         model.weigh_classes(torch.tensor([model.class_names.index(c.label) for c in training]))
         model.trained_on_synthetic = is_synthetic(training)
@@ -172,18 +182,26 @@ class CaseBagDataModule(LightningDataModule):
             self.max_train_images,
             self.augmentation,
         )
-        workers = 0 if self._uses_features(model, for_training) else self.num_workers
+        on_gpu = model.device.type == "cuda"
+        workers = WORKERS_FOR_A_GPU * on_gpu if self.num_workers is None else self.num_workers
+        workers *= not self._uses_features(model, for_training)
         return DataLoader(
             batches,
-            self.batch_size,
-            sampler=sampler,
+            batch_sampler=self._batch_sampler(sampler, len(cases)),
             collate_fn=already_batched,  # type: ignore[arg-type]
             num_workers=workers,
             persistent_workers=workers > 0,
-            pin_memory=model.device.type == "cuda",
+            pin_memory=on_gpu,
             # Without its own generator, a loader draws from the stream that dropout uses.
             generator=torch.Generator(),
         )
+
+    def transfer_batch_to_device(
+        self, batch: CaseBatch, device: torch.device, dataloader_idx: int
+    ) -> CaseBatch:
+        # Lightning's own walks through every image's plane name, in search of tensors.
+        fields = [f.to(device, non_blocking=True) if torch.is_tensor(f) else f for f in batch]
+        return CaseBatch._make(fields)
 
     def require_same_reading(self, model: CaseClassifier) -> None:
         require(
@@ -204,6 +222,15 @@ class CaseBagDataModule(LightningDataModule):
         model = self.trainer.lightning_module
         assert isinstance(model, CaseClassifier)
         return model.to(self.trainer.strategy.root_device)
+
+    def _batch_sampler(self, sampler: EpochSampler | None, cases: int) -> BatchSampler:
+        if sampler is None:
+            # Every rank validates on all cases, so none is left out or counted twice.
+            return BatchSampler(range(cases), self.batch_size, drop_last=False)
+        rank, ranks = (
+            (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        )
+        return RankBatches(sampler, self.batch_size, rank, ranks)
 
     def _uses_features(self, model: CaseClassifier, for_training: bool) -> bool:
         return model.encoder.config.frozen and not (for_training and self.augmentation)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from anomexpert.model.sinkhorn import sinkhorn
+from anomexpert.ranks import mean_over_ranks
 
 ASSIGNMENT_TEMPERATURE = 0.05
 FIRST_LOSS_TEMPERATURE = 0.07
@@ -43,4 +44,5 @@ class PlanePrototypes(nn.Module):
         else:
             assignments = sharpened.softmax(dim=1)
         log_predicted = (similarity * self.log_scale.exp()).log_softmax(dim=1)
-        return assignments, -(assignments * log_predicted).sum(dim=1).mean()
+        losses = -(assignments * log_predicted).sum(dim=1)
+        return assignments, mean_over_ranks(losses) if self.training else losses.mean()

@@ -8,6 +8,7 @@ _NOISE = (
     ".*does not have many workers",
     r"Found \d+ module\(s\) in eval mode",
     ".*LeafSpec",
+    "The `srun` command is available",
     "Sparse invariant checks",
 )
 

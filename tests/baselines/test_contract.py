@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import anomexpert_baselines as baselines
-from anomexpert import AnomExpert, Diagnosis, testing
+from anomexpert import AnomExpert, CaseBatch, Diagnosis, EncoderConfig, testing
 
 TEXTS = torch.randn(3, 64, generator=torch.Generator().manual_seed(0)).tolist()
 NEEDS = {"AAclsMIL": {"text_embeddings": dict(zip(testing.CLASS_NAMES, TEXTS, strict=True))}}
@@ -75,3 +76,28 @@ BROKEN = (ReadsThePadding, PrefersTheFirstImage, HasADeadLayer, IgnoresTheImages
 def test_each_check_catches_its_breach(check, method):
     with pytest.raises(AssertionError):
         check(method)
+
+
+class HostWaits(TorchDispatchMode):
+    """Collects the operations at which the host would have to wait for a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        name = operation.__name__.split(".")[0]
+        indices = arguments[1] if name in ("index", "index_put", "index_put_") else ()
+        by_mask = any(index is not None and index.dtype == torch.bool for index in indices)
+        if by_mask or name in ("_local_scalar_dense", "nonzero", "masked_select"):
+            self.found.append(name)
+        return operation(*arguments, **options or {})
+
+
+@pytest.mark.parametrize(("method", "waits"), [(AnomExpert, False), (baselines.TransMIL, True)])
+def test_a_step_reads_nothing_back_from_the_device(method, waits):
+    model = method(class_names=["a", "b"], encoder=EncoderConfig("test_vit", "random", 32))
+    batch = CaseBatch(torch.zeros(7, 1, 32, 32, dtype=torch.uint8), (2, 5), torch.tensor([0, 1]))
+    with HostWaits() as recorded:
+        model.training_step(batch, 0).backward()
+    assert bool(recorded.found) == waits, recorded.found

@@ -18,6 +18,7 @@ COMMANDS = {
     "benchmark": "run a study over methods and seeds, and write its tables",
     "report": "rebuild a study's tables and page",
     "dashboard": "create the W&B dashboards",
+    "speed": "measure speed and memory against the plain recipe",
     "missing-plane": "build the missing-plane exams from FETAL_PLANES_DB",
 }
 HELP = """usage: anomexpert COMMAND [options]

@@ -34,6 +34,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--folds", type=int, help="cross-validate by patient, once for each seed")
     parser.add_argument("--leave-one-out", metavar="COLUMN", help="test on each site in turn")
     parser.add_argument("--jobs", type=int, help="runs at a time (default: one per GPU or core)")
+    parser.add_argument(
+        "--slurm", nargs="*", metavar="KEY=VALUE", help="run as Slurm jobs: partition=gpu time=240"
+    )
     parser.add_argument("--dry-run", action="store_true", help="check and list the runs")
     parser.add_argument("--online", action="store_true", help="send curves and scores to W&B")
     given, overrides = parser.parse_known_args(arguments)
@@ -51,7 +54,7 @@ def main(arguments: list[str]) -> int:
         print("\n".join(f"{'done' if run.done else 'to do':6}{run}" for run in runs))
         return 0
 
-    run_study(study, file.stem, variants, runs, out, given.jobs)
+    run_study(study, file.stem, variants, runs, out, given.jobs, given.slurm)
     results, table = report(out)
     tracking = Tracking(**runs[0].config["wandb"] | {"variant": None})
     log_study(tracking, out, table, results.synthetic)

@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> None:
         "--config",
         action="append",
         default=[],
-        help="a YAML file or a preset: demo, frozen, paper-vit-small, paper-vit-tiny; they stack",
+        help="a YAML file or a preset (demo, frozen, fast, paper-vit-small, paper-vit-tiny)",
     )
     parser.add_argument("--out", type=Path, help="the run's folder (default: a new one in runs/)")
     parser.add_argument("--resume", action="store_true", help="continue the run in --out, if any")
@@ -53,6 +53,8 @@ def main(arguments: list[str]) -> None:
     )
     folder = options.out or first_unused(Path("runs/run"))
     results = fit(settings, folder, options.resume)
+    if results is None:
+        return
 
     cache = settings.datamodule.cache
     print(f"\n{results['method']}, best epoch {results['best_epoch']}\n{summary(results)}")

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from anomexpert import CaseBagDataModule, CaseClassifier, load
 from anomexpert.errors import InputError, first_line
 from anomexpert.yaml_files import read_yaml
 from anomexpert_experiments.configs import find_config
-from anomexpert_experiments.runs import settings
+from anomexpert_experiments.runs import records, settings
 
 
 def command_parser(command: str, description: str) -> argparse.ArgumentParser:
@@ -36,6 +37,36 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="a module from which your own method may be imported",
     )
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a trained run")
+    parser.add_argument("--out", type=Path, help="default: a new folder in RUN")
+    add_model_options(parser)
+
+
+@dataclass(frozen=True)
+class OpenedRun:
+    model: CaseClassifier
+    config: dict[str, Any]
+    results: dict[str, Any]
+    out: Path
+    """An unused folder for the command's files."""
+
+
+def open_run(given: argparse.Namespace, command: str) -> OpenedRun:
+    results = records.results_of(given.run)
+    out = given.out or records.first_unused(given.run / command)
+    records.require_unused(out)
+    model = loaded_model(given.run, given)
+    return OpenedRun(model, read_yaml(given.run / "config.yaml"), results, out)
+
+
+def own_data(run: OpenedRun, given: argparse.Namespace, overrides: list[str]) -> CaseBagDataModule:
+    """The data that the run was trained on, wherever it lies now."""
+    data = data_module(run.config["data"], given.config, overrides)
+    records.require_same_data(given.run, records.splits_table(data.cases, data.cache))
+    return data
 
 
 def loaded_model(path: Path, given: argparse.Namespace) -> CaseClassifier:

@@ -1,10 +1,6 @@
 """`anomexpert test`."""
 
-from pathlib import Path
-
-from anomexpert.yaml_files import read_yaml
 from anomexpert_experiments.cli import options
-from anomexpert_experiments.runs.records import first_unused, require_unused, results_of
 from anomexpert_experiments.runs.retesting import is_same_source, retest
 from anomexpert_experiments.runs.scoring import summary
 
@@ -15,20 +11,14 @@ def main(arguments: list[str]) -> None:
         "Score a run on its test split. With --data.source OTHER, score the test split of that "
         "source, or all of it if it has no splits.",
     )
-    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a trained run")
-    parser.add_argument("--out", type=Path, help="default: a new folder in RUN")
-    options.add_model_options(parser)
+    options.add_run_options(parser)
     given, overrides = options.parse(parser, arguments)
-    results_of(given.run)
-    out = given.out or first_unused(given.run / "test")
-    require_unused(out)
-
-    model = options.loaded_model(given.run, given)
-    stored = read_yaml(given.run / "config.yaml")["data"]
+    run = options.open_run(given, "test")
+    stored = run.config["data"]
     data = options.data_module(stored, given.config, overrides)
     same_path = is_same_source(stored, data)
     if not same_path:
         # Another sheet has its own conventions.
         data = options.data_module(stored | {"sheet": {}}, given.config, overrides)
-    print(summary(retest(given.run, model, data, same_path, out)))
-    print(f"Written to {out} (metrics.json, predictions.csv)")
+    print(summary(retest(given.run, run.model, data, same_path, run.out)))
+    print(f"Written to {run.out} (metrics.json, predictions.csv)")

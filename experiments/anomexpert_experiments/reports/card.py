@@ -55,12 +55,16 @@ ONNX = (
 
 
 def model_card(
-    model: CaseClassifier, results: dict[str, Any], config: dict[str, Any], has_onnx: bool
+    model: CaseClassifier,
+    results: dict[str, Any],
+    config: dict[str, Any],
+    has_onnx: bool,
+    extra_notes: list[str],
 ) -> str:
     support = results["support"]
     scored = [split for split in PREDICTION_FILES if split in results]
     notes = [*map(markdown_text, data_notes(results) + results["caveats"]), *LIMITS]
-    notes += [ONNX.format(side=model.encoder.config.image_size)] * has_onnx
+    notes += [ONNX.format(side=model.encoder.config.image_size)] * has_onnx + extra_notes
     return CARD.format(
         method=markdown_text(results["method"]),
         count=model.num_classes,

@@ -65,7 +65,7 @@ class EpochRecorder(Checkpoint):
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Checkpoints hold no random state, so each epoch's dropout gets a seed of its own.
-        torch.manual_seed(hash((self.seed, trainer.current_epoch)) % 2**63)
+        torch.manual_seed(hash((self.seed, trainer.current_epoch)) % 2**63 + trainer.global_rank)
         learning_rate = trainer.optimizers[0].param_groups[0]["lr"]
         self._row = {"epoch": trainer.current_epoch + 1, "lr": learning_rate}
         self._started, self._validated = time.monotonic(), False
@@ -79,19 +79,23 @@ class EpochRecorder(Checkpoint):
             for name, value in sorted(trainer.callback_metrics.items())
             if self._validated or not name.startswith("val/")
         }
-        self.history.append(row | {"seconds": time.monotonic() - self._started})
+        row["seconds"] = time.monotonic() - self._started
+        # The first rank decides for all: one that saved or stopped alone would hang the others.
+        row, save_is_due = trainer.strategy.broadcast((row, time.monotonic() >= self._next_save))
+        self.history.append(row)
         epoch = trainer.current_epoch + 1
         if epoch == self.best_epoch:
             trainer.save_checkpoint(self.folder / "best.ckpt", weights_only=True)
         elif self.patience is not None and epoch - self.best_epoch >= self.patience:
             trainer.should_stop = epoch >= (trainer.min_epochs or 0)
         self.finished = trainer.should_stop or epoch == trainer.max_epochs
-        write_table(self.folder / "history.csv", pd.DataFrame(self.history))
-        if self.finished or time.monotonic() >= self._next_save:
+        if trainer.is_global_zero:
+            write_table(self.folder / "history.csv", pd.DataFrame(self.history))
+        if self.finished or save_is_due:
             now = time.monotonic()
             trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
             self._next_save = now + (time.monotonic() - now) / SAVING_SHARE_OF_TIME
-        if trainer.progress_bar_callback is None:
+        if trainer.is_global_zero and trainer.progress_bar_callback is None:
             scores = [f"{name} {row[name]:.3f}" for name in ("train/loss", MONITOR) if name in row]
             logger.info(f"Epoch {epoch}/{trainer.max_epochs}: {', '.join(scores)}")
 

@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 import torch
 from filelock import FileLock, Timeout
+from lightning import Trainer
 
 from anomexpert.data.cache import ImageCache
 from anomexpert.data.cases import Case, Skipped
@@ -29,6 +30,7 @@ INCIDENTAL = (
     "data.cache_dir",
     "data.num_workers",
     "data.source",
+    "model.init_args.encoder.compile",
     "trainer.accelerator",
     "trainer.devices",
     "trainer.enable_progress_bar",
@@ -137,13 +139,22 @@ def results_of(run: Path) -> dict[str, Any]:
     return read_json(file, RUN_FORMAT)
 
 
-def environment(device: torch.device, resolved: dict[str, Any]) -> dict[str, Any]:
+def started_precision(folder: Path) -> str | None:
+    """That of the run in `folder`, if there is one. A run that names none was in float32."""
+    file = folder / "environment.json"
+    return read_json(file, RUN_FORMAT).get("precision", "32-true") if file.exists() else None
+
+
+def environment(trainer: Trainer, resolved: dict[str, Any]) -> dict[str, Any]:
+    device = trainer.strategy.root_device
     return {
         "format_version": RUN_FORMAT,
         "id": uuid.uuid4().hex[:12],
         "python": platform.python_version(),
         "platform": platform.platform(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "devices": trainer.world_size,
+        "precision": trainer.precision,
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
         "local_weights": _local_weights(resolved),

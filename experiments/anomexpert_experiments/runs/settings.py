@@ -25,6 +25,7 @@ from anomexpert.errors import InputError, require
 from anomexpert.yaml_files import read_yaml
 from anomexpert_experiments.configs import find_config
 from anomexpert_experiments.runs.checkpointing import DurableCheckpointIO
+from anomexpert_experiments.runs.records import started_precision
 from anomexpert_experiments.runs.tracking import Tracking
 
 TRAINER_DEFAULTS = {
@@ -59,6 +60,10 @@ class RunSettings(LightningCLI):
         require(
             self.config.trainer.val_check_interval is None,
             "The best epoch is chosen at epoch ends: leave trainer.val_check_interval unset.",
+        )
+        require(
+            not re.search("spawn|fork|notebook", str(self.config.trainer.strategy)),
+            "For several devices, leave --trainer.strategy at auto or set it to ddp.",
         )
         self._make_paths_absolute()
 
@@ -114,6 +119,8 @@ class RunSettings(LightningCLI):
             "callbacks": _listed(options["callbacks"]) + callbacks,
             "plugins": [*_listed(options["plugins"]), DurableCheckpointIO()],
             "default_root_dir": folder,
+            "precision": options["precision"] or started_precision(folder) or self._precision(),
+            "use_distributed_sampler": False,
         }
         if options["enable_progress_bar"] is None:
             options["enable_progress_bar"] = sys.stdout.isatty()
@@ -121,6 +128,13 @@ class RunSettings(LightningCLI):
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         with as_input_errors():
             return Trainer(**options)
+
+    def _precision(self) -> str:
+        """bf16 where it is faster: for pixels, on a GPU that has it in hardware."""
+        on_gpu = self.config.trainer.accelerator != "cpu" and torch.cuda.is_available()
+        sees_pixels = self.datamodule.augmentation or not self.model.encoder.config.frozen
+        fast = on_gpu and sees_pixels and torch.cuda.is_bf16_supported(including_emulation=False)
+        return "bf16-mixed" if fast else "32-true"
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, as plain values."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import yaml
 from lightning import Callback, Trainer
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from anomexpert.checkpoints import read_checkpoint
@@ -33,13 +34,23 @@ TERMINATED, INTERRUPTED = 143, 130
 logger = logging.getLogger(__name__)
 
 
-def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any]:
-    """Carry out a run in `folder`, or what is left of it, and return its `metrics.json`."""
-    _check_folder(settings, folder, resume)
+def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any] | None:
+    """Carry out a run in `folder`, or what is left of it, and return its `metrics.json`.
+
+    Under DDP every rank comes through here. All but the first only train, and return None.
+    """
+    if rank_zero_only.rank == 0:
+        _check_folder(settings, folder, resume)
     settings.build()
     recorder = EpochRecorder(folder, settings.config.seed_everything, settings.config.patience)
     trainer = settings.make_trainer(folder, [recorder])
     settings.model.check_trainer(trainer)
+    settings.datamodule.require_a_case_for_each_device(trainer.world_size)
+    if rank_zero_only.rank > 0:
+        last = recorder.restore() if resume else None
+        if not recorder.finished:
+            _train(settings, trainer, last)
+        return None
     settings.datamodule.prepare(settings.model.to(trainer.strategy.root_device))
 
     with records.claiming(folder):
@@ -67,10 +78,7 @@ def _record_inputs(settings: RunSettings, trainer: Trainer, folder: Path) -> Non
         return
     config = yaml.safe_dump(settings.resolved(), sort_keys=False, allow_unicode=True)
     write_text(folder / "config.yaml", f"# AnomExpert run, format {RUN_FORMAT}\n{config}")
-    write_json(
-        folder / "environment.json",
-        records.environment(trainer.strategy.root_device, settings.resolved()),
-    )
+    write_json(folder / "environment.json", records.environment(trainer, settings.resolved()))
     write_table(folder / "splits.csv", splits)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,6 +14,7 @@ from anomexpert_experiments.runs import records
 from anomexpert_experiments.studies.definition import Study
 from anomexpert_experiments.studies.execution import Machine, execute
 from anomexpert_experiments.studies.planning import PlannedRun
+from anomexpert_experiments.studies.slurm import slurm_executor, submit
 from anomexpert_experiments.studies.variants import Variant, blaming
 
 logger = logging.getLogger(__name__)
@@ -40,27 +42,35 @@ def run_study(
     runs: Sequence[PlannedRun],
     out: Path,
     jobs: int | None,
+    slurm: Sequence[str] | None,
 ) -> None:
+    """`slurm` holds the options of the jobs, or is None for this machine."""
     require(jobs is None or jobs > 0, "--jobs must be at least 1.")
     sizes = check_variants(variants, runs)
-    machine = Machine.for_runs(runs, jobs)
-    for variant in variants:
-        if variant.name in sizes:
-            # Here, with all threads: a run would fill the cache with few, while the others wait.
-            model = variant.settings.model.to("cuda" if machine.gpus else "cpu")
-            variant.settings.datamodule.prepare(model)
-            del variant.settings.model, variant.settings.config_init
-    torch.cuda.empty_cache()
+    if slurm is None:
+        machine = Machine.for_runs(runs, jobs)
+        _fill_cache([variant for variant in variants if variant.name in sizes], machine)
+        start, where = partial(execute, machine=machine), f"{machine.jobs} at a time"
+    else:
+        start = partial(submit, executor=slurm_executor(slurm, runs, out, jobs))
+        where = "the rest go to Slurm"
 
     with records.claiming(out):
         _write_index(study, name, variants, runs, out)
         # Seed by seed, so that a partial table is even; the largest first, so that none ends alone.
         left = [run for run in runs if not run.done]
         left.sort(key=lambda run: (run.seed, run.fold, -sizes[run.variant]))
-        logger.info(
-            f"{len(runs) - len(left)} of {len(runs)} runs are done; {machine.jobs} at a time."
-        )
-        execute(left, machine)
+        logger.info(f"{len(runs) - len(left)} of {len(runs)} runs are done; {where}.")
+        start(left)
+
+
+def _fill_cache(variants: Sequence[Variant], machine: Machine) -> None:
+    """Here, with all threads: a run would fill it with few, while the others wait."""
+    for variant in variants:
+        model = variant.settings.model.to("cuda" if machine.gpus else "cpu")
+        variant.settings.datamodule.prepare(model)
+        del variant.settings.model, variant.settings.config_init
+    torch.cuda.empty_cache()
 
 
 def _write_index(

@@ -18,7 +18,7 @@ from statistics import fmean
 import torch
 from tqdm import tqdm
 
-from anomexpert.errors import InputError, first_line, require
+from anomexpert.errors import InputError, first_line
 from anomexpert.storage import write_text
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.runs.settings import RunSettings
@@ -39,10 +39,6 @@ class Machine:
         """Give it all runs, done or not: the thread count affects rounding, so it must not vary."""
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         on_cpu = all(run.config["trainer"]["accelerator"] == "cpu" for run in runs)
-        require(
-            all(run.config["trainer"]["devices"] == 1 for run in runs),
-            "A study picks each run's device. To choose among GPUs, set CUDA_VISIBLE_DEVICES.",
-        )
         gpus = 0 if on_cpu else torch.cuda.device_count()
         jobs = min(jobs or gpus or cores, len(runs))
         return cls(jobs, max(1, cores // jobs), gpus)
@@ -80,9 +76,10 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
                 job.process.join()
                 durations[job.run.variant].append(time.monotonic() - job.started)
                 left = _seconds_left(waiting, list(active.values()), durations) / machine.jobs
+                verdict = outcome(job.run, f"Its process ended with status {job.process.exitcode}.")
                 logger.info(
                     f"[{len(runs) - len(waiting) - len(active)}/{len(runs)}] {job.run}: "
-                    f"{_outcome(job)} ({tqdm.format_interval(durations[job.run.variant][-1])}; "
+                    f"{verdict} ({tqdm.format_interval(durations[job.run.variant][-1])}; "
                     f"about {tqdm.format_interval(left)} left)"
                 )
     finally:
@@ -90,12 +87,13 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
             job.process.kill()
 
 
-def _outcome(job: _Job) -> str:
-    if job.run.done:
+def outcome(run: PlannedRun, ending: str) -> str:
+    """Of a run that has ended. `ending` is its reason if it failed and left none."""
+    if run.done:
         return "done"
-    error = job.run.folder.with_suffix(".error")
+    error = run.folder.with_suffix(".error")
     if not error.exists():
-        write_text(error, f"Its process ended with status {job.process.exitcode}.")
+        write_text(error, ending)
     return f"FAILED. {error.read_text(encoding='utf-8')} See {error.with_suffix('.log')}"
 
 
@@ -114,21 +112,26 @@ def _seconds_left(
 
 def _work(run: PlannedRun, threads: int, gpu: int | None) -> None:
     threading.Thread(target=_die_with_the_study, daemon=True).start()
+    torch.set_num_threads(threads)
+    if gpu is not None:
+        run.config["trainer"]["devices"] = [gpu]
+    carry_out(run)
+
+
+def carry_out(run: PlannedRun) -> None:
+    """Start or resume a run in this process, whose output then goes to the run's log."""
     run.folder.parent.mkdir(parents=True, exist_ok=True)
     with run.folder.with_suffix(".log").open("a") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     set_up_messages()
-    torch.set_num_threads(threads)
-    if gpu is not None:
-        run.config["trainer"]["devices"] = [gpu]
     try:
         fit(RunSettings(run.config), run.folder, resume=True)
     except Exception as error:
         traceback.print_exc()
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         write_text(run.folder.with_suffix(".error"), kind + first_line(error))
-        sys.exit(1)
+        return
     # It is the larger half of a run, and serves only to resume one.
     (run.folder / "last.ckpt").unlink(missing_ok=True)
 

@@ -46,6 +46,10 @@ def plan(study: Study, name: str, variants: Sequence[Variant], out: Path) -> lis
                 resolved["evaluate_test"] or not (study.folds or study.leave_one_out),
                 "Cross-validation reports the test folds, so evaluate_test must be true.",
             )
+            require(
+                resolved["trainer"]["devices"] == resolved["trainer"]["num_nodes"] == 1,
+                "A study picks each run's device. To choose among GPUs, set CUDA_VISIBLE_DEVICES.",
+            )
         for seed, fold, split in _splits(study, data):
             config = copy.deepcopy(resolved)
             config["seed_everything"] = seed

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy import stats
 from torchvision.transforms import RandomResizedCrop
 
@@ -55,3 +56,14 @@ def test_brightness_and_contrast_change_by_up_to_40_percent(name, extremes):
         Augmentation(**STILL | {name: 0.4}).apply(pixels, 2, random).max() for _ in range(500)
     ]
     assert (min(levels), max(levels)) == pytest.approx(extremes, abs=1)
+
+
+def test_the_warp_is_pillows():
+    ramps = np.add.outer(np.arange(60), 2 * np.arange(90)).astype(np.uint8) + 10
+    augmentation = Augmentation(brightness=0, contrast=0)
+    ours = augmentation.apply(ramps, 32, np.random.default_rng(0)).astype(int)
+    random = np.random.default_rng(0)
+    random.random()  # whether it turns grey
+    warp = augmentation.draw_warp(90, 60, 32, random).flatten().tolist()
+    theirs = Image.fromarray(ramps).transform((32, 32), Image.AFFINE, warp, Image.BILINEAR)
+    assert np.abs(ours - np.asarray(theirs))[6:-6, 6:-6].max() <= 1

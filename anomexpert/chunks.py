@@ -1,0 +1,52 @@
+"""Encoding a batch of any size in bounded memory."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.checkpoint import checkpoint
+
+# The paper's batches, 8 cases of at most 25 images, stay whole: recomputing costs a third more.
+LARGEST_WHOLE_BATCH, CHUNK_SIZE = 256, 32
+
+
+def in_chunks(
+    encode: Callable[[Tensor], Tensor], network: nn.Module, pixels: Tensor, size: int | None
+) -> Tensor:
+    """`encode(pixels)`, keeping no chunk's activations: the backward pass computes them again.
+
+    A BatchNorm that trains normalises each chunk by itself, so it is chunked only if `size` is set.
+    """
+    if size is None and len(pixels) <= LARGEST_WHOLE_BATCH:
+        return encode(pixels)
+    norms = [m for m in network.modules() if isinstance(m, _BatchNorm) and m.training]
+    count = math.ceil(len(pixels) / (size or CHUNK_SIZE))
+    if count == 1 or (norms and size is None):
+        return encode(pixels)
+    return torch.cat(
+        [
+            checkpoint(
+                encode,
+                chunk,
+                use_reentrant=False,
+                context_fn=lambda: (nullcontext(), _statistics_set_aside(norms)),
+            )
+            for chunk in pixels.tensor_split(count)
+        ]
+    )
+
+
+@contextmanager
+def _statistics_set_aside(norms: Sequence[nn.Module]) -> Iterator[None]:
+    """The second pass over a chunk must not count in the running statistics."""
+    kept = [(norm, *named) for norm in norms for named in norm.named_buffers(recurse=False)]
+    for norm, name, buffer in kept:
+        setattr(norm, name, buffer.clone())
+    try:
+        yield
+    finally:
+        for norm, name, buffer in kept:
+            setattr(norm, name, buffer)

@@ -1,0 +1,59 @@
+"""An ONNX export whose matrix products are in 8-bit integers, and how well it agrees."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from anomexpert.bags import CaseBatch
+from anomexpert.inference import diagnose
+from anomexpert.module import CaseClassifier
+from anomexpert.onnx_export import onnx_logits
+from anomexpert.storage import replacing
+
+
+@dataclass(frozen=True)
+class Agreement:
+    cases: int
+    same_class: int
+    largest_change: float
+    """Of any probability."""
+
+    def __str__(self) -> str:
+        return (
+            f"the same class in {self.same_class} of {self.cases} cases, and probabilities within "
+            f"{self.largest_change:.3f}"
+        )
+
+
+def write_int8(float_file: Path, file: Path) -> None:
+    """Convolutions stay in float32, so this speeds up a transformer and not a ResNet."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    graph = onnx.load(float_file)
+    # The quantiser transposes some weights, and then trips over their recorded shapes.
+    del graph.graph.value_info[:]
+    logging.disable(logging.WARNING)
+    try:
+        with replacing(file) as partial:
+            # Without the reduced range, the sums overflow on CPUs that lack VNNI.
+            quantize_dynamic(graph, partial, ["MatMul"], per_channel=True, reduce_range=True)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def agreement(model: CaseClassifier, file: Path, cases: Iterable[Tensor]) -> Agreement:
+    """Between an ONNX file and the model, on each case's uint8 pixels."""
+    run, pairs = onnx_logits(file), []
+    for pixels in cases:
+        (expected,) = diagnose(model, [CaseBatch(pixels, (len(pixels),), torch.empty(0))])
+        pairs.append((run(pixels).softmax(dim=0), expected.logits.softmax(dim=0)))
+    return Agreement(
+        len(pairs),
+        sum(bool(found.argmax() == expected.argmax()) for found, expected in pairs),
+        max((found - expected).abs().max().item() for found, expected in pairs),
+    )

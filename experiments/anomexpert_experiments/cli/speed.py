@@ -1,0 +1,53 @@
+"""`anomexpert speed`."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from anomexpert import CaseBagDataModule
+from anomexpert.errors import require
+from anomexpert.storage import write_table
+from anomexpert_experiments.speed.measuring import Bench, Row
+from anomexpert_experiments.speed.pixels import USUAL_CASE, augmentation, epoch, inference, memory
+from anomexpert_experiments.speed.race import race
+from anomexpert_experiments.speed.samples import draw_images
+from anomexpert_experiments.speed.scale import scale
+
+MEASUREMENTS = {m.__name__: m for m in (augmentation, epoch, scale, memory, inference, race)}
+MOST_IMAGES = 256
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        "anomexpert speed", description="Measure speed and memory. Keep the machine quiet."
+    )
+    parser.add_argument("--images", type=Path, help="a folder of PNGs (default: made-up ones)")
+    parser.add_argument("--exams", help="a labelled source, for the race to a validation F1")
+    parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, default=list(MEASUREMENTS))
+    parser.add_argument("--out", type=Path, default=Path("runs/speed.csv"), help="the table's file")
+    given = parser.parse_args(arguments)
+    require(not given.out.is_dir(), f"{given.out} is a folder: give a file as --out.")
+    images = sorted(given.images.glob("*.[pP][nN][gG]"))[:MOST_IMAGES] if given.images else []
+    require(
+        not given.images or len(images) >= USUAL_CASE,
+        f"--images needs {USUAL_CASE} PNG files, and {given.images} has {len(images)}.",
+    )
+
+    rows: list[Row] = []
+    with tempfile.TemporaryDirectory() as scratch:
+        if given.exams:
+            # A bad source should fail now, and not after all other measurements.
+            CaseBagDataModule(given.exams, cache_dir=scratch).cases_in("train")
+        bench = Bench(Path(scratch), images or draw_images(Path(scratch)), given.exams)
+        for name in dict.fromkeys(given.only):
+            for row in MEASUREMENTS[name](bench):
+                verdict = {True: "met", False: "MISSED", None: "open"}[row.met]
+                figure = "–" if row.measured is None else row.measured
+                print(
+                    f"{row.what}: {figure} ({row.target}, {verdict})\n  {row.details}", flush=True
+                )
+                rows.append(row)
+            write_table(given.out, pd.DataFrame(rows))
+    print(f"Written to {given.out}.")

@@ -1,0 +1,49 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import lightning
+import pandas as pd
+import pytest
+
+import anomexpert
+from anomexpert.data.batches import EpochSampler, RankBatches
+
+
+@pytest.mark.parametrize(("cases", "ranks"), [(16, 2), (17, 2), (19, 2), (18, 3), (3, 3)])
+def test_the_ranks_share_out_each_case_once_in_equally_many_steps(cases, ranks):
+    parts = [RankBatches(EpochSampler(cases, 0, 0), 4, rank, ranks) for rank in range(ranks)]
+    assert sorted(draw.case for part in parts for batch in part for draw in batch) == [
+        *range(cases)
+    ]
+    assert all(len(list(part)) == len(parts[0]) and all(part) for part in parts)
+
+
+def test_two_processes_learn_what_one_does_also_after_a_kill(cli, tiny, interrupt, tmp_path):
+    # Five cases a batch split unevenly, and without dropout nothing depends on the rank.
+    arguments = ["fit", "--config", tiny, "--data.batch_size=5", "--model.encoder.neck_dropout=0"]
+    arguments += ["--trainer.max_epochs=8", "--trainer.accelerator=cpu", "--model.lr=1e-4"]
+    one, two = tmp_path / "one", tmp_path / "two"
+    cli(*arguments, "--out", one)
+    arguments += ["--trainer.devices=2", "--out", two, "--resume"]
+    assert interrupt(arguments, (two / "last.ckpt").exists, signal.SIGTERM) == 143
+    assert not (two / "metrics.json").exists()
+    command = [Path(sys.executable).with_name("anomexpert"), *map(str, arguments)]
+    output = subprocess.run(command, check=True, capture_output=True, text=True, timeout=150)
+    assert output.stdout.count("best epoch") == 1 and "resuming" in output.stderr
+    assert json.loads((two / "environment.json").read_text())["devices"] == 2
+
+    for name in ("history.csv", "predictions.csv"):
+        tables = [
+            pd.read_csv(run / name).drop(columns="seconds", errors="ignore") for run in (one, two)
+        ]
+        pd.testing.assert_frame_equal(*tables, atol=1e-4)
+
+
+def test_lightnings_own_sampler_is_refused():
+    encoder = anomexpert.EncoderConfig("test_resnet", "random", image_size=32)
+    model = anomexpert.AnomExpert(class_names=["a", "b"], encoder=encoder)
+    with pytest.raises(anomexpert.InputError, match="use_distributed_sampler=False"):
+        model.check_trainer(lightning.Trainer(accelerator="cpu", devices=2, logger=False))

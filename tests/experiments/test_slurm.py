@@ -1,0 +1,66 @@
+import os
+import signal
+import threading
+import time
+
+import pandas as pd
+import pytest
+import yaml
+
+# A scheduler for one job, which it runs again if the job has asked for that.
+SCHEDULER = {
+    "sbatch": """
+        for script; do :; done; cp "$script" job.sh
+        export SLURM_JOB_ID=7
+        while bash job.sh; rm requeued; do echo >> restarts; done > scheduler.log 2>&1 &
+        echo Submitted batch job 7""",
+    "srun": 'while [ "${1#--}" != "$1" ]; do shift; [ "${1#*%j}" != "$1" ] && shift; done\n'
+    'echo $$ > task.pid; exec "$@"',
+    "scontrol": "touch requeued",
+    "sacct": "",
+    "scancel": "",
+}
+
+
+@pytest.fixture
+def study(tiny, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    for name, script in SCHEDULER.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    monkeypatch.chdir(tmp_path)
+    settings = {"trainer.max_epochs": 20, "patience": None}
+    definition = {"base": str(tiny), "seeds": [0], "settings": settings}
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(definition))
+    return ["benchmark", "--config", "study.yaml", "--out", "out", "--slurm"]
+
+
+def test_a_preempted_job_resumes_to_the_result_of_an_unbroken_run(cli, study, tmp_path):
+    run = tmp_path / "out/runs/base/seed-0"
+
+    def preempt():
+        while not (run / "last.ckpt").exists():
+            time.sleep(0.01)
+        os.kill(int((tmp_path / "task.pid").read_text()), signal.SIGUSR2)
+
+    threading.Thread(target=preempt, daemon=True).start()
+    cli(*study, "partition=short", "time=30")
+    assert (tmp_path / "restarts").read_text() == "\n"
+    assert "resuming after epoch" in run.with_suffix(".log").read_text()
+    script = (tmp_path / "job.sh").read_text()
+    assert all(line in script for line in ("--partition=short", "--time=30", "--gpus-per-node=1"))
+
+    cli("fit", "--config", run / "config.yaml", "--out", "unbroken")
+    tables = [pd.read_csv(folder / "predictions.csv") for folder in (run, tmp_path / "unbroken")]
+    pd.testing.assert_frame_equal(*tables, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("option", "named"), [("gpu", "KEY=VALUE"), ("time=2:00", "minutes"), ("queue=a", "partition")]
+)
+def test_a_bad_option_is_named_and_leaves_the_folder_unused(
+    refusal, study, tmp_path, option, named
+):
+    assert named in refusal(*study, option)
+    assert not (tmp_path / "out").exists()
