@@ -9,7 +9,7 @@ export DATA OUT
 STUDY = $(BIN)/anomexpert benchmark --config $(1) --out "$${OUT:-runs/$(1)}" \
 	$${DATA:+--data.source "$$DATA"} $(ARGS)
 
-.PHONY: setup demo benchmark paper ablation sensitivity speed test lint
+.PHONY: setup demo benchmark paper ablation ablation-plus sensitivity speed test lint
 
 setup: $(INSTALLED)
 
@@ -27,7 +27,7 @@ benchmark: $(INSTALLED)
 paper: $(INSTALLED)
 	$(call STUDY,paper-comparison)
 
-ablation sensitivity: $(INSTALLED)
+ablation ablation-plus sensitivity: $(INSTALLED)
 	$(call STUDY,$@)
 
 speed: $(INSTALLED)

@@ -22,11 +22,12 @@ if TYPE_CHECKING:
     from anomexpert.encoders import EncoderConfig
     from anomexpert.errors import InputError
     from anomexpert.inference import Prediction
-    from anomexpert.model import AnomExpert
+    from anomexpert.model import AnomExpert, AnomExpertPlus
     from anomexpert.module import CaseClassifier
 
 __all__ = [
     "AnomExpert",
+    "AnomExpertPlus",
     "Augmentation",
     "Bags",
     "CaseBagDataModule",
@@ -44,6 +45,7 @@ __all__ = [
 
 _HOMES = {
     "AnomExpert": "model",
+    "AnomExpertPlus": "model",
     "Augmentation": "data.augment",
     "Bags": "bags",
     "CaseBagDataModule": "data.datamodule",

@@ -1,5 +1,6 @@
-"""The AnomExpert method."""
+"""The AnomExpert method, and its successor."""
 
 from anomexpert.model.anomexpert import AnomExpert
+from anomexpert.model.plus import AnomExpertPlus
 
-__all__ = ["AnomExpert"]
+__all__ = ["AnomExpert", "AnomExpertPlus"]

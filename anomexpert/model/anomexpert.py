@@ -1,6 +1,5 @@
 """AnomExpert: identify the planes of an exam, then select those that matter for each anomaly."""
 
-import logging
 from typing import Any
 
 import torch
@@ -8,17 +7,14 @@ from torch import Tensor, nn
 
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.errors import require
+from anomexpert.model.prototype_use import PrototypeMethod
 from anomexpert.model.prototypes import PlanePrototypes
 from anomexpert.model.selection import PlaneSelection
-from anomexpert.module import CaseClassifier
 
 PRESENT_MASS = 0.01
-COLLAPSED_SHARE = 0.1
-
-logger = logging.getLogger(__name__)
 
 
-class AnomExpert(CaseClassifier):
+class AnomExpert(PrototypeMethod):
     """Plane prototypes with disease-aware sparse selection.
 
         f_i = Lin(encoder(x_i))
@@ -62,8 +58,6 @@ class AnomExpert(CaseClassifier):
             self.num_classes, num_prototypes, width, kept, selection_bias
         )
         self.classifier = nn.Linear(self.num_classes * width, self.num_classes)
-        self._nearest_prototypes: list[Tensor] = []
-        self._collapsed = False
 
     def aggregate(self, bags: Bags) -> Diagnosis:
         embeddings = self.projection(bags.flat())
@@ -92,25 +86,3 @@ class AnomExpert(CaseClassifier):
 
     def evidence_bias(self) -> Tensor:
         return self.classifier.bias
-
-    def on_validation_batch_end(self, outputs: Any, *_: Any, **__: Any) -> None:
-        strongest, nearest = outputs["diagnosis"].assignments.max(dim=2)
-        self._nearest_prototypes.append(nearest[strongest > 0])
-
-    def on_validation_epoch_end(self) -> None:
-        super().on_validation_epoch_end()
-        counts = torch.cat(self._nearest_prototypes).bincount()
-        self._nearest_prototypes.clear()
-        effective = torch.special.entr(counts / counts.sum()).sum().exp().item()
-        self.log("val/prototypes_used", float(counts.count_nonzero()))
-        self.log("val/prototypes_effective", effective)
-
-        available = min(len(self.prototypes.vectors), int(counts.sum()))
-        collapsed = available > 1 and effective < max(1.5, COLLAPSED_SHARE * available)
-        if collapsed and not self._collapsed and not self.trainer.sanity_checking:
-            logger.warning(
-                f"The prototypes have collapsed in epoch {self.current_epoch + 1}: the validation "
-                f"images use in effect {effective:.1f} of {len(self.prototypes.vectors)}. "
-                "Unless that passes, the selected planes mean little."
-            )
-        self._collapsed = collapsed and not self.trainer.sanity_checking

@@ -8,12 +8,15 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import anomexpert_baselines as baselines
-from anomexpert import AnomExpert, CaseBatch, Diagnosis, EncoderConfig, testing
+from anomexpert import AnomExpert, AnomExpertPlus, CaseBatch, Diagnosis, EncoderConfig, testing
 
 TEXTS = torch.randn(3, 64, generator=torch.Generator().manual_seed(0)).tolist()
 NEEDS = {"AAclsMIL": {"text_embeddings": dict(zip(testing.CLASS_NAMES, TEXTS, strict=True))}}
 METHODS = [
     pytest.param(AnomExpert, {}, id="AnomExpert"),
+    pytest.param(AnomExpertPlus, {}, id="AnomExpertPlus"),
+    pytest.param(AnomExpertPlus, {"presence": False, "image_loss_weight": 0}, id="findings only"),
+    pytest.param(AnomExpertPlus, {"findings": False}, id="presence only"),
     *(pytest.param(getattr(baselines, n), NEEDS.get(n, {}), id=n) for n in baselines.__all__),
     pytest.param(AnomExpert, {"prototype_loss_weight": 0, "selection_bias": False}, id="ablated"),
     pytest.param(baselines.AttentionMIL, {"gated": False}, id="ungated"),
@@ -94,7 +97,9 @@ class HostWaits(TorchDispatchMode):
         return operation(*arguments, **options or {})
 
 
-@pytest.mark.parametrize(("method", "waits"), [(AnomExpert, False), (baselines.TransMIL, True)])
+@pytest.mark.parametrize(
+    ("method", "waits"), [(AnomExpert, False), (AnomExpertPlus, False), (baselines.TransMIL, True)]
+)
 def test_a_step_reads_nothing_back_from_the_device(method, waits):
     model = method(class_names=["a", "b"], encoder=EncoderConfig("test_vit", "random", 32))
     batch = CaseBatch(torch.zeros(7, 1, 32, 32, dtype=torch.uint8), (2, 5), torch.tensor([0, 1]))

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import anomexpert
 from anomexpert import CaseBatch, EncoderConfig
+from anomexpert.int8 import agreement, write_int8
 from anomexpert.onnx_export import write_onnx
 from anomexpert_experiments.cli import main
 
@@ -45,7 +46,7 @@ def planted(tmp_path_factory):
 @pytest.fixture(scope="module")
 def runs(cli, tiny, planted, tmp_path_factory):
     folder = tmp_path_factory.mktemp("secret-runs")
-    for method in ("AnomExpert", "AttentionMIL", "TransMIL"):
+    for method in ("AnomExpert", "AnomExpertPlus", "AttentionMIL", "TransMIL"):
         options = [
             "--model",
             method,
@@ -61,7 +62,7 @@ def runs(cli, tiny, planted, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("method", ["AnomExpert", "AttentionMIL"])
+@pytest.mark.parametrize("method", ["AnomExpert", "AnomExpertPlus", "AttentionMIL"])
 def test_explain_finds_the_planted_image(cli, runs, planted, tmp_path, open_page, method):
     cli("explain", runs / method, "--out", tmp_path)
     scores = json.loads((tmp_path / "explanation.json").read_text())
@@ -74,12 +75,12 @@ def test_explain_finds_the_planted_image(cli, runs, planted, tmp_path, open_page
     areas = []
     for _, case in images.merge(sheet[["file", "label", "relevance"]]).groupby("case"):
         own, other = CLASSES if case["label"].iloc[0] == CLASSES[0] else CLASSES[::-1]
-        lead = case[f"evidence_{own}"] - (method == "AnomExpert") * case[f"evidence_{other}"]
+        lead = case[f"evidence_{own}"] - (method != "AttentionMIL") * case[f"evidence_{other}"]
         areas.append(roc_auc_score(case["relevance"], lead))
     assert scores["evidence_auc"] == pytest.approx(np.mean(areas)) and np.mean(areas) > 0.9
 
     drawn = {"deletion", "reliability", "risk-coverage"}
-    if method == "AnomExpert":
+    if method != "AttentionMIL":
         drawn |= {"gallery", "selection", "prototype-use", "planes"}
         test = json.loads((runs / method / "metrics.json").read_text())["test"]
         assert scores["prototypes"].items() <= test.items()
@@ -174,7 +175,7 @@ def test_a_wrong_prototype_number_is_named(runs, tmp_path):
 def test_an_export_predicts_alike_and_holds_no_id_or_path(
     cli, runs, planted, tmp_path, capsys, method
 ):
-    cli("export", runs / method, "--out", tmp_path)
+    cli("export", runs / method, "--out", tmp_path, "--int8")
     exported = method == "AnomExpert"
     assert (tmp_path / "model.onnx").exists() == exported
     assert ("TransMIL cannot be exported" in capsys.readouterr().out) != exported
@@ -185,6 +186,7 @@ def test_an_export_predicts_alike_and_holds_no_id_or_path(
     f1 = json.loads((runs / method / "metrics.json").read_text())["test"]["f1"]
     card = (tmp_path / "README.md").read_text()
     assert f"| {100 * f1:.1f} |" in card and "<script>" not in card
+    assert (tmp_path / "model-int8.onnx").exists() == ("is approximate" in card) == exported
     original, copy = (anomexpert.load(path) for path in (runs / method, tmp_path))
     assert copy.prototype_names == original.prototype_names
     assert (
@@ -194,13 +196,16 @@ def test_an_export_predicts_alike_and_holds_no_id_or_path(
     assert copy.calibration.whitening.equal(original.calibration.whitening)
 
 
-def test_onnx_runtime_matches_pytorch_for_any_number_of_images(tmp_path):
+@pytest.mark.parametrize("method", [anomexpert.AnomExpert, anomexpert.AnomExpertPlus])
+def test_onnx_runtime_matches_pytorch_for_any_number_of_images(tmp_path, method):
     import onnxruntime
 
     torch.manual_seed(0)
     encoder = EncoderConfig("test_vit", "random", image_size=32)
-    model = anomexpert.AnomExpert(class_names=list("abc"), encoder=encoder).eval()
-    torch.nn.init.normal_(model.selection.bias, std=0.1)
+    model = method(class_names=list("abc"), encoder=encoder).eval()
+    torch.nn.init.normal_(
+        model.presence if hasattr(model, "presence") else model.selection.bias, std=0.1
+    )
     write_onnx(model, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for images in (1, 5, 17, 94):
@@ -210,3 +215,10 @@ def test_onnx_runtime_matches_pytorch_for_any_number_of_images(tmp_path):
             expected = model(CaseBatch(pixels, (images,), torch.tensor([0])))
         assert logits == pytest.approx(expected.logits[0].numpy(), abs=1e-4)
         assert evidence == pytest.approx(expected.evidence[0].numpy(), abs=1e-4)
+
+    write_int8(tmp_path / "model.onnx", tmp_path / "int8.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "int8.onnx")
+    approximate = torch.from_numpy(session.run(None, {"pixels": pixels.numpy()})[0])
+    change = (approximate.softmax(dim=0) - expected.logits[0].softmax(dim=0)).abs().max().item()
+    found = agreement(model, tmp_path / "int8.onnx", [pixels])
+    assert 1e-5 < change < 0.2 and found.largest_change == pytest.approx(change, abs=1e-5)

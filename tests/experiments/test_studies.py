@@ -1,4 +1,6 @@
+import inspect
 import json
+import pydoc
 import shutil
 import signal
 
@@ -116,7 +118,8 @@ def test_a_dry_run_lists_a_grid_and_writes_nothing(cli, benchmark, tmp_path, cap
 
 
 @pytest.mark.parametrize(
-    ("name", "rows"), [("comparison", 10), ("ablation", 5), ("sensitivity", 13)]
+    ("name", "rows"),
+    [("comparison", 11), ("ablation", 5), ("ablation-plus", 6), ("sensitivity", 13)],
 )
 def test_the_packaged_studies(name, rows):
     study, _ = read_study(name)
@@ -150,3 +153,12 @@ def test_the_papers_protocol_at_toy_size(cli, exams, text_encoder, tmp_path):
     assert table.loc["MaxNetMIL", "parameters"] == 21_284_672 + 513 * 2
     assert json.loads((out / "study.json").read_text())["reference"] == "AnomExpert ViT-small"
     shutil.rmtree(out)  # 2 GB of checkpoints
+
+
+def test_no_method_inherits_a_default_from_another():
+    """The parser carries same-named settings over from the default method."""
+    for variant in expand(read_study("comparison")[0], [], []):
+        model = variant.settings.resolved()["model"]
+        own = inspect.signature(pydoc.locate(model["class_path"])).parameters
+        names = own.keys() & model["init_args"].keys()
+        assert {n: model["init_args"][n] for n in names} == {n: own[n].default for n in names}

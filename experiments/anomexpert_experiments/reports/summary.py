@@ -27,7 +27,10 @@ def runs_table(results: StudyResults) -> pd.DataFrame:
             row |= {f"val_{name}": value for name, value in run.metrics["val"].items()}
             row |= {"best_epoch": run.metrics["best_epoch"], "synthetic": run.metrics["synthetic"]}
         rows.append(row | {"status": run.status})
-    return pd.DataFrame(rows).convert_dtypes(convert_floating=False, convert_string=False)
+    table = pd.DataFrame(rows)
+    # A failed run's empty cells would turn these into floats.
+    counts = table.filter(regex="^parameters$|^best_epoch$|prototypes_used$")
+    return table.astype(dict.fromkeys(counts, "Int64"))
 
 
 def summary_table(results: StudyResults) -> pd.DataFrame:

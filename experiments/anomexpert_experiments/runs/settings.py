@@ -17,6 +17,7 @@ from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+import anomexpert.model
 import anomexpert_baselines  # `--model NAME` finds the subclasses that are imported
 from anomexpert import AnomExpert, CaseBagDataModule, CaseClassifier
 from anomexpert.backbones import PRETRAINED, RANDOM
@@ -181,7 +182,7 @@ def as_input_errors() -> Iterator[None]:
 def _plainly(message: str) -> str:
     """jsonargparse lists every type that it tried. Keep the setting, the value and the reason."""
     if unknown := re.search(r"Expected a dot import path string: (.*)", message):
-        methods = ", ".join(["AnomExpert", *anomexpert_baselines.__all__])
+        methods = ", ".join([*anomexpert.model.__all__, *anomexpert_baselines.__all__])
         return f"There is no class {unknown[1]!r}. Give a class path, or a method: {methods}."
     noise = r"(Does not validate|Subtypes:|Errors:|Given value type|Given value: (Nest|Names|\{)|$)"
     lines = [line.strip(" -") for line in message.splitlines() if "NoneType" not in line]

@@ -1,4 +1,4 @@
-# All ten methods behind one frozen encoder, with the same neck and the same budget.
+# All eleven methods behind one frozen encoder, with the same neck and the same budget.
 base: frozen
 seeds: [0, 1, 2, 3, 4]
 reference: AnomExpert
@@ -13,3 +13,4 @@ variants:
   SAMIL: {model: SAMIL}
   AAclsMIL: {model: AAclsMIL}
   AnomExpert: {model: AnomExpert}
+  AnomExpertPlus: {model: AnomExpertPlus}

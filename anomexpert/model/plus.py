@@ -1,0 +1,126 @@
+"""AnomExpertPlus: which planes does the exam have, and what do they show?"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from anomexpert.bags import Bags, CaseBatch, Diagnosis
+from anomexpert.errors import require
+from anomexpert.model.prototype_use import PrototypeMethod
+from anomexpert.ranks import mean_over_ranks
+
+TEMPERATURE = 0.1
+FINDING_SCALE = 4.0
+# Adam moves each weight by about its learning rate, which is too slow for tables of logits.
+GAIN = 10.0
+
+
+class AnomExpertPlus(PrototypeMethod):
+    """Prototypes that the labels shape, and a diagnosis from presence and findings.
+
+        S_ik = cos(Lin(h_i), p_k),  A_i = softmax_k(S_ik / 0.1)
+        presence_c = Σ_k G_kc Σ_i softmax_i(S_ik / 0.1) · S_ik
+        F_ic = 4 cos(h_i, q_c),  finding_c = Σ_i w_ic F_ic               (w: `select_planes`)
+        logit_c = presence_c + finding_c + b_c
+        loss = cross-entropy + λ · mean_i −log Σ_k A_ik P(label of i's case | k)
+
+    Args:
+        num_prototypes: K, the most plane prototypes. Those that no label needs fall out of use.
+        top_k: How many planes each class selects for its finding.
+        plane_width: The width of the space in which planes are told apart.
+        image_loss_weight: λ. Zero is the ablation without the image loss.
+        jitter: How far training moves each image, as a share of the gap between two others.
+        presence: False is the ablation without the presence term.
+        findings: False is the ablation without the finding term, and so without a selection.
+    """
+
+    def __init__(
+        self,
+        num_prototypes: int = 30,
+        top_k: int = 4,
+        plane_width: int = 64,
+        image_loss_weight: float = 2.0,
+        jitter: float = 0.3,
+        presence: bool = True,
+        findings: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        require(
+            min(num_prototypes, top_k, plane_width) > 0 and min(image_loss_weight, jitter) >= 0,
+            "Need num_prototypes, top_k, plane_width > 0, and image_loss_weight, jitter ≥ 0.",
+        )
+        require(presence or findings, "With neither presence nor findings, nothing is diagnosed.")
+        super().__init__(**kwargs)
+        self.top_k, self.jitter = min(top_k, num_prototypes), jitter
+        self.image_loss_weight = image_loss_weight
+        features, table = self.encoder.width, (num_prototypes, self.num_classes)
+        self.projection = nn.Linear(features, plane_width)
+        self.prototypes = nn.Parameter(0.02 * torch.randn(num_prototypes, plane_width))
+        self.presence = nn.Parameter(torch.zeros(table)) if presence else None
+        self.label_logits = nn.Parameter(torch.zeros(table)) if image_loss_weight else None
+        queries = torch.randn(self.num_classes, features) / (3 * features) ** 0.5
+        self.queries = nn.Parameter(queries) if findings else None
+        self.bias = nn.Parameter(torch.zeros(self.num_classes))
+
+    def aggregate(self, bags: Bags) -> Diagnosis:
+        features = bags.flat()
+        if self.training and self.jitter:
+            features = jittered(features, self.jitter)
+        similarity = _cosines(self.projection(features), self.prototypes)  # (images, prototypes)
+        extras = {"image_assignments": (similarity / TEMPERATURE).softmax(dim=1)}
+        assignments, similarity = bags.pad(extras["image_assignments"]), bags.pad(similarity)
+
+        terms = []  # each (cases, images, classes)
+        if self.presence is not None:
+            best_matches = bags.softmax(similarity / TEMPERATURE) * similarity
+            terms.append(best_matches @ (GAIN * self.presence))
+        if self.queries is not None:
+            scores = bags.pad(FINDING_SCALE * _cosines(features, self.queries))
+            weights, selection = select_planes(bags.softmax(scores), assignments, self.top_k)
+            terms.append(weights * scores)
+            extras["selection"] = selection
+        evidence = sum(terms[1:], terms[0])
+        return Diagnosis(evidence.sum(dim=1) + self.evidence_bias(), evidence, assignments, extras)
+
+    def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
+        losses = super().losses(diagnosis, batch)
+        if self.label_logits is not None:
+            label_shares = (GAIN * self.label_logits).softmax(dim=1)
+            predicted = diagnosis.extras["image_assignments"] @ label_shares
+            labels = torch.cat(
+                [y.expand(n) for y, n in zip(batch.labels, batch.sizes, strict=True)]
+            )
+            surprise = -(predicted.gather(1, labels[:, None]) + 1e-8).log()
+            losses["image"] = self.image_loss_weight * mean_over_ranks(surprise)
+        return losses
+
+    def evidence_bias(self) -> Tensor:
+        return GAIN * self.bias
+
+
+def select_planes(attention: Tensor, assignments: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
+    """Confine each class's attention a (cases, images, classes) to the planes that get most of it.
+
+    α_ck ∝ Σ_i a_ic A_ik over the `top_k` planes, and w_ic ∝ a_ic Σ_{selected k} A_ik. Returns w, α.
+    """
+    shares = attention.mT @ assignments  # (cases, classes, prototypes)
+    best, chosen = shares.topk(top_k, dim=2)
+    selected = torch.zeros_like(shares).scatter(2, chosen, 1.0) / best.sum(dim=2, keepdim=True)
+    return attention * (assignments @ selected.mT), shares * selected
+
+
+def jittered(features: Tensor, strength: float) -> Tensor:
+    """h_i + strength · ε_i · (h_a − h_b), with ε ~ N(0, 1) and random images a, b of the batch.
+
+    A model soon knows each training image, and would then trust a single one more than it can with
+    new patients. Noise along the directions in which images differ keeps them about as ambiguous.
+    """
+    first, second = torch.randint(len(features), (2, len(features)), device=features.device)
+    steps = strength * torch.randn_like(features[:, :1])
+    return features + steps * (features.index_select(0, first) - features.index_select(0, second))
+
+
+def _cosines(rows: Tensor, others: Tensor) -> Tensor:
+    return normalize(rows, dim=1) @ normalize(others, dim=1).T
