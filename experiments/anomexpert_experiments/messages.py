@@ -20,5 +20,6 @@ def set_up_messages() -> None:
         logging.getLogger(package).setLevel(logging.INFO)
     for package in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(package).setLevel(logging.WARNING)
+    logging.getLogger("submitit").setLevel(logging.ERROR)
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)

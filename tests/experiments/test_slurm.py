@@ -39,15 +39,21 @@ def study(tiny, tmp_path, monkeypatch):
 def test_a_preempted_job_resumes_to_the_result_of_an_unbroken_run(cli, study, tmp_path):
     run = tmp_path / "out/runs/base/seed-0"
 
-    def preempt():
-        while not (run / "last.ckpt").exists():
+    def signal_when(ready, number):
+        while not ready():
             time.sleep(0.01)
-        os.kill(int((tmp_path / "task.pid").read_text()), signal.SIGUSR2)
+        os.kill(int((tmp_path / "task.pid").read_text()), number)
+
+    def preempt():
+        # Slurm queues a pre-empted job again by itself. One that is out of time has to ask.
+        (tmp_path / "requeued").touch()
+        signal_when((run / "last.ckpt").exists, signal.SIGTERM)
+        signal_when(lambda: "resuming" in run.with_suffix(".log").read_text(), signal.SIGUSR2)
 
     threading.Thread(target=preempt, daemon=True).start()
     cli(*study, "partition=short", "time=30")
-    assert (tmp_path / "restarts").read_text() == "\n"
-    assert "resuming after epoch" in run.with_suffix(".log").read_text()
+    assert (tmp_path / "restarts").read_text() == "\n\n"
+    assert run.with_suffix(".log").read_text().count("resuming after epoch") == 2
     script = (tmp_path / "job.sh").read_text()
     assert all(line in script for line in ("--partition=short", "--time=30", "--gpus-per-node=1"))
 

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -86,12 +86,14 @@ def wandb_run(
             f"W&B did not start: {first_line(error)} Run `wandb login`, or stay offline."
         ) from error
     # Not `with run`, which prints a traceback for any error, also a user's mistake.
-    status = 1
     try:
         yield run
-        status = 0
-    finally:
-        run.finish(status)
+    except BaseException:
+        # A scheduler's SIGTERM has ended W&B's process too, and that must not hide the reason.
+        with suppress(ConnectionError):
+            run.finish(1)
+        raise
+    run.finish()
 
 
 def public_settings(resolved: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Carrying out runs as one Slurm job array."""
 
 import logging
+import os
 import shutil
 import signal
 import sys
@@ -25,9 +26,12 @@ logger = logging.getLogger(__name__)
 
 
 class _Resumable(submitit.helpers.Checkpointable):
-    """submitit queues such a job again when it is pre-empted or out of time."""
+    """submitit queues such a job again when it runs out of time."""
 
     def __call__(self, run: PlannedRun) -> None:
+        # Pre-emption also ends W&B's and the loader's processes. Their errors would mark the run
+        # as failed, though Slurm will start it again, and a run can be killed at any moment.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(TERMINATED))
         carry_out(run)
 
 
