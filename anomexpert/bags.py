@@ -90,7 +90,7 @@ class Bags:
 
 def _scattered(values: Tensor, mask: Tensor, positions: Tensor) -> Tensor:
     zeros = values.new_zeros(mask.numel(), *values.shape[1:])
-    return zeros.index_put_((positions,), values).unflatten(0, mask.shape)
+    return torch.unflatten(zeros.index_put_((positions,), values), 0, mask.shape)
 
 
 @dataclass(frozen=True)

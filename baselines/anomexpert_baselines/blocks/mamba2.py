@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anomexpert import Bags
+from anomexpert_baselines.blocks.linear import WideLinear
 
 HEAD_WIDTH = 64
 STATE_SIZE = 64
@@ -24,14 +25,14 @@ class Mamba2Block(nn.Module):
         self.inner = 2 * width
         self.heads = self.inner // HEAD_WIDTH
         mixed = self.inner + 2 * STATE_SIZE
-        self.in_proj = nn.Linear(width, self.inner + mixed + self.heads, bias=False)
+        self.in_proj = WideLinear(width, self.inner + mixed + self.heads, bias=False)
         self.conv1d = nn.Conv1d(mixed, mixed, CONV_TAPS, groups=mixed)
         step = torch.empty(self.heads).uniform_(math.log(0.001), math.log(0.1)).exp()
         self.dt_bias = nn.Parameter(step + torch.log(-torch.expm1(-step)))
         self.A_log = nn.Parameter(torch.empty(self.heads).uniform_(1, 16).log())
         self.D = nn.Parameter(torch.ones(self.heads))
         self.norm = nn.RMSNorm(self.inner, eps=1e-5)
-        self.out_proj = nn.Linear(self.inner, width, bias=False)
+        self.out_proj = WideLinear(self.inner, width, bias=False)
         nn.init.xavier_normal_(self.in_proj.weight)
         nn.init.xavier_normal_(self.out_proj.weight)
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anomexpert import Bags
+from anomexpert_baselines.blocks.linear import WideLinear
 
 HEADS = 8
 LANDMARKS = 256
@@ -21,9 +22,9 @@ class NystromAttention(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.qkv = WideLinear(width, 3 * width, bias=False)
         self.conv = nn.Conv2d(HEADS, HEADS, (TAPS, 1), padding="same", groups=HEADS, bias=False)
-        self.out = nn.Sequential(nn.Linear(width, width), nn.Dropout(0.1))
+        self.out = nn.Sequential(WideLinear(width, width), nn.Dropout(0.1))
 
     def forward(self, tokens: Bags) -> tuple[Tensor, Tensor]:
         """The joined heads (cases, tokens, width) before `out`, and the first token's attention."""

@@ -39,14 +39,15 @@ def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any] | N
 
     Under DDP every rank comes through here. All but the first only train, and return None.
     """
-    if rank_zero_only.rank == 0:
+    is_first = rank_zero_only.rank == 0  # type: ignore[attr-defined]
+    if is_first:
         _check_folder(settings, folder, resume)
     settings.build()
     recorder = EpochRecorder(folder, settings.config.seed_everything, settings.config.patience)
     trainer = settings.make_trainer(folder, [recorder])
     settings.model.check_trainer(trainer)
     settings.datamodule.require_a_case_for_each_device(trainer.world_size)
-    if rank_zero_only.rank > 0:
+    if not is_first:
         last = recorder.restore() if resume else None
         if not recorder.finished:
             _train(settings, trainer, last)

@@ -25,6 +25,9 @@ from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.training import TERMINATED, fit
 from anomexpert_experiments.studies.planning import PlannedRun
 
+# glibc would hand a wide model's gradients back to the kernel in every step, and fetch them again.
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+
 logger = logging.getLogger(__name__)
 
 
@@ -57,6 +60,7 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
     context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     if_needed = [name for name in sys.modules if name.startswith("transformers.models.auto.")]
     context.set_forkserver_preload([__name__, "wandb", *if_needed])
+    os.environ.update(KEEP_FREED_MEMORY | os.environ)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     waiting, durations = list(runs), defaultdict(list)
     active: dict[int, _Job] = {}
