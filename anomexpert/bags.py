@@ -44,8 +44,7 @@ class Bags:
         longest, device = max(sizes), features.device
         mask = torch.arange(longest) < torch.tensor(sizes)[:, None]
         rows = [torch.arange(size) + case * longest for case, size in enumerate(sizes)]
-        positions = torch.cat(rows).to(device, non_blocking=True)
-        return cls._placed(features, mask.to(device, non_blocking=True), positions)
+        return cls._placed(features, sent(mask, device), sent(torch.cat(rows), device))
 
     @classmethod
     def _placed(cls, features: Tensor, mask: Tensor, positions: Tensor) -> "Bags":
@@ -86,6 +85,11 @@ class Bags:
     def pool(self, weights: Tensor) -> Tensor:
         """Σ_i weight_i · feature_i: (cases, images) → (cases, width)."""
         return (weights[:, None] @ self.fill(self.features, 0))[:, 0]
+
+
+def sent(values: Tensor, device: torch.device) -> Tensor:
+    """The host does not wait for a copy to CUDA. For one to Apple's GPUs, it has to."""
+    return values.to(device, non_blocking=device.type == "cuda")
 
 
 def _scattered(values: Tensor, mask: Tensor, positions: Tensor) -> Tensor:

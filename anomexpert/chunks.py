@@ -22,7 +22,7 @@ def in_chunks(
     """
     if size is None and len(pixels) <= LARGEST_WHOLE_BATCH:
         return encode(pixels)
-    norms = [m for m in network.modules() if isinstance(m, _BatchNorm) and m.training]
+    norms = training_norms(network)
     count = math.ceil(len(pixels) / (size or CHUNK_SIZE))
     if count == 1 or (norms and size is None):
         return encode(pixels)
@@ -37,6 +37,11 @@ def in_chunks(
             for chunk in pixels.tensor_split(count)
         ]
     )
+
+
+def training_norms(network: nn.Module) -> list[_BatchNorm]:
+    """The layers whose output for one image depends on the others in its batch."""
+    return [m for m in network.modules() if isinstance(m, _BatchNorm) and m.training]
 
 
 @contextmanager

@@ -112,11 +112,16 @@ class Encoder(nn.Module):
         self._frozen_modules = self._freeze()
         self.train()
 
+    def normalised(self, pixels: Tensor) -> Tensor:
+        """(images, 1 or 3, side, side) uint8 → what the backbone reads. Grey is broadcast."""
+        colour = pixels.expand(-1, 3, -1, -1)
+        images = colour.to(self.pixel_mean.dtype, copy=True, memory_format=torch.channels_last)
+        return images.sub_(self.pixel_mean).div_(self.pixel_std)
+
     def backbone_features(self, pixels: Tensor) -> Tensor:
-        """(images, 1 or 3, side, side) uint8 → (images, backbone width). Grey is broadcast."""
-        images = (pixels - self.pixel_mean) / self.pixel_std
-        images = images.contiguous(memory_format=torch.channels_last)
-        if self.config.compile and self.backbone.training:
+        """(images, 1 or 3, side, side) uint8 → (images, backbone width)."""
+        images = self.normalised(pixels)
+        if self.config.compile and self.training and torch.is_grad_enabled():
             # Or the graph would be built anew for the second number of images.
             torch._dynamo.maybe_mark_dynamic(images, 0)
             return _compiled()(self.backbone, images)

@@ -42,7 +42,7 @@ class EpochSampler(Sampler[Draw]):
 
 
 class RankBatches(BatchSampler):
-    """One rank's part of each batch, so that several ranks train on what a single one would.
+    """One rank's part of each batch, so that several ranks see the cases that a single one would.
 
     No case is repeated to even the parts out. A last batch with fewer cases than there are ranks
     joins the one before it.

@@ -1,6 +1,7 @@
 """The one data module of every method."""
 
 import logging
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,7 +12,7 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import BatchSampler, DataLoader
 
-from anomexpert.bags import CaseBatch
+from anomexpert.bags import CaseBatch, sent
 from anomexpert.data.augment import Augmentation
 from anomexpert.data.batches import CaseBatches, EpochSampler, RankBatches, already_batched
 from anomexpert.data.cache import ImageCache, images_of
@@ -45,8 +46,8 @@ class CaseBagDataModule(LightningDataModule):
         skip_unreadable: Leave out files that cannot be read, and list them in skipped.csv.
         phantom_cases: The size of the phantom.
         phantom_seed: The seed of the phantom.
-        num_workers: Processes that prepare batches of pixels: by default 4 for a GPU, and none for
-            a CPU. Results do not depend on it.
+        num_workers: Processes that prepare batches of pixels: by default 4 for a GPU on Linux,
+            and otherwise none. Results do not depend on it.
         cache_dir: Where pixels and features are kept; by default the user's cache folder.
     """
 
@@ -183,7 +184,9 @@ class CaseBagDataModule(LightningDataModule):
             self.augmentation,
         )
         on_gpu = model.device.type == "cuda"
-        workers = WORKERS_FOR_A_GPU * on_gpu if self.num_workers is None else self.num_workers
+        # Workers that nobody asked for are forked, since others would run the user's script again.
+        by_default = self.num_workers is None and on_gpu and sys.platform == "linux"
+        workers = WORKERS_FOR_A_GPU if by_default else self.num_workers or 0
         workers *= not self._uses_features(model, for_training)
         return DataLoader(
             batches,
@@ -191,6 +194,7 @@ class CaseBagDataModule(LightningDataModule):
             collate_fn=already_batched,  # type: ignore[arg-type]
             num_workers=workers,
             persistent_workers=workers > 0,
+            multiprocessing_context="fork" if by_default and workers else None,
             pin_memory=on_gpu,
             # Without its own generator, a loader draws from the stream that dropout uses.
             generator=torch.Generator(),
@@ -200,8 +204,7 @@ class CaseBagDataModule(LightningDataModule):
         self, batch: CaseBatch, device: torch.device, dataloader_idx: int
     ) -> CaseBatch:
         # Lightning's own walks through every image's plane name, in search of tensors.
-        fields = [f.to(device, non_blocking=True) if torch.is_tensor(f) else f for f in batch]
-        return CaseBatch._make(fields)
+        return CaseBatch._make(sent(f, device) if torch.is_tensor(f) else f for f in batch)
 
     def require_same_reading(self, model: CaseClassifier) -> None:
         require(

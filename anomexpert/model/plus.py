@@ -9,7 +9,6 @@ from torch.nn.functional import normalize
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.errors import require
 from anomexpert.model.prototype_use import PrototypeMethod
-from anomexpert.ranks import mean_over_ranks
 
 TEMPERATURE = 0.1
 FINDING_SCALE = 4.0
@@ -92,8 +91,8 @@ class AnomExpertPlus(PrototypeMethod):
             labels = torch.cat(
                 [y.expand(n) for y, n in zip(batch.labels, batch.sizes, strict=True)]
             )
-            surprise = -(predicted.gather(1, labels[:, None]) + 1e-8).log()
-            losses["image"] = self.image_loss_weight * mean_over_ranks(surprise)
+            surprise = -(predicted.gather(1, labels[:, None])[:, 0] + 1e-8).log()
+            losses["image"] = self.image_loss_weight * self.mean_over_cases(surprise, labels)
         return losses
 
     def evidence_bias(self) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from anomexpert import Bags, CaseBatch, CaseClassifier, Diagnosis
 from anomexpert.data.cases import Case
 from anomexpert.errors import require, some
+from anomexpert.ranks import mean_over_ranks
 from anomexpert_baselines.blocks.scoring import tanh_scorer
 
 WIDTH = 500
@@ -68,7 +69,8 @@ class SAMIL(CaseClassifier):
         losses = super().losses(diagnosis, batch)
         if self.supervised_attention:
             divergence = self._divergence(diagnosis.extras["view_scores"], batch)
-            losses["attention"] = self.attention_loss_weight * self._ramp() * divergence.mean()
+            weight = self.attention_loss_weight * self._ramp()
+            losses["attention"] = weight * mean_over_ranks(divergence)
         return losses
 
     def check_training_cases(self, cases: Sequence[Case]) -> None:

@@ -56,8 +56,10 @@ def test_batch_norm_is_not_chunked_unasked():
     assert_close(encoder(pixels(257)), encoder.backbone_features(pixels(257)))
 
 
-def test_one_compiled_graph_serves_all_numbers_of_images():
-    encoder, graphs = Encoder(replace(VIT, compile=True)), []
+@pytest.mark.parametrize("train_from", [None, "blocks.1"])
+def test_one_compiled_graph_serves_all_numbers_of_images(train_from):
+    torch.compiler.reset()
+    encoder, graphs = Encoder(replace(VIT, compile=True, train_from=train_from)), []
 
     def backend(graph, inputs):
         graphs.append(graph)

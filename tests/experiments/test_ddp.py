@@ -7,6 +7,7 @@ from pathlib import Path
 import lightning
 import pandas as pd
 import pytest
+from lightning.pytorch.utilities import rank_zero_only
 
 import anomexpert
 from anomexpert.data.batches import EpochSampler, RankBatches
@@ -40,6 +41,13 @@ def test_two_processes_learn_what_one_does_also_after_a_kill(cli, tiny, interrup
             pd.read_csv(run / name).drop(columns="seconds", errors="ignore") for run in (one, two)
         ]
         pd.testing.assert_frame_equal(*tables, atol=1e-4)
+
+
+def test_a_rank_in_the_environment_does_not_let_a_lone_run_overwrite(
+    refusal, tiny, run, monkeypatch
+):
+    monkeypatch.setattr(rank_zero_only, "rank", 3)
+    assert "already holds a run" in refusal("fit", "--config", tiny, "--out", run)
 
 
 def test_lightnings_own_sampler_is_refused():

@@ -86,6 +86,14 @@ def test_roc_curve_equals_scikit_learns():
     assert roc_curve(scores, positive) == pytest.approx(expected)
 
 
+def test_a_study_of_mixed_precisions_says_so(cli, copy):
+    assert "MIXED" not in (copy / "table.md").read_text()
+    file = copy / "runs/AnomExpert/seed-1/environment.json"
+    file.write_text(file.read_text().replace("32-true", "bf16-mixed"))
+    cli("report", copy)
+    assert "MIXED PRECISIONS" in (copy / "table.md").read_text()
+
+
 def test_latex_compiles_alone_and_inside_a_document(copy, program):
     (copy / "paper.tex").write_text(
         r"\documentclass{article}\begin{document}\input{table}The end.\end{document}"

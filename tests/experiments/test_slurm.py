@@ -51,11 +51,12 @@ def test_a_preempted_job_resumes_to_the_result_of_an_unbroken_run(cli, study, tm
         signal_when(lambda: "resuming" in run.with_suffix(".log").read_text(), signal.SIGUSR2)
 
     threading.Thread(target=preempt, daemon=True).start()
-    cli(*study, "partition=short", "time=30")
+    cli(*study, "partition=short", "time=30", "setup=echo one", "setup=echo two", "exclusive=false")
     assert (tmp_path / "restarts").read_text() == "\n\n"
     assert run.with_suffix(".log").read_text().count("resuming after epoch") == 2
     script = (tmp_path / "job.sh").read_text()
     assert all(line in script for line in ("--partition=short", "--time=30", "--gpus-per-node=1"))
+    assert "echo one\necho two\n" in script and "exclusive" not in script
 
     cli("fit", "--config", run / "config.yaml", "--out", "unbroken")
     tables = [pd.read_csv(folder / "predictions.csv") for folder in (run, tmp_path / "unbroken")]

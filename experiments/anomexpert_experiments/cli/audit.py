@@ -7,7 +7,7 @@ from anomexpert.data.audit.page import audit_page, summary
 from anomexpert.errors import require
 from anomexpert.storage import write_text
 from anomexpert_experiments.cli import options
-from anomexpert_experiments.runs.records import first_unused
+from anomexpert_experiments.runs.folders import first_unused
 
 
 def main(arguments: list[str]) -> int:

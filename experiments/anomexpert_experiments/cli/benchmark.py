@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from anomexpert_experiments.cli.report import report
-from anomexpert_experiments.runs.records import require_unused
+from anomexpert_experiments.runs.folders import require_unused
 from anomexpert_experiments.runs.tracking import Tracking
 from anomexpert_experiments.studies.benchmark import check_variants, run_study
 from anomexpert_experiments.studies.dashboards import log_study

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from anomexpert.errors import require
-from anomexpert_experiments.runs.records import first_unused
+from anomexpert_experiments.runs.folders import first_unused
 from anomexpert_experiments.runs.scoring import summary
 from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.training import fit

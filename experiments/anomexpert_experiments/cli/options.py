@@ -11,7 +11,7 @@ from anomexpert import CaseBagDataModule, CaseClassifier, load
 from anomexpert.errors import InputError, first_line
 from anomexpert.yaml_files import read_yaml
 from anomexpert_experiments.configs import find_config
-from anomexpert_experiments.runs import records, settings
+from anomexpert_experiments.runs import folders, records, settings
 
 
 def command_parser(command: str, description: str) -> argparse.ArgumentParser:
@@ -56,8 +56,8 @@ class OpenedRun:
 
 def open_run(given: argparse.Namespace, command: str) -> OpenedRun:
     results = records.results_of(given.run)
-    out = given.out or records.first_unused(given.run / command)
-    records.require_unused(out)
+    out = given.out or folders.first_unused(given.run / command)
+    folders.require_unused(out)
     model = loaded_model(given.run, given)
     return OpenedRun(model, read_yaml(given.run / "config.yaml"), results, out)
 

@@ -17,7 +17,8 @@ from anomexpert.prediction import predict_exams
 from anomexpert.storage import safe_name, write_json, write_table, write_text
 from anomexpert.uncertainty import UNFAMILIAR
 from anomexpert_experiments.cli import options
-from anomexpert_experiments.runs.records import first_unused, record_skipped, require_unused
+from anomexpert_experiments.runs.folders import first_unused, require_unused
+from anomexpert_experiments.runs.records import record_skipped
 
 PREDICTIONS_FORMAT = 1
 SHOWN_IN_TERMINAL = 20

@@ -7,6 +7,7 @@ from anomexpert.backbones import PRETRAINED, RANDOM
 from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.runs.records import started_precision
 from anomexpert_experiments.runs.scoring import data_notes
 
 
@@ -49,6 +50,10 @@ def notes(results: StudyResults) -> list[str]:
         if names := [f"{r.method}, seed {r.seed}" for r in results.runs if r.status == status]:
             found.append(f"INCOMPLETE, with runs {status}: {some(dict.fromkeys(names))}.")
     found += [note for run in finished for note in data_notes(run.metrics)]
+
+    precisions = sorted({str(started_precision(run.folder)) for run in finished})
+    if len(precisions) > 1:
+        found.append(f"MIXED PRECISIONS: {some(precisions)}. See each run's environment.json.")
 
     methods_by_protocol: dict[str, list[str]] = {}
     for method, protocol in protocols(results).items():

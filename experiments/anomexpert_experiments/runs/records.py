@@ -6,23 +6,23 @@ import platform
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import cv2
 import pandas as pd
 import torch
-from filelock import FileLock, Timeout
 from lightning import Trainer
 
 from anomexpert.data.cache import ImageCache
 from anomexpert.data.cases import Case, Skipped
-from anomexpert.errors import InputError, require, some
-from anomexpert.storage import PARTIAL_SUFFIX, read_json, read_table, write_table
+from anomexpert.errors import require, some
+from anomexpert.storage import read_json, read_table, write_table
 from anomexpert.yaml_files import read_yaml
 from anomexpert_experiments.configs import flattened
+from anomexpert_experiments.runs.folders import require_unused
 
 RUN_FORMAT = 1
 # How a run is carried out, as opposed to what it computes. The data is compared by its content.
@@ -36,33 +36,7 @@ INCIDENTAL = (
     "trainer.enable_progress_bar",
     "wandb.",
 )
-LOCK = ".lock"
 PACKAGES = ("anomexpert", "torch", "lightning", "timm", "torchmetrics", "numpy", "pillow")
-
-
-def is_unused(folder: Path) -> bool:
-    return not folder.exists() or (
-        folder.is_dir()
-        and all(file.name.endswith((LOCK, PARTIAL_SUFFIX)) for file in folder.iterdir())
-    )
-
-
-def require_unused(folder: Path) -> None:
-    require(
-        is_unused(folder), f"{folder} is not empty, and is left as it is. Choose another --out."
-    )
-
-
-@contextmanager
-def claiming(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        # The loader processes of a killed run hold its lock for up to five more seconds.
-        lock = FileLock(folder / LOCK).acquire(timeout=8)
-    except Timeout as error:
-        raise InputError(f"Another command is at work in {folder}.") from error
-    with lock:
-        yield
 
 
 def require_same_settings(folder: Path, resolved: dict[str, Any]) -> None:
@@ -121,15 +95,6 @@ def require_same_data(folder: Path, splits: pd.DataFrame) -> None:
         )
 
 
-def first_unused(folder: Path) -> Path:
-    """`folder`, or else `folder-2`, `folder-3` and so on."""
-    candidate, number = folder, 1
-    while not is_unused(candidate):
-        number += 1
-        candidate = folder.with_name(f"{folder.name}-{number}")
-    return candidate
-
-
 def results_of(run: Path) -> dict[str, Any]:
     file = run / "metrics.json"
     require(
@@ -158,7 +123,7 @@ def environment(trainer: Trainer, resolved: dict[str, Any]) -> dict[str, Any]:
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
         "local_weights": _local_weights(resolved),
-        "packages": {name: version(name) for name in PACKAGES},
+        "packages": {name: version(name) for name in PACKAGES} | {"opencv": cv2.__version__},
     }
 
 

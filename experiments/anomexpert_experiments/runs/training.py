@@ -12,12 +12,13 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from anomexpert.checkpoints import read_checkpoint
+from anomexpert.chunks import training_norms
 from anomexpert.data.cases import is_synthetic
 from anomexpert.errors import require
 from anomexpert.inference import diagnose
 from anomexpert.storage import read_json, read_table, write_json, write_table, write_text
 from anomexpert.uncertainty import Calibration
-from anomexpert_experiments.runs import records, scoring
+from anomexpert_experiments.runs import folders, records, scoring
 from anomexpert_experiments.runs.checkpointing import EpochRecorder
 from anomexpert_experiments.runs.records import RUN_FORMAT
 from anomexpert_experiments.runs.settings import RunSettings
@@ -39,22 +40,22 @@ def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any] | N
 
     Under DDP every rank comes through here. All but the first only train, and return None.
     """
-    is_first = rank_zero_only.rank == 0  # type: ignore[attr-defined]
-    if is_first:
+    # Early, before the data is read. The environment's rank is a guess until there is a Trainer.
+    if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         _check_folder(settings, folder, resume)
     settings.build()
     recorder = EpochRecorder(folder, settings.config.seed_everything, settings.config.patience)
     trainer = settings.make_trainer(folder, [recorder])
     settings.model.check_trainer(trainer)
     settings.datamodule.require_a_case_for_each_device(trainer.world_size)
-    if not is_first:
+    if not trainer.is_global_zero:
         last = recorder.restore() if resume else None
         if not recorder.finished:
             _train(settings, trainer, last)
         return None
     settings.datamodule.prepare(settings.model.to(trainer.strategy.root_device))
 
-    with records.claiming(folder):
+    with folders.claiming(folder):
         # Reading the data can take long enough for another run to have claimed the folder.
         _check_folder(settings, folder, resume)
         _record_inputs(settings, trainer, folder)
@@ -93,6 +94,9 @@ def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRec
     )
     for caveat in settings.model.caveats():
         logger.warning(caveat)
+    apart = trainer.world_size > 1 and not settings.config.trainer.sync_batchnorm
+    if apart and training_norms(settings.model):
+        logger.warning("BatchNorm sees each device's cases alone, unlike on a single device.")
     shared = records.shared_images(data.cases, data.cache)
     if count := shared["images_in_two_splits"]:
         logger.warning(f"{count} images are in two splits. `anomexpert audit` lists them.")

@@ -3,8 +3,9 @@
 import multiprocessing
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -42,6 +43,15 @@ class Row:
     @classmethod
     def at_most(cls, what: str, measured: float, target: float, details: str) -> "Row":
         return cls(what, round(measured, 3), f"≤ {target}", bool(measured <= target), details)
+
+
+@contextmanager
+def any_algorithm() -> Iterator[None]:
+    """Our Trainer leaves PyTorch on its slower, deterministic kernels. The others need not be."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(False)
+    yield
+    torch.use_deterministic_algorithms(before, warn_only=True)
 
 
 def now() -> float:

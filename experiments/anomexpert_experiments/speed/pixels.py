@@ -17,6 +17,7 @@ from anomexpert_experiments.speed.measuring import (
     DEVICE,
     Bench,
     Row,
+    any_algorithm,
     medians,
     now,
     seconds,
@@ -35,12 +36,12 @@ def augmentation(bench: Bench) -> list[Row]:
     cases, model = data.cases_in("train"), untrained(VIT_TINY, data.class_names)
     loader = data.loader(cases, model, EpochSampler(len(cases), seed=0, epoch=0))
     plain_loader = PlainCases(cases, model, training=True).batches(workers=0)
-    mean, std = model.encoder.pixel_mean, model.encoder.pixel_std
+    normalised = model.encoder.normalised
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     # The plain recipe's loader also normalises, so ours is charged for that too.
     plain, ours = medians(
-        lambda: list(plain_loader), lambda: [(b.inputs - mean) / std for b in loader], rounds=5
+        lambda: list(plain_loader), lambda: [normalised(b.inputs) for b in loader], rounds=5
     )
     torch.set_num_threads(threads)
     count = len(images_of(cases))
@@ -68,6 +69,7 @@ class _BesideTheLimit(Callback):
         self.limit.append(seconds(partial(self._bare_steps, steps, trainer)))
         self.started = now()
 
+    @any_algorithm()
     def _bare_steps(self, steps: int, trainer: Trainer) -> None:
         for _ in range(steps):
             self.optimizer.zero_grad()

@@ -12,7 +12,7 @@ from torchvision import transforms
 from anomexpert import Bags, CaseBatch, CaseClassifier, Diagnosis
 from anomexpert.data.cases import Case
 from anomexpert.evaluation.metrics import classification_metrics
-from anomexpert_experiments.speed.measuring import DEVICE
+from anomexpert_experiments.speed.measuring import DEVICE, any_algorithm
 
 BATCH_SIZE, MOST_TRAINING_IMAGES, GPU_WORKERS = 8, 25, 4
 
@@ -59,6 +59,7 @@ class PlainTraining:
         self.optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, weight_decay=1e-5)
         self.decay = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, epochs, 1e-6)
 
+    @any_algorithm()
     def epoch(self) -> None:
         self.model.train()
         for batch in self.batches:

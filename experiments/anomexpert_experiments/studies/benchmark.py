@@ -10,7 +10,7 @@ import torch
 from anomexpert.errors import require
 from anomexpert.storage import write_json
 from anomexpert_experiments.reports.results import STUDY_FORMAT
-from anomexpert_experiments.runs import records
+from anomexpert_experiments.runs import folders
 from anomexpert_experiments.studies.definition import Study
 from anomexpert_experiments.studies.execution import Machine, execute
 from anomexpert_experiments.studies.planning import PlannedRun
@@ -24,12 +24,13 @@ def check_variants(variants: Sequence[Variant], runs: Sequence[PlannedRun]) -> d
     """Build each variant that has runs left, and count its trainable parameters."""
     sizes = {}
     for variant in variants:
-        if all(run.done for run in runs if run.variant == variant.name):
+        left = [run for run in runs if run.variant == variant.name and not run.done]
+        if not left:
             continue
         with blaming(variant.name):
             settings = variant.settings
             settings.build()
-            settings.model.check_trainer(settings.make_trainer(Path(), []))
+            settings.model.check_trainer(settings.make_trainer(left[0].folder, []))
             settings.model.check_training_cases(settings.datamodule.cases_in("train"))
         sizes[variant.name] = sum(p.numel() for p in settings.model.parameters() if p.requires_grad)
     return sizes
@@ -55,7 +56,7 @@ def run_study(
         start = partial(submit, executor=slurm_executor(slurm, runs, out, jobs))
         where = "the rest go to Slurm"
 
-    with records.claiming(out):
+    with folders.claiming(out):
         _write_index(study, name, variants, runs, out)
         # Seed by seed, so that a partial table is even; the largest first, so that none ends alone.
         left = [run for run in runs if not run.done]

@@ -19,6 +19,7 @@ from anomexpert_experiments.studies.execution import carry_out, outcome
 from anomexpert_experiments.studies.planning import PlannedRun
 
 DEFAULTS = {"job_name": "anomexpert", "time": 240, "cpus_per_task": 4, "gpus_per_node": 1}
+LISTS, SWITCHES = ("setup", "teardown", "srun_args"), {"true": True, "false": False}
 MOST_TIME_LIMITS = 20
 POLL_SECONDS = 2
 
@@ -45,12 +46,16 @@ def slurm_executor(
     for option in options:
         key, _, value = option.partition("=")
         require(value, f"--slurm takes KEY=VALUE, such as partition=gpu, and not {option!r}.")
-        chosen[key.replace("-", "_")] = int(value) if value.isdecimal() else value
+        key = key.replace("-", "_")
+        if key in LISTS:
+            chosen.setdefault(key, []).append(value)
+        else:
+            chosen[key] = int(value) if value.isdecimal() else SWITCHES.get(value.lower(), value)
     require(isinstance(chosen["time"], int), "--slurm takes its time in minutes, as time=240.")
     require(
         not {"nodes", "ntasks_per_node"} & chosen.keys(), "Each run of a study is a single task."
     )
-    chosen = {key: value for key, value in chosen.items() if value != 0}
+    chosen = {key: value for key, value in chosen.items() if value != 0 or key == "use_srun"}
     # submitit reads a % in its folder as a place for the job's number.
     require("%" not in str(out.absolute()), f"--slurm cannot use {out}, whose path holds a %.")
     # Checked here, since making the executor makes the study's folder.
@@ -69,7 +74,7 @@ def submit(runs: Sequence[PlannedRun], executor: submitit.SlurmExecutor) -> None
         run.folder.with_suffix(".error").unlink(missing_ok=True)
     try:
         placed = [replace(run, folder=run.folder.absolute()) for run in runs]
-        jobs = executor.map_array(_Resumable(), placed) if runs else []
+        jobs = executor.map_array(_Resumable(), placed) if runs else []  # type: ignore[no-untyped-call]
     except FailedJobError as error:
         raise InputError(f"Slurm refused the jobs: {first_line(error)}") from error
     waiting = dict(zip(jobs, runs, strict=True))
