@@ -14,4 +14,4 @@ data:
     brightness: 0.1
     contrast: 0.1
 trainer:
-  max_epochs: 4
+  max_epochs: 8
