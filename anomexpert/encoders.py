@@ -116,7 +116,12 @@ class Encoder(nn.Module):
         """(images, 1 or 3, side, side) uint8 → what the backbone reads. Grey is broadcast."""
         colour = pixels.expand(-1, 3, -1, -1)
         images = colour.to(self.pixel_mean.dtype, copy=True, memory_format=torch.channels_last)
-        return images.sub_(self.pixel_mean).div_(self.pixel_std)
+        # A whole row of constants is vectorised; three of them, broadcast, are not.
+        mean, std = (
+            constant.expand(1, 3, 1, pixels.shape[3]).contiguous(memory_format=torch.channels_last)
+            for constant in (self.pixel_mean, self.pixel_std)
+        )
+        return images.sub_(mean).div_(std)
 
     def backbone_features(self, pixels: Tensor) -> Tensor:
         """(images, 1 or 3, side, side) uint8 → (images, backbone width)."""

@@ -27,7 +27,8 @@ from anomexpert_experiments.speed.plain import BATCH_SIZE, PlainCases, PlainTrai
 from anomexpert_experiments.speed.samples import VIT_SMALL, VIT_TINY, untrained, write_sheet
 
 USUAL_CASE, LARGEST_CASE = 17, 94
-EPOCHS = 3
+# The first epochs go on page faults while the heap grows, and ours would pay for both sides.
+EPOCHS, WARM_UP_EPOCHS = 6, 3
 ON_GPU = DEVICE.type == "cuda"
 
 
@@ -95,7 +96,7 @@ def epoch(bench: Bench) -> list[Row]:
     settings.build()
     clock = _BesideTheLimit(settings.model.encoder.backbone)
     settings.make_trainer(bench.scratch, [clock]).fit(settings.model, settings.datamodule)
-    ours, limit = median(clock.ours), median(clock.limit)
+    ours, limit = (median(times[WARM_UP_EPOCHS:]) for times in (clock.ours, clock.limit))
     details = f"{ours:.1f} s and {limit:.1f} s for {cases * USUAL_CASE} images"
     what = f"Training epoch of {name} on the {DEVICE.type}"
     rows = [Row.at_least(f"{what}, share of the limit's speed", limit / ours, target, details)]
