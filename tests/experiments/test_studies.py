@@ -161,4 +161,5 @@ def test_no_method_inherits_a_default_from_another():
         model = variant.settings.resolved()["model"]
         own = inspect.signature(pydoc.locate(model["class_path"])).parameters
         names = own.keys() & model["init_args"].keys()
-        assert {n: model["init_args"][n] for n in names} == {n: own[n].default for n in names}
+        saved_defaults = json.loads(json.dumps({n: own[n].default for n in names}))
+        assert {n: model["init_args"][n] for n in names} == saved_defaults
