@@ -7,6 +7,8 @@ import pytest
 import torch
 from PIL import Image
 
+from anomexpert_experiments.cli import main
+
 os.environ["WANDB_MODE"] = "offline"
 os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # The tests run side by side, and so do the commands that they start.
@@ -125,3 +127,25 @@ def write_dicom():
         return file
 
     return write
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def succeed(*arguments):
+        assert main([str(argument) for argument in arguments]) == 0
+
+    return succeed
+
+
+@pytest.fixture
+def refusal(capsys):
+    """The message with which a command refuses."""
+
+    def message(*arguments):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == 2
+        error = capsys.readouterr().err
+        assert "Traceback" not in error
+        return error[error.index("error: ") :]
+
+    return message

@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from anomexpert_experiments.cli import main
-
 
 @pytest.fixture(scope="session")
 def tiny(exams, tmp_path_factory):
@@ -24,28 +22,6 @@ def tiny(exams, tmp_path_factory):
     file = tmp_path_factory.mktemp("config") / "tiny.yaml"
     file.write_text(yaml.safe_dump(config))
     return file
-
-
-@pytest.fixture(scope="session")
-def cli():
-    def succeed(*arguments):
-        assert main([str(argument) for argument in arguments]) == 0
-
-    return succeed
-
-
-@pytest.fixture
-def refusal(capsys):
-    """The message with which a command refuses."""
-
-    def message(*arguments):
-        capsys.readouterr()
-        assert main([str(argument) for argument in arguments]) == 2
-        error = capsys.readouterr().err
-        assert "Traceback" not in error
-        return error[error.index("error: ") :]
-
-    return message
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,67 @@
+"""What release 5e52109 stored opens, resumes and predicts with the numbers that it gave then."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+import anomexpert
+
+
+def assert_same_table(found, expected, ignoring=()):
+    old = pd.read_csv(expected).drop(columns=list(ignoring))
+    pd.testing.assert_frame_equal(pd.read_csv(found)[old.columns], old, atol=1e-4)
+
+
+def scores(folder):
+    return json.loads((folder / "metrics.json").read_text())["test"]
+
+
+@pytest.mark.parametrize("run", ["finished", "odd-finished"])
+def test_a_finished_run_is_scored_and_explained_again(cli, stored, run):
+    cli("test", stored / run, "--out", stored / "tested")
+    assert_same_table(stored / "tested/predictions.csv", stored / run / "predictions.csv", ["site"])
+    assert scores(stored / "tested") == pytest.approx(scores(stored / run), abs=1e-4)
+    cli("explain", stored / run, "--out", stored / "explained")
+    assert json.loads((stored / "explained/explanation.json").read_text())["cases"] == 4
+
+
+@pytest.mark.parametrize("prefix", ["", "odd-"])
+def test_an_interrupted_run_ends_as_the_unbroken_one_did(cli, stored, prefix):
+    run, unbroken = stored / f"{prefix}interrupted", stored / f"{prefix}finished"
+    assert len(pd.read_csv(run / "history.csv")) == 3
+    cli("fit", "--resume", "--out", run)
+    assert_same_table(run / "history.csv", unbroken / "history.csv", ["seconds"])
+    assert_same_table(run / "predictions.csv", unbroken / "predictions.csv", ["site"])
+
+
+@pytest.mark.parametrize("model", ["finished", "finished/best.ckpt", "export"])
+def test_a_run_its_checkpoint_and_its_export_predict_as_before(cli, stored, model):
+    cli("predict", stored / model, stored / "exams.csv", "--out", stored / "again")
+    assert_same_table(stored / "again/predictions.csv", stored / "predicted/predictions.csv")
+    assert_same_table(stored / "again/evidence.csv", stored / "predicted/evidence.csv", ["file"])
+
+
+def test_a_run_exports_again(cli, stored):
+    cli("export", stored / "finished", "--out", stored / "new", "--no-onnx")
+    old, new = (
+        anomexpert.load(stored / name).predict(stored / "exams/01") for name in ("export", "new")
+    )
+    assert new.calibrated == pytest.approx(old.calibrated)
+
+
+def test_a_checkpoint_from_a_stock_trainer_predicts_as_before(stored):
+    found = anomexpert.load(stored / "python.ckpt").predict(stored / "exams/01")
+    expected = json.loads((stored / "python.json").read_text())
+    assert found.probabilities == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_study_is_reported_and_continued(cli, stored):
+    study, before = stored / "study", shutil.copytree(stored / "study", stored / "before")
+    cli("report", study)
+    assert_same_table(study / "table.csv", before / "table.csv")
+    shutil.rmtree(study / "runs/AnomExpertPlus/seed-1")
+    methods = ("--methods", "MeanNetMIL", "AnomExpertPlus", "--seeds", 0, 1)
+    cli("benchmark", "--base", stored / "tiny.yaml", *methods, "--out", study)
+    assert_same_table(study / "runs.csv", before / "runs.csv", ["seconds"])
