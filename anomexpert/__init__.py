@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from anomexpert.checkpoints import load
     from anomexpert.data.augment import Augmentation
     from anomexpert.data.datamodule import CaseBagDataModule
-    from anomexpert.data.readers import ImageReading
-    from anomexpert.data.sheets import SheetFormat
+    from anomexpert.data.images.readers import ImageReading
+    from anomexpert.data.sources.sheets import SheetFormat
     from anomexpert.data.splits import SplitPlan
     from anomexpert.encoders import EncoderConfig
     from anomexpert.errors import InputError
@@ -53,10 +53,10 @@ _HOMES = {
     "CaseClassifier": "module",
     "Diagnosis": "bags",
     "EncoderConfig": "encoders",
-    "ImageReading": "data.readers",
+    "ImageReading": "data.images.readers",
     "InputError": "errors",
     "Prediction": "inference",
-    "SheetFormat": "data.sheets",
+    "SheetFormat": "data.sources.sheets",
     "SplitPlan": "data.splits",
     "load": "checkpoints",
 }

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from anomexpert.bags import Bags
-from anomexpert.data.readers import ImageReading
+from anomexpert.data.images.readers import ImageReading
 from anomexpert.encoders import EncoderConfig
 from anomexpert.errors import InputError, first_line, require
 from anomexpert.export import DESCRIPTION, PROTOTYPE_NAMES, read_export

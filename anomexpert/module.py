@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.data.cases import Case
-from anomexpert.data.readers import ImageReading
+from anomexpert.data.images.readers import ImageReading
 from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import classification_metrics

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from anomexpert.data.cache import images_of
 from anomexpert.data.cases import Cohort, raise_problems
 from anomexpert.data.datamodule import CaseBagDataModule
-from anomexpert.data.frames import unreadable_problems, with_frames
-from anomexpert.data.readers import ImageReading
-from anomexpert.data.unlabelled import read_exams
+from anomexpert.data.images.cache import images_of
+from anomexpert.data.images.frames import unreadable_problems, with_frames
+from anomexpert.data.images.readers import ImageReading
+from anomexpert.data.sources.unlabelled import read_exams
 from anomexpert.errors import require
 from anomexpert.inference import Prediction, conclude, diagnose
 from anomexpert.module import CaseClassifier

@@ -10,9 +10,9 @@ from torch.utils.data import BatchSampler, Dataset, Sampler
 
 from anomexpert.bags import CaseBatch
 from anomexpert.data.augment import Augmentation
-from anomexpert.data.cache import stack_pixels
 from anomexpert.data.cases import Case
-from anomexpert.data.store import ArrayStore
+from anomexpert.data.images.cache import stack_pixels
+from anomexpert.data.images.store import ArrayStore
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,14 @@ from torch.utils.data import BatchSampler, DataLoader
 from anomexpert.bags import CaseBatch, sent
 from anomexpert.data.augment import Augmentation
 from anomexpert.data.batches import CaseBatches, EpochSampler, RankBatches, already_batched
-from anomexpert.data.cache import ImageCache, images_of
 from anomexpert.data.cases import Case, Cohort, is_synthetic, raise_problems
-from anomexpert.data.frames import unreadable_problems, with_frames
-from anomexpert.data.readers import ImageReading
-from anomexpert.data.sheets import SheetFormat
+from anomexpert.data.images.cache import ImageCache, images_of
+from anomexpert.data.images.frames import unreadable_problems, with_frames
+from anomexpert.data.images.readers import ImageReading
+from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
+from anomexpert.data.sources.sheets import SheetFormat
 from anomexpert.data.splits import SplitPlan, assign_splits, class_problems, split_problems
-from anomexpert.data.store import ArrayStore
 from anomexpert.errors import require
 from anomexpert.module import CaseClassifier
 

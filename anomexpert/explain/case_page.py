@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anomexpert.data.cache import ImageCache
+from anomexpert.data.images.cache import ImageCache
 from anomexpert.explain.pictures import pictures_of, prototype_title
 from anomexpert.inference import Prediction, evidence_for
 from anomexpert.module import CaseClassifier

@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from anomexpert.data.cache import ImageCache, stack_pixels
 from anomexpert.data.cases import Image
+from anomexpert.data.images.cache import ImageCache, stack_pixels
 from anomexpert.evaluation.calibration import reliability, risk_coverage
 from anomexpert.explain.pictures import pictures_of, prototype_title
 from anomexpert.inference import Prediction, evidence_for

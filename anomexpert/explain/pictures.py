@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from anomexpert.data.cache import ImageCache
 from anomexpert.data.cases import Image
+from anomexpert.data.images.cache import ImageCache
 from anomexpert.module import CaseClassifier
 
 Pictures = dict[Image, NDArray[Any]]

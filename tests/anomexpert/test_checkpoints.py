@@ -8,7 +8,7 @@ import torch
 
 import anomexpert
 from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig, InputError
-from anomexpert.data.cache import images_of
+from anomexpert.data.images.cache import images_of
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from anomexpert.data.audit.shortcuts import column_features, find_shortcuts
+from anomexpert.audit.shortcuts import column_features, find_shortcuts
 from anomexpert.data.cases import Case
 from anomexpert.data.phantom import write_phantom
 from anomexpert_experiments.cli import main

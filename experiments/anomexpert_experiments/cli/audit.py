@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from anomexpert.data.audit.findings import audit
-from anomexpert.data.audit.page import audit_page, summary
+from anomexpert.audit.findings import audit
+from anomexpert.audit.page import audit_page, summary
 from anomexpert.errors import require
 from anomexpert.storage import write_text
 from anomexpert_experiments.cli import options

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from anomexpert.data.missing_plane import missing_plane_exams
 from anomexpert.errors import require
 from anomexpert.storage import write_table
+from anomexpert_experiments.public_sets.missing_plane import missing_plane_exams
 
 
 def main(arguments: list[str]) -> None:

@@ -16,8 +16,8 @@ import pandas as pd
 import torch
 from lightning import Trainer
 
-from anomexpert.data.cache import ImageCache
 from anomexpert.data.cases import Case, Skipped
+from anomexpert.data.images.cache import ImageCache
 from anomexpert.errors import require, some
 from anomexpert.storage import read_json, read_table, write_table
 from anomexpert.yaml_files import read_yaml

@@ -7,7 +7,7 @@ import pandas as pd
 import PIL.Image
 import torch
 
-from anomexpert.data.cache import images_of
+from anomexpert.data.images.cache import images_of
 from anomexpert.data.phantom.exams import PAPER_CASES, plan_exam
 from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.training import fit

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from anomexpert.data.audit.findings import Audit
-from anomexpert.data.cache import ImageCache
+from anomexpert.audit.findings import Audit
 from anomexpert.data.cases import SPLITS, Case, Image, is_synthetic
+from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.metadata import as_numbers
 from anomexpert.pages import render
 from anomexpert.pages.tables import Cell, TextTable

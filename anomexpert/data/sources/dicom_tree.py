@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from anomexpert.data import dicom
 from anomexpert.data.cases import NO_IMAGE, Cohort, Skipped
-from anomexpert.data.folders import images_in
-from anomexpert.data.readers import is_dicom
+from anomexpert.data.images import dicom
+from anomexpert.data.images.readers import is_dicom
+from anomexpert.data.sources.folders import images_in
 from anomexpert.errors import first_line, require
 
 Row = tuple[int, dict[str, str]]

@@ -5,9 +5,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from anomexpert.data.cases import Cohort
-from anomexpert.data.folders import read_folder
 from anomexpert.data.phantom import PHANTOM_VERSION, write_phantom
-from anomexpert.data.sheets import SheetFormat, read_sheet
+from anomexpert.data.sources.folders import read_folder
+from anomexpert.data.sources.sheets import SheetFormat, read_sheet
 from anomexpert.errors import InputError, require
 
 PHANTOM = "phantom"

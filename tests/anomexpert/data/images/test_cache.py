@@ -11,9 +11,9 @@ import torch
 from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig, ImageReading
 from anomexpert.data import cache, store
 from anomexpert.data.batches import EpochSampler
-from anomexpert.data.cache import ImageCache
 from anomexpert.data.cases import Image
-from anomexpert.data.store import ArrayStore
+from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.images.store import ArrayStore
 from anomexpert.encoders import Encoder
 
 KEYS = {str(number): number for number in range(6)}

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from anomexpert.data.cases import Case, Cohort, Image, in_reading_order, split_named
-from anomexpert.data.readers import is_image_file
+from anomexpert.data.images.readers import is_image_file
 from anomexpert.errors import some
 
 LAYOUTS = "SPLIT/CLASS/CASE/files or CLASS/CASE/files"

@@ -9,8 +9,8 @@ import numpy as np
 import PIL.Image
 from PIL import ImageOps
 
-from anomexpert.data import dicom, video
-from anomexpert.data.depth import white_level
+from anomexpert.data.images import dicom, video
+from anomexpert.data.images.depth import white_level
 from anomexpert.errors import require
 
 STILL_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"})

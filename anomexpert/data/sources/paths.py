@@ -4,8 +4,8 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
-from anomexpert.data.folders import visible_entries
-from anomexpert.data.readers import IMAGE_SUFFIXES
+from anomexpert.data.images.readers import IMAGE_SUFFIXES
+from anomexpert.data.sources.folders import visible_entries
 from anomexpert.errors import InputError, some
 
 

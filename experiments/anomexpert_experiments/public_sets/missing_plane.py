@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from anomexpert.data.paths import FileFinder
-from anomexpert.data.tables import read_rows
+from anomexpert.data.sources.paths import FileFinder
+from anomexpert.data.sources.tables import read_rows
 from anomexpert.errors import InputError, require
 
 PLANES = ("abdomen", "brain", "femur", "thorax")

@@ -3,7 +3,7 @@ import PIL.Image
 import pytest
 
 from anomexpert import ImageReading, InputError
-from anomexpert.data.readers import read_pictures
+from anomexpert.data.images.readers import read_pictures
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)
 

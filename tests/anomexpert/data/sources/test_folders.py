@@ -1,7 +1,7 @@
 import pytest
 
 from anomexpert import InputError
-from anomexpert.data.folders import read_folder
+from anomexpert.data.sources.folders import read_folder
 
 
 def cases_of(root, *files):

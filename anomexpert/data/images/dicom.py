@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydicom import pixels, uid
 from pydicom.errors import InvalidDicomError
 
-from anomexpert.data.depth import white_level
+from anomexpert.data.images.depth import white_level
 from anomexpert.errors import InputError, require
 
 Box = tuple[int, int, int, int]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from anomexpert.data import dicom
 from anomexpert.data.cases import Case, Cohort, Image, in_reading_order
-from anomexpert.data.folders import images_in
-from anomexpert.data.readers import is_dicom, is_image_file
-from anomexpert.data.sheets import SheetFormat, read_sheet
+from anomexpert.data.images import dicom
+from anomexpert.data.images.readers import is_dicom, is_image_file
+from anomexpert.data.sources.folders import images_in
+from anomexpert.data.sources.sheets import SheetFormat, read_sheet
 from anomexpert.errors import InputError, require, some
 
 

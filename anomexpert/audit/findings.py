@@ -9,20 +9,20 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from anomexpert.data.audit.copies import copy_groups
-from anomexpert.data.audit.shortcuts import (
+from anomexpert.audit.copies import copy_groups
+from anomexpert.audit.shortcuts import (
     Shortcut,
     column_features,
     find_shortcuts,
     margin_features,
 )
-from anomexpert.data.cache import THUMBNAIL_SIDE, images_of
 from anomexpert.data.cases import NO_IMAGE, Case, Image
 from anomexpert.data.datamodule import CaseBagDataModule
-from anomexpert.data.folders import images_in
-from anomexpert.data.frames import unreadable_message, with_frames
+from anomexpert.data.images.cache import THUMBNAIL_SIDE, images_of
+from anomexpert.data.images.frames import unreadable_message, with_frames
+from anomexpert.data.images.store import ArrayStore
+from anomexpert.data.sources.folders import images_in
 from anomexpert.data.splits import absent_classes, assign_splits, class_problems, split_problems
-from anomexpert.data.store import ArrayStore
 from anomexpert.errors import some
 
 LEAK, TWO_PATIENTS, ONE_PATIENT = "two splits", "two patients", "two cases of one patient"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from anomexpert import InputError, SheetFormat
 from anomexpert.data import tables
-from anomexpert.data.sheets import read_sheet
+from anomexpert.data.sources.sheets import read_sheet
 
 HEADER = ["case", "image", "label", "split", "relevance", "site"]
 ROWS = [

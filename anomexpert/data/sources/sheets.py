@@ -10,11 +10,11 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal
 
 from anomexpert.data.cases import Case, Cohort, Image, in_reading_order, split_named
-from anomexpert.data.dicom_tree import Row, joined_rows
-from anomexpert.data.folders import images_in
-from anomexpert.data.paths import FileFinder
-from anomexpert.data.readers import is_still
-from anomexpert.data.tables import read_rows
+from anomexpert.data.images.readers import is_still
+from anomexpert.data.sources.dicom_tree import Row, joined_rows
+from anomexpert.data.sources.folders import images_in
+from anomexpert.data.sources.paths import FileFinder
+from anomexpert.data.sources.tables import read_rows
 from anomexpert.errors import InputError, require, some
 
 COLUMNS = ("case", "image", "label", "split", "patient", "plane", "relevance", "accession")

@@ -11,7 +11,7 @@ from pydicom import uid
 from pydicom.data import get_testdata_file
 
 from anomexpert import CaseBagDataModule, ImageReading, InputError, SheetFormat
-from anomexpert.data.readers import inspect, read_pictures
+from anomexpert.data.images.readers import inspect, read_pictures
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16).repeat(2, 0).repeat(3, 1)
 COLOUR = np.dstack([RAMP, 255 - RAMP, RAMP // 2])

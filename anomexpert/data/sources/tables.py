@@ -54,7 +54,7 @@ def read_rows(file: Path, required: Collection[Collection[str]], encoding: str |
 def _readings(file: Path, encoding: str | None) -> Iterator[Iterator[list[str]]]:
     """The ways to cut the file into rows. The right one shows the expected columns."""
     if file.suffix.lower() in (".xlsx", ".xlsm"):
-        from anomexpert.data.workbooks import worksheets
+        from anomexpert.data.sources.workbooks import worksheets
 
         yield from worksheets(file)
         return

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from anomexpert.data.cache import THUMBNAIL_SIDE, ImageCache, images_of
 from anomexpert.data.cases import NO_IMAGE, Case, Cohort, Image, Skipped
-from anomexpert.data.readers import is_still
+from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
+from anomexpert.data.images.readers import is_still
 
 
 def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Cohort:

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from anomexpert.data.cases import Case, Image
-from anomexpert.data.readers import Contents, ImageReading, inspect, read_pictures
-from anomexpert.data.store import ArrayStore
+from anomexpert.data.images.readers import Contents, ImageReading, inspect, read_pictures
+from anomexpert.data.images.store import ArrayStore
 from anomexpert.encoders import Encoder
 from anomexpert.errors import first_line
 

@@ -1,0 +1,1 @@
+"""Sheets for the public data sets, from their publishers' files."""
