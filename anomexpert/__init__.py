@@ -13,17 +13,17 @@ os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
 if TYPE_CHECKING:
     from anomexpert.bags import Bags, CaseBatch, Diagnosis
-    from anomexpert.checkpoints import load
     from anomexpert.data.augment import Augmentation
     from anomexpert.data.datamodule import CaseBagDataModule
     from anomexpert.data.images.readers import ImageReading
     from anomexpert.data.sources.sheets import SheetFormat
     from anomexpert.data.splits import SplitPlan
-    from anomexpert.encoders import EncoderConfig
+    from anomexpert.encoders.encoder import EncoderConfig
     from anomexpert.errors import InputError
-    from anomexpert.inference import Prediction
+    from anomexpert.inference.predictions import Prediction
     from anomexpert.model import AnomExpert, AnomExpertPlus
     from anomexpert.module import CaseClassifier
+    from anomexpert.saving.checkpoints import load
 
 __all__ = [
     "AnomExpert",
@@ -52,13 +52,13 @@ _HOMES = {
     "CaseBatch": "bags",
     "CaseClassifier": "module",
     "Diagnosis": "bags",
-    "EncoderConfig": "encoders",
+    "EncoderConfig": "encoders.encoder",
     "ImageReading": "data.images.readers",
     "InputError": "errors",
-    "Prediction": "inference",
+    "Prediction": "inference.predictions",
     "SheetFormat": "data.sources.sheets",
     "SplitPlan": "data.splits",
-    "load": "checkpoints",
+    "load": "saving.checkpoints",
 }
 
 

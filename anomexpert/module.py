@@ -17,14 +17,14 @@ from torch.nn import functional
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.data.cases import Case
 from anomexpert.data.images.readers import ImageReading
-from anomexpert.encoders import Encoder, EncoderConfig
+from anomexpert.encoders.encoder import Encoder, EncoderConfig
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import classification_metrics
+from anomexpert.inference.uncertainty import Calibration
 from anomexpert.ranks import mean_over_ranks
-from anomexpert.uncertainty import Calibration
 
 if TYPE_CHECKING:
-    from anomexpert.inference import Prediction
+    from anomexpert.inference.predictions import Prediction
 
 CHECKPOINT_FORMAT = 1
 
@@ -116,7 +116,7 @@ class CaseClassifier(LightningModule, ABC):
 
     def predict(self, folder: str | Path) -> "Prediction":
         """Diagnose the exam whose files are in this folder."""
-        from anomexpert.prediction import predict_folder
+        from anomexpert.inference.exams import predict_folder
 
         return predict_folder(self, Path(folder))
 
@@ -213,7 +213,7 @@ class CaseClassifier(LightningModule, ABC):
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: str | Path) -> Self:  # type: ignore[override]
         """`anomexpert.load`, trusting this class. Lightning's own would download the encoder."""
-        from anomexpert.checkpoints import load
+        from anomexpert.saving.checkpoints import load
 
         model = load(checkpoint_path, trust=[cls.__module__])
         if not isinstance(model, cls):

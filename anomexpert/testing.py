@@ -19,9 +19,9 @@ from torch import Tensor
 from torch.testing import assert_close
 
 from anomexpert.bags import Bags, CaseBatch
-from anomexpert.checkpoints import load
-from anomexpert.encoders import EncoderConfig
+from anomexpert.encoders.encoder import EncoderConfig
 from anomexpert.module import CaseClassifier
+from anomexpert.saving.checkpoints import load
 
 __all__ = ["CHECKS", "CLASS_NAMES"]
 

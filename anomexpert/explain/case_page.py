@@ -5,7 +5,7 @@ from typing import Any
 
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.explain.pictures import pictures_of, prototype_title
-from anomexpert.inference import Prediction, evidence_for
+from anomexpert.inference.predictions import Prediction, evidence_for
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import render
 

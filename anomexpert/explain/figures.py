@@ -16,7 +16,7 @@ from anomexpert.data.cases import Image
 from anomexpert.data.images.cache import ImageCache, stack_pixels
 from anomexpert.evaluation.calibration import reliability, risk_coverage
 from anomexpert.explain.pictures import pictures_of, prototype_title
-from anomexpert.inference import Prediction, evidence_for
+from anomexpert.inference.predictions import Prediction, evidence_for
 from anomexpert.module import CaseClassifier
 
 WIDTH = 11

@@ -14,12 +14,12 @@ from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.evaluation.calibration import calibration_metrics
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.explain import figures, scores
-from anomexpert.export import PROTOTYPE_NAMES
-from anomexpert.inference import Prediction, conclude, diagnose
+from anomexpert.files.storage import replacing, write_json, write_text
+from anomexpert.inference.predictions import Prediction, conclude, diagnose
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import figure_style, render
-from anomexpert.storage import replacing, write_json, write_text
-from anomexpert.uncertainty import UNCERTAIN, UNFAMILIAR
+from anomexpert.saving.export import PROTOTYPE_NAMES
 
 EXPLANATION_FORMAT = 1
 

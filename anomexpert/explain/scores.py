@@ -15,7 +15,7 @@ from torch import Tensor
 from anomexpert.bags import CaseBatch, Diagnosis
 from anomexpert.data.cases import Case
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
-from anomexpert.inference import Prediction, diagnose, evidence_for
+from anomexpert.inference.predictions import Prediction, diagnose, evidence_for
 from anomexpert.module import CaseClassifier
 
 REMOVED_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)

@@ -13,8 +13,8 @@ from sklearn.metrics import roc_auc_score
 
 import anomexpert
 from anomexpert import CaseBatch, EncoderConfig
-from anomexpert.int8 import agreement, write_int8
-from anomexpert.onnx_export import write_onnx
+from anomexpert.saving.int8 import agreement, write_int8
+from anomexpert.saving.onnx import write_onnx
 from anomexpert_experiments.cli import main
 
 pytestmark = pytest.mark.xdist_group("explanations")

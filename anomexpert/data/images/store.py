@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 from tqdm import tqdm
 
-from anomexpert.storage import PARTIAL_SUFFIX, replacing
+from anomexpert.files.storage import PARTIAL_SUFFIX, replacing
 
 SHARD_SIZE = 512
 Item = TypeVar("Item")

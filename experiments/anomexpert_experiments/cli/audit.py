@@ -5,7 +5,7 @@ from pathlib import Path
 from anomexpert.audit.findings import audit
 from anomexpert.audit.page import audit_page, summary
 from anomexpert.errors import require
-from anomexpert.storage import write_text
+from anomexpert.files.storage import write_text
 from anomexpert_experiments.cli import options
 from anomexpert_experiments.runs.folders import first_unused
 

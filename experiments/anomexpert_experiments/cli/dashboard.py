@@ -6,7 +6,7 @@ from pathlib import Path
 import wandb
 
 from anomexpert.errors import InputError, first_line, require
-from anomexpert.storage import write_text
+from anomexpert.files.storage import write_text
 from anomexpert_experiments.studies.dashboards import dashboards
 
 

@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 
 from anomexpert import CaseBagDataModule, CaseClassifier
-from anomexpert.export import write_export
-from anomexpert.int8 import agreement, write_int8
-from anomexpert.onnx_export import NotExportable, write_onnx
-from anomexpert.storage import write_text
+from anomexpert.files.storage import write_text
+from anomexpert.saving.export import write_export
+from anomexpert.saving.int8 import agreement, write_int8
+from anomexpert.saving.onnx import NotExportable, write_onnx
 from anomexpert_experiments.cli import options
 from anomexpert_experiments.reports.card import model_card
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from anomexpert.errors import require
-from anomexpert.storage import write_table
+from anomexpert.files.storage import write_table
 from anomexpert_experiments.public_sets.missing_plane import missing_plane_exams
 
 

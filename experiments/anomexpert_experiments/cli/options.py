@@ -9,7 +9,7 @@ import torch
 
 from anomexpert import CaseBagDataModule, CaseClassifier, load
 from anomexpert.errors import InputError, first_line
-from anomexpert.yaml_files import read_yaml
+from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import find_config
 from anomexpert_experiments.runs import folders, records, settings
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from anomexpert import ImageReading
-from anomexpert.checkpoints import is_model
 from anomexpert.data.cases import raise_problems
 from anomexpert.errors import require
 from anomexpert.explain.case_page import case_page
-from anomexpert.inference import Prediction, evidence_table, predictions_table
-from anomexpert.prediction import predict_exams
-from anomexpert.storage import safe_name, write_json, write_table, write_text
-from anomexpert.uncertainty import UNFAMILIAR
+from anomexpert.files.storage import safe_name, write_json, write_table, write_text
+from anomexpert.inference.exams import predict_exams
+from anomexpert.inference.predictions import Prediction, evidence_table, predictions_table
+from anomexpert.inference.uncertainty import UNFAMILIAR
+from anomexpert.saving.checkpoints import is_model
 from anomexpert_experiments.cli import options
 from anomexpert_experiments.runs.folders import first_unused, require_unused
 from anomexpert_experiments.runs.records import record_skipped

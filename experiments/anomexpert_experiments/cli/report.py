@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from anomexpert.storage import write_table, write_text
+from anomexpert.files.storage import write_table, write_text
 from anomexpert_experiments.reports import formats
 from anomexpert_experiments.reports.page import report_page
 from anomexpert_experiments.reports.protocol import notes

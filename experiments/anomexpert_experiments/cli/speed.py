@@ -8,7 +8,7 @@ import pandas as pd
 
 from anomexpert import CaseBagDataModule
 from anomexpert.errors import require
-from anomexpert.storage import write_table
+from anomexpert.files.storage import write_table
 from anomexpert_experiments.speed.measuring import Bench, Row
 from anomexpert_experiments.speed.pixels import USUAL_CASE, augmentation, epoch, inference, memory
 from anomexpert_experiments.speed.race import race

@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from anomexpert.errors import require
-from anomexpert.inference import PROBABILITY_PREFIX
-from anomexpert.storage import read_json, read_table
-from anomexpert.yaml_files import read_yaml
+from anomexpert.files.storage import read_json, read_table
+from anomexpert.files.yaml_files import read_yaml
+from anomexpert.inference.predictions import PROBABILITY_PREFIX
 from anomexpert_experiments.runs.records import RUN_FORMAT
 from anomexpert_experiments.runs.scoring import PREDICTION_FILES
 

@@ -14,8 +14,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from anomexpert.checkpoints import read_checkpoint
-from anomexpert.storage import replacing, write_table
+from anomexpert.files.storage import replacing, write_table
+from anomexpert.saving.checkpoints import read_checkpoint
 
 MONITOR = "val/f1"
 # On cached features, writing a checkpoint can take as long as an epoch.

@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from anomexpert.errors import InputError, require
-from anomexpert.storage import PARTIAL_SUFFIX
+from anomexpert.files.storage import PARTIAL_SUFFIX
 
 LOCK = ".lock"
 

@@ -19,8 +19,8 @@ from lightning import Trainer
 from anomexpert.data.cases import Case, Skipped
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.errors import require, some
-from anomexpert.storage import read_json, read_table, write_table
-from anomexpert.yaml_files import read_yaml
+from anomexpert.files.storage import read_json, read_table, write_table
+from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import flattened
 from anomexpert_experiments.runs.folders import require_unused
 

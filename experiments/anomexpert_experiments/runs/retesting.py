@@ -10,8 +10,8 @@ from anomexpert.data.cases import Case, is_synthetic, raise_problems
 from anomexpert.data.sources import PHANTOM
 from anomexpert.data.splits import split_problems
 from anomexpert.errors import require, some
-from anomexpert.inference import diagnose
-from anomexpert.storage import read_json, read_table, write_json
+from anomexpert.files.storage import read_json, read_table, write_json
+from anomexpert.inference.predictions import diagnose
 from anomexpert_experiments.runs import scoring
 from anomexpert_experiments.runs.records import RUN_FORMAT, record_skipped, results_of, splits_table
 

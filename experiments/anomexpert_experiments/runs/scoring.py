@@ -19,9 +19,15 @@ from anomexpert.evaluation.metrics import (
     plane_metrics,
 )
 from anomexpert.explain.scores import nearest_prototypes, with_planes, without_repeats
-from anomexpert.inference import conclude, diagnose, embed, evidence_table, predictions_table
-from anomexpert.storage import write_table
-from anomexpert.uncertainty import UNCERTAIN, UNFAMILIAR
+from anomexpert.files.storage import write_table
+from anomexpert.inference.predictions import (
+    conclude,
+    diagnose,
+    embed,
+    evidence_table,
+    predictions_table,
+)
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
 _DATA_NOTES = {

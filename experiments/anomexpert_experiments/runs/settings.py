@@ -20,10 +20,10 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 import anomexpert.model
 import anomexpert_baselines  # `--model NAME` finds the subclasses that are imported
 from anomexpert import AnomExpert, CaseBagDataModule, CaseClassifier
-from anomexpert.backbones import PRETRAINED, RANDOM
 from anomexpert.data.sources import PHANTOM
+from anomexpert.encoders.backbones import PRETRAINED, RANDOM
 from anomexpert.errors import InputError, require
-from anomexpert.yaml_files import read_yaml
+from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import find_config
 from anomexpert_experiments.runs.checkpointing import DurableCheckpointIO
 from anomexpert_experiments.runs.records import started_precision

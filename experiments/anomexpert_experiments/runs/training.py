@@ -11,13 +11,13 @@ from lightning import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from anomexpert.checkpoints import read_checkpoint
-from anomexpert.chunks import training_norms
 from anomexpert.data.cases import is_synthetic
+from anomexpert.encoders.chunks import training_norms
 from anomexpert.errors import require
-from anomexpert.inference import diagnose
-from anomexpert.storage import read_json, read_table, write_json, write_table, write_text
-from anomexpert.uncertainty import Calibration
+from anomexpert.files.storage import read_json, read_table, write_json, write_table, write_text
+from anomexpert.inference.predictions import diagnose
+from anomexpert.inference.uncertainty import Calibration
+from anomexpert.saving.checkpoints import read_checkpoint
 from anomexpert_experiments.runs import folders, records, scoring
 from anomexpert_experiments.runs.checkpointing import EpochRecorder
 from anomexpert_experiments.runs.records import RUN_FORMAT

@@ -10,8 +10,8 @@ from lightning import Callback, LightningModule, Trainer
 from anomexpert import CaseBagDataModule, CaseBatch
 from anomexpert.data.batches import EpochSampler
 from anomexpert.data.images.cache import images_of
-from anomexpert.int8 import agreement, write_int8
-from anomexpert.onnx_export import onnx_logits, write_onnx
+from anomexpert.saving.int8 import agreement, write_int8
+from anomexpert.saving.onnx import onnx_logits, write_onnx
 from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.speed.measuring import (
     DEVICE,

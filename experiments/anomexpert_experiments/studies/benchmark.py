@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from anomexpert.errors import require
-from anomexpert.storage import write_json
+from anomexpert.files.storage import write_json
 from anomexpert_experiments.reports.results import STUDY_FORMAT
 from anomexpert_experiments.runs import folders
 from anomexpert_experiments.studies.definition import Study

@@ -8,7 +8,7 @@ import jsonargparse
 
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import METRICS
-from anomexpert.yaml_files import read_yaml
+from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import PRESETS, find_config
 from anomexpert_experiments.runs.settings import as_input_errors
 

@@ -19,7 +19,7 @@ import torch
 from tqdm import tqdm
 
 from anomexpert.errors import InputError, first_line
-from anomexpert.storage import write_text
+from anomexpert.files.storage import write_text
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.training import TERMINATED, fit

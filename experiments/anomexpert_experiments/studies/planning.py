@@ -12,7 +12,7 @@ from anomexpert import CaseBagDataModule, SplitPlan
 from anomexpert.data.cases import raise_problems
 from anomexpert.data.splits import spelling_problems
 from anomexpert.errors import require, some
-from anomexpert.storage import safe_name
+from anomexpert.files.storage import safe_name
 from anomexpert_experiments.runs import records
 from anomexpert_experiments.studies.definition import Study
 from anomexpert_experiments.studies.variants import Variant, blaming

@@ -69,7 +69,7 @@ def test_a_pickled_call_is_not_made(trained, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"class_path": "anomexpert.storage.write_text"}, "not a CaseClassifier"),
+        ({"class_path": "anomexpert.files.storage.write_text"}, "not a CaseClassifier"),
         ({"format_version": 99}, "Upgrade"),
     ],
 )

@@ -10,8 +10,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from anomexpert.backbones import PRETRAINED, RANDOM, build_backbone
-from anomexpert.chunks import in_chunks
+from anomexpert.encoders.backbones import PRETRAINED, RANDOM, build_backbone
+from anomexpert.encoders.chunks import in_chunks
 from anomexpert.errors import InputError, first_line, require, some
 
 

@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from anomexpert.errors import InputError, first_line
+from anomexpert.files.storage import read_json, replacing, write_json, write_text
 from anomexpert.module import CaseClassifier
-from anomexpert.storage import read_json, replacing, write_json, write_text
 
 EXPORT_FORMAT = 1
 DESCRIPTION, WEIGHTS, PROTOTYPE_NAMES = "model.json", "model.safetensors", "prototypes.yaml"

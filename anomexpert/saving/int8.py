@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from anomexpert.bags import CaseBatch
-from anomexpert.inference import diagnose
+from anomexpert.files.storage import replacing
+from anomexpert.inference.predictions import diagnose
 from anomexpert.module import CaseClassifier
-from anomexpert.onnx_export import onnx_logits
-from anomexpert.storage import replacing
+from anomexpert.saving.onnx import onnx_logits
 
 
 @dataclass(frozen=True)

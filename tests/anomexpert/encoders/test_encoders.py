@@ -6,7 +6,7 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from anomexpert import EncoderConfig, InputError
-from anomexpert.encoders import Encoder
+from anomexpert.encoders.encoder import Encoder
 
 PIXELS = torch.randint(256, (4, 3, 32, 32), generator=torch.Generator().manual_seed(0)).byte()
 SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}

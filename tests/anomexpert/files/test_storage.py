@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from anomexpert.storage import read_table, replacing, write_table
+from anomexpert.files.storage import read_table, replacing, write_table
 
 
 def test_tables_keep_their_text_and_hold_no_formula(tmp_path):

@@ -12,7 +12,7 @@ from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.sources.unlabelled import read_exams
 from anomexpert.errors import require
-from anomexpert.inference import Prediction, conclude, diagnose
+from anomexpert.inference.predictions import Prediction, conclude, diagnose
 from anomexpert.module import CaseClassifier
 
 

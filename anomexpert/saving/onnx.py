@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from anomexpert.bags import Bags
+from anomexpert.files.storage import replacing
 from anomexpert.module import CaseClassifier
-from anomexpert.storage import replacing
 
 CHECKED_SIZES = (1, 5, 17)
 

@@ -9,13 +9,13 @@ import torch
 
 from anomexpert.bags import Bags
 from anomexpert.data.images.readers import ImageReading
-from anomexpert.encoders import EncoderConfig
+from anomexpert.encoders.encoder import EncoderConfig
 from anomexpert.errors import InputError, first_line, require
-from anomexpert.export import DESCRIPTION, PROTOTYPE_NAMES, read_export
+from anomexpert.files.storage import require_format
+from anomexpert.files.yaml_files import read_yaml
+from anomexpert.inference.uncertainty import Calibration
 from anomexpert.module import CHECKPOINT_FORMAT, CaseClassifier
-from anomexpert.storage import require_format
-from anomexpert.uncertainty import Calibration
-from anomexpert.yaml_files import read_yaml
+from anomexpert.saving.export import DESCRIPTION, PROTOTYPE_NAMES, read_export
 
 OWN_PACKAGES = ("anomexpert", "anomexpert_baselines", "anomexpert_experiments")
 

@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from anomexpert.bags import CaseBatch, Diagnosis
 from anomexpert.data.cases import Case
+from anomexpert.inference.uncertainty import assess
 from anomexpert.module import CaseClassifier, finite_logits
-from anomexpert.uncertainty import assess
 
 PROBABILITY_PREFIX, CALIBRATED_PREFIX = "p_", "calibrated_"
 

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from anomexpert import EncoderConfig
-from anomexpert.encoders import Encoder
+from anomexpert.encoders.encoder import Encoder
 
 VIT = EncoderConfig("test_vit", "random", image_size=32)
 RESNET = EncoderConfig("test_resnet", "random", image_size=32)

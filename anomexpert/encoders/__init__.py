@@ -1,0 +1,1 @@
+"""From pixels to one feature vector per image."""

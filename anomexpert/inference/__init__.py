@@ -1,0 +1,1 @@
+"""From a model and cases to predictions, with calibration and referral."""
