@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from anomexpert.data.images.readers import ImageReading
     from anomexpert.data.sources.sheets import SheetFormat
     from anomexpert.data.splits import SplitPlan
-    from anomexpert.encoders.encoder import EncoderConfig
+    from anomexpert.encoders import EncoderConfig
     from anomexpert.errors import InputError
     from anomexpert.inference.predictions import Prediction
     from anomexpert.model import AnomExpert, AnomExpertPlus

@@ -17,7 +17,7 @@ from torch.nn import functional
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.data.cases import Case
 from anomexpert.data.images.readers import ImageReading
-from anomexpert.encoders.encoder import Encoder, EncoderConfig
+from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import classification_metrics
 from anomexpert.inference.uncertainty import Calibration

@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.testing import assert_close
 
 from anomexpert.bags import Bags, CaseBatch
-from anomexpert.encoders.encoder import EncoderConfig
+from anomexpert.encoders import EncoderConfig
 from anomexpert.module import CaseClassifier
 from anomexpert.saving.checkpoints import load
 

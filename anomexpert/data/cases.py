@@ -53,9 +53,12 @@ class Cohort:
     """The cases that lack an image because of a problem."""
     unplaced: list[Skipped] = field(default_factory=list)
     """Files of a DICOM tree whose study cannot be read."""
+    doubts: list[str] = field(default_factory=list)
+    """Problems that runs of format 1 were not checked for. Their cases are in `cases` all the
+    same, so that such a run can go on. Anything else refuses them like any problem."""
 
     def sound_cases(self) -> list[Case]:
-        raise_problems(self.problems)
+        raise_problems(self.problems + self.doubts)
         return self.cases
 
 

@@ -1,7 +1,6 @@
 """Reading a saved model without running foreign code and without the network."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +8,14 @@ import torch
 
 from anomexpert.bags import Bags
 from anomexpert.data.images.readers import ImageReading
-from anomexpert.encoders.encoder import EncoderConfig
-from anomexpert.errors import InputError, first_line, require
+from anomexpert.encoders import EncoderConfig
+from anomexpert.errors import InputError, require
 from anomexpert.files.storage import require_format
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert.inference.uncertainty import Calibration
 from anomexpert.module import CHECKPOINT_FORMAT, CaseClassifier
 from anomexpert.saving.export import DESCRIPTION, PROTOTYPE_NAMES, read_export
-
-OWN_PACKAGES = ("anomexpert", "anomexpert_baselines", "anomexpert_experiments")
+from anomexpert.trust import import_trusted
 
 
 def load(path: str | Path, trust: Sequence[str] = ()) -> CaseClassifier:
@@ -90,16 +88,7 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
 
 
 def _import_method(class_path: str, trust: Sequence[str], file: Path) -> type[CaseClassifier]:
-    module, _, name = class_path.rpartition(".")
-    require(
-        any(f"{module}.".startswith(f"{package}.") for package in (*OWN_PACKAGES, *trust)),
-        f"{file} needs code from {module!r}. If you trust that module, pass --trust {module} "
-        f"(in Python, trust=[{module!r}]).",
-    )
-    try:
-        method = getattr(import_module(module), name)
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"{file} needs {class_path}: {first_line(error)}") from error
+    method = import_trusted(class_path, trust, file)
     if not (isinstance(method, type) and issubclass(method, CaseClassifier)):
         raise InputError(f"{file} names {class_path}, which is not a CaseClassifier.")
     return method

@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 from anomexpert.data.cases import Case, Image
 from anomexpert.data.images.readers import Contents, ImageReading, inspect, read_pictures
 from anomexpert.data.images.store import ArrayStore
-from anomexpert.encoders.encoder import Encoder
+from anomexpert.encoders import Encoder
 from anomexpert.errors import first_line
 
 CACHE_FORMAT = 1

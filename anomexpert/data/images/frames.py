@@ -16,6 +16,7 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
     result = Cohort(
         [], list(cohort.problems), list(cohort.warnings), list(cohort.skipped), cohort.incomplete
     )
+    result.doubts += cohort.doubts
     whole = len(files) - sum(c.has_scan_region or not c.frames for c in contents.values())
     if whole and cache.reading.crop_to_scan:
         result.warnings.append(f"Files used whole, since they name no valid scan region: {whole}.")

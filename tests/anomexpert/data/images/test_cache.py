@@ -14,7 +14,7 @@ from anomexpert.data.batches import EpochSampler
 from anomexpert.data.cases import Image
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.store import ArrayStore
-from anomexpert.encoders.encoder import Encoder
+from anomexpert.encoders import Encoder
 
 KEYS = {str(number): number for number in range(6)}
 
