@@ -112,6 +112,14 @@ class Encoder(nn.Module):
         self._frozen_modules = self._freeze()
         self.train()
 
+    @property
+    def image_size(self) -> int:
+        return self.config.image_size
+
+    @property
+    def device(self) -> torch.device:
+        return self.pixel_mean.device
+
     def normalised(self, pixels: Tensor) -> Tensor:
         """(images, 1 or 3, side, side) uint8 → what the backbone reads. Grey is broadcast."""
         colour = pixels.expand(-1, 3, -1, -1)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import PIL.Image
@@ -18,7 +18,6 @@ from platformdirs import user_cache_path
 from anomexpert.data.cases import Case, Image
 from anomexpert.data.images.readers import Contents, ImageReading, inspect, read_pictures
 from anomexpert.data.images.store import ArrayStore
-from anomexpert.encoders import Encoder
 from anomexpert.errors import first_line
 
 CACHE_FORMAT = 1
@@ -26,6 +25,22 @@ CACHE_FORMAT = 1
 CPU_BATCH, GPU_BATCH = 4, 64
 THUMBNAIL_SIDE = 64
 Result = TypeVar("Result")
+
+
+class FeatureExtractor(Protocol):
+    """What the cache needs of a frozen encoder."""
+
+    @property
+    def image_size(self) -> int: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def fingerprint(self) -> str:
+        """A digest of all that the features depend on, besides the pixels."""
+
+    def backbone_features(self, pixels: torch.Tensor) -> torch.Tensor:
+        """(images, 1 or 3, side, side) uint8 → (images, width)."""
 
 
 class ImageCache:
@@ -101,12 +116,12 @@ class ImageCache:
             if key in store
         }
 
-    def feature_store(self, encoder: Encoder) -> ArrayStore:
-        return self._store(f"features-{encoder.fingerprint()}-{encoder.pixel_mean.device.type}")
+    def feature_store(self, encoder: FeatureExtractor) -> ArrayStore:
+        return self._store(f"features-{encoder.fingerprint()}-{encoder.device.type}")
 
-    def features(self, images: Sequence[Image], encoder: Encoder) -> ArrayStore:
+    def features(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
         """The float32 features of a frozen encoder's backbone, computed on the encoder's device."""
-        device = encoder.pixel_mean.device
+        device = encoder.device
         store = self.feature_store(encoder)
         missing = {
             key: image
@@ -115,7 +130,7 @@ class ImageCache:
         }
         if not missing:
             return store
-        pixels = self.pixels(list(missing.values()), encoder.config.image_size)
+        pixels = self.pixels(list(missing.values()), encoder.image_size)
 
         step = CPU_BATCH if device.type == "cpu" else GPU_BATCH
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig, ImageReading
-from anomexpert.data import cache, store
 from anomexpert.data.batches import EpochSampler
 from anomexpert.data.cases import Image
+from anomexpert.data.images import cache, store
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.encoders import Encoder
