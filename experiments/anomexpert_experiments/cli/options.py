@@ -5,13 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from anomexpert import CaseBagDataModule, CaseClassifier, load
-from anomexpert.errors import InputError, first_line
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import find_config
-from anomexpert_experiments.runs import folders, records, settings
+from anomexpert_experiments.runs import folders, machine, records, settings
 
 
 def command_parser(command: str, description: str) -> argparse.ArgumentParser:
@@ -36,7 +33,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE",
         help="a module from which your own method may be imported",
     )
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--device", default=machine.AUTO, help="cpu, cuda, cuda:1 or mps")
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -70,10 +67,7 @@ def own_data(run: OpenedRun, given: argparse.Namespace, overrides: list[str]) ->
 
 
 def loaded_model(path: Path, given: argparse.Namespace) -> CaseClassifier:
-    try:
-        device = torch.empty(0, device=given.device).device
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"Cannot use --device {given.device}: {first_line(error)}") from error
+    device = machine.working_device(given.device, "--device")
     return load(path, given.trust).to(device)
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import jsonargparse
-import torch
 import yaml
 from jsonargparse.typing import ClosedUnitInterval
 from lightning import Callback, Trainer, seed_everything
@@ -25,6 +24,7 @@ from anomexpert.encoders.backbones import PRETRAINED, RANDOM
 from anomexpert.errors import InputError, require
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import find_config
+from anomexpert_experiments.runs import machine
 from anomexpert_experiments.runs.checkpointing import DurableCheckpointIO
 from anomexpert_experiments.runs.records import started_precision
 from anomexpert_experiments.runs.tracking import Tracking
@@ -52,6 +52,7 @@ class RunSettings(LightningCLI):
                 args=arguments if isinstance(arguments, dict) else _configs_first(arguments),
                 run=False,
                 seed_everything_default=0,
+                trainer_class=machine.TrainerOptions,
                 trainer_defaults=TRAINER_DEFAULTS,
                 parser_kwargs={"prog": "anomexpert fit", "exit_on_error": False},
                 save_config_callback=None,
@@ -120,22 +121,13 @@ class RunSettings(LightningCLI):
             "callbacks": _listed(options["callbacks"]) + callbacks,
             "plugins": [*_listed(options["plugins"]), DurableCheckpointIO()],
             "default_root_dir": folder,
-            "precision": options["precision"] or started_precision(folder) or self._precision(),
             "use_distributed_sampler": False,
         }
         if options["enable_progress_bar"] is None:
             options["enable_progress_bar"] = sys.stdout.isatty()
-        # Deterministic mode would also fill every new tensor with NaN, which only costs time.
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        sees_pixels = bool(self.datamodule.augmentation) or not self.model.encoder.config.frozen
         with as_input_errors():
-            return Trainer(**options)
-
-    def _precision(self) -> str:
-        """bf16 where it is faster: for pixels, on a GPU that has it in hardware."""
-        on_gpu = self.config.trainer.accelerator != "cpu" and torch.cuda.is_available()
-        sees_pixels = self.datamodule.augmentation or not self.model.encoder.config.frozen
-        fast = on_gpu and sees_pixels and torch.cuda.is_bf16_supported(including_emulation=False)
-        return "bf16-mixed" if fast else "32-true"
+            return machine.make_trainer(options, started_precision(folder), sees_pixels)
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, as plain values."""

@@ -1,0 +1,148 @@
+"""Fitting a run to the machine: its device, its precision, and who starts its processes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import torch
+from lightning import Trainer
+from lightning.fabric.plugins.precision.precision import _PRECISION_INPUT
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+
+from anomexpert.errors import InputError, first_line, require
+
+AUTO = "auto"
+
+
+class TrainerOptions(Trainer):
+    """Lightning's Trainer. This class only tells the parser that `precision` may be `auto`."""
+
+    def __init__(
+        self, *, precision: _PRECISION_INPUT | Literal["auto"] | None = None, **kwargs: Any
+    ) -> None:
+        """
+        Args:
+            precision: 32-true, bf16-mixed or 16-mixed. By default pixels are trained in bf16 on a
+                GPU that has it. With auto, they also are on a CPU that has it.
+        """
+        super().__init__(**kwargs)
+
+
+def make_trainer(options: dict[str, Any], started_in: str | None, sees_pixels: bool) -> Trainer:
+    """A Trainer that can run here, or an InputError that says what to change.
+
+    Args:
+        options: The Trainer's arguments, with `plugins` as a list.
+        started_in: The precision of the run that is resumed, if one is.
+        sees_pixels: Whether training runs the encoder, as opposed to reading cached features.
+    """
+    accelerator = chosen_accelerator(options["accelerator"])
+    if accelerator == "cpu":
+        _hide_unusable_gpus()
+    precision = options["precision"]
+    if precision in (None, AUTO):
+        fast = sees_pixels and _bf16_is_faster(accelerator, also_on_cpu=precision == AUTO)
+        precision = started_in or ("bf16-mixed" if fast else "32-true")
+    plugins = [*options["plugins"], *_launcher(options)]
+    # Deterministic mode would also fill every new tensor with NaN, which only costs time.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    trainer = Trainer(
+        **options | {"accelerator": accelerator, "precision": precision, "plugins": plugins}
+    )
+    _require_a_task_for_each_device(trainer)
+    working_device(trainer.strategy.root_device, "--trainer.accelerator")
+    return trainer
+
+
+def chosen_accelerator(asked: Any) -> Any:
+    """`auto` is CUDA or the CPU, in every command. Apple's GPU is untried, so it is opt-in."""
+    if asked == AUTO:
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if asked == "gpu":
+        return "mps" if torch.backends.mps.is_available() else "cuda"
+    return asked
+
+
+def working_device(asked: str | torch.device, option: str) -> torch.device:
+    """The device that the user's `option` names, once it has computed something.
+
+    A GPU counts as available even if its driver, or the card itself, is too old for this PyTorch.
+    """
+    name = chosen_accelerator(asked)
+    with _naming_the_remedy(name, option):
+        probe = torch.ones(1, device=name)
+        (probe + probe).item()
+    return probe.device
+
+
+@contextmanager
+def _naming_the_remedy(device: str | torch.device, option: str) -> Iterator[None]:
+    try:
+        yield
+    # PyTorch asserts that it was built with CUDA, and imports a module for rarer devices.
+    except (RuntimeError, AssertionError, ImportError) as error:
+        remedy = f"Add `{option} cpu`"
+        if str(device).startswith("cuda"):
+            remedy += (
+                ", or install a PyTorch that fits the GPU and its driver (see `nvidia-smi` and "
+                f"pytorch.org/get-started). This one is built for CUDA {torch.version.cuda}"
+            )
+        reason = first_line(error).rstrip(".")
+        raise InputError(f"Cannot use {option} {device}: {reason}. {remedy}.") from error
+
+
+def _hide_unusable_gpus() -> None:
+    """Adam starts CUDA wherever a GPU is listed, even for weights that are all on the CPU."""
+    if torch.cuda.is_available():
+        try:
+            torch.cuda.init()
+        except RuntimeError:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def _bf16_is_faster(accelerator: Any, also_on_cpu: bool) -> bool:
+    """Only with instructions for it. Emulated, it is slower than float32."""
+    if accelerator == "cuda":
+        with _naming_the_remedy(accelerator, "--trainer.accelerator"):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+    return accelerator == "cpu" and also_on_cpu and torch.cpu._is_avx512_bf16_supported()
+
+
+def _srun_tasks() -> int:
+    """How many copies of this command srun has started. SLURM_NTASKS is only what was booked."""
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) if SLURMEnvironment.detect() else 1
+
+
+def _launcher(options: dict[str, Any]) -> list[ClusterEnvironment]:
+    """In any Slurm job, Lightning assumes that srun has started a process for each device."""
+    is_chosen = any(isinstance(plugin, ClusterEnvironment) for plugin in options["plugins"])
+    if is_chosen or TorchElasticEnvironment.detect() or not SLURMEnvironment.detect():
+        return []
+    if _srun_tasks() > 1:
+        require(
+            "SLURM_NTASKS_PER_NODE" in os.environ,
+            f"srun has started {_srun_tasks()} copies of this command. Give it --ntasks=1, or "
+            "--ntasks-per-node with the number of --trainer.devices.",
+        )
+        return []
+    require(
+        options["num_nodes"] == 1,
+        "On several nodes, start the command with srun, and give that --ntasks-per-node with the "
+        "number of --trainer.devices.",
+    )
+    return [LightningEnvironment()]
+
+
+def _require_a_task_for_each_device(trainer: Trainer) -> None:
+    devices = trainer.num_devices * trainer.num_nodes
+    require(
+        _srun_tasks() in (1, devices) or TorchElasticEnvironment.detect(),
+        f"srun has started {_srun_tasks()} copies of this command, but --trainer.devices times "
+        f"--trainer.num_nodes is {devices}. Make them equal, or give srun --ntasks=1.",
+    )
