@@ -52,7 +52,7 @@ _HOMES = {
     "CaseBatch": "bags",
     "CaseClassifier": "module",
     "Diagnosis": "bags",
-    "EncoderConfig": "encoders.encoder",
+    "EncoderConfig": "encoders.config",
     "ImageReading": "data.images.readers",
     "InputError": "errors",
     "Prediction": "inference.predictions",

@@ -63,9 +63,9 @@ class CaseClassifier(LightningModule, ABC):
         self.class_names = [str(name) for name in class_names]
         self.num_classes = len(class_names)
         self.save_hyperparameters(logger=False)
-        # A dataclass or a NumPy string in a checkpoint would fail the weights-only load.
-        self.hparams.update(class_names=self.class_names, encoder=asdict(encoder))
         self.encoder = Encoder(encoder)
+        # A dataclass or a NumPy string in a checkpoint would fail the weights-only load.
+        self.hparams.update(class_names=self.class_names, encoder=self.encoder.saved_config())
         self.register_buffer("class_weights", torch.ones(self.num_classes))
         self.trained_on_synthetic = False
         self.reading: ImageReading | None = None
@@ -97,7 +97,7 @@ class CaseClassifier(LightningModule, ABC):
 
     def offline_args(self) -> dict[str, Any]:
         """Plain arguments that rebuild this model's layers with no download and no other file."""
-        return {**self.hparams, "encoder": asdict(self.encoder.offline_config())}
+        return {**self.hparams, "encoder": self.encoder.saved_config()}
 
     def mean_over_cases(self, losses: Tensor, labels: Tensor) -> Tensor:
         """Average (cases,) losses, with the class weights if they are switched on."""

@@ -13,14 +13,21 @@ def is_within(module: str, packages: Sequence[str]) -> bool:
     return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
+def require_trusted(modules: Sequence[str], trust: Sequence[str], needed_by: object) -> None:
+    """Refuse unless each module is ours or within one of `trust`, and name all that are not."""
+    foreign = [module for module in modules if not is_within(module, (*OWN_PACKAGES, *trust))]
+    flags = " ".join(f"--trust {module}" for module in foreign)
+    require(
+        not foreign,
+        f"{needed_by} needs code from {', '.join(map(repr, foreign))}. If you trust that code, "
+        f"pass {flags} (in Python, trust={foreign}).",
+    )
+
+
 def import_trusted(path: str, trust: Sequence[str], needed_by: object) -> Any:
     """The object at a dotted `path`, if its module is ours or within one of `trust`."""
     module, _, name = path.rpartition(".")
-    require(
-        is_within(module, (*OWN_PACKAGES, *trust)),
-        f"{needed_by} needs code from {module!r}. If you trust that module, pass --trust {module} "
-        f"(in Python, trust=[{module!r}]).",
-    )
+    require_trusted([module], trust, needed_by)
     try:
         return getattr(import_module(module), name)
     except (ImportError, AttributeError) as error:

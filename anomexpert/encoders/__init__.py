@@ -1,5 +1,7 @@
 """From pixels to one feature vector per image."""
 
-from anomexpert.encoders.encoder import Encoder, EncoderConfig
+from anomexpert.encoders.config import EncoderConfig
+from anomexpert.encoders.encoder import Encoder
+from anomexpert.encoders.readout import Readout
 
-__all__ = ["Encoder", "EncoderConfig"]
+__all__ = ["Encoder", "EncoderConfig", "Readout"]

@@ -10,9 +10,8 @@ from typing import Any
 import timm
 from torch import Tensor, nn
 
+from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import InputError, first_line, require, some
-
-PRETRAINED, RANDOM = "pretrained", "random"
 
 
 @dataclass(frozen=True)

@@ -2,66 +2,22 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from anomexpert.encoders.backbones import PRETRAINED, RANDOM, build_backbone
+from anomexpert.encoders.backbones import Backbone, build_backbone
 from anomexpert.encoders.chunks import in_chunks
+from anomexpert.encoders.config import RANDOM, EncoderConfig
+from anomexpert.encoders.own import description_of, own_copy
+from anomexpert.encoders.readout import Readout, read_out
+from anomexpert.encoders.structure import modules_to_trust
 from anomexpert.errors import InputError, first_line, require, some
-
-
-@dataclass(frozen=True)
-class EncoderConfig:
-    """The image encoder.
-
-    Args:
-        name: A timm model, a Hugging Face id, or the folder of a Hugging Face model.
-        weights: "pretrained", "random", or the path of a timm weights file.
-        image_size: The side, in pixels, of what the encoder sees.
-        frozen: Train a small neck on cached features, and leave the backbone alone.
-        train_from: Freeze all that comes before this module, such as "layer3" or "blocks.8".
-        neck_width: The width of a frozen encoder's neck; null for no neck.
-        neck_dropout: The dropout of that neck.
-        mean: The mean of each colour channel; by default that of the weights.
-        std: The standard deviation of each colour channel; by default that of the weights.
-        architecture: A Hugging Face configuration. Saved models carry it, to load with no network.
-        chunk_size: Encode so many images at a time, and compute them again for their gradients.
-            By default that happens, 32 at a time, above 256 images, unless it changes BatchNorm.
-        compile: Train the backbone through torch.compile.
-    """
-
-    name: str = "resnet18.a1_in1k"
-    weights: str = PRETRAINED
-    image_size: int = 224
-    frozen: bool = False
-    train_from: str | None = None
-    neck_width: int | None = 256
-    neck_dropout: float = 0.3
-    mean: list[float] | None = None
-    std: list[float] | None = None
-    architecture: dict[str, Any] | None = None
-    chunk_size: int | None = None
-    compile: bool = False
-
-    def __post_init__(self) -> None:
-        require(self.chunk_size is None or self.chunk_size > 2, "encoder.chunk_size must be > 2.")
-        require(8 <= self.image_size <= 2048, "encoder.image_size must be from 8 to 2048.")
-        require(0 <= self.neck_dropout < 1, "encoder.neck_dropout must be from 0 to below 1.")
-        require(self.neck_width is None or self.neck_width > 0, "encoder.neck_width must be > 0.")
-        require(
-            not (self.frozen and self.train_from),
-            "encoder.frozen and encoder.train_from exclude each other: set frozen to false "
-            "or train_from to null.",
-        )
-        require(
-            all(values is None or len(values) == 3 for values in (self.mean, self.std)),
-            "encoder.mean and encoder.std take three numbers each.",
-        )
 
 
 class Neck(nn.Module):
@@ -93,21 +49,34 @@ class Encoder(nn.Module):
     pixel_mean: Tensor
     pixel_std: Tensor
 
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: EncoderConfig | nn.Module) -> None:
         super().__init__()
-        built = build_backbone(config.name, config.weights, config.image_size, config.architecture)
-        mean, std = config.mean or built.mean, config.std or built.std
+        if isinstance(config, nn.Module):
+            config = EncoderConfig(network=config)
+        self._structure: str | None = None
+        if config.network is None:
+            built = build_backbone(
+                config.name, config.weights, config.image_size, config.architecture
+            )
+        else:
+            network, self._structure = own_copy(config.network, config)
+            built = Backbone(network, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+            config = replace(config, name=type(network).__name__)
+        mean, std = (
+            [float(value) for value in values]
+            for values in (config.mean or built.mean, config.std or built.std)
+        )
         self.config = replace(config, mean=mean, std=std, architecture=built.architecture)
         self.backbone = built.network
-        if config.frozen:
+        if config.frozen and config.network is None:
             self.backbone.to(memory_format=torch.channels_last)
         self.register_buffer("pixel_mean", 255 * torch.tensor(mean).view(3, 1, 1), False)
         self.register_buffer("pixel_std", 255 * torch.tensor(std).view(3, 1, 1), False)
 
-        self.width = self._measure_width()
+        self.backbone_width = self.width = self._measure_width()
         self.neck: Neck | None = None
-        if config.frozen and config.neck_width:
-            self.neck = Neck(self.width, config.neck_width, config.neck_dropout)
+        if (config.frozen or config.keep_neck) and config.neck_width:
+            self.neck = Neck(self.backbone_width, config.neck_width, config.neck_dropout)
             self.width = config.neck_width
         self._frozen_modules = self._freeze()
         self.train()
@@ -134,11 +103,20 @@ class Encoder(nn.Module):
     def backbone_features(self, pixels: Tensor) -> Tensor:
         """(images, 1 or 3, side, side) uint8 → (images, backbone width)."""
         images = self.normalised(pixels)
+        features = self._encode(images)
+        # A frozen backbone never trains, and its cached features cannot depend on the mode.
+        if self.config.mirror and (self.config.frozen or not self.training):
+            return (features + self._encode(images.flip(3))) / 2
+        return features
+
+    def _encode(self, images: Tensor) -> Tensor:
+        if self.config.network is not None:
+            images = images.contiguous()  # Users' code calls `view`, which channels-last breaks.
         if self.config.compile and self.training and torch.is_grad_enabled():
             # Or the graph would be built anew for the second number of images.
             torch._dynamo.maybe_mark_dynamic(images, 0)
-            return _compiled()(self.backbone, images)
-        return _call(self.backbone, images)
+            return _compiled()(self.backbone, images, self.config.readout)
+        return _call(self.backbone, images, self.config.readout)
 
     def features_in_chunks(self, pixels: Tensor) -> Tensor:
         """`backbone_features`, in bounded memory."""
@@ -159,9 +137,15 @@ class Encoder(nn.Module):
         """A digest of all that `backbone_features` depends on."""
         config = self.config
         digest = hashlib.sha256(repr((config.image_size, config.mean, config.std)).encode())
-        digest.update(repr((self.backbone, config.architecture)).encode())
-        for tensor in self.backbone.state_dict().values():
-            digest.update(tensor.cpu().numpy().tobytes())
+        if config.network is None:
+            digest.update(repr((self.backbone, config.architecture)).encode())
+            for tensor in self.backbone.state_dict().values():
+                digest.update(tensor.cpu().numpy().tobytes())
+        else:
+            for part in description_of(self.backbone):
+                digest.update(part)
+        if config.readout or config.mirror:
+            digest.update(repr((config.readout, config.mirror)).encode())
         return digest.hexdigest()[:16]
 
     def offline_config(self) -> EncoderConfig:
@@ -169,12 +153,22 @@ class Encoder(nn.Module):
         name = Path(self.config.name).name if self.config.architecture else self.config.name
         return replace(self.config, name=name, weights=RANDOM, compile=False)
 
+    def saved_config(self) -> dict[str, Any]:
+        """`offline_config` as plain values, for `EncoderConfig.from_saved`."""
+        return asdict(replace(self.offline_config(), network=None)) | {"network": self._structure}
+
+    def modules_to_trust(self) -> list[str]:
+        """What loading this encoder needs in `trust`."""
+        return modules_to_trust(self._structure) if self._structure else []
+
     def _measure_width(self) -> int:
         side = self.config.image_size
         self.backbone.eval()
         try:
             with torch.no_grad():
                 return self.backbone_features(torch.zeros(1, 1, side, side)).shape[1]
+        except InputError:
+            raise
         except Exception as error:
             raise InputError(
                 f"Encoder {self.config.name!r} cannot encode a {side} px image: {first_line(error)}"
@@ -199,14 +193,16 @@ class Encoder(nn.Module):
         for module in frozen:
             for parameter in module.parameters(recurse=False):
                 parameter.requires_grad_(False)
+        if self.config.freeze_batch_norm:
+            frozen += [layer for layer in root.modules() if isinstance(layer, _BatchNorm)]
         return frozen
 
 
-def _call(network: nn.Module, images: Tensor) -> Tensor:
-    features: Tensor = network(images)
+def _call(network: nn.Module, images: Tensor, readout: Readout | None) -> Tensor:
+    features: Tensor = network(images) if readout is None else read_out(network, images, readout)
     return features
 
 
 @cache
-def _compiled() -> Callable[[nn.Module, Tensor], Tensor]:
+def _compiled() -> Callable[[nn.Module, Tensor, Readout | None], Tensor]:
     return torch.compile(_call)

@@ -31,8 +31,10 @@ def load(path: str | Path, trust: Sequence[str] = ()) -> CaseClassifier:
     else:
         checkpoint = read_checkpoint(path / "best.ckpt" if path.is_dir() else path)
         saved, weights = checkpoint["anomexpert"], checkpoint["state_dict"]
-    method = _import_method(saved["class_path"], [trust] if isinstance(trust, str) else trust, path)
-    arguments = saved["init_args"] | {"encoder": EncoderConfig(**saved["init_args"]["encoder"])}
+    trust = [trust] if isinstance(trust, str) else trust
+    method = _import_method(saved["class_path"], trust, path)
+    encoder = EncoderConfig.from_saved(saved["init_args"]["encoder"], trust, path)
+    arguments = saved["init_args"] | {"encoder": encoder}
     model = method(**arguments)
     model.load_state_dict(weights)
     model.trained_on_synthetic = saved["trained_on_synthetic"]

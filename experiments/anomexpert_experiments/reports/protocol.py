@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from anomexpert.encoders.backbones import PRETRAINED, RANDOM
+from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert_experiments.reports.results import StudyResults

@@ -20,7 +20,7 @@ import anomexpert.model
 import anomexpert_baselines  # `--model NAME` finds the subclasses that are imported
 from anomexpert import AnomExpert, CaseBagDataModule, CaseClassifier
 from anomexpert.data.sources import PHANTOM
-from anomexpert.encoders.backbones import PRETRAINED, RANDOM
+from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import InputError, require
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import find_config

@@ -1,0 +1,104 @@
+"""The settings of an encoder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from torch import nn
+
+from anomexpert.encoders.readout import Readout
+from anomexpert.encoders.structure import rebuild
+from anomexpert.errors import require, some
+
+PRETRAINED, RANDOM = "pretrained", "random"
+
+
+@dataclass(frozen=True)
+class EncoderConfig:
+    """The image encoder.
+
+    Args:
+        name: A timm model, a Hugging Face id, or a downloaded folder of either.
+        weights: "pretrained", "random", or the path of a timm, open_clip or MAE weights file.
+        image_size: The side, in pixels, of what the encoder sees.
+        frozen: Train a small neck on cached features, and leave the backbone alone.
+        train_from: Freeze all that comes before this module, such as "layer3" or "blocks.8".
+        neck_width: The width of a frozen encoder's neck; null for no neck.
+        neck_dropout: The dropout of that neck.
+        mean: The mean of each colour channel; by default that of the weights.
+        std: The standard deviation of each colour channel; by default that of the weights.
+        architecture: A Hugging Face configuration, or a timm model's arguments. Saved models carry
+            it, to load with no network.
+        chunk_size: Encode so many images at a time, and compute them again for their gradients.
+            By default that happens, 32 at a time, above 256 images, unless it changes BatchNorm.
+        compile: Train the backbone through torch.compile.
+        network: Your own module, from normalised images (n, 3, side, side) to vectors (n, width).
+            It takes the place of `name`. The model trains a copy.
+        readout: The stages and regions that make the features; null for the network's embedding.
+        mirror: Average the features of an image and its left-right mirror, except while the
+            backbone trains.
+        keep_neck: Have the neck even if the backbone is not frozen.
+        freeze_batch_norm: Keep all BatchNorm statistics fixed while the backbone trains.
+        pooling: "own" is the model's own embedding. "legacy" is what models and runs that were
+            stored without this setting need. It reads a Hugging Face model's `cls_token` or else
+            its mean over positions, and takes any weights file for a plain timm one.
+    """
+
+    name: str = "resnet18.a1_in1k"
+    weights: str = PRETRAINED
+    image_size: int = 224
+    frozen: bool = False
+    train_from: str | None = None
+    neck_width: int | None = 256
+    neck_dropout: float = 0.3
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    architecture: dict[str, Any] | None = None
+    chunk_size: int | None = None
+    compile: bool = False
+    network: nn.Module | None = None
+    readout: Readout | None = None
+    mirror: bool = False
+    keep_neck: bool = False
+    freeze_batch_norm: bool = False
+    pooling: Literal["own", "legacy"] = "own"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.readout, dict):  # As `asdict` leaves it.
+            object.__setattr__(self, "readout", Readout(**self.readout))
+        require(
+            isinstance(self.name, str),
+            "encoder.name takes text. Give a module as EncoderConfig(network=...).",
+        )
+        require(
+            self.network is None or isinstance(self.network, nn.Module),
+            f"encoder.network takes a torch.nn.Module, not {type(self.network).__name__}.",
+        )
+        require(self.pooling in ("own", "legacy"), 'encoder.pooling is "own" or "legacy".')
+        require(self.chunk_size is None or self.chunk_size > 2, "encoder.chunk_size must be > 2.")
+        require(8 <= self.image_size <= 2048, "encoder.image_size must be from 8 to 2048.")
+        require(0 <= self.neck_dropout < 1, "encoder.neck_dropout must be from 0 to below 1.")
+        require(self.neck_width is None or self.neck_width > 0, "encoder.neck_width must be > 0.")
+        require(
+            not (self.frozen and self.train_from),
+            "encoder.frozen and encoder.train_from exclude each other: set frozen to false "
+            "or train_from to null.",
+        )
+        require(
+            all(values is None or len(values) == 3 for values in (self.mean, self.std)),
+            "encoder.mean and encoder.std take three numbers each.",
+        )
+        require(self.std is None or min(self.std) > 0, "encoder.std must be above 0.")
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any], trust: Sequence[str], file: Path) -> Self:
+        """From `Encoder.saved_config()`, as read from `file`. The weights are yet to be loaded."""
+        unknown = sorted(saved.keys() - {setting.name for setting in fields(cls)})
+        require(
+            not unknown, f"{file} has the encoder settings {some(unknown)}: upgrade anomexpert."
+        )
+        settings = {"pooling": "legacy"} | saved | {"weights": RANDOM}
+        if saved.get("network") is not None:
+            settings["network"] = rebuild(saved["network"], trust, file)
+        return cls(**settings)

@@ -1,0 +1,115 @@
+"""Features from the inner stages of a network, pooled over regions of the image."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor, nn
+
+from anomexpert.errors import InputError, require, some
+
+Region = Literal["whole", "centre", "max", "token"]
+
+
+@dataclass(frozen=True)
+class Readout:
+    """Each region of each stage, side by side: the first stage's regions come first.
+
+    Args:
+        stages: Stages of a convolutional network, or blocks of a transformer. 0 is the first, and
+            -1 the last.
+        regions: "whole" is the mean of the map, "centre" the mean over the central half of each
+            side, "max" the maximum of the map, and "token" a transformer's class token.
+    """
+
+    stages: list[int] = field(default_factory=lambda: [-2, -1])
+    regions: list[Region] = field(default_factory=lambda: ["whole", "centre"])
+
+    def __post_init__(self) -> None:
+        for name, values in (("stages", self.stages), ("regions", self.regions)):
+            require(
+                values and len(set(values)) == len(values),
+                f"encoder.readout.{name} takes a list of one or more entries, each once.",
+            )
+        require(
+            set(self.regions) <= set(get_args(Region)),
+            f"encoder.readout.regions takes {some(get_args(Region))}, not {self.regions}.",
+        )
+
+
+class Stage(NamedTuple):
+    """A map (images, width, rows, columns), and the class token (images, width) if there is one."""
+
+    map: Tensor
+    token: Tensor | None = None
+
+
+def read_out(network: nn.Module, images: Tensor, readout: Readout) -> Tensor:
+    """(images, 3, side, side) → (images, Σ_stages width · regions), in float32."""
+    if callable(all_stages := getattr(network, "read_stages", None)):
+        found = all_stages(images)
+        stages = [found[index] for index in _positions(readout.stages, len(found))]
+    else:
+        stages = _timm_stages(network, images, readout)
+    return torch.cat([_pooled(stage, region) for stage in stages for region in readout.regions], 1)
+
+
+def _timm_stages(network: nn.Module, images: Tensor, readout: Readout) -> list[Stage]:
+    intermediates = getattr(network, "forward_intermediates", None)
+    listed = getattr(network, "feature_info", None)
+    if intermediates is None or listed is None:
+        raise InputError(
+            f"{type(network).__name__} offers no stages to read out. Set encoder.readout to null, "
+            "or choose a network with timm's forward_intermediates."
+        )
+    positions = _positions(readout.stages, len(listed))
+    options = {}
+    if "return_prefix_tokens" in inspect.signature(intermediates).parameters:
+        options["return_prefix_tokens"] = getattr(network, "cls_token", None) is not None
+    # timm returns stages in the network's order, and stops after the last one that is asked for.
+    ordered = sorted(positions)
+    found = intermediates(
+        images, indices=ordered, norm=True, stop_early=True, intermediates_only=True, **options
+    )
+    stages = [
+        Stage(one[0], one[1][:, 0]) if isinstance(one, tuple) else Stage(one) for one in found
+    ]
+    by_position = dict(zip(ordered, stages, strict=True))
+    return [by_position[position] for position in positions]
+
+
+def _positions(stages: Sequence[int], count: int) -> list[int]:
+    require(
+        all(-count <= stage < count for stage in stages),
+        f"encoder.readout.stages is {list(stages)}, and the network has {count} stages: "
+        f"choose from 0 to {count - 1}, or from -{count} to -1.",
+    )
+    positions = [stage % count for stage in stages]
+    require(len(set(positions)) == len(positions), "encoder.readout.stages names a stage twice.")
+    return positions
+
+
+def _pooled(stage: Stage, region: Region) -> Tensor:
+    if region == "token":
+        if stage.token is None:
+            raise InputError('The network has no class token: take "token" out of the regions.')
+        return stage.token.float()
+    require(
+        stage.map.ndim == 4 and stage.map.shape[2] == stage.map.shape[3],
+        "The network's stages are not square maps: set encoder.readout to null.",
+    )
+    values = stage.map.float()
+    if region == "whole":
+        return values.mean(dim=(2, 3))
+    if region == "max":
+        return values.amax(dim=(2, 3))
+    shares = _central_shares(values.shape[3], values.device)
+    return (values * (shares[:, None] * shares)).sum(dim=(2, 3))
+
+
+def _central_shares(cells: int, device: torch.device) -> Tensor:
+    """Each cell's share of the middle half of a side. A cell on its border counts in part."""
+    edges = torch.arange(cells + 1, device=device) / cells
+    return 2 * (edges[1:].clamp(0.25, 0.75) - edges[:-1].clamp(0.25, 0.75))
