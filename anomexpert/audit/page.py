@@ -10,6 +10,7 @@ from anomexpert.audit.findings import Audit
 from anomexpert.data.cases import SPLITS, Case, Image, is_synthetic
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.metadata import as_numbers
+from anomexpert.data.privacy import identifying_columns
 from anomexpert.pages import render
 from anomexpert.pages.tables import Cell, TextTable
 
@@ -20,6 +21,7 @@ PICTURE_SIDE = 128
 
 def cohort_table(cases: Sequence[Case]) -> TextTable:
     metadata = pd.DataFrame([case.metadata for case in cases])
+    metadata = metadata.drop(columns=identifying_columns(cases))
     members: dict[tuple[str, str], list[int]] = {}
     for index, case in enumerate(cases):
         members.setdefault((case.split, case.label), []).append(index)
@@ -49,7 +51,8 @@ def shortcuts_table(found: Audit) -> TextTable:
 def summary(found: Audit) -> str:
     tables = [cohort_table(found.cases), shortcuts_table(found)]
     lines = [f"{table.as_text()}\n" for table in tables if table.rows]
-    lines += ["These exams are SYNTHETIC."] * is_synthetic(found.cases)
+    if is_synthetic(found.cases):
+        lines.append("These exams are SYNTHETIC.")
     for kind, texts in (
         ("ERROR", found.errors),
         ("warning", found.warnings),
@@ -104,7 +107,8 @@ def _described(values: "pd.Series[str]") -> str:
     else:
         value, count = Counter(given).most_common(1)[0]
         text = f"{value[:24]} ({count})"
-    return text + f", {len(values) - len(given)} empty" * (len(given) < len(values))
+    empty = len(values) - len(given)
+    return f"{text}, {empty} empty" if empty else text
 
 
 def _median_and_range(numbers: Sequence[float]) -> str:

@@ -7,9 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from anomexpert.data.cases import SPLITS, Case
+from anomexpert.data.identity import canonical, folded, grouped
+from anomexpert.data.metadata import SEVERAL
 from anomexpert.errors import require, some
 
 SHARES = {"train": 7, "val": 1, "test": 2}
+MAX_FOLDS = 10_000
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +35,7 @@ class SplitPlan:
 
     def __post_init__(self) -> None:
         require(self.folds is None or self.folds >= 3, "split.folds must be at least 3.")
+        require((self.folds or 0) <= MAX_FOLDS, f"The limit of split.folds is {MAX_FOLDS:,}.")
         require(0 <= self.fold < (self.folds or 1), "split.fold must be below split.folds.")
         require(not (self.folds and self.hold_out), "Give split.folds or split.hold_out, not both.")
         require(len(self.hold_out or {}) <= 1, "split.hold_out takes one column and its value.")
@@ -44,8 +48,7 @@ def assign_splits(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
         return [replace(case, split=roles.get(fold_of[case.patient], "train")) for case in cases]
     if plan.hold_out:
         ((column, value),) = plan.hold_out.items()
-        held = [case.metadata.get(column) == value for case in cases]
-        require(any(held), f"No case has {value!r} in a column {column!r} to hold out.")
+        held = _held_out(cases, column, value)
         cases = [
             replace(case, split="test" if is_held else "train")
             for case, is_held in zip(cases, held, strict=True)
@@ -64,6 +67,34 @@ def assign_splits(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
         replace(case, split=split_of[case.patient]) if case.split == "train" else case
         for case in cases
     ]
+
+
+def _held_out(cases: Sequence[Case], column: str, value: str) -> list[bool]:
+    """Whether each case has the value. One that may have it must not stay in training unseen."""
+    names = list(dict.fromkeys(name for case in cases for name in case.metadata))
+    if column not in names:
+        column = next((name for name in names if folded(name) == folded(column)), column)
+    values = [case.metadata.get(column, "") for case in cases]
+    held = [canonical(own) == canonical(value) for own in values]
+    require(
+        any(held),
+        f"No case has {value!r} in a column {column!r} to hold out. "
+        f"The metadata columns are {some(names, 10) or 'none'}.",
+    )
+    unclear = [
+        case.id
+        for case, own, is_held in zip(cases, values, held, strict=True)
+        if not is_held and folded(value) in map(folded, own.split(SEVERAL))
+    ]
+    require(
+        not unclear,
+        f"Cases {some(unclear)} have the {column} {value!r} in another letter case or beside "
+        "another value, so they may be meant to be held out too. Give each one value, spelled "
+        "one way.",
+    )
+    if value and (empty := [case.id for case, own in zip(cases, values, strict=True) if not own]):
+        logger.warning(f"Cases {some(empty)} have no {column}, and are not held out.")
+    return held
 
 
 def _deal(cases: Sequence[Case], shares: dict[str, int], seed: int) -> dict[str, str]:
@@ -99,13 +130,10 @@ def _deal(cases: Sequence[Case], shares: dict[str, int], seed: int) -> dict[str,
 
 
 def spelling_problems(kind: str, names: Iterable[str]) -> list[str]:
-    spellings = defaultdict(list)
-    for name in sorted(names):
-        spellings[name.casefold()].append(name)
     return [
         f"The {kind} {some(alike)} differ only in letter case. Spell each one way."
-        for alike in spellings.values()
-        if len(alike) > 1
+        for alike in grouped(names, folded)
+        if len(set(map(canonical, alike))) > 1
     ]
 
 

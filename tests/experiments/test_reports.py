@@ -114,7 +114,7 @@ def test_the_page_in_a_browser(study, open_page):
     assert page.locator("script, td b").count() == 0
     assert page.locator("td", has_text=METHOD).count() > 0
     assert page.locator("img").count() == 3
-    assert page.locator("caption", has_text="Accuracy (%) by scan").count() == 1
+    assert page.locator("caption", has_text="Accuracy (%) by scan").count() == 0
 
     runs = [pd.read_csv(file) for file in study.glob("runs/AnomExpert/*/predictions.csv")]
     truth, called = (pd.concat(runs)[column] == CLASSES[0] for column in ("label", "predicted"))

@@ -1,22 +1,52 @@
-"""`--data.source`: the phantom, a folder or a sheet."""
+"""`--data.source`: the phantom, a folder, a sheet or a DataFrame."""
 
 from pathlib import Path
 
+import pandas as pd
 from filelock import FileLock
 
 from anomexpert.data.cases import Cohort
+from anomexpert.data.identity import grouped, with_one_spelling
 from anomexpert.data.phantom import PHANTOM_VERSION, write_phantom
+from anomexpert.data.privacy import identifying_columns
 from anomexpert.data.sources.folders import read_folder
 from anomexpert.data.sources.sheets import SheetFormat, read_sheet
-from anomexpert.errors import InputError, require
+from anomexpert.errors import InputError, require, some
 
 PHANTOM = "phantom"
 
 
-def read_source(source: str | Path, sheet: SheetFormat) -> Cohort:
-    path = Path(source).expanduser().absolute()
-    require(path.exists(), f"The source {path} does not exist. Give a sheet, a folder or phantom.")
-    return read_folder(path) if path.is_dir() else read_sheet(path, sheet)
+def read_source(
+    source: str | Path | pd.DataFrame, sheet: SheetFormat, labelled: bool = True
+) -> Cohort:
+    """A DataFrame is read as if it were saved as CSV in the working directory."""
+    if isinstance(source, pd.DataFrame):
+        cohort = read_sheet(source, sheet, labelled)
+    else:
+        path = Path(source).expanduser().absolute()
+        require(
+            path.exists(), f"The source {path} does not exist. Give a sheet, a folder or phantom."
+        )
+        cohort = _folder_cases(path) if path.is_dir() else read_sheet(path, sheet, labelled)
+    cohort = with_one_spelling(cohort)
+    if columns := identifying_columns(cohort.cases):
+        cohort.warnings.append(
+            f"The columns {some(columns, 20)} may identify patients. Tables and reports leave "
+            "their values out, but predictions.csv keeps them. To drop them there too, list the "
+            "columns to keep in --data.sheet.keep_columns."
+        )
+    return cohort
+
+
+def _folder_cases(root: Path) -> Cohort:
+    cohort = read_folder(root)
+    cohort.doubts += [
+        f"{root} has case folders whose names are one name in several spellings: "
+        f"{', '.join(map(ascii, names))}. Merge them, or rename one."
+        for names in grouped(case.id for case in cohort.cases)
+        if len(names) > 1
+    ]
+    return cohort
 
 
 def phantom_sheet(cache: Path, cases: int, seed: int) -> Path:

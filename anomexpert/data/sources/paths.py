@@ -1,9 +1,9 @@
 """Paths as people type them into a sheet."""
 
-import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
+from anomexpert.data.identity import folded
 from anomexpert.data.images.readers import IMAGE_SUFFIXES
 from anomexpert.data.sources.folders import visible_entries
 from anomexpert.errors import InputError, some
@@ -12,15 +12,18 @@ from anomexpert.errors import InputError, some
 class FileFinder:
     """Finds a path as it was typed: with backslashes, in another letter case, with no extension."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, start: str = "the sheet") -> None:
+        self.root, self._start = root, start
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def find(self, typed: str) -> Path:
         path = self.root / typed.replace("\\", "/")
-        found = self._existing(path)
+        try:
+            found = self._existing(path)
+        except OSError as error:
+            raise InputError(f"{str(path)[:300]} cannot be opened: {error.strerror}.") from error
         if found is None:
-            raise InputError(f"{path} does not exist. Paths are relative to the sheet.")
+            raise InputError(f"{path} does not exist. Paths are relative to {self._start}.")
         return found
 
     def _existing(self, path: Path) -> Path | None:
@@ -32,14 +35,10 @@ class FileFinder:
         if folder not in self._listings:
             listing = self._listings.setdefault(folder, defaultdict(list))
             for entry in visible_entries(folder):
-                listing[_folded(entry.name)].append(entry)
+                listing[folded(entry.name)].append(entry)
                 if entry.suffix.lower() in IMAGE_SUFFIXES:
-                    listing[_folded(entry.stem)].append(entry)
-        matches = self._listings[folder].get(_folded(path.name), [])
+                    listing[folded(entry.stem)].append(entry)
+        matches = self._listings[folder].get(folded(path.name), [])
         if len(matches) > 1:
             raise InputError(f"{path} could be {some(m.name for m in matches)}. Name it in full.")
         return matches[0] if matches else None
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

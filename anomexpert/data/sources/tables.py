@@ -1,103 +1,171 @@
-"""The rows of a CSV, TSV or xlsx file, as people save them."""
+"""The rows of a CSV, TSV or xlsx file, as people save them, or of a DataFrame."""
 
 import csv
 import io
 import logging
-from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
 from bs4 import UnicodeDammit
 
+from anomexpert.data.identity import folded, visible
+from anomexpert.data.sources.cells import RowName, Spread
 from anomexpert.errors import InputError, first_line, require, some
 
 MAX_BYTES = 500_000_000
+MAX_LINE_BYTES = 1_000_000
 MAX_ROWS = 5_000_000
+MAX_COLUMNS = 16_384
+MAX_CELLS = 50_000_000
 HEADER_SEARCH_ROWS = 50
 _USUAL = ["utf-8", "windows-1252"]
+
+Lines = Iterator[tuple[RowName, list[str]]]
 
 logger = logging.getLogger(__name__)
 
 
 class Table(NamedTuple):
     header: list[str]
-    rows: Iterator[tuple[int, list[str]]]
+    rows: Lines
     """Each row that is not empty, as wide as the header, with its number in a spreadsheet."""
 
 
-def read_rows(file: Path, required: Collection[Collection[str]], encoding: str | None) -> Table:
+def name_of(sheet: Path | pd.DataFrame) -> str:
+    return str(sheet) if isinstance(sheet, Path) else "The DataFrame"
+
+
+def read_rows(
+    sheet: Path | pd.DataFrame, required: Collection[Collection[str]], encoding: str | None
+) -> Table:
     """The header is the first row with one of each group of `required` names, in any case."""
-    size = file.stat().st_size
-    require(size <= MAX_BYTES, f"{file} has {size:,} bytes, and a sheet's limit is {MAX_BYTES:,}.")
-    closest: tuple[int, list[str], list[Collection[str]]] = (0, [], list(required))
-    for reading in _readings(file, encoding):
-        rows = enumerate(([cell.strip() for cell in row] for row in reading), start=1)
+
+    def missing_from(row: list[str]) -> list[Collection[str]]:
+        names = set(map(folded, row))
+        return [group for group in required if names.isdisjoint(map(folded, group))]
+
+    source = name_of(sheet)
+    closest: tuple[list[str], list[Collection[str]]] = ([], list(required))
+    for height, lines in _readings(sheet, encoding):
+        rows = ((number, _trimmed(row, number, source)) for number, row in lines)
         for _, header in islice(rows, HEADER_SEARCH_ROWS):
-            names = Counter(name.casefold() for name in header if name)
-            missing = [group for group in required if not any(n.casefold() in names for n in group)]
+            missing = missing_from(header)
             if not missing:
-                repeated = [name for name, count in names.items() if count > 1]
-                require(not repeated, f"{file} has two columns named {some(repeated)}. Rename one.")
-                return Table(header, _checked(rows, header, file))
-            if (-len(missing), len(names)) > (-len(closest[2]), closest[0]):
-                closest = (len(names), header, missing)
-    _, header, missing = closest
+                # Of a header in two tiers, the lower one has a name for every column.
+                below = list(islice(rows, 1))
+                if below and any(isinstance(name, Spread) for name in header):
+                    header = header if missing_from(below[0][1]) else below[0][1]
+                require_few_cells(height, len(header), source)
+                names = ["" if isinstance(name, Spread) else name for name in header]
+                return Table(names, _checked(chain(below, rows), header, source))
+            header = list(filter(None, header))
+            if (-len(missing), len(set(header))) > (-len(closest[1]), len(set(closest[0]))):
+                closest = (header, missing)
+    header, missing = closest
     raise InputError(
-        f"{file} has no column {some(next(iter(group)) for group in missing)}; its columns are "
-        f"{some(filter(None, header), 10) or 'missing'}. Rename one, or map it in "
+        f"{source} has no column {some(next(iter(group)) for group in missing)}; its columns are "
+        f"{some((name[:60] for name in header), 10) or 'missing'}. Rename one, or map it in "
         "--data.sheet.columns."
     )
 
 
-def _readings(file: Path, encoding: str | None) -> Iterator[Iterator[list[str]]]:
-    """The ways to cut the file into rows. The right one shows the expected columns."""
-    if file.suffix.lower() in (".xlsx", ".xlsm"):
+def require_few_cells(rows: int, columns: int, source: str) -> None:
+    require(
+        rows * columns <= MAX_CELLS,
+        f"{source} has {rows:,} rows of {columns:,} columns, and a sheet's limit is "
+        f"{MAX_CELLS:,} cells. Delete the columns that you do not need.",
+    )
+
+
+def _readings(sheet: Path | pd.DataFrame, encoding: str | None) -> Iterator[tuple[int, Lines]]:
+    """The ways to cut the sheet into rows, and how many those are. One shows the right columns."""
+    if isinstance(sheet, pd.DataFrame):
+        yield len(sheet), _frame_rows(sheet)
+        return
+    size, suffix = sheet.stat().st_size, sheet.suffix.lower()
+    require(size <= MAX_BYTES, f"{sheet} has {size:,} bytes, and a sheet's limit is {MAX_BYTES:,}.")
+    if suffix in (".xlsx", ".xlsm"):
         from anomexpert.data.sources.workbooks import worksheets
 
-        yield from worksheets(file)
+        yield from worksheets(sheet)
         return
-    require(
-        file.suffix.lower() not in (".xls", ".ods", ".numbers"), f"Save {file} as xlsx or as CSV."
-    )
+    require(suffix not in (".xls", ".xlsb", ".ods", ".numbers"), f"Save {sheet} as xlsx or as CSV.")
+    height = _filled_lines(sheet)
     # Not a statistical detector, which can take a short UTF-8 sheet for Japanese.
     named = [encoding] if encoding else []
-    decoded = UnicodeDammit(file.read_bytes(), named, user_encodings=_USUAL)
+    decoded = UnicodeDammit(sheet.read_bytes(), named, user_encodings=_USUAL)
     if not str(decoded.original_encoding).startswith((encoding or "utf").lower()):
         logger.warning(
-            f"{file.name} is read as {decoded.original_encoding}. "
+            f"{sheet.name} is read as {decoded.original_encoding}. "
             "If names look wrong, set --data.sheet.encoding."
         )
     for separator in ",;\t":
-        yield _csv_rows(decoded.unicode_markup or "", separator, file)
+        yield height, _csv_rows(decoded.unicode_markup or "", separator, str(sheet))
 
 
-def _csv_rows(text: str, separator: str, file: Path) -> Iterator[list[str]]:
+def _filled_lines(file: Path) -> int:
+    """Counted before anything is kept in memory, so that a file past a limit costs none."""
+    filled = 0
+    with file.open(encoding="latin-1") as stream:
+        for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES), ""), start=1):
+            if number > MAX_ROWS:
+                raise InputError(f"{file} has more than {MAX_ROWS:,} rows, which is the limit.")
+            if len(line) == MAX_LINE_BYTES:
+                raise InputError(
+                    f"{file}, line {number} is past the limit of {MAX_LINE_BYTES:,} bytes. "
+                    "Is it a sheet?"
+                )
+            if line.lstrip(',;\t" \n\0'):
+                filled += 1
+    return filled
+
+
+def _frame_rows(frame: pd.DataFrame) -> Lines:
+    """Through CSV, so that a frame and its saved file cannot be read differently."""
+    source = name_of(frame)
+    require(frame.columns.nlevels == 1, f"{source} has columns in several levels. Flatten them.")
+    require(
+        len(frame) <= MAX_ROWS, f"{source} has more than {MAX_ROWS:,} rows, which is the limit."
+    )
+    require_few_cells(*frame.shape, source)
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    table = frame.reset_index(named) if named else frame
+    text = table.to_csv(index=False, quoting=csv.QUOTE_ALL, lineterminator="\n")
+    cells = (row for _, row in _csv_rows(text, ",", source))
+    return zip(chain(["of names"], map(repr, frame.index.tolist())), cells, strict=False)
+
+
+def _csv_rows(text: str, separator: str, source: str) -> Lines:
     # A quote that is never closed would take all later rows into its cell, and this mark too.
     lines = io.StringIO(f"{text}\n\0", newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for number, row in enumerate(reader, start=1):
             if not (row and row[-1].endswith("\0")):
-                yield row
+                yield number, row
             elif row != ["\0"]:
-                raise InputError(f"{file}, row {number} opens a quote and does not close it.")
+                raise InputError(f"{source}, row {number} opens a quote and does not close it.")
     except csv.Error as error:
-        raise InputError(f"{file}, line {reader.line_num}: {first_line(error)}.") from error
+        raise InputError(f"{source}, line {reader.line_num}: {first_line(error)}.") from error
 
 
-def _checked(
-    rows: Iterator[tuple[int, list[str]]], header: list[str], file: Path
-) -> Iterator[tuple[int, list[str]]]:
+def _trimmed(row: list[str], number: RowName, source: str) -> list[str]:
+    if len(row) > MAX_COLUMNS:
+        raise InputError(f"{source}, row {number} is past the limit of {MAX_COLUMNS:,} columns.")
+    return [type(cell)(cell.strip()) if cell and visible(cell) else "" for cell in row]
+
+
+def _checked(rows: Lines, header: list[str], source: str) -> Lines:
     width = max(index for index, name in enumerate(header) if name) + 1
     for number, row in rows:
-        if number > MAX_ROWS:
-            raise InputError(f"{file} has more than {MAX_ROWS:,} rows, which is the limit.")
-        if any(row[width:]):
+        if any(cell and not isinstance(cell, Spread) for cell in row[width:]):
             raise InputError(
-                f"{file}, row {number} has more cells than the header has names. "
+                f"{source}, row {number} has more cells than the header has names. "
                 "Name the column, or put quotes around a cell that holds the separator."
             )
         if any(row) and row != header:
-            yield number, row + [""] * (len(header) - len(row))
+            yield number, [*map(str, row), *[""] * (len(header) - len(row))]

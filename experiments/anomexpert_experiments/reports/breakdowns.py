@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from anomexpert.data.metadata import as_numbers
+from anomexpert.data.privacy import is_identifying
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.inference.predictions import is_own_column
 from anomexpert.pages.tables import Cell, TextTable
@@ -58,6 +59,8 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
     tables = []
     for column in first.columns:
         if is_own_column(column) or first[column].nunique() < 2:
+            continue
+        if is_identifying(column, first[column].tolist(), first["patient"].tolist()):
             continue
         groups = _groups(first[column]).set_axis(first["case"])
         accuracy = {

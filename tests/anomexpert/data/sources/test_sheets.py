@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anomexpert import InputError, SheetFormat
-from anomexpert.data import tables
+from anomexpert.data.sources import tables
 from anomexpert.data.sources.sheets import read_sheet
 
 HEADER = ["case", "image", "label", "split", "relevance", "site"]

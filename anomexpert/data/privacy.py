@@ -1,0 +1,75 @@
+"""Which metadata columns could say who a patient is. It is a guess, and errs towards hiding."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from anomexpert.data.cases import Case
+from anomexpert.data.metadata import SEVERAL, header_words
+
+_IDENTIFIER_HEADER = re.compile(
+    r"\b((sur|first|last|full|given|family|maiden|fore|vor|nach|patient|mother)names?|initials"
+    r"|prenom|apellidos?|cognome|dob|birth ?(date|day)|(date|day) (of )?birth|geburts(datum|tag)"
+    r"|date de naissance|fecha de nacimiento|mrn|ssn|nhs|nhi|bsn|cpr|passport|accession\w*"
+    r"|(patient|mother|maternal|subject|record|chart|hospital|insurance|national|security|acc)"
+    r" ?(no|nr|num|number)|(patient|mother|maternal|subject|record|national) ?id|uid"
+    r"|add?ress?e?|street|zip|(zip|post|postal) ?code|plz|(tele)?phone|telefono?|tel|fax|e ?mail"
+    r"|notes?|comments?|remarks?|free ?text)\b"
+    r"|^(mother|father|parent|guardian|partner|contact|mobile|born|next of kin)$"
+    r"|姓名|氏名|身份证|住院号|门诊号|病历号|电话|地址|出生日期|生年月日|备注"
+)
+_NAME_HEADER = re.compile(r"\b(names?|nom|nome|naam|nombre(?! d))\b")
+_NUMBER_HEADER = re.compile(r"\b(id|identifier|no|nr|num|number|code)$")
+# Things that have names, and quantities, whose values may well differ for every patient.
+_HARMLESS_HEADER = re.compile(
+    r"\b(site|cent(er|re)|hospital|clinic|institution|country|cohort|group|event|instrument"
+    r"|scanner|machine|device|vendor|manufacturer|model|probe|preset|protocol|class|diagnosis"
+    r"|age|ga|weeks|days|weight|height|length|volume|area|count|level|score|platelets|hcg)\b"
+)
+_IDENTIFIER_VALUE = re.compile(
+    r"[^@\s]@[^@\s]+\.\w"  # an e-mail address
+    r"|^\+\d[\d ()./-]{7,}$|^\(?\d{2,5}\)?[ -]\d{3,4}[ -]\d{2,4}\b"  # a phone or insurance number
+    r"|\b(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(?!\d)|\b\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b"  # a date
+    r"|\b\d\d?/\d\d?/\d\d\b|\b\d\d?[ -][A-Za-z]{3,9}[ -](19|20)\d\d\b"
+)
+# Such as 3.5, <0.1, 12 mm, 20+3, 20w3d and 120/80. A longer whole number is more often an id.
+_MEASUREMENT = re.compile(
+    r"[<>≤≥~+-]? ?(\d{1,4}|\d*[.,]\d*[1-9]\d*|\d{1,4}[.,]0+)([eE][-+]?\d+)?"
+    r"( ?(\+|/|x|w[a-z]*) ?\+?\d{1,3})? ?[a-zA-Zµ%°/²]{0,6}"
+)
+SENTENCE_WORDS = 8
+
+
+def identifying_columns(cases: Sequence[Case]) -> list[str]:
+    """The metadata columns of names, dates, record numbers, contact details or free text."""
+    patients = [case.patient for case in cases]
+    return [
+        name
+        for name in dict.fromkeys(name for case in cases for name in case.metadata)
+        if is_identifying(name, [case.metadata.get(name, "") for case in cases], patients)
+    ]
+
+
+def is_identifying(column: str, values: Sequence[str], patients: Sequence[str]) -> bool:
+    """By the column's header or by its values, of which there is one for each of `patients`."""
+    holders = {patient for patient, value in zip(patients, values, strict=True) if value}
+    distinct = {part for value in set(values) for part in value.split(SEVERAL) if part}
+    if not distinct:
+        return False
+    decomposed = unicodedata.normalize("NFKD", header_words(column))
+    header = "".join(letter for letter in decomposed if not unicodedata.combining(letter))
+    if _IDENTIFIER_HEADER.search(header) or any(map(_IDENTIFIER_VALUE.search, distinct)):
+        return True
+    # A category is shared by many patients, and an identifier by a few at most.
+    share = len(set(values) - {""}) / len(holders)
+    nearly_unique = (len(distinct) >= 4 and share > 3 / 4) or (
+        len(distinct) >= 12 and share > 1 / 3
+    )
+    if nearly_unique and _NUMBER_HEADER.search(header):
+        return True
+    if _HARMLESS_HEADER.search(header):
+        return False
+    if _NAME_HEADER.search(header) or any(len(v.split()) >= SENTENCE_WORDS for v in distinct):
+        return True
+    measurements = sum(1 for value in distinct if _MEASUREMENT.fullmatch(value))
+    return nearly_unique and measurements <= len(distinct) / 2

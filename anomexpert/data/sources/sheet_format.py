@@ -1,0 +1,119 @@
+"""A sheet's conventions, and which of its columns is which."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Literal
+
+from anomexpert.data.identity import folded, visible
+from anomexpert.errors import InputError, require, some
+
+ROLES = ("case", "image", "label", "split", "patient", "plane", "relevance", "accession")
+_HEADERS = {
+    "image": ["image", "folder"],
+    "patient": ["patient", "patient_id", "patient id", "patientid"],
+}
+
+
+@dataclass(frozen=True)
+class SheetFormat:
+    """How to read a sheet that does not follow our conventions.
+
+    Args:
+        columns: The sheet's own name for any of case, image, label, split, patient, plane,
+            relevance and accession.
+        image_folder: The folder that image paths start from, itself relative to the sheet.
+        case_pattern: A regular expression whose first group, found in an image's file name, is
+            its case. The sheet then needs no case column.
+        rename_labels: The class name for any label of the sheet.
+        label_precedence: Where labels are per image: the classes, strongest first. A case takes the
+            strongest of its images' labels.
+        same_patient: The patient for any patient id that is another name of theirs.
+        dicom_folder: A tree of DICOM files, relative to the sheet. Each study in it is a case, and
+            the sheet needs no case or image column.
+        join_on: The column by which a row finds its studies in that tree.
+        encoding: The text encoding, such as gbk, if it is not Unicode or Windows-1252.
+        keep_columns: The metadata columns to keep; by default all. No output holds the others.
+    """
+
+    columns: dict[str, str] = field(default_factory=dict)
+    image_folder: str = "."
+    case_pattern: str | None = None
+    rename_labels: dict[str, str] = field(default_factory=dict)
+    label_precedence: list[str] = field(default_factory=list)
+    same_patient: dict[str, str] = field(default_factory=dict)
+    dicom_folder: str | None = None
+    join_on: Literal["patient", "accession"] = "patient"
+    encoding: str | None = None
+    keep_columns: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        unknown = [name for name in self.columns if name not in ROLES]
+        require(not unknown, f"sheet.columns maps {some(unknown)}; it can map {some(ROLES, 9)}.")
+        pairs = [*self.columns.items(), *self.rename_labels.items(), *self.same_patient.items()]
+        names = [*chain(*pairs), *self.label_precedence, *(self.keep_columns or [])]
+        bare = [name for name in names if not isinstance(name, str)]
+        require(not bare, f"Put quotes around {some(bare)} in the sheet settings, to keep it text.")
+        try:
+            groups = re.compile(self.case_pattern or "()").groups
+        except re.error as error:
+            raise InputError(f"sheet.case_pattern is no regular expression: {error}.") from error
+        require(groups, "sheet.case_pattern needs a (group) around the case id.")
+
+
+def required_headers(layout: SheetFormat, labelled: bool) -> list[list[str]]:
+    """For each column that the sheet must have, the headers that it may go by."""
+    keys = {"image"} if layout.case_pattern else {"case", "image"}
+    needed = {*layout.columns, *([layout.join_on] if layout.dicom_folder else keys)}
+    needed = needed | {"label"} if labelled else needed - {"label"}
+    return [_headers_of(role, layout) for role in ROLES if role in needed]
+
+
+def column_positions(header: list[str], layout: SheetFormat, source: str) -> dict[str, int]:
+    """Where each role is, and each metadata column. One column can have several roles."""
+    keys = [folded(name) for name in header]
+    uses = Counter(keys)
+    positions = {}
+    for role in ROLES:
+        if found := [key for key in map(folded, _headers_of(role, layout)) if key and uses[key]]:
+            require(
+                uses[found[0]] == 1, f"{source} has two columns named {found[0]!r}. Rename one."
+            )
+            positions[role] = keys.index(found[0])
+
+    taken, seen = set(positions.values()), Counter[str]()
+    for position, key in enumerate(keys):
+        if key and position not in taken:
+            name = visible(header[position])
+            seen[key] += 1
+            # None of them keeps the bare name, so that no setting picks one of two by chance.
+            if uses[key] > 1:
+                name = f"{name} ({seen[key]})"
+            while name in positions or name.casefold() in ROLES:
+                name = f"sheet_{name}"
+            positions[name] = position
+    return dict(sorted(positions.items(), key=lambda item: item[1]))
+
+
+def kept_metadata(
+    header: list[str], positions: dict[str, int], layout: SheetFormat, source: str
+) -> list[str]:
+    # An accession number is metadata too.
+    metadata = [name for name in positions if name == "accession" or name not in ROLES]
+    if layout.keep_columns is None:
+        return metadata
+    known = set(map(folded, [*header, *positions]))
+    unknown = [name for name in layout.keep_columns if folded(name) not in known]
+    require(
+        not unknown,
+        f"sheet.keep_columns names {some(unknown)}, which {source} lacks. "
+        f"Its metadata columns are {some(metadata, 20) or 'none'}.",
+    )
+    # Results on drawn exams must say so, whatever is kept.
+    wanted = {"synthetic", *map(folded, layout.keep_columns)}
+    return [name for name in metadata if wanted & {folded(name), folded(header[positions[name]])}]
+
+
+def _headers_of(role: str, layout: SheetFormat) -> list[str]:
+    return [layout.columns[role]] if role in layout.columns else _HEADERS.get(role, [role])

@@ -1,0 +1,92 @@
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from anomexpert import InputError
+from anomexpert.audit.findings import Audit
+from anomexpert.audit.page import summary
+from anomexpert.data.cases import Case
+from anomexpert.data.privacy import identifying_columns
+from anomexpert_experiments.reports.breakdowns import metadata_tables
+from anomexpert_experiments.reports.results import Repeat
+
+SHEET = """case,image,label,Mother name,site,synthetic
+a,e1,A,Ada Quill,north,yes
+b,e2,B,Bo Reed,south,yes"""
+
+
+def flagged(columns):
+    cases = [
+        Case(str(n), (), str(n), metadata={name: value(n) for name, value in columns.items()})
+        for n in range(40)
+    ]
+    return identifying_columns(cases)
+
+
+def test_a_header_gives_an_identifier_away():
+    headers = ["Mother's name", "lastName", "DOB", "date_of_birth", "MRN", "Hospital No.", "E-mail"]
+    headers += ["accession", "Address 2", "Phone", "Notes", "Prénom", "患者姓名", "postcode"]
+    assert flagged(dict.fromkeys(headers, lambda n: "ab"[n % 2])) == headers
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda n: f"Ada {chr(65 + n // 2)}son",
+        lambda n: f"{202400018 + n}",
+        lambda n: f"{202400018 + n}.0",
+        lambda n: f"H{n:03d}",
+        lambda n: f"{n + 1} Mill Lane",
+        lambda n: "ada@example.org",
+        lambda n: "+44 20 7946 0000",
+        lambda n: "(555) 010-0000",
+        lambda n: "1990-02-01",
+        lambda n: "1.2.1990",
+        lambda n: "" if n else "Seen with her sister, who works at the bakery in town",
+    ],
+)
+def test_values_give_an_identifier_away(value):
+    assert flagged({"x": value}) == ["x"]
+
+
+def test_categories_and_measurements_identify_nobody():
+    columns = {
+        "Hospital name": lambda n: f"St Mary {n % 5}",
+        "site_id": lambda n: str(n % 3),
+        "scanner": lambda n: f"Voluson E{n}",
+        "operator": lambda n: f"Op. {n % 4}",
+        "age": lambda n: str(18 + n),
+        "birth weight": lambda n: str(2500 + 17 * n),
+        "term": lambda n: f"{18 + n // 7}+{n % 7}",
+        "NT": lambda n: f"{1 + n / 7:.2f} mm" if n else "NA",
+        "bmi": lambda n: str(20 + n / 7),
+        "number of fetuses": lambda n: str(1 + n % 2),
+        "Notes": lambda n: "",
+    }
+    assert flagged(columns) == []
+
+
+def test_an_identifier_is_warned_of_by_name_and_left_out_of_the_audit(read_csv):
+    cohort = read_csv(SHEET)
+    (warning,) = cohort.warnings
+    assert "columns 'Mother name' may identify" in warning and "predictions.csv keeps" in warning
+    assert cohort.cases[0].metadata["Mother name"] == "Ada Quill"
+    text = summary(Audit(cohort.cases, warnings=cohort.warnings))
+    assert "north" in text and "Quill" not in text
+
+
+def test_a_report_has_no_breakdown_by_an_identifier():
+    columns = dict.fromkeys(("case", "patient", "label", "predicted"), ("a", "b"))
+    table = pd.DataFrame(columns | {"Mother name": ["Ada", "Bo"], "site": ["north", "south"]})
+    results = SimpleNamespace(reference="M", repeats={"M": [Repeat(table, ["a", "b"])]})
+    assert [found.header[0] for found in metadata_tables(results)] == ["site"]
+
+
+def test_only_the_listed_columns_are_kept(read_csv):
+    cohort = read_csv(SHEET, keep_columns=["Site"])
+    assert cohort.cases[0].metadata == {"site": "north", "synthetic": "yes"}
+    assert not cohort.warnings
+    assert read_csv(SHEET, keep_columns=[]).cases[0].metadata == {"synthetic": "yes"}
+    with pytest.raises(InputError, match="keep_columns names 'sight'"):
+        read_csv(SHEET, keep_columns=["sight"])

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from anomexpert import InputError, SheetFormat
+from anomexpert.data.sources import read_source
+
+HEADER = "patient,label,accession,scan date,weeks,site"
+
+
+@pytest.fixture
+def joined(write_dicom, tmp_path):
+    """Patient 1 has the studies 1.1 and 1.2, and patient 2 has 1.3."""
+
+    def read(*rows, header=HEADER, join_on="patient"):
+        (tmp_path / "labels.csv").write_text("\n".join([header, *rows]))
+        layout = SheetFormat(dicom_folder="pacs", join_on=join_on)
+        return read_source(tmp_path / "labels.csv", layout)
+
+    for study, patient in [(1, "1"), (2, "1"), (3, "2")]:
+        tags = {"StudyInstanceUID": f"1.{study}", "PatientID": patient}
+        tags |= {"AccessionNumber": f"A{study}", "StudyDate": f"20240{study}15"}
+        write_dicom(tmp_path / f"pacs/{study}", np.eye(8, dtype=np.uint8), **tags)
+    return read
+
+
+def described(cohort):
+    return [(case.label, *case.metadata.values()) for case in cohort.sound_cases()]
+
+
+def test_a_second_visit_gets_only_what_holds_for_the_patient(joined):
+    cohort = joined("1.0,VSD,A1,2024-01-15,20,north", "2.0,Normal,A3,2024-03-15,22,south")
+    assert described(cohort) == [
+        ("VSD", "A1", "2024-01-15", "20", "north"),
+        ("VSD", "A2", "", "", "north"),
+        ("Normal", "A3", "2024-03-15", "22", "south"),
+    ]
+    assert "not the sheet's 'accession', 'scan date', 'weeks'" in cohort.warnings[0]
+
+
+def test_each_of_a_patients_rows_finds_its_visit(joined):
+    cohort = joined("1,VSD,,15/02/2024,24,", "1,Normal,A1,,20,north")
+    assert described(cohort) == [
+        ("Normal", "A1", "", "20", "north"),
+        ("VSD", "", "15/02/2024", "24", "north"),
+    ]
+
+
+def test_a_row_that_names_no_visit_gives_its_age_to_an_only_one(joined):
+    cohort = joined("1,VSD,20", "2,VSD,22", header="patient,label,weeks")
+    assert described(cohort) == [("VSD", ""), ("VSD", ""), ("VSD", "22")]
+
+
+def test_an_only_study_does_not_take_the_row_of_another_visit(joined):
+    assert described(joined("1,A,A1,,20,", "2,B,A9,,30,"))[2] == ("B", "A3", "", "", "")
+    assert described(joined("2,B,A9,,30,")) == [("B", "A9", "", "30", "")]
+
+
+def test_a_visit_between_two_labels_is_refused(joined):
+    with pytest.raises(InputError, match="more than one label: 'A' in row 2, 'B' in row 3"):
+        joined("1,A,A1,,,", "1,B,,,,").sound_cases()
+
+
+def test_an_accession_of_two_patients_is_refused(joined, write_dicom, tmp_path):
+    tags = {"StudyInstanceUID": "1.4", "PatientID": "3", "AccessionNumber": "A3"}
+    write_dicom(tmp_path / "pacs/4", np.eye(8, dtype=np.uint8), **tags)
+    with pytest.raises(InputError, match="row 2: the patients '2', '3' all have a study"):
+        joined("A3,A", header="accession,label", join_on="accession").sound_cases()
+
+
+def test_a_file_of_no_study_is_named(joined, write_dicom, tmp_path):
+    (tmp_path / "pacs/photo.png").touch()
+    write_dicom(tmp_path / "pacs/orphan", np.eye(8, dtype=np.uint8))
+    cohort = joined("1,A,,,,", "2,B,,,,")
+    assert [(s.file.name, s.reason) for s in cohort.skipped + cohort.unplaced] == [
+        ("photo.png", "it is not DICOM, and so belongs to no study"),
+        ("orphan", "it has no StudyInstanceUID"),
+    ]
