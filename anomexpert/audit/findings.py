@@ -20,6 +20,7 @@ from anomexpert.data.cases import NO_IMAGE, Case, Image
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, images_of
 from anomexpert.data.images.frames import unreadable_message, with_frames
+from anomexpert.data.images.readers import is_image_file
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.sources.folders import images_in
 from anomexpert.data.splits import absent_classes, assign_splits, class_problems, split_problems
@@ -53,7 +54,7 @@ def audit(data: CaseBagDataModule) -> Audit:
             where = found.warnings if data.skip_unreadable else found.errors
             where.append(unreadable_message(*skipped))
     for reason, count in reasons.items():
-        names = some((s.file.name for s in cohort.skipped if s.reason == reason), 3)
+        names = some((s.file.name for s in cohort.skipped if s.reason == reason), 20)
         where = found.notes if reason == NO_IMAGE else found.warnings
         where.append(f"Files skipped: {count}, since {reason} ({names}).")
     if Path(data.source).is_file() and not data.sheet.dicom_folder:
@@ -85,8 +86,9 @@ def _files_without_rows(cases: Sequence[Case]) -> list[str]:
     # Paths that have nothing near in common must not start a search of the whole disk.
     near = all(len(file.parts) - len(root.parts) <= 4 for file in named) and len(root.parts) > 2
     folders = [root] if near else {file.parent for file in named}
-    others = sorted({image.file for folder in folders for image in images_in(folder)} - named)
-    return [f"Images without a usable row: {len(others)} ({some(others, 3)})."] * bool(others)
+    unnamed = {image.file for folder in folders for image in images_in(folder)} - named
+    others = sorted(filter(is_image_file, unnamed))
+    return [f"Images without a usable row: {len(others)} ({some(others, 3)})."] if others else []
 
 
 def _check_copies(

@@ -1,6 +1,8 @@
 """The paper's training augmentation, as one warp and one look-up table per image."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +16,18 @@ CROP_ASPECTS = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
 LEVELS = np.arange(256)
 
-# One image is too little work to share, and the loader's workers are forked.
-cv2.setNumThreads(0)
+
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """One image is too little work to share, and a forked worker has lost OpenCV's threads."""
+    threads = cv2.getNumThreads()
+    if threads > 1:
+        cv2.setNumThreads(0)
+    try:
+        yield
+    finally:
+        if threads > 1:
+            cv2.setNumThreads(threads)
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,7 @@ class Augmentation:
         """The resolution at which even the smallest crop has `side` × `side` pixels."""
         return round(side / math.sqrt(self.min_crop_area))
 
+    @_on_one_thread()
     def apply(self, pixels: NDArray[Any], side: int, random: np.random.Generator) -> NDArray[Any]:
         if random.random() < self.grey:
             pixels = _grey(pixels)

@@ -21,6 +21,8 @@ class Image:
     frame: int = 0
     plane: str = field(default="", compare=False)
     relevance: float = field(default=math.nan, compare=False)
+    found_in_folder: bool = field(default=False, compare=False, repr=False)
+    """As against named by a row of its own. Runs of format 1 passed over some such files."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ from anomexpert.data.images.readers import Contents, ImageReading, inspect, read
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.errors import first_line
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 # A CPU is fastest while the activations fit its cache.
 CPU_BATCH, GPU_BATCH = 4, 64
 THUMBNAIL_SIDE = 64
@@ -93,7 +93,9 @@ class ImageCache:
             decoded = dict(zip(frames, self._for_each(decode_file, list(frames)), strict=True))
             return [(decoded[image.file] or {}).get(image.frame) for image in batch]
 
-        store = self._store(f"pixels-{side}{'-for-cropping' * for_cropping}")
+        store = self._picture_store(
+            f"pixels-{side}-for-cropping" if for_cropping else f"pixels-{side}"
+        )
         wanted = dict(zip(self.keys(images), images, strict=True))
         store.fill(wanted, decode, "Decoding images")
         self._blame_copies(images)
@@ -106,18 +108,15 @@ class ImageCache:
 
     def contents(self, files: list[Path]) -> dict[Path, Contents]:
         """What each file holds, if that can be read."""
-        store = ArrayStore(self.folder / "contents")
+        store = self._store("contents")
         keys = self.keys([Image(file) for file in files])
         count = partial(self._for_each, lambda file: np.array(inspect(file)))
         store.fill(dict(zip(keys, files, strict=True)), count, "Counting frames")
-        return {
-            file: Contents(int(store[key][0]), bool(store[key][1]))
-            for key, file in zip(keys, files, strict=True)
-            if key in store
-        }
+        found = {file: store[key] for key, file in zip(keys, files, strict=True) if key in store}
+        return {file: Contents(int(row[0]), *map(bool, row[1:])) for file, row in found.items()}
 
     def feature_store(self, encoder: FeatureExtractor) -> ArrayStore:
-        return self._store(f"features-{encoder.fingerprint()}-{encoder.device.type}")
+        return self._picture_store(f"features-{encoder.fingerprint()}-{encoder.device.type}")
 
     def features(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
         """The float32 features of a frozen encoder's backbone, computed on the encoder's device."""
@@ -159,18 +158,22 @@ class ImageCache:
             with file.open("rb") as stream:
                 return np.frombuffer(hashlib.file_digest(stream, "sha256").digest()[:16], np.uint8)
 
-        store = ArrayStore(self.folder / "digests")
+        store = self._store("digests")
         stamps = [self._attempt(stamp, file) for file in files]
         wanted = {key: file for key, file in zip(stamps, files, strict=True) if key}
         store.fill(wanted, partial(self._for_each, digest), "Checking files")
         for key, file in zip(stamps, files, strict=True):
             self._digests[file] = store[key].tobytes().hex() if key and key in store else "unread"
 
-    def _store(self, name: str) -> ArrayStore:
+    def _picture_store(self, name: str) -> ArrayStore:
         """A store of what was made from the pictures, and so depends on how they were read."""
-        crop, margins = self.reading.crop_to_scan, self.reading.blank_margins
-        blanked = "-blanked-" + "-".join(map(str, margins))
-        name += "-cropped" * crop + blanked * any(margins)
+        if self.reading.crop_to_scan:
+            name += "-cropped"
+        if any(self.reading.blank_margins):
+            name += "-blanked-" + "-".join(map(str, self.reading.blank_margins))
+        return self._store(name)
+
+    def _store(self, name: str) -> ArrayStore:
         if name not in self._stores:
             self._stores[name] = ArrayStore(self.folder / name)
         return self._stores[name]
@@ -187,6 +190,8 @@ class ImageCache:
             return list(pool.map(partial(self._attempt, work), files))
 
     def _attempt(self, work: Callable[[Path], Result], file: Path) -> Result | None:
+        if file in self.unreadable:
+            return None
         try:
             return work(file)
         # Decoders raise errors of every kind on a damaged file.

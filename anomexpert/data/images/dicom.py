@@ -1,21 +1,27 @@
-"""DICOM files: their frames as pictures, their scan region and their study."""
+"""DICOM files: their header, their study, their scan region, and where their pixels lie."""
 
-from collections.abc import Iterator, Sequence
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 import pydicom
-from numpy.typing import NDArray
-from pydicom import pixels, uid
-from pydicom.errors import InvalidDicomError
+from pydicom import uid
+from pydicom.dataset import FileMetaDataset
+from pydicom.filereader import read_dataset, read_partial, read_preamble
+from pydicom.tag import BaseTag
 
-from anomexpert.data.images.depth import white_level
+from anomexpert.data.images import limits
 from anomexpert.errors import InputError, require
 
 Box = tuple[int, int, int, int]
 _IMAGE_REGION = 1
-_LOSSLESS_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEGLSNearLossless)
+_PIXEL_DATA, _FLOAT_PIXEL_DATA = 0x7FE00010, (0x7FE00008, 0x7FE00009)
+# Without a preamble, a file starts with group 2 or 8, in either byte order.
+_FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
 
 
 class Study(NamedTuple):
@@ -24,27 +30,82 @@ class Study(NamedTuple):
     accession: str
 
 
+class PixelData(NamedTuple):
+    """A pixel element whose value has not been read."""
+
+    stream: BinaryIO
+    start: int
+    length: int
+    vr: str | None
+    is_float: bool
+
+
+def has_preamble(file: Path) -> bool:
+    return _first_bytes(file)[128:] == b"DICM"
+
+
 def looks_like_dicom(file: Path) -> bool:
-    """Also without its preamble, so that such a file is reported and not passed over."""
-    with file.open("rb") as stream:
-        start = stream.read(132)
-    return start[128:] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
+    start = _first_bytes(file)
+    if start[128:] == b"DICM":
+        return True
+    if start[:2] not in _FIRST_GROUPS:
+        return False
+    try:
+        with opened(file) as (header, pixel_data):
+            return bool(pixel_data or _sop_class(header).is_valid)
+    except Exception:  # The parser raises errors of every kind on a foreign file.
+        return False
 
 
 def read_header(file: Path) -> pydicom.Dataset:
-    try:
-        return pydicom.dcmread(file, stop_before_pixels=True)
-    except InvalidDicomError as error:
-        raise InputError("it has no DICOM preamble; export it again as a DICOM file") from error
+    require(looks_like_dicom(file), "it is not a DICOM file, or its start is damaged")
+    with opened(file) as (header, _):
+        return header
+
+
+@contextmanager
+def opened(file: Path) -> Iterator[tuple[pydicom.Dataset, PixelData | None]]:
+    """The header, which then has a transfer syntax, and the pixels if there are any."""
+    with file.open("rb") as on_disk:
+        stream: BinaryIO = on_disk
+        read_preamble(stream, force=True)
+        meta = FileMetaDataset(read_dataset(_rationed(stream), False, True, stop_when=_after_meta))
+        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            stream = _inflated(stream)
+        stream.seek(0)
+        found: list[PixelData] = []
+
+        def at_pixels(tag: BaseTag, vr: str | None, length: int) -> bool:
+            if tag == _PIXEL_DATA or tag in _FLOAT_PIXEL_DATA:
+                found.append(PixelData(stream, stream.tell(), length, vr, tag != _PIXEL_DATA))
+            return bool(found)
+
+        header = read_partial(_rationed(stream), at_pixels, force=True)
+        header.file_meta = meta
+        if not meta.get("TransferSyntaxUID"):
+            _, is_little_endian = header.original_encoding
+            meta.TransferSyntaxUID = (
+                uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian
+            )
+        yield header, next(iter(found), None)
 
 
 def frame_count(header: pydicom.Dataset) -> int:
-    """Zero for a report, a DICOMDIR or anything else that is not meant to have pixels."""
+    """What the header says. Zero for a report, a DICOMDIR or anything else without pixels."""
     if "Rows" in header:
         return int(header.get("NumberOfFrames") or 1)
-    kind = header.file_meta.get("MediaStorageSOPClassUID")
+    kind = _sop_class(header)
     require(kind and "Image Storage" not in kind.name, "it ends before its pixels")
     return 0
+
+
+def is_secondary_capture(header: pydicom.Dataset) -> bool:
+    return "Secondary Capture" in _sop_class(header).name or "ConversionType" in header
+
+
+def is_loop(header: pydicom.Dataset) -> bool:
+    timing = ("FrameTime", "FrameTimeVector", "FrameIncrementPointer", "CineRate")
+    return "Multi-frame" in _sop_class(header).name or any(name in header for name in timing)
 
 
 def study_of(header: pydicom.Dataset) -> Study:
@@ -69,41 +130,58 @@ def scan_region(header: pydicom.Dataset) -> Box | None:
     return int(left), int(top), min(right + 1, header.Columns), min(bottom + 1, header.Rows)
 
 
-def read_frames(
-    file: Path, header: pydicom.Dataset, frames: Sequence[int]
-) -> Iterator[NDArray[Any]]:
-    """uint8 grey or RGB arrays. Only these frames are read from the file."""
-    syntax = header.file_meta.TransferSyntaxUID
-    _require_decoder(syntax)
-    # A deflated file cannot be read in parts.
-    source = pydicom.dcmread(file) if syntax.is_deflated else file
-    # pydicom has turned YBR into RGB, although the header still says YBR.
-    for frame in pixels.iter_pixels(source, indices=frames):
-        colours = header.PhotometricInterpretation
-        if colours == "PALETTE COLOR":
-            frame = pixels.apply_color_lut(frame, header)[..., :3]
-            # Some scanners declare 16 bits and fill eight.
-            levels = frame / (65535 if _palette_is_deep(header) else 255)
-        elif (colours, header.BitsStored, header.PixelRepresentation) == ("MONOCHROME2", 16, 0):
-            levels = frame / white_level(frame)
-        else:
-            lowest = -(2 ** (header.BitsStored - 1)) if header.PixelRepresentation else 0
-            levels = (frame.astype(np.float32) - lowest) / (2**header.BitsStored - 1)
-        levels = 1 - levels if colours == "MONOCHROME1" else levels
-        yield np.rint(255 * levels.clip(0, 1)).astype(np.uint8)
+def _first_bytes(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(132)
 
 
-def _palette_is_deep(header: pydicom.Dataset) -> bool:
-    every_index = np.arange(2**header.BitsStored, dtype=np.uint16)
-    return bool(pixels.apply_color_lut(every_index, header).max() > 255)
+def _sop_class(header: pydicom.Dataset) -> uid.UID:
+    kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+    return uid.UID(kind or "")
 
 
-def _require_decoder(syntax: uid.UID) -> None:
-    try:
-        available = pixels.get_decoder(syntax).is_available
-    except NotImplementedError:
-        available = False
-    remedy = "export it uncompressed"
-    if syntax in _LOSSLESS_JPEG:
-        remedy = "install anomexpert with its [lossless-jpeg] extra"
-    require(available, f"nothing here decodes its transfer syntax, {syntax.name}; {remedy}")
+def _after_meta(tag: BaseTag, vr: str | None, length: int) -> bool:
+    return tag.group != 2
+
+
+def _inflated(stream: BinaryIO) -> BinaryIO:
+    """pydicom would inflate any amount. It is measured first, so that a refusal takes no memory."""
+    start = stream.tell()
+
+    def pieces() -> Iterator[bytes]:
+        stream.seek(start)
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        while not inflater.eof:
+            deflated = stream.read(2**12)
+            require(deflated, "it is cut short")
+            yield inflater.decompress(deflated)
+
+    size = 0
+    for piece in pieces():
+        size += len(piece)
+        if size > limits.MAX_INFLATED_BYTES:
+            raise InputError(
+                f"it inflates to more than the limit, {limits.MAX_INFLATED_BYTES // 10**6} MB; "
+                "export it uncompressed"
+            )
+    inflated = io.BytesIO()
+    inflated.writelines(pieces())
+    return inflated
+
+
+class _Rationed:
+    """Stops the parser in an endless header, such as the zeros that a failed copy leaves."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._reads = stream, 0
+        self.seek, self.tell = stream.seek, stream.tell
+
+    def read(self, size: Any = -1) -> bytes:
+        self._reads += 1
+        if self._reads > limits.MAX_HEADER_READS:
+            raise InputError("its header is damaged, or has more elements than the limit")
+        return self._stream.read(size)
+
+
+def _rationed(stream: BinaryIO) -> BinaryIO:
+    return cast(BinaryIO, _Rationed(stream))

@@ -6,29 +6,43 @@ from pathlib import Path
 
 from anomexpert.data.cases import NO_IMAGE, Case, Cohort, Image, Skipped
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
-from anomexpert.data.images.readers import is_still
+from anomexpert.data.images.readers import Contents, is_image_file, is_one_frame
+from anomexpert.errors import some
+
+_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".tar.gz", ".dcm.gz", ".iso")
+_VOLUMES = (".mha", ".mhd", ".nii", ".nii.gz", ".nrrd", ".nhdr", ".vol", ".mvl", ".4dv")
 
 
 def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Cohort:
-    """An unreadable file that is not skipped stays, to be reported when it is decoded."""
-    files = {image.file for image in images_of(cohort.cases)}
-    contents = cache.contents(sorted(file for file in files if not is_still(file)))
-    result = Cohort(
-        [], list(cohort.problems), list(cohort.warnings), list(cohort.skipped), cohort.incomplete
+    """A file that holds no picture is always left out, and named among the skipped.
+
+    A damaged one that is not skipped stays, to be reported when it is decoded.
+    """
+    files = dict.fromkeys(image.file for image in images_of(cohort.cases))
+    uncounted = sorted(file for file in files if not is_one_frame(file))
+    pictureless = {file: reason for file in uncounted if (reason := why_no_picture(file))}
+    contents = cache.contents([file for file in uncounted if file not in pictureless])
+    pictureless |= {file: NO_IMAGE for file, found in contents.items() if not found.frames}
+    result = replace(
+        cohort,
+        cases=[],
+        problems=list(cohort.problems),
+        warnings=cohort.warnings + _remarks(len(files) - len(pictureless), contents, cache),
+        skipped=list(cohort.skipped),
+        unplaced=[],
+        doubts=list(cohort.doubts),
     )
-    result.doubts += cohort.doubts
-    whole = len(files) - sum(c.has_scan_region or not c.frames for c in contents.values())
-    if whole and cache.reading.crop_to_scan:
-        result.warnings.append(f"Files used whole, since they name no valid scan region: {whole}.")
     if skip_unreadable:
         result.skipped += cohort.unplaced
     else:
         result.problems += [unreadable_message(*skipped) for skipped in cohort.unplaced]
 
-    if not (contents or skip_unreadable):
+    if not (uncounted or skip_unreadable):
         return replace(result, cases=cohort.cases)
 
     def frames_of(image: Image) -> list[Image]:
+        if image.file in pictureless:
+            return []
         found = contents.get(image.file)
         frames = [0] if found is None else cache.reading.frames_of(found.frames)
         return [image] if frames == [0] else [replace(image, frame=frame) for frame in frames]
@@ -42,14 +56,47 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
     for case, images in zip(cohort.cases, framed, strict=True):
         kept = tuple(image for image in images if image.file not in unreadable)
         left_out = {image.file for image in case.images} - {image.file for image in kept}
-        result.skipped += [
-            Skipped(case.id, file, unreadable.get(file, NO_IMAGE)) for file in sorted(left_out)
+        skipped = [
+            Skipped(case.id, file, pictureless.get(file) or unreadable[file])
+            for file in sorted(left_out)
         ]
+        result.skipped += skipped
         if kept:
             result.cases.append(replace(case, images=kept))
         elif not left_out & unreadable.keys():
-            result.problems.append(f"Case {case.id!r} has no images, only reports. Remove it.")
+            reasons = "; ".join(f"{each.file}: {each.reason}" for each in skipped[:3])
+            result.problems.append(
+                f"Case {case.id!r} has no images ({reasons}). Fill or remove it."
+            )
     return result
+
+
+def why_no_picture(file: Path) -> str | None:
+    """None for a picture, a video or a DICOM file, even a damaged one."""
+    if file.exists() and not file.is_file():
+        return "it is not a regular file"
+    if is_image_file(file):
+        return None
+    if not file.exists():
+        return "it is a link that leads nowhere"
+    if file.name.lower().endswith(_ARCHIVES):
+        return "it is an archive, which has to be unpacked first"
+    if file.name.lower().endswith(_VOLUMES):
+        return "it is a volume, whose slices have to be exported as DICOM or pictures first"
+    return "it is not a picture, a video or a DICOM file of any kind that can be read"
+
+
+def _remarks(files: int, contents: dict[Path, Contents], cache: ImageCache) -> list[str]:
+    remarks = []
+    whole = files - sum(found.has_scan_region for found in contents.values())
+    if whole and cache.reading.crop_to_scan:
+        remarks.append(f"Files used whole, since they name no valid scan region: {whole}.")
+    if captures := [file for file, found in contents.items() if found.is_secondary_capture]:
+        remarks.append(
+            f"DICOM secondary captures among the images: {len(captures)} ({some(captures)}). One "
+            "can be a screenshot of the report, and give the diagnosis away. Remove any that is."
+        )
+    return remarks
 
 
 def unreadable_problems(cases: Sequence[Case], cache: ImageCache) -> list[str]:
@@ -63,7 +110,8 @@ def unreadable_problems(cases: Sequence[Case], cache: ImageCache) -> list[str]:
 
 
 def unreadable_message(case: str, file: Path, reason: str) -> str:
+    subject = f"{file} of case {case!r}" if case else file
     return (
-        f"Cannot read {file}{f' of case {case!r}' * bool(case)}: {reason.rstrip('.')}. "
+        f"Cannot read {subject}: {reason.rstrip('.')}. "
         "Replace it, or pass --data.skip_unreadable true."
     )

@@ -1,7 +1,9 @@
-"""From a still image, a DICOM file or a video to 8-bit grey or RGB pictures."""
+"""From a file of any kind to 8-bit grey or RGB pictures. Its content says which kind it is."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,16 +11,20 @@ import numpy as np
 import PIL.Image
 from PIL import ImageOps
 
-from anomexpert.data.images import dicom, video
-from anomexpert.data.images.depth import white_level
-from anomexpert.errors import require
+from anomexpert.data.images import dicom, stills, video
+from anomexpert.data.images.dicom_frames import DicomFrames
+from anomexpert.errors import InputError, require
 
+# A suffix never chooses the decoder. A file with one of these is damaged if it holds no picture.
 STILL_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"})
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
-IMAGE_SUFFIXES = STILL_SUFFIXES | DICOM_SUFFIXES | video.VIDEO_SUFFIXES
-_STILL_FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
-MAX_PIXELS = 64_000_000
-MAX_FRAMES = 100_000
+VIDEO_SUFFIXES = frozenset(
+    {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"}
+)
+IMAGE_SUFFIXES = STILL_SUFFIXES | DICOM_SUFFIXES | VIDEO_SUFFIXES
+_PNG, _JPEG, _BMP = b"\x89PNG", b"\xff\xd8\xff", b"BM"
+# Opening a pipe would wait for a writer.
+_PEEK = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 
 @dataclass(frozen=True)
@@ -50,73 +56,120 @@ class ImageReading:
         return [(2 * part + 1) * count // (2 * parts) for part in range(parts)]
 
 
+class Kind(Enum):
+    STILL = auto()
+    """All that Pillow reads, animations too."""
+    DICOM = auto()
+    VIDEO = auto()
+
+
 class Contents(NamedTuple):
     frames: int
     """Zero for a DICOM file that holds no image."""
-    has_scan_region: bool
+    has_scan_region: bool = False
+    is_secondary_capture: bool = False
+
+
+def kind_of(file: Path) -> Kind | None:
+    if not file.is_file():
+        return None
+    if dicom.looks_like_dicom(file):
+        return Kind.DICOM
+    if stills.is_picture(file):
+        is_stream = _start(file).startswith(_JPEG) and not is_still(file)
+        return Kind.VIDEO if is_stream and stills.is_jpeg_stream(file) else Kind.STILL
+    # FFmpeg would paint over the damage in a JPEG that Pillow refuses.
+    return Kind.VIDEO if not _start(file).startswith(_JPEG) and video.is_video(file) else None
 
 
 def is_image_file(file: Path) -> bool:
-    return file.suffix.lower() in IMAGE_SUFFIXES or is_dicom(file)
+    """Whether it is, or is meant to be, a picture, a video or a DICOM file."""
+    try:
+        return file.suffix.lower() in IMAGE_SUFFIXES or kind_of(file) is not None
+    except (OSError, InputError):
+        return True  # Reading it will say what is wrong.
 
 
 def is_still(file: Path) -> bool:
+    """By its name alone."""
     return file.suffix.lower() in STILL_SUFFIXES
 
 
+def is_dicom(file: Path) -> bool:
+    return file.suffix.lower() in DICOM_SUFFIXES or (
+        file.is_file() and dicom.looks_like_dicom(file)
+    )
+
+
+def is_one_frame(file: Path) -> bool:
+    """A quick yes for the usual PNG, JPEG and BMP, of which a source can have a million."""
+    start = _start(file)
+    if start.startswith(_PNG):
+        # An animation announces itself before the first pixels.
+        return b"IDAT" in start and b"acTL" not in start
+    return start.startswith((_JPEG, _BMP)) and start[128:132] != b"DICM" and is_still(file)
+
+
 def inspect(file: Path) -> Contents:
-    """Count a file's frames without decoding them, and refuse one that is past the limits."""
-    if file.suffix.lower() in video.VIDEO_SUFFIXES:
-        width, height, frames = video.measure(file, MAX_FRAMES)
-        _require_within_limits(width, height, frames)
-        return Contents(frames, False)
-    if not is_dicom(file):
-        return Contents(1, False)
-    header = dicom.read_header(file)
-    if frames := dicom.frame_count(header):
-        _require_within_limits(header.Columns, header.Rows, frames)
-    return Contents(frames, bool(frames and dicom.scan_region(header)))
+    """Count a file's frames, and refuse one that is past the limits."""
+    kind = _known_kind(file)
+    if kind is Kind.STILL:
+        return Contents(stills.count_frames(file))
+    if kind is Kind.VIDEO:
+        return Contents(video.count_frames(file))
+    with dicom.opened(file) as (header, pixel_data):
+        if not dicom.frame_count(header):
+            return Contents(0)
+        frames = DicomFrames(header, pixel_data).count()
+        return Contents(frames, bool(dicom.scan_region(header)), dicom.is_secondary_capture(header))
 
 
 def read_pictures(
     file: Path, frames: Sequence[int], reading: ImageReading
 ) -> Iterator[PIL.Image.Image]:
     """These frames, in rising order: mode L if a picture is grey, and RGB otherwise."""
-    region = None
-    pictures: Iterator[PIL.Image.Image]
-    if file.suffix.lower() in video.VIDEO_SUFFIXES:
-        _require_within_limits(*video.measure(file, MAX_FRAMES))
-        pictures = map(PIL.Image.fromarray, video.read_frames(file, frames))
-    elif is_dicom(file):
-        header = dicom.read_header(file)
-        require(dicom.frame_count(header), "it holds no image")
-        _require_within_limits(header.Columns, header.Rows, dicom.frame_count(header))
-        region = dicom.scan_region(header) if reading.crop_to_scan else None
-        pictures = map(PIL.Image.fromarray, dicom.read_frames(file, header, frames))
-    else:
-        pictures = iter([_read_still(file)])
-    for picture in pictures:
-        picture = _blanked(picture, reading.blank_margins).crop(region)
+    for picture, region in _whole_pictures(file, frames):
+        picture = _blanked(picture, reading.blank_margins)
+        if reading.crop_to_scan:
+            picture = picture.crop(region)
         pixels = np.asarray(picture)
         is_grey = pixels.ndim == 2 or (pixels == pixels[..., :1]).all()
         yield picture.getchannel(0) if is_grey else picture
 
 
-def is_dicom(file: Path) -> bool:
-    suffix = file.suffix.lower()
-    return suffix in DICOM_SUFFIXES or (
-        suffix not in IMAGE_SUFFIXES and file.is_file() and dicom.looks_like_dicom(file)
+def _whole_pictures(
+    file: Path, frames: Sequence[int]
+) -> Iterator[tuple[PIL.Image.Image, dicom.Box | None]]:
+    kind = _known_kind(file)
+    if kind is Kind.STILL:
+        yield from ((picture, None) for picture in stills.read_frames(file, frames))
+    elif kind is Kind.VIDEO:
+        yield from ((PIL.Image.fromarray(rgb), None) for rgb in video.read_frames(file, frames))
+    else:
+        with dicom.opened(file) as (header, pixel_data):
+            for pixels in DicomFrames(header, pixel_data).read(frames):
+                yield PIL.Image.fromarray(pixels), dicom.scan_region(header)
+
+
+def _known_kind(file: Path) -> Kind:
+    if kind := kind_of(file):
+        return kind
+    require(file.stat().st_size, "it is empty")
+    raise InputError(
+        "it is damaged, or in none of the formats that are read: DICOM, PNG, JPEG, TIFF, BMP, GIF, "
+        "WebP and the other usual kinds of picture and video"
     )
 
 
-def _require_within_limits(width: int, height: int, frames: int = 1) -> None:
-    require(
-        width * height <= MAX_PIXELS,
-        f"it has {width} × {height} pixels, and the limit is {MAX_PIXELS:,}",
-    )
-    require(
-        0 < frames <= MAX_FRAMES, f"its number of frames is not within the limit, {MAX_FRAMES:,}"
-    )
+def _start(file: Path) -> bytes:
+    try:
+        descriptor = os.open(file, _PEEK)
+        try:
+            return os.read(descriptor, 4096)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""  # Reading it will say what is wrong.
 
 
 def _blanked(picture: PIL.Image.Image, margins: Sequence[float]) -> PIL.Image.Image:
@@ -127,25 +180,3 @@ def _blanked(picture: PIL.Image.Image, margins: Sequence[float]) -> PIL.Image.Im
     )
     border = (left, top, right, bottom)
     return ImageOps.expand(ImageOps.crop(picture, border), border)
-
-
-def _read_still(file: Path) -> PIL.Image.Image:
-    # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles a rotated one.
-    with file.open("rb") as stream, PIL.Image.open(stream, "r", _STILL_FORMATS) as opened:
-        _require_within_limits(*opened.size)
-        require(
-            opened.format != "TIFF" or getattr(opened, "n_frames", 1) == 1,
-            "it has several pages; save them as one file each",
-        )
-        picture = ImageOps.exif_transpose(opened)
-    require(picture.mode != "F", "it has floating-point pixels; save it with 8 or 16 bits")
-    if picture.mode.startswith("I"):
-        return _to_eight_bits(picture)
-    return picture if picture.mode == "L" else picture.convert("RGB")
-
-
-def _to_eight_bits(picture: PIL.Image.Image) -> PIL.Image.Image:
-    """Pillow's `convert` would clip."""
-    pixels = np.asarray(picture)
-    require(pixels.min() >= 0 and pixels.max() < 2**16, "its pixels do not fit 16 unsigned bits")
-    return PIL.Image.fromarray(np.rint(pixels * (255 / white_level(pixels))).astype(np.uint8))

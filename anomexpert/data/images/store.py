@@ -1,44 +1,57 @@
 """Arrays by key, computed once and then memory-mapped."""
 
+import logging
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 from tqdm import tqdm
 
+from anomexpert.errors import InputError
 from anomexpert.files.storage import PARTIAL_SUFFIX, replacing
 
 SHARD_SIZE = 512
 Item = TypeVar("Item")
+
+logger = logging.getLogger(__name__)
 
 
 class ArrayStore:
     """A folder of safetensors shards, which are only ever added, and appear whole or not at all.
 
     A killed run therefore loses one shard at most. A run that finds another at work waits for it,
-    and then computes only what is still missing.
+    and then computes only what is still missing. A shard's name ends in its checksum, which is
+    checked when one of its arrays is first asked for. Those of a damaged shard count as missing.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, checked: Iterable[str] = ()) -> None:
         self.folder = folder
-        self._shard_of: dict[str, Any] = {}
-        self._opened: set[Path] = set()
+        self._checked = set(checked)
+        self._seen: set[str] = set()
+        self._shards: dict[str, Any] = {}
+        self._shard_of: dict[str, str] = {}
         self._open_new_shards()
 
-    def __reduce__(self) -> tuple[type["ArrayStore"], tuple[Path]]:
+    def __reduce__(self) -> tuple[type["ArrayStore"], tuple[Path, set[str]]]:
         """A worker process maps the shards for itself."""
-        return ArrayStore, (self.folder,)
+        return ArrayStore, (self.folder, self._checked)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._shard_of
+        while (name := self._shard_of.get(key)) and name not in self._checked:
+            self._check(name)
+        return name is not None
 
     def __getitem__(self, key: str) -> NDArray[Any]:
-        array: NDArray[Any] = self._shard_of[key].get_tensor(key)
+        if key not in self:
+            raise KeyError(key)
+        array: NDArray[Any] = self._shards[self._shard_of[key]].get_tensor(key)
         return array
 
     def fill(
@@ -50,10 +63,12 @@ class ArrayStore:
         """Store `compute`'s array for each missing key. One whose result is None stays missing."""
         if all(key in self for key in items):
             return
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / "lock"):
+        with ExitStack() as held:
+            with _writing(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                held.enter_context(FileLock(self.folder / "lock"))
             for leftover in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+                _remove(leftover)
             self._open_new_shards()
             missing = [key for key in items if key not in self]
             with tqdm(total=len(missing), desc=description, disable=None, leave=False) as progress:
@@ -61,16 +76,66 @@ class ArrayStore:
                     keys = missing[start : start + SHARD_SIZE]
                     results = zip(keys, compute([items[key] for key in keys]), strict=True)
                     if arrays := {key: array for key, array in results if array is not None}:
-                        with replacing(self.folder / f"{uuid.uuid4().hex}.safetensors") as partial:
-                            save_file(arrays, partial)
+                        self._add_shard(arrays)
                     progress.update(len(keys))
             self._open_new_shards()
 
+    def _add_shard(self, arrays: dict[str, NDArray[Any]]) -> None:
+        # safetensors' own writer makes files that only their owner can read.
+        content = save(arrays)
+        file = self.folder / f"{uuid.uuid4().hex}-{zlib.crc32(content):08x}.safetensors"
+        with _writing(file), replacing(file) as partial:
+            partial.write_bytes(content)
+        self._checked.add(file.name)
+
     def _open_new_shards(self) -> None:
-        for file in sorted(set(self.folder.glob("*.safetensors")) - self._opened):
-            self._opened.add(file)
+        for name in sorted({file.name for file in self.folder.glob("*.safetensors")} - self._seen):
+            self._seen.add(name)
             try:
-                shard = safe_open(file, framework="numpy")
+                self._shards[name] = safe_open(self.folder / name, framework="numpy")
+            except OSError:
+                continue  # Another user's, perhaps. Its arrays are computed again.
             except SafetensorError:
-                continue  # Cut short, say by an interrupted copy: its arrays are computed again.
-            self._shard_of.update(dict.fromkeys(shard.keys(), shard))
+                _discard(self.folder / name)
+                continue
+            self._shard_of.update(dict.fromkeys(self._shards[name].keys(), name))
+
+    def _check(self, name: str) -> None:
+        with suppress(OSError):  # Another run may have discarded it.
+            if name.endswith(f"-{_checksum(self.folder / name):08x}.safetensors"):
+                self._checked.add(name)
+                return
+            _discard(self.folder / name)
+        del self._shards[name]
+        self._shard_of = {
+            key: other for other, shard in self._shards.items() for key in shard.offset_keys()
+        }
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while piece := stream.read(2**20):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum
+
+
+def _discard(shard: Path) -> None:
+    logger.warning(f"{shard} is damaged. What it held is computed again.")
+    _remove(shard)
+
+
+def _remove(file: Path) -> None:
+    with suppress(OSError):  # Another user's file may stay, since it is never used.
+        file.unlink()
+
+
+@contextmanager
+def _writing(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {error.filename or target}: {error.strerror or error}. The cache needs "
+            "room and your permission to write; --data.cache_dir puts it elsewhere."
+        ) from error

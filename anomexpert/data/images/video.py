@@ -1,45 +1,111 @@
-"""Video files, one frame at a time."""
+"""What FFmpeg reads, one frame at a time."""
 
+import io
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
 from numpy.typing import NDArray
 
+from anomexpert.data.images import limits
+from anomexpert.data.images.depth import levels_in_use
 from anomexpert.errors import InputError, require
 
-VIDEO_SUFFIXES = frozenset(
-    {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"}
+Source = Path | bytes
+# Left to guess, FFmpeg would also open a playlist, and with it other files and addresses, and
+# would draw a text file as a picture.
+_FORMATS = (
+    "asf,avi,cine,dirac,dnxhd,dv,flv,gxf,h261,h263,h264,hevc,ivf,m4v,matroska,mjpeg,mov,mpeg,"
+    "mpegts,mpegvideo,mpjpeg,mxf,nut,obu,ogg,rm,ser,swf,vc1,vvc,wtv,yuv4mpegpipe,"
+    "dpx_pipe,pam_pipe,xwd_pipe"
 )
-# Left to guess, FFmpeg would also open a playlist, and with it other files and addresses.
-_OPTIONS = {"format_whitelist": "asf,avi,matroska,mov,mpeg,mpegvideo"}
+_DECODING = {"max_pixels": str(limits.MAX_PIXELS)}
+_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", **_DECODING}
+# The cover of a sound file, and one tile of a HEIC photograph.
+_NO_VIDEO = Disposition.attached_pic | Disposition.dependent
 
 
-def measure(file: Path, most_frames: int) -> tuple[int, int, int]:
-    """Width, height and frames. Counting stops once it is past `most_frames`."""
-    with av.open(file, options=_OPTIONS) as container:
-        require(container.streams.video, "it has no video stream")
-        stream, frames = container.streams.video[0], 0
-        # The count in the header is missing from some containers, and wrong in a trimmed clip.
+def is_video(file: Path) -> bool:
+    try:
+        with _opened(file):
+            return True
+    except (av.FFmpegError, InputError, OSError):
+        return False
+
+
+def count_packets(source: Source) -> int:
+    """An upper bound of the frames. It takes no decoding, so the limits are checked on it."""
+    with _opened(source) as (container, stream):
+        limits.require_size(stream.width, stream.height)
+        packets = 0
         for packet in container.demux(stream):
             require(not packet.is_corrupt, "it is damaged or cut short")
-            frames += bool(packet.size) and not packet.is_discard
-            if frames > most_frames:
-                break
-        require(frames, "it has no frames")
-        return stream.width, stream.height, frames
+            if packet.size and not packet.is_discard:
+                packets += 1
+                limits.require_frames(packets)
+        require(packets, "it has no frames")
+        limits.require_total(packets * stream.width * stream.height, limits.MAX_VIDEO_PIXELS)
+        return packets
 
 
-def read_frames(file: Path, frames: Sequence[int]) -> Iterator[NDArray[Any]]:
-    """Upright uint8 RGB arrays of these frames, which are in rising order."""
-    wanted = list(frames)
-    with av.open(file, options=_OPTIONS) as container:
-        for number, frame in enumerate(container.decode(video=0)):
-            if number == wanted[0]:
-                yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                del wanted[0]
-                if not wanted:
-                    return
+def count_frames(source: Source) -> int:
+    """By decoding: a header's count is often missing or wrong, and not every packet is a frame."""
+    frames = sum(1 for _ in _decoded(source))
+    require(frames, "it has no frame that can be decoded")
+    return frames
+
+
+def read_frames(source: Source, frames: Sequence[int]) -> Iterator[NDArray[Any]]:
+    """Upright uint8 grey or RGB arrays of these frames, which are in rising order."""
+    wanted, levels = list(frames), None
+    for number, frame in enumerate(_decoded(source)):
+        if number != wanted[0]:
+            continue
+        if frame.format.name.startswith("gray16"):
+            levels = levels or levels_in_use(each.to_ndarray() for each in _decoded(source))
+            pixels = levels.to_eight_bits(frame.to_ndarray())
+        else:
+            pixels = frame.to_ndarray(format="rgb24")
+        yield np.rot90(pixels, round(frame.rotation / 90))
+        del wanted[0]
+        if not wanted:
+            return
     raise InputError(f"it ends before frame {wanted[0]}")
+
+
+def _decoded(source: Source) -> Iterator[av.VideoFrame]:
+    count_packets(source)
+    with _opened(source) as (container, stream):
+        stream.codec_context.options = dict(_DECODING)
+        # What a cut leaves before the first key frame, some decoders would paint onto grey.
+        packets = dropwhile(lambda packet: not packet.is_keyframe, container.demux(stream))
+        try:
+            for packet in packets:
+                for frame in stream.decode(packet):
+                    require(not frame.is_corrupt, "it has a damaged frame")
+                    yield frame
+        except av.FFmpegError as error:
+            raise InputError(
+                f"its {stream.codec_context.name} video is damaged, or has more pixels than the "
+                f"limit, {limits.MAX_PIXELS:,} ({error.strerror})"
+            ) from error
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    with io.BytesIO(source) if isinstance(source, bytes) else io.FileIO(source) as data:
+        # FFmpeg would choose by the suffix, and take "%d" in a name for a series of files.
+        data.name = ""
+        demuxer = "mjpeg" if data.read(3) == b"\xff\xd8\xff" else None
+        data.seek(0)
+        with av.open(data, "r", demuxer, _OPTIONS, metadata_errors="ignore") as container:
+            streams = [each for each in container.streams.video if not each.disposition & _NO_VIDEO]
+            require(streams, "it has no video stream")
+            require(streams[0].codec_context, "nothing here decodes its video")
+            yield container, streams[0]

@@ -1,33 +1,53 @@
 """Cases from folders: `SPLIT/CLASS/CASE/files` or `CLASS/CASE/files`."""
 
-from collections import Counter
+from collections import Counter, deque
 from pathlib import Path
 
-from anomexpert.data.cases import Case, Cohort, Image, in_reading_order, split_named
-from anomexpert.data.images.readers import is_image_file
+from anomexpert.data.cases import Case, Cohort, Image, Skipped, in_reading_order, split_named
+from anomexpert.data.images.readers import IMAGE_SUFFIXES, is_dicom, is_image_file
 from anomexpert.errors import some
 
 LAYOUTS = "SPLIT/CLASS/CASE/files or CLASS/CASE/files"
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+_SYSTEM_NAMES = _SYSTEM_FOLDERS | _SYSTEM_FILES
 
 
 def images_in(folder: Path) -> list[Image]:
-    """Every image at any depth, without hidden and system files."""
-    images = []
-    for entry in visible_entries(folder):
-        if entry.is_dir():
-            images += images_in(entry)
-        elif is_image_file(entry):
-            images.append(Image(entry))
-    return images
+    """Every file at any depth, but hidden and system files. `with_frames` finds the pictures.
+
+    Links are followed, but no folder is listed twice.
+    """
+    files, listed, waiting = [], set(), deque([folder])
+    while waiting:
+        current = waiting.popleft()
+        if (real := current.resolve()) in listed:
+            continue
+        listed.add(real)
+        for entry in visible_entries(current):
+            if not entry.is_dir():
+                files.append(entry)
+            elif not entry.is_symlink():
+                waiting.appendleft(entry)  # A folder goes by its own name, if it has one here.
+            elif not _leads_back(entry):
+                waiting.append(entry)
+    return [Image(file, found_in_folder=True) for file in sorted(files)]
 
 
 def visible_entries(folder: Path) -> list[Path]:
     return sorted(
         entry
         for entry in folder.iterdir()
-        if not entry.name.startswith(".") and entry.name not in _SYSTEM_FOLDERS
+        if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES
     )
+
+
+def _leads_back(folder: Path) -> bool:
+    """A link to a folder above itself, which would bring in other cases' files."""
+    if not folder.is_symlink():
+        return False
+    target = folder.resolve()
+    return any(above.resolve().is_relative_to(target) for above in folder.parents)
 
 
 def read_folder(root: Path) -> Cohort:
@@ -36,11 +56,15 @@ def read_folder(root: Path) -> Cohort:
     def subfolders(folder: Path) -> list[Path]:
         entries = visible_entries(folder)
         files = [entry for entry in entries if entry.is_file() and entry.name != "DICOMDIR"]
-        if loose := [file.name for file in files if is_image_file(file)]:
+        if loose := [f.name for f in files if f.suffix.lower() in IMAGE_SUFFIXES or is_dicom(f)]:
             cohort.problems.append(
                 f"{folder} has images outside any case ({some(loose, 2)}). The layout is {LAYOUTS}."
             )
-        return [entry for entry in entries if entry.is_dir()]
+        else:
+            # The top folder is the place for a README or a sheet. Lower down, it may be an exam.
+            strays = [file for file in files if folder != root or is_image_file(file)]
+            cohort.skipped += [Skipped("", file, "it lies outside any case") for file in strays]
+        return [entry for entry in entries if entry.is_dir() and not _leads_back(entry)]
 
     top = subfolders(root)
     parents = [folder for folder in top if split_named(folder.name)]

@@ -1,19 +1,22 @@
 """The exams that `predict` is given: case folders and sheets, with or without labels."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from anomexpert.data.cases import Case, Cohort, Image, in_reading_order
+from anomexpert.data.cases import NO_IMAGE, Case, Cohort, Image, Skipped, in_reading_order
 from anomexpert.data.images import dicom
-from anomexpert.data.images.readers import is_dicom, is_image_file
+from anomexpert.data.images.frames import why_no_picture
+from anomexpert.data.images.readers import is_image_file
 from anomexpert.data.sources.folders import images_in
 from anomexpert.data.sources.sheets import SheetFormat, read_sheet
 from anomexpert.errors import InputError, require, some
 
+NO_STUDY = "its folder holds several DICOM studies, and it names none of them"
+
 
 def read_exams(paths: Sequence[Path], layout: SheetFormat) -> Cohort:
+    """A folder is one case, unless it holds several DICOM studies: then each is `FOLDER/UID`."""
     if len(paths) == 1 and paths[0].is_file() and not is_image_file(paths[0]):
         return read_sheet(paths[0].absolute(), layout, labelled=False)
     names = Counter(path.resolve().name for path in paths)
@@ -21,28 +24,47 @@ def read_exams(paths: Sequence[Path], layout: SheetFormat) -> Cohort:
     for folder in paths:
         name = folder.resolve().name if names[folder.resolve().name] == 1 else str(folder)
         try:
-            cohort.cases.append(Case(name, _images_of_case(folder), name))
+            _add_cases(cohort, folder, name)
         except InputError as error:
             cohort.problems.append(str(error))
     return cohort
 
 
-def _images_of_case(folder: Path) -> tuple[Image, ...]:
+def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
     require(folder.is_dir(), f"{folder} is not a folder. Give one for each case, or one sheet.")
     images = in_reading_order(images_in(folder.absolute()))
     require(images, f"Case folder {folder} has no images.")
-    patients = _dicom_patients([image.file for image in images])
+
+    patients, damaged, others = set(), [], {}
+    studies: dict[str, list[Image]] = defaultdict(list)
+    for image in images:
+        try:
+            if not (image.file.is_file() and dicom.looks_like_dicom(image.file)):
+                others[image.file] = why_no_picture(image.file) or NO_STUDY
+                continue
+            header = dicom.read_header(image.file)
+            study = dicom.study_of(header)
+            patients.add(study.patient)
+            if not dicom.frame_count(header):
+                others[image.file] = NO_IMAGE
+            elif study.uid:
+                studies[study.uid].append(image)
+            else:
+                others[image.file] = NO_STUDY
+        except Exception:  # A damaged file is reported when it is decoded.
+            damaged.append(image)
+    patients.discard("")
     require(
         len(patients) < 2,
-        f"{folder} holds files of the patients {some(patients)}. Give one folder for each case, "
-        "or a sheet with --data.sheet.dicom_folder.",
+        f"{folder} holds files of the patients {some(sorted(patients))}. Give one folder for each "
+        "case, or a sheet with --data.sheet.dicom_folder.",
     )
-    return images
-
-
-def _dicom_patients(files: list[Path]) -> list[str]:
-    patients = set()
-    for file in filter(is_dicom, files):
-        with suppress(Exception):  # A damaged file is reported when it is decoded.
-            patients.add(dicom.study_of(dicom.read_header(file)).patient)
-    return sorted(patients - {""})
+    if len(studies) < 2:
+        cohort.cases.append(Case(name, images, name))
+        return
+    # Any of the studies may be the one that lacks a damaged file.
+    cohort.cases += [
+        Case(f"{name}/{uid}", in_reading_order(own + damaged), name) for uid, own in studies.items()
+    ]
+    cohort.skipped += [Skipped(name, file, reason) for file, reason in others.items()]
+    cohort.warnings.append(f"{folder} holds {len(studies)} DICOM studies. Each is a case.")

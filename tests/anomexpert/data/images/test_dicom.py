@@ -148,10 +148,10 @@ def test_reports_are_skipped_and_damaged_files_are_not(write_dicom, tmp_path):
     (exam / "IM4").write_bytes(whole[:-100])
     (exam / "list.avi").write_text("ffconcat version 1.0\nfile IM1\n")
     cohort = CaseBagDataModule(str(tmp_path / "data"), skip_unreadable=True).cohort
-    assert [image.file.name for image in cohort.cases[0].images] == ["IM1"]
+    assert [image.file.name for image in cohort.cases[0].images] == ["IM1", "IM2"]
     reasons = {skipped.file.name: skipped.reason for skipped in cohort.skipped}
-    assert sorted(reasons) == ["DICOMDIR", "IM2", "IM3", "IM4", "SR1", "list.avi"]
-    assert "no image" in reasons["SR1"] and "preamble" in reasons["IM2"]
+    assert sorted(reasons) == ["DICOMDIR", "IM3", "IM4", "SR1", "list.avi"]
+    assert "no image" in reasons["SR1"] and "cut short" in reasons["IM3"]
 
 
 @pytest.mark.parametrize(

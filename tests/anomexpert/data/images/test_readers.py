@@ -39,6 +39,6 @@ def test_what_would_be_misread_is_refused(tmp_path):
     with pytest.raises(InputError, match="floating-point"):
         saved(tmp_path / "a.tif", RAMP.astype(np.float32))
     with pytest.raises(InputError, match="several pages"):
-        saved(tmp_path / "b.tif", RAMP, append_images=[PIL.Image.fromarray(RAMP)], save_all=True)
+        saved(tmp_path / "b.tif", RAMP, append_images=[PIL.Image.fromarray(RAMP.T)], save_all=True)
     with pytest.raises(InputError, match="limit"):
         saved(tmp_path / "c.png", np.zeros((8001, 8000), bool))
