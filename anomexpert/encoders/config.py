@@ -1,10 +1,11 @@
 """The settings of an encoder."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import timm
 from torch import nn
 
 from anomexpert.encoders.readout import Readout
@@ -91,12 +92,26 @@ class EncoderConfig:
         )
         require(self.std is None or min(self.std) > 0, "encoder.std must be above 0.")
 
+    def normalising_by_default(self, mean: Sequence[float], std: Sequence[float]) -> Self:
+        """With this mean and standard deviation, unless the user has set them."""
+        return replace(
+            self,
+            mean=[float(value) for value in self.mean or mean],
+            std=[float(value) for value in self.std or std],
+        )
+
     @classmethod
     def from_saved(cls, saved: dict[str, Any], trust: Sequence[str], file: Path) -> Self:
         """From `Encoder.saved_config()`, as read from `file`. The weights are yet to be loaded."""
         unknown = sorted(saved.keys() - {setting.name for setting in fields(cls)})
         require(
             not unknown, f"{file} has the encoder settings {some(unknown)}: upgrade anomexpert."
+        )
+        name = saved["name"].removeprefix("timm/")
+        # With none of these three, building the encoder would ask the hub for its description.
+        require(
+            saved.get("network") or saved.get("architecture") or timm.is_model(name),
+            f"{file} names the encoder {name!r}, which this version of timm lacks.",
         )
         settings = {"pooling": "legacy"} | saved | {"weights": RANDOM}
         if saved.get("network") is not None:

@@ -8,39 +8,19 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from anomexpert.encoders.backbones import Backbone, build_backbone
+from anomexpert.encoders.backbones import build_backbone
 from anomexpert.encoders.chunks import in_chunks
 from anomexpert.encoders.config import RANDOM, EncoderConfig
+from anomexpert.encoders.freezing import freeze, freeze_unused
+from anomexpert.encoders.hugging_face import HuggingFaceNetwork
+from anomexpert.encoders.neck import Neck
 from anomexpert.encoders.own import description_of, own_copy
 from anomexpert.encoders.readout import Readout, read_out
 from anomexpert.encoders.structure import modules_to_trust
-from anomexpert.errors import InputError, first_line, require, some
-
-
-class Neck(nn.Module):
-    """Standardise, drop out, Lin, ReLU: what every method gets behind a frozen backbone."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, in_width: int, width: int, dropout: float) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(in_width))
-        self.register_buffer("std", torch.ones(in_width))
-        self.layers = nn.Sequential(nn.Dropout(dropout), nn.Linear(in_width, width), nn.ReLU())
-
-    def standardise_like(self, features: Tensor) -> None:
-        std = features.std(dim=0, correction=0)
-        self.mean.copy_(features.mean(dim=0))
-        # A channel that is constant in training would blow up any later value.
-        self.std.copy_(torch.where(std > 1e-6, std, 1.0))
-
-    def forward(self, features: Tensor) -> Tensor:
-        output: Tensor = self.layers((features - self.mean) / self.std)
-        return output
+from anomexpert.errors import InputError, first_line, require
 
 
 class Encoder(nn.Module):
@@ -55,19 +35,12 @@ class Encoder(nn.Module):
             config = EncoderConfig(network=config)
         self._structure: str | None = None
         if config.network is None:
-            built = build_backbone(
-                config.name, config.weights, config.image_size, config.architecture
-            )
+            self.backbone, config = build_backbone(config)
         else:
-            network, self._structure = own_copy(config.network, config)
-            built = Backbone(network, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-            config = replace(config, name=type(network).__name__)
-        mean, std = (
-            [float(value) for value in values]
-            for values in (config.mean or built.mean, config.std or built.std)
-        )
-        self.config = replace(config, mean=mean, std=std, architecture=built.architecture)
-        self.backbone = built.network
+            self.backbone, self._structure = own_copy(config.network, config)
+            config = replace(config, name=type(config.network).__name__, architecture=None)
+            config = config.normalising_by_default(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+        self.config, mean, std = config, config.mean, config.std
         if config.frozen and config.network is None:
             self.backbone.to(memory_format=torch.channels_last)
         self.register_buffer("pixel_mean", 255 * torch.tensor(mean).view(3, 1, 1), False)
@@ -78,7 +51,11 @@ class Encoder(nn.Module):
         if (config.frozen or config.keep_neck) and config.neck_width:
             self.neck = Neck(self.backbone_width, config.neck_width, config.neck_dropout)
             self.width = config.neck_width
-        self._frozen_modules = self._freeze()
+        self._frozen_modules = freeze(self.backbone, config)
+        # A user's network is left out: which of its layers run may depend on the image.
+        is_hugging_face = isinstance(self.backbone, HuggingFaceNetwork)
+        if config.readout or (is_hugging_face and config.pooling == "own"):
+            freeze_unused(self.backbone, lambda: self.backbone_features(self._blank(1)))
         self.train()
 
     @property
@@ -161,41 +138,31 @@ class Encoder(nn.Module):
         """What loading this encoder needs in `trust`."""
         return modules_to_trust(self._structure) if self._structure else []
 
-    def _measure_width(self) -> int:
-        side = self.config.image_size
-        self.backbone.eval()
-        try:
-            with torch.no_grad():
-                return self.backbone_features(torch.zeros(1, 1, side, side)).shape[1]
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"Encoder {self.config.name!r} cannot encode a {side} px image: {first_line(error)}"
-            ) from error
+    def _blank(self, images: int) -> Tensor:
+        return torch.zeros(images, 1, self.image_size, self.image_size)
 
-    def _freeze(self) -> list[nn.Module]:
-        root = self.backbone.get_submodule("model" if self.config.architecture else "")
-        names = [name for name, _ in root.named_modules()]
-        first = self.config.train_from
-        if self.config.frozen:
-            frozen = list(self.backbone.modules())
-        elif first is None:
-            frozen = []
-        else:
-            blocks = [name for name in names if name and "." not in name]
+    @torch.no_grad()
+    def _measure_width(self) -> int:
+        name, side = self.config.name, self.image_size
+        self.backbone.eval()
+        # A user's `squeeze()` goes wrong on one image, and a mean over the wrong axis on two.
+        for count in (1,) if self.config.network is None else (1, 2):
+            try:
+                output = self._encode(self.normalised(self._blank(count)))
+            except InputError:
+                raise
+            # The network's own code can raise anything.
+            except Exception as error:
+                raise InputError(
+                    f"Encoder {name!r} cannot encode a {side} px image: {first_line(error)}"
+                ) from error
+            found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
             require(
-                first in names,
-                f"Encoder {self.config.name!r} has no module {first!r} to train from. "
-                f"Its top modules are {some(blocks, limit=20)}.",
+                isinstance(output, Tensor) and output.ndim == 2 and len(output) == count,
+                f"Encoder {name!r} must map images ({count}, 3, {side}, {side}) to vectors "
+                f"({count}, width), and gives {found}. End it with pooling and nn.Flatten().",
             )
-            frozen = list(root.modules())[: names.index(first)]
-        for module in frozen:
-            for parameter in module.parameters(recurse=False):
-                parameter.requires_grad_(False)
-        if self.config.freeze_batch_norm:
-            frozen += [layer for layer in root.modules() if isinstance(layer, _BatchNorm)]
-        return frozen
+        return output.shape[1]
 
 
 def _call(network: nn.Module, images: Tensor, readout: Readout | None) -> Tensor:

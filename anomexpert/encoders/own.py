@@ -7,10 +7,11 @@ from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
+import timm
 import torch
 from torch import Tensor, nn
 
-from anomexpert.encoders.config import EncoderConfig
+from anomexpert.encoders.config import PRETRAINED, RANDOM, EncoderConfig
 from anomexpert.encoders.structure import modules_to_trust, rebuild, structure_of
 from anomexpert.errors import InputError, first_line
 
@@ -35,6 +36,13 @@ def own_copy(network: nn.Module, config: EncoderConfig) -> tuple[nn.Module, str]
             "Define its classes and functions at the top level of a module. Its attributes may be "
             "layers, tensors and plain values, but no lambda, bound method or NumPy array."
         ) from error
+    if config.weights not in (PRETRAINED, RANDOM):
+        try:
+            rebuilt.load_state_dict(timm.models.load_state_dict(config.weights))
+        # The readers of weights share no base error.
+        except Exception as error:
+            reason = " ".join(str(error).split())[:300] or "there is no such file"
+            raise InputError(f"Cannot load {config.weights} into {name}: {reason}") from error
     return rebuilt.float(), structure
 
 

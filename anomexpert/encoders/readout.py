@@ -30,7 +30,7 @@ class Readout:
     def __post_init__(self) -> None:
         for name, values in (("stages", self.stages), ("regions", self.regions)):
             require(
-                values and len(set(values)) == len(values),
+                isinstance(values, list | tuple) and values and len(set(values)) == len(values),
                 f"encoder.readout.{name} takes a list of one or more entries, each once.",
             )
         require(

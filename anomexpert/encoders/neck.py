@@ -1,0 +1,27 @@
+"""The small trainable layer between a backbone and a method."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Neck(nn.Module):
+    """Standardise, drop out, Lin, ReLU: what every method gets behind a frozen backbone."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, in_width: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(in_width))
+        self.register_buffer("std", torch.ones(in_width))
+        self.layers = nn.Sequential(nn.Dropout(dropout), nn.Linear(in_width, width), nn.ReLU())
+
+    def standardise_like(self, features: Tensor) -> None:
+        std = features.std(dim=0, correction=0)
+        self.mean.copy_(features.mean(dim=0))
+        # A channel that is constant in training would blow up any later value.
+        self.std.copy_(torch.where(std > 1e-6, std, 1.0))
+
+    def forward(self, features: Tensor) -> Tensor:
+        output: Tensor = self.layers((features - self.mean) / self.std)
+        return output
