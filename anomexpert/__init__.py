@@ -18,12 +18,13 @@ if TYPE_CHECKING:
     from anomexpert.data.images.readers import ImageReading
     from anomexpert.data.sources.sheets import SheetFormat
     from anomexpert.data.splits import SplitPlan
-    from anomexpert.encoders import EncoderConfig
+    from anomexpert.encoders import EncoderConfig, Readout
     from anomexpert.errors import InputError
     from anomexpert.inference.predictions import Prediction
     from anomexpert.model import AnomExpert, AnomExpertPlus
-    from anomexpert.module import CaseClassifier
-    from anomexpert.saving.checkpoints import load
+    from anomexpert.module import CaseClassifier, load
+    from anomexpert.saving.checkpoints import save
+    from anomexpert.saving.export import export
 
 __all__ = [
     "AnomExpert",
@@ -38,9 +39,12 @@ __all__ = [
     "ImageReading",
     "InputError",
     "Prediction",
+    "Readout",
     "SheetFormat",
     "SplitPlan",
+    "export",
     "load",
+    "save",
 ]
 
 _HOMES = {
@@ -56,9 +60,12 @@ _HOMES = {
     "ImageReading": "data.images.readers",
     "InputError": "errors",
     "Prediction": "inference.predictions",
+    "Readout": "encoders",
     "SheetFormat": "data.sources.sheets",
     "SplitPlan": "data.splits",
-    "load": "saving.checkpoints",
+    "export": "saving.export",
+    "load": "module",
+    "save": "saving.checkpoints",
 }
 
 

@@ -108,7 +108,19 @@ class Diagnosis:
     assignments: Tensor | None = None
     """(cases, images, prototypes), from a method that has plane prototypes."""
     extras: dict[str, Tensor] = field(default_factory=dict)
-    """Whatever else the method's losses or figures need."""
+    """Whatever else the method's own losses need."""
+    selection: Tensor | None = None
+    """(cases, classes, prototypes): each class's weights, from a method that selects planes."""
+    features: Tensor | None = None
+    """(images, backbone width). Inference adds it to a single case's diagnosis."""
+
+    def __post_init__(self) -> None:
+        # Programs may also give or read these two as extras.
+        if self.selection is None:
+            object.__setattr__(self, "selection", self.extras.get("selection"))
+        named = {"selection": self.selection, "features": self.features}
+        given = {name: value for name, value in named.items() if value is not None}
+        object.__setattr__(self, "extras", self.extras | given)
 
     @classmethod
     def class_blind(
@@ -116,3 +128,9 @@ class Diagnosis:
     ) -> "Diagnosis":
         """From (cases, images) scores that are the same for every class."""
         return cls(logits, scores[..., None].expand(-1, -1, logits.shape[1]), extras=extras or {})
+
+
+def features_of(diagnosis: Diagnosis) -> Tensor:
+    """The backbone features of one case's diagnosis, as inference returns it."""
+    assert diagnosis.features is not None
+    return diagnosis.features

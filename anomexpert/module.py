@@ -1,35 +1,37 @@
 """`CaseClassifier`: what every method shares."""
 
-import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
-from lightning import LightningModule, Trainer
+from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 
-from anomexpert.bags import Bags, CaseBatch, Diagnosis
-from anomexpert.data.cases import Case
-from anomexpert.data.images.readers import ImageReading
+from anomexpert.bags import CaseBatch, Diagnosis
+from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.encoders import Encoder, EncoderConfig
-from anomexpert.errors import InputError, require, some
-from anomexpert.evaluation.metrics import classification_metrics
-from anomexpert.inference.uncertainty import Calibration
+from anomexpert.errors import require
+from anomexpert.inference.exams import predict_folder
+from anomexpert.inference.predictions import Prediction
 from anomexpert.ranks import mean_over_ranks
+from anomexpert.saving import checkpoints, loading
+from anomexpert.training import optimisation
+from anomexpert.training.data import data_module_of, training_data
+from anomexpert.training.losses import EpochLosses
+from anomexpert.training.optimisation import MakeOptimizer, MakeSchedule
+from anomexpert.training.scorer import Scorer
 
 if TYPE_CHECKING:
-    from anomexpert.inference.predictions import Prediction
+    AnyEncoder = EncoderConfig | nn.Module
+else:
+    # A config names its own module as `encoder.network`, and its parser needs one type here.
+    AnyEncoder = EncoderConfig
 
-CHECKPOINT_FORMAT = 1
 
-
-class CaseClassifier(LightningModule, ABC):
+class CaseClassifier(Scorer):
     """Owns the encoder, the optimiser, the steps and the metrics.
 
     A method takes its own hyperparameters, passes `**kwargs` up, and implements `aggregate`. It
@@ -37,147 +39,79 @@ class CaseClassifier(LightningModule, ABC):
 
     Args:
         class_names: The classes, in the order of the logits.
-        encoder: The image encoder.
+        encoder: The image encoder's settings or, from Python, any module from images to vectors.
         lr: Adam's first learning rate.
         min_lr: Where the cosine decay ends.
         weight_decay: Adam's weight decay.
         class_weighted: Weigh each case's loss by the inverse share of its class in training.
+        optimizer: Makes an optimiser from the parameters, in place of Adam, lr and weight_decay.
+        lr_scheduler: Makes a schedule from the optimiser, in place of the cosine decay.
+        criterion: From logits and labels to each case's loss or their mean, in place of
+            cross-entropy.
     """
 
-    order_invariant = True
-    """Whether the order of a case's images leaves its result unchanged."""
+    calibrates_after_fit = True
+    """False saves the pass over all training and validation images that ends `Trainer.fit`."""
 
     class_weights: Tensor
 
     def __init__(
         self,
         class_names: list[str],
-        encoder: EncoderConfig = EncoderConfig(),  # noqa: B008 - it is immutable
+        encoder: AnyEncoder = EncoderConfig(),  # noqa: B008 - it is immutable
         lr: float = 1e-4,
         min_lr: float = 1e-6,
         weight_decay: float = 1e-5,
         class_weighted: bool = False,
+        optimizer: MakeOptimizer | None = None,
+        lr_scheduler: MakeSchedule | None = None,
+        criterion: nn.Module | None = None,
     ) -> None:
-        super().__init__()
         require(0 <= min_lr <= lr and weight_decay >= 0, "Need 0 ≤ min_lr ≤ lr, weight_decay ≥ 0.")
-        self.class_names = [str(name) for name in class_names]
-        self.num_classes = len(class_names)
-        self.save_hyperparameters(logger=False)
-        self.encoder = Encoder(encoder)
-        # A dataclass or a NumPy string in a checkpoint would fail the weights-only load.
-        self.hparams.update(class_names=self.class_names, encoder=self.encoder.saved_config())
+        super().__init__(class_names, encoder if isinstance(encoder, Encoder) else Encoder(encoder))
+        self._make_optimizer, self._make_schedule = optimizer, lr_scheduler
+        self._criterion, self._criterion_is_used = criterion, False
         self.register_buffer("class_weights", torch.ones(self.num_classes))
-        self.trained_on_synthetic = False
-        self.reading: ImageReading | None = None
-        self.calibration: Calibration | None = None
-        self.prototype_names: dict[int, str] = {}
-        self._epoch_losses: list[dict[str, Tensor]] = []
-        self._epoch_cases: list[tuple[str, ...]] = []
-        self._validation: list[tuple[Tensor, Tensor]] = []
+        self._epoch_losses = EpochLosses()
 
-    @abstractmethod
-    def aggregate(self, bags: Bags) -> Diagnosis:
-        """Diagnose each case from its float32 features, of width `self.encoder.width`."""
+        # A checkpoint holds plain values only: no code, no dataclass and no NumPy string. A method
+        # may have a plain argument of its own under one of these names.
+        parts = {"optimizer": optimizer, "lr_scheduler": lr_scheduler, "criterion": criterion}
+        given = [name for name, part in parts.items() if part is not None]
+        self.save_hyperparameters(ignore=["encoder", *given], logger=False)
+        self.hparams.update(class_names=self.class_names, encoder=self.encoder.saved_config())
 
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         """The named terms, already weighted, whose sum is minimised."""
-        per_case = functional.cross_entropy(diagnosis.logits, batch.labels, reduction="none")
-        return {"diagnosis": self.mean_over_cases(per_case, batch.labels)}
-
-    def evidence_bias(self) -> Tensor | None:
-        """If the evidence adds up: the b in logits = Σ_images evidence + b. Otherwise None."""
-        return None
-
-    def caveats(self) -> list[str]:
-        """What a reader of this model's results should be told. It is printed under every table."""
-        return []
+        return {"diagnosis": self.diagnosis_loss(diagnosis.logits, batch.labels)}
 
     def check_training_cases(self, cases: Sequence[Case]) -> None:
         """Raise an `InputError` if the method needs something that these cases lack."""
 
-    def offline_args(self) -> dict[str, Any]:
-        """Plain arguments that rebuild this model's layers with no download and no other file."""
-        return {**self.hparams, "encoder": self.encoder.saved_config()}
+    def diagnosis_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The mean over cases of the user's criterion, or else of the task's own loss."""
+        self._criterion_is_used = True
+        criterion = self.diagnostic_task.case_losses if self._criterion is None else self._criterion
+        losses = criterion(logits, labels)
+        require(
+            losses.shape == (len(labels),) or not (losses.ndim or self.hparams["class_weighted"]),
+            "The criterion must give one loss for each case (reduction='none') or, without "
+            "class_weighted, their mean.",
+        )
+        return self.mean_over_cases(losses, labels)
 
     def mean_over_cases(self, losses: Tensor, labels: Tensor) -> Tensor:
         """Average (cases,) losses, with the class weights if they are switched on."""
-        weighted = losses * self.class_weights[labels]
+        weighted = losses * self.diagnostic_task.case_weights(self.class_weights, labels)
         return mean_over_ranks(weighted) if self.training else weighted.mean()
 
     def weigh_classes(self, training_labels: Tensor) -> None:
         if self.hparams["class_weighted"]:
-            counts = training_labels.bincount(minlength=self.num_classes)
-            self.class_weights.copy_(counts.sum() / (self.num_classes * counts))
+            self.class_weights.copy_(self.diagnostic_task.class_weights(training_labels))
 
-    def forward(self, batch: CaseBatch) -> Diagnosis:
-        features = self.encoder(batch.inputs)
-        with self._in_float32():
-            return self.aggregate(Bags.from_flat(features.float(), batch.sizes))
-
-    def predict(self, folder: str | Path) -> "Prediction":
+    def predict(self, folder: str | Path) -> Prediction:
         """Diagnose the exam whose files are in this folder."""
-        from anomexpert.inference.exams import predict_folder
-
         return predict_folder(self, Path(folder))
-
-    def training_step(self, batch: CaseBatch, batch_index: int) -> Tensor:
-        diagnosis = self.forward(batch)
-        with self._in_float32():
-            terms = self.losses(diagnosis, batch)
-        loss = torch.stack(list(terms.values())).sum()
-        named = {"loss": loss} | {f"{name}_loss": term for name, term in terms.items()}
-        self._epoch_losses.append({name: term.detach() for name, term in named.items()})
-        self._epoch_cases.append(batch.case_ids)
-        return loss
-
-    def on_validation_start(self) -> None:
-        self._require_finite_losses()
-
-    def on_train_epoch_end(self) -> None:
-        self._require_finite_losses()
-        # Once an epoch: on cached features, logging each step takes a third of the time.
-        steps, self._epoch_losses, self._epoch_cases = self._epoch_losses, [], []
-        for name in steps[0] if steps else ():
-            mean = torch.stack([step[name] for step in steps]).mean()
-            self.log(f"train/{name}", mean, sync_dist=True)
-
-    def _require_finite_losses(self) -> None:
-        """Not in each step, where reading the loss would make the host wait for a GPU."""
-        for step, cases in zip(self._epoch_losses, self._epoch_cases, strict=True):
-            if not math.isfinite(loss := step["loss"].item()):
-                raise InputError(
-                    f"The loss is {loss} in epoch {self.current_epoch + 1}, on cases "
-                    f"{some(cases, limit=8)}. Earlier checkpoints are untouched. "
-                    "Try a lower --model.lr, or --trainer.precision 32-true."
-                )
-
-    def validation_step(self, batch: CaseBatch, batch_index: int) -> dict[str, Diagnosis]:
-        diagnosis = self.forward(batch)
-        self._validation.append((finite_logits(diagnosis, batch), batch.labels.cpu()))
-        return {"diagnosis": diagnosis}
-
-    def on_validation_epoch_end(self) -> None:
-        logits, labels = (torch.cat(column) for column in zip(*self._validation, strict=True))
-        self._validation.clear()
-        scores = classification_metrics(logits.softmax(dim=1).numpy(), labels.numpy())
-        scores["loss"] = functional.cross_entropy(logits, labels).item()
-        for name, score in scores.items():
-            self.log(f"val/{name}", score, prog_bar=name == "f1")
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        epochs = self.trainer.max_epochs or 0
-        require(epochs > 0, "The cosine decay needs a length: set --trainer.max_epochs above 0.")
-        optimizer = torch.optim.Adam(
-            [parameter for parameter in self.parameters() if parameter.requires_grad],
-            lr=self.hparams["lr"],
-            weight_decay=self.hparams["weight_decay"],
-            # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
-            fused=not self.trainer.gradient_clip_val,
-        )
-        decay = torch.optim.lr_scheduler.CosineAnnealingLR(
-            optimizer, epochs, self.hparams["min_lr"]
-        )
-        return [optimizer], [decay]
 
     def setup(self, stage: str) -> None:
         self.check_trainer(self.trainer)
@@ -196,44 +130,86 @@ class CaseClassifier(LightningModule, ABC):
             "or 16-mixed.",
         )
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["anomexpert"] = self.description()
+    def configure_model(self) -> None:
+        """Read from the training data. Not in `setup`, which a method may replace with its own."""
+        if self.trainer.state.fn != "fit":
+            return
+        self.to(self.trainer.strategy.root_device)
+        if not self.training:
+            self.train()  # A loaded model is in evaluation mode, and Lightning would leave it so.
+        if (data := data_module_of(self.trainer)) is not None:
+            data.prepare(self)
+            self.check_training_cases(data.cases_in("train"))
+            self.reading = data.cache.reading
+            self.trained_on_synthetic |= is_synthetic(data.cases_in("train"))
+            self.note_seen(data.development_keys())
+        self.forget_calibration()
+        self._epoch_losses = EpochLosses()
+        source = training_data(self.trainer, self)
+        if self.hparams["class_weighted"]:
+            self.weigh_classes(source.training_targets())
+        if self.encoder.neck is not None:
+            self.encoder.neck.standardise_like(source.training_features())
 
-    def description(self) -> dict[str, Any]:
-        """All that `anomexpert.load` needs besides the weights."""
-        return {
-            "format_version": CHECKPOINT_FORMAT,
-            "class_path": f"{type(self).__module__}.{type(self).__qualname__}",
-            "init_args": self.offline_args(),
-            "trained_on_synthetic": self.trained_on_synthetic,
-            "reading": asdict(self.reading or ImageReading()),
-            "calibration": asdict(self.calibration) if self.calibration else None,
-        }
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        if self._make_optimizer is None:
+            rate, decay = self.hparams["lr"], self.hparams["weight_decay"]
+            optimizer = optimisation.adam(parameters, self.trainer, rate, decay)
+        else:
+            optimizer = self._make_optimizer(parameters)
+        if self._make_schedule is None:
+            schedule = optimisation.cosine_decay(optimizer, self.trainer, self.hparams["min_lr"])
+        else:
+            schedule = self._make_schedule(optimizer)
+        return optimisation.for_lightning(optimizer, schedule)
+
+    def training_step(self, batch: CaseBatch, batch_index: int) -> Tensor:
+        diagnosis = self.forward(batch)
+        with torch.autocast(self.device.type, enabled=False):
+            terms = self.losses(diagnosis, batch)
+        require(
+            self._criterion is None or self._criterion_is_used,
+            f"{type(self).__name__} has a loss of its own, and would ignore the criterion.",
+        )
+        return self._epoch_losses.add(terms, batch.case_ids)
+
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn == "fit":
+            self._epoch_losses.require_finite(self.current_epoch + 1)
+        super().on_validation_start()
+
+    def on_train_epoch_end(self) -> None:
+        self._epoch_losses.require_finite(self.current_epoch + 1)
+        # Once an epoch: on cached features, logging each step takes a third of the time.
+        for name, mean in self._epoch_losses.take_means().items():
+            self.log(f"train/{name}", mean, sync_dist=True)
+
+    def on_train_end(self) -> None:
+        has_validated = self.trainer.enable_validation and not self.trainer.fast_dev_run
+        if self.calibrates_after_fit and has_validated:
+            self.calibrate()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.describe(self, checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.take_up(self, checkpoint)
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: str | Path) -> Self:  # type: ignore[override]
+    def load_from_checkpoint(cls, checkpoint_path: str | Path, **arguments: Any) -> Self:  # type: ignore[override]
         """`anomexpert.load`, trusting this class. Lightning's own would download the encoder."""
-        from anomexpert.saving.checkpoints import load
-
-        model = load(checkpoint_path, trust=[cls.__module__])
-        if not isinstance(model, cls):
-            raise InputError(f"{checkpoint_path} holds {type(model).__name__}, not {cls.__name__}.")
-        return model
-
-    def _in_float32(self) -> torch.autocast:
-        return torch.autocast(self.device.type, enabled=False)
+        return loading.restore(cls, Path(checkpoint_path), [cls.__module__], arguments)
 
 
-def finite_logits(diagnosis: Diagnosis, batch: CaseBatch) -> Tensor:
-    """The logits in float64 on the CPU. NaN would otherwise be scored as the first class."""
-    logits = diagnosis.logits.detach().cpu().double()
-    finite = logits.isfinite().all(dim=1).tolist()
-    broken = [
-        case for case, is_finite in zip(batch.case_ids, finite, strict=False) if not is_finite
-    ]
-    require(
-        all(finite),
-        f"The model's output is not finite for cases {some(broken)}: its training has diverged. "
-        "Try a lower --model.lr.",
-    )
-    return logits
+def load(path: str | Path, trust: Sequence[str] = (), **arguments: Any) -> CaseClassifier:
+    """A saved model, on the CPU and in eval mode.
+
+    Args:
+        path: A run's folder (for its best epoch), a checkpoint file, or an export's folder.
+        trust: Modules or packages besides ours from which its method and encoder may be imported.
+        arguments: For further training: a new `lr`, say. An `optimizer`, `lr_scheduler` or
+            `criterion` is code, which is not saved, so give it again.
+    """
+    trust = [trust] if isinstance(trust, str) else trust
+    return loading.restore(CaseClassifier, Path(path), trust, arguments)  # type: ignore[type-abstract]

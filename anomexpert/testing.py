@@ -20,8 +20,7 @@ from torch.testing import assert_close
 
 from anomexpert.bags import Bags, CaseBatch
 from anomexpert.encoders import EncoderConfig
-from anomexpert.module import CaseClassifier
-from anomexpert.saving.checkpoints import load
+from anomexpert.module import CaseClassifier, load
 
 __all__ = ["CHECKS", "CLASS_NAMES"]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +14,7 @@ from anomexpert.data.augment import Augmentation
 from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import stack_pixels
 from anomexpert.data.images.store import ArrayStore
+from anomexpert.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -64,18 +66,22 @@ class RankBatches(BatchSampler):
 
 @dataclass(frozen=True)
 class CaseBatches(Dataset[CaseBatch]):
-    """Whole batches. An index gives all of a case's images in order, and a `Draw` a random some."""
+    """Whole batches. An index gives all of a case's images in order; a `Draw` gives a sample."""
 
     cases: Sequence[Case]
     keys: Sequence[Sequence[str]]
     store: ArrayStore
-    class_names: Sequence[str]
+    task: Task
     side: int
     max_images: int | None = None
     augmentation: Augmentation | None = None
 
     def __len__(self) -> int:
         return len(self.cases)
+
+    @cached_property
+    def by_id(self) -> dict[str, Case]:
+        return {case.id: case for case in self.cases}
 
     def __getitems__(self, requests: Sequence[int | Draw]) -> CaseBatch:
         cases, sizes, images, arrays = [], [], [], []
@@ -93,11 +99,10 @@ class CaseBatches(Dataset[CaseBatch]):
             sizes.append(len(chosen))
             images += [case.images[position] for position in chosen]
             arrays += inputs
-        labels = [self.class_names.index(case.label) if case.label else -1 for case in cases]
         return CaseBatch(
             torch.from_numpy(np.array(arrays)) if arrays[0].ndim == 1 else stack_pixels(arrays),
             tuple(sizes),
-            torch.tensor(labels),
+            self.task.targets([case.label for case in cases]),
             torch.tensor([image.relevance for image in images]),
             tuple(image.plane for image in images),
             tuple(case.id for case in cases),

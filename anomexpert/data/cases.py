@@ -1,8 +1,8 @@
 """A case: one exam's images, with one label."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,6 +73,16 @@ def raise_problems(problems: list[str], shown: int = 3) -> None:
 def in_reading_order(images: Iterable[Image]) -> tuple[Image, ...]:
     """By file name first, so that an exam keeps its order when it is copied into one folder."""
     return tuple(sorted(images, key=lambda image: (image.file.name, str(image.file), image.frame)))
+
+
+def without_repeats(cases: Sequence[Case]) -> list[Case]:
+    """Each image once, in the first case that has it."""
+    first_case = {image: case.id for case in reversed(cases) for image in case.images}
+    thinned = [
+        replace(case, images=tuple(i for i in case.images if first_case[i] == case.id))
+        for case in cases
+    ]
+    return [case for case in thinned if case.images]
 
 
 def split_named(text: str) -> str | None:

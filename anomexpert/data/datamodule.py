@@ -5,26 +5,34 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning import LightningDataModule
 from torch.utils.data import BatchSampler, DataLoader
 
-from anomexpert.bags import CaseBatch, sent
+from anomexpert.bags import CaseBatch
 from anomexpert.data.augment import Augmentation
 from anomexpert.data.batches import CaseBatches, EpochSampler, RankBatches, already_batched
-from anomexpert.data.cases import Case, Cohort, is_synthetic, raise_problems
-from anomexpert.data.images.cache import ImageCache, images_of
+from anomexpert.data.cases import SPLITS, Case, Cohort, raise_problems
+from anomexpert.data.images.cache import FeatureExtractor, ImageCache, images_of
 from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.store import ArrayStore
+from anomexpert.data.needs import InputNeeds, NeedsInputs, labelled_for
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
 from anomexpert.data.sources.sheets import SheetFormat
 from anomexpert.data.splits import SplitPlan, assign_splits, class_problems, split_problems
-from anomexpert.errors import require
-from anomexpert.module import CaseClassifier
+from anomexpert.errors import InputError, require, some
+
+if TYPE_CHECKING:
+    Source = str | Path | pd.DataFrame
+else:
+    # A config can only hold text. Told of a class, its parser would try to import "exams.csv".
+    Source = str
 
 WORKERS_FOR_A_GPU = 4
 
@@ -35,11 +43,12 @@ class CaseBagDataModule(LightningDataModule):
     """Cases from a source, as batches of pixels or, for a frozen encoder, of cached features.
 
     Args:
-        source: "phantom", a folder (SPLIT/CLASS/CASE/files or CLASS/CASE/files) or a sheet.
+        source: "phantom", a folder (SPLIT/CLASS/CASE/files or CLASS/CASE/files) or a sheet. From
+            Python also a DataFrame with a sheet's columns.
         batch_size: Cases per batch, over all devices together.
         max_train_images: Train on at most this many random images of a case. Evaluation uses all.
         augment: Whether training images are augmented.
-        augmentation: How they are.
+        augmentation: The ranges of the random crops, flips and colour changes.
         split: How cases are split.
         sheet: How to read a sheet that has its own conventions.
         reading: What of each file the model sees.
@@ -49,11 +58,12 @@ class CaseBagDataModule(LightningDataModule):
         num_workers: Processes that prepare batches of pixels: by default 4 for a GPU on Linux,
             and otherwise none. Results do not depend on it.
         cache_dir: Where pixels and features are kept; by default the user's cache folder.
+        predict_on: The split that `Trainer.predict` diagnoses. With "all", cases need no label.
     """
 
     def __init__(
         self,
-        source: str = PHANTOM,
+        source: Source = PHANTOM,
         batch_size: int = 8,
         max_train_images: int | None = 25,
         augment: bool = True,
@@ -66,24 +76,27 @@ class CaseBagDataModule(LightningDataModule):
         phantom_seed: int = 0,
         num_workers: int | None = None,
         cache_dir: str | None = None,
+        predict_on: Literal["train", "val", "test", "all"] = "test",
     ) -> None:
         super().__init__()
         require(batch_size > 0 and (num_workers or 0) >= 0, "Need batch_size > 0, num_workers ≥ 0.")
         require(max_train_images is None or max_train_images > 0, "Need max_train_images > 0.")
+        require(predict_on in (*SPLITS, "all"), "predict_on is train, val, test or all.")
         self.source, self.sheet, self.split_plan = source, sheet, split
         self.phantom_cases, self.phantom_seed = phantom_cases, phantom_seed
         self.batch_size, self.num_workers = batch_size, num_workers
         self.max_train_images = max_train_images
         self.augmentation = augmentation if augment else None
         self.cache = ImageCache(cache_dir, reading)
-        self.skip_unreadable = skip_unreadable
+        self.skip_unreadable, self.predict_on = skip_unreadable, predict_on
         self._seed = torch.initial_seed()
         self._next_epoch = 0
+        self._adopted = False
 
     def list_files(self) -> Cohort:
         """The source's cases as it names them, before any image is opened."""
-        if self.source != PHANTOM:
-            return read_source(self.source, self.sheet)
+        if not (isinstance(self.source, str) and self.source == PHANTOM):
+            return read_source(self.source, self.sheet, labelled=self.predict_on != "all")
         sheet = phantom_sheet(self.cache.folder, self.phantom_cases, self.phantom_seed)
         return read_source(sheet, SheetFormat())
 
@@ -107,28 +120,50 @@ class CaseBagDataModule(LightningDataModule):
 
     @cached_property
     def cases(self) -> list[Case]:
-        return self.split(self.split_plan)
+        """All cases, each with its split."""
+        cases = assign_splits(self.source_cases, self.split_plan)
+        raise_problems(split_problems(cases))
+        return cases
 
     def split(self, plan: SplitPlan) -> list[Case]:
-        """All cases, split and checked for training."""
+        """All cases under another plan, checked for training."""
         cases = assign_splits(self.source_cases, plan)
-        raise_problems(split_problems(cases) + class_problems(cases))
+        raise_problems(split_problems(cases) + _training_problems(cases))
         return cases
+
+    def adopt(self, cases: Sequence[Case]) -> None:
+        """Use these cases and splits as they are: those with which a stored run was started."""
+        self.cases, self._adopted = list(cases), True
+
+    def training_problems(self) -> list[str]:
+        """Why no model can be trained on this source. One can still be tested on it."""
+        return [] if self._adopted else _training_problems(self.cases)
 
     @property
     def class_names(self) -> list[str]:
+        raise_problems(self.training_problems())
         return sorted({case.label for case in self.cases})
 
     def cases_in(self, split: str) -> list[Case]:
         return [case for case in self.cases if case.split == split]
 
-    def prepare(self, model: CaseClassifier) -> None:
+    def development_keys(self) -> list[str]:
+        """The cache keys of the images that train or choose a model."""
+        return self.cache.keys(images_of(self.cases_in("train") + self.cases_in("val")))
+
+    def prepare(self, model: NeedsInputs) -> None:
         """Read every image now, so that a bad one stops a run before it starts."""
-        training = self.cases_in("train")
-        model.check_training_cases(training)
-        model.reading = self.cache.reading
-        self._store(training, model, for_training=True)
-        self._store([case for case in self.cases if case.split != "train"], model)
+        raise_problems(self.training_problems())
+        self.require_same_reading(model)
+        needs = model.input_needs()
+        self._store(self.cases_in("train"), needs, for_training=True)
+        self._store([case for case in self.cases if case.split != "train"], needs)
+
+    def distinct_features(self, cases: Sequence[Case], encoder: FeatureExtractor) -> torch.Tensor:
+        """(images, backbone width). An image that recurs, also as a copy, counts once."""
+        store = self.cache.features(images_of(cases), encoder)
+        keys = dict.fromkeys(self.cache.keys(images_of(cases)))
+        return torch.from_numpy(np.stack([store[key] for key in keys]))
 
     def require_a_case_for_each_device(self, devices: int) -> None:
         require(
@@ -137,57 +172,45 @@ class CaseBagDataModule(LightningDataModule):
         )
 
     def setup(self, stage: str) -> None:
-        if stage != "fit":
-            return
-        model, training = self._model(), self.cases_in("train")
-        self.require_a_case_for_each_device(model.trainer.world_size)
-        self.prepare(model)
-        model.weigh_classes(torch.tensor([model.class_names.index(c.label) for c in training]))
-        model.trained_on_synthetic = is_synthetic(training)
-        if model.encoder.neck is not None:
-            features = self._store(training, model)
-            keys = dict.fromkeys(self.cache.keys(images_of(training)))
-            stacked = torch.from_numpy(np.stack([features[key] for key in keys]))
-            model.encoder.neck.standardise_like(stacked)
+        if stage == "fit" and self.trainer is not None:
+            raise_problems(self.training_problems())
+            self.require_a_case_for_each_device(self.trainer.world_size)
 
     def train_dataloader(self) -> DataLoader[CaseBatch]:
         cases = self.cases_in("train")
-        return self.loader(
-            cases, self._model(), EpochSampler(len(cases), self._seed, self._next_epoch)
-        )
+        sampler = EpochSampler(len(cases), self._seed, self._next_epoch)
+        return self.loader(cases, self._trainers_model(), sampler)
 
     def val_dataloader(self) -> DataLoader[CaseBatch]:
-        return self.loader(self.cases_in("val"), self._model())
+        return self._evaluation_loader("val")
+
+    def test_dataloader(self) -> DataLoader[CaseBatch]:
+        return self._evaluation_loader("test")
+
+    def predict_dataloader(self) -> DataLoader[CaseBatch]:
+        return self._evaluation_loader(self.predict_on)
 
     def loader(
-        self, cases: Sequence[Case], model: CaseClassifier, sampler: EpochSampler | None = None
+        self, cases: Sequence[Case], model: NeedsInputs, sampler: EpochSampler | None = None
     ) -> DataLoader[CaseBatch]:
         """Without a sampler: every image of these cases, in a fixed order, for evaluation."""
         self.require_same_reading(model)
-        known = {"", *model.class_names}
-        raise_problems(
-            [
-                f"Unknown class {case.label!r} in case {case.id!r}: "
-                f"the model knows {', '.join(model.class_names)}."
-                for case in cases
-                if case.label not in known
-            ]
-        )
-        for_training = sampler is not None
+        needs, for_training = model.input_needs(), sampler is not None
         batches = CaseBatches(
-            cases,
+            labelled_for(needs.task, cases),
             self.cache.case_keys(cases),
-            self._store(cases, model, for_training),
-            model.class_names,
-            model.encoder.config.image_size,
+            self._store(cases, needs, for_training),
+            needs.task,
+            needs.image_size,
             self.max_train_images,
             self.augmentation,
         )
-        on_gpu = model.device.type == "cuda"
+        on_gpu = needs.device.type == "cuda"
         # Workers that nobody asked for are forked, since others would run the user's script again.
         by_default = self.num_workers is None and on_gpu and sys.platform == "linux"
         workers = WORKERS_FOR_A_GPU if by_default else self.num_workers or 0
-        workers *= not self._uses_features(model, for_training)
+        if self._cached_encoder(needs, for_training) is not None:
+            workers = 0  # Looking features up is quicker than sending them between processes.
         return DataLoader(
             batches,
             batch_sampler=self._batch_sampler(sampler, len(cases)),
@@ -200,16 +223,11 @@ class CaseBagDataModule(LightningDataModule):
             generator=torch.Generator(),
         )
 
-    def transfer_batch_to_device(
-        self, batch: CaseBatch, device: torch.device, dataloader_idx: int
-    ) -> CaseBatch:
-        # Lightning's own walks through every image's plane name, in search of tensors.
-        return CaseBatch._make(sent(f, device) if torch.is_tensor(f) else f for f in batch)
-
-    def require_same_reading(self, model: CaseClassifier) -> None:
+    def require_same_reading(self, model: NeedsInputs) -> None:
+        reading = model.input_needs().reading
         require(
-            model.reading in (None, self.cache.reading),
-            f"The model was trained with {model.reading}, so data.reading must be the same.",
+            reading in (None, self.cache.reading),
+            f"The model was trained with {reading}, so data.reading must be the same.",
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -218,13 +236,19 @@ class CaseBagDataModule(LightningDataModule):
         return {"next_epoch": self.trainer.current_epoch + 1}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._next_epoch = state_dict["next_epoch"]
+        # A checkpoint that is only tested must not move the first epoch of a later fit.
+        if self.trainer is None or self.trainer.state.fn == "fit":
+            self._next_epoch = state_dict["next_epoch"]
 
-    def _model(self) -> CaseClassifier:
-        assert self.trainer is not None
-        model = self.trainer.lightning_module
-        assert isinstance(model, CaseClassifier)
-        return model.to(self.trainer.strategy.root_device)
+    def _trainers_model(self) -> NeedsInputs:
+        if self.trainer is None:
+            raise InputError("Without a Trainer, call loader(cases, model) to get batches.")
+        return cast(NeedsInputs, self.trainer.lightning_module)
+
+    def _evaluation_loader(self, split: str) -> DataLoader[CaseBatch]:
+        cases = self.source_cases if split == "all" else self.cases_in(split)
+        require(cases, f"The source has no {split} cases.")
+        return self.loader(cases, self._trainers_model())
 
     def _batch_sampler(self, sampler: EpochSampler | None, cases: int) -> BatchSampler:
         if sampler is None:
@@ -235,18 +259,25 @@ class CaseBagDataModule(LightningDataModule):
         )
         return RankBatches(sampler, self.batch_size, rank, ranks)
 
-    def _uses_features(self, model: CaseClassifier, for_training: bool) -> bool:
-        return model.encoder.config.frozen and not (for_training and self.augmentation)
+    def _cached_encoder(self, needs: InputNeeds, for_training: bool) -> FeatureExtractor | None:
+        """The encoder whose cached features make the batches, or None if pixels do."""
+        return None if for_training and self.augmentation else needs.frozen_encoder
 
     def _store(
-        self, cases: Sequence[Case], model: CaseClassifier, for_training: bool = False
+        self, cases: Sequence[Case], needs: InputNeeds, for_training: bool = False
     ) -> ArrayStore:
-        images, side = images_of(cases), model.encoder.config.image_size
-        if self._uses_features(model, for_training):
-            store = self.cache.features(images, model.encoder)
+        images, side = images_of(cases), needs.image_size
+        if (encoder := self._cached_encoder(needs, for_training)) is not None:
+            store = self.cache.features(images, encoder)
         elif for_training and self.augmentation:
             store = self.cache.pixels(images, self.augmentation.source_side(side), True)
         else:
             store = self.cache.pixels(images, side)
         raise_problems(unreadable_problems(cases, self.cache))
         return store
+
+
+def _training_problems(cases: Sequence[Case]) -> list[str]:
+    if unlabelled := [case.id for case in cases if not case.label]:
+        return [f"Cases {some(unlabelled)} have no label. Fill it in, or remove them."]
+    return class_problems(cases)

@@ -41,9 +41,9 @@ def case_page(models: Sequence[CaseClassifier], prediction: Prediction, cache: I
 def _selected_planes(model: CaseClassifier, prediction: Prediction) -> list[dict[str, Any]]:
     """The planes that the predicted class selected, each with its main images."""
     diagnosis = prediction.diagnosis
-    if diagnosis.assignments is None or "selection" not in diagnosis.extras:
+    if diagnosis.assignments is None or diagnosis.selection is None:
         return []
-    weights = diagnosis.extras["selection"][model.class_names.index(prediction.predicted)]
+    weights = diagnosis.selection[model.class_names.index(prediction.predicted)]
     planes = []
     for number in weights.argsort(descending=True)[:MOST_PLANES].tolist():
         if weights[number] > 0:

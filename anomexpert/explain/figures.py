@@ -59,7 +59,8 @@ def confident_errors(
 
 
 def selection_map(model: CaseClassifier, predictions: Sequence[Prediction]) -> Figure:
-    weights = torch.stack([p.diagnosis.extras["selection"] for p in predictions]).mean(dim=0)
+    selections = [p.diagnosis.selection for p in predictions if p.diagnosis.selection is not None]
+    weights = torch.stack(selections).mean(dim=0)
     return _heat_map(model, weights.numpy(), model.class_names, "Mean selection weight")
 
 

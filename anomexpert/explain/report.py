@@ -9,13 +9,15 @@ import numpy as np
 import yaml
 from matplotlib.figure import Figure
 
-from anomexpert.data.cases import Case, is_synthetic
+from anomexpert.bags import features_of
+from anomexpert.data.cases import Case, is_synthetic, without_repeats
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.evaluation.calibration import calibration_metrics
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.explain import figures, scores
 from anomexpert.files.storage import replacing, write_json, write_text
-from anomexpert.inference.predictions import Prediction, conclude, diagnose
+from anomexpert.inference.predictions import Prediction, diagnose, predict_cases
+from anomexpert.inference.scoring import nearest_prototypes, with_planes
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import figure_style, render
@@ -38,11 +40,11 @@ def explain(
     out: Path,
 ) -> dict[str, Any]:
     """Write the figures, the page and `explanation.json`, and return the last."""
-    diagnoses = diagnose(model, data.loader(cases, model))
-    predictions = [conclude([model], c, [d]) for c, d in zip(cases, diagnoses, strict=True)]
+    predictions = predict_cases(model, cases, data.loader(cases, model))
     synthetic = is_synthetic(cases) or model.trained_on_synthetic
     found = _Findings({"format_version": EXPLANATION_FORMAT, "synthetic": synthetic})
-    found.scores |= {"method": type(model).__name__, "split": cases[0].split, "cases": len(cases)}
+    split = cases[0].split or "test"
+    found.scores |= {"method": type(model).__name__, "split": split, "cases": len(cases)}
     with figure_style():
         if predictions[0].diagnosis.assignments is not None:
             _add_prototypes(found, model, data, training, predictions, out)
@@ -79,23 +81,23 @@ def _add_prototypes(
     nearest = [int(row.argmax()) for row in assignments.values()]
     found.figures["gallery"] = figures.gallery(model, assignments, data.cache)
     found.figures["prototype-use"] = figures.prototype_use(model, nearest, count)
-    if "selection" in diagnoses[0].extras:
+    if diagnoses[0].selection is not None:
         found.figures["selection"] = figures.selection_map(model, predictions)
     names = {number: model.prototype_names.get(number, "") for number in range(count)}
     hint = "# Name the prototypes that you recognise, and copy this file into the run's folder.\n"
     write_text(out / PROTOTYPE_NAMES, hint + yaml.safe_dump(names, allow_unicode=True))
 
-    scored = scores.with_planes(cases, scores.nearest_prototypes(diagnoses))
+    scored = with_planes(cases, nearest_prototypes(diagnoses))
     if scored:
         found.figures["planes"] = figures.plane_map(model, scored, count)
     if scored and any(image.plane for case in training for image in case.images):
-        training = scores.without_repeats(training)
-        trained = list(diagnose(model, data.loader(training, model)))
-        planes = name_prototypes(scores.with_planes(training, scores.nearest_prototypes(trained)))
+        training = without_repeats(training)
+        trained = diagnose(model, data.loader(training, model))
+        planes = name_prototypes(with_planes(training, nearest_prototypes(trained)))
         found.scores["prototypes"] = plane_metrics(planes, scored)
         found.scores["kmeans"] = scores.kmeans_plane_metrics(
-            scores.with_planes(training, [diagnosis.extras["features"] for diagnosis in trained]),
-            scores.with_planes(cases, [diagnosis.extras["features"] for diagnosis in diagnoses]),
+            with_planes(training, [features_of(diagnosis) for diagnosis in trained]),
+            with_planes(cases, [features_of(diagnosis) for diagnosis in diagnoses]),
             count,
         )
 
@@ -119,7 +121,7 @@ def _add_evidence(
 def _add_uncertainty(
     found: _Findings, model: CaseClassifier, predictions: Sequence[Prediction]
 ) -> None:
-    labels = np.array([model.class_names.index(p.case.label) for p in predictions])
+    labels = model.diagnostic_task.targets([p.case.label for p in predictions]).numpy()
     versions = {"uncalibrated": np.array([list(p.probabilities.values()) for p in predictions])}
     threshold = None
     if model.calibration:

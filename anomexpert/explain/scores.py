@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,7 @@ from scipy import stats
 from scipy.cluster import vq
 from torch import Tensor
 
-from anomexpert.bags import CaseBatch, Diagnosis
-from anomexpert.data.cases import Case
+from anomexpert.bags import CaseBatch, features_of
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.inference.predictions import Prediction, diagnose, evidence_for
 from anomexpert.module import CaseClassifier
@@ -21,32 +19,6 @@ from anomexpert.module import CaseClassifier
 REMOVED_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 RANDOM_DRAWS = 3
 CASES_IN_A_BATCH = 8
-
-
-def without_repeats(cases: Sequence[Case]) -> list[Case]:
-    """Each image once, in the first case that has it."""
-    first_case = {image: case.id for case in reversed(cases) for image in case.images}
-    thinned = [
-        replace(case, images=tuple(i for i in case.images if first_case[i] == case.id))
-        for case in cases
-    ]
-    return [case for case in thinned if case.images]
-
-
-def with_planes(cases: Sequence[Case], values: Sequence[Any]) -> list[tuple[Any, str]]:
-    """(value, true plane) of each distinct image whose plane is known. `values` is one per case."""
-    distinct = {
-        image: (value, image.plane)
-        for case, own in zip(cases, values, strict=True)
-        for image, value in zip(case.images, own, strict=True)
-        if image.plane
-    }
-    return list(distinct.values())
-
-
-def nearest_prototypes(diagnoses: Sequence[Diagnosis]) -> list[list[int]]:
-    """For each case, those of its images; no cases if the method has no prototypes."""
-    return [d.assignments.argmax(dim=1).tolist() for d in diagnoses if d.assignments is not None]
 
 
 def kmeans_plane_metrics(
@@ -88,7 +60,7 @@ def deletion_curves(
         means = []
         for share in REMOVED_SHARES:
             bags = [
-                p.diagnosis.extras["features"][
+                features_of(p.diagnosis)[
                     np.sort(order[min(round(share * len(order)), len(order) - 1) :])
                 ]
                 for p, order in zip(predictions, orders, strict=True)
@@ -96,7 +68,9 @@ def deletion_curves(
             parts = [bags[i : i + CASES_IN_A_BATCH] for i in range(0, len(bags), CASES_IN_A_BATCH)]
             batches = [CaseBatch(torch.cat(p), tuple(map(len, p)), torch.empty(0)) for p in parts]
             logits = torch.stack([diagnosis.logits for diagnosis in diagnose(model, batches)])
-            means.append(logits.softmax(dim=1)[range(len(bags)), classes].mean().item())
+            means.append(
+                model.diagnostic_task.probabilities(logits)[range(len(bags)), classes].mean().item()
+            )
         return means
 
     strongest = [

@@ -5,14 +5,14 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from anomexpert.errors import InputError, first_line, require
+from anomexpert.errors import InputError, first_line, require, some
 
 PARTIAL_SUFFIX = ".partial"
 # A spreadsheet would run such a cell. Leading apostrophes match too, so the escape can be undone.
@@ -23,14 +23,22 @@ _FORMULA = re.compile(r"'*(?![-+]?\d*\.?\d+\Z)[-+=@\t\r]")
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path beside `target`, which takes its place once the block has written it."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(target.name + PARTIAL_SUFFIX)
+    partial = target.with_name(f"{target.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(target)
+    except OSError as error:
+        # The error of a full disk names no file.
+        raise OSError(error.errno, f"Cannot write {target}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def printable(name: object) -> str:
+    """A file name's bytes that are not UTF-8 become escapes, such as `M\\xfcller.png`."""
+    return str(name).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def safe_name(name: str) -> str:
@@ -41,22 +49,36 @@ def safe_name(name: str) -> str:
     )
 
 
-def write_text(target: Path, text: str) -> None:
+def write_bytes(target: Path, content: bytes | memoryview) -> None:
     with replacing(target) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(content)
+
+
+def write_text(target: Path, text: str) -> None:
+    write_bytes(target, printable(text).encode())
 
 
 def write_json(target: Path, content: Mapping[str, Any]) -> None:
-    write_text(target, json.dumps(_nan_to_null(content), indent=2, ensure_ascii=False) + "\n")
+    text = json.dumps(_nan_to_null(content), indent=2, ensure_ascii=False) + "\n"
+    # For a file name that is not UTF-8, this gives the escapes that JSON has itself.
+    write_bytes(target, text.encode(errors="backslashreplace"))
 
 
-def read_json(file: Path, format_version: int) -> dict[str, Any]:
+def read_json(file: Path, format_version: int, keys: Sequence[str] = ()) -> dict[str, Any]:
+    """One of our files, which must have these `keys`."""
     try:
-        content: dict[str, Any] = json.loads(file.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
+        content: dict[str, Any] = json.loads(file.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {file}: {first_line(error)}") from error
+    require_entries(content if isinstance(content, dict) else (), ["format_version"], file)
     require_format(content, format_version, file)
+    require_entries(content, keys, file)
     return content
+
+
+def require_entries(found: Container[str], needed: Sequence[str], file: Path) -> None:
+    missing = [name for name in needed if name not in found]
+    require(not missing, f"{file} is damaged: it lacks {some(missing)}. Restore it from a copy.")
 
 
 def require_format(content: Mapping[str, Any], newest: int, file: Path) -> None:
@@ -73,17 +95,20 @@ def write_table(target: Path, table: pd.DataFrame) -> None:
     def escape(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    with replacing(target) as partial:
-        table.map(escape).rename(columns=escape).to_csv(partial, index=False)
+    write_text(target, table.map(escape).rename(columns=escape).to_csv(index=False))
 
 
-def read_table(file: Path) -> pd.DataFrame:
+def read_table(file: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
     """What `write_table` wrote, all as text, so that `007` and `NA` stay what they are."""
 
     def unescape(cell: Any) -> Any:
         return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
-    table = pd.read_csv(file, dtype=str, keep_default_na=False)
+    try:
+        table = pd.read_csv(file, dtype=str, keep_default_na=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file}: {first_line(error)}") from error
+    require_entries(table.columns if len(table) else (), columns, file)
     return table.map(unescape).rename(columns=unescape)
 
 

@@ -1,5 +1,6 @@
 """Diagnosing new exams, with one model or an ensemble."""
 
+import logging
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,12 +13,14 @@ from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.sources.unlabelled import read_exams
 from anomexpert.errors import require
+from anomexpert.inference.diagnoser import Diagnoser
 from anomexpert.inference.predictions import Prediction, conclude, diagnose
-from anomexpert.module import CaseClassifier
+
+logger = logging.getLogger(__name__)
 
 
 def predict_exams(
-    models: Sequence[CaseClassifier], data: CaseBagDataModule, paths: Sequence[Path]
+    models: Sequence[Diagnoser], data: CaseBagDataModule, paths: Sequence[Path]
 ) -> tuple[list[Prediction], Cohort]:
     """A case that cannot be diagnosed is left out, and named in the cohort's problems."""
     require(
@@ -39,10 +42,20 @@ def predict_exams(
     return [conclude(models, c, own) for c, *own in zip(cases, *diagnoses, strict=True)], cohort
 
 
-def predict_folder(model: CaseClassifier, folder: Path) -> Prediction:
+def predict_folder(model: Diagnoser, folder: Path) -> Prediction:
     require(folder.is_dir(), f"{folder} is not the folder of a case.")
     with tempfile.TemporaryDirectory() as cache:
         data = CaseBagDataModule(reading=model.reading or ImageReading(), cache_dir=cache)
         predictions, cohort = predict_exams([model], data, [folder])
     raise_problems(cohort.problems)
+    require(predictions, f"{folder} holds no image that can be read.")
+    require(
+        len(predictions) == 1,
+        f"{folder} holds {len(predictions)} DICOM studies, and each is a case of its own. "
+        "Give a folder with one, or use `anomexpert predict`.",
+    )
+    for warning in cohort.warnings:
+        logger.warning(warning)
+    for skipped in cohort.skipped:
+        logger.warning(f"{skipped.file} is left out, since {skipped.reason}.")
     return predictions[0]

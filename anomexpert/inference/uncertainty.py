@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from anomexpert.bags import Diagnosis
-from anomexpert.evaluation.calibration import fit_temperature, referral_threshold
+from anomexpert.bags import Diagnosis, features_of
+from anomexpert.tasks import Task
 
-UNCERTAIN, UNFAMILIAR = "uncertain", "unfamiliar"
+UNCERTAIN, UNFAMILIAR, UNCALIBRATED = "uncertain", "unfamiliar", "uncalibrated"
 SHRINKAGE = 0.1
 UNFAMILIAR_DEVIATIONS = 3
 
@@ -20,19 +21,23 @@ class Calibration:
 
     temperature: float
     confidence_threshold: float
+    """Above 1 if no confidence was accurate enough, so that every case is referred."""
     distance_threshold: float
     centre: Tensor
     whitening: Tensor
 
     @classmethod
     def fit(
-        cls, training: Tensor, validation: Sequence[Diagnosis], labels: Tensor, accuracy: float
+        cls,
+        task: Task,
+        training: Tensor,
+        validation: Sequence[Diagnosis],
+        targets: Tensor,
+        accuracy: float,
     ) -> "Calibration":
         """`training` is (images, width) backbone features. Thresholds come from `validation`."""
         logits = torch.stack([diagnosis.logits for diagnosis in validation])
-        temperature = fit_temperature(logits.numpy(), labels.numpy())
-        probabilities = (logits / temperature).softmax(dim=1).numpy()
-        threshold = referral_threshold(probabilities, labels.numpy(), accuracy)
+        temperature, threshold = fit_confidence(task, logits, targets, accuracy)
 
         centre, spread = training.mean(dim=0), training.std(dim=0, correction=0)
         spread = spread + 0.1 * spread.mean() + 1e-6  # Some channels are all but dead.
@@ -45,21 +50,30 @@ class Calibration:
         limit = distances.mean() + UNFAMILIAR_DEVIATIONS * distances.std(correction=0)
         return replace(fitted, distance_threshold=limit.item())
 
-    def probabilities(self, diagnosis: Diagnosis) -> Tensor:
-        return (diagnosis.logits / self.temperature).softmax(dim=0)
-
     def distance(self, diagnosis: Diagnosis) -> float:
         """The mean, over a case's images, of log(1 + Mahalanobis distance from training)."""
-        whitened = (diagnosis.extras["features"] - self.centre) @ self.whitening
+        whitened = (features_of(diagnosis) - self.centre) @ self.whitening
         distance: float = whitened.norm(dim=1).log1p().mean().item()
         return distance
 
 
-def assess(members: Sequence[tuple[Calibration, Diagnosis]]) -> tuple[Tensor, str]:
+def fit_confidence(
+    task: Task, logits: Tensor, targets: Tensor, accuracy: float
+) -> tuple[float, float]:
+    """The temperature, and the calibrated confidence below which a case is uncertain."""
+    temperature = task.fit_temperature(logits, targets)
+    probabilities = task.probabilities(logits / temperature)
+    return temperature, task.referral_threshold(probabilities, targets, accuracy)
+
+
+def assess(task: Task, members: Sequence[tuple[Calibration, Diagnosis]]) -> tuple[Tensor, str]:
     """One case's calibrated probabilities, averaged over the models, and why to refer it, if so."""
-    probabilities = torch.stack([own.probabilities(found) for own, found in members]).mean(dim=0)
+    tempered = torch.stack([found.logits / own.temperature for own, found in members])
+    probabilities = task.probabilities(tempered).mean(dim=0)
     strangers = sum(own.distance(found) > own.distance_threshold for own, found in members)
     if 2 * strangers >= len(members):
         return probabilities, UNFAMILIAR
-    threshold = sum(own.confidence_threshold for own, _ in members) / len(members)
-    return probabilities, UNCERTAIN if probabilities.max() < threshold else ""
+    # A model that refers everything has no threshold to average with those of the others.
+    thresholds = [own.confidence_threshold for own, _ in members if own.confidence_threshold <= 1]
+    _, confidence = task.decide(probabilities)
+    return probabilities, "" if thresholds and confidence >= fmean(thresholds) else UNCERTAIN

@@ -77,8 +77,8 @@ class AnomExpert(PrototypeMethod):
         blocks = self.classifier.weight.unflatten(1, (self.num_classes, -1))
         readings = torch.einsum("bid,jcd->bijc", embeddings, blocks)
         evidence = (readings * weights[:, :, None]).sum(dim=3)
-        extras = {"selection": selection, "present": present, "prototype_loss": prototype_loss}
-        return Diagnosis(logits, evidence, assignments, extras)
+        extras = {"present": present, "prototype_loss": prototype_loss}
+        return Diagnosis(logits, evidence, assignments, extras, selection)
 
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         prototype = self.prototype_loss_weight * diagnosis.extras["prototype_loss"]

@@ -72,6 +72,7 @@ class AnomExpertPlus(PrototypeMethod):
         assignments, similarity = bags.pad(extras["image_assignments"]), bags.pad(similarity)
 
         terms = []  # each (cases, images, classes)
+        selection = None
         if self.presence is not None:
             best_matches = bags.softmax(similarity / TEMPERATURE) * similarity
             terms.append(best_matches @ (GAIN * self.presence))
@@ -79,9 +80,9 @@ class AnomExpertPlus(PrototypeMethod):
             scores = bags.pad(FINDING_SCALE * _cosines(features, self.queries))
             weights, selection = select_planes(bags.softmax(scores), assignments, self.top_k)
             terms.append(weights * scores)
-            extras["selection"] = selection
         evidence = sum(terms[1:], terms[0])
-        return Diagnosis(evidence.sum(dim=1) + self.evidence_bias(), evidence, assignments, extras)
+        logits = evidence.sum(dim=1) + self.evidence_bias()
+        return Diagnosis(logits, evidence, assignments, extras, selection)
 
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         losses = super().losses(diagnosis, batch)

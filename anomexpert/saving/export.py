@@ -1,46 +1,96 @@
 """A model as a folder to hand on: safetensors and JSON, with no case id and no path."""
 
+import hashlib
+import logging
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import yaml
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from anomexpert.errors import InputError, first_line
-from anomexpert.files.storage import read_json, replacing, write_json, write_text
-from anomexpert.module import CaseClassifier
+from anomexpert.errors import InputError, first_line, require
+from anomexpert.files.folders import new_folder
+from anomexpert.files.storage import read_json, write_bytes, write_json, write_text
+from anomexpert.inference.diagnoser import DESCRIBED, Diagnoser
+from anomexpert.saving.onnx import NotExportable, write_onnx
 
-EXPORT_FORMAT = 1
-DESCRIPTION, WEIGHTS, PROTOTYPE_NAMES = "model.json", "model.safetensors", "prototypes.yaml"
-_CALIBRATION = "calibration/"
+EXPORT_FORMAT = 2
+DESCRIPTION, WEIGHTS, ONNX = "model.json", "model.safetensors", "model.onnx"
+PROTOTYPE_NAMES = "prototypes.yaml"
+
+logger = logging.getLogger(__name__)
 
 
-def write_export(model: CaseClassifier, folder: Path) -> None:
-    saved = model.description()
+def export(model: Diagnoser, folder: str | Path, onnx: bool = True) -> None:
+    """Write a model into a new folder, for `load`. If that fails, nothing is left behind.
+
+    Args:
+        model: A trained model.
+        folder: One that is empty or does not exist.
+        onnx: Add `model.onnx`, or log why there can be none.
+    """
+    with new_folder(Path(folder)) as staging:
+        write_export(model, staging, onnx)
+
+
+def write_export(model: Diagnoser, folder: Path, onnx: bool) -> None:
+    if onnx:
+        try:
+            write_onnx(model, folder / ONNX)
+        except NotExportable as reason:
+            logger.warning(f"There is no ONNX file: {reason}. The rest of the export works.")
     tensors = dict(model.state_dict())
-    for name, value in list((saved["calibration"] or {}).items()):
-        if isinstance(value, Tensor):
-            tensors[_CALIBRATION + name] = saved["calibration"].pop(name)
-    with replacing(folder / WEIGHTS) as partial:
-        save_file({name: t.cpu().contiguous().clone() for name, t in tensors.items()}, partial)
+    saved = _without_tensors(model.description(), tensors)
+    weights = safetensors.torch.save({n: t.cpu().contiguous().clone() for n, t in tensors.items()})
+    write_bytes(folder / WEIGHTS, weights)
     if model.prototype_names:
         names = yaml.safe_dump(model.prototype_names, allow_unicode=True)
         write_text(folder / PROTOTYPE_NAMES, names)
     config = model.encoder.config
-    preprocessing = {"image_size": config.image_size, "mean": config.mean, "std": config.std}
-    for_readers = {"classes": model.class_names, "preprocessing": preprocessing}
-    write_json(folder / DESCRIPTION, saved | {"format_version": EXPORT_FORMAT} | for_readers)
+    saved |= {
+        "format_version": EXPORT_FORMAT,
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+        "classes": model.class_names,
+        "preprocessing": {"image_size": config.image_size, "mean": config.mean, "std": config.std},
+    }
+    write_json(folder / DESCRIPTION, saved)
+
+
+def _without_tensors(
+    section: dict[str, Any], tensors: dict[str, Tensor], prefix: str = "/"
+) -> dict[str, Any]:
+    """A description as JSON can hold it. Its tensors go into `tensors`, as `/section/name`."""
+    plain = {}
+    for name, value in section.items():
+        if isinstance(value, Tensor):
+            tensors[f"{prefix}{name}"] = value
+        elif isinstance(value, dict):
+            plain[name] = _without_tensors(value, tensors, f"{prefix}{name}/")
+        else:
+            plain[name] = value
+    return plain
 
 
 def read_export(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The description and the weights, as a checkpoint would hold them."""
-    saved = read_json(folder / DESCRIPTION, EXPORT_FORMAT)
+    saved = read_json(folder / DESCRIPTION, EXPORT_FORMAT, DESCRIBED)
     try:
-        tensors = load_file(folder / WEIGHTS)
+        weights = (folder / WEIGHTS).read_bytes()
+        tensors = safetensors.torch.load(weights)
     except (SafetensorError, OSError) as error:
         raise InputError(f"Cannot read {folder / WEIGHTS}: {first_line(error)}") from error
-    for name in [name for name in tensors if name.startswith(_CALIBRATION)]:
-        saved["calibration"][name.removeprefix(_CALIBRATION)] = tensors.pop(name)
+    # Format 1 has no checksum.
+    require(
+        saved.get("weights_sha256") in (None, hashlib.sha256(weights).hexdigest()),
+        f"{folder / WEIGHTS} is damaged, or is of another model, and was not loaded. "
+        "Copy or export it again.",
+    )
+    for key in [key for key in tensors if key.startswith(("/", "calibration/"))]:
+        *sections, name = key.removeprefix("/").split("/")
+        section = saved
+        for step in sections:
+            section = section[step]
+        section[name] = tensors.pop(key)
     return saved, tensors

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from anomexpert.bags import CaseBatch
 from anomexpert.files.storage import replacing
+from anomexpert.inference.diagnoser import Diagnoser
 from anomexpert.inference.predictions import diagnose
-from anomexpert.module import CaseClassifier
 from anomexpert.saving.onnx import onnx_logits
 
 
@@ -46,12 +46,13 @@ def write_int8(float_file: Path, file: Path) -> None:
         logging.disable(logging.NOTSET)
 
 
-def agreement(model: CaseClassifier, file: Path, cases: Iterable[Tensor]) -> Agreement:
+def agreement(model: Diagnoser, file: Path, cases: Iterable[Tensor]) -> Agreement:
     """Between an ONNX file and the model, on each case's uint8 pixels."""
+    probabilities = model.diagnostic_task.probabilities
     run, pairs = onnx_logits(file), []
     for pixels in cases:
         (expected,) = diagnose(model, [CaseBatch(pixels, (len(pixels),), torch.empty(0))])
-        pairs.append((run(pixels).softmax(dim=0), expected.logits.softmax(dim=0)))
+        pairs.append((probabilities(run(pixels)), probabilities(expected.logits)))
     return Agreement(
         len(pairs),
         sum(bool(found.argmax() == expected.argmax()) for found, expected in pairs),

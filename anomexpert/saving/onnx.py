@@ -14,8 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from anomexpert.bags import Bags
-from anomexpert.files.storage import replacing
-from anomexpert.module import CaseClassifier
+from anomexpert.files.storage import write_bytes
+from anomexpert.inference.diagnoser import Diagnoser
+from anomexpert.inference.predictions import evaluating
 
 CHECKED_SIZES = (1, 5, 17)
 
@@ -41,7 +42,7 @@ class _OneBag(Bags):
 
 
 class _OneCase(nn.Module):
-    def __init__(self, model: CaseClassifier) -> None:
+    def __init__(self, model: Diagnoser) -> None:
         super().__init__()
         self.model = model
 
@@ -53,14 +54,23 @@ class _OneCase(nn.Module):
         return diagnosis.logits[0], diagnosis.evidence[0]
 
 
-def write_onnx(model: CaseClassifier, file: Path) -> None:
+def write_onnx(model: Diagnoser, file: Path) -> None:
     """uint8 `pixels` (images, 3, side, side) → `logits` (classes,), `evidence` (images, classes).
 
     The file is written only if ONNX Runtime agrees with PyTorch on it.
     """
+    device = model.device
+    try:
+        with evaluating(model.cpu()):
+            write_bytes(file, _checked_onnx(model))
+    finally:
+        model.to(device)
+
+
+def _checked_onnx(model: Diagnoser) -> bytes:
     if not all(map(find_spec, ("onnxscript", "onnxruntime"))):
         raise NotExportable("it needs anomexpert's [onnx] extra")
-    network, side = _OneCase(model.cpu()).eval(), model.encoder.config.image_size
+    network, side = _OneCase(model).eval(), model.encoder.config.image_size
     random = np.random.default_rng(0)
     shapes = [(size, 3, side, side) for size in CHECKED_SIZES]
     cases = [torch.from_numpy(random.integers(256, size=s, dtype=np.uint8)) for s in shapes]
@@ -71,12 +81,10 @@ def write_onnx(model: CaseClassifier, file: Path) -> None:
     # The exporter and the runtime share no base error.
     except Exception as error:
         raise NotExportable(f"{cannot} ({type(error).__name__})") from error
-    with torch.no_grad():
-        expected = torch.stack([network(pixels)[0] for pixels in cases])
+    expected = torch.stack([network(pixels)[0] for pixels in cases])
     if not torch.allclose(results, expected, rtol=1e-3, atol=1e-3):
         raise NotExportable(f"{cannot} (its results would differ)")
-    with replacing(file) as partial:
-        partial.write_bytes(content)
+    return content
 
 
 def onnx_logits(model: Path | bytes) -> Callable[[Tensor], Tensor]:

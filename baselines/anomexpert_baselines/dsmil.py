@@ -20,12 +20,15 @@ class DSMIL(CaseClassifier):
         loss = ½ BCE(b) + ½ BCE(m),  logits = log σ(b)
 
     Args:
-        loss: "ce" puts cross-entropy on both streams, and makes b the logits.
+        loss: "ce" puts cross-entropy on both streams, and makes b the logits. A `criterion` does so
+            too, with itself in the place of cross-entropy.
     """
 
     def __init__(self, loss: Literal["bce", "ce"] = "bce", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.binary = loss == "bce"
+        self.binary = loss == "bce" and kwargs.get("criterion") is None
+        # A loaded model has no criterion, and must still read its logits in the same way.
+        self.hparams["loss"] = "bce" if self.binary else "ce"
         width = self.encoder.width
         self.instance_classifier = nn.Linear(width, self.num_classes)
         self.query = nn.Sequential(
@@ -56,14 +59,11 @@ class DSMIL(CaseClassifier):
 
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         def half_loss(logits: Tensor) -> Tensor:
-            if self.binary:
-                target = functional.one_hot(batch.labels, self.num_classes).float()
-                per_case = functional.binary_cross_entropy_with_logits(
-                    logits, target, reduction="none"
-                ).mean(dim=1)
-            else:
-                per_case = functional.cross_entropy(logits, batch.labels, reduction="none")
-            return 0.5 * self.mean_over_cases(per_case, batch.labels)
+            if not self.binary:
+                return 0.5 * self.diagnosis_loss(logits, batch.labels)
+            target = functional.one_hot(batch.labels, self.num_classes).float()
+            errors = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
+            return 0.5 * self.mean_over_cases(errors.mean(dim=1), batch.labels)
 
         return {
             "diagnosis": half_loss(diagnosis.extras["bag_logits"]),

@@ -1,6 +1,8 @@
 """What the commands print, and what they keep quiet."""
 
+import io
 import logging
+import sys
 import warnings
 
 # Advice that does not fit here, and notes from one library to another.
@@ -15,6 +17,10 @@ _NOISE = (
 
 def set_up_messages() -> None:
     """Call it after importing Lightning, which sets its own log levels."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A name that the terminal cannot show must not end a command.
+            stream.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     for package in ("anomexpert", "anomexpert_baselines", "anomexpert_experiments"):
         logging.getLogger(package).setLevel(logging.INFO)

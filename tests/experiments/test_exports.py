@@ -9,7 +9,7 @@ import PIL.Image
 import pytest
 
 import anomexpert
-from anomexpert_experiments.cli.options import data_module
+from anomexpert_experiments.runs.opening import DataOptions
 
 
 def test_an_exam_gets_the_same_prediction_as_png_and_as_dicom(
@@ -80,7 +80,9 @@ def test_the_bus_uclm_preset(tmp_path):
         f"{n}.png;8x6;{label}\n" for n, label in rows.items()
     )
     (tmp_path / "INFO.csv").write_text(text, encoding="utf-8-sig")
-    cases = data_module({"source": str(tmp_path / "INFO.csv")}, ["bus-uclm"], []).source_cases
+    cases = (
+        DataOptions(["bus-uclm"]).applied_to({"source": str(tmp_path / "INFO.csv")}).source_cases
+    )
     assert [(c.id, c.patient, c.label, [i.relevance for i in c.images]) for c in cases] == [
         ("ABCD", "ABCD", "malignant", [0, 1]),
         ("CHCO", "CHVI", "not malignant", [0]),

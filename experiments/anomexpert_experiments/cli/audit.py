@@ -5,9 +5,10 @@ from pathlib import Path
 from anomexpert.audit.findings import audit
 from anomexpert.audit.page import audit_page, summary
 from anomexpert.errors import require
+from anomexpert.files.folders import claiming, first_unused
 from anomexpert.files.storage import write_text
 from anomexpert_experiments.cli import options
-from anomexpert_experiments.runs.folders import first_unused
+from anomexpert_experiments.runs.opening import DataOptions
 
 
 def main(arguments: list[str]) -> int:
@@ -18,11 +19,16 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("source", metavar="SOURCE", help="phantom, a folder or a sheet")
     parser.add_argument("--out", type=Path, help="the page's folder (default: a new one in runs/)")
-    given, overrides = options.parse(parser, arguments)
+    given, told = options.parse(parser, arguments)
     page = (given.out or first_unused(Path("runs/audit"))) / "audit.html"
-    require(not page.exists(), f"{page} exists, and is left as it is. Choose another --out.")
-    data = options.data_module({}, given.config, [*overrides, f"--data.source={given.source}"])
+    taken = f"{page} exists, and is left as it is. Choose another --out."
+    require(not page.exists(), taken)
+    data = DataOptions(told.configs, [*told.overrides, f"--data.source={given.source}"]).applied_to(
+        {}
+    )
     found = audit(data)
-    write_text(page, audit_page(found, Path(given.source).name, data.cache))
+    with claiming(page.parent):
+        require(not page.exists(), taken)
+        write_text(page, audit_page(found, Path(given.source).name, data.cache))
     print(f"{summary(found)}\nWritten to {page}")
     return int(bool(found.errors))

@@ -4,8 +4,8 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from anomexpert.files.folders import require_unused
 from anomexpert_experiments.cli.report import report
-from anomexpert_experiments.runs.folders import require_unused
 from anomexpert_experiments.runs.tracking import Tracking
 from anomexpert_experiments.studies.benchmark import check_variants, run_study
 from anomexpert_experiments.studies.dashboards import log_study
@@ -48,7 +48,9 @@ def main(arguments: list[str]) -> int:
     out = given.out or Path("runs") / file.stem
     if not (out / "study.json").exists():
         require_unused(out)
-    variants = expand(study, overrides + ["--wandb.mode=online"] * given.online, given.methods)
+    if given.online:
+        overrides.append("--wandb.mode=online")
+    variants = expand(study, overrides, given.methods)
     runs = plan(study, out.resolve().name, variants, out)
     if given.dry_run:
         check_variants(variants, runs)

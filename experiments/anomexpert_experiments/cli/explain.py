@@ -1,7 +1,9 @@
 """`anomexpert explain`."""
 
-from anomexpert.explain.report import explain
+from anomexpert.files.folders import new_folder
 from anomexpert_experiments.cli import options
+from anomexpert_experiments.runs.opening import open_trained
+from anomexpert_experiments.runs.retesting import explain_trained
 
 
 def main(arguments: list[str]) -> None:
@@ -10,15 +12,15 @@ def main(arguments: list[str]) -> None:
         "Draw and score what a run has learned, on its test cases; on its validation cases if it "
         "left the test split untouched.",
     )
-    options.add_run_options(parser)
-    given, overrides = options.parse(parser, arguments)
-    run = options.open_run(given, "explain")
-    data = options.own_data(run, given, overrides)
-    cases = data.cases_in("test" if "test" in run.results else "val")
-    scores = explain(run.model, data, data.cases_in("train"), cases, run.out)
+    options.add_run_options(parser, "the folder of a trained run, or an export with --data.source")
+    given, data = options.parse(parser, arguments)
+    trained = open_trained(given.run, given.trust, given.device)
+    out = options.out_folder(given, "explain")
+    with new_folder(out) as files:
+        scores = explain_trained(trained, data, files)
 
-    print(f"{scores['method']} on {len(cases)} {scores['split']} cases", end="")
-    print(" of SYNTHETIC data" * scores["synthetic"])
+    synthetic = " of SYNTHETIC data" if scores["synthetic"] else ""
+    print(f"{scores['method']} on {scores['cases']} {scores['split']} cases{synthetic}")
     for name in filter(scores.__contains__, ("prototypes", "kmeans")):
         print(
             "{}: plane accuracy {plane_accuracy:.3f}, NMI {plane_nmi:.3f}".format(
@@ -27,4 +29,4 @@ def main(arguments: list[str]) -> None:
         )
     if "evidence_auc" in scores:
         print(f"evidence against relevance: AUC {scores['evidence_auc']:.3f}")
-    print(f"Written to {run.out}: explain.html, explanation.json, and each figure as PNG and PDF.")
+    print(f"Written to {out}: explain.html, explanation.json, and each figure as PNG and PDF.")

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from anomexpert.errors import require
-from anomexpert_experiments.runs.folders import first_unused
+from anomexpert.files.folders import first_unused
 from anomexpert_experiments.runs.scoring import summary
 from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.training import fit
@@ -13,6 +13,7 @@ EPILOG = """Any setting can be overridden by its dotted name:
   --data.source exams.csv      phantom, a folder or a sheet
   --model TransMIL             a method's name, or the class path of your own
   --model.lr 3e-4  --model.encoder.name resnet50  --trainer.max_epochs 10
+  --optimizer AdamW  --optimizer.lr 1e-3  --lr_scheduler StepLR  --lr_scheduler.step_size 10
   --seed_everything 1
   --evaluate_test false        leave the test split untouched
   --print_config               print every setting, and stop
@@ -45,12 +46,11 @@ def main(arguments: list[str]) -> None:
         stored = options.out / "config.yaml"
         require(stored.is_file(), f"There is no run to resume in {options.out}.")
         options.config = [stored]
-    settings = RunSettings(
-        [f"--config={config}" for config in options.config]
-        + overrides
-        + ["--wandb.mode=online"] * options.online
-        + ["--help"] * options.help_all
-    )
+    if options.online:
+        overrides.append("--wandb.mode=online")
+    if options.help_all:
+        overrides.append("--help")
+    settings = RunSettings([*(f"--config={config}" for config in options.config), *overrides])
     folder = options.out or first_unused(Path("runs/run"))
     results = fit(settings, folder, options.resume)
     if results is None:

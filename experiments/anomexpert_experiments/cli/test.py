@@ -1,7 +1,9 @@
 """`anomexpert test`."""
 
+from anomexpert.files.folders import new_folder
 from anomexpert_experiments.cli import options
-from anomexpert_experiments.runs.retesting import is_same_source, retest
+from anomexpert_experiments.runs.opening import open_trained
+from anomexpert_experiments.runs.retesting import retest
 from anomexpert_experiments.runs.scoring import summary
 
 
@@ -11,14 +13,12 @@ def main(arguments: list[str]) -> None:
         "Score a run on its test split. With --data.source OTHER, score the test split of that "
         "source, or all of it if it has no splits.",
     )
-    options.add_run_options(parser)
-    given, overrides = options.parse(parser, arguments)
-    run = options.open_run(given, "test")
-    stored = run.config["data"]
-    data = options.data_module(stored, given.config, overrides)
-    same_path = is_same_source(stored, data)
-    if not same_path:
-        # Another sheet has its own conventions.
-        data = options.data_module(stored | {"sheet": {}}, given.config, overrides)
-    print(summary(retest(given.run, run.model, data, same_path, run.out)))
-    print(f"Written to {run.out} (metrics.json, predictions.csv)")
+    options.add_run_options(parser, "the folder of a trained run, or an export")
+    given, data = options.parse(parser, arguments)
+    trained, out = (
+        open_trained(given.run, given.trust, given.device),
+        options.out_folder(given, "test"),
+    )
+    with new_folder(out) as files:
+        results = retest(trained, data, files)
+    print(f"{summary(results)}\nWritten to {out} (metrics.json, predictions.csv)")

@@ -8,7 +8,7 @@ import pandas as pd
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import is_identifying
 from anomexpert.evaluation.bootstrap import Array
-from anomexpert.inference.predictions import is_own_column
+from anomexpert.inference.tables import is_own_column
 from anomexpert.pages.tables import Cell, TextTable
 from anomexpert_experiments.reports.results import Repeat, StudyResults
 from anomexpert_experiments.reports.tables import percent

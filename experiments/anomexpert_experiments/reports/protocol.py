@@ -7,7 +7,7 @@ from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.runs.records import started_precision
+from anomexpert_experiments.runs.records import environment_of, started_precision
 from anomexpert_experiments.runs.scoring import data_notes
 
 
@@ -22,7 +22,7 @@ def training_protocol(config: dict[str, Any]) -> str:
     encoder = model["encoder"]
     weights = {PRETRAINED: "", RANDOM: " with RANDOM weights"}
     if encoder["frozen"]:
-        training = "frozen" + " behind a trainable neck" * bool(encoder["neck_width"])
+        training = "frozen behind a trainable neck" if encoder["neck_width"] else "frozen"
     elif encoder["train_from"]:
         training = f"fine-tuned from {encoder['train_from']} on"
     else:
@@ -30,9 +30,23 @@ def training_protocol(config: dict[str, Any]) -> str:
     return (
         f"{Path(encoder['name']).name} at {encoder['image_size']} px"
         f"{weights.get(encoder['weights'], ' with weights from a local file')}, {training}; "
-        f"{'with' if data['augment'] else 'no'} augmentation; Adam at {model['lr']:g} for up to "
+        f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model)} for up to "
         f"{config['trainer']['max_epochs']} epochs; the epoch with the best validation macro-F1"
     )
+
+
+def _optimisation(model: dict[str, Any]) -> str:
+    def class_of(setting: str) -> str:
+        part = model.get(setting)
+        return part["class_path"].rpartition(".")[2] if isinstance(part, dict) else ""
+
+    if optimizer := class_of("optimizer"):
+        rate = model["optimizer"].get("init_args", {}).get("lr")
+    else:
+        optimizer, rate = "Adam", model["lr"]
+    text = f"{optimizer} at {rate:g}" if rate else optimizer
+    others = " and ".join(filter(None, map(class_of, ("lr_scheduler", "criterion"))))
+    return f"{text} with {others}" if others else text
 
 
 def scored_on(results: StudyResults) -> str:
@@ -55,11 +69,15 @@ def notes(results: StudyResults) -> list[str]:
     if len(precisions) > 1:
         found.append(f"MIXED PRECISIONS: {some(precisions)}. See each run's environment.json.")
 
+    releases = sorted({environment_of(run.folder)["packages"]["anomexpert"] for run in finished})
+    if len(releases) > 1:
+        found.append(f"MIXED RELEASES of anomexpert: {some(releases)}.")
+
     methods_by_protocol: dict[str, list[str]] = {}
     for method, protocol in protocols(results).items():
         methods_by_protocol.setdefault(protocol, []).append(method)
     for protocol, methods in methods_by_protocol.items():
-        whose = f" of {', '.join(methods)}" * (len(methods_by_protocol) > 1)
+        whose = f" of {', '.join(methods)}" if len(methods_by_protocol) > 1 else ""
         found.append(f"Protocol{whose}: {protocol}.")
 
     for method, (repeat, *_) in results.repeats.items():

@@ -1,6 +1,6 @@
 """A study's saved files, read back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from anomexpert.errors import require
 from anomexpert.files.storage import read_json, read_table
-from anomexpert.files.yaml_files import read_yaml
-from anomexpert.inference.predictions import PROBABILITY_PREFIX
-from anomexpert_experiments.runs.records import RUN_FORMAT
+from anomexpert.inference.tables import PROBABILITY_PREFIX
+from anomexpert_experiments.runs.records import config_of, read_metrics
 from anomexpert_experiments.runs.scoring import PREDICTION_FILES
 
 STUDY_FORMAT = 1
@@ -29,16 +28,30 @@ class RunResult:
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """Empty unless the run has finished."""
-        file = self.folder / "metrics.json"
-        return read_json(file, RUN_FORMAT) if file.exists() else {}
+        return read_metrics(self.folder) if (self.folder / "metrics.json").exists() else {}
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        return pd.read_csv(self.folder / "history.csv")
+        return read_table(self.folder / "history.csv", ["epoch", "seconds"]).apply(
+            pd.to_numeric, errors="coerce"
+        )
 
     @property
     def config(self) -> dict[str, Any]:
-        return read_yaml(self.folder / "config.yaml")
+        return config_of(self.folder)
+
+    def predictions(self, split: str) -> pd.DataFrame:
+        file = self.folder / PREDICTION_FILES[split]
+        probabilities = [PROBABILITY_PREFIX + name for name in self.metrics["classes"]]
+        table = read_table(file, ["case", "patient", "label", "predicted", *probabilities])
+        numbers = table[probabilities].apply(pd.to_numeric, errors="coerce").dropna()
+        scored = sum(self.metrics["support"][split].values())
+        require(
+            len(numbers) == len(table) == scored
+            and set(table["label"]) <= set(self.metrics["classes"]),
+            f"{file} is damaged: it does not hold the {scored} cases that the run scored.",
+        )
+        return table
 
     @property
     def status(self) -> str:
@@ -105,10 +118,9 @@ class StudyResults:
         for run in self.runs:
             by_seed.setdefault((run.method, run.seed), []).append(run)
         repeats: dict[str, list[Repeat]] = {}
-        file = PREDICTION_FILES[self.split]
         for (method, _), runs in by_seed.items():
             if all(run.metrics for run in runs):
-                table = pd.concat([read_table(run.folder / file) for run in runs])
+                table = pd.concat([run.predictions(self.split) for run in runs])
                 table = table.sort_values("case", ignore_index=True)
                 repeats.setdefault(method, []).append(Repeat(table, runs[0].metrics["classes"]))
         for method, found in repeats.items():
@@ -121,7 +133,7 @@ class StudyResults:
 
 def read_results(folder: Path) -> StudyResults:
     require((folder / "study.json").is_file(), f"{folder} is not a study: it has no study.json.")
-    index = read_json(folder / "study.json", STUDY_FORMAT)
+    index = read_json(folder / "study.json", STUDY_FORMAT, [f.name for f in fields(StudyResults)])
     del index["format_version"]
     runs = [RunResult(**run | {"folder": folder / run["folder"]}) for run in index.pop("runs")]
     return StudyResults(runs=runs, **index)

@@ -14,8 +14,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from anomexpert.files.storage import replacing, write_table
-from anomexpert.saving.checkpoints import read_checkpoint
+from anomexpert.files.storage import write_table
+from anomexpert.saving.checkpoints import read_checkpoint, write_checkpoint
 
 MONITOR = "val/f1"
 # On cached features, writing a checkpoint can take as long as an epoch.
@@ -30,8 +30,7 @@ class DurableCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        with replacing(Path(path)) as partial:
-            torch.save(checkpoint, partial)
+        write_checkpoint(checkpoint, Path(path))
 
     def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return read_checkpoint(Path(path))

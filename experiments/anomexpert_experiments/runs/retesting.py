@@ -1,70 +1,150 @@
-"""Scoring a finished run again, on its own test split or on another source."""
+"""`test` and `explain`: a trained model on its own test split or on another source."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
-from anomexpert import CaseBagDataModule, CaseClassifier
-from anomexpert.data.cases import Case, is_synthetic, raise_problems
-from anomexpert.data.sources import PHANTOM
-from anomexpert.data.splits import split_problems
-from anomexpert.errors import require, some
-from anomexpert.files.storage import read_json, read_table, write_json
-from anomexpert.inference.predictions import diagnose
-from anomexpert_experiments.runs import scoring
-from anomexpert_experiments.runs.records import RUN_FORMAT, record_skipped, results_of, splits_table
-
-
-def is_same_source(stored: dict[str, Any], data: CaseBagDataModule) -> bool:
-    if data.source == stored["source"] == PHANTOM:
-        phantom = (stored["phantom_cases"], stored["phantom_seed"])
-        return phantom == (data.phantom_cases, data.phantom_seed)
-    return Path(data.source).expanduser().resolve() == Path(stored["source"]).resolve()
+from anomexpert import CaseBagDataModule, SplitPlan
+from anomexpert.data.cases import Case, is_synthetic
+from anomexpert.data.identity import canonical
+from anomexpert.data.needs import labelled_for
+from anomexpert.errors import InputError, require, some
+from anomexpert.explain.report import explain
+from anomexpert.files.storage import read_json, write_json
+from anomexpert_experiments.runs import records, scoring, stored_data
+from anomexpert_experiments.runs.opening import DataOptions, Trained
 
 
-def _cases_to_score(splits: pd.DataFrame, data: CaseBagDataModule, own: bool) -> list[Case]:
-    """The test split that the run stored if `data` is its own source, and else that of `data`."""
-    cases = data.source_cases
-    if own:
-        wanted = set(splits["case"][splits["split"] == "test"])
-        missing = sorted(wanted - {case.id for case in cases})
-        require(not missing, f"The run's test cases {some(missing)} are gone from {data.source}.")
-        cases = [case for case in cases if case.id in wanted]
-    elif any(case.split for case in cases):
-        raise_problems(split_problems(cases))
-        cases = [case for case in cases if case.split == "test"]
-    require(cases, f"{data.source} has no test cases.")
-    return cases
+@dataclass(frozen=True)
+class _Scored:
+    data: CaseBagDataModule
+    cases: list[Case]
+    is_stored_split: bool = False
+    changes: list[str] = field(default_factory=list)
+    """How the run's own source differs from what it was in training."""
 
 
-def retest(
-    run: Path, model: CaseClassifier, data: CaseBagDataModule, same_path: bool, out: Path
-) -> dict[str, Any]:
-    earlier = results_of(run)
-    planes = {int(number): plane for number, plane in earlier["prototype_planes"].items()}
-    splits = read_table(run / "splits.csv")
-    # A source that has only been moved is still the run's own.
-    now, identity = splits_table(data.source_cases, data.cache), ["case", "images_digest"]
-    own = same_path or len(now.merge(splits, on=identity)) == len(now) == len(splits)
-    cases = _cases_to_score(splits, data, own)
-    seen, scored = splits[splits["split"] != "test"], splits_table(cases, data.cache)
-    same_images = scored["images_digest"].isin(seen["images_digest"])
-    same_patient = scored["patient"].isin(seen["patient"]) & ~same_images
-    diagnoses = list(diagnose(model, data.loader(cases, model)))
-    scores = scoring.score(model, cases, diagnoses, planes, out / "predictions.csv")
-    write_json(
-        out / "metrics.json",
-        {
-            "format_version": RUN_FORMAT,
-            "test": scores,
-            "synthetic": is_synthetic(cases) or model.trained_on_synthetic,
-            **{name: earlier[name] for name in ("method", "parameters", "best_epoch", "classes")},
-            "support": {"test": scoring.support(cases, model.class_names)},
-            "skipped_files": record_skipped(data.cohort.skipped, out),
-            "images_in_two_splits": earlier["images_in_two_splits"] if own else 0,
-            "cases_seen_in_training": int(same_images.sum()),
-            "patient_ids_seen_in_training": int(same_patient.sum()),
-        },
-    )
-    return read_json(out / "metrics.json", RUN_FORMAT)
+def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
+    """Write `metrics.json` and the predictions into `out`, and return the former."""
+    model, scored = trained.model, _cases_to_score(trained, options)
+    data, cases = scored.data, labelled_for(model.diagnostic_task, scored.cases)
+    scores = scoring.score_and_write(model, data, cases, out / "predictions.csv")
+    earlier = trained.results if scored.is_stored_split else {}
+    results = {
+        "format_version": records.RUN_FORMAT,
+        "test": scores,
+        "synthetic": is_synthetic(cases) or model.trained_on_synthetic,
+        **scoring.about(model),
+        "best_epoch": trained.results.get("best_epoch"),
+        "support": {"test": scoring.support(cases, model.class_names)},
+        "skipped_files": records.record_skipped(data.cohort.skipped, out),
+        "images_in_two_splits": earlier.get("images_in_two_splits", 0),
+        "source_changes": "; ".join(scored.changes),
+        **_leaks(trained, scored),
+    }
+    write_json(out / "metrics.json", results)
+    return read_json(out / "metrics.json", records.RUN_FORMAT)
+
+
+def explain_trained(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
+    if trained.run is None:
+        scored = _cases_to_score(trained, options)
+        data, cases = scored.data, labelled_for(trained.model.diagnostic_task, scored.cases)
+        training = [case for case in data.source_cases if case.split == "train"]
+    else:
+        data = trained.own_data(options)
+        cases = data.cases_in("test" if "test" in trained.results else "val")
+        training = data.cases_in("train")
+    return explain(trained.model, data, training, cases, out)
+
+
+def _cases_to_score(trained: Trained, options: DataOptions) -> _Scored:
+    if trained.run is not None:
+        data = options.applied_to(trained.config["data"])
+        if trained.is_own_path(data):
+            return _from_own_source(trained, trained.run, data)
+    data = trained.other_data(options)
+    is_split = options.types("split") or data.split_plan != SplitPlan()
+    if trained.run is not None and not is_split and _is_moved_source(trained.run, data):
+        return _stored_test_split(trained.run, data)
+    if is_split or any(case.split for case in data.source_cases):
+        return _Scored(data, _test_cases(data))
+    return _Scored(data, data.source_cases)
+
+
+def _from_own_source(trained: Trained, run: Path, data: CaseBagDataModule) -> _Scored:
+    if data.split_plan == SplitPlan(**trained.config["data"]["split"]):
+        return _stored_test_split(run, data)
+    now = stored_data.splits_table(data.source_cases, data.cache)
+    changes = ["it is split as --data.split says", *stored_data.changes(run, now, ["split"])]
+    return _Scored(data, _test_cases(data), changes=changes)
+
+
+def _test_cases(data: CaseBagDataModule) -> list[Case]:
+    require(data.cases_in("test"), f"{data.source} has no test cases.")
+    return data.cases_in("test")
+
+
+def _cases_as_read_for(run: Path, data: CaseBagDataModule) -> list[Case]:
+    is_first = records.format_of(run) == 1
+    return stored_data.cases_as_first_read(run, data) if is_first else data.source_cases
+
+
+def _is_moved_source(run: Path, data: CaseBagDataModule) -> bool:
+    """Whether it has the run's cases with their images, and no others."""
+    stored = stored_data.read_splits(run)
+    if set(map(canonical, stored["case"])) != {canonical(c.id) for c in data.cohort.cases}:
+        return False
+    now = stored_data.splits_table(_cases_as_read_for(run, data), data.cache)
+    return len(now.merge(stored, on=["case", "images_digest"])) == len(stored)
+
+
+def _stored_test_split(run: Path, data: CaseBagDataModule) -> _Scored:
+    stored, cases = stored_data.read_splits(run), _cases_as_read_for(run, data)
+    wanted = set(stored["case"][stored["split"] == "test"])
+    require(wanted, f"{run} has no test cases. Give another source as --data.source.")
+    missing = sorted(wanted - {case.id for case in cases})
+    require(not missing, f"The run's test cases {some(missing)} are gone from {data.source}.")
+    changes = stored_data.changes(run, stored_data.splits_table(cases, data.cache), ["split"])
+    if moved := [c.id for c in cases if c.split and (c.split == "test") != (c.id in wanted)]:
+        changes.append(f"its split column moves {some(moved, 3)}, and the stored split is scored")
+    return _Scored(data, [case for case in cases if case.id in wanted], True, changes)
+
+
+def _leaks(trained: Trained, scored: _Scored) -> dict[str, Any]:
+    model, run = trained.model, trained.run
+    if model.seen_images is None and run is not None:
+        _recall_seen_images(trained, run, scored)
+    seen = [bool(own.any()) for own in model.has_seen(scored.data.cache.case_keys(scored.cases))]
+    patients: set[str] = set()
+    if run is not None:
+        stored = stored_data.read_splits(run).query("split != 'test'")
+        patients = set(map(canonical, stored["patient"]))
+        now = stored_data.splits_table(scored.cases, scored.data.cache)
+        seen = list(now["images_digest"].isin(stored["images_digest"]) | np.array(seen))
+    return {
+        "cases_seen_in_training": int(sum(seen)),
+        "patient_ids_seen_in_training": sum(
+            canonical(case.patient) in patients and not has_images
+            for case, has_images in zip(scored.cases, seen, strict=True)
+        ),
+        "training_images_unknown": model.seen_images is None,
+    }
+
+
+def _recall_seen_images(trained: Trained, run: Path, scored: _Scored) -> None:
+    """A checkpoint of format 1 does not list them, but the run's source may still have them."""
+    stored = stored_data.read_splits(run).query("split != 'test'")
+    try:
+        data = scored.data
+        if not scored.is_stored_split:
+            own = trained.config["data"] | {"cache_dir": str(data.cache.folder.parent)}
+            data = DataOptions().applied_to(own)
+        cases = [case for case in _cases_as_read_for(run, data) if case.split != "test"]
+    except (InputError, OSError):
+        return
+    now = stored_data.splits_table(cases, data.cache)
+    if stored["images_digest"].isin(now["images_digest"]).all():
+        trained.model.note_seen(key for keys in data.cache.case_keys(cases) for key in keys)

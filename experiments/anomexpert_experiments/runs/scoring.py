@@ -5,81 +5,49 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from anomexpert import CaseBagDataModule, CaseClassifier, Diagnosis
+from anomexpert import CaseBagDataModule, CaseClassifier
 from anomexpert.data.cases import Case
-from anomexpert.evaluation.calibration import calibration_metrics
-from anomexpert.evaluation.metrics import (
-    METRICS,
-    classification_metrics,
-    name_prototypes,
-    plane_metrics,
-)
-from anomexpert.explain.scores import nearest_prototypes, with_planes, without_repeats
+from anomexpert.evaluation.metrics import METRICS
 from anomexpert.files.storage import write_table
-from anomexpert.inference.predictions import (
-    conclude,
-    diagnose,
-    embed,
-    evidence_table,
-    predictions_table,
-)
+from anomexpert.inference.predictions import predict_cases
+from anomexpert.inference.scoring import score
+from anomexpert.inference.tables import evidence_table, predictions_table
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
 _DATA_NOTES = {
     "synthetic": "SYNTHETIC data: these figures say nothing about real exams.",
     "images_in_two_splits": "LEAK: {} images are in two splits, so these figures are too good.",
-    "cases_seen_in_training": "LEAK: {} of these cases trained or chose the model.",
+    "cases_seen_in_training": "LEAK: {} of these cases have images that trained or chose the "
+    "model, so these figures are too good.",
+    "training_images_unknown": "This model does not list its training images, and their source is "
+    "not at hand, so single images were not checked for a leak.",
+    "source_changes": "CHANGED: the source is not as it was in training; {}.",
     "patient_ids_seen_in_training": "Cases whose patient id also trained or chose the model: {}. "
     "If those are the same people, these figures are too good.",
     "skipped_files": "Files left out: {}, which skipped.csv lists.",
 }
 
 
-def score(
-    model: CaseClassifier,
-    cases: Sequence[Case],
-    diagnoses: Sequence[Diagnosis],
-    prototype_planes: dict[int, str],
-    predictions_file: Path,
+def score_and_write(
+    model: CaseClassifier, data: CaseBagDataModule, cases: Sequence[Case], predictions_file: Path
 ) -> dict[str, float]:
-    """The five metrics are those of the uncalibrated probabilities, as in the paper."""
-    predictions = [conclude([model], c, [d]) for c, d in zip(cases, diagnoses, strict=True)]
+    """The evidence goes into a file beside the predictions."""
+    predictions = predict_cases(model, cases, data.loader(cases, model))
     write_table(predictions_file, predictions_table(predictions))
     write_table(
         predictions_file.with_name(predictions_file.name.replace("predictions", "evidence")),
         evidence_table(model, predictions),
     )
-    labels = np.array([model.class_names.index(case.label) for case in cases])
-    scores = classification_metrics(
-        np.array([[*p.probabilities.values()] for p in predictions]), labels
-    )
-    if model.calibration:
-        scores |= calibration_metrics(
-            np.array([[*p.calibrated.values()] for p in predictions]), labels
-        )
-        for reason in (UNCERTAIN, UNFAMILIAR):
-            scores[reason] = sum(p.refer == reason for p in predictions) / len(predictions)
-    if prototype_planes and (images := with_planes(cases, nearest_prototypes(diagnoses))):
-        scores |= plane_metrics(prototype_planes, images)
-    return scores
+    return score(model, predictions)
 
 
-def survey_training(
-    model: CaseClassifier, data: CaseBagDataModule
-) -> tuple[Tensor, dict[int, str]]:
-    """The training images' backbone features, and each prototype's commonest known plane."""
-    cases = without_repeats(data.cases_in("train"))
-    batches = embed(model, data.loader(cases, model))
-    planes: dict[int, str] = {}
-    if next(diagnose(model, batches)).assignments is not None:
-        nearest = nearest_prototypes(list(diagnose(model, batches)))
-        planes = dict(sorted(name_prototypes(with_planes(cases, nearest)).items()))
-    return torch.cat([batch.inputs for batch in batches]), planes
+def about(model: CaseClassifier) -> dict[str, Any]:
+    return {
+        "method": type(model).__name__,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "classes": model.class_names,
+    }
 
 
 def support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]:

@@ -16,17 +16,15 @@ from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-import anomexpert.model
-import anomexpert_baselines  # `--model NAME` finds the subclasses that are imported
-from anomexpert import AnomExpert, CaseBagDataModule, CaseClassifier
+from anomexpert import CaseBagDataModule, CaseClassifier
 from anomexpert.data.sources import PHANTOM
 from anomexpert.encoders.config import PRETRAINED, RANDOM
-from anomexpert.errors import InputError, require
-from anomexpert.files.yaml_files import read_yaml
-from anomexpert_experiments.configs import find_config
+from anomexpert.errors import InputError, require, some
 from anomexpert_experiments.runs import machine
+from anomexpert_experiments.runs.arguments import METHODS, parser_arguments
 from anomexpert_experiments.runs.checkpointing import DurableCheckpointIO
 from anomexpert_experiments.runs.records import started_precision
+from anomexpert_experiments.runs.stored_data import follow_format_one
 from anomexpert_experiments.runs.tracking import Tracking
 
 TRAINER_DEFAULTS = {
@@ -37,6 +35,7 @@ TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "deterministic": "warn",
 }
+_ADAMS_OWN = r"--model\.(init_args\.)?(lr|weight_decay)(=|$)"
 
 
 class RunSettings(LightningCLI):
@@ -49,7 +48,7 @@ class RunSettings(LightningCLI):
                 CaseClassifier,
                 CaseBagDataModule,
                 subclass_mode_model=True,
-                args=arguments if isinstance(arguments, dict) else _configs_first(arguments),
+                args=arguments if isinstance(arguments, dict) else parser_arguments(arguments),
                 run=False,
                 seed_everything_default=0,
                 trainer_class=machine.TrainerOptions,
@@ -67,12 +66,18 @@ class RunSettings(LightningCLI):
             not re.search("spawn|fork|notebook", str(self.config.trainer.strategy)),
             "For several devices, leave --trainer.strategy at auto or set it to ddp.",
         )
+        if not isinstance(arguments, dict) and self.config.model.init_args.get("optimizer"):
+            typed = [a for a in arguments if re.match(_ADAMS_OWN, a)]
+            require(
+                not typed,
+                f"{some(typed)} would have no effect on another optimiser. "
+                "Set its own, as in --optimizer.lr 0.01.",
+            )
         self._make_paths_absolute()
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.set_defaults(model={"class_path": f"anomexpert.{AnomExpert.__name__}"})
         parser.link_arguments(
-            "data.class_names", "model.init_args.class_names", apply_on="instantiate"
+            "data", "model.init_args.class_names", self._class_names, apply_on="instantiate"
         )
         parser.add_argument(
             "--patience",
@@ -104,12 +109,24 @@ class RunSettings(LightningCLI):
             "seed_everything must be a whole number from 0 to 4294967295.",
         )
 
-    def build(self) -> None:
-        """Read the data and make the model."""
+    def build(self, run: Path | None = None) -> None:
+        """Read the data and make the model, for the run in that folder if it has started."""
         seed_everything(self.config.seed_everything, verbose=False)
+        self._run = run
         with as_input_errors():
             self.config_init = self.parser.instantiate(self.config)
         self.datamodule, self.model = self.config_init.data, self.config_init.model
+        # A run calibrates its best epoch, and not its last.
+        self.model.calibrates_after_fit = False
+
+    def _class_names(self, data: CaseBagDataModule) -> list[str]:
+        if self._run is not None:
+            follow_format_one(self._run, data)
+        return data.class_names
+
+    def keep_format_one_pooling(self) -> None:
+        """For a run that was started before encoders had this setting."""
+        self.config.model.init_args.encoder.pooling = "legacy"
 
     def data_module(self) -> CaseBagDataModule:
         """The data alone, without making the model."""
@@ -174,24 +191,12 @@ def as_input_errors() -> Iterator[None]:
 def _plainly(message: str) -> str:
     """jsonargparse lists every type that it tried. Keep the setting, the value and the reason."""
     if unknown := re.search(r"Expected a dot import path string: (.*)", message):
-        methods = ", ".join([*anomexpert.model.__all__, *anomexpert_baselines.__all__])
+        methods = ", ".join(METHODS)
         return f"There is no class {unknown[1]!r}. Give a class path, or a method: {methods}."
     noise = r"(Does not validate|Subtypes:|Errors:|Given value type|Given value: (Nest|Names|\{)|$)"
     lines = [line.strip(" -") for line in message.splitlines() if "NoneType" not in line]
     text = " ".join(dict.fromkeys(line for line in lines if not re.match(noise, line)))
     return re.sub(r"<class '(.*?)'>", r"\1", text).replace("Parser key", "Setting")[:600]
-
-
-def _configs_first(arguments: Sequence[str]) -> list[str]:
-    """The last argument wins, and an override should beat a file wherever it is typed."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("-c", "--config", action="append", default=[])
-    found, overrides = parser.parse_known_args(arguments)
-    configs = [f"--config={yaml.safe_dump(read_yaml(find_config(c)))}" for c in found.config]
-    # jsonargparse turns a null that lies this deep in a model into the text "None".
-    deep_null = r"(--model\.(?:init_args\.)?encoder)\.(\w+)[=\0]null(?=\0|$)"
-    mended = re.sub(deep_null, r'\1={"\2": null}', "\0".join(overrides))
-    return configs + (mended.split("\0") if overrides else [])
 
 
 def _listed(value: Any) -> list[Any]:

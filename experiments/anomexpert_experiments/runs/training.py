@@ -1,24 +1,24 @@
 """`fit`: train, keep the best epoch, and score it once."""
 
 import logging
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from lightning import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from anomexpert.data.cases import is_synthetic
+from anomexpert.data.privacy import identifying_columns
 from anomexpert.encoders.chunks import training_norms
 from anomexpert.errors import require
-from anomexpert.files.storage import read_json, read_table, write_json, write_table, write_text
-from anomexpert.inference.predictions import diagnose
-from anomexpert.inference.uncertainty import Calibration
-from anomexpert.saving.checkpoints import read_checkpoint
-from anomexpert_experiments.runs import folders, records, scoring
+from anomexpert.files import folders
+from anomexpert.files.storage import read_table, write_json, write_table, write_text
+from anomexpert.inference.calibrating import calibrate
+from anomexpert.saving.checkpoints import describe, read_checkpoint, write_checkpoint
+from anomexpert.training.data import OurData
+from anomexpert_experiments.runs import records, resuming, scoring, stored_data
 from anomexpert_experiments.runs.checkpointing import EpochRecorder
 from anomexpert_experiments.runs.records import RUN_FORMAT
 from anomexpert_experiments.runs.settings import RunSettings
@@ -40,10 +40,12 @@ def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any] | N
 
     Under DDP every rank comes through here. All but the first only train, and return None.
     """
+    if resume and records.format_of(folder) == 1:
+        settings.keep_format_one_pooling()
     # Early, before the data is read. The environment's rank is a guess until there is a Trainer.
     if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         _check_folder(settings, folder, resume)
-    settings.build()
+    settings.build(folder)
     recorder = EpochRecorder(folder, settings.config.seed_everything, settings.config.patience)
     trainer = settings.make_trainer(folder, [recorder])
     settings.model.check_trainer(trainer)
@@ -53,6 +55,7 @@ def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any] | N
         if not recorder.finished:
             _train(settings, trainer, last)
         return None
+    settings.model.check_training_cases(settings.datamodule.cases_in("train"))
     settings.datamodule.prepare(settings.model.to(trainer.strategy.root_device))
 
     with folders.claiming(folder):
@@ -61,7 +64,7 @@ def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any] | N
         _record_inputs(settings, trainer, folder)
         if not (folder / "metrics.json").exists():
             _train_and_score(settings, trainer, recorder)
-    return read_json(folder / "metrics.json", RUN_FORMAT)
+    return records.read_metrics(folder)
 
 
 def _check_folder(settings: RunSettings, folder: Path, resume: bool) -> None:
@@ -69,13 +72,13 @@ def _check_folder(settings: RunSettings, folder: Path, resume: bool) -> None:
         resume or not (folder / "config.yaml").exists(),
         f"{folder} already holds a run. Add --resume, or choose another --out.",
     )
-    records.require_same_settings(folder, settings.resolved())
+    resuming.require_same_settings(folder, settings.resolved())
 
 
 def _record_inputs(settings: RunSettings, trainer: Trainer, folder: Path) -> None:
     data = settings.datamodule
-    splits = records.splits_table(data.cases, data.cache)
-    records.require_same_data(folder, splits)
+    splits = stored_data.splits_table(data.cases, data.cache)
+    stored_data.require_same_data(folder, splits)
     if (folder / "splits.csv").exists():
         return
     config = yaml.safe_dump(settings.resolved(), sort_keys=False, allow_unicode=True)
@@ -92,7 +95,8 @@ def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRec
         f"{type(settings.model).__name__} on {sizes} cases of {len(data.class_names)} classes, "
         + (f"resuming after epoch {len(recorder.history)}." if last else "from the first epoch.")
     )
-    for caveat in settings.model.caveats():
+    caveats = settings.model.caveats() + resuming.software_caveats(folder)
+    for caveat in caveats:
         logger.warning(caveat)
     apart = trainer.world_size > 1 and not settings.config.trainer.sync_batchnorm
     if apart and training_norms(settings.model):
@@ -103,19 +107,25 @@ def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRec
 
     config = public_settings(settings.resolved()) | {"synthetic": is_synthetic(data.cases)}
     config |= {"study": tracking.study, "variant": tracking.variant or config["method"]}
-    run_id = read_json(folder / "environment.json", RUN_FORMAT)["id"]
-    name = f"{config['variant']}, seed {config['seed']}" + " (synthetic)" * config["synthetic"]
+    run_id = records.environment_of(folder)["id"]
+    name = f"{config['variant']}, seed {config['seed']}"
+    if config["synthetic"]:
+        name += " (synthetic)"
     with wandb_run(tracking, folder, run_id, name, config) as run:
         if run is not None:
             callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
             callbacks.append(CurveMirror(run, recorder))
         if not recorder.finished:
             _train(settings, trainer, last)
-        results = _score_best(settings, trainer, recorder) | shared
+        results = _score_best(settings, trainer, recorder) | shared | {"caveats": caveats}
         if run is not None:
             log_best(run, results)
             if tracking.share_predictions and "test" in results:
-                log_table(run, "predictions", read_table(folder / "predictions.csv"))
+                table, private = (
+                    read_table(folder / "predictions.csv"),
+                    identifying_columns(data.cases),
+                )
+                log_table(run, "predictions", table.drop(columns=private, errors="ignore"))
     # Last of all: this file marks the run as done.
     write_json(folder / "metrics.json", results)
 
@@ -136,34 +146,27 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
     require(recorder.best_epoch, "No epoch was validated, so none can be chosen as the best.")
     best = read_checkpoint(folder / "best.ckpt")
     model.load_state_dict(best["state_dict"])
-    model.to(trainer.strategy.root_device)
-    features, planes = scoring.survey_training(model, data)
-    splits = {name: data.cases_in(name) for name in ("val", "test") if data.cases_in(name)}
-    if not settings.config.evaluate_test:
-        splits.pop("test", None)
-    diagnoses = {name: list(diagnose(model, data.loader(splits[name], model))) for name in splits}
-    labels = torch.tensor([model.class_names.index(case.label) for case in splits["val"]])
-    accuracy = settings.config.referral_accuracy
-    model.calibration = Calibration.fit(features, diagnoses["val"], labels, accuracy)
-    best["anomexpert"]["calibration"] = asdict(model.calibration)
-    trainer.strategy.checkpoint_io.save_checkpoint(best, folder / "best.ckpt")
-    files = scoring.PREDICTION_FILES
+    model.restore_description(best["anomexpert"])
+    model.note_seen(data.development_keys())  # A checkpoint of format 1 does not list them.
+    model.referral_accuracy = settings.config.referral_accuracy
+    calibrate(model.to(trainer.strategy.root_device), *OurData(data, model).calibration_batches())
+    describe(model, best)
+    write_checkpoint(best, folder / "best.ckpt")
+    splits = ["val", "test"] if settings.config.evaluate_test and data.cases_in("test") else ["val"]
+    files = {split: folder / scoring.PREDICTION_FILES[split] for split in splits}
     return {
         "format_version": RUN_FORMAT,
         **{
-            name: scoring.score(model, cases, diagnoses[name], planes, folder / files[name])
-            for name, cases in splits.items()
+            split: scoring.score_and_write(model, data, data.cases_in(split), file)
+            for split, file in files.items()
         },
         "synthetic": is_synthetic(data.cases),
-        "method": type(model).__name__,
-        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        **scoring.about(model),
         "best_epoch": best["epoch"] + 1,
-        "classes": model.class_names,
         "support": {
-            name: scoring.support(data.cases_in(name), model.class_names)
-            for name in ("train", *splits)
+            split: scoring.support(data.cases_in(split), model.class_names)
+            for split in ("train", *splits)
         },
-        "prototype_planes": planes,
+        "prototype_planes": model.prototype_planes,
         "skipped_files": records.record_skipped(data.cohort.skipped, folder),
-        "caveats": model.caveats(),
     }

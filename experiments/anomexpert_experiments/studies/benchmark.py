@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 from anomexpert.errors import require
+from anomexpert.files import folders
 from anomexpert.files.storage import write_json
 from anomexpert_experiments.reports.results import STUDY_FORMAT
-from anomexpert_experiments.runs import folders
 from anomexpert_experiments.studies.definition import Study
 from anomexpert_experiments.studies.execution import Machine, execute
 from anomexpert_experiments.studies.planning import PlannedRun

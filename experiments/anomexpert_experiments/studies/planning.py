@@ -13,7 +13,7 @@ from anomexpert.data.cases import raise_problems
 from anomexpert.data.splits import spelling_problems
 from anomexpert.errors import require, some
 from anomexpert.files.storage import safe_name
-from anomexpert_experiments.runs import records
+from anomexpert_experiments.runs import records, resuming, stored_data
 from anomexpert_experiments.studies.definition import Study
 from anomexpert_experiments.studies.variants import Variant, blaming
 
@@ -32,14 +32,19 @@ class PlannedRun:
         return (self.folder / "metrics.json").exists()
 
     def __str__(self) -> str:
-        return f"{self.variant}, seed {self.seed}" + f", fold {self.fold}" * bool(self.fold)
+        name = f"{self.variant}, seed {self.seed}"
+        return f"{name}, fold {self.fold}" if self.fold else name
 
 
 def plan(study: Study, name: str, variants: Sequence[Variant], out: Path) -> list[PlannedRun]:
     """Raises on a bad split, and on a folder that holds a run of other settings or other data."""
     runs = []
     splits_tables: dict[str, pd.DataFrame] = {}
+    # All runs of a study encode alike, whichever release starts them.
+    has_format_one = any(records.format_of(run) == 1 for run in out.glob("runs/*/seed-*"))
     for variant in variants:
+        if has_format_one:
+            variant.settings.keep_format_one_pooling()
         resolved, data = variant.settings.resolved(), variant.settings.data_module()
         with blaming(variant.name):
             require(
@@ -55,16 +60,21 @@ def plan(study: Study, name: str, variants: Sequence[Variant], out: Path) -> lis
             config["seed_everything"] = seed
             config["data"]["split"] |= split
             config["wandb"] |= {"study": config["wandb"]["study"] or name, "variant": variant.name}
-            leaf = f"seed-{seed}" + f"-fold-{safe_name(fold)}" * bool(fold)
+            leaf = f"seed-{seed}-fold-{safe_name(fold)}" if fold else f"seed-{seed}"
             folder = out / "runs" / safe_name(variant.name) / leaf
             runs.append(PlannedRun(variant.name, seed, fold, folder, config))
 
-            key = repr(config["data"])
-            if key not in splits_tables:
-                cases = data.split(SplitPlan(**config["data"]["split"]))
-                splits_tables[key] = records.splits_table(cases, data.cache)
-            records.require_same_settings(folder, config)
-            records.require_same_data(folder, splits_tables[key])
+            resuming.require_same_settings(folder, config)
+            plan = SplitPlan(**config["data"]["split"])
+            if records.format_of(folder) == 1 and (folder / "splits.csv").exists():
+                cases = stored_data.cases_as_first_read(folder, data)
+                table = stored_data.splits_table(cases, data.cache)
+            else:
+                key = repr(config["data"])
+                if key not in splits_tables:
+                    splits_tables[key] = stored_data.splits_table(data.split(plan), data.cache)
+                table = splits_tables[key]
+            stored_data.require_same_data(folder, table)
     folders = {str(run.folder).casefold() for run in runs}
     require(len(folders) == len(runs), "Two variants differ only in letter case.")
     return runs

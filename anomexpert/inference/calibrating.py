@@ -1,0 +1,39 @@
+"""Fitting a trained model's calibration. Test cases play no part."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+import torch
+
+from anomexpert.bags import CaseBatch
+from anomexpert.evaluation.metrics import name_prototypes
+from anomexpert.inference.diagnoser import Diagnoser
+from anomexpert.inference.predictions import diagnose, embed
+from anomexpert.inference.scoring import nearest_prototypes
+from anomexpert.inference.uncertainty import Calibration
+
+
+def calibrate(
+    model: Diagnoser, training: Iterable[CaseBatch], validation: Iterable[CaseBatch]
+) -> None:
+    """Set the model's `calibration` and `prototype_planes`."""
+    training, validation = embed(model, training), embed(model, validation)
+    diagnoses = diagnose(model, validation)
+    model.calibration = Calibration.fit(
+        model.diagnostic_task,
+        torch.cat([batch.inputs for batch in training]),
+        diagnoses,
+        torch.cat([batch.labels.cpu() for batch in validation]),
+        model.referral_accuracy,
+    )
+    if diagnoses[0].assignments is not None:
+        model.prototype_planes = commonest_planes(model, training)
+
+
+def commonest_planes(model: Diagnoser, batches: Sequence[CaseBatch]) -> dict[int, str]:
+    """For each prototype that is nearest to an image of known plane."""
+    batches = [batch for batch in batches if any(batch.planes)]
+    nearest = chain.from_iterable(nearest_prototypes(diagnose(model, batches)))
+    planes = chain.from_iterable(batch.planes for batch in batches)
+    known = [(number, plane) for number, plane in zip(nearest, planes, strict=True) if plane]
+    return dict(sorted(name_prototypes(known).items()))

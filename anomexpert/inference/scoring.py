@@ -1,0 +1,51 @@
+"""The scores of predictions on labelled cases: the same for the commands and for a Trainer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from anomexpert.bags import Diagnosis
+from anomexpert.data.cases import Case
+from anomexpert.errors import require, some
+from anomexpert.evaluation.metrics import plane_metrics
+from anomexpert.inference.diagnoser import Diagnoser
+from anomexpert.inference.predictions import Prediction
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
+
+
+def score(model: Diagnoser, predictions: Sequence[Prediction]) -> dict[str, float]:
+    """The five metrics are those of the uncalibrated probabilities, as in the paper."""
+    task, cases = model.diagnostic_task, [prediction.case for prediction in predictions]
+    unlabelled = [case.id for case in cases if not case.label]
+    require(not unlabelled, f"Cases {some(unlabelled)} have no label, and cannot be scored.")
+    targets = task.targets([case.label for case in cases])
+
+    def stacked(by_class: list[dict[str, float]]) -> torch.Tensor:
+        return torch.tensor([list(values.values()) for values in by_class], dtype=torch.float64)
+
+    scores = task.metrics(stacked([p.probabilities for p in predictions]), targets)
+    if model.calibration:
+        scores |= task.calibration_metrics(stacked([p.calibrated for p in predictions]), targets)
+        for reason in (UNCERTAIN, UNFAMILIAR):
+            scores[reason] = sum(p.refer == reason for p in predictions) / len(predictions)
+    if model.prototype_planes and any(image.plane for case in cases for image in case.images):
+        nearest = nearest_prototypes([prediction.diagnosis for prediction in predictions])
+        scores |= plane_metrics(model.prototype_planes, with_planes(cases, nearest))
+    return scores
+
+
+def with_planes(cases: Sequence[Case], values: Sequence[Any]) -> list[tuple[Any, str]]:
+    """(value, true plane) of each distinct image whose plane is known. `values` is one per case."""
+    distinct = {
+        image: (value, image.plane)
+        for case, own in zip(cases, values, strict=True)
+        for image, value in zip(case.images, own, strict=True)
+        if image.plane
+    }
+    return list(distinct.values())
+
+
+def nearest_prototypes(diagnoses: Sequence[Diagnosis]) -> list[list[int]]:
+    """For each case, those of its images; no cases if the method has no prototypes."""
+    return [d.assignments.argmax(dim=1).tolist() for d in diagnoses if d.assignments is not None]

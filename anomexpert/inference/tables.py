@@ -1,0 +1,59 @@
+"""Predictions as the tables that the commands write."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+
+from anomexpert.files.storage import printable
+from anomexpert.inference.diagnoser import Diagnoser
+from anomexpert.inference.predictions import Prediction
+
+PROBABILITY_PREFIX, CALIBRATED_PREFIX = "p_", "calibrated_"
+
+
+def is_own_column(name: str) -> bool:
+    """Whether a column of the predictions table is ours, as opposed to metadata."""
+    named = name in ("case", "patient", "label", "predicted", "refer")
+    return named or name.startswith((PROBABILITY_PREFIX, CALIBRATED_PREFIX))
+
+
+def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
+    """One row per case: who, the label if known, the prediction, probabilities and metadata."""
+    labelled = any(prediction.case.label for prediction in predictions)
+
+    def row(prediction: Prediction) -> dict[str, Any]:
+        case = prediction.case
+        cells: dict[str, Any] = {"case": case.id, "patient": case.patient}
+        if labelled:
+            cells["label"] = case.label
+        cells["predicted"] = prediction.predicted
+        cells |= {PROBABILITY_PREFIX + name: p for name, p in prediction.probabilities.items()}
+        cells |= {CALIBRATED_PREFIX + name: p for name, p in prediction.calibrated.items()}
+        cells["refer"] = prediction.refer
+        for name, text in case.metadata.items():
+            cells[f"sheet_{name}" if is_own_column(name) else name] = text
+        return cells
+
+    return pd.DataFrame(map(row, predictions))
+
+
+def evidence_table(model: Diagnoser, predictions: Sequence[Prediction]) -> pd.DataFrame:
+    """One row per image: its file and frame, its evidence for each class, and its prototype."""
+    table = pd.DataFrame(
+        [
+            (prediction.case.id, printable(image.file), image.frame)
+            for prediction in predictions
+            for image in prediction.case.images
+        ],
+        columns=["case", "file", "frame"],
+    )
+    diagnoses = [prediction.diagnosis for prediction in predictions]
+    evidence = torch.cat([diagnosis.evidence for diagnosis in diagnoses])
+    table[[f"evidence_{name}" for name in model.class_names]] = evidence.numpy()
+    if assignments := [d.assignments for d in diagnoses if d.assignments is not None]:
+        table["prototype"] = torch.cat(assignments).argmax(dim=1).numpy()
+        if model.prototype_names:
+            table["prototype_name"] = table["prototype"].map(model.prototype_names)
+    return table

@@ -1,0 +1,79 @@
+"""From a run, a checkpoint or an export to a model, with no network and no unnamed import."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from anomexpert.bags import Bags
+from anomexpert.encoders import EncoderConfig
+from anomexpert.errors import InputError, require
+from anomexpert.files.yaml_files import read_yaml
+from anomexpert.inference.diagnoser import Diagnoser
+from anomexpert.saving.checkpoints import read_checkpoint
+from anomexpert.saving.export import DESCRIPTION, PROTOTYPE_NAMES, read_export
+from anomexpert.trust import import_trusted
+
+Model = TypeVar("Model", bound=Diagnoser)
+_CRITERION = "_criterion."
+
+
+def is_model(path: Path) -> bool:
+    return path.suffix == ".ckpt" or any(
+        (path / name).is_file() for name in ("best.ckpt", DESCRIPTION)
+    )
+
+
+def restore(
+    kind: type[Model], path: Path, trust: Sequence[str], arguments: Mapping[str, Any]
+) -> Model:
+    """The model at `path`, which must be a `kind`. `arguments` replace those that it saved."""
+    if (path / DESCRIPTION).is_file():
+        saved, weights = read_export(path)
+    else:
+        checkpoint = read_checkpoint(path / "best.ckpt" if path.is_dir() else path)
+        saved, weights = checkpoint["anomexpert"], checkpoint["state_dict"]
+    model = rebuild(kind, saved, trust, path, arguments)
+    # A criterion can have tensors of its own, and is not rebuilt.
+    criterion = {name: t for name, t in model.state_dict().items() if name.startswith(_CRITERION)}
+    model.load_state_dict(
+        {name: t for name, t in weights.items() if not name.startswith(_CRITERION)} | criterion
+    )
+    model.restore_description(saved)
+    if (names := (path if path.is_dir() else path.parent) / PROTOTYPE_NAMES).is_file():
+        model.prototype_names = _prototype_names(names, model)
+    return model.eval()
+
+
+def rebuild(
+    kind: type[Model],
+    saved: Mapping[str, Any],
+    trust: Sequence[str],
+    path: Path,
+    arguments: Mapping[str, Any],
+) -> Model:
+    """The layers that a description names, for its weights to fill."""
+    method = import_trusted(saved["class_path"], trust, path)
+    if not (isinstance(method, type) and issubclass(method, kind)):
+        raise InputError(f"{path} names {saved['class_path']}, which is not a {kind.__name__}.")
+    encoder = EncoderConfig.from_saved(saved["init_args"]["encoder"], trust, path)
+    return method(**{**saved["init_args"], "encoder": encoder, **arguments})
+
+
+def _prototype_names(file: Path, model: Diagnoser) -> dict[int, str]:
+    with torch.no_grad():
+        bag = Bags.from_flat(torch.ones(1, model.encoder.width), [1])
+        assignments = model.eval().aggregate(bag).assignments
+    count = 0 if assignments is None else assignments.shape[2]
+    names = {}
+    for key, name in read_yaml(file).items():
+        number = str(key).upper().removeprefix("P")
+        require(
+            number.isdecimal() and int(number) < count,
+            f"{file} names prototype {key!r}, and the model has {count}, counted from 0.",
+        )
+        require(name is None or isinstance(name, str), f"{file}: put the name of {key} in quotes.")
+        if name:
+            names[int(number)] = name
+    return names

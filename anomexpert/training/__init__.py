@@ -1,0 +1,1 @@
+"""What a model takes from its Trainer: its data, its optimiser and its schedule."""

@@ -1,0 +1,107 @@
+"""The data of a Trainer, as a model reads its class weights and statistics from it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from lightning import Trainer
+from torch import Tensor
+
+from anomexpert.bags import CaseBatch
+from anomexpert.data.batches import CaseBatches
+from anomexpert.data.cases import Case, without_repeats
+from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.data.needs import labelled_for
+from anomexpert.errors import InputError
+from anomexpert.inference.diagnoser import Diagnoser
+from anomexpert.inference.predictions import embed
+
+
+@dataclass(frozen=True)
+class OurData:
+    """From a `CaseBagDataModule`."""
+
+    data: CaseBagDataModule
+    model: Diagnoser
+
+    def training_targets(self) -> Tensor:
+        task = self.model.diagnostic_task
+        cases = labelled_for(task, self.data.cases_in("train"))
+        return task.targets([case.label for case in cases])
+
+    def training_features(self) -> Tensor:
+        return self.data.distinct_features(self.data.cases_in("train"), self.model.encoder)
+
+    def calibration_batches(self) -> tuple[Iterable[CaseBatch], Iterable[CaseBatch]]:
+        training = without_repeats(self.data.cases_in("train"))
+        validation = self.data.cases_in("val")
+        return self.data.loader(training, self.model), self.data.loader(validation, self.model)
+
+
+@dataclass(frozen=True)
+class UsersData:
+    """From a user's own loaders of `CaseBatch`es, which are read once more for the purpose."""
+
+    trainer: Trainer
+    model: Diagnoser
+
+    def training_targets(self) -> Tensor:
+        return torch.cat([batch.labels for batch in self._training_pass])
+
+    def training_features(self) -> Tensor:
+        return torch.cat([batch.inputs for batch in self._training_pass])
+
+    def calibration_batches(self) -> tuple[Iterable[CaseBatch], Iterable[CaseBatch]] | None:
+        loaders = (self.trainer.train_dataloader, self.trainer.val_dataloaders)
+        return loaders if all(map(self._can_read_again, loaders)) else None  # type: ignore[return-value]
+
+    @cached_property
+    def _training_pass(self) -> list[CaseBatch]:
+        # Lightning makes `trainer.train_dataloader` only once its first epoch is under way.
+        loader = self.trainer.fit_loop._data_source.dataloader()
+        if not self._can_read_again(loader):
+            raise InputError(
+                "class_weighted and the neck's standardisation need a pass over all training "
+                "cases, which this loader cannot give. Use a CaseBagDataModule, or one DataLoader "
+                "of CaseBatches on one device; or set class_weighted=False and neck_width=None."
+            )
+        with torch.random.fork_rng(devices=[]):
+            return embed(self.model, loader)
+
+    def _can_read_again(self, loader: object) -> bool:
+        """Not a generator, which a pass would use up, nor one rank's part of the cases."""
+        is_whole = self.trainer.world_size == 1 and not isinstance(loader, Iterator | dict)
+        if isinstance(loader, Sequence):
+            return is_whole and all(isinstance(batch, CaseBatch) for batch in loader)
+        return is_whole and hasattr(loader, "__len__")
+
+
+def data_module_of(trainer: Trainer) -> CaseBagDataModule | None:
+    data = getattr(trainer, "datamodule", None)
+    return data if isinstance(data, CaseBagDataModule) else None
+
+
+def training_data(trainer: Trainer, model: Diagnoser) -> OurData | UsersData:
+    data = data_module_of(trainer)
+    return UsersData(trainer, model) if data is None else OurData(data, model)
+
+
+def our_batches(loader: object) -> CaseBatches | None:
+    """The data set behind a loader that a `CaseBagDataModule` made."""
+    if isinstance(loader, Sequence) and len(loader) == 1:
+        loader = loader[0]
+    dataset = getattr(loader, "dataset", None)
+    return dataset if isinstance(dataset, CaseBatches) else None
+
+
+def cases_of(batch: CaseBatch, loader: object, model: Diagnoser) -> list[Case]:
+    """Of a user's own loader, no more is known than the ids and the labels."""
+    if (dataset := our_batches(loader)) is not None:
+        return [dataset.by_id[case_id] for case_id in batch.case_ids]
+    unknown = [""] * len(batch.sizes)
+    labels = model.diagnostic_task.labels(batch.labels) or unknown
+    return [
+        Case(case_id, (), case_id, label)
+        for case_id, label in zip(batch.case_ids or unknown, labels, strict=True)
+    ]

@@ -1,0 +1,37 @@
+"""`export`: a run's model with its card."""
+
+import math
+from pathlib import Path
+
+from anomexpert import CaseBagDataModule, CaseClassifier
+from anomexpert.errors import require
+from anomexpert.files.storage import write_text
+from anomexpert.saving.export import ONNX, write_export
+from anomexpert.saving.int8 import agreement, write_int8
+from anomexpert_experiments.reports.card import model_card
+from anomexpert_experiments.runs.opening import DataOptions, Trained
+
+INT8_CHECKED_CASES = 50
+
+
+def export_trained(
+    trained: Trained, options: DataOptions, out: Path, onnx: bool, int8: bool
+) -> list[str]:
+    """Returns the notes that the card has on approximate files."""
+    require(trained.results, "This is an export already. Give the folder of a run or a study.")
+    data = trained.own_data(options) if int8 else None
+    write_export(trained.model, out, onnx)
+    has_onnx = (out / ONNX).exists()
+    notes = [_add_int8(trained.model, data, out)] if data and has_onnx else []
+    card = model_card(trained.model, trained.results, trained.config, has_onnx, notes)
+    write_text(out / "README.md", card)
+    return notes
+
+
+def _add_int8(model: CaseClassifier, data: CaseBagDataModule, out: Path) -> str:
+    file = out / "model-int8.onnx"
+    write_int8(out / ONNX, file)
+    cases = data.cases_in("val")
+    cases = cases[:: math.ceil(len(cases) / INT8_CHECKED_CASES)]
+    found = agreement(model, file, data.cache.case_pixels(cases, model.encoder.image_size))
+    return f"`{file.name}` is approximate. On validation cases it gives {found}."

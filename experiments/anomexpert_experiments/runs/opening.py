@@ -1,0 +1,86 @@
+"""A trained model with its data, from a run's folder or from an export."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from anomexpert import CaseBagDataModule, CaseClassifier, ImageReading, load
+from anomexpert.data.sources import PHANTOM
+from anomexpert.errors import require
+from anomexpert.files.yaml_files import read_yaml
+from anomexpert.saving.export import DESCRIPTION
+from anomexpert_experiments.configs import find_config, flattened
+from anomexpert_experiments.runs import machine, records, settings, stored_data
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """What a command was told about its data: config files, and `--data.*` arguments."""
+
+    configs: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+
+    def applied_to(self, stored: dict[str, Any]) -> CaseBagDataModule:
+        return settings.data_module([{"data": stored}, *self._sections()], self.overrides)
+
+    def types(self, setting: str) -> bool:
+        return any(argument.startswith(f"--data.{setting}") for argument in self.overrides)
+
+    def names_a_source(self) -> bool:
+        return self.types("source") or any("data.source" in flattened(s) for s in self._sections())
+
+    def _sections(self) -> list[dict[str, Any]]:
+        files = [read_yaml(find_config(name)) for name in self.configs]
+        return [{key: file[key] for key in file if key.split(".")[0] == "data"} for file in files]
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: CaseClassifier
+    run: Path | None
+    """None for an export, which keeps nothing of its data."""
+    config: dict[str, Any]
+    results: dict[str, Any]
+
+    def own_data(self, options: DataOptions) -> CaseBagDataModule:
+        """The data that the run was trained on, wherever it lies now."""
+        assert self.run is not None
+        data = options.applied_to(self.config["data"])
+        stored_data.follow_format_one(self.run, data)
+        stored_data.require_same_data(self.run, stored_data.splits_table(data.cases, data.cache))
+        return data
+
+    def other_data(self, options: DataOptions) -> CaseBagDataModule:
+        """Another source, which has its own conventions and splits."""
+        require(options.names_a_source(), "An export has no data of its own: give --data.source.")
+        stored = self.config.get("data") or {"reading": reading_of(self.model)}
+        return options.applied_to(stored | {"sheet": {}, "split": {}})
+
+    def is_own_path(self, data: CaseBagDataModule) -> bool:
+        stored = self.config.get("data")
+        if stored is None:
+            return False
+        if data.source == stored["source"] == PHANTOM:
+            phantom = (stored["phantom_cases"], stored["phantom_seed"])
+            return phantom == (data.phantom_cases, data.phantom_seed)
+        return Path(str(data.source)).expanduser().resolve() == Path(stored["source"]).resolve()
+
+
+def open_trained(path: Path, trust: Sequence[str], device: str) -> Trained:
+    if (path / DESCRIPTION).is_file():
+        return Trained(loaded_model(path, trust, device), None, {}, {})
+    results = records.results_of(path)
+    model = loaded_model(path, trust, device)
+    # Checkpoints of format 1 leave these to the run's results.
+    planes = results.get("prototype_planes", {})
+    model.prototype_planes = {int(number): plane for number, plane in planes.items()}
+    return Trained(model, path, records.config_of(path), results)
+
+
+def loaded_model(path: Path, trust: Sequence[str], device: str) -> CaseClassifier:
+    return load(path, trust).to(machine.working_device(device, "--device"))
+
+
+def reading_of(model: CaseClassifier) -> dict[str, Any]:
+    return asdict(model.reading or ImageReading())

@@ -1,0 +1,49 @@
+"""`predict`: exams without labels, to tables and a page for each."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from anomexpert import CaseClassifier, Prediction
+from anomexpert.data.cases import Cohort, raise_problems
+from anomexpert.explain.case_page import case_page
+from anomexpert.files.storage import safe_name, write_json, write_table, write_text
+from anomexpert.inference.exams import predict_exams
+from anomexpert.inference.tables import evidence_table, predictions_table
+from anomexpert_experiments.runs.opening import DataOptions, reading_of
+from anomexpert_experiments.runs.records import record_skipped
+
+PREDICTIONS_FORMAT = 1
+
+
+def write_predictions(
+    models: Sequence[CaseClassifier], exams: Sequence[Path], options: DataOptions, out: Path
+) -> tuple[list[Prediction], Cohort]:
+    with tempfile.TemporaryDirectory() as cache:
+        data = options.applied_to({"cache_dir": cache, "reading": reading_of(models[0])})
+        predictions, cohort = predict_exams(models, data, exams)
+        if not predictions:
+            raise_problems(cohort.problems or ["No image could be read."])
+        pages = [f"cases/{n}-{safe_name(p.case.id)}.html" for n, p in enumerate(predictions, 1)]
+        for page, prediction in zip(pages, predictions, strict=True):
+            write_text(out / page, case_page(models, prediction, data.cache))
+
+    write_table(out / "evidence.csv", evidence_table(models[0], predictions))
+    write_table(out / "predictions.csv", predictions_table(predictions))
+    record_skipped(cohort.skipped, out)
+    write_json(
+        out / "predictions.json",
+        {
+            "format_version": PREDICTIONS_FORMAT,
+            "trained_on_synthetic": any(model.trained_on_synthetic for model in models),
+            "cases": [_entry(*pair) for pair in zip(predictions, pages, strict=True)],
+            "problems": cohort.problems,
+        },
+    )
+    return predictions, cohort
+
+
+def _entry(prediction: Prediction, page: str) -> dict[str, Any]:
+    names = ("predicted", "refer", "probabilities", "calibrated")
+    return {"case": prediction.case.id, "page": page} | {n: getattr(prediction, n) for n in names}
