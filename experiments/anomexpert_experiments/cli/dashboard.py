@@ -3,11 +3,9 @@
 import argparse
 from pathlib import Path
 
-import wandb
-
-from anomexpert.errors import InputError, first_line, require
+from anomexpert.errors import require
 from anomexpert.files.storage import write_text
-from anomexpert_experiments.studies.dashboards import dashboards
+from anomexpert_experiments.studies.dashboards import dashboards, publish
 
 
 def main(arguments: list[str]) -> None:
@@ -24,13 +22,10 @@ def main(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     require(given.entity or not given.online, "--online needs your W&B user or team as --entity.")
     for name, workspace in dashboards(given.entity, given.project, given.study).items():
-        if not given.online:
+        if given.online:
+            print(publish(workspace))
+        else:
             # The library has no public way to serialise a workspace.
             definition = workspace._to_model().spec.model_dump_json(by_alias=True, indent=2)
             write_text(given.out / f"{name}.json", definition)
             print(f"Wrote {given.out / name}.json. Add --online --entity NAME to save it in W&B.")
-            continue
-        try:
-            print(workspace.save().url)
-        except wandb.Error as error:
-            raise InputError(f"W&B did not save it: {first_line(error)}") from error

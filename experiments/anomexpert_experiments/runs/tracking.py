@@ -1,6 +1,5 @@
 """The W&B mirror of a run's files. It gets settings and numbers: no image, case id or path."""
 
-import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -54,25 +53,24 @@ def wandb_run(
 
     for earlier in (folder / "wandb").glob(f"offline-run-*-{run_id}"):
         shutil.rmtree(earlier)
-    # Tables are staged here, and by default that is outside the run's folder.
-    os.environ["WANDB_DATA_DIR"] = str(folder.absolute() / "wandb")
     try:
         run = wandb.init(
             mode=tracking.mode,
             dir=folder,
             id=run_id,
             resume="allow" if tracking.mode == "online" else None,
-            project=re.sub(r"[/\\#?%:]", "-", tracking.project),
+            project=project_name(tracking.project),
             entity=tracking.entity,
             group=tracking.study,
             job_type=config.get("variant", name)[:64],
             name=name,
             config=config,
-            # By default W&B records the console, the command line, the host and the packages.
+            # By default W&B records the console, the command and its path, the host and packages.
             settings=wandb.Settings(
                 silent=True,
                 console="off",
                 host="anomexpert",
+                program="anomexpert",
                 disable_git=True,
                 disable_code=True,
                 x_disable_meta=True,
@@ -83,7 +81,8 @@ def wandb_run(
         )
     except wandb.Error as error:
         raise InputError(
-            f"W&B did not start: {first_line(error)} Run `wandb login`, or stay offline."
+            f"W&B did not start: {first_line(error).rstrip('.')}. Check `wandb login`, "
+            "--wandb.entity and --wandb.project, or stay offline."
         ) from error
     # Not `with run`, which prints a traceback for any error, also a user's mistake.
     try:
@@ -96,10 +95,17 @@ def wandb_run(
     run.finish()
 
 
+def project_name(asked: str) -> str:
+    """Without the characters that W&B refuses."""
+    return re.sub(r"[/\\#?%:]", "-", asked)
+
+
 def public_settings(resolved: dict[str, Any]) -> dict[str, Any]:
     """The numbers and switches of a run. Free text is left out, since it can be a path or an id."""
     model = resolved["model"]["init_args"]
-    flat = flattened(model) | flattened(resolved["data"], "data.")
+    # Deeper down lie mappings, whose keys and numbers are the user's labels, sites or patients.
+    data = {k: v for k, v in flattened(resolved["data"], "data.").items() if k.count(".") <= 2}
+    flat = flattened(model) | data
     # W&B reads a dot as a level of nesting.
     return {key.replace(".", "_"): v for key, v in flat.items() if isinstance(v, int | float)} | {
         "method": resolved["model"]["class_path"].rpartition(".")[2],
@@ -119,7 +125,10 @@ def log_best(run: "Run", results: dict[str, Any]) -> None:
 def log_table(run: "Run", key: str, table: pd.DataFrame) -> None:
     import wandb
 
-    run.log({key: wandb.Table(dataframe=table)})
+    file = wandb.Table(dataframe=table)
+    # Unbound, it would also become an artifact, whose manifest gives away the run's local path.
+    file.bind_to_run(run, key, step=0)
+    run.log({key: file})
 
 
 class CurveMirror(Checkpoint):
@@ -127,6 +136,7 @@ class CurveMirror(Checkpoint):
 
     def __init__(self, run: "Run", recorder: EpochRecorder) -> None:
         self.run, self.recorder = run, recorder
+        # The server can be ahead of the checkpoint that a run resumes from.
         self._sent = int(run.summary.get("epoch", 0)) if run.resumed else 0
         run.define_metric("*", step_metric="epoch")
         self._send()
@@ -137,4 +147,4 @@ class CurveMirror(Checkpoint):
     def _send(self) -> None:
         for row in self.recorder.history[self._sent :]:
             self.run.log(dict(row))
-        self._sent = len(self.recorder.history)
+            self._sent += 1

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from anomexpert.errors import InputError, first_line
 from anomexpert.evaluation.metrics import METRICS
 from anomexpert_experiments.runs.records import digest
-from anomexpert_experiments.runs.tracking import Tracking, log_table, wandb_run
+from anomexpert_experiments.runs.tracking import Tracking, log_table, project_name, wandb_run
 
 if TYPE_CHECKING:
     from wandb_workspaces.workspaces import Workspace
@@ -23,6 +24,34 @@ def log_study(tracking: Tracking, out: Path, table: pd.DataFrame, synthetic: boo
     with wandb_run(tracking, out, digest(out.resolve())[:12], "table", config) as run:
         if run is not None:
             log_table(run, TABLE_KEY, table)
+
+
+def publish(workspace: "Workspace") -> str:
+    """Save a workspace unless W&B has it already, perhaps edited, and say where it is."""
+    # The library would make up a new name for every call, and so add a view each time.
+    workspace._internal_name = f"nw-{digest(workspace.name)[:11]}-v"
+    try:
+        if _is_saved(workspace):
+            return f"{workspace.name} is left as it is: {workspace.url}"
+        return f"{workspace.name}: {workspace.save().url}"
+    # The errors of W&B's two libraries have no other class in common.
+    except Exception as error:
+        raise InputError(
+            f"W&B did not save the dashboard in {workspace.entity}/{workspace.project}: "
+            f"{first_line(error).rstrip('.')}. Check `wandb login`, and that you may write to that "
+            "project. A project exists once a run has been sent to it."
+        ) from error
+
+
+def _is_saved(workspace: "Workspace") -> bool:
+    from wandb_workspaces.workspaces._api import get_view_dict
+
+    view = workspace._internal_name.removeprefix("nw-").removesuffix("-v")
+    try:
+        get_view_dict(workspace.entity, workspace.project, view)
+    except ValueError:
+        return False
+    return True
 
 
 def dashboards(entity: str, project: str, study: str | None) -> dict[str, "Workspace"]:
@@ -52,8 +81,8 @@ def dashboards(entity: str, project: str, study: str | None) -> dict[str, "Works
         }
         return workspaces.Workspace(
             entity=entity,
-            project=project,
-            name=f"AnomExpert {name}",
+            project=project_name(project),
+            name=f"AnomExpert {name}: {study}" if study else f"AnomExpert {name}",
             sections=[
                 workspaces.Section(name=title, panels=content, is_open=True)
                 for title, content in (everything | sections).items()
