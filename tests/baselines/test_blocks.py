@@ -1,11 +1,12 @@
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModel, AutoTokenizer, Mamba2Config
 from transformers.models.mamba2.modeling_mamba2 import Mamba2Mixer
 
 from anomexpert import Bags, EncoderConfig, InputError
-from anomexpert_baselines import AAclsMIL
+from anomexpert_baselines import AAclsMIL, Mamba2MIL, TransMIL
 from anomexpert_baselines.blocks.linear import WideLinear
 from anomexpert_baselines.blocks.mamba2 import Mamba2Block, scan
 from anomexpert_baselines.blocks.nystrom import NystromAttention
@@ -34,7 +35,7 @@ def test_the_wide_layer_has_the_outputs_and_gradients_of_a_linear_one(shape, bia
     assert_close(*gradients)
 
 
-@pytest.mark.parametrize("length", [1, 4, 25, 100])
+@pytest.mark.parametrize("length", [1, 4, 25, 100, 300])
 def test_mamba2_block_matches_transformers(length):
     block = Mamba2Block(512)
     for parameter in (block.D, block.dt_bias, block.norm.weight):
@@ -48,10 +49,11 @@ def test_mamba2_block_matches_transformers(length):
     assert_close(ours, mixer(tokens[None])[0], atol=1e-5, rtol=1e-5)
 
 
-def test_scan_matches_the_recurrence():
-    inputs, steps = torch.randn(1, 30, 2, 4), 3 * torch.rand(1, 30, 2)
-    writes, reads = torch.randn(2, 1, 30, 5)
-    decay, skip = torch.tensor([-0.1, -16.0]), torch.randn(2)
+@pytest.mark.parametrize("length", [30, 128, 129, 400])
+def test_scan_matches_the_recurrence(length):
+    inputs, steps = torch.randn(1, length, 2, 4), 3 * torch.rand(1, length, 2)
+    writes, reads = torch.randn(2, 1, length, 5)
+    decay, skip = torch.tensor([-0.01, -16.0]), torch.randn(2)
     state, expected = torch.zeros(2, 4, 5), []
     for x, step, write, read in zip(inputs[0], steps[0], writes[0], reads[0], strict=True):
         state = (step * decay).exp()[:, None, None] * state + (step[:, None] * x)[..., None] * write
@@ -65,7 +67,30 @@ def test_nystrom_shortcut_matches_the_long_form(sharpness):
     mask = torch.arange(226) < torch.tensor([2, 26, 101, 226])[:, None]
     queries, keys = sharpness * torch.randn(2, 4, 8, 226, 64) * mask[:, None, :, None]
     short = NystromAttention.short_form(queries, keys, mask)
-    assert_close(short, NystromAttention.long_form(queries, keys, mask), atol=1e-5, rtol=0)
+    left, right = NystromAttention.long_form(queries, keys, mask)
+    assert_close(short, left @ right, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("method", [Mamba2MIL, TransMIL])
+def test_a_small_bag_is_diagnosed_the_same_beside_a_large_one(method):
+    model = method(class_names=["a", "b"], encoder=ENCODER).eval()
+    features = torch.randn(300, model.encoder.width)
+    alone = model.aggregate(Bags.from_flat(features[:40], [40]))
+    beside = model.aggregate(Bags.from_flat(features, [40, 260]))
+    assert_close(beside.logits[:1], alone.logits, atol=1e-4, rtol=0)
+    assert_close(beside.evidence[:1, :40], alone.evidence, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("layer", [Mamba2Block, NystromAttention])
+def test_the_arithmetic_is_linear_in_the_tokens(layer):
+    def operations(length):
+        bags = Bags.from_flat(torch.randn(length, 64), [length])
+        with FlopCounterMode(display=False) as counter:
+            layer(64)(*([bags.flat(), bags] if layer is Mamba2Block else [bags]))
+        return counter.get_total_flops()
+
+    first, second, third = (operations(length) for length in (256, 512, 768))
+    assert third - second == second - first > 0
 
 
 def test_nystrom_band_matrix_is_the_convolution():

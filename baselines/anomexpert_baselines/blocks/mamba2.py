@@ -12,6 +12,7 @@ from anomexpert_baselines.blocks.linear import WideLinear
 HEAD_WIDTH = 64
 STATE_SIZE = 64
 CONV_TAPS = 4
+CHUNK_TOKENS = 128
 
 
 class Mamba2Block(nn.Module):
@@ -66,15 +67,35 @@ class Mamba2Block(nn.Module):
 def scan(
     inputs: Tensor, steps: Tensor, decay: Tensor, writes: Tensor, reads: Tensor, skip: Tensor
 ) -> Tensor:
-    """S_t = exp(Δ_t α) S_{t−1} + Δ_t x_t B_tᵀ and y_t = S_t C_t + D x_t, without the loop.
+    """S_t = exp(Δ_t α) S_{t−1} + Δ_t x_t B_tᵀ and y_t = S_t C_t + D x_t, a chunk at a time.
 
-        y_t = Σ_{r≤t} exp(L_t − L_r) ⟨C_t, B_r⟩ Δ_r x_r + D x_t,  L_t = Σ_{r≤t} Δ_r α
-
+    Only the state S passes from one chunk to the next, so the cost is linear in the tokens.
     x and y are (cases, tokens, heads, 64), Δ (cases, tokens, heads), B and C (cases, tokens, 64).
     """
+    if inputs.shape[1] <= CHUNK_TOKENS:
+        return _scan_from_zero(inputs, steps, decay, writes, reads, skip)
+    state = inputs.new_zeros(len(inputs), *inputs.shape[2:], writes.shape[2])
+    chunks = (part.split(CHUNK_TOKENS, dim=1) for part in (inputs, steps, writes, reads))
+    outputs = []
+    for x, step, write, read in zip(*chunks, strict=True):
+        exponents = step * decay
+        since_start = exponents.cumsum(dim=1).exp()
+        later = functional.pad(exponents[:, 1:], (0, 0, 0, 1))
+        until_end = later.flip(1).cumsum(dim=1).flip(1).exp()
+        carried = torch.einsum("chws,cts->cthw", state, read) * since_start[..., None]
+        outputs.append(_scan_from_zero(x, step, decay, write, read, skip) + carried)
+        written = torch.einsum("cthw,cts->chws", x * (step * until_end)[..., None], write)
+        state = since_start[:, -1, :, None, None] * state + written
+    return torch.cat(outputs, dim=1)
+
+
+def _scan_from_zero(
+    inputs: Tensor, steps: Tensor, decay: Tensor, writes: Tensor, reads: Tensor, skip: Tensor
+) -> Tensor:
+    """y_t = Σ_{r≤t} exp(L_t − L_r) ⟨C_t, B_r⟩ Δ_r x_r + D x_t, with L_t = Σ_{r≤t} Δ_r α."""
     steps = steps.mT
     identity = torch.eye(steps.shape[2], device=steps.device)
-    # Summed from r, not as a difference of two long sums, which would lose digits in a large bag.
+    # Summed from r, not as a difference of two long sums, which would lose digits.
     exponents = (steps * decay[:, None])[..., None].expand(-1, -1, -1, len(identity))
     decays = exponents.tril(-1).cumsum(dim=2).exp()
     mixing = decays * (reads @ writes.mT).tril()[:, None] * steps[:, :, None]

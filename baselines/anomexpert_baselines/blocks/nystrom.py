@@ -31,15 +31,21 @@ class NystromAttention(nn.Module):
         qkv = tokens.pad(self.qkv(tokens.flat())).unflatten(2, (3, HEADS, -1))
         queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each (cases, heads, tokens, 64)
         queries = queries * queries.shape[-1] ** -0.5
-        form = self.short_form if tokens.mask.shape[1] < LANDMARKS else self.long_form
-        attention = form(queries, keys, tokens.mask)
-        heads = (attention + self._conv_matrix(values.shape[2])) @ values
-        return heads.transpose(1, 2).flatten(2), attention[:, :, 0].mean(dim=1)
+        if tokens.mask.shape[1] < LANDMARKS:
+            attention = self.short_form(queries, keys, tokens.mask)
+            heads = (attention + self._conv_matrix(values.shape[2])) @ values
+            first_row = attention[:, :, 0]
+        else:
+            left, right = self.long_form(queries, keys, tokens.mask)
+            # In this order, no (tokens, tokens) matrix is formed.
+            heads = left @ (right @ values) + self.conv(values)
+            first_row = (left[:, :, :1] @ right)[:, :, 0]
+        return heads.transpose(1, 2).flatten(2), first_row.mean(dim=1)
 
     @staticmethod
-    def long_form(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
-        """F Z R among the real tokens, bag by bag: (cases, heads, tokens, tokens)."""
-        attentions = []
+    def long_form(queries: Tensor, keys: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """F Z (cases, heads, tokens, 256) and R (cases, heads, 256, tokens), bag by bag."""
+        lefts, rights = [], []
         for query, key, length in zip(queries, keys, mask.sum(dim=1).tolist(), strict=True):
             zeros = -length % LANDMARKS
             query, key = (functional.pad(x[:, :length], (0, 0, zeros, 0)) for x in (query, key))
@@ -49,12 +55,13 @@ class NystromAttention(nn.Module):
             back = (query_marks @ key.mT).softmax(dim=-1)[:, :, zeros:]
             inverse = _pseudo_inverse(middle, middle.sum(dim=-1).max() * middle.sum(dim=-2).max())
             spare = mask.shape[1] - length
-            attentions.append(functional.pad(front @ inverse @ back, (0, spare, 0, spare)))
-        return torch.stack(attentions)
+            lefts.append(functional.pad(front @ inverse, (0, 0, 0, spare)))
+            rights.append(functional.pad(back, (0, spare)))
+        return torch.stack(lefts), torch.stack(rights)
 
     @staticmethod
     def short_form(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
-        """The same for fewer than 256 tokens, where each row is its own landmark and F = A = R.
+        """F Z R for fewer than 256 tokens, where each row is its own landmark and F = A = R.
 
         The p zero rows are identical, so one row of weight p stands for them all. With
         w = (p, 1, …, 1) and E_ij = softmax_j(Q_i·K_j + log w_j) / w_j, the matrix √w_i E_ij √w_j

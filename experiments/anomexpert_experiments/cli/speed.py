@@ -9,13 +9,14 @@ import pandas as pd
 from anomexpert import CaseBagDataModule
 from anomexpert.errors import require
 from anomexpert.files.storage import write_table
+from anomexpert_experiments.speed.large_bags import bags
 from anomexpert_experiments.speed.measuring import Bench, Row
 from anomexpert_experiments.speed.pixels import USUAL_CASE, augmentation, epoch, inference, memory
 from anomexpert_experiments.speed.race import race
 from anomexpert_experiments.speed.samples import draw_images
 from anomexpert_experiments.speed.scale import scale
 
-MEASUREMENTS = {m.__name__: m for m in (augmentation, epoch, scale, memory, inference, race)}
+MEASUREMENTS = {m.__name__: m for m in (augmentation, epoch, scale, bags, memory, inference, race)}
 MOST_IMAGES = 256
 
 
