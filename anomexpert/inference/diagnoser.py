@@ -17,6 +17,7 @@ from anomexpert.encoders import Encoder
 from anomexpert.errors import require, some
 from anomexpert.inference.uncertainty import Calibration
 from anomexpert.tasks import SingleLabel, Task
+from anomexpert.trust import OWN_PACKAGES, is_within
 
 CHECKPOINT_FORMAT = 2
 DESCRIBED = ("class_path", "init_args", "trained_on_synthetic", "reading", "calibration")
@@ -67,6 +68,12 @@ class Diagnoser(LightningModule, ABC):
     def offline_args(self) -> dict[str, Any]:
         """Plain arguments that rebuild this model's layers with no download and no other file."""
         return {**self.hparams, "encoder": self.encoder.saved_config()}
+
+    def modules_to_trust(self) -> list[str]:
+        """What `anomexpert.load` needs as `trust` for this model."""
+        method = type(self).__module__
+        foreign = set() if is_within(method, OWN_PACKAGES) else {method}
+        return sorted(foreign | set(self.encoder.modules_to_trust()))
 
     def forward(self, batch: CaseBatch) -> Diagnosis:
         features = self.encoder(batch.inputs)

@@ -1,5 +1,6 @@
 """The model card of an export."""
 
+import json
 from typing import Any
 
 from anomexpert import CaseClassifier
@@ -18,7 +19,7 @@ It takes all images of one exam, in any number, and gives one of {count} classes
 ```python
 import anomexpert
 
-prediction = anomexpert.load("THIS_FOLDER").predict("EXAM_FOLDER")
+prediction = anomexpert.load("THIS_FOLDER"{trust}).predict("EXAM_FOLDER")
 print(prediction.predicted, prediction.calibrated, prediction.refer)
 ```
 
@@ -47,6 +48,15 @@ LIMITS = (
     "those of training. An empty `refer` does not make a prediction right.",
     "Weights can retain something of their training images. Share them as your approval allows.",
 )
+FINGERPRINTS = (
+    "`model.safetensors` holds a 64-bit fingerprint of each of the {count:,} training and "
+    "validation images, so that `anomexpert test` can warn of a leak. No picture can be made from "
+    "one, but whoever has an image's file can tell whether it was used."
+)
+OWN_CODE = (
+    "It needs code that is not in this folder: {modules}. Hand that on too. The commands import it "
+    "only with `{flags}`."
+)
 ONNX = (
     "`model.onnx` takes `pixels`, uint8 RGB of shape (images, 3, {side}, {side}), resized with "
     "Pillow's bilinear filter after any cropping and blanking in `model.json`. It gives "
@@ -64,8 +74,16 @@ def model_card(
     support = results["support"]
     scored = [split for split in PREDICTION_FILES if split in results]
     notes = [*map(markdown_text, data_notes(results) + results["caveats"]), *LIMITS]
-    notes += [ONNX.format(side=model.encoder.config.image_size)] * has_onnx + extra_notes
+    if model.seen_images is not None:
+        notes.append(FINGERPRINTS.format(count=len(model.seen_images)))
+    if modules := model.modules_to_trust():
+        flags = " ".join(f"--trust {module}" for module in modules)
+        notes.append(OWN_CODE.format(modules=", ".join(f"`{m}`" for m in modules), flags=flags))
+    if has_onnx:
+        notes.append(ONNX.format(side=model.encoder.config.image_size))
+    notes += extra_notes
     return CARD.format(
+        trust=f", trust={json.dumps(modules)}" if modules else "",
         method=markdown_text(results["method"]),
         count=model.num_classes,
         protocol=markdown_text(training_protocol(config)),

@@ -31,10 +31,7 @@ def paper_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
             Cell(row["method"]),
             Cell("–" if pd.isna(row["parameters"]) else f"{row['parameters'] / 1e6:.2f}"),
             *(score(row, metric) for metric in METRICS),
-            Cell(
-                f"{row['runs']}"
-                + f" of {row['planned_runs']}" * (row["runs"] < row["planned_runs"])
-            ),
+            Cell(_runs(row)),
         ]
         for row in summary.to_dict("records")
     ]
@@ -52,21 +49,22 @@ def differences_table(results: StudyResults, summary: pd.DataFrame) -> TextTable
         texts = [row["method"], percent(row[f"{metric}_mean"]), _interval(row, metric)]
         texts += [percent(row["difference"], "+"), _interval(row, "difference", "+")]
         if tested:
-            p = row["p_holm"]
-            texts.append("–" if pd.isna(p) else f"{p:.3f}" + " (significant)" * (p < 0.05))
+            texts.append(_p_value(row["p_holm"]))
         return texts
 
     interval = "95% interval" if tested else "95% (optimistic)"
+    header = ["Method", TITLES[metric], interval, "Difference", interval]
     return TextTable(
         f"{TITLES[metric]}{_qualifier(results)} and its paired difference from {results.reference}",
-        ["Method", TITLES[metric], interval, "Difference", interval] + ["p (Holm)"] * tested,
+        [*header, "p (Holm)"] if tested else header,
         [list(map(Cell, cells(row))) for row in summary.to_dict("records")],
     )
 
 
 def intervals_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
+    title = "95% intervals over patients"
     return TextTable(
-        "95% intervals over patients" + " (optimistic)" * (not claims_significance(results)),
+        title if claims_significance(results) else f"{title} (optimistic)",
         ["Method", *TITLES.values()],
         [
             [Cell(row["method"]), *(Cell(_interval(row, metric)) for metric in METRICS)]
@@ -89,8 +87,21 @@ def planes_table(summary: pd.DataFrame) -> TextTable:
 
 
 def _qualifier(results: StudyResults) -> str:
-    words = ["synthetic data"] * results.synthetic + ["validation"] * (results.split == "val")
-    return f" ({', '.join(words)})" * bool(words)
+    words = ["synthetic data"] if results.synthetic else []
+    if results.split == "val":
+        words.append("validation")
+    return f" ({', '.join(words)})" if words else ""
+
+
+def _runs(row: Row) -> str:
+    done, planned = row["runs"], row["planned_runs"]
+    return f"{done} of {planned}" if done < planned else str(done)
+
+
+def _p_value(p: float) -> str:
+    if pd.isna(p):
+        return "–"
+    return f"{p:.3f} (significant)" if p < 0.05 else f"{p:.3f}"
 
 
 def _spread(row: Row, name: str) -> str:

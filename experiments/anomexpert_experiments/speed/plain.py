@@ -14,7 +14,8 @@ from anomexpert.data.cases import Case
 from anomexpert.evaluation.metrics import classification_metrics
 from anomexpert_experiments.speed.measuring import DEVICE, any_algorithm
 
-BATCH_SIZE, MOST_TRAINING_IMAGES, GPU_WORKERS = 8, 25, 4
+BATCH_SIZE, MOST_TRAINING_IMAGES = 8, 25
+WORKERS = 4 if DEVICE.type == "cuda" else 0
 
 
 def plain_augmentation(side: int) -> list[Any]:
@@ -48,7 +49,7 @@ class PlainCases(Dataset[tuple[Tensor, int]]):
         images = [self.transform(PIL.Image.open(file).convert("RGB")) for file in files]
         return torch.stack(images), self.class_names.index(case.label)
 
-    def batches(self, workers: int = GPU_WORKERS * (DEVICE.type == "cuda")) -> DataLoader[Any]:
+    def batches(self, workers: int = WORKERS) -> DataLoader[Any]:
         return DataLoader(self, BATCH_SIZE, self.training, num_workers=workers, collate_fn=_joined)
 
 
