@@ -20,6 +20,7 @@ COMMANDS = {
     "dashboard": "create the W&B dashboards",
     "speed": "measure speed and memory against the plain recipe",
     "missing-plane": "build the missing-plane exams from FETAL_PLANES_DB",
+    "biliary-atresia": "write the sheet of the public biliary atresia images",
 }
 HELP = """usage: anomexpert COMMAND [options]
 
@@ -34,7 +35,7 @@ Options:     anomexpert COMMAND --help"""
 def main(argv: Sequence[str] | None = None) -> int:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help"):
-        print(HELP.format(commands="\n".join(f"  {c:15}{what}" for c, what in COMMANDS.items())))
+        print(HELP.format(commands="\n".join(f"  {c:17}{what}" for c, what in COMMANDS.items())))
         return 0
     if command == "--version":
         print(import_module("importlib.metadata").version("anomexpert"))
