@@ -1,34 +1,116 @@
 """Reading YAML that a person typed."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from anomexpert.errors import InputError, require
+from anomexpert.errors import InputError, first_line, require
+
+MAX_BYTES = 2_000_000
+MAX_DEPTH = 50
+MAX_VALUES = 50_000
+MAX_REPEATED_VALUES = 10_000
+"""Through aliases, with which a few lines can stand for billions of values."""
+_CHARACTERS_PER_VALUE = 100
+# YAML reads 010 as eight, and 1:30 as ninety.
+_OTHER_BASE = re.compile(r"[-+]?(0+[1-7][0-7]+|.*:.*)")
 
 
-class _NoRepeatedKeys(yaml.SafeLoader):
-    """YAML parsers let the last of two equal keys win, which drops settings without a word."""
+class _Loader(yaml.SafeLoader):
+    """Keeps a file within the limits, and refuses what YAML would misread without a word."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"{key.value!r} is set twice", key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+    def __init__(self, stream: bytes) -> None:
+        super().__init__(stream)
+        self._depth = self._values = self._repeated = 0
+        self._extent: dict[yaml.Node | None, tuple[int, int]] = {}
+        """The values in each finished node and its height, with its aliases written out."""
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        self._depth += 1
+        _check(self._depth <= MAX_DEPTH, f"the limit is {MAX_DEPTH} levels of nesting", event)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if isinstance(event, yaml.AliasEvent):
+            _check(node in self._extent, "an alias stands for a setting that contains it", event)
+            self._repeated += self._extent[node][0]
+        else:
+            self._extent[node] = self._measured(node)
+            self._values += 1
+        _check(self._values <= MAX_VALUES, f"the limit is {MAX_VALUES:,} values", event)
+        _check(
+            self._repeated <= MAX_REPEATED_VALUES,
+            f"the limit is {MAX_REPEATED_VALUES:,} values repeated through aliases",
+            event,
+        )
+        height = self._extent[node][1]
+        _check(height <= MAX_DEPTH, f"the limit is {MAX_DEPTH} levels of nesting", event)
+        return node
+
+    def _measured(self, node: Any) -> tuple[int, int]:
+        if isinstance(node, yaml.ScalarNode):
+            _require_decimal(node)
+            return 1 + len(node.value) // _CHARACTERS_PER_VALUE, 1
+        children = node.value
+        if isinstance(node, yaml.MappingNode):
+            _require_distinct_keys(node)
+            children = [child for pair in node.value for child in pair]
+        extents = [self._extent[child] for child in children]
+        return 1 + sum(size for size, _ in extents), 1 + max((h for _, h in extents), default=0)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        # Python's own errors, as for the date 2024-13-01 or for `!!bool maybe`.
+        except (ValueError, KeyError, AttributeError, IndexError) as error:
+            problem = f"a value is not what it looks like ({first_line(error)}). Put it in quotes"
+            raise yaml.MarkedYAMLError(None, None, problem, node.start_mark) from error
+
+
+def _require_decimal(node: yaml.ScalarNode) -> None:
+    _check(
+        not (node.tag.endswith((":int", ":float")) and _OTHER_BASE.fullmatch(node.value)),
+        f"YAML takes {node.value[:20]} for a number in base 8 or 60. Write a plain number, or put "
+        "text in quotes",
+        node,
+    )
+
+
+def _require_distinct_keys(node: yaml.MappingNode) -> None:
+    """YAML parsers let the last of two equal keys win, which drops settings."""
+    seen = set()
+    for key, _ in node.value:
+        _check(isinstance(key, yaml.ScalarNode), "a setting's name must be plain text", key)
+        _check(key.value not in seen, f"{key.value!r} is set twice", key)
+        seen.add(key.value)
+
+
+def _check(condition: bool, problem: str, place: yaml.Node | yaml.Event) -> None:
+    if not condition:
+        mark: Any = place.start_mark
+        raise yaml.MarkedYAMLError(None, None, problem, mark)
 
 
 def read_yaml(file: Path) -> dict[str, Any]:
+    with file.open("rb") as stream:
+        text = stream.read(MAX_BYTES + 1)
+    require(len(text) <= MAX_BYTES, f"{file} is past a YAML file's limit of {MAX_BYTES:,} bytes.")
     try:
-        content = yaml.load(file.read_bytes(), _NoRepeatedKeys)
+        content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise InputError(f"{file}, line {line}: {error.problem}.") from error
+        problem = str(error.problem)
+        remedy = " Put a path with backslashes in single quotes." if "escape" in problem else ""
+        raise InputError(f"{file}, line {line}: {problem}.{remedy}") from error
+    except (ValueError, OverflowError) as error:  # An escape that is past the end of Unicode.
+        raise InputError(f"{file} has a backslash in double quotes. Use single ones.") from error
     except yaml.YAMLError as error:
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+        raise InputError(
+            f"{file} is not UTF-8 text, or holds a control character. Save it as UTF-8."
+        ) from error
     require(isinstance(content, dict), f"{file} has no `name: value` settings.")
+    for name in content:
+        require(isinstance(name, str), f"{file} has a setting named {name!r}, which is no name.")
     return dict(content)

@@ -1,5 +1,6 @@
 """A study as its YAML states it."""
 
+import math
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from anomexpert.evaluation.metrics import METRICS
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import PRESETS, find_config
 from anomexpert_experiments.runs.settings import as_input_errors
+
+MAX_VARIANTS = 1_000
+MAX_RUNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,18 @@ class Study:
         require(self.metric in METRICS, f"The metric must be one of {some(METRICS)}.")
         empty = [name for name, values in (self.grid | self.sweep).items() if not values]
         require(not empty, f"There are no values for {some(empty)}.")
+        variants = (len(self.variants) or 1) * math.prod(map(len, self.grid.values()))
+        variants += sum(map(len, self.sweep.values()))
+        require(
+            variants <= MAX_VARIANTS,
+            f"The study has over {MAX_VARIANTS:,} variants, which is the limit. Try fewer values.",
+        )
+        runs = variants * len(self.seeds) * (self.folds or 1)
+        require(
+            runs <= MAX_RUNS,
+            f"The study has {runs:,} runs (variants × seeds × folds), and the limit is "
+            f"{MAX_RUNS:,}. Split it into several.",
+        )
 
 
 def read_study(name: str) -> tuple[Study, Path]:
@@ -47,6 +63,10 @@ def read_study(name: str) -> tuple[Study, Path]:
     require(
         not unknown, f"{file} has the unknown key {some(unknown)}. A study has {some(keys, 10)}."
     )
+    blank = [key for key in ("base", "seeds") if key in content and content[key] in (None, "")]
+    require(not blank, f"{file} has no value for {some(blank)}. Give one, or remove the line.")
+    # A section whose entries are all commented out is null.
+    content = {key: value for key, value in content.items() if value is not None}
     parser = jsonargparse.ArgumentParser(exit_on_error=False)
     parser.add_argument("--study", type=Study)
     try:

@@ -12,6 +12,8 @@ from anomexpert_experiments.configs import flattened
 from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.studies.definition import Study
 
+MAX_CHANGES = 1_000
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -38,6 +40,10 @@ def expand(study: Study, overrides: Sequence[str], selected: Sequence[str]) -> l
     def parse(name: str) -> RunSettings:
         # The class comes first, since its own settings are unknown before it.
         changes = flattened(study.settings) | flattened(named[name])
+        require(
+            len(changes) <= MAX_CHANGES,
+            f"Variant {name!r} changes over {MAX_CHANGES:,} settings, which is the limit.",
+        )
         ordered = sorted(changes.items(), key=lambda item: item[0] != "model")
         arguments = [f"--{key}={_as_typed(value)}" for key, value in ordered]
         with blaming(name):
