@@ -1,6 +1,7 @@
 """One DICOM frame's stored values. Each syntax has one decoder, whichever others are installed."""
 
 import io
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -98,12 +99,16 @@ def _jpeg_2000(encoded: bytes, data: bytes, syntax: uid.UID, options: Options) -
     try:
         with PIL.Image.open(io.BytesIO(encoded), formats=["JPEG2000"]) as picture:
             _require_shape(options, picture.size, len(picture.getbands()))
-    except PIL.UnidentifiedImageError as error:
+    except (PIL.UnidentifiedImageError, PIL.Image.DecompressionBombError) as error:
         raise InputError(f"its pixel data is not what its syntax, {syntax.name}, says") from error
     decoder = pixels.get_decoder(syntax)
-    if options["samples_per_pixel"] == 1 or options["bits_stored"] <= 8:
+    # Pillow refuses deep colour and a few other sound files.
+    with suppress(RuntimeError):
         return decoder.as_array(data, decoding_plugin="pillow", **options)[0]
-    require(len(decoder.available_plugins) > 1, f"it is JPEG 2000 in deep colour; {_EXTRA}")
+    require(
+        len(decoder.available_plugins) > 1,
+        f"its JPEG 2000 is damaged, or of a kind that Pillow does not decode; {_EXTRA}",
+    )
     return isolation.decode(str(syntax), data, options)
 
 

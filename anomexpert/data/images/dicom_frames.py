@@ -102,8 +102,7 @@ class DicomFrames:
         )
         due = math.ceil(declared * frame)
         excess = length - due
-        # An excess that rows share evenly is a wrong width, and no padding.
-        if excess in (0, due % 2) or (0 < excess < frame / 2 and excess % header.Rows):
+        if excess in (0, due % 2) or (0 < excess < frame / 2 and self._is_padding(due, declared)):
             return declared
         frames, rest = divmod(length, frame)
         is_loop = dicom.is_loop(header) or frames > _MOST_MISTAKEN_FRAMES
@@ -113,6 +112,19 @@ class DicomFrames:
             f"{declared} × {header.Columns} × {header.Rows} pixels of {colours}; export it again",
         )
         return int(frames)
+
+    def _is_padding(self, due: int, frames: int) -> bool:
+        """Spare bytes may also mean longer rows than declared. If so, those line up better."""
+        rows = frames * self._header.Rows
+        if self._data.length % rows:
+            return True
+        self._data.stream.seek(self._data.start)
+        values = np.frombuffer(self._data.stream.read(min(due, 2**22)), np.uint8).astype(np.int16)
+        declared, longer = (
+            np.abs(values[row:] - values[:-row]).mean()
+            for row in (due // rows, self._data.length // rows)
+        )
+        return bool(declared <= longer)
 
     def _fragments(self) -> list[int]:
         stream = self._data.stream

@@ -17,8 +17,8 @@ from anomexpert.data.images.readers import (
 def images_as_first_read(case: Case, cache: ImageCache) -> tuple[Image, ...]:
     """`case` comes from `with_frames`. The result is empty if no file of it was read then.
 
-    Not known here are DICOM files that were then skipped for a flaw in their pixels, and the
-    repeats that a loop of links gave.
+    Not known here are DICOM files that were then skipped for a flaw in their pixels, the
+    repeats that a loop of links gave, and a cut video whose last chosen frame is now past its end.
     """
     return tuple(
         replace(image, frame=frame)

@@ -21,20 +21,22 @@ Source = Path | bytes
 # Left to guess, FFmpeg would also open a playlist, and with it other files and addresses, and
 # would draw a text file as a picture.
 _FORMATS = (
-    "asf,avi,cine,dirac,dnxhd,dv,flv,gxf,h261,h263,h264,hevc,ivf,m4v,matroska,mjpeg,mov,mpeg,"
+    "asf,avi,cine,dirac,dnxhd,dv,flv,gxf,h264,hevc,ivf,m4v,matroska,mov,mpeg,"
     "mpegts,mpegvideo,mpjpeg,mxf,nut,obu,ogg,rm,ser,swf,vc1,vvc,wtv,yuv4mpegpipe,"
     "dpx_pipe,pam_pipe,xwd_pipe"
 )
 _DECODING = {"max_pixels": str(limits.MAX_PIXELS)}
-_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", **_DECODING}
+# FFmpeg finds a stream anywhere in a file, also inside a PDF or an archive.
+_WRAPPERS = ((0, b"%PDF"), (0, b"PK\x03\x04"), (0, b"Rar!"), (0, b"7z\xbc\xaf"), (257, b"ustar"))
 # The cover of a sound file, and one tile of a HEIC photograph.
 _NO_VIDEO = Disposition.attached_pic | Disposition.dependent
 
 
 def is_video(file: Path) -> bool:
     try:
-        with _opened(file):
-            return True
+        with _opened(file) as (_, stream):
+            # In other data FFmpeg may find what starts like a stream, but it finds no size.
+            return bool(stream.width)
     except (av.FFmpegError, InputError, OSError):
         return False
 
@@ -102,9 +104,15 @@ def _opened(source: Source) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     with io.BytesIO(source) if isinstance(source, bytes) else io.FileIO(source) as data:
         # FFmpeg would choose by the suffix, and take "%d" in a name for a series of files.
         data.name = ""
-        demuxer = "mjpeg" if data.read(3) == b"\xff\xd8\xff" else None
+        start = data.read(512)
         data.seek(0)
-        with av.open(data, "r", demuxer, _OPTIONS, metadata_errors="ignore") as container:
+        require(not any(start.startswith(mark, at) for at, mark in _WRAPPERS), "it is no video")
+        # Left to guess this format, FFmpeg would take any file that has two JPEGs inside.
+        demuxer = "mjpeg" if start.startswith(b"\xff\xd8\xff") else None
+        options = {"format_whitelist": demuxer or _FORMATS, "protocol_whitelist": "none"}
+        with av.open(
+            data, "r", demuxer, options | _DECODING, metadata_errors="ignore"
+        ) as container:
             streams = [each for each in container.streams.video if not each.disposition & _NO_VIDEO]
             require(streams, "it has no video stream")
             require(streams[0].codec_context, "nothing here decodes its video")

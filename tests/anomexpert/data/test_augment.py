@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -67,3 +70,13 @@ def test_the_warp_is_pillows():
     warp = augmentation.draw_warp(90, 60, 32, random).flatten().tolist()
     theirs = Image.fromarray(ramps).transform((32, 32), Image.AFFINE, warp, Image.BILINEAR)
     assert np.abs(ours - np.asarray(theirs))[6:-6, 6:-6].max() <= 1
+
+
+def test_opencv_keeps_the_user_s_threads():
+    script = (
+        "import cv2, numpy; cv2.setNumThreads(3)\n"
+        "from anomexpert import Augmentation\n"
+        "Augmentation().apply(numpy.zeros((9, 9), 'uint8'), 8, numpy.random.default_rng(0))\n"
+        "print(cv2.getNumThreads())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"3"

@@ -1,5 +1,7 @@
+import hashlib
 import os
 import pickle
+import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +10,7 @@ import PIL.Image
 import pytest
 import torch
 
-from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig, ImageReading
+from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig, ImageReading, InputError
 from anomexpert.data.batches import EpochSampler
 from anomexpert.data.cases import Image
 from anomexpert.data.images import cache, store
@@ -110,3 +112,77 @@ def test_training_samples_images_and_evaluation_takes_all_in_order(exams):
     assert first.inputs.equal(again.inputs) and first.case_ids != later.case_ids
     # A plane must follow its image through the shuffle; the femur images are bright on the left.
     assert [plane == "femur" for plane in first.planes] == (first.inputs[:, 0, 9, 2] > 100).tolist()
+
+
+def counting(computed):
+    def compute(numbers):
+        computed.extend(numbers)
+        return [np.full(2000, 1 + number) for number in numbers]
+
+    return compute
+
+
+@pytest.mark.parametrize("where", [0, 10, 11, 60, 5000, -1])
+def test_a_damaged_shard_is_computed_again(tmp_path, monkeypatch, where):
+    monkeypatch.setattr(store, "SHARD_SIZE", 3)
+    ArrayStore(tmp_path).fill(KEYS, counting([]), "")
+    shard = next(file for file in tmp_path.glob("*.safetensors") if b'"0"' in file.read_bytes())
+    content = bytearray(shard.read_bytes())
+    content[where] ^= 4
+    shard.write_bytes(content)
+    computed, again = [], ArrayStore(tmp_path)
+    again.fill(KEYS, counting(computed), "")
+    assert computed == [0, 1, 2] and not shard.exists()
+    assert all((again[key] == 1 + number).all() for key, number in KEYS.items())
+
+
+def test_every_store_notices_damage(tmp_path):
+    images, folder = grey_file(tmp_path / "a.tif", 90), tmp_path / "c\udce4che"
+    encoder = Encoder(EncoderConfig("test_resnet", "random", 32, True))
+
+    def everything():
+        fresh = ImageCache(folder, ImageReading())
+        (key,) = fresh.keys(images)
+        arrays = fresh.pixels(images, 32)[key], fresh.features(images, encoder)[key]
+        return key, fresh.contents([images[0].file]), [array.tolist() for array in arrays]
+
+    before, shards = everything(), list(folder.glob("*/*/*.safetensors"))
+    assert before[0] == hashlib.sha256(images[0].file.read_bytes()).hexdigest()[:32] + "-0"
+    for shard in shards:
+        shard.write_bytes(shard.read_bytes()[:-8] + b"\x01" * 8)
+    assert len(shards) == 4 and everything() == before
+
+
+def test_a_group_can_share_the_cache(tmp_path):
+    umask = os.umask(0o002)
+    try:
+        ArrayStore(tmp_path).fill(KEYS, counting([]), "")
+    finally:
+        os.umask(umask)
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o664}
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may read anything")
+def test_a_shard_that_cannot_be_read_is_computed_again_and_left_alone(tmp_path):
+    ArrayStore(tmp_path).fill(KEYS, counting([]), "")
+    (shard,) = tmp_path.glob("*.safetensors")
+    shard.chmod(0)
+    again = ArrayStore(tmp_path)
+    again.fill(KEYS, counting([]), "")
+    assert again["5"][0] == 6 and shard.exists()
+
+    (tmp_path / "lock").touch()
+    (tmp_path / "lock").chmod(0o444)
+    with pytest.raises(InputError, match=r"lock: Permission denied.*cache_dir"):
+        again.fill({"new": 7}, counting([]), "")
+
+
+def test_a_full_disk_is_named(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(InputError, match=f"Cannot write {tmp_path}.*File too large"):
+            ArrayStore(tmp_path).fill(KEYS, counting([]), "")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.glob("*.safetensors*"))

@@ -1,9 +1,13 @@
+from itertools import product
+
+import cv2
 import numpy as np
 import PIL.Image
 import pytest
 
 from anomexpert import ImageReading, InputError
-from anomexpert.data.images.readers import read_pictures
+from anomexpert.data.images import limits
+from anomexpert.data.images.readers import is_one_frame, kind_of, read_pictures
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)
 
@@ -42,3 +46,87 @@ def test_what_would_be_misread_is_refused(tmp_path):
         saved(tmp_path / "b.tif", RAMP, append_images=[PIL.Image.fromarray(RAMP.T)], save_all=True)
     with pytest.raises(InputError, match="limit"):
         saved(tmp_path / "c.png", np.zeros((8001, 8000), bool))
+
+
+@pytest.mark.parametrize("name", ["IMG0001", "a.jpg", "a.dcm", "a.mp4"])
+@pytest.mark.parametrize("kind", ["JPEG", "WEBP", "GIF", "JPEG2000", "PPM", "TGA"])
+def test_a_still_is_read_whatever_its_name(cards, tmp_path, kind, name):
+    PIL.Image.fromarray(cards.colour).save(tmp_path / name, kind, quality=95)
+    cards.check(tmp_path / name, cards.colour, within=4)
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF"])
+def test_an_animation_or_a_stack_is_a_loop(cards, tmp_path, kind):
+    first, *others = map(PIL.Image.fromarray, cards.loop)
+    first.save(tmp_path / "a.png", kind, save_all=True, append_images=others, lossless=True)
+    assert not is_one_frame(tmp_path / "a.png")
+    cards.check(tmp_path / "a.png", cards.loop)
+
+
+def test_a_photograph_s_preview_is_no_frame(cards, tmp_path):
+    photograph = PIL.Image.fromarray(cards.colour)
+    photograph.save(tmp_path / "a", "MPO", save_all=True, append_images=[photograph.reduce(4)])
+    cards.check(tmp_path / "a", cards.colour, within=4)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize("alpha", [False, True])
+def test_deep_colour_keeps_its_levels(cards, tmp_path, suffix, bits, alpha):
+    deep = np.rint(cards.colour[..., ::-1] / 255 * (2**bits - 1)).astype(np.uint16)
+    if alpha:
+        deep = np.dstack([deep, np.full((48, 64), 65535, np.uint16)])
+    cv2.imwrite(str(tmp_path / f"a.{suffix}"), deep)
+    cards.check(tmp_path / f"a.{suffix}", cards.colour)
+
+
+@pytest.mark.parametrize("channels", [0, np.s_[:]])
+def test_a_stack_has_one_depth(cards, tmp_path, channels):
+    loop = cards.loop[..., channels].copy()
+    loop[0] //= 20  # By itself, this page would pass for 8 bits.
+    deep = np.rint(loop / 255 * 4095).astype(np.uint16)
+    cv2.imwritemulti(str(tmp_path / "a.tif"), list(deep[..., ::-1] if deep.ndim == 4 else deep))
+    cards.check(tmp_path / "a.tif", loop)
+
+
+def test_a_deep_tiff_may_have_white_at_zero(cards, tmp_path):
+    inverted = PIL.Image.fromarray(65535 - cards.grey.astype(np.uint16) * 257)
+    inverted.save(tmp_path / "a.tif", tiffinfo={262: 0})
+    cards.check(tmp_path / "a.tif", cards.grey)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "L", "RGB", "I;16"])
+def test_transparent_is_black_whatever_lies_under_it(cards, tmp_path, mode):
+    hidden = cards.of((255, *cards.GREYS[1:]))
+    picture, options = PIL.Image.fromarray(hidden).convert(mode), {}
+    if mode.endswith("A"):
+        picture.putalpha(PIL.Image.fromarray(cards.of((0, 255, 255, 255))))
+    else:
+        options["transparency"] = (255, 255, 255) if mode == "RGB" else 255
+    picture.save(tmp_path / "a.png", **options)
+    cards.check(tmp_path / "a.png", cards.grey, within=0)
+
+
+def test_postscript_is_never_run(cards, tmp_path):
+    PIL.Image.fromarray(cards.colour).save(tmp_path / "a.png", "EPS")
+    with pytest.raises(InputError, match="formats that are read: DICOM, PNG"):
+        cards.read(tmp_path / "a.png")
+
+
+def test_an_animation_has_limits(cards, tmp_path, monkeypatch):
+    first, *others = map(PIL.Image.fromarray, cards.loop)
+    first.save(tmp_path / "a.gif", save_all=True, append_images=others)
+    monkeypatch.setattr(limits, "MAX_ANIMATION_PIXELS", 12 * 64 * 48 - 1)
+    with pytest.raises(InputError, match="limit"):
+        cards.read(tmp_path / "a.gif")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
+def test_other_data_is_taken_for_no_picture(tmp_path):
+    random = np.random.default_rng(0)
+    starts = [b"", b"BMI,age\n", b"P1 ", b"\x08\x00", b"\x02\x00", b"\x00\x00\x01", b"G", b"\n\0"]
+    alphabets = [np.arange(256), np.array([0, 0, 0, 1, 2, 179, 182]), np.arange(32, 127)]
+    for start, alphabet, size in product(starts, alphabets, (0, 300, 20_000)):
+        body = random.choice(alphabet, size).astype(np.uint8).tobytes()
+        (tmp_path / "data").write_bytes(start + body)
+        assert kind_of(tmp_path / "data") is None, (start, alphabet[:7], size)

@@ -45,3 +45,21 @@ def test_cases_numbered_within_each_class_stay_apart(tmp_path):
 def test_a_wrong_layout_is_named(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         cases_of(tmp_path, *files)
+
+
+def test_links_bring_in_no_file_twice_and_no_other_case(tmp_path):
+    cases_of(tmp_path / "data", "A/x/day/1.png", "A/y/2.png", "../elsewhere/3.png")
+    links = {
+        "data/A/x/itself": ".",
+        "data/A/x/day/up": "../..",
+        "data/A/x/a-day": "day",
+        "data/A/x/more": tmp_path / "elsewhere",
+        "elsewhere/back": tmp_path / "data/A/x",
+        "data/A/top": "..",
+    }
+    for link, target in links.items():
+        (tmp_path / link).symlink_to(target)
+    assert [
+        [str(image.file.relative_to(tmp_path / "data/A")) for image in case.images]
+        for case in read_folder(tmp_path / "data").sound_cases()
+    ] == [["x/day/1.png", "x/more/3.png"], ["y/2.png"]]
