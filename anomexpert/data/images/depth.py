@@ -31,8 +31,7 @@ def levels_in_use(frames: Iterable[NDArray[Any]], bits: int = 16, signed: bool =
 
     Give every frame of the file, so that a value is the same grey in each, whichever are read.
     """
-    depths = [depth for depth in (8, 12, 16) if depth < bits]
-    fitting = [Levels.of(depth, sign) for depth in depths for sign in (False, signed)]
+    fitting = [Levels.of(depth, sign) for depth in range(8, bits, 4) for sign in (False, signed)]
     for frame in frames:
         low, high = int(frame.min()), int(frame.max())
         fitting = [levels for levels in fitting if levels.black <= low and high <= levels.white]

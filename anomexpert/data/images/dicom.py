@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 import pydicom
@@ -15,6 +15,7 @@ from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.tag import BaseTag
 
 from anomexpert.data.images import limits
+from anomexpert.data.images.rationing import Rationed
 from anomexpert.errors import InputError, require
 
 Box = tuple[int, int, int, int]
@@ -93,7 +94,10 @@ def opened(file: Path) -> Iterator[tuple[pydicom.Dataset, PixelData | None]]:
 def frame_count(header: pydicom.Dataset) -> int:
     """What the header says. Zero for a report, a DICOMDIR or anything else without pixels."""
     if "Rows" in header:
-        return int(header.get("NumberOfFrames") or 1)
+        try:
+            return int(header.get("NumberOfFrames") or 1)
+        except (TypeError, ValueError) as error:
+            raise InputError("its NumberOfFrames is not a number") from error
     kind = _sop_class(header)
     require(kind and "Image Storage" not in kind.name, "it ends before its pixels")
     return 0
@@ -169,19 +173,5 @@ def _inflated(stream: BinaryIO) -> BinaryIO:
     return inflated
 
 
-class _Rationed:
-    """Stops the parser in an endless header, such as the zeros that a failed copy leaves."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream, self._reads = stream, 0
-        self.seek, self.tell = stream.seek, stream.tell
-
-    def read(self, size: Any = -1) -> bytes:
-        self._reads += 1
-        if self._reads > limits.MAX_HEADER_READS:
-            raise InputError("its header is damaged, or has more elements than the limit")
-        return self._stream.read(size)
-
-
 def _rationed(stream: BinaryIO) -> BinaryIO:
-    return cast(BinaryIO, _Rationed(stream))
+    return cast(BinaryIO, Rationed(stream))

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import pydicom
@@ -12,6 +12,7 @@ from pydicom import encaps, pixels, uid
 
 from anomexpert.data.images import dicom, dicom_codecs, limits, video
 from anomexpert.data.images.depth import Levels, levels_in_use
+from anomexpert.data.images.rationing import Rationed
 from anomexpert.errors import InputError, require
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -20,6 +21,7 @@ _ITEM_TAG, _ITEM_HEADER = b"\xfe\xff\x00\xe0", 8
 _FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0cjP  ")
 # A still has up to 6 times the bytes due if its header understates both its samples and its bits.
 _MOST_MISTAKEN_FRAMES = 6
+_FLAT_RANGE = 32
 
 
 class DicomFrames:
@@ -50,6 +52,12 @@ class DicomFrames:
 
     def count(self) -> int:
         return video.count_frames(self._video) if self._video else self._count
+
+    def is_flat(self) -> bool:
+        """Values of few bits under a header that declares many leave hardly any contrast."""
+        if self._video or self._options["bits_stored"] <= 8:
+            return False
+        return bool(np.ptp(next(self.read([self._count // 2]))) < _FLAT_RANGE)
 
     def read(self, frames: Sequence[int]) -> Iterator[NDArray[Any]]:
         """uint8 grey or RGB arrays."""
@@ -134,8 +142,11 @@ class DicomFrames:
             f"its pixel data is not stored as its transfer syntax, {self._syntax.name}, says",
         )
         stream.seek(self._data.start)
+        refusal = f"its pixel data has more fragments than the limit, {limits.MAX_FRAGMENTS:,}"
+        # Each item takes two reads, and the delimiter after them one.
+        rationed = Rationed(stream, 2 * (1 + limits.MAX_FRAGMENTS) + 1, refusal)
         # The first item is the table of offsets, which is often empty and sometimes wrong.
-        fragments = encaps.parse_fragments(stream)[1][1:]
+        fragments = encaps.parse_fragments(cast(BinaryIO, rationed))[1][1:]
         require(fragments, "it ends before its pixels")
         return fragments
 

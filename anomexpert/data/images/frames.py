@@ -96,6 +96,11 @@ def _remarks(files: int, contents: dict[Path, Contents], cache: ImageCache) -> l
             f"DICOM secondary captures among the images: {len(captures)} ({some(captures)}). One "
             "can be a screenshot of the report, and give the diagnosis away. Remove any that is."
         )
+    if flat := [file for file, found in contents.items() if found.is_flat]:
+        remarks.append(
+            f"DICOM files whose picture is nearly flat: {len(flat)} ({some(flat)}). Their values "
+            "fill little of the depth that they are stored with. Export them with 8 bits."
+        )
     return remarks
 
 

@@ -66,8 +66,8 @@ def _serve() -> None:
         answer: NDArray[Any] | str
         try:
             answer = pixels.get_decoder(syntax).as_array(data, **options)[0]
-        except Exception as error:  # Decoders raise errors of every kind on a damaged file.
-            answer = " ".join(str(error).split())
+        except Exception:  # Their messages, such as "'NoneType' object has no", would not help.
+            answer = "the decoder refused it"
         faulthandler.cancel_dump_traceback_later()
         pickle.dump(answer, answers)
         answers.flush()

@@ -9,6 +9,7 @@ MAX_VIDEO_PIXELS = 250_000_000_000
 MAX_ANIMATION_PIXELS = 5_000_000_000
 MAX_ANIMATION_FRAMES = 10_000
 MAX_INFLATED_BYTES = 500_000_000
+MAX_FRAGMENTS = 200_000
 MAX_HEADER_READS = 300_000
 
 
@@ -20,7 +21,11 @@ def require_size(width: int, height: int) -> None:
 
 
 def require_frames(frames: int, limit: int = MAX_FRAMES) -> None:
-    require(0 < frames <= limit, f"its number of frames is not within the limit, {limit:,}")
+    require(0 < frames <= limit, too_many_frames(limit))
+
+
+def too_many_frames(limit: int) -> str:
+    return f"its number of frames is not within the limit, {limit:,}"
 
 
 def require_total(pixels: int, limit: int) -> None:

@@ -68,6 +68,7 @@ class Contents(NamedTuple):
     """Zero for a DICOM file that holds no image."""
     has_scan_region: bool = False
     is_secondary_capture: bool = False
+    is_flat: bool = False
 
 
 def kind_of(file: Path) -> Kind | None:
@@ -120,8 +121,13 @@ def inspect(file: Path) -> Contents:
     with dicom.opened(file) as (header, pixel_data):
         if not dicom.frame_count(header):
             return Contents(0)
-        frames = DicomFrames(header, pixel_data).count()
-        return Contents(frames, bool(dicom.scan_region(header)), dicom.is_secondary_capture(header))
+        frames = DicomFrames(header, pixel_data)
+        return Contents(
+            frames.count(),
+            bool(dicom.scan_region(header)),
+            dicom.is_secondary_capture(header),
+            frames.is_flat(),
+        )
 
 
 def read_pictures(

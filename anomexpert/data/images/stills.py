@@ -1,21 +1,24 @@
 """What Pillow reads: stills, animations and stacks of pages."""
 
+import math
 import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import cv2
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 from PIL import ExifTags, ImageOps, ImageSequence
+from PIL.GifImagePlugin import GifImageFile
 from PIL.ImageFile import ImageFile
 
 from anomexpert.data.images import limits
 from anomexpert.data.images.depth import Levels, levels_in_use
+from anomexpert.data.images.rationing import Rationed
 from anomexpert.errors import InputError, require
 
 _COMMON_FORMATS = ("PNG", "JPEG", "MPO", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "JPEG2000")
@@ -24,6 +27,8 @@ _UNREAD_FORMATS = ("EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
 # Their further frames are previews and layers.
 _ONE_PICTURE_FORMATS = ("MPO", "PSD")
 _WHITE_IS_ZERO = 0
+# A GIF's pixels come in blocks of 255 bytes, and each takes two reads.
+_GIF_BYTES_A_READ = 100
 
 
 def is_picture(file: Path) -> bool:
@@ -99,9 +104,17 @@ def _opened(file: Path) -> Iterator[ImageFile]:
     formats.sort(key=lambda name: name not in _COMMON_FORMATS)
     try:
         # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles a rotated one.
-        with file.open("rb") as stream, PIL.Image.open(stream, "r", formats) as opened:
-            limits.require_size(*opened.size)
-            yield opened
+        with file.open("rb") as stream:
+            rationed = Rationed(stream)
+            with PIL.Image.open(cast(BinaryIO, rationed), "r", formats) as opened:
+                limits.require_size(*opened.size)
+                if isinstance(opened, GifImageFile):
+                    # Pillow counts its frames by going through them all, and keeps the count.
+                    rationed.reads_left += file.stat().st_size // _GIF_BYTES_A_READ
+                    rationed.refusal = limits.too_many_frames(limits.MAX_ANIMATION_FRAMES)
+                    limits.require_frames(opened.n_frames, limits.MAX_ANIMATION_FRAMES)
+                rationed.reads_left = math.inf
+                yield opened
     except PIL.Image.DecompressionBombError as error:
         raise InputError(f"it has more pixels than the limit, {limits.MAX_PIXELS:,}") from error
 

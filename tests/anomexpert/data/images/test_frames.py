@@ -143,3 +143,11 @@ def test_the_images_of_format_one(cards, write_dicom, write_clip, exam, data, tm
     (tmp_path / "sheet.csv").write_text("case,image,label\n1,data/A/exam/IMG0001,A\n")
     (named,) = CaseBagDataModule(str(tmp_path / "sheet.csv")).source_cases
     assert images_as_first_read(named, data.cache) == named.images
+
+
+def test_a_picture_that_its_depth_leaves_flat_is_remarked(cards, write_dicom, exam, data):
+    write_dicom(exam / "dark-but-8-bits", cards.grey // 20)
+    write_dicom(exam / "deep", cards.grey.astype("uint16") * 16, bits=12)
+    write_dicom(exam / "flat", cards.grey.astype("int16"), bits=12)
+    (warning,) = data.cohort.warnings
+    assert f"nearly flat: 1 ('{exam / 'flat'}')" in warning

@@ -146,6 +146,12 @@ def test_a_file_has_one_depth(cards, write_dicom, tmp_path, layout, bits):
     assert np.array_equal(next(read_pictures(file, [0], ImageReading())), expected[0])
 
 
+def test_a_word_of_32_bits_need_not_be_full(cards, write):
+    stored = np.rint(cards.grey / 255 * (2**20 - 1)).astype("<u4").tobytes()
+    bits = {"BitsAllocated": 32, "BitsStored": 32, "HighBit": 31}
+    cards.check(write(stored, uid.ExplicitVRLittleEndian, cards.grey, **bits), cards.grey)
+
+
 def test_bits_at_the_top_of_their_word(cards, write):
     stored = cards.grey.astype(np.uint16) << 8
     file = write(stored.tobytes(), uid.ExplicitVRLittleEndian, stored, BitsStored=12, HighBit=15)
@@ -218,4 +224,21 @@ def test_an_endless_header_is_given_up(cards, write):
     meta_ends = 144 + pydicom.dcmread(file).file_meta.FileMetaInformationGroupLength
     file.write_bytes(file.read_bytes()[:meta_ends] + zlib.compress(bytes(10**7), wbits=-15))
     with pytest.raises(InputError, match="more elements than the limit"):
+        inspect(file)
+
+
+def test_fragments_have_a_limit(cards, write, monkeypatch):
+    file = write(encapsulate([jpeg(cards.colour)], 5))
+    monkeypatch.setattr(limits, "MAX_FRAGMENTS", 5)
+    cards.check(file, cards.colour, within=4)
+    monkeypatch.setattr(limits, "MAX_FRAGMENTS", 4)
+    with pytest.raises(InputError, match="more fragments than the limit, 4"):
+        inspect(file)
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value")
+def test_a_count_that_is_no_number_is_named(cards, write):
+    file = write([jpeg(cards.colour)], NumberOfFrames=987654)
+    file.write_bytes(file.read_bytes().replace(b"987654", b"twelve"))
+    with pytest.raises(InputError, match="NumberOfFrames is not a number"):
         inspect(file)
