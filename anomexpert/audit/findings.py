@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from anomexpert.audit.copies import copy_groups
@@ -46,7 +47,7 @@ class Audit:
 def audit(data: CaseBagDataModule) -> Audit:
     listed = data.list_files()
     cohort = with_frames(listed, data.cache, skip_unreadable=True)
-    found = Audit(errors=cohort.problems, warnings=cohort.warnings)
+    found = Audit(errors=cohort.problems + cohort.doubts, warnings=cohort.warnings)
     reasons = Counter(skipped.reason for skipped in cohort.skipped)
     for skipped in cohort.skipped:
         if skipped.file in data.cache.unreadable or skipped in listed.unplaced:
@@ -57,7 +58,8 @@ def audit(data: CaseBagDataModule) -> Audit:
         names = some((s.file.name for s in cohort.skipped if s.reason == reason), 20)
         where = found.notes if reason == NO_IMAGE else found.warnings
         where.append(f"Files skipped: {count}, since {reason} ({names}).")
-    if Path(data.source).is_file() and not data.sheet.dicom_folder:
+    is_sheet = isinstance(data.source, pd.DataFrame) or Path(data.source).expanduser().is_file()
+    if is_sheet and not data.sheet.dicom_folder:
         found.warnings += _files_without_rows(listed.cases)
     if not cohort.cases:
         return found
@@ -109,11 +111,7 @@ def _check_copies(
                 break
 
     def described(copies: Copies) -> str:
-        return " and ".join(
-            f"{image.file.name}{f' frame {image.frame}' * bool(image.frame)} "
-            f"(case {case.id!r}{f', {case.split}' * bool(case.split)})"
-            for case, image in copies[:3]
-        )
+        return " and ".join(_place(case, image) for case, image in copies[:3])
 
     found.errors += [
         f"Leak: one image is in two splits: {described(c)}." for c in found.copies[LEAK]
@@ -131,6 +129,12 @@ def _check_copies(
             "Patients who share an image are not independent: intervals are too narrow, and a new "
             "split could leak. If they are one person, give them one id in the patient column."
         )
+
+
+def _place(case: Case, image: Image) -> str:
+    frame = f" frame {image.frame}" if image.frame else ""
+    split = f", {case.split}" if case.split else ""
+    return f"{image.file.name}{frame} (case {case.id!r}{split})"
 
 
 def _examples(members: Copies, side: str) -> Copies:

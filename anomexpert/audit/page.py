@@ -10,7 +10,7 @@ from anomexpert.audit.findings import Audit
 from anomexpert.data.cases import SPLITS, Case, Image, is_synthetic
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.metadata import as_numbers
-from anomexpert.data.privacy import identifying_columns
+from anomexpert.data.privacy import identifying_columns, private_values
 from anomexpert.pages import render
 from anomexpert.pages.tables import Cell, TextTable
 
@@ -22,6 +22,10 @@ PICTURE_SIDE = 128
 def cohort_table(cases: Sequence[Case]) -> TextTable:
     metadata = pd.DataFrame([case.metadata for case in cases])
     metadata = metadata.drop(columns=identifying_columns(cases))
+    patients = [case.patient for case in cases]
+    private = {
+        name: private_values(name, metadata[name].tolist(), patients) for name in metadata.columns
+    }
     members: dict[tuple[str, str], list[int]] = {}
     for index, case in enumerate(cases):
         members.setdefault((case.split, case.label), []).append(index)
@@ -30,7 +34,10 @@ def cohort_table(cases: Sequence[Case]) -> TextTable:
         own = [cases[index] for index in members[split, label]]
         counts = (len(own), len({case.patient for case in own}))
         sizes = _median_and_range([len(case.images) for case in own])
-        columns = [_described(metadata[name].iloc[members[split, label]]) for name in metadata]
+        columns = [
+            _described(metadata[name].iloc[members[split, label]], private[name])
+            for name in metadata.columns
+        ]
         rows.append(list(map(Cell, [f"{split}: {label}", *map(str, counts), sizes, *columns])))
     header = ["Split and class", "Cases", "Patients", "Images a case", *metadata.columns]
     return TextTable("Cohort: median (range) of numbers, and the commonest text", header, rows)
@@ -98,15 +105,18 @@ def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
     )
 
 
-def _described(values: "pd.Series[str]") -> str:
+def _described(values: "pd.Series[str]", private: set[str]) -> str:
     given = values[values != ""]
     if given.empty:
         return "–"
     if (numbers := as_numbers(given)) is not None:
-        text = _median_and_range(numbers.tolist())
-    else:
-        value, count = Counter(given).most_common(1)[0]
+        given = given[numbers.notna()]
+        text = _median_and_range(numbers.dropna().tolist())
+    elif shared := Counter(given[~given.isin(private)]):
+        value, count = shared.most_common(1)[0]
         text = f"{value[:24]} ({count})"
+    else:
+        text = f"{given.nunique()} not shown"
     empty = len(values) - len(given)
     return f"{text}, {empty} empty" if empty else text
 

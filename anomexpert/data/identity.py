@@ -15,6 +15,9 @@ _BLANK_MARKS = re.compile("[\u034f\u115f\u1160\u3164\ufe00-\ufe0f\uffa0]")
 _TYPED = str.maketrans("‐‒–—−‘’", "-----''")
 # Not with exactly three zeros, since 1,000 and 1.000 can be a thousand.
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,](?:00?|0{4,})")
+_DECIMAL = re.compile(r"(-?)([0-9]*)[.,]([0-9]+)")
+# A word, a number without its leading zeros, or a sign such as that of -1, HER2+ or <5.
+_TOKEN = re.compile(r"[^\W\d_]+|[1-9]\d*|0(?!\d)|^-|[-?]$|[+<>≤≥]")
 
 
 def visible(text: str) -> str:
@@ -39,6 +42,21 @@ def canonical(text: str) -> str:
 def folded(text: str) -> str:
     """The key of a name whose letter case says nothing, such as a column's."""
     return canonical(text).casefold()
+
+
+def likeness(text: str) -> str:
+    """The key under which two values may be one identity. Only their author can tell."""
+    plain = without_accents(folded(text))
+    if number := _DECIMAL.fullmatch(plain):
+        sign, whole, fraction = number.groups()
+        return f"{sign}{whole.lstrip('0') or 0}.{fraction.rstrip('0')}".removesuffix(".")
+    return " ".join(_TOKEN.findall(plain)).replace("- ", "-") or plain
+
+
+def without_accents(text: str) -> str:
+    if text.isascii():
+        return text
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
 
 
 def grouped(texts: Iterable[str], key: Callable[[str], str] = canonical) -> list[list[str]]:

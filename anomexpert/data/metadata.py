@@ -2,16 +2,29 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
 SEVERAL = " | "
 """Between the values of a case whose rows differ."""
+MISSING = ("na", "n/a", "nan", "<na>", "null")
+"""How R, pandas and databases write a missing value, in small letters."""
 
 
 def as_numbers(values: "pd.Series[str]") -> "pd.Series[float] | None":
-    """NaN for an empty cell. A comma is a decimal comma."""
-    numbers = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
-    return numbers if (numbers.notna() | (values == "")).all() else None
+    """NaN for an empty or missing value. A comma is a decimal comma."""
+    is_given = ~values.str.casefold().isin(["", *MISSING])
+    numbers = pd.to_numeric(values.where(is_given, "").str.replace(",", "."), errors="coerce")
+    if not (is_given.any() and np.isfinite(numbers[is_given]).all()):
+        return None
+    return None if _may_be_thousands(values[is_given]) else numbers
+
+
+def _may_be_thousands(values: "pd.Series[str]") -> bool:
+    """Beside 950, the value 3,250 is hardly three and a quarter."""
+    marked = values[values.str.contains("[.,]")]
+    are_all_grouped = len(marked) > 0 and marked.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}").all()
+    return bool(are_all_grouped and values.str.fullmatch(r"[1-9]\d\d").any())
 
 
 def header_words(column: str) -> str:

@@ -1,14 +1,17 @@
 """Which metadata columns could say who a patient is. It is a guess, and errs towards hiding."""
 
 import re
-import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 
 from anomexpert.data.cases import Case
+from anomexpert.data.identity import without_accents
 from anomexpert.data.metadata import SEVERAL, header_words
+from anomexpert.errors import some
 
 _IDENTIFIER_HEADER = re.compile(
-    r"\b((sur|first|last|full|given|family|maiden|fore|vor|nach|patient|mother)names?|initials"
+    r"\b((sur|first|last|full|given|family|maiden|fore|vor|nach|patient|mother|father) ?names?"
+    r"|name of (the )?(patient|mother|father|infant|baby|child)|initials"
     r"|prenom|apellidos?|cognome|dob|birth ?(date|day)|(date|day) (of )?birth|geburts(datum|tag)"
     r"|date de naissance|fecha de nacimiento|mrn|ssn|nhs|nhi|bsn|cpr|passport|accession\w*"
     r"|(patient|mother|maternal|subject|record|chart|hospital|insurance|national|security|acc)"
@@ -40,6 +43,16 @@ _MEASUREMENT = re.compile(
 SENTENCE_WORDS = 8
 
 
+def privacy_warnings(cases: Sequence[Case]) -> list[str]:
+    if not (columns := identifying_columns(cases)):
+        return []
+    return [
+        f"The columns {some(columns, 20)} may identify patients. Tables and reports leave their "
+        "values out, but predictions.csv keeps them. To drop them there too, list the columns to "
+        "keep in --data.sheet.keep_columns."
+    ]
+
+
 def identifying_columns(cases: Sequence[Case]) -> list[str]:
     """The metadata columns of names, dates, record numbers, contact details or free text."""
     patients = [case.patient for case in cases]
@@ -56,8 +69,7 @@ def is_identifying(column: str, values: Sequence[str], patients: Sequence[str]) 
     distinct = {part for value in set(values) for part in value.split(SEVERAL) if part}
     if not distinct:
         return False
-    decomposed = unicodedata.normalize("NFKD", header_words(column))
-    header = "".join(letter for letter in decomposed if not unicodedata.combining(letter))
+    header = without_accents(header_words(column))
     if _IDENTIFIER_HEADER.search(header) or any(map(_IDENTIFIER_VALUE.search, distinct)):
         return True
     # A category is shared by many patients, and an identifier by a few at most.
@@ -68,8 +80,27 @@ def is_identifying(column: str, values: Sequence[str], patients: Sequence[str]) 
     if nearly_unique and _NUMBER_HEADER.search(header):
         return True
     if _HARMLESS_HEADER.search(header):
-        return False
-    if _NAME_HEADER.search(header) or any(len(v.split()) >= SENTENCE_WORDS for v in distinct):
+        # A long name of a hospital or a diagnosis recurs, and what was written of a patient not.
+        return any(map(_is_sentence, _of_one_patient(values, patients)))
+    if _NAME_HEADER.search(header) or any(map(_is_sentence, distinct)):
         return True
     measurements = sum(1 for value in distinct if _MEASUREMENT.fullmatch(value))
     return nearly_unique and measurements <= len(distinct) / 2
+
+
+def private_values(column: str, values: Sequence[str], patients: Sequence[str]) -> set[str]:
+    """What a table must not show even of a column that passes: text that one patient alone has."""
+    if _HARMLESS_HEADER.search(without_accents(header_words(column))):
+        return set()
+    return {v for v in _of_one_patient(values, patients) if not _MEASUREMENT.fullmatch(v)}
+
+
+def _of_one_patient(values: Sequence[str], patients: Sequence[str]) -> set[str]:
+    holders = defaultdict(set)
+    for value, patient in zip(values, patients, strict=True):
+        holders[value].add(patient)
+    return {value for value, own in holders.items() if value and len(own) == 1}
+
+
+def _is_sentence(value: str) -> bool:
+    return any(len(part.split()) >= SENTENCE_WORDS for part in value.split(SEVERAL))

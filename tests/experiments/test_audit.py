@@ -6,6 +6,8 @@ import PIL.Image
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from anomexpert import CaseBagDataModule
+from anomexpert.audit import findings
 from anomexpert.audit.shortcuts import column_features, find_shortcuts
 from anomexpert.data.cases import Case
 from anomexpert.data.phantom import write_phantom
@@ -79,6 +81,25 @@ def test_all_problems_are_listed_at_once(audit, make_exams, tmp_path, open_page)
     assert page.locator("ul.errors li").count() == 4 and page.locator("script").count() == 0
     assert page.locator("td", has_text="train: <script>").count() == 1
     assert page.locator("figure img").count() > 8
+
+
+def test_a_spoiled_cell_is_an_error_and_a_name_is_shown_nowhere(audit, exams, tmp_path):
+    table = pd.read_csv(exams).assign(patient=lambda t: t["case"].replace("secret00", "#REF!"))
+    table["image"] = f"{exams.parent}/" + table["image"]
+    table["Mother name"] = "Ada Quill"
+    table.to_csv(tmp_path / "sheet.csv", index=False)
+    status, text = audit(tmp_path / "sheet.csv")
+    assert status == 1 and "row 2: the patient is '#REF!'" in text
+    assert "'Mother name' may identify" in text
+    shown = text + (tmp_path / "out/audit.html").read_text()
+    assert "north" in shown and "Quill" not in shown and "2.024e+08" not in shown
+
+
+def test_a_dataframe_is_audited_like_its_sheet(exams, monkeypatch):
+    monkeypatch.chdir(exams.parent)
+    found = findings.audit(CaseBagDataModule(pd.read_csv(exams).iloc[1:]))
+    assert len(found.cases) == 24 and not found.errors
+    assert any("without a usable row: 1 " in text for text in found.warnings)
 
 
 def test_a_mark_in_the_margin_is_a_shortcut(audit, make_exams, tmp_path):

@@ -8,10 +8,9 @@ from filelock import FileLock
 from anomexpert.data.cases import Cohort
 from anomexpert.data.identity import grouped, with_one_spelling
 from anomexpert.data.phantom import PHANTOM_VERSION, write_phantom
-from anomexpert.data.privacy import identifying_columns
 from anomexpert.data.sources.folders import read_folder
 from anomexpert.data.sources.sheets import SheetFormat, read_sheet
-from anomexpert.errors import InputError, require, some
+from anomexpert.errors import InputError, require
 
 PHANTOM = "phantom"
 
@@ -28,14 +27,7 @@ def read_source(
             path.exists(), f"The source {path} does not exist. Give a sheet, a folder or phantom."
         )
         cohort = _folder_cases(path) if path.is_dir() else read_sheet(path, sheet, labelled)
-    cohort = with_one_spelling(cohort)
-    if columns := identifying_columns(cohort.cases):
-        cohort.warnings.append(
-            f"The columns {some(columns, 20)} may identify patients. Tables and reports leave "
-            "their values out, but predictions.csv keeps them. To drop them there too, list the "
-            "columns to keep in --data.sheet.keep_columns."
-        )
-    return cohort
+    return with_one_spelling(cohort)
 
 
 def _folder_cases(root: Path) -> Cohort:

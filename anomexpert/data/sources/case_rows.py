@@ -38,7 +38,11 @@ class CaseRows:
     def only(self, column: str) -> str:
         values = self.values[column]
         where = ", ".join(f"{value!r} in row {number}" for value, number in values.items())
-        require(len(values) < 2, f"has more than one {column}: {where}. Keep one.")
+        require(
+            len(values) < 2,
+            f"has more than one {column}: {where}. Correct it, or, if these are different fetuses "
+            "or visits, make each a case of its own.",
+        )
         return next(iter(values), "")
 
 
@@ -65,6 +69,7 @@ class CaseMaker:
                     continue
                 names = " and ".join(map(ascii, written))
                 cohort.doubts.append(f"{self.source}: the case that is spelled {names} {error}")
+                cohort.incomplete.update(written)
                 for name in written:
                     self.add_cases(cohort, {name: by_case[name]}, {name: name})
 

@@ -2,16 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from anomexpert.data.identity import grouped, usual_spellings, visible
-from anomexpert.errors import some
+from anomexpert.data.identity import grouped, likeness, usual_spellings
 
 RowName = int | str
 """A row's number in a spreadsheet, or its label in a DataFrame."""
 Row = tuple[RowName, dict[str, str]]
 """With the cells that are not empty, by role or metadata column."""
+Lines = Iterator[tuple[RowName, list[str]]]
 
+HEADER_SEARCH_ROWS = 50
+MOST_CATEGORIES = 100
 UNCOMPUTED = "#FORMULA!"
 """Stands for a formula that was saved without its result."""
 # As Excel in its many languages, LibreOffice and Google Sheets write them.
@@ -28,7 +30,7 @@ class Spread(str):
 
 def spoiled_cells(
     rows: Sequence[Row], roles: Collection[str], source: str
-) -> tuple[list[str], list[str]]:
+) -> tuple[list[tuple[RowName, str]], list[str]]:
     """Refusals for the columns in `roles`, and warnings for the others, whose cell is emptied."""
     refusals, emptied = [], defaultdict(list)
     for number, row in rows:
@@ -48,7 +50,7 @@ def spoiled_cells(
                 cause = f"{text!r}, a rounded number. Store the column as text, and fill it again"
             else:
                 continue
-            refusals.append(f"{source}, row {number}: the {name} is {cause}.")
+            refusals.append((number, f"{source}, row {number}: the {name} is {cause}."))
     warnings = [
         f"{source}, row {numbers[0]}: the column {name!r} holds an error value or a formula with "
         f"no saved result. Such cells are read as empty: {len(numbers)} in all."
@@ -58,27 +60,29 @@ def spoiled_cells(
 
 
 def spellings_in(rows: Sequence[Row], column: str) -> tuple[dict[str, str], list[str]]:
-    """The usual spelling of each of the column's values, and warnings of what that merges."""
+    """The usual spelling of each value, and warnings of what that merges and of what it may not."""
     first_row = {row[column]: number for number, row in reversed(rows) if column in row}
-    groups = grouped(first_row)
-    warnings = []
-    if merged := [group for group in groups if len(group) > 1]:
-        # The values of other columns stay out of messages, since they may be anybody's name.
-        shown = column in ("case", "patient", "label", "plane")
-        where = " and ".join(
-            f"row {first_row[text]} ({text!a})" if shown else f"row {first_row[text]}"
-            for text in merged[0][:3]
+    # The values of other columns stay out of messages, since they may be anybody's name.
+    is_role = column in ("case", "patient", "label", "plane")
+
+    def where(texts: list[str]) -> str:
+        return " and ".join(
+            f"row {first_row[text]} ({text!a})" if is_role else f"row {first_row[text]}"
+            for text in texts[:3]
         )
+
+    groups, warnings = grouped(first_row), []
+    if merged := [group for group in groups if len(group) > 1]:
         warnings.append(
-            f"The column {column!r} spells one value in several ways, as in {where}. "
+            f"The column {column!r} spells one value in several ways, as in {where(merged[0])}. "
             f"Such values are read as one: {len(merged)} in all."
         )
-    spelling = usual_spellings(groups)
-    if column in ("patient", "label"):
-        alike = grouped(spelling.values(), lambda text: visible(text).lstrip("0"))
-        if padded := [text for group in alike if len(group) > 1 for text in group]:
+    if is_role or len(groups) <= MOST_CATEGORIES:
+        alike = grouped((group[0] for group in groups), likeness)
+        if unsure := [group for group in alike if len(group) > 1]:
             warnings.append(
-                f"The {column}s {some(padded, 4)} differ only in leading zeros, and are kept "
-                "apart. If a spreadsheet has dropped the zeros, put them back."
+                f"The column {column!r} has values that differ only in letter case, accents, "
+                f"punctuation or leading zeros, as in {where(unsure[0])}. Such values are kept "
+                f"apart: {len(unsure)} in all. If they mean the same, spell them one way."
             )
-    return spelling, warnings
+    return usual_spellings(groups), warnings

@@ -6,7 +6,7 @@ from pathlib import Path
 from anomexpert.data.identity import folded
 from anomexpert.data.images.readers import IMAGE_SUFFIXES
 from anomexpert.data.sources.folders import visible_entries
-from anomexpert.errors import InputError, some
+from anomexpert.errors import InputError, require, some
 
 
 class FileFinder:
@@ -18,8 +18,12 @@ class FileFinder:
 
     def find(self, typed: str) -> Path:
         path = self.root / typed.replace("\\", "/")
+        # Some write a slash for "none", which would bring in the whole disk.
+        require(typed.strip("/\\"), f"{typed!r} is not the path of an image or a case's folder.")
         try:
             found = self._existing(path)
+        except RecursionError:
+            found = None
         except OSError as error:
             raise InputError(f"{str(path)[:300]} cannot be opened: {error.strerror}.") from error
         if found is None:

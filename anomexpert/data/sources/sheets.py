@@ -13,6 +13,8 @@ import pandas as pd
 from anomexpert.data.cases import Cohort, Image, split_named
 from anomexpert.data.identity import canonical, folded
 from anomexpert.data.images.readers import is_still
+from anomexpert.data.metadata import MISSING
+from anomexpert.data.privacy import privacy_warnings
 from anomexpert.data.sources.case_rows import CaseMaker, CaseRows
 from anomexpert.data.sources.cells import Row, spellings_in, spoiled_cells
 from anomexpert.data.sources.dicom_tree import joined_rows
@@ -31,13 +33,12 @@ from anomexpert.errors import InputError, require, some
 __all__ = ["SheetFormat", "read_sheet"]
 
 _NO_IMAGE = "the image is empty. Fill it in, or remove the row."
-# R, pandas and databases write a missing value in these ways.
-_MISSING = ("na", "n/a", "nan", "<na>", "null")
 
 
 def read_sheet(sheet: Path | pd.DataFrame, layout: SheetFormat, labelled: bool = True) -> Cohort:
-    source, cohort = name_of(sheet), Cohort()
-    header, lines = read_rows(sheet, required_headers(layout, labelled), layout.encoding)
+    source = name_of(sheet)
+    header, lines, warnings = read_rows(sheet, required_headers(layout, labelled), layout.encoding)
+    cohort = Cohort(warnings=warnings)
     positions = column_positions(header, layout, source)
     metadata = kept_metadata(header, positions, layout, source)
     rows: list[Row] = [
@@ -46,7 +47,10 @@ def read_sheet(sheet: Path | pd.DataFrame, layout: SheetFormat, labelled: bool =
     ]
     _rename_labels(rows, layout.rename_labels)
     roles = [role for role in ROLES if role != "accession" or role == layout.join_on]
-    spoiled, cohort.warnings = spoiled_cells(rows, roles, source)
+    if not labelled:
+        roles.remove("label")
+    spoiled, warnings = spoiled_cells(rows, roles, source)
+    cohort.warnings += warnings
 
     if isinstance(sheet, Path):
         folder, start = sheet.parent, "the sheet"
@@ -62,19 +66,27 @@ def read_sheet(sheet: Path | pd.DataFrame, layout: SheetFormat, labelled: bool =
             if column in row:
                 row[column] = spelling[row[column]]
 
-    finder = FileFinder(folder / layout.image_folder, start)
+    finder = FileFinder(folder / Path(layout.image_folder).expanduser(), start)
     by_case = _gather(rows, layout, finder, source, cohort)
     spelling, warnings = spellings_in(rows, "case")
     cohort.warnings += warnings
+    spoiled_rows = {number for number, _ in spoiled}
+    cohort.incomplete |= {row.get("case", "") for number, row in rows if number in spoiled_rows}
     cohort.incomplete = {spelling.get(case_id, case_id) for case_id in cohort.incomplete}
     CaseMaker(layout, metadata, labelled, source).add_cases(cohort, by_case, spelling)
     _check_patients(cohort, by_case, [name for name in positions if name not in ROLES], source)
 
-    # A spoiled cell is often the cause of the other problems, and is then told first.
-    if cohort.problems:
-        cohort.problems = spoiled + cohort.problems
+    cohort.warnings += privacy_warnings(cohort.cases)
+
+    refusals = [refusal for _, refusal in spoiled]
+    if not labelled:
+        # No stored run rests on new exams, so there is no need to read them in spite of a doubt.
+        cohort.problems, cohort.doubts = refusals + cohort.problems + cohort.doubts, []
+    elif cohort.problems:
+        # A spoiled cell is often the cause of the other problems, and is then told first.
+        cohort.problems = refusals + cohort.problems
     else:
-        cohort.doubts = spoiled + cohort.doubts
+        cohort.doubts = refusals + cohort.doubts
     if not (cohort.cases or cohort.problems):
         cohort.problems.append(f"{source} has a header and no rows.")
     return cohort
@@ -160,7 +172,7 @@ def _read_images(row: dict[str, str], layout: SheetFormat, finder: FileFinder) -
 
 
 def _relevance(text: str | None) -> float:
-    if text is None or folded(text) in _MISSING:
+    if text is None or folded(text) in MISSING:
         return math.nan
     number = {"true": "1", "false": "0"}.get(folded(text), folded(text).replace(",", "."))
     if not (re.fullmatch(r"\d*\.?\d+(e[-+]?\d+)?", number) and float(number) <= 1):
@@ -184,7 +196,7 @@ def _check_patients(
             f"Each case counts as a patient of its own. If the column {some(likely)} says who the "
             "patient is, name it patient, or map it in --data.sheet.columns."
         )
-    if unknown := [case for case in cohort.cases if case.patient.casefold() in _MISSING]:
+    if unknown := [case for case in cohort.cases if case.patient.casefold() in MISSING]:
         cohort.warnings.append(
             f"Cases {some(case.id for case in unknown)} have the patient {unknown[0].patient!r}, "
             "which counts as one person. If it means that the patient is unknown, fill it in."

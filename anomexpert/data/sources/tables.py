@@ -1,10 +1,8 @@
 """The rows of a CSV, TSV or xlsx file, as people save them, or of a DataFrame."""
 
 import csv
-import io
-import logging
-from collections.abc import Collection, Iterator
-from functools import partial
+import re
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,26 +11,26 @@ import pandas as pd
 from bs4 import UnicodeDammit
 
 from anomexpert.data.identity import folded, visible
-from anomexpert.data.sources.cells import RowName, Spread
+from anomexpert.data.sources.cells import HEADER_SEARCH_ROWS, Lines, RowName, Spread
 from anomexpert.errors import InputError, first_line, require, some
+from anomexpert.files.sheet_limits import (
+    MAX_COLUMNS,
+    MAX_ROWS,
+    SEPARATORS,
+    WORKBOOK_SUFFIXES,
+    require_few_cells,
+    require_within_limits,
+)
 
-MAX_BYTES = 500_000_000
-MAX_LINE_BYTES = 1_000_000
-MAX_ROWS = 5_000_000
-MAX_COLUMNS = 16_384
-MAX_CELLS = 50_000_000
-HEADER_SEARCH_ROWS = 50
 _USUAL = ["utf-8", "windows-1252"]
-
-Lines = Iterator[tuple[RowName, list[str]]]
-
-logger = logging.getLogger(__name__)
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
 class Table(NamedTuple):
     header: list[str]
     rows: Lines
-    """Each row that is not empty, as wide as the header, with its number in a spreadsheet."""
+    """Each row that is not empty, up to the last named column, with its number in a spreadsheet."""
+    warnings: list[str]
 
 
 def name_of(sheet: Path | pd.DataFrame) -> str:
@@ -49,8 +47,9 @@ def read_rows(
         return [group for group in required if names.isdisjoint(map(folded, group))]
 
     source = name_of(sheet)
+    warnings: list[str] = []
     closest: tuple[list[str], list[Collection[str]]] = ([], list(required))
-    for height, lines in _readings(sheet, encoding):
+    for lines in _readings(sheet, encoding, lambda row: not missing_from(row), warnings):
         rows = ((number, _trimmed(row, number, source)) for number, row in lines)
         for _, header in islice(rows, HEADER_SEARCH_ROWS):
             missing = missing_from(header)
@@ -59,11 +58,11 @@ def read_rows(
                 below = list(islice(rows, 1))
                 if below and any(isinstance(name, Spread) for name in header):
                     header = header if missing_from(below[0][1]) else below[0][1]
-                require_few_cells(height, len(header), source)
                 names = ["" if isinstance(name, Spread) else name for name in header]
-                return Table(names, _checked(chain(below, rows), header, source))
-            header = list(filter(None, header))
-            if (-len(missing), len(set(header))) > (-len(closest[1]), len(set(closest[0]))):
+                return Table(names, _checked(chain(below, rows), header, source), warnings)
+            # The message must show the header, and no patient's row: the first of equals is kept.
+            header = [name for name in header if name and not isinstance(name, Spread)]
+            if (-len(missing), len(header)) > (-len(closest[1]), len(closest[0])):
                 closest = (header, missing)
     header, missing = closest
     raise InputError(
@@ -73,55 +72,34 @@ def read_rows(
     )
 
 
-def require_few_cells(rows: int, columns: int, source: str) -> None:
-    require(
-        rows * columns <= MAX_CELLS,
-        f"{source} has {rows:,} rows of {columns:,} columns, and a sheet's limit is "
-        f"{MAX_CELLS:,} cells. Delete the columns that you do not need.",
-    )
-
-
-def _readings(sheet: Path | pd.DataFrame, encoding: str | None) -> Iterator[tuple[int, Lines]]:
-    """The ways to cut the sheet into rows, and how many those are. One shows the right columns."""
+def _readings(
+    sheet: Path | pd.DataFrame,
+    encoding: str | None,
+    is_header: Callable[[list[str]], bool],
+    warnings: list[str],
+) -> Iterator[Lines]:
+    """The ways to cut the sheet into rows. One of them shows the right columns."""
     if isinstance(sheet, pd.DataFrame):
-        yield len(sheet), _frame_rows(sheet)
+        yield _frame_rows(sheet)
         return
-    size, suffix = sheet.stat().st_size, sheet.suffix.lower()
-    require(size <= MAX_BYTES, f"{sheet} has {size:,} bytes, and a sheet's limit is {MAX_BYTES:,}.")
-    if suffix in (".xlsx", ".xlsm"):
+    suffix = sheet.suffix.lower()
+    require(suffix not in (".xls", ".xlsb", ".ods", ".numbers"), f"Save {sheet} as xlsx or as CSV.")
+    require_within_limits(sheet)
+    if suffix in WORKBOOK_SUFFIXES:
         from anomexpert.data.sources.workbooks import worksheets
 
-        yield from worksheets(sheet)
+        yield from worksheets(sheet, is_header, warnings)
         return
-    require(suffix not in (".xls", ".xlsb", ".ods", ".numbers"), f"Save {sheet} as xlsx or as CSV.")
-    height = _filled_lines(sheet)
     # Not a statistical detector, which can take a short UTF-8 sheet for Japanese.
     named = [encoding] if encoding else []
     decoded = UnicodeDammit(sheet.read_bytes(), named, user_encodings=_USUAL)
     if not str(decoded.original_encoding).startswith((encoding or "utf").lower()):
-        logger.warning(
+        warnings.append(
             f"{sheet.name} is read as {decoded.original_encoding}. "
             "If names look wrong, set --data.sheet.encoding."
         )
-    for separator in ",;\t":
-        yield height, _csv_rows(decoded.unicode_markup or "", separator, str(sheet))
-
-
-def _filled_lines(file: Path) -> int:
-    """Counted before anything is kept in memory, so that a file past a limit costs none."""
-    filled = 0
-    with file.open(encoding="latin-1") as stream:
-        for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES), ""), start=1):
-            if number > MAX_ROWS:
-                raise InputError(f"{file} has more than {MAX_ROWS:,} rows, which is the limit.")
-            if len(line) == MAX_LINE_BYTES:
-                raise InputError(
-                    f"{file}, line {number} is past the limit of {MAX_LINE_BYTES:,} bytes. "
-                    "Is it a sheet?"
-                )
-            if line.lstrip(',;\t" \n\0'):
-                filled += 1
-    return filled
+    for separator in SEPARATORS:
+        yield _csv_rows(decoded.unicode_markup or "", separator, str(sheet))
 
 
 def _frame_rows(frame: pd.DataFrame) -> Lines:
@@ -141,7 +119,7 @@ def _frame_rows(frame: pd.DataFrame) -> Lines:
 
 def _csv_rows(text: str, separator: str, source: str) -> Lines:
     # A quote that is never closed would take all later rows into its cell, and this mark too.
-    lines = io.StringIO(f"{text}\n\0", newline="")
+    lines = chain((line[0] for line in _LINE.finditer(text)), ["\0"])
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for number, row in enumerate(reader, start=1):
@@ -161,11 +139,14 @@ def _trimmed(row: list[str], number: RowName, source: str) -> list[str]:
 
 def _checked(rows: Lines, header: list[str], source: str) -> Lines:
     width = max(index for index, name in enumerate(header) if name) + 1
+    height = 0
     for number, row in rows:
         if any(cell and not isinstance(cell, Spread) for cell in row[width:]):
             raise InputError(
                 f"{source}, row {number} has more cells than the header has names. "
                 "Name the column, or put quotes around a cell that holds the separator."
             )
-        if any(row) and row != header:
-            yield number, [*map(str, row), *[""] * (len(header) - len(row))]
+        if any(row) and row[:width] != header[:width]:
+            height += 1
+            require_few_cells(height, width, source)
+            yield number, [*map(str, row[:width]), *[""] * (width - len(row))]

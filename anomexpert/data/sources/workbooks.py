@@ -4,10 +4,9 @@ import re
 import warnings
 import zipfile
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,11 @@ import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
-from anomexpert.data.sources.cells import UNCOMPUTED, Spread
-from anomexpert.data.sources.tables import MAX_COLUMNS, Lines, require_few_cells
-from anomexpert.errors import InputError, first_line, require
+from anomexpert.data.sources.cells import HEADER_SEARCH_ROWS, UNCOMPUTED, Lines, Spread
+from anomexpert.errors import InputError, some
+from anomexpert.files.sheet_limits import reading_workbook, require_few_cells
 
-MAX_UNPACKED_BYTES = 500_000_000
-MAX_STORED_CELLS = 10_000_000
-MAX_TAGS = 6 * MAX_STORED_CELLS
 EXACT_DIGITS = 15
-_CHUNK_BYTES = 1_000_000
 
 Grid = dict[int, dict[int, str]]
 """Row → column → text, from 1, for the cells that are not empty."""
@@ -33,10 +28,11 @@ class _Rounded(str):
     """The place of a number that is too long for Excel. It matters once its row is read."""
 
 
-def worksheets(file: Path) -> Iterator[tuple[int, Lines]]:
-    """For each visible worksheet, how many rows are not empty, and those rows."""
-    with _as_input_error(file), zipfile.ZipFile(file) as archive:
-        _require_within_limits(archive)
+def worksheets(
+    file: Path, is_header: Callable[[list[str]], bool], remarks: list[str]
+) -> Iterator[Lines]:
+    """The rows of each visible worksheet. It is remarked if several have the header."""
+    with _reading(file), zipfile.ZipFile(file) as archive:
         # Programs that write formulas without computing them ask for this, and store a zero.
         is_stale = any(
             b'fullCalcOnLoad="1"' in archive.read(name)
@@ -45,55 +41,32 @@ def worksheets(file: Path) -> Iterator[tuple[int, Lines]]:
         )
         workbook = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     with closing(workbook):
-        for sheet in workbook.worksheets:
-            if sheet.sheet_state == "visible":
-                with _as_input_error(file):
-                    grid = _grid(sheet, is_stale)
-                yield len(grid), _rows(grid, file)
+        shown = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
+        with _reading(file):
+            alike = [sheet.title for sheet in shown if any(map(is_header, _first_rows(sheet)))]
+        if len(alike) > 1:
+            remarks.append(
+                f"The worksheets {some(alike)} of {file.name} all have the columns, and only the "
+                "first is read. To use the others' rows, copy them into it."
+            )
+        for sheet in shown:
+            with _reading(file):
+                grid = _grid(sheet, is_stale)
+            yield _rows(grid, file)
 
 
 @contextmanager
-def _as_input_error(file: Path) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings():
-            # They tell of styles and extensions that would be lost on saving.
-            warnings.filterwarnings("ignore", module="openpyxl")
-            yield
-    except InputError as error:
-        raise InputError(f"Cannot read {file}: {error}") from error
-    # Parsers raise errors of every kind on a damaged file.
-    except Exception as error:
-        raise InputError(
-            f"Cannot read {file} as a workbook: {first_line(error)}. If it is damaged or has a "
-            "password, save it again from Excel, as xlsx or as CSV."
-        ) from error
+def _reading(file: Path) -> Iterator[None]:
+    with reading_workbook(file), warnings.catch_warnings():
+        # They tell of styles and extensions that would be lost on saving.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        yield
 
 
-def _require_within_limits(archive: zipfile.ZipFile) -> None:
-    """Counts tags in the unpacked bytes, which is a hundred times as fast as parsing them."""
-    remedy = "Copy the rows and columns that you need into a new workbook, or save them as CSV."
-    parts = [part for part in archive.infolist() if "/media/" not in part.filename]
-    require(
-        sum(part.file_size for part in parts) <= MAX_UNPACKED_BYTES,
-        f"it unpacks to over {MAX_UNPACKED_BYTES:,} bytes, which is the limit. {remedy}",
-    )
-    cells = tags = 0
-    for part in parts:
-        if not part.filename.endswith(".xml") or "calcChain" in part.filename:
-            continue
-        with archive.open(part) as stream:
-            for chunk in iter(partial(stream.read, _CHUNK_BYTES), b""):
-                found = len(re.findall(rb"<(?:x:)?c[ />]", chunk))
-                cells, tags = cells + found, tags + chunk.count(b"<")
-                require(
-                    cells <= MAX_STORED_CELLS and tags <= MAX_TAGS,
-                    f"it has over {MAX_STORED_CELLS:,} cells, formatted empty ones included, "
-                    f"which is a workbook's limit. {remedy}",
-                )
-                require(
-                    found <= MAX_COLUMNS * (chunk.count(b"row") + 1),
-                    f"a row is past the limit of {MAX_COLUMNS:,} columns. {remedy}",
-                )
+def _first_rows(sheet: Any) -> list[list[str]]:
+    sheet.reset_dimensions()  # Some programs state them wrongly.
+    rows = sheet.iter_rows(max_row=HEADER_SEARCH_ROWS, values_only=True)
+    return [[str(value) for value in row if value is not None] for row in rows]
 
 
 class _Parser(WorkSheetParser):  # type: ignore[misc]

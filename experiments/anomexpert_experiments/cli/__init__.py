@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from importlib import import_module
 
 from anomexpert.errors import InputError
+from anomexpert_experiments.cli.preflight import check_files
 from anomexpert_experiments.messages import set_up_messages
 
 COMMANDS = {
@@ -44,6 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command not in COMMANDS:
             close = get_close_matches(command, COMMANDS, n=1) or ["--help"]
             raise InputError(f"There is no command {command!r}. Try `anomexpert {close[0]}`.")
+        check_files(command, arguments)
         module = import_module(f"{__name__}.{command.replace('-', '_')}")
         set_up_messages()
         return int(module.main(arguments) or 0)

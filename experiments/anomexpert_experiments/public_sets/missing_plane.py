@@ -66,7 +66,7 @@ def _draw_exam(pools: dict[str, list[Path]], random: np.random.Generator) -> lis
 def _pools(published: Path) -> dict[tuple[str, str], list[Path]]:
     """The images of each split and plane."""
     columns = ("image_name", "patient_num", "plane")
-    header, rows = read_rows(published, [[name] for name in columns], None)
+    header, rows, _ = read_rows(published, [[name] for name in columns], None)
     positions = [[name.casefold() for name in header].index(column) for column in columns]
     split_of = {residue: split for split, own in PATIENT_RESIDUES.items() for residue in own}
     finder = FileFinder(published.parent / "Images")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from anomexpert.data.metadata import as_numbers
-from anomexpert.data.privacy import is_identifying
+from anomexpert.data.privacy import is_identifying, private_values
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.inference.tables import is_own_column
 from anomexpert.pages.tables import Cell, TextTable
@@ -60,9 +60,11 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
     for column in first.columns:
         if is_own_column(column) or first[column].nunique() < 2:
             continue
-        if is_identifying(column, first[column].tolist(), first["patient"].tolist()):
+        values, patients = first[column].tolist(), first["patient"].tolist()
+        if is_identifying(column, values, patients):
             continue
-        groups = _groups(first[column]).set_axis(first["case"])
+        private = private_values(column, values, patients)
+        groups = _groups(first[column], private).set_axis(first["case"])
         accuracy = {
             method: (table["label"] == table["predicted"]).groupby(table["case"].map(groups)).mean()
             for method, table in predictions.items()
@@ -77,7 +79,7 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
     return tables
 
 
-def _groups(values: "pd.Series[str]") -> "pd.Series[Any]":
+def _groups(values: "pd.Series[str]", private: set[str]) -> "pd.Series[Any]":
     """Quartiles of a measurement; otherwise the commonest values, and the rest together."""
     if (numbers := as_numbers(values)) is not None and numbers.nunique() > MOST_NUMERIC_VALUES:
         quartiles = pd.qcut(numbers, 4, duplicates="drop").cat.remove_unused_categories()
@@ -86,7 +88,7 @@ def _groups(values: "pd.Series[str]") -> "pd.Series[Any]":
         return (
             quartiles.cat.rename_categories(names).cat.add_categories("(empty)").fillna("(empty)")
         )
-    common = values.value_counts().index[:MOST_GROUPS]
+    common = values[~values.isin(private)].value_counts().index[:MOST_GROUPS]
     return values.where(values.isin(common), "(other)").replace("", "(empty)").astype("category")
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anomexpert import InputError, SheetFormat, SplitPlan
-from anomexpert.data.identity import canonical
+from anomexpert.data.identity import canonical, likeness
 from anomexpert.data.sources import read_source
 from anomexpert.data.splits import assign_splits, split_problems
 
@@ -78,10 +78,27 @@ def test_a_patient_in_two_spellings_cannot_be_in_two_splits(read_csv):
     assert "is in train (case 'a') and test" in split_problems(read_csv(text).cases)[0]
 
 
-def test_patients_that_differ_in_leading_zeros_are_pointed_out(read_csv):
-    cohort = read_csv("case,image,label,patient\na,e1,A,007\nb,e2,A,7")
-    assert [case.patient for case in cohort.sound_cases()] == ["007", "7"]
-    assert "leading zeros" in cohort.warnings[0]
+@pytest.mark.parametrize("column", ["case", "patient", "label", "site"])
+@pytest.mark.parametrize(
+    "pair",
+    [("007", "7"), ("P01", "p-1"), ("North", "north"), (NFC, "Muller"), ("1", "1.000")],
+)
+def test_values_that_may_be_one_are_kept_apart_and_their_rows_named(read_csv, column, pair):
+    table = {"case": "ab", "patient": "pq", "label": "AB", "site": "st", "image": ["e1", "e2"]}
+    table[column] = pair
+    cohort = read_csv("\n".join(map(",".join, [table, *zip(*table.values(), strict=True)])))
+    read = [
+        {"case": c.id, "patient": c.patient, "label": c.label} | c.metadata for c in cohort.cases
+    ]
+    assert {row[column] for row in read} == set(pair)
+    (warning,) = cohort.warnings
+    assert f"{column!r} has values" in warning and "row 2" in warning and "row 3" in warning
+
+
+def test_values_that_differ_in_meaning_are_not_alike():
+    texts = ["1", "-1", "10", "0", "1.01", "1.1", "0.1", "1-11", "11-1", "<1", "+", "-", "++"]
+    texts += ["HER2+", "HER2-", "HER2", "VSD", "VSD?", "正常", "异常"]
+    assert len(set(map(likeness, texts))) == len(texts)
 
 
 def test_settings_find_a_value_in_any_spelling(read_csv):
@@ -119,6 +136,13 @@ def test_a_doubtful_row_is_refused_and_its_case_is_kept(read_csv, row, message):
     assert len(cohort.cases) == 2 and not cohort.problems
     with pytest.raises(InputError, match=message):
         cohort.sound_cases()
+
+
+def test_a_new_exam_is_held_back_for_a_spoiled_id_but_not_for_its_label(scans):
+    (scans / "new.csv").write_text("case,image,label\n#N/A,e1,\n#N/A,e2,\nc,e3,#N/A")
+    cohort = read_source(scans / "new.csv", SheetFormat(), labelled=False)
+    assert cohort.incomplete == {"#N/A"} and cohort.cases[1].label == ""
+    assert ["the case is '#N/A'" in problem for problem in cohort.problems] == [True, True]
 
 
 def test_an_error_value_is_no_site_and_a_number_sign_is_no_error(read_csv):

@@ -2,6 +2,7 @@
 
 import zipfile
 
+import openpyxl
 import pytest
 
 from anomexpert import InputError, SheetFormat
@@ -84,6 +85,24 @@ def test_a_header_can_be_merged_across_and_down(write_xlsx):
     rows = [["case", "image", "label", "Size"], [*[None] * 3, "HC", "AC"], ["a", "e1", "A", 1, 2]]
     tiers = write_xlsx(rows, ["A1:A2", "B1:B2", "C1:C2", "D1:E1"])
     assert described(read(tiers)) == [("a", "A", 2, {"HC": "1", "AC": "2"})]
+
+
+def test_a_second_worksheet_of_cases_is_not_passed_over_in_silence(write_xlsx):
+    file = write_xlsx([["case", "image", "label"], ["a", "e1", "A"]])
+    book = openpyxl.load_workbook(file)
+    book.create_sheet("Legend").append(["label", "meaning"])
+    book.save(file)
+    assert not read(file).warnings
+    book.copy_worksheet(book.active).title = "Test"
+    book.save(file)
+    assert "worksheets 'Sheet', 'Test' of sheet.xlsx all have" in read(file).warnings[0]
+
+
+def test_a_workbook_that_was_cut_short_is_refused(write_xlsx):
+    file = write_xlsx([["case", "image", "label"], ["a", "e1", "A"]])
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(InputError, match="as a workbook"):
+        read(file)
 
 
 def test_a_failed_lookup_is_no_class(write_xlsx):

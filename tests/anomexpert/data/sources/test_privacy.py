@@ -3,11 +3,12 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from anomexpert import InputError
+from anomexpert import InputError, SheetFormat
 from anomexpert.audit.findings import Audit
 from anomexpert.audit.page import summary
 from anomexpert.data.cases import Case
 from anomexpert.data.privacy import identifying_columns
+from anomexpert.data.sources.unlabelled import read_exams
 from anomexpert_experiments.reports.breakdowns import metadata_tables
 from anomexpert_experiments.reports.results import Repeat
 
@@ -27,6 +28,7 @@ def flagged(columns):
 def test_a_header_gives_an_identifier_away():
     headers = ["Mother's name", "lastName", "DOB", "date_of_birth", "MRN", "Hospital No.", "E-mail"]
     headers += ["accession", "Address 2", "Phone", "Notes", "Prénom", "患者姓名", "postcode"]
+    headers += ["Mother name (clinic)", "Name of the patient at the hospital"]
     assert flagged(dict.fromkeys(headers, lambda n: "ab"[n % 2])) == headers
 
 
@@ -67,6 +69,30 @@ def test_categories_and_measurements_identify_nobody():
     assert flagged(columns) == []
 
 
+def test_a_long_diagnosis_is_free_text_if_it_is_one_patients_alone():
+    text = "Seen with her sister, who works at the bakery in town"
+    assert flagged({"diagnosis": lambda n: text if n == 0 else "VSD"}) == ["diagnosis"]
+    assert flagged({"diagnosis": lambda n: text if n % 2 else "VSD"}) == []
+
+
+def test_text_that_one_patient_alone_has_is_in_no_table():
+    info = ["Ada Quill", "", "twin", "twin"]
+    cases = [Case(str(n), (), str(n), "AABB"[n], metadata={"info": info[n]}) for n in range(4)]
+    assert identifying_columns(cases) == []
+    text = summary(Audit(cases))
+    assert "twin (2)" in text and "1 not shown, 1 empty" in text and "Quill" not in text
+
+    columns = dict.fromkeys(("case", "patient", "label", "predicted"), tuple("abcd"))
+    repeat = Repeat(pd.DataFrame(columns | {"info": info}), list("abcd"))
+    (table,) = metadata_tables(SimpleNamespace(reference="M", repeats={"M": [repeat]}))
+    assert {row[0].text for row in table.rows} == {"(empty)", "(other)", "twin"}
+
+
+def test_a_header_that_is_not_found_is_not_mistaken_for_a_patients_row(read_csv):
+    with pytest.raises(InputError, match="its columns are 'id', 'done', 'done'"):
+        read_csv("id,done,done\nAda Quill,yes,no")
+
+
 def test_an_identifier_is_warned_of_by_name_and_left_out_of_the_audit(read_csv):
     cohort = read_csv(SHEET)
     (warning,) = cohort.warnings
@@ -81,6 +107,14 @@ def test_a_report_has_no_breakdown_by_an_identifier():
     table = pd.DataFrame(columns | {"Mother name": ["Ada", "Bo"], "site": ["north", "south"]})
     results = SimpleNamespace(reference="M", repeats={"M": [Repeat(table, ["a", "b"])]})
     assert [found.header[0] for found in metadata_tables(results)] == ["site"]
+
+
+def test_a_sheet_of_new_exams_is_warned_of_and_thinned_too(scans):
+    (scans / "new.csv").write_text("case,image,Mother name,site\na,e1,Ada Quill,north")
+    (warning,) = read_exams([scans / "new.csv"], SheetFormat()).warnings
+    assert "'Mother name' may identify" in warning
+    cohort = read_exams([scans / "new.csv"], SheetFormat(keep_columns=["site"]))
+    assert cohort.cases[0].metadata == {"site": "north"} and not cohort.warnings
 
 
 def test_only_the_listed_columns_are_kept(read_csv):

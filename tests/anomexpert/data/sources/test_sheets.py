@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import io
 import math
@@ -8,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anomexpert import InputError, SheetFormat
-from anomexpert.data.sources import tables
 from anomexpert.data.sources.sheets import read_sheet
 
 HEADER = ["case", "image", "label", "split", "relevance", "site"]
@@ -135,6 +135,7 @@ def test_a_sheet_with_its_own_conventions(folder):
         ("case,image,label,Label\nx,scans/a.png,A,B", "two columns named 'label'"),
         ("case,image,label\n\nx,scans/d.png,A", r"row 3: .*d\.png does not exist"),
         ("case,image,label\nx,scans/twin,A", "could be 'twin.jpg', 'twin.png'"),
+        ("case,image,label\nx,/,A", "row 2: '/' is not the path of an image"),
         ("case,image,label\nx,empty,A", "case 'x' has no images"),
         ("case,image,label\nx,,A", "row 2: the image is empty"),
         ("case,image,label\nx,scans/a.png,A\n,scans/b.png,", "row 3: the case is empty"),
@@ -152,11 +153,20 @@ def test_a_mistake_is_named(folder, text, message):
         cases_in(folder, text)
 
 
-def test_a_sheet_past_the_limit_is_refused_unread(tmp_path):
-    with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(tables.MAX_BYTES + 1)
-    with pytest.raises(InputError, match="limit is 500,000,000"):
-        described(tmp_path / "huge.csv")
+PIECES = [*',;\t"\n\r\0 /.1', "scans", "a.png", "#N/A", "train", "\ufeff", "é", "x/" * 1500]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@given(st.lists(st.sampled_from(PIECES), max_size=20))
+def test_any_rows_give_cases_or_a_refusal(folder, pieces):
+    text = "case,label,image,split,relevance\nx,A,scans/a.png\ny,B,scans/" + "".join(pieces)
+    with contextlib.suppress(InputError):
+        assert all(case.id and case.label and case.images for case in cases_in(folder, text))
+
+
+def test_a_guessed_encoding_is_warned_of(folder):
+    (folder / "sheet.csv").write_text("case,image,label\nx,scans/a.png,é", encoding="cp1252")
+    assert "is read as windows-1252" in read_sheet(folder / "sheet.csv", SheetFormat()).warnings[0]
 
 
 def test_a_likely_patient_column_is_pointed_out(folder):
