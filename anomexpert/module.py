@@ -132,8 +132,12 @@ class CaseClassifier(Scorer):
 
     def configure_model(self) -> None:
         """Read from the training data. Not in `setup`, which a method may replace with its own."""
-        if self.trainer.state.fn != "fit":
-            return
+        if self.trainer.state.fn == "fit":
+            # Within this hook, Lightning has made its own device the default for new tensors.
+            with torch.device("cpu"):
+                self._prepare_for_training()
+
+    def _prepare_for_training(self) -> None:
         self.to(self.trainer.strategy.root_device)
         if not self.training:
             self.train()  # A loaded model is in evaluation mode, and Lightning would leave it so.
@@ -186,7 +190,8 @@ class CaseClassifier(Scorer):
             self.log(f"train/{name}", mean, sync_dist=True)
 
     def on_train_end(self) -> None:
-        has_validated = self.trainer.enable_validation and not self.trainer.fast_dev_run
+        is_trial = self.trainer.fast_dev_run  # type: ignore[attr-defined]
+        has_validated = self.trainer.enable_validation and not is_trial
         if self.calibrates_after_fit and has_validated:
             self.calibrate()
 

@@ -1,6 +1,9 @@
 import os
+import resource
 import shutil
+from contextlib import contextmanager
 
+import lightning
 import numpy as np
 import pandas as pd
 import pytest
@@ -149,3 +152,31 @@ def refusal(capsys):
         return error[error.index("error: ") :]
 
     return message
+
+
+@pytest.fixture(scope="session")
+def stock_trainer():
+    """Lightning's own Trainer on the CPU, which prints and writes nothing."""
+    quiet = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
+
+    def make(epochs=1, **options):
+        defaults = dict.fromkeys(quiet, False) | {"accelerator": "cpu", "max_epochs": epochs}
+        return lightning.Trainer(**defaults | options)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def full_disk():
+    """Within the block, the system refuses to let any file grow past 200 kB."""
+
+    @contextmanager
+    def limited():
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited

@@ -113,7 +113,7 @@ class EncoderConfig:
             saved.get("network") or saved.get("architecture") or timm.is_model(name),
             f"{file} names the encoder {name!r}, which this version of timm lacks.",
         )
-        settings = {"pooling": "legacy"} | saved | {"weights": RANDOM}
+        settings: dict[str, Any] = {"pooling": "legacy", **saved, "weights": RANDOM}
         if saved.get("network") is not None:
             settings["network"] = rebuild(saved["network"], trust, file)
         return cls(**settings)

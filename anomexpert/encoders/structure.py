@@ -41,7 +41,7 @@ def rebuild(structure: str, trust: Sequence[str], file: object) -> nn.Module:
     """The network on the CPU, with parameters of zeros."""
     try:
         require_trusted(modules_to_trust(structure), trust, file)
-        allowed = [(_vetted(path, trust, file), path) for path in _names_in(structure)]
+        allowed: list[Any] = [(_vetted(path, trust, file), path) for path in _names_in(structure)]
         # Leaving `safe_globals` would also withdraw what the program had allowed before.
         allowed = [one for one in allowed if one not in torch.serialization.get_safe_globals()]
         with torch.serialization.safe_globals(allowed):

@@ -3,7 +3,7 @@
 import inspect
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,8 @@ def _arguments(config: EncoderConfig) -> dict[str, Any]:
 
 
 def _create(config: EncoderConfig, pretrained: bool = False) -> Any:
-    name, arguments = config.name.removeprefix("timm/"), {"num_classes": 0} | _arguments(config)
+    name = config.name.removeprefix("timm/")
+    arguments: dict[str, Any] = {"num_classes": 0, **_arguments(config)}
     require(timm.is_model(name), f"timm has no model {name!r}.")
     loading = [key for key in arguments if key.startswith(_LOADING_ARGUMENTS)]
     require(not loading, f"encoder.architecture describes layers, and takes no {some(loading)}.")
@@ -74,6 +75,8 @@ def _from_repository(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
     """The result names the architecture and its arguments, and so needs the repository no more."""
     has_source = config.name.startswith(_SOURCES)
     source, place = timm.models.parse_model_name(config.name) if has_source else (None, config.name)
+    read_config: Callable[[str], Any]
+    read_state: Callable[[str], Any]
     if source == "hf-hub":
         read_config, read_state = _hub.load_model_config_from_hf, _hub.load_state_dict_from_hf
     else:

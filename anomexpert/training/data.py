@@ -15,7 +15,7 @@ from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.needs import labelled_for
 from anomexpert.errors import InputError
 from anomexpert.inference.diagnoser import Diagnoser
-from anomexpert.inference.predictions import embed
+from anomexpert.inference.predictions import embed, evaluating
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ class OurData:
         return task.targets([case.label for case in cases])
 
     def training_features(self) -> Tensor:
-        return self.data.distinct_features(self.data.cases_in("train"), self.model.encoder)
+        # The cache must not get what a backbone gives while it trains.
+        with evaluating(self.model):
+            return self.data.distinct_features(self.data.cases_in("train"), self.model.encoder)
 
     def calibration_batches(self) -> tuple[Iterable[CaseBatch], Iterable[CaseBatch]]:
         training = without_repeats(self.data.cases_in("train"))

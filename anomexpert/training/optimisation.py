@@ -33,7 +33,8 @@ def cosine_decay(optimizer: Optimizer, trainer: Trainer, min_lr: float) -> lr_sc
 
 def for_lightning(optimizer: Optimizer, schedule: lr_scheduler.LRScheduler) -> OptimizerLRScheduler:
     """A schedule steps once an epoch, unless it is defined in batches."""
-    stepping: Any = {"interval": "step" if isinstance(schedule, _BY_STEP) else "epoch"}
+    interval = "step" if isinstance(schedule, _BY_STEP) else "epoch"
+    stepping: Any = {"scheduler": schedule, "interval": interval}
     if isinstance(schedule, lr_scheduler.ReduceLROnPlateau):
         stepping["monitor"] = "val/loss" if schedule.mode == "min" else "val/f1"
-    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, **stepping}}
+    return {"optimizer": optimizer, "lr_scheduler": stepping}

@@ -18,6 +18,13 @@ from anomexpert.training.data import cases_of, data_module_of, our_batches, trai
 logger = logging.getLogger(__name__)
 
 
+class _OnTheCpu(list[Prediction]):
+    """Lightning moves what `predict_step` returns. Without `to`, it writes to frozen fields."""
+
+    def to(self, device: torch.device) -> list[Prediction]:
+        return list(self)
+
+
 class Scorer(Diagnoser):
     """The steps and hooks of evaluation. Scores are logged as `val/…` and `test/…`."""
 
@@ -60,7 +67,7 @@ class Scorer(Diagnoser):
             self.log(f"test/{name}", float(value))
 
     def predict_step(self, batch: CaseBatch, batch_index: int) -> list[Prediction]:
-        return self._predict(batch, self.trainer.predict_dataloaders)
+        return _OnTheCpu(self._predict(batch, self.trainer.predict_dataloaders))
 
     def on_validation_start(self) -> None:
         self._validation, self._predictions = [], []  # An error may have left some behind.

@@ -32,9 +32,8 @@ class RunResult:
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        return read_table(self.folder / "history.csv", ["epoch", "seconds"]).apply(
-            pd.to_numeric, errors="coerce"
-        )
+        texts = read_table(self.folder / "history.csv", ["epoch", "seconds"])
+        return pd.DataFrame({name: pd.to_numeric(texts[name], errors="coerce") for name in texts})
 
     @property
     def config(self) -> dict[str, Any]:

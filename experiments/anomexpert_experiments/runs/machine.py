@@ -52,9 +52,12 @@ def make_trainer(options: dict[str, Any], started_in: str | None, sees_pixels: b
     plugins = [*options["plugins"], *_launcher(options)]
     # Deterministic mode would also fill every new tensor with NaN, which only costs time.
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    trainer = Trainer(
-        **options | {"accelerator": accelerator, "precision": precision, "plugins": plugins}
-    )
+    chosen: dict[str, Any] = {
+        "accelerator": accelerator,
+        "precision": precision,
+        "plugins": plugins,
+    }
+    trainer = Trainer(**{**options, **chosen})
     _require_a_task_for_each_device(trainer)
     working_device(trainer.strategy.root_device, "--trainer.accelerator")
     return trainer
@@ -111,7 +114,7 @@ def _bf16_is_faster(accelerator: Any, also_on_cpu: bool) -> bool:
     if accelerator == "cuda":
         with _naming_the_remedy(accelerator, "--trainer.accelerator"):
             return torch.cuda.is_bf16_supported(including_emulation=False)
-    return accelerator == "cpu" and also_on_cpu and torch.cpu._is_avx512_bf16_supported()
+    return accelerator == "cpu" and also_on_cpu and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _srun_tasks() -> int:

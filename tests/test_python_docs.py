@@ -1,0 +1,48 @@
+"""The code of docs/python.md, run as it stands but for a smaller encoder and fewer epochs."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from sklearn.metrics import f1_score
+
+import anomexpert
+
+PAGE = Path(__file__).parents[1] / "docs/python.md"
+
+
+def smaller(code):
+    code = code.replace('"resnet18.a1_in1k"', '"test_resnet", "random", 32')
+    return code.replace("max_epochs=30", "max_epochs=3")
+
+
+def test_the_examples_run(exams, tmp_path, monkeypatch):
+    first, lab, own_parts, own_loader = re.findall(
+        "```python\n(.*?)```", PAGE.read_text("utf-8"), re.S
+    )
+    assert len(first.splitlines()) < 25
+    shutil.copytree(exams.parent, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(tmp_path / "secret05", tmp_path / "new-exam")
+    (tmp_path / "lab.py").write_text(lab)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "lab", raising=False)
+    names = {}
+
+    exec(smaller(first), names)
+    exported, tested = anomexpert.load("model"), names["data"].cases_in("test")
+    predicted = [exported.predict(case.id).predicted for case in tested]
+    expected = f1_score([case.label for case in tested], predicted, average="macro")
+    assert names["scores"]["test/f1"] == pytest.approx(expected)
+    assert names["prediction"].calibrated == names["model"].predict("new-exam").calibrated != {}
+    assert (tmp_path / "model/model.onnx").exists()
+
+    exec(smaller(own_parts), names)
+    trained, loaded = (names[name].predict("new-exam") for name in ("model", "again"))
+    assert loaded.calibrated == trained.calibrated != {}
+
+    exec(own_loader, names)
+    assert names["model"].calibration is not None
+    del sys.modules["lab"]
