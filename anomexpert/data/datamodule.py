@@ -22,6 +22,7 @@ from anomexpert.data.images.cache import FeatureExtractor, ImageCache, images_of
 from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.store import ArrayStore
+from anomexpert.data.names import with_printable_names
 from anomexpert.data.needs import InputNeeds, NeedsInputs, labelled_for
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
 from anomexpert.data.sources.sheets import SheetFormat
@@ -96,7 +97,8 @@ class CaseBagDataModule(LightningDataModule):
     def list_files(self) -> Cohort:
         """The source's cases as it names them, before any image is opened."""
         if not (isinstance(self.source, str) and self.source == PHANTOM):
-            return read_source(self.source, self.sheet, labelled=self.predict_on != "all")
+            labelled = self.predict_on != "all"
+            return with_printable_names(read_source(self.source, self.sheet, labelled))
         sheet = phantom_sheet(self.cache.folder, self.phantom_cases, self.phantom_seed)
         return read_source(sheet, SheetFormat())
 

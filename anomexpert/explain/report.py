@@ -45,6 +45,9 @@ def explain(
     found = _Findings({"format_version": EXPLANATION_FORMAT, "synthetic": synthetic})
     split = cases[0].split or "test"
     found.scores |= {"method": type(model).__name__, "split": split, "cases": len(cases)}
+    if split != "val":  # Validation cases are known to have chosen the model.
+        seen = model.has_seen(data.cache.case_keys(cases))
+        found.scores["cases_seen_in_training"] = sum(bool(images.any()) for images in seen)
     with figure_style():
         if predictions[0].diagnosis.assignments is not None:
             _add_prototypes(found, model, data, training, predictions, out)

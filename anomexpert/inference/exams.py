@@ -11,6 +11,7 @@ from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.images.cache import images_of
 from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
+from anomexpert.data.names import with_printable_names
 from anomexpert.data.sources.unlabelled import read_exams
 from anomexpert.errors import require
 from anomexpert.inference.diagnoser import Diagnoser
@@ -29,7 +30,8 @@ def predict_exams(
     )
     for model in models:
         data.require_same_reading(model)
-    cohort = with_frames(read_exams(paths, data.sheet), data.cache, data.skip_unreadable)
+    listed = with_printable_names(read_exams(paths, data.sheet))
+    cohort = with_frames(listed, data.cache, data.skip_unreadable)
     data.cache.pixels(images_of(cohort.cases), models[0].encoder.config.image_size)
     cases = []
     for case in cohort.cases:

@@ -19,6 +19,11 @@ def is_own_column(name: str) -> bool:
     return named or name.startswith((PROBABILITY_PREFIX, CALIBRATED_PREFIX))
 
 
+def metadata_column(name: str) -> str:
+    """What a source's column is called in the predictions table."""
+    return f"sheet_{name}" if is_own_column(name) else name
+
+
 def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
     """One row per case: who, the label if known, the prediction, probabilities and metadata."""
     labelled = any(prediction.case.label for prediction in predictions)
@@ -33,7 +38,7 @@ def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
         cells |= {CALIBRATED_PREFIX + name: p for name, p in prediction.calibrated.items()}
         cells["refer"] = prediction.refer
         for name, text in case.metadata.items():
-            cells[f"sheet_{name}" if is_own_column(name) else name] = text
+            cells[metadata_column(name)] = text
         return cells
 
     return pd.DataFrame(map(row, predictions))

@@ -4,6 +4,7 @@ from anomexpert.files.folders import new_folder
 from anomexpert_experiments.cli import options
 from anomexpert_experiments.runs.opening import open_trained
 from anomexpert_experiments.runs.retesting import explain_trained
+from anomexpert_experiments.runs.scoring import data_notes
 
 
 def main(arguments: list[str]) -> None:
@@ -29,4 +30,6 @@ def main(arguments: list[str]) -> None:
         )
     if "evidence_auc" in scores:
         print(f"evidence against relevance: AUC {scores['evidence_auc']:.3f}")
+    for note in data_notes({"cases_seen_in_training": scores.get("cases_seen_in_training")}):
+        print(note)
     print(f"Written to {out}: explain.html, explanation.json, and each figure as PNG and PDF.")

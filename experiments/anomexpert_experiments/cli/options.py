@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from anomexpert.files.folders import first_unused
+from anomexpert.saving.export import DESCRIPTION
 from anomexpert_experiments.runs import machine
 from anomexpert_experiments.runs.opening import DataOptions
 
@@ -35,12 +36,16 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def add_run_options(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help=what)
-    parser.add_argument("--out", type=Path, help="default: a new folder in RUN")
+    parser.add_argument(
+        "--out", type=Path, help="default: a new folder in a run, or here for an export"
+    )
     add_model_options(parser)
 
 
 def out_folder(given: argparse.Namespace, command: str) -> Path:
-    return given.out or first_unused(given.run / command)
+    # An export is handed on, so it must not collect case ids and images.
+    parent = Path() if (given.run / DESCRIPTION).is_file() else given.run
+    return given.out or first_unused(parent / command)
 
 
 def parse(

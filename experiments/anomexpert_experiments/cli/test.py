@@ -15,10 +15,8 @@ def main(arguments: list[str]) -> None:
     )
     options.add_run_options(parser, "the folder of a trained run, or an export")
     given, data = options.parse(parser, arguments)
-    trained, out = (
-        open_trained(given.run, given.trust, given.device),
-        options.out_folder(given, "test"),
-    )
+    trained = open_trained(given.run, given.trust, given.device)
+    out = options.out_folder(given, "test")
     with new_folder(out) as files:
         results = retest(trained, data, files)
     print(f"{summary(results)}\nWritten to {out} (metrics.json, predictions.csv)")

@@ -7,7 +7,7 @@ from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.runs.records import environment_of, started_precision
+from anomexpert_experiments.runs.records import encoder_name, environment_of, started_precision
 from anomexpert_experiments.runs.scoring import data_notes
 
 
@@ -28,7 +28,7 @@ def training_protocol(config: dict[str, Any]) -> str:
     else:
         training = "trained end to end"
     return (
-        f"{Path(encoder['name']).name} at {encoder['image_size']} px"
+        f"{encoder_name(encoder)} at {encoder['image_size']} px"
         f"{weights.get(encoder['weights'], ' with weights from a local file')}, {training}; "
         f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model)} for up to "
         f"{config['trainer']['max_epochs']} epochs; the epoch with the best validation macro-F1"

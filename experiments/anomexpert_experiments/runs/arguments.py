@@ -13,6 +13,7 @@ import anomexpert.model
 import anomexpert_baselines
 from anomexpert import CaseClassifier
 from anomexpert.errors import require
+from anomexpert.files.storage import printable
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import find_config
 
@@ -42,7 +43,9 @@ def parser_arguments(typed: Sequence[str]) -> list[str]:
         recipes += _recipe_for(method, config.pop("methods", None))
         if (other := named[index]) and _short(other) != _short(method):
             _drop_defaults(config, other)
+        paths = _take_odd_paths(config)
         arguments += [_as_argument(section) for section in (config, _in_model(parts)) if section]
+        arguments += paths
         # A change of class would drop a recipe's settings again.
         if recipes and not any(named[index + 1 :]):
             arguments += [f"--model={method}", *map(_as_argument, recipes)]
@@ -60,6 +63,17 @@ def _in_model(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _as_argument(config: dict[str, Any]) -> str:
     return f"--config={yaml.safe_dump(config)}"
+
+
+def _take_odd_paths(config: dict[str, Any], prefix: str = "--") -> list[str]:
+    """Paths that are not UTF-8, as arguments: the parser's reader of YAML refuses them."""
+    taken = []
+    for name, value in list(config.items()):
+        if isinstance(value, dict):
+            taken += _take_odd_paths(value, f"{prefix}{name}.")
+        elif isinstance(value, str) and printable(value) != value:
+            taken.append(f"{prefix}{name}={config.pop(name)}")
+    return taken
 
 
 def _method_of(config: dict[str, Any]) -> str | None:

@@ -41,7 +41,8 @@ def results_of(run: Path) -> dict[str, Any]:
 
 def config_of(run: Path) -> dict[str, Any]:
     config = read_yaml(run / "config.yaml")
-    require_entries(config, ("model", "data", "trainer"), run / "config.yaml")
+    # `wandb` is the last section, which a file that was cut short lacks.
+    require_entries(config, ("model", "data", "trainer", "wandb"), run / "config.yaml")
     return config
 
 
@@ -80,6 +81,13 @@ def environment(trainer: Trainer, resolved: dict[str, Any]) -> dict[str, Any]:
 
 def package_versions() -> dict[str, str]:
     return {name: version(name) for name in PACKAGES} | {"opencv": cv2.__version__}
+
+
+def encoder_name(settings: dict[str, Any]) -> str:
+    """From the encoder's section of a config, without any folders."""
+    if network := settings.get("network"):
+        return str(network["class_path"]).rpartition(".")[2]
+    return Path(settings["name"]).name
 
 
 def local_weights(resolved: dict[str, Any]) -> str | None:

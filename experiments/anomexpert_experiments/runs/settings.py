@@ -157,9 +157,10 @@ class RunSettings(LightningCLI):
                 ("source", "weights", "_dir", "_file", "encoder.name", "encoder")
             )
             if is_path and isinstance(value, str) and value not in (PHANTOM, PRETRAINED, RANDOM):
-                path = Path(value).expanduser()
+                prefix = "local-dir:" if value.startswith("local-dir:") else ""
+                path = Path(value.removeprefix(prefix)).expanduser()
                 if path.exists() or key.endswith("_dir"):
-                    self.config[key] = str(path.absolute())
+                    self.config[key] = f"{prefix}{path.absolute()}"
 
 
 def data_module(

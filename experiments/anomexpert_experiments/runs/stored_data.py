@@ -48,7 +48,12 @@ def splits_table(cases: Sequence[Case], cache: ImageCache) -> pd.DataFrame:
 
 
 def read_splits(run: Path) -> pd.DataFrame:
-    return read_table(run / "splits.csv", COLUMNS)
+    table = read_table(run / "splits.csv", COLUMNS)
+    require(
+        table["notes_digest"].str.fullmatch("[0-9a-f]{16}").all(),
+        f"{run / 'splits.csv'} is damaged: a row is cut short. Restore it from a copy.",
+    )
+    return table
 
 
 def changes(run: Path, now: pd.DataFrame, ignoring: Sequence[str] = ()) -> list[str]:

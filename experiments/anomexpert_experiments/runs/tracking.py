@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,14 @@ import pandas as pd
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from anomexpert.data.cases import Case
+from anomexpert.data.privacy import identifying_columns
 from anomexpert.errors import InputError, first_line
+from anomexpert.files.storage import read_table
+from anomexpert.inference.tables import metadata_column
 from anomexpert_experiments.configs import flattened
 from anomexpert_experiments.runs.checkpointing import EpochRecorder
+from anomexpert_experiments.runs.records import encoder_name
 
 if TYPE_CHECKING:
     from wandb import Run
@@ -30,7 +35,7 @@ class Tracking:
         entity: The W&B user or team.
         study: The group of this run.
         variant: Its job type within the group; by default the method.
-        share_predictions: Also log the predictions table, with its case ids and metadata.
+        share_predictions: Also log the predictions, with their case ids and harmless metadata.
     """
 
     mode: Literal["offline", "online", "disabled"] = "offline"
@@ -109,7 +114,7 @@ def public_settings(resolved: dict[str, Any]) -> dict[str, Any]:
     # W&B reads a dot as a level of nesting.
     return {key.replace(".", "_"): v for key, v in flat.items() if isinstance(v, int | float)} | {
         "method": resolved["model"]["class_path"].rpartition(".")[2],
-        "encoder_name": Path(model["encoder"]["name"]).name,
+        "encoder_name": encoder_name(model["encoder"]),
         "seed": resolved["seed_everything"],
         "epochs": resolved["trainer"]["max_epochs"],
     }
@@ -129,6 +134,12 @@ def log_table(run: "Run", key: str, table: pd.DataFrame) -> None:
     # Unbound, it would also become an artifact, whose manifest gives away the run's local path.
     file.bind_to_run(run, key, step=0)
     run.log({key: file})
+
+
+def log_predictions(run: "Run", file: Path, cases: Sequence[Case]) -> None:
+    """Without patient ids, and without the columns that identify someone among these cases."""
+    private = ["patient", *map(metadata_column, identifying_columns(cases))]
+    log_table(run, "predictions", read_table(file).drop(columns=private, errors="ignore"))
 
 
 class CurveMirror(Checkpoint):

@@ -10,11 +10,10 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from anomexpert.data.cases import is_synthetic
-from anomexpert.data.privacy import identifying_columns
 from anomexpert.encoders.chunks import training_norms
 from anomexpert.errors import require
 from anomexpert.files import folders
-from anomexpert.files.storage import read_table, write_json, write_table, write_text
+from anomexpert.files.storage import write_json, write_table, write_text
 from anomexpert.inference.calibrating import calibrate
 from anomexpert.saving.checkpoints import describe, read_checkpoint, write_checkpoint
 from anomexpert.training.data import OurData
@@ -25,7 +24,7 @@ from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.tracking import (
     CurveMirror,
     log_best,
-    log_table,
+    log_predictions,
     public_settings,
     wandb_run,
 )
@@ -121,11 +120,7 @@ def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRec
         if run is not None:
             log_best(run, results)
             if tracking.share_predictions and "test" in results:
-                table, private = (
-                    read_table(folder / "predictions.csv"),
-                    identifying_columns(data.cases),
-                )
-                log_table(run, "predictions", table.drop(columns=private, errors="ignore"))
+                log_predictions(run, folder / "predictions.csv", data.cases)
     # Last of all: this file marks the run as done.
     write_json(folder / "metrics.json", results)
 

@@ -151,18 +151,28 @@ def test_wandb_gets_no_case_id_path_or_host(study, read_wandb):
     assert [row[0] for row in json.loads(table.read_text())["data"]][1] == METHOD
 
 
-def test_predictions_go_to_wandb_on_request(cli, tiny, tmp_path):
+def test_predictions_go_to_wandb_on_request_without_identifiers(cli, tiny, exams, tmp_path):
+    sheet = pd.read_csv(exams).assign(image=lambda table: f"{exams.parent}/" + table["image"])
+    sheet["Mother name"] = sheet["case"].str.replace("secret", "Jane Doe ")
+    sheet["patient"] = sheet["case"].str.replace("secret", "MRN-77")
+    sheet["p_notes"] = "Seen by Dr Roe"
+    sheet.to_csv(tmp_path / "named.csv", index=False)
+    shared = ("--wandb.mode=offline", "--wandb.share_predictions=true")
     cli(
-        "fit",
-        "-c",
-        tiny,
-        "--out",
-        tmp_path,
-        "--wandb.mode=offline",
-        "--wandb.share_predictions=true",
+        "fit", "-c", tiny, "--data.source", tmp_path / "named.csv", "--out", tmp_path / "r", *shared
     )
-    (table,) = tmp_path.glob("wandb/offline-run-*/files/media/table/*.json")
-    assert "secret" in table.read_text()
+    (table,) = tmp_path.glob("r/wandb/offline-run-*/files/media/table/*.json")
+    assert "secret" in table.read_text() and "north" in table.read_text()
+    for private in ("Jane Doe", "MRN-77", "Dr Roe"):
+        assert private in (tmp_path / "r/predictions.csv").read_text()
+        assert private not in table.read_text()
+
+
+@pytest.mark.parametrize("kept_lines", [0, 1, -1])
+def test_a_cut_predictions_file_is_named(refusal, copy, kept_lines):
+    file = next(copy.glob("runs/*/*/predictions.csv"))
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[:kept_lines]))
+    assert str(file) in refusal("report", copy)
 
 
 def test_every_dashboard_panel_names_a_logged_key(cli, study, read_wandb, tmp_path):

@@ -173,12 +173,12 @@ def test_a_wrong_prototype_number_is_named(runs, tmp_path):
 
 @pytest.mark.parametrize("method", ["AnomExpert", "TransMIL"])
 def test_an_export_predicts_alike_and_holds_no_id_or_path(
-    cli, runs, planted, tmp_path, capsys, method
+    cli, runs, planted, tmp_path, caplog, method
 ):
     cli("export", runs / method, "--out", tmp_path, "--int8")
     exported = method == "AnomExpert"
     assert (tmp_path / "model.onnx").exists() == exported
-    assert ("TransMIL cannot be exported" in capsys.readouterr().out) != exported
+    assert ("TransMIL cannot be exported" in caplog.text) != exported
     for file in tmp_path.iterdir():
         assert not any(
             word in file.read_bytes() for word in (b"secret", b"/tmp", b'.py"', b"site-pack")

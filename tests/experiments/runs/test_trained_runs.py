@@ -1,9 +1,10 @@
-"""`test` and `predict`."""
+"""`test`, `explain` and `predict`, on a run and on its export."""
 
 import json
 import shutil
 
 import pandas as pd
+import PIL.Image
 import pytest
 
 
@@ -59,3 +60,85 @@ def test_bad_requests_are_named(refusal, run, exams, tmp_path):
     assert "not empty" in refusal("predict", run, case, "--out", run)
     assert "no checkpoint" in refusal("predict", tmp_path, case, "--out", tmp_path / "out")
     assert "not the folder of a finished run" in refusal("test", tmp_path)
+
+
+@pytest.fixture(scope="module")
+def export(cli, run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    cli("export", run, "--out", folder, "--no-onnx")
+    return folder
+
+
+def with_splits(run, exams, file):
+    """The sheet of the exams, with the run's splits as a column."""
+    table = pd.read_csv(exams).merge(pd.read_csv(run / "splits.csv")[["case", "split"]])
+    table.assign(image=f"{exams.parent}/" + table["image"]).to_csv(file, index=False)
+    return file
+
+
+@pytest.mark.parametrize("model", ["run", "export"])
+def test_one_training_image_under_a_new_name_is_a_leak(cli, request, run, exams, tmp_path, model):
+    by_split = pd.read_csv(run / "splits.csv").groupby("split")["case"].first()
+    for case, split in (("clear/a", "train"), ("spot/b", "val"), ("spot/c", "test")):
+        folder = shutil.copytree(exams.parent / by_split["test"], tmp_path / "new" / case)
+        shutil.copy(exams.parent / by_split[split] / "1.png", folder / "renamed.png")
+    trained = request.getfixturevalue(model)
+    cli("test", trained, "--data.source", tmp_path / "new", "--out", tmp_path / "out")
+    assert metrics(tmp_path / "out")["cases_seen_in_training"] == 2
+
+
+def test_test_says_what_changed_in_the_runs_own_source(cli, tiny, make_exams, tmp_path, capsys):
+    sheet, run = make_exams(tmp_path / "data"), tmp_path / "run"
+    cli("fit", "-c", tiny, "--data.source", sheet, "--out", run, "--trainer.max_epochs=1")
+    cli("test", run)
+    assert "CHANGED" not in capsys.readouterr().out
+    relabelled, redrawn = pd.read_csv(run / "predictions.csv")["case"][:2]
+    table = pd.read_csv(sheet)
+    rows = table["case"] == relabelled
+    table.loc[rows, "label"] = table["label"][rows].map({"clear": "spot", "spot": "clear"})
+    table.to_csv(sheet, index=False)
+    PIL.Image.new("L", (40, 40), 9).save(sheet.parent / redrawn / "0.png")
+    cli("test", run)
+    said = capsys.readouterr().out
+    assert f"other labels: 1 ('{relabelled}')" in said and f"other images: 1 ('{redrawn}')" in said
+    assert metrics(run / "test-2")["source_changes"] in said
+
+
+def test_test_follows_another_split_and_counts_its_leaks(cli, run, exams, tmp_path, capsys):
+    cli("test", run, "--data.split.hold_out={site: west}", "--out", tmp_path)
+    west = set(pd.read_csv(exams).query("site == 'west'")["case"])
+    assert set(pd.read_csv(tmp_path / "predictions.csv")["case"]) == west
+    leaks = west - set(pd.read_csv(run / "predictions.csv")["case"])
+    said = capsys.readouterr().out
+    assert f"LEAK: {len(leaks)} of these cases" in said and "as --data.split says" in said
+
+
+def test_an_export_is_tested_and_explained_as_its_run(
+    cli, run, export, exams, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    before = sorted(export.iterdir())
+    source = ("--data.source", with_splits(run, exams, tmp_path / "split.csv"))
+    cli("test", export, *source)
+    assert metrics(tmp_path / "test")["test"] == pytest.approx(metrics(run)["test"])
+    assert metrics(tmp_path / "test")["cases_seen_in_training"] == 0
+    cli("explain", export, *source)
+    explained = json.loads((tmp_path / "explain/explanation.json").read_text())
+    table = pd.read_csv(run / "predictions.csv")
+    assert explained["errors"] == (table["label"] != table["predicted"]).sum()
+    assert explained["prototypes"]["plane_accuracy"] == metrics(run)["test"]["plane_accuracy"]
+    assert explained["cases_seen_in_training"] == 0
+    cli("predict", export, *(exams.parent / case for case in table["case"]))
+    columns = ["case", "predicted", "p_spot", "calibrated_spot", "refer"]
+    found = pd.read_csv(tmp_path / "predictions/predictions.csv")
+    pd.testing.assert_frame_equal(found[columns], table[columns], atol=1e-5)
+    assert sorted(export.iterdir()) == before, "Case ids were written into the folder to hand on."
+
+
+def test_an_export_needs_a_source_and_knows_its_training_cases_there(
+    cli, refusal, run, export, exams, tmp_path, capsys
+):
+    assert "give --data.source" in refusal("test", export, "--out", tmp_path)
+    cli("explain", export, "--data.source", exams, "--out", tmp_path)
+    leak = f"LEAK: {24 - len(pd.read_csv(run / 'predictions.csv'))} of these cases"
+    assert leak in capsys.readouterr().out and leak in (tmp_path / "explain.html").read_text()
