@@ -28,6 +28,7 @@ from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
 from anomexpert.data.sources.sheets import SheetFormat
 from anomexpert.data.splits import SplitPlan, assign_splits, class_problems, split_problems
 from anomexpert.errors import InputError, require, some
+from anomexpert.precision import full_float32
 
 if TYPE_CHECKING:
     Source = str | Path | pd.DataFrame
@@ -270,7 +271,8 @@ class CaseBagDataModule(LightningDataModule):
     ) -> ArrayStore:
         images, side = images_of(cases), needs.image_size
         if (encoder := self._cached_encoder(needs, for_training)) is not None:
-            store = self.cache.features(images, encoder)
+            with full_float32(needs.device):
+                store = self.cache.features(images, encoder)
         elif for_training and self.augmentation:
             store = self.cache.pixels(images, self.augmentation.source_side(side), True)
         else:

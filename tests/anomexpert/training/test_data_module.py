@@ -120,3 +120,11 @@ def test_standardising_a_neck_leaves_batch_norm_alone(stock_trainer, exams):
         expected = model.eval().encoder.backbone_features(pixels).mean(dim=0)
     stock_trainer().fit(model, data)
     assert_close(model.encoder.neck.mean, expected)
+
+
+def test_features_are_cached_in_float32_whatever_the_callers_precision(exams, tmp_path):
+    model, data = new_model(), data_from(exams, cache_dir=str(tmp_path))
+    with torch.autocast("cpu", torch.bfloat16):
+        (batch,) = data.loader(data.cases[:1], model)
+    (pixels,) = data.cache.case_pixels(data.cases[:1], 32)
+    assert_close(batch.inputs, model.encoder.backbone_features(pixels))

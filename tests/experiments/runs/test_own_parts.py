@@ -1,7 +1,10 @@
 """A user's own method, optimiser, schedule, loss and encoder, through configs and commands."""
 
+import re
 import sys
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 
 import lightning
 import pandas as pd
@@ -133,3 +136,14 @@ def test_a_local_dir_is_absolute_in_the_config_alone(cli, tiny, tmp_path, monkey
     cli("export", "run", "--out", "export", "--no-onnx")
     for file in (*tmp_path.glob("run/*.ckpt"), *tmp_path.glob("export/*")):
         assert tmp_path.name.encode() not in file.read_bytes(), file
+
+
+@pytest.mark.parametrize("page", ["runs.md", "encoders.md"])
+def test_the_configs_in_the_docs_train(cli, lab, tiny, tmp_path, monkeypatch, page):
+    text = (Path(__file__).parents[3] / "docs" / page).read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    torch.save(import_module("our_lab").Colours(32).state_dict(), "small-net.pth")
+    for number, config in enumerate(re.findall("```yaml\n(.*?)```", text, re.S)):
+        Path("page.yaml").write_text(config.replace("lab.SmallNet", "our_lab.Colours"))
+        cli("fit", "-c", tiny, "-c", "page.yaml", "--trainer.max_epochs=1", "--out", number)
+    assert Path("0/metrics.json").exists()
