@@ -12,8 +12,8 @@ from anomexpert.errors import some
 _IDENTIFIER_HEADER = re.compile(
     r"\b((sur|first|last|full|given|family|maiden|fore|vor|nach|patient|mother|father) ?names?"
     r"|name of (the )?(patient|mother|father|infant|baby|child)|initials"
-    r"|prenom|apellidos?|cognome|dob|birth ?(date|day)|(date|day) (of )?birth|geburts(datum|tag)"
-    r"|date de naissance|fecha de nacimiento|mrn|ssn|nhs|nhi|bsn|cpr|passport|accession\w*"
+    r"|prenom|apellidos?|cognome|dob|birth ?(date|day)|day (of )?birth|geburts(datum|tag)"
+    r"|date|datum|fecha|mrn|ssn|nhs|nhi|bsn|cpr|passport|accession\w*"
     r"|(patient|mother|maternal|subject|record|chart|hospital|insurance|national|security|acc)"
     r" ?(no|nr|num|number)|(patient|mother|maternal|subject|record|national) ?id|uid"
     r"|add?ress?e?|street|zip|(zip|post|postal) ?code|plz|(tele)?phone|telefono?|tel|fax|e ?mail"

@@ -1,12 +1,14 @@
 """Reading YAML that a person typed."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from anomexpert.errors import InputError, first_line, require
+from anomexpert.errors import InputError, first_line, require, some
 
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 50
@@ -113,4 +115,14 @@ def read_yaml(file: Path) -> dict[str, Any]:
     require(isinstance(content, dict), f"{file} has no `name: value` settings.")
     for name in content:
         require(isinstance(name, str), f"{file} has a setting named {name!r}, which is no name.")
+    twice = [name for name, count in Counter(_dotted_names(content)).items() if count > 1]
+    require(not twice, f"{file} sets {some(twice)} twice: by a dotted name, and in its section.")
     return dict(content)
+
+
+def _dotted_names(settings: dict[Any, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _dotted_names(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}"

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from anomexpert.data.identity import grouped, likeness, usual_spellings
+from anomexpert.data.metadata import MISSING
 
 RowName = int | str
 """A row's number in a spreadsheet, or its label in a DataFrame."""
@@ -85,4 +86,10 @@ def spellings_in(rows: Sequence[Row], column: str) -> tuple[dict[str, str], list
                 f"punctuation or leading zeros, as in {where(unsure[0])}. Such values are kept "
                 f"apart: {len(unsure)} in all. If they mean the same, spell them one way."
             )
+    missing = [text for text in first_row if text.casefold() in MISSING]
+    if missing and column in ("case", "patient", "label"):
+        warnings.append(
+            f"The {column} in {where(missing)} counts as one {column}, like any other name. If it "
+            "means that the value is missing, fill it in."
+        )
     return usual_spellings(groups), warnings

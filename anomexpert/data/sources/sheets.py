@@ -196,8 +196,3 @@ def _check_patients(
             f"Each case counts as a patient of its own. If the column {some(likely)} says who the "
             "patient is, name it patient, or map it in --data.sheet.columns."
         )
-    if unknown := [case for case in cohort.cases if case.patient.casefold() in MISSING]:
-        cohort.warnings.append(
-            f"Cases {some(case.id for case in unknown)} have the patient {unknown[0].patient!r}, "
-            "which counts as one person. If it means that the patient is unknown, fill it in."
-        )

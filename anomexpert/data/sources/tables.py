@@ -84,6 +84,7 @@ def _readings(
         return
     suffix = sheet.suffix.lower()
     require(suffix not in (".xls", ".xlsb", ".ods", ".numbers"), f"Save {sheet} as xlsx or as CSV.")
+    require(sheet.stat().st_size, f"{sheet} is empty. Save or export it again.")
     require_within_limits(sheet)
     if suffix in WORKBOOK_SUFFIXES:
         from anomexpert.data.sources.workbooks import worksheets
@@ -93,7 +94,8 @@ def _readings(
     # Not a statistical detector, which can take a short UTF-8 sheet for Japanese.
     named = [encoding] if encoding else []
     decoded = UnicodeDammit(sheet.read_bytes(), named, user_encodings=_USUAL)
-    if not str(decoded.original_encoding).startswith((encoding or "utf").lower()):
+    is_as_expected = str(decoded.original_encoding).startswith((encoding or "utf").lower())
+    if decoded.contains_replacement_characters or not is_as_expected:
         warnings.append(
             f"{sheet.name} is read as {decoded.original_encoding}. "
             "If names look wrong, set --data.sheet.encoding."

@@ -16,6 +16,8 @@ _OF_THE_PATIENT = re.compile(
     r"\b(site|cent(er|re)|hospital|clinic|institution|country|region|cohort|source|synthetic"
     r"|sex|gender|ethnicity|race|birth|birthdate|dob|mrn|outcome|karyotype)\b"
 )
+# Such as "clinic date" and "age at hospital visit", but not "date of birth".
+_OF_A_VISIT = re.compile(r"^(?!.*\bbirth\b).*\b(date|time|age|ga|weeks|days|accession|visit)\b")
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ def rows_by_visit(
 def _is_shared(column: str) -> bool:
     if column in ROLES:
         return column != "accession"
-    return bool(_OF_THE_PATIENT.search(header_words(column)))
+    words = header_words(column)
+    return bool(_OF_THE_PATIENT.search(words)) and not _OF_A_VISIT.search(words)
 
 
 def _agree(rows: Sequence[Row]) -> bool:

@@ -39,6 +39,7 @@ def chained(first, link):
 
 MISTAKES = {
     "line 2: 'a' is set twice": "a: 1\na: 2",
+    "sets 'a.b.c' twice": "a.b: {c: 1}\na: {b.c: 2}",
     "line 1: YAML takes 010 for a number in base 8": "epochs: 010",
     "line 1: YAML takes 1:30 for a number in base 8 or 60": "time: 1:30",
     "line 1: a value is not what it looks like": "day: 2024-13-01",
@@ -69,16 +70,17 @@ def test_too_many_values_are_refused(read, monkeypatch):
         read(f"a: {[1] * 8}")
 
 
+NAMES = st.text().filter(lambda name: "." not in name)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    lambda inner: st.lists(inner) | st.dictionaries(NAMES, inner),
     max_leaves=8,
 )
 
 
 @seeded
 @given(
-    st.dictionaries(st.text(), VALUES, max_size=3),
+    st.dictionaries(NAMES, VALUES, max_size=3),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.sampled_from(["\n", "\r\n"]),
 )

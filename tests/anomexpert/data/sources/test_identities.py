@@ -95,6 +95,15 @@ def test_values_that_may_be_one_are_kept_apart_and_their_rows_named(read_csv, co
     assert f"{column!r} has values" in warning and "row 2" in warning and "row 3" in warning
 
 
+@pytest.mark.parametrize(
+    ("row", "column"), [("NA,e2,A,q", "case"), ("b,e2,NA,q", "label"), ("b,e2,A,NA", "patient")]
+)
+def test_a_word_for_a_missing_value_is_read_as_a_name_with_a_warning(read_csv, row, column):
+    cohort = read_csv(f"case,image,label,patient\na,e1,A,p\n{row}")
+    assert len(cohort.sound_cases()) == 2
+    assert f"The {column} in row 3 ('NA') counts as one" in cohort.warnings[0]
+
+
 def test_values_that_differ_in_meaning_are_not_alike():
     texts = ["1", "-1", "10", "0", "1.01", "1.1", "0.1", "1-11", "11-1", "<1", "+", "-", "++"]
     texts += ["HER2+", "HER2-", "HER2", "VSD", "VSD?", "正常", "异常"]

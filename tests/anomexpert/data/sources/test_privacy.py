@@ -28,7 +28,7 @@ def flagged(columns):
 def test_a_header_gives_an_identifier_away():
     headers = ["Mother's name", "lastName", "DOB", "date_of_birth", "MRN", "Hospital No.", "E-mail"]
     headers += ["accession", "Address 2", "Phone", "Notes", "Prénom", "患者姓名", "postcode"]
-    headers += ["Mother name (clinic)", "Name of the patient at the hospital"]
+    headers += ["Mother name (clinic)", "StudyDate", "Name of the patient at the hospital"]
     assert flagged(dict.fromkeys(headers, lambda n: "ab"[n % 2])) == headers
 
 

@@ -130,11 +130,12 @@ def test_a_sheet_with_its_own_conventions(folder):
     ("text", "message"),
     [
         ("case;image;diagnosis\nx;scans/a.png;A", "no column 'label'; its columns are 'case', "),
-        ("", "no column 'case'"),
+        ("", "is empty"),
         ("case,image,label", "no rows"),
         ("case,image,label,Label\nx,scans/a.png,A,B", "two columns named 'label'"),
         ("case,image,label\n\nx,scans/d.png,A", r"row 3: .*d\.png does not exist"),
         ("case,image,label\nx,scans/twin,A", "could be 'twin.jpg', 'twin.png'"),
+        pytest.param(f"case,image,label\nx,{'x/' * 1500},A", "does not exist", id="deep"),
         ("case,image,label\nx,/,A", "row 2: '/' is not the path of an image"),
         ("case,image,label\nx,empty,A", "case 'x' has no images"),
         ("case,image,label\nx,,A", "row 2: the image is empty"),
@@ -153,7 +154,7 @@ def test_a_mistake_is_named(folder, text, message):
         cases_in(folder, text)
 
 
-PIECES = [*',;\t"\n\r\0 /.1', "scans", "a.png", "#N/A", "train", "\ufeff", "é", "x/" * 1500]
+PIECES = [*',;\t"\n\r\0 /.1', "scans", "a.png", "#N/A", "train", "\ufeff", "é"]
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)

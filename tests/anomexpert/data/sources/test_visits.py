@@ -37,6 +37,14 @@ def test_a_second_visit_gets_only_what_holds_for_the_patient(joined):
     assert "not the sheet's 'accession', 'scan date', 'weeks'" in cohort.warnings[0]
 
 
+def test_a_visits_column_is_not_the_patients_for_naming_a_place(joined):
+    header = "patient,label,clinic date,age at hospital,date of birth"
+    assert described(joined("1,VSD,2024-01-15,31,1993-01-01", header=header)) == [
+        ("VSD", "2024-01-15", "31", "1993-01-01"),
+        ("VSD", "", "", "1993-01-01"),
+    ]
+
+
 def test_each_of_a_patients_rows_finds_its_visit(joined):
     cohort = joined("1,VSD,,15/02/2024,24,", "1,Normal,A1,,20,north")
     assert described(cohort) == [
