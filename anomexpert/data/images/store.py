@@ -66,7 +66,8 @@ class ArrayStore:
         with ExitStack() as held:
             with _writing(self.folder):
                 self.folder.mkdir(parents=True, exist_ok=True)
-                held.enter_context(FileLock(self.folder / "lock"))
+                # All who share the cache take this lock. Older filelock keeps it for its owner.
+                held.enter_context(FileLock(self.folder / "lock", mode=0o666))
             for leftover in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
                 _remove(leftover)
             self._open_new_shards()

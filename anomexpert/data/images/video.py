@@ -26,6 +26,9 @@ _FORMATS = (
     "dpx_pipe,pam_pipe,xwd_pipe"
 )
 _DECODING = {"max_pixels": str(limits.MAX_PIXELS)}
+# Opening a file decodes its first frames. Given options for that, older PyAV crashes on formats
+# whose streams turn up late, such as FLV.
+_PROBING = _DECODING if int(av.__version__.partition(".")[0]) >= 18 else None
 # FFmpeg finds a stream anywhere in a file, also inside a PDF or an archive.
 _WRAPPERS = ((0, b"%PDF"), (0, b"PK\x03\x04"), (0, b"Rar!"), (0, b"7z\xbc\xaf"), (257, b"ustar"))
 # The cover of a sound file, and one tile of a HEIC photograph.
@@ -111,7 +114,7 @@ def _opened(source: Source) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         demuxer = "mjpeg" if start.startswith(b"\xff\xd8\xff") else None
         options = {"format_whitelist": demuxer or _FORMATS, "protocol_whitelist": "none"}
         with av.open(
-            data, "r", demuxer, options | _DECODING, metadata_errors="ignore"
+            data, "r", demuxer, _PROBING, container_options=options, metadata_errors="ignore"
         ) as container:
             streams = [each for each in container.streams.video if not each.disposition & _NO_VIDEO]
             require(streams, "it has no video stream")

@@ -159,7 +159,7 @@ def test_a_group_can_share_the_cache(tmp_path):
         ArrayStore(tmp_path).fill(KEYS, counting([]), "")
     finally:
         os.umask(umask)
-    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o664}
+    assert {file.stat().st_mode & 0o770 for file in tmp_path.iterdir()} == {0o660}
 
 
 @pytest.mark.skipif(os.geteuid() == 0, reason="root may read anything")

@@ -103,8 +103,11 @@ def test_a_crash_of_gdcm_is_a_refusal_and_the_next_file_is_read(cards, tmp_path)
     marker = frame.index(b"\xff\xc3")
     sound.PixelData = encapsulate([frame[:marker] + b"\0\0" + frame[marker:]])
     sound.save_as(tmp_path / "padded")
-    with pytest.raises(ValueError, match="the decoder crashed"):
-        cards.read(tmp_path / "padded")
+    if pytest.importorskip("gdcm").GDCM_VERSION.startswith("3.0."):  # It survives this file.
+        assert np.array_equal(cards.read(tmp_path / "padded"), cards.read(tmp_path / "sound"))
+    else:
+        with pytest.raises(ValueError, match="the decoder crashed"):
+            cards.read(tmp_path / "padded")
     assert cards.read(tmp_path / "sound")[0, 0, 0].tolist() == [255, 0, 0]
 
 
