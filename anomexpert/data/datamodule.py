@@ -14,7 +14,7 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import BatchSampler, DataLoader
 
-from anomexpert.bags import CaseBatch
+from anomexpert.bags import CaseBatch, sent
 from anomexpert.data.augment import Augmentation
 from anomexpert.data.batches import CaseBatches, EpochSampler, RankBatches, already_batched
 from anomexpert.data.cases import SPLITS, Case, Cohort, raise_problems
@@ -232,6 +232,14 @@ class CaseBagDataModule(LightningDataModule):
             reading in (None, self.cache.reading),
             f"The model was trained with {reading}, so data.reading must be the same.",
         )
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        if not isinstance(batch, CaseBatch):
+            return super().transfer_batch_to_device(batch, device, dataloader_idx)
+        # Lightning's own walks through every image's plane name, in search of tensors.
+        return CaseBatch._make(sent(f, device) if torch.is_tensor(f) else f for f in batch)
 
     def state_dict(self) -> dict[str, Any]:
         # After a resume, workers start on the first epoch before Lightning tells the sampler which.

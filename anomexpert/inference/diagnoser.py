@@ -9,7 +9,7 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
-from anomexpert.bags import Bags, CaseBatch, Diagnosis, sent
+from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.data.fingerprints import fingerprints
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.needs import InputNeeds
@@ -86,14 +86,6 @@ class Diagnoser(LightningModule, ABC):
         return InputNeeds(
             self.diagnostic_task, encoder.image_size, self.device, frozen, self.reading
         )
-
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        if not isinstance(batch, CaseBatch):
-            return super().transfer_batch_to_device(batch, device, dataloader_idx)
-        # Lightning's own walks through every image's plane name, in search of tensors.
-        return CaseBatch._make(sent(f, device) if torch.is_tensor(f) else f for f in batch)
 
     def note_seen(self, cache_keys: Iterable[str]) -> None:
         new = fingerprints(cache_keys)

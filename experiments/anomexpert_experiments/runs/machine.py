@@ -114,7 +114,7 @@ def _bf16_is_faster(accelerator: Any, also_on_cpu: bool) -> bool:
     if accelerator == "cuda":
         with _naming_the_remedy(accelerator, "--trainer.accelerator"):
             return torch.cuda.is_bf16_supported(including_emulation=False)
-    return accelerator == "cpu" and also_on_cpu and bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(accelerator == "cpu" and also_on_cpu and torch.cpu._is_avx512_bf16_supported())
 
 
 def _srun_tasks() -> int:

@@ -128,3 +128,8 @@ def test_features_are_cached_in_float32_whatever_the_callers_precision(exams, tm
         (batch,) = data.loader(data.cases[:1], model)
     (pixels,) = data.cache.case_pixels(data.cases[:1], 32)
     assert_close(batch.inputs, model.encoder.backbone_features(pixels))
+
+
+def test_lightning_has_no_complaint_about_the_hooks(stock_trainer, exams, recwarn):
+    stock_trainer().fit(new_model(), data_from(exams))
+    assert not [warning for warning in recwarn if "overridden" in str(warning.message)]
