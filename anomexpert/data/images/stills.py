@@ -179,7 +179,7 @@ def _deep_colour(
     else:
         colour = cv2.imdecode(data, flags)
     seen = np.asarray(high_bytes.convert("RGBA"))
-    if colour is None or not np.array_equal(colour[..., ::-1] >> 8, seen[..., :3]):
+    if colour is None or not np.array_equal(colour[..., ::-1] // 256, seen[..., :3]):
         raise InputError(refusal)
     # An opacity that was stored with 8 or 12 bits too would hide the whole picture.
     require(seen[..., 3].max() >= 16, refusal)
