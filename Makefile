@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LOWEST := .venv-lowest
+TEST := pytest --numprocesses 2 --dist loadgroup
 
 # Read by the shell, not pasted into it, so that any path stays one word.
 override DATA := $(value DATA)
@@ -9,7 +11,7 @@ export DATA OUT
 STUDY = $(BIN)/anomexpert benchmark --config $(1) --out "$${OUT:-runs/$(1)}" \
 	$${DATA:+--data.source "$$DATA"} $(ARGS)
 
-.PHONY: setup demo benchmark paper ablation ablation-plus sensitivity speed test lint
+.PHONY: setup demo benchmark paper ablation ablation-plus sensitivity speed test test-lowest lint
 
 setup: $(INSTALLED)
 
@@ -34,7 +36,17 @@ speed: $(INSTALLED)
 	$(BIN)/anomexpert speed $${DATA:+--exams "$$DATA"} $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/$(TEST) $(ARGS)
+
+# Each "name>=version" of pyproject.toml becomes the constraint name==version.
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	grep -oE '"[A-Za-z][^" ]*>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(LOWEST)/bounds.txt
+	$(LOWEST)/bin/pip install --constraint $(LOWEST)/bounds.txt --editable '.[dev]'
+	touch $@
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/$(TEST) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
