@@ -71,11 +71,12 @@ def _measure_text(file: Path) -> None:
             )
             # Excel pads a file with the rows and columns that were once formatted.
             filled = [text for line in lines if (text := line.rstrip(f'{SEPARATORS}" \0'))]
+            require(
+                all(_width(line) <= MAX_COLUMNS for line in filled if len(line) > MAX_COLUMNS),
+                f"{file} has a row past the limit of {MAX_COLUMNS:,} columns.",
+            )
             if filled and not width:
-                width = 1 + max(map(filled[0].count, SEPARATORS))
-                require(
-                    width <= MAX_COLUMNS, f"{file} is past the limit of {MAX_COLUMNS:,} columns."
-                )
+                width = _width(filled[0])
             filled_rows += len(filled)
             require_few_cells(filled_rows, width, str(file))
             text = "".join(filled)
@@ -84,6 +85,10 @@ def _measure_text(file: Path) -> None:
                 filled_rows + max(separators.values()) <= MAX_CELLS,
                 f"{file} has over {MAX_CELLS:,} cells, which is a sheet's limit. {_FEWER_COLUMNS}",
             )
+
+
+def _width(line: str) -> int:
+    return 1 + max(map(line.count, SEPARATORS))
 
 
 def _measure_workbook(archive: zipfile.ZipFile) -> None:

@@ -29,7 +29,7 @@ class _Loader(yaml.SafeLoader):
         self._extent: dict[yaml.Node | None, tuple[int, int]] = {}
         """The values in each finished node and its height, with its aliases written out."""
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         self._depth += 1
         _check(self._depth <= MAX_DEPTH, f"the limit is {MAX_DEPTH} levels of nesting", event)

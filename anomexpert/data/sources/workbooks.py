@@ -111,7 +111,8 @@ def _fill_merged(grid: Grid, ranges: list[Any]) -> None:
     require_few_cells(len(grid), width, "a worksheet with merged cells")
     for merged in ranges:
         text = grid.get(merged.min_row, {}).get(merged.min_col, "")
-        covered = dict.fromkeys(range(merged.min_col, min(merged.max_col, width) + 1), Spread(text))
+        columns = range(merged.min_col, min(merged.max_col, width) + 1)
+        covered: dict[int, str] = dict.fromkeys(columns, Spread(text))
         covered[merged.min_col] = text
         first, end = bisect_left(numbers, merged.min_row), bisect_right(numbers, merged.max_row)
         for number in numbers[first:end]:

@@ -54,7 +54,7 @@ SHEETS = {
     "limit is 500,000,000": (write_empty, "csv", 500_000_001),
     "a line past the limit": (write_empty, "csv", 400_000_000),
     "over 5,000,000 rows": (write_text_sheet, "csv", HEADER, b"a,b,c\n", 5_000_000),
-    "limit of 16,384 columns": (write_text_sheet, "tsv", b"x\t" * 16_385, b"a\n", 1),
+    "limit of 16,384 columns": (write_text_sheet, "tsv", b"Title", b"x\t", 16_385),
     "limit is 50,000,000 cells": (write_text_sheet, "csv", WIDE_ROW, b"a,b,c\n", 50_000),
     "over 50,000,000 cells": (write_text_sheet, "csv", b"Title", WIDE_ROW, 50_001),
     "a row is past the limit": (write_workbook, "xlsx", b"<c/>" * 100_000, 1),
