@@ -113,7 +113,7 @@ def _bf16_is_faster(accelerator: Any, also_on_cpu: bool) -> bool:
     """Only with instructions for it. Emulated, it is slower than float32."""
     if accelerator == "cuda":
         with _naming_the_remedy(accelerator, "--trainer.accelerator"):
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(accelerator == "cpu" and also_on_cpu and torch.cpu._is_avx512_bf16_supported())
 
 
