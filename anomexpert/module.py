@@ -48,6 +48,8 @@ class CaseClassifier(Scorer):
         lr_scheduler: Makes a schedule from the optimiser, in place of the cosine decay.
         criterion: From logits and labels to each case's loss or their mean, in place of
             cross-entropy.
+        backbone_lr: The first learning rate of the backbone, which then has no weight decay. By
+            default it trains like the rest.
     """
 
     calibrates_after_fit = True
@@ -66,7 +68,9 @@ class CaseClassifier(Scorer):
         optimizer: MakeOptimizer | None = None,
         lr_scheduler: MakeSchedule | None = None,
         criterion: nn.Module | None = None,
+        backbone_lr: float | None = None,
     ) -> None:
+        require(backbone_lr is None or backbone_lr >= min_lr, "Need backbone_lr ≥ min_lr.")
         require(0 <= min_lr <= lr and weight_decay >= 0, "Need 0 ≤ min_lr ≤ lr, weight_decay ≥ 0.")
         super().__init__(class_names, encoder if isinstance(encoder, Encoder) else Encoder(encoder))
         self._make_optimizer, self._make_schedule = optimizer, lr_scheduler
@@ -152,11 +156,15 @@ class CaseClassifier(Scorer):
         source = training_data(self.trainer, self)
         if self.hparams["class_weighted"]:
             self.weigh_classes(source.training_targets())
-        if self.encoder.neck is not None:
-            self.encoder.neck.standardise_like(source.training_features())
+        neck = self.encoder.neck
+        # A backbone that trains keeps the scale on which its head was started.
+        if neck is not None and (self.encoder.config.frozen or not neck.is_standardised):
+            neck.standardise_like(source.training_features())
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        parameters = optimisation.parameter_groups(
+            self, self.encoder.backbone, self.hparams["backbone_lr"]
+        )
         if self._make_optimizer is None:
             rate, decay = self.hparams["lr"], self.hparams["weight_decay"]
             optimizer = optimisation.adam(parameters, self.trainer, rate, decay)

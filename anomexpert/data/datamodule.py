@@ -160,7 +160,7 @@ class CaseBagDataModule(LightningDataModule):
         self.require_same_reading(model)
         needs = model.input_needs()
         self._store(self.cases_in("train"), needs, for_training=True)
-        self._store([case for case in self.cases if case.split != "train"], needs)
+        self._store([case for case in self.cases if case.split in ("val", "test")], needs)
 
     def distinct_features(self, cases: Sequence[Case], encoder: FeatureExtractor) -> torch.Tensor:
         """(images, backbone width). An image that recurs, also as a copy, counts once."""

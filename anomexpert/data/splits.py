@@ -6,12 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from anomexpert.data.cases import SPLITS, Case
+from anomexpert.data.cases import SPLITS, Case, raise_problems
 from anomexpert.data.identity import canonical, folded, grouped
 from anomexpert.data.metadata import SEVERAL
 from anomexpert.errors import require, some
 
 SHARES = {"train": 7, "val": 1, "test": 2}
+KEPT = "kept"
+"""The split of test cases that a cross-validation leaves alone."""
 MAX_FOLDS = 10_000
 
 logger = logging.getLogger(__name__)
@@ -26,22 +28,34 @@ class SplitPlan:
         folds: Cross-validate in this many folds, whatever splits the source has.
         fold: The fold to test on, from 0. The next one validates, and the rest train.
         hold_out: A metadata column and its value, such as {site: north}: test on those cases.
+        keep_test: Make the folds of the training and validation cases alone. The test split
+            that the plan has without folds is neither trained on nor scored.
+        repeat: With keep_test, another number deals other folds and keeps the same test split.
     """
 
     seed: int = 0
     folds: int | None = None
     fold: int = 0
     hold_out: dict[str, str] | None = None
+    keep_test: bool = False
+    repeat: int = 0
 
     def __post_init__(self) -> None:
         require(self.folds is None or self.folds >= 3, "split.folds must be at least 3.")
         require((self.folds or 0) <= MAX_FOLDS, f"The limit of split.folds is {MAX_FOLDS:,}.")
         require(0 <= self.fold < (self.folds or 1), "split.fold must be below split.folds.")
-        require(not (self.folds and self.hold_out), "Give split.folds or split.hold_out, not both.")
+        require(
+            self.keep_test or not (self.folds and self.hold_out),
+            "Give split.folds or split.hold_out, or both with split.keep_test.",
+        )
+        require(self.folds or not self.keep_test, "split.keep_test needs split.folds.")
+        require(self.keep_test or not self.repeat, "split.repeat needs split.keep_test.")
         require(len(self.hold_out or {}) <= 1, "split.hold_out takes one column and its value.")
 
 
 def assign_splits(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
+    if plan.keep_test:
+        return _folds_beside_test(cases, plan)
     if plan.folds:
         fold_of = _deal(cases, {str(fold): 1 for fold in range(plan.folds)}, plan.seed)
         roles = {str(plan.fold): "test", str((plan.fold + 1) % plan.folds): "val"}
@@ -66,6 +80,26 @@ def assign_splits(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
     return [
         replace(case, split=split_of[case.patient]) if case.split == "train" else case
         for case in cases
+    ]
+
+
+def _folds_beside_test(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
+    """One fold is scored, and an eighth of the others' patients validate."""
+    assert plan.folds is not None
+    is_given = not plan.hold_out and any(case.split for case in cases)
+    outer = (
+        cases if is_given else assign_splits(cases, SplitPlan(plan.seed, hold_out=plan.hold_out))
+    )
+    # Here, since the kept cases will have no part in the later check.
+    raise_problems(split_problems(outer))
+    seed = plan.seed + plan.repeat
+    rest = [case for case in outer if case.split != "test"]
+    fold_of = _deal(rest, {str(fold): 1 for fold in range(plan.folds)}, seed)
+    unscored = [case for case in rest if fold_of[case.patient] != str(plan.fold)]
+    split_of = _deal(unscored, {name: SHARES[name] for name in ("train", "val")}, seed)
+    return [
+        replace(case, split=KEPT if case.split == "test" else split_of.get(case.patient, "test"))
+        for case in outer
     ]
 
 

@@ -25,7 +25,8 @@ class EncoderConfig:
         image_size: The side, in pixels, of what the encoder sees.
         frozen: Train a small neck on cached features, and leave the backbone alone.
         train_from: Freeze all that comes before this module, such as "layer3" or "blocks.8".
-        neck_width: The width of a frozen encoder's neck; null for no neck.
+        neck_width: The width of a frozen encoder's neck; null for no neck. With 0, the neck only
+            standardises and drops out.
         neck_dropout: The dropout of that neck.
         mean: The mean of each colour channel; by default that of the weights.
         std: The standard deviation of each colour channel; by default that of the weights.
@@ -80,7 +81,7 @@ class EncoderConfig:
         require(self.chunk_size is None or self.chunk_size > 2, "encoder.chunk_size must be > 2.")
         require(8 <= self.image_size <= 2048, "encoder.image_size must be from 8 to 2048.")
         require(0 <= self.neck_dropout < 1, "encoder.neck_dropout must be from 0 to below 1.")
-        require(self.neck_width is None or self.neck_width > 0, "encoder.neck_width must be > 0.")
+        require((self.neck_width or 0) >= 0, "encoder.neck_width must be 0 or more.")
         require(
             not (self.frozen and self.train_from),
             "encoder.frozen and encoder.train_from exclude each other: set frozen to false "

@@ -48,9 +48,9 @@ class Encoder(nn.Module):
 
         self.backbone_width = self.width = self._measure_width()
         self.neck: Neck | None = None
-        if (config.frozen or config.keep_neck) and config.neck_width:
+        if (config.frozen or config.keep_neck) and config.neck_width is not None:
             self.neck = Neck(self.backbone_width, config.neck_width, config.neck_dropout)
-            self.width = config.neck_width
+            self.width = config.neck_width or self.backbone_width
         self._frozen_modules = freeze(self.backbone, config)
         # A user's network is left out: which of its layers run may depend on the image.
         is_hugging_face = isinstance(self.backbone, HuggingFaceNetwork)

@@ -5,7 +5,10 @@ from torch import Tensor, nn
 
 
 class Neck(nn.Module):
-    """Standardise, drop out, Lin, ReLU: what every method gets behind a frozen backbone."""
+    """Standardise, drop out, Lin, ReLU: what every method gets behind a frozen backbone.
+
+    With a width of 0 it ends after the dropout.
+    """
 
     mean: Tensor
     std: Tensor
@@ -14,7 +17,13 @@ class Neck(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.zeros(in_width))
         self.register_buffer("std", torch.ones(in_width))
-        self.layers = nn.Sequential(nn.Dropout(dropout), nn.Linear(in_width, width), nn.ReLU())
+        self.layers = nn.Sequential(nn.Dropout(dropout))
+        if width:
+            self.layers.extend([nn.Linear(in_width, width), nn.ReLU()])
+
+    @property
+    def is_standardised(self) -> bool:
+        return bool(self.mean.any())
 
     def standardise_like(self, features: Tensor) -> None:
         std = features.std(dim=0, correction=0)

@@ -27,13 +27,13 @@ def case_page(models: Sequence[CaseClassifier], prediction: Prediction, cache: I
         __package__,
         "case.html",
         prediction=prediction,
-        methods=[type(member).__name__ for member in models],
+        methods=[member.method_name for member in models],
         synthetic=any(member.trained_on_synthetic for member in models),
         probabilities=sorted(probabilities.items(), key=lambda item: -item[1]),
         selected=_selected_planes(model, prediction),
         ranked=sorted(zip(images, evidence, planes, strict=True), key=lambda item: -item[1]),
         largest=max(map(abs, evidence)) or 1,
-        signed=model.evidence_bias() is not None,
+        signed=model.evidence_is_signed,
         pixels=pictures_of(images, cache, PICTURE_SIDE, square=False),
     )
 

@@ -44,7 +44,7 @@ def explain(
     synthetic = is_synthetic(cases) or model.trained_on_synthetic
     found = _Findings({"format_version": EXPLANATION_FORMAT, "synthetic": synthetic})
     split = cases[0].split or "test"
-    found.scores |= {"method": type(model).__name__, "split": split, "cases": len(cases)}
+    found.scores |= {"method": model.method_name, "split": split, "cases": len(cases)}
     if split != "val":  # Validation cases are known to have chosen the model.
         seen = model.has_seen(data.cache.case_keys(cases))
         found.scores["cases_seen_in_training"] = sum(bool(images.any()) for images in seen)

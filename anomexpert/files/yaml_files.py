@@ -95,7 +95,8 @@ def _check(condition: bool, problem: str, place: yaml.Node | yaml.Event) -> None
         raise yaml.MarkedYAMLError(None, None, problem, mark)
 
 
-def read_yaml(file: Path) -> dict[str, Any]:
+def read_yaml(file: Path, numbered: bool = False) -> dict[str, Any]:
+    """With `numbered`, the keys may be numbers too."""
     with file.open("rb") as stream:
         text = stream.read(MAX_BYTES + 1)
     require(len(text) <= MAX_BYTES, f"{file} is past a YAML file's limit of {MAX_BYTES:,} bytes.")
@@ -114,7 +115,8 @@ def read_yaml(file: Path) -> dict[str, Any]:
         ) from error
     require(isinstance(content, dict), f"{file} has no `name: value` settings.")
     for name in content:
-        require(isinstance(name, str), f"{file} has a setting named {name!r}, which is no name.")
+        is_name = numbered or isinstance(name, str)
+        require(is_name, f"{file} has a setting named {name!r}, which is no name.")
     twice = [name for name, count in Counter(_dotted_names(content)).items() if count > 1]
     require(not twice, f"{file} sets {some(twice)} twice: by a dotted name, and in its section.")
     return dict(content)

@@ -61,6 +61,15 @@ class Diagnoser(LightningModule, ABC):
         """If the evidence adds up: the b in logits = Σ_images evidence + b. Otherwise None."""
         return None
 
+    @property
+    def evidence_is_signed(self) -> bool:
+        """Whether an image's evidence speaks for or against a class, as opposed to a weight."""
+        return self.evidence_bias() is not None
+
+    @property
+    def method_name(self) -> str:
+        return type(self).__name__
+
     def caveats(self) -> list[str]:
         """What a reader of this model's results should be told. It is printed under every table."""
         return []

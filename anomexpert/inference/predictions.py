@@ -107,6 +107,6 @@ def evidence_for(model: Diagnoser, diagnosis: Diagnosis, class_name: str) -> Ten
     """(images,). Evidence that adds up counts by how much it favours this class over the rest."""
     evidence, classes = diagnosis.evidence, model.num_classes
     own = evidence[:, model.class_names.index(class_name)]
-    if model.evidence_bias() is None:
+    if not model.evidence_is_signed:
         return own
     return own - (evidence.sum(dim=1) - own) / (classes - 1)

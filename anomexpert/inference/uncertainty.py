@@ -52,7 +52,9 @@ class Calibration:
 
     def distance(self, diagnosis: Diagnosis) -> float:
         """The mean, over a case's images, of log(1 + Mahalanobis distance from training)."""
-        whitened = (features_of(diagnosis) - self.centre) @ self.whitening
+        # An ensemble's features begin with those of its first member, which these describe.
+        features = features_of(diagnosis)[:, : len(self.centre)]
+        whitened = (features - self.centre) @ self.whitening
         distance: float = whitened.norm(dim=1).log1p().mean().item()
         return distance
 

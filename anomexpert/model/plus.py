@@ -21,7 +21,7 @@ class AnomExpertPlus(PrototypeMethod):
 
         S_ik = cos(Lin(h_i), p_k),  A_i = softmax_k(S_ik / 0.1)
         presence_c = Σ_k G_kc Σ_i softmax_i(S_ik / 0.1) · S_ik
-        F_ic = 4 cos(h_i, q_c),  finding_c = Σ_i w_ic F_ic               (w: `select_planes`)
+        F_ic = 4 cos(g(h_i), q_c),  finding_c = Σ_i w_ic F_ic            (w: `select_planes`)
         logit_c = presence_c + finding_c + b_c
         loss = cross-entropy + λ · mean_i −log Σ_k A_ik P(label of i's case | k)
 
@@ -33,6 +33,9 @@ class AnomExpertPlus(PrototypeMethod):
         jitter: How far training moves each image, as a share of the gap between two others.
         presence: False is the ablation without the presence term.
         findings: False is the ablation without the finding term, and so without a selection.
+        finding_width: The width of g = ReLU(Lin(h)), a layer for the findings alone. By default
+            g(h) = h. With `encoder.neck_width` 0, planes are then linear in the backbone's
+            features, which leaves them less room to memorise images.
     """
 
     def __init__(
@@ -44,12 +47,14 @@ class AnomExpertPlus(PrototypeMethod):
         jitter: float = 0.3,
         presence: bool = True,
         findings: bool = True,
+        finding_width: int | None = None,
         **kwargs: Any,
     ) -> None:
         require(
             min(num_prototypes, top_k, plane_width) > 0 and min(image_loss_weight, jitter) >= 0,
             "Need num_prototypes, top_k, plane_width > 0, and image_loss_weight, jitter ≥ 0.",
         )
+        require(finding_width is None or finding_width > 0, "Need finding_width > 0.")
         require(presence or findings, "With neither presence nor findings, nothing is diagnosed.")
         super().__init__(**kwargs)
         self.top_k, self.jitter = min(top_k, num_prototypes), jitter
@@ -59,7 +64,11 @@ class AnomExpertPlus(PrototypeMethod):
         self.prototypes = nn.Parameter(0.02 * torch.randn(num_prototypes, plane_width))
         self.presence = nn.Parameter(torch.zeros(table)) if presence else None
         self.label_logits = nn.Parameter(torch.zeros(table)) if image_loss_weight else None
-        queries = torch.randn(self.num_classes, features) / (3 * features) ** 0.5
+        self.finding_layer = nn.Sequential()
+        if finding_width and findings:
+            self.finding_layer.extend([nn.Linear(features, finding_width), nn.ReLU()])
+        width = finding_width or features
+        queries = torch.randn(self.num_classes, width) / (3 * width) ** 0.5
         self.queries = nn.Parameter(queries) if findings else None
         self.bias = nn.Parameter(torch.zeros(self.num_classes))
 
@@ -77,7 +86,7 @@ class AnomExpertPlus(PrototypeMethod):
             best_matches = bags.softmax(similarity / TEMPERATURE) * similarity
             terms.append(best_matches @ (GAIN * self.presence))
         if self.queries is not None:
-            scores = bags.pad(FINDING_SCALE * _cosines(features, self.queries))
+            scores = bags.pad(FINDING_SCALE * _cosines(self.finding_layer(features), self.queries))
             weights, selection = select_planes(bags.softmax(scores), assignments, self.top_k)
             terms.append(weights * scores)
         evidence = sum(terms[1:], terms[0])

@@ -57,6 +57,9 @@ def rebuild(
     method = import_trusted(saved["class_path"], trust, path)
     if not (isinstance(method, type) and issubclass(method, kind)):
         raise InputError(f"{path} names {saved['class_path']}, which is not a {kind.__name__}.")
+    if "members" in saved:
+        members = [rebuild(kind, member, trust, path, {}) for member in saved["members"]]
+        return method.of(members, saved["share_backbone"])  # type: ignore[attr-defined, no-any-return]
     encoder = EncoderConfig.from_saved(saved["init_args"]["encoder"], trust, path)
     return method(**{**saved["init_args"], "encoder": encoder, **arguments})
 
@@ -67,7 +70,7 @@ def _prototype_names(file: Path, model: Diagnoser) -> dict[int, str]:
         assignments = model.eval().aggregate(bag).assignments
     count = 0 if assignments is None else assignments.shape[2]
     names = {}
-    for key, name in read_yaml(file).items():
+    for key, name in read_yaml(file, numbered=True).items():
         number = str(key).upper().removeprefix("P")
         require(
             number.isdecimal() and int(number) < count,

@@ -17,9 +17,23 @@ MakeSchedule = Callable[[Optimizer], lr_scheduler.LRScheduler]
 _BY_STEP = (lr_scheduler.OneCycleLR, lr_scheduler.CyclicLR)
 
 
-def adam(
-    parameters: list[nn.Parameter], trainer: Trainer, lr: float, weight_decay: float
-) -> Optimizer:
+def parameter_groups(model: nn.Module, backbone: nn.Module, backbone_lr: float | None) -> list[Any]:
+    """The trainable parameters or, if the backbone has its own rate, the head's group and its."""
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    pretrained = set(backbone.parameters())
+    if backbone_lr is None or pretrained.isdisjoint(trainable):
+        return trainable
+    return [
+        {"params": [parameter for parameter in trainable if parameter not in pretrained]},
+        {
+            "params": [parameter for parameter in trainable if parameter in pretrained],
+            "lr": backbone_lr,
+            "weight_decay": 0.0,
+        },
+    ]
+
+
+def adam(parameters: list[Any], trainer: Trainer, lr: float, weight_decay: float) -> Optimizer:
     # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
     fused = not trainer.gradient_clip_val
     return torch.optim.Adam(parameters, lr=lr, weight_decay=weight_decay, fused=fused)

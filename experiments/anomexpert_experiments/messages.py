@@ -27,5 +27,8 @@ def set_up_messages() -> None:
     for package in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(package).setLevel(logging.WARNING)
     logging.getLogger("submitit").setLevel(logging.ERROR)
+    # Its warnings name no file, and can quote a header's values.
+    logging.getLogger("pydicom").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module="pydicom")
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)

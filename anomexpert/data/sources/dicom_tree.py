@@ -54,6 +54,7 @@ def joined_rows(
         for value, own in matched.items():
             patients = {canonical(p) for visit in visits[value] for p in visit.files.values()}
             if len(visits[value]) > 1 and len(patients - {""}) > 1:
+                cohort.incomplete.update(visit.uid for visit in visits[value])
                 cohort.doubts.append(
                     f"{source}, row {own[0][0]}: the patients {some(sorted(patients))} all have a "
                     "study with this accession. Join on the patient, or move the others' files."

@@ -33,6 +33,12 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--methods", nargs="+", default=[], metavar="NAME", help="only these rows")
     parser.add_argument("--seeds", nargs="+", type=int, metavar="SEED")
     parser.add_argument("--folds", type=int, help="cross-validate by patient, once for each seed")
+    parser.add_argument(
+        "--keep-test",
+        action="store_const",
+        const=True,
+        help="make the folds of training and validation cases, and leave the test split alone",
+    )
     parser.add_argument("--leave-one-out", metavar="COLUMN", help="test on each site in turn")
     parser.add_argument("--jobs", type=int, help="runs at a time (default: one per GPU or core)")
     parser.add_argument(
@@ -43,7 +49,8 @@ def main(arguments: list[str]) -> int:
     given, overrides = parser.parse_known_args(arguments)
 
     study, file = read_study(given.config)
-    chosen = {name: getattr(given, name) for name in ("base", "seeds", "folds", "leave_one_out")}
+    replaceable = ("base", "seeds", "folds", "keep_test", "leave_one_out")
+    chosen = {name: getattr(given, name) for name in replaceable}
     study = replace(study, **{name: value for name, value in chosen.items() if value is not None})
     out = given.out or Path("runs") / file.stem
     if not (out / "study.json").exists():

@@ -41,6 +41,8 @@ def main(arguments: list[str]) -> int:
     print("\n".join([*map(_line, predictions[:SHOWN_IN_TERMINAL]), *cohort.warnings]))
     if cohort.skipped:
         print(f"Files left out: {len(cohort.skipped)}, which skipped.csv lists.")
+    for skipped in cohort.skipped[:SHOWN_IN_TERMINAL]:
+        print(f"  {skipped.file}: {skipped.reason}")
     if any(model.trained_on_synthetic for model in models):
         print("This model was trained on SYNTHETIC data, and knows nothing about real exams.")
     print(

@@ -33,7 +33,7 @@ print(prediction.predicted, prediction.calibrated, prediction.refer)
 
 ## Results
 
-One run with one seed, in %. The validation cases chose the epoch and the calibration.
+{scoring}
 
 | Split | {metrics} |
 |---|---:|---:|---:|---:|---:|
@@ -41,6 +41,13 @@ One run with one seed, in %. The validation cases chose the epoch and the calibr
 
 {notes}
 """
+OUT_OF_FOLD = "out-of-fold"
+ONE_RUN = "One run with one seed, in %. The validation cases chose the epoch and the calibration."
+FOLDS = (
+    "In %, of single members: each case was scored by one that neither trained on it nor was "
+    "chosen by it. Those predictions also set the calibration. The ensemble itself has seen all "
+    "these cases, so score it on others with `anomexpert test`."
+)
 LIMITS = (
     "It knows no other class: any other finding will be given one of these.",
     "Its accuracy at another hospital, or with another scanner or protocol, is unknown.",
@@ -72,7 +79,7 @@ def model_card(
     extra_notes: list[str],
 ) -> str:
     support = results["support"]
-    scored = [split for split in PREDICTION_FILES if split in results]
+    scored = [split for split in (*PREDICTION_FILES, OUT_OF_FOLD) if split in results]
     notes = [*map(markdown_text, data_notes(results) + results["caveats"]), *LIMITS]
     if model.seen_images is not None:
         notes.append(FINGERPRINTS.format(count=len(model.seen_images)))
@@ -94,6 +101,7 @@ def model_card(
             f"| {markdown_text(name)} | {' | '.join(str(own[name]) for own in support.values())} |"
             for name in model.class_names
         ),
+        scoring=FOLDS if OUT_OF_FOLD in results else ONE_RUN,
         metrics=" | ".join(TITLES.values()),
         scores="\n".join(
             f"| {split} | {' | '.join(percent(results[split][name]) for name in METRICS)} |"

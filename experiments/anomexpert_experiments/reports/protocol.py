@@ -7,6 +7,7 @@ from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.runs.checkpointing import CHOICES
 from anomexpert_experiments.runs.records import encoder_name, environment_of, started_precision
 from anomexpert_experiments.runs.scoring import data_notes
 
@@ -27,12 +28,23 @@ def training_protocol(config: dict[str, Any]) -> str:
         training = f"fine-tuned from {encoder['train_from']} on"
     else:
         training = "trained end to end"
+    if epochs := config.get("frozen_start", {}).get("epochs"):
+        training += f" after {epochs} frozen epochs"
     return (
         f"{encoder_name(encoder)} at {encoder['image_size']} px"
-        f"{weights.get(encoder['weights'], ' with weights from a local file')}, {training}; "
+        f"{weights.get(encoder['weights'], ' with weights from a local file')}"
+        f"{_features(encoder)}, {training}; "
         f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model)} for up to "
-        f"{config['trainer']['max_epochs']} epochs; the epoch with the best validation macro-F1"
+        f"{config['trainer']['max_epochs']} epochs; {CHOICES[config.get('choose_epoch', 'f1')]}"
     )
+
+
+def _features(encoder: dict[str, Any]) -> str:
+    text = ""
+    if readout := encoder.get("readout"):
+        stages, regions = (", ".join(map(str, readout[key])) for key in ("stages", "regions"))
+        text += f", read out at stages {stages} ({regions})"
+    return f"{text}, averaged with mirror images" if encoder.get("mirror") else text
 
 
 def _optimisation(model: dict[str, Any]) -> str:
@@ -45,13 +57,20 @@ def _optimisation(model: dict[str, Any]) -> str:
     else:
         optimizer, rate = "Adam", model["lr"]
     text = f"{optimizer} at {rate:g}" if rate else optimizer
+    if backbone_rate := model.get("backbone_lr"):
+        text += f" (backbone {backbone_rate:g})"
     others = " and ".join(filter(None, map(class_of, ("lr_scheduler", "criterion"))))
     return f"{text} with {others}" if others else text
 
 
 def scored_on(results: StudyResults) -> str:
     if results.folds:
-        return f"{results.folds}-fold cross-validation by patient, pooled over the folds of a seed"
+        keeps_test = any(r.config["data"]["split"].get("keep_test") for r in results.finished()[:1])
+        within = " without the test split" if keeps_test else ""
+        return (
+            f"{results.folds}-fold cross-validation by patient{within}, "
+            "pooled over the folds of a seed"
+        )
     if results.leave_one_out:
         return f"each {results.leave_one_out} left out in turn, pooled for a seed"
     return "the test split" if results.split == "test" else "the validation split"

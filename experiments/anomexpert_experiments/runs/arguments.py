@@ -12,7 +12,7 @@ import yaml
 import anomexpert.model
 import anomexpert_baselines
 from anomexpert import CaseClassifier
-from anomexpert.errors import require
+from anomexpert.errors import require, some
 from anomexpert.files.storage import printable
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import find_config
@@ -99,6 +99,8 @@ def _recipe_for(method: str, methods: Any) -> list[dict[str, Any]]:
         isinstance(methods, dict) and all(isinstance(own, dict) for own in methods.values()),
         "`methods` takes each method's name with its settings, as in {DSMIL: {lr: 0.001}}.",
     )
+    unknown = [n for n in map(str, methods) if "." not in n and n not in (*METHODS, _short(method))]
+    require(not unknown, f"`methods` names {some(unknown)}. Give a method's name or a class path.")
     return [_in_model(own) for name, own in methods.items() if _short(str(name)) == _short(method)]
 
 

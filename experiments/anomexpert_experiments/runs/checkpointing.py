@@ -4,9 +4,10 @@ One callback keeps them all, so that they stay in step through a kill, a resume 
 """
 
 import logging
+import math
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 import torch
@@ -14,10 +15,21 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from anomexpert import CaseClassifier
+from anomexpert.errors import require
 from anomexpert.files.storage import write_table
-from anomexpert.saving.checkpoints import read_checkpoint, write_checkpoint
+from anomexpert.saving.checkpoints import read_checkpoint, save, write_checkpoint
 
+Choice = Literal["f1", "auc", "loss", "last"]
+CHOICES = {
+    "f1": "the epoch with the best validation macro-F1",
+    "auc": "the epoch with the best validation AUC",
+    "loss": "the epoch with the lowest validation loss",
+    "last": "the last epoch",
+}
 MONITOR = "val/f1"
+# Scores of the start are computed apart from those of the epochs, and logged in another precision.
+ROUNDING = 1e-6
 # On cached features, writing a checkpoint can take as long as an epoch.
 SAVING_SHARE_OF_TIME = 0.01
 
@@ -39,8 +51,10 @@ class DurableCheckpointIO(TorchCheckpointIO):
 class EpochRecorder(Checkpoint):
     """Writes `best.ckpt`, `last.ckpt` and `history.csv`, at epoch ends only."""
 
-    def __init__(self, folder: Path, seed: int, patience: int | None) -> None:
-        self.folder, self.seed, self.patience = folder, seed, patience
+    def __init__(
+        self, folder: Path, seed: int, patience: int | None, choice: Choice = "f1"
+    ) -> None:
+        self.folder, self.seed, self.patience, self.choice = folder, seed, patience, choice
         self.history: list[dict[str, float]] = []
         self.finished = False
         self._row: dict[str, float] = {}
@@ -50,9 +64,24 @@ class EpochRecorder(Checkpoint):
 
     @property
     def best_epoch(self) -> int:
-        """The first epoch with the best validation macro-F1, counted from 1; 0 if there is none."""
-        scored = [row for row in self.history if MONITOR in row]
-        return int(max(scored, key=lambda row: row[MONITOR])["epoch"]) if scored else 0
+        """The chosen epoch, counted from 1. It is 0 for the start, and if none was validated."""
+        scored = [row for row in self.history if MONITOR in row and not self._is_below_start(row)]
+        return int(max(scored, key=self._merit)["epoch"]) if scored else 0
+
+    def _merit(self, row: dict[str, float]) -> float:
+        if self.choice == "last":
+            return row["epoch"]
+        return -row["val/loss"] if self.choice == "loss" else row[f"val/{self.choice}"]
+
+    def _is_below_start(self, row: dict[str, float]) -> bool:
+        start = self.history[0]
+        guarded = ("val/f1", "val/auc") if start["epoch"] == 0 else ()
+        return any(row[name] < start[name] - ROUNDING for name in guarded)
+
+    def start_from(self, model: CaseClassifier, scores: dict[str, float]) -> None:
+        """Enter a trained model as epoch 0. No epoch with a lower F1 or AUC will replace it."""
+        self.history = [{"epoch": 0, **scores, "seconds": 0.0}]
+        save(model, self.folder / "best.ckpt")
 
     def restore(self) -> Path | None:
         """Take up the state of `last.ckpt`, and return that file if there is one."""
@@ -81,6 +110,10 @@ class EpochRecorder(Checkpoint):
         row["seconds"] = time.monotonic() - self._started
         # The first rank decides for all: one that saved or stopped alone would hang the others.
         row, save_is_due = trainer.strategy.broadcast((row, time.monotonic() >= self._next_save))
+        require(
+            self.choice != "auc" or not math.isnan(row.get("val/auc", 0)),
+            "The validation cases are all of one class, and have no AUC to choose an epoch by.",
+        )
         self.history.append(row)
         epoch = trainer.current_epoch + 1
         if epoch == self.best_epoch:
@@ -95,7 +128,8 @@ class EpochRecorder(Checkpoint):
             trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
             self._next_save = now + (time.monotonic() - now) / SAVING_SHARE_OF_TIME
         if trainer.is_global_zero and trainer.progress_bar_callback is None:
-            scores = [f"{name} {row[name]:.3f}" for name in ("train/loss", MONITOR) if name in row]
+            shown = dict.fromkeys(["train/loss", MONITOR, f"val/{self.choice}"])
+            scores = [f"{name} {row[name]:.3f}" for name in shown if name in row]
             logger.info(f"Epoch {epoch}/{trainer.max_epochs}: {', '.join(scores)}")
 
     def state_dict(self) -> dict[str, Any]:

@@ -19,6 +19,7 @@ def export_trained(
 ) -> list[str]:
     """Returns the notes that the card has on approximate files."""
     require(trained.results, "This is an export already. Give the folder of a run or a study.")
+    require(trained.run or not int8, "--int8 is checked on a run's validation cases: give a run.")
     data = trained.own_data(options) if int8 else None
     write_export(trained.model, out, onnx)
     has_onnx = (out / ONNX).exists()

@@ -58,7 +58,8 @@ def make_trainer(options: dict[str, Any], started_in: str | None, sees_pixels: b
         "plugins": plugins,
     }
     trainer = Trainer(**{**options, **chosen})
-    _require_a_task_for_each_device(trainer)
+    if not any(isinstance(plugin, LightningEnvironment) for plugin in plugins):
+        _require_a_task_for_each_device(trainer)
     working_device(trainer.strategy.root_device, "--trainer.accelerator")
     return trainer
 

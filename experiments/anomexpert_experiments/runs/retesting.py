@@ -1,5 +1,6 @@
 """`test` and `explain`: a trained model on its own test split or on another source."""
 
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from anomexpert.explain.report import explain
 from anomexpert.files.storage import read_json, write_json
 from anomexpert_experiments.runs import records, scoring, stored_data
 from anomexpert_experiments.runs.opening import DataOptions, Trained
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,21 @@ def _cases_to_score(trained: Trained, options: DataOptions) -> _Scored:
         return _stored_test_split(trained.run, data)
     if is_split or any(case.split for case in data.source_cases):
         return _Scored(data, _test_cases(data))
+    if _was_developed_on_default_split(trained, data):
+        logger.info("The model was trained on this source: scoring the test split that it left.")
+        return _Scored(data, _test_cases(data))
     return _Scored(data, data.source_cases)
+
+
+def _was_developed_on_default_split(trained: Trained, data: CaseBagDataModule) -> bool:
+    """An export has no splits.csv, but knows its images."""
+    if trained.run is not None or not all(case.label for case in data.source_cases):
+        return False
+    seen = trained.model.has_seen(data.cache.case_keys(data.source_cases))
+    unseen = {case.id for case, own in zip(data.source_cases, seen, strict=True) if not own.all()}
+    if len(unseen) in (0, len(seen)):
+        return False
+    return unseen == {case.id for case in data.cases_in("test")}
 
 
 def _from_own_source(trained: Trained, run: Path, data: CaseBagDataModule) -> _Scored:

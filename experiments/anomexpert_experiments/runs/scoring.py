@@ -44,7 +44,7 @@ def score_and_write(
 
 def about(model: CaseClassifier) -> dict[str, Any]:
     return {
-        "method": type(model).__name__,
+        "method": model.method_name,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "classes": model.class_names,
     }

@@ -1,6 +1,7 @@
 """The settings of a run: LightningCLI, with presets and without side effects."""
 
 import argparse
+import pkgutil
 import re
 import sys
 import warnings
@@ -11,18 +12,22 @@ from typing import Any
 
 import jsonargparse
 import yaml
-from jsonargparse.typing import ClosedUnitInterval
+from jsonargparse.typing import ClosedUnitInterval, PositiveFloat
 from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from anomexpert import CaseBagDataModule, CaseClassifier
+from anomexpert.data.images.cache import images_of
+from anomexpert.data.images.sizes import upscaled_side
 from anomexpert.data.sources import PHANTOM
 from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import InputError, require, some
 from anomexpert_experiments.runs import machine
 from anomexpert_experiments.runs.arguments import METHODS, parser_arguments
-from anomexpert_experiments.runs.checkpointing import DurableCheckpointIO
+from anomexpert_experiments.runs.blanks import require_value, require_values
+from anomexpert_experiments.runs.checkpointing import Choice, DurableCheckpointIO
+from anomexpert_experiments.runs.frozen_start import FrozenStart
 from anomexpert_experiments.runs.records import started_precision
 from anomexpert_experiments.runs.stored_data import follow_format_one
 from anomexpert_experiments.runs.tracking import Tracking
@@ -35,20 +40,22 @@ TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "deterministic": "warn",
 }
+_IMAGE_SIZE = r"""\bimage_size["']?\s*(:|=|$)"""
 _ADAMS_OWN = r"--model\.(init_args\.)?(lr|weight_decay)(=|$)"
 
 
 class RunSettings(LightningCLI):
-    """Parses the arguments of `fit`. Nothing is read or built until `build` is called."""
+    """Parses the arguments of `fit`. Nothing is built until `build` is called."""
 
     def __init__(self, arguments: Sequence[str] | dict[str, Any]) -> None:
         with as_input_errors(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+            parsed = arguments if isinstance(arguments, dict) else parser_arguments(arguments)
             super().__init__(
                 CaseClassifier,
                 CaseBagDataModule,
                 subclass_mode_model=True,
-                args=arguments if isinstance(arguments, dict) else parser_arguments(arguments),
+                args=parsed,
                 run=False,
                 seed_everything_default=0,
                 trainer_class=machine.TrainerOptions,
@@ -58,6 +65,7 @@ class RunSettings(LightningCLI):
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
             )
+        self._require_values()
         require(
             self.config.trainer.val_check_interval is None,
             "The best epoch is chosen at epoch ends: leave trainer.val_check_interval unset.",
@@ -74,6 +82,8 @@ class RunSettings(LightningCLI):
                 "Set its own, as in --optimizer.lr 0.01.",
             )
         self._make_paths_absolute()
+        if self.config.max_upscale and not isinstance(parsed, dict):
+            self._fit_image_size(parsed)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.link_arguments(
@@ -83,8 +93,21 @@ class RunSettings(LightningCLI):
             "--patience",
             type=int | None,
             default=20,
-            help="Stop after this many epochs without a better validation macro-F1.",
+            help="Stop this many epochs after the chosen one.",
         )
+        parser.add_argument(
+            "--choose_epoch",
+            type=Choice,
+            default="f1",
+            help="Keep the epoch with the best of this validation score, or the last one.",
+        )
+        parser.add_argument(
+            "--max_upscale",
+            type=PositiveFloat | None,
+            default=None,
+            help="Unless encoder.image_size is given, it is at most this multiple of the images'.",
+        )
+        parser.add_argument("--frozen_start", type=FrozenStart, default=FrozenStart())
         parser.add_argument(
             "--evaluate_test",
             type=bool,
@@ -150,6 +173,24 @@ class RunSettings(LightningCLI):
         """Every setting, as plain values."""
         return dict(yaml.safe_load(self.parser.dump(self.config, skip_unset=False)))
 
+    def _fit_image_size(self, arguments: Sequence[str]) -> None:
+        """Here and not in `build`, so that the saved config and every report state the size."""
+        if not any(re.search(_IMAGE_SIZE, argument) for argument in arguments):
+            data, encoder = self.data_module(), self.config.model.init_args.encoder
+            images, factor = images_of(data.cohort.cases), self.config.max_upscale
+            encoder.image_size = upscaled_side(images, data.cache, factor, encoder.image_size)
+
+    def _require_values(self) -> None:
+        given = self.config.as_dict()
+        sections = {"data": CaseBagDataModule, "trainer": machine.TrainerOptions, "wandb": Tracking}
+        for section, owner in sections.items():
+            require_values(given.get(section), owner, section)
+        method = pkgutil.resolve_name(given["model"]["class_path"])
+        require_values(given["model"].get("init_args", {}), method, "model")
+        require_values(given.get("frozen_start"), FrozenStart, "frozen_start")
+        for name in ("evaluate_test", "referral_accuracy", "choose_epoch"):
+            require_value(given.get(name), name)
+
     def _make_paths_absolute(self) -> None:
         """Paths are relative to the working directory, and a saved config must work from any."""
         for key, value in self.config.items():
@@ -173,7 +214,9 @@ def data_module(
         settings = parser.get_defaults()
         for section in sections:
             settings = parser.parse_object(section, settings)
-        data: CaseBagDataModule = parser.instantiate(parser.parse_args(overrides, settings)).data
+        settings = parser.parse_args(overrides, settings)
+        require_values(settings.as_dict().get("data"), CaseBagDataModule, "data")
+        data: CaseBagDataModule = parser.instantiate(settings).data
     return data
 
 

@@ -148,7 +148,7 @@ class CurveMirror(Checkpoint):
     def __init__(self, run: "Run", recorder: EpochRecorder) -> None:
         self.run, self.recorder = run, recorder
         # The server can be ahead of the checkpoint that a run resumes from.
-        self._sent = int(run.summary.get("epoch", 0)) if run.resumed else 0
+        self._sent = int(run.summary.get("epoch", -1)) if run.resumed else -1
         run.define_metric("*", step_metric="epoch")
         self._send()
 
@@ -156,6 +156,7 @@ class CurveMirror(Checkpoint):
         self._send()
 
     def _send(self) -> None:
-        for row in self.recorder.history[self._sent :]:
-            self.run.log(dict(row))
-            self._sent += 1
+        for row in self.recorder.history:
+            if row["epoch"] > self._sent:
+                self.run.log(dict(row))
+                self._sent = int(row["epoch"])

@@ -13,12 +13,12 @@ from anomexpert.data.cases import is_synthetic
 from anomexpert.encoders.chunks import training_norms
 from anomexpert.errors import require
 from anomexpert.files import folders
-from anomexpert.files.storage import write_json, write_table, write_text
+from anomexpert.files.storage import read_table, write_json, write_table, write_text
 from anomexpert.inference.calibrating import calibrate
 from anomexpert.saving.checkpoints import describe, read_checkpoint, write_checkpoint
 from anomexpert.training.data import OurData
-from anomexpert_experiments.runs import records, resuming, scoring, stored_data
-from anomexpert_experiments.runs.checkpointing import EpochRecorder
+from anomexpert_experiments.runs import frozen_start, records, resuming, scoring, stored_data
+from anomexpert_experiments.runs.checkpointing import MONITOR, EpochRecorder
 from anomexpert_experiments.runs.records import RUN_FORMAT
 from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.tracking import (
@@ -45,7 +45,10 @@ def fit(settings: RunSettings, folder: Path, resume: bool) -> dict[str, Any] | N
     if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         _check_folder(settings, folder, resume)
     settings.build(folder)
-    recorder = EpochRecorder(folder, settings.config.seed_everything, settings.config.patience)
+    config = settings.config
+    if config.frozen_start.epochs:
+        frozen_start.require_possible(settings.resolved())
+    recorder = EpochRecorder(folder, config.seed_everything, config.patience, config.choose_epoch)
     trainer = settings.make_trainer(folder, [recorder])
     settings.model.check_trainer(trainer)
     settings.datamodule.require_a_case_for_each_device(trainer.world_size)
@@ -89,10 +92,16 @@ def _record_inputs(settings: RunSettings, trainer: Trainer, folder: Path) -> Non
 def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder) -> None:
     data, folder, tracking = settings.datamodule, recorder.folder, settings.config_init.wandb
     last = recorder.restore()
+    if last is None and settings.config.frozen_start.epochs:
+        _start_frozen(settings, trainer, recorder)
     sizes = ", ".join(f"{len(data.cases_in(split))} {split}" for split in ("train", "val", "test"))
     logger.info(
         f"{type(settings.model).__name__} on {sizes} cases of {len(data.class_names)} classes, "
-        + (f"resuming after epoch {len(recorder.history)}." if last else "from the first epoch.")
+        + (
+            f"resuming after epoch {recorder.history[-1]['epoch']:.0f}."
+            if last
+            else "from the first epoch."
+        )
     )
     caveats = settings.model.caveats() + resuming.software_caveats(folder)
     for caveat in caveats:
@@ -125,6 +134,19 @@ def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRec
     write_json(folder / "metrics.json", results)
 
 
+def _start_frozen(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder) -> None:
+    device, folder = trainer.strategy.root_device, recorder.folder / frozen_start.FOLDER
+    config = frozen_start.first_stage(settings.resolved(), [device.index] if device.index else 1)
+    logger.info("First, the head alone, on the frozen backbone.")
+    results = fit(RunSettings(config), folder, resume=True)
+    assert results is not None
+    (folder / "last.ckpt").unlink(missing_ok=True)
+    history = read_table(folder / "history.csv").replace("", "nan").astype(float)
+    chosen = history.set_index("epoch").filter(like="val/").loc[results["best_epoch"]]
+    frozen_start.take_weights(settings.model, recorder.folder)
+    recorder.start_from(settings.model, {str(name): float(v) for name, v in chosen.items()})
+
+
 def _train(settings: RunSettings, trainer: Trainer, last: Path | None) -> None:
     try:
         trainer.fit(settings.model, settings.datamodule, ckpt_path=last, weights_only=True)
@@ -138,7 +160,8 @@ def _train(settings: RunSettings, trainer: Trainer, last: Path | None) -> None:
 
 def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder) -> dict[str, Any]:
     model, data, folder = settings.model, settings.datamodule, recorder.folder
-    require(recorder.best_epoch, "No epoch was validated, so none can be chosen as the best.")
+    is_validated = any(MONITOR in row for row in recorder.history)
+    require(is_validated, "No epoch was validated, so none can be chosen as the best.")
     best = read_checkpoint(folder / "best.ckpt")
     model.load_state_dict(best["state_dict"])
     model.restore_description(best["anomexpert"])
@@ -157,7 +180,7 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
         },
         "synthetic": is_synthetic(data.cases),
         **scoring.about(model),
-        "best_epoch": best["epoch"] + 1,
+        "best_epoch": best.get("epoch", -1) + 1,
         "support": {
             split: scoring.support(data.cases_in(split), model.class_names)
             for split in ("train", *splits)

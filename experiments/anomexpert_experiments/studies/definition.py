@@ -31,13 +31,18 @@ class Study:
     leave_one_out: str | None = None
     reference: str | None = None
     metric: str = "f1"
+    keep_test: bool = False
 
     def __post_init__(self) -> None:
         require(0 < len(self.seeds) == len(set(self.seeds)), "Give one or more different seeds.")
         require(self.folds is None or self.folds >= 3, "Cross-validation needs at least 3 folds.")
         require(not (self.folds and self.leave_one_out), "Give folds or leave_one_out, not both.")
+        require(self.folds or not self.keep_test, "Keeping the test split needs --folds.")
         require(not (self.grid and self.sweep), "Give a grid or a sweep, not both.")
         require(self.metric in METRICS, f"The metric must be one of {some(METRICS)}.")
+        names = [*self.variants, *self.grid, *self.sweep]
+        bare = [name for name in names if not isinstance(name, str)]
+        require(not bare, f"Put quotes around the name {some(bare)}, to keep it text.")
         empty = [name for name, values in (self.grid | self.sweep).items() if not values]
         require(not empty, f"There are no values for {some(empty)}.")
         variants = (len(self.variants) or 1) * math.prod(map(len, self.grid.values()))

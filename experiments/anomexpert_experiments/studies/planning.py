@@ -94,6 +94,10 @@ def _splits(study: Study, data: CaseBagDataModule) -> Iterator[tuple[int, str, d
         raise_problems(spelling_problems(f"values of {column!r}", values))
         folds = {value: {"hold_out": {column: value}} for value in values}
     for seed in study.seeds:
-        repeat = {"seed": data.split_plan.seed + seed} if study.folds else {}
+        repeat: dict[str, Any] = {}
+        if study.keep_test:
+            repeat = {"keep_test": True, "repeat": seed}
+        elif study.folds:
+            repeat = {"seed": data.split_plan.seed + seed}
         for fold, split in folds.items():
             yield seed, fold, split | repeat

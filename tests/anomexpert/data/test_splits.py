@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anomexpert import SplitPlan
+from anomexpert import InputError, SplitPlan
 from anomexpert.data.cases import Case
 from anomexpert.data.splits import assign_splits, class_problems, split_problems
 
@@ -69,3 +69,38 @@ def test_problems_name_the_patient_and_the_class():
     assert "Cases 'c3' have no split" in text
     assert "Unknown class 'b': case 'c1'" in text
     assert "differ only in letter case" in text
+
+
+@seeded
+@given(visits, st.integers(3, 6), st.integers(0, 9), st.integers(0, 9))
+def test_folds_that_keep_the_test_split_score_each_other_case_once(visits, folds, seed, repeat):
+    cases = cohort(visits)
+    usual = split_of(cases, seed=seed)
+    plan = {"seed": seed, "folds": folds, "keep_test": True, "repeat": repeat}
+    splits = [split_of(cases, fold=fold, **plan) for fold in range(folds)]
+    for case in cases:
+        roles = Counter(split[case.id] for split in splits)
+        if usual[case.id] == "test":
+            assert roles == {"kept": folds}
+        else:
+            assert roles["test"] == 1 and roles["train"] + roles["val"] == folds - 1
+    for split in splits:
+        assert len({(c.patient, split[c.id]) for c in cases}) == len({c.patient for c in cases})
+
+
+def test_the_kept_cases_are_those_of_the_source_or_of_a_site():
+    cases = cohort(enumerate("ab" * 20))
+    given = [replace(case, split="test" if n < 8 else "train") for n, case in enumerate(cases)]
+    sited = [replace(case, metadata={"site": str(n < 8)}) for n, case in enumerate(cases)]
+    for found in (
+        split_of(given, folds=4, keep_test=True),
+        split_of(sited, folds=4, keep_test=True, hold_out={"site": "True"}),
+    ):
+        splits = list(found.values())
+        assert splits[:8] == ["kept"] * 8
+        assert Counter(splits[8:]) == {"train": 21, "val": 3, "test": 8}
+    assert split_of(given, folds=4, keep_test=True, repeat=1) != found
+
+    given[0] = replace(given[0], patient=given[-1].patient)
+    with pytest.raises(InputError, match="Patient 'p39' is in train"):
+        split_of(given, folds=4, keep_test=True)

@@ -13,9 +13,11 @@ def cosines(rows, others):
     return np.array([[a @ b / np.sqrt((a @ a) * (b @ b)) for b in others] for a in rows])
 
 
-def test_it_computes_its_equations():
+@pytest.mark.parametrize("finding_width", [None, 9])
+def test_it_computes_its_equations(finding_width):
     torch.manual_seed(0)
-    model = AnomExpertPlus(6, 2, 3, class_names=["a", "b"], encoder=ENCODER).eval()
+    shared = {"class_names": ["a", "b"], "encoder": ENCODER}
+    model = AnomExpertPlus(6, 2, 3, finding_width=finding_width, **shared).eval()
     for table in (model.presence, model.label_logits, model.bias):
         table.data.normal_(std=0.1)
     weights = {name: value.detach().numpy() for name, value in model.named_parameters()}
@@ -27,6 +29,9 @@ def test_it_computes_its_equations():
     similarity = cosines(projected, weights["prototypes"])
     assignments = softmax(10 * similarity, axis=1)
     matches = (softmax(10 * similarity, axis=0) * similarity).sum(axis=0)
+    if finding_width:
+        layer = images @ weights["finding_layer.0.weight"].T + weights["finding_layer.0.bias"]
+        images = np.maximum(layer, 0)
     for c, scores in enumerate(4 * cosines(weights["queries"], images)):
         planes = np.argsort(softmax(scores) @ assignments)[-2:]
         finding = np.average(scores, weights=softmax(scores) * assignments[:, planes].sum(axis=1))

@@ -1,0 +1,31 @@
+# `strong`, and then the stages that it reads are fine-tuned. If no epoch is as good on validation
+# as the start, the start is kept.
+model:
+  class_path: AnomExpertPlus
+  init_args:
+    encoder:
+      name: resnet18.a1_in1k
+      train_from: layer2
+      keep_neck: true
+      freeze_batch_norm: true
+      readout: {stages: [-3, -2], regions: [whole, centre]}
+    lr: 3.0e-4
+    backbone_lr: 1.0e-4
+methods:
+  AnomExpertPlus:
+    encoder: {neck_width: 0}
+    finding_width: 128
+    weight_decay: 3.0e-3
+frozen_start: {epochs: 20, lr: 1.0e-3, batch_size: 8}
+max_upscale: 2
+data:
+  augmentation:
+    min_crop_area: 0.7
+    rotation: 10
+    zoom: 0.1
+    brightness: 0.3
+    contrast: 0.3
+trainer:
+  max_epochs: 6
+  precision: auto
+choose_epoch: last

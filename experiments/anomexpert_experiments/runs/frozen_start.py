@@ -1,0 +1,66 @@
+"""Fine-tuning that starts from a head which was trained on the frozen backbone."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from anomexpert import CaseClassifier
+from anomexpert.errors import require
+from anomexpert.saving.checkpoints import read_checkpoint
+
+FOLDER = "frozen-start"
+
+
+@dataclass(frozen=True)
+class FrozenStart:
+    """A first stage on cached features. Its other settings are those of the run.
+
+    Args:
+        epochs: Its length, or 0 for no such stage.
+        lr: Its learning rate.
+        batch_size: Its cases per batch.
+    """
+
+    epochs: int = 0
+    lr: float = 1e-3
+    batch_size: int = 8
+
+    def __post_init__(self) -> None:
+        require(self.epochs >= 0, "frozen_start.epochs must be 0 or more.")
+
+
+def require_possible(resolved: dict[str, Any]) -> None:
+    encoder = resolved["model"]["init_args"]["encoder"]
+    require(
+        not encoder["frozen"],
+        "frozen_start leads up to fine-tuning, and model.encoder.frozen is set. "
+        "Use --config strong, or set frozen_start.epochs to 0.",
+    )
+    require(
+        encoder["keep_neck"] or encoder["neck_width"] is None,
+        "frozen_start trains a neck that fine-tuning would drop: set model.encoder.keep_neck.",
+    )
+
+
+def first_stage(resolved: dict[str, Any], device: list[int] | int) -> dict[str, Any]:
+    """The settings of the first stage, which is a run of its own on one device."""
+    config = copy.deepcopy(resolved)
+    start, model = FrozenStart(**config["frozen_start"]), config["model"]["init_args"]
+    model["encoder"] |= {"frozen": True, "train_from": None, "compile": False}
+    model |= {"lr": start.lr, "backbone_lr": None}
+    config["data"] |= {"augment": False, "batch_size": start.batch_size}
+    config["trainer"] |= {"max_epochs": start.epochs, "min_epochs": None, "precision": None}
+    config["trainer"] |= {"devices": device, "num_nodes": 1, "strategy": "auto"}
+    config["trainer"] |= {"sync_batchnorm": False, "limit_train_batches": None, "max_steps": -1}
+    # Under srun or torchrun, the first process trains this stage while the others wait.
+    config["trainer"]["plugins"] = "lightning.pytorch.plugins.environments.LightningEnvironment"
+    config["frozen_start"]["epochs"], config["wandb"]["mode"] = 0, "disabled"
+    return config | {"evaluate_test": False}
+
+
+def take_weights(model: CaseClassifier, run: Path) -> None:
+    """Make the model what the first stage of this run ended with."""
+    checkpoint = read_checkpoint(run / FOLDER / "best.ckpt")
+    model.load_state_dict(checkpoint["state_dict"])
+    model.restore_description(checkpoint["anomexpert"])

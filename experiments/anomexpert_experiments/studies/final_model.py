@@ -1,0 +1,62 @@
+"""The model that a cross-validation ends with: the ensemble of its folds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+import pandas as pd
+import torch
+
+from anomexpert import load
+from anomexpert.ensemble import Ensemble
+from anomexpert.errors import require, some
+from anomexpert.evaluation.metrics import METRICS, classification_metrics
+from anomexpert_experiments.reports.card import OUT_OF_FOLD
+from anomexpert_experiments.reports.results import StudyResults, read_results
+from anomexpert_experiments.runs import scoring
+from anomexpert_experiments.runs.opening import Trained
+
+# A probability that was rounded to 0 has no logarithm.
+SMALLEST_PROBABILITY = 1e-300
+
+
+def is_study(path: Path) -> bool:
+    return (path / "study.json").is_file()
+
+
+def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Trained:
+    """Of all folds and seeds of one row, with its out-of-fold scores as the results."""
+    study = read_results(folder)
+    method = _finished_method(study, method, folder)
+    runs, repeats = study.finished(method), study.repeats[method]
+    probabilities = torch.cat([torch.tensor(repeat.probabilities) for repeat in repeats])
+    model = Ensemble.of_folds(
+        [load(run.folder, trust) for run in runs],
+        probabilities.clamp(min=SMALLEST_PROBABILITY).log(),
+        torch.cat([torch.tensor(repeat.labels) for repeat in repeats]),
+    )
+    scores = [classification_metrics(repeat.probabilities, repeat.labels) for repeat in repeats]
+    counts = pd.Series(repeats[0].table["label"]).value_counts()
+    results = {
+        OUT_OF_FOLD: {name: fmean(own[name] for own in scores) for name in METRICS},
+        **scoring.about(model),
+        "support": {OUT_OF_FOLD: {name: int(counts.get(name, 0)) for name in model.class_names}},
+        "synthetic": study.synthetic,
+        "images_in_two_splits": max(run.metrics["images_in_two_splits"] for run in runs),
+        "caveats": list(dict.fromkeys(note for run in runs for note in run.metrics["caveats"])),
+    }
+    return Trained(model, None, runs[0].config, results)
+
+
+def _finished_method(study: StudyResults, method: str | None, folder: Path) -> str:
+    require(
+        study.folds or study.leave_one_out,
+        f"{folder} has no folds to make an ensemble of. Export one of the folders in its runs/, "
+        "or run a study with --folds 5 --keep-test.",
+    )
+    rows = list(study.variants)
+    method = rows[0] if method is None and len(rows) == 1 else method
+    require(method in rows, f"Give --method as one of {some(rows, 20)}.")
+    left = sum(run.method == method and not run.metrics for run in study.runs)
+    require(not left, f"{left} runs of {method} have not finished. Call benchmark again.")
+    return str(method)
