@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from importlib import import_module
 
 from anomexpert.errors import InputError
+from anomexpert_experiments.cli import parsers
 from anomexpert_experiments.cli.preflight import check_files
 from anomexpert_experiments.messages import set_up_messages
 
@@ -45,8 +46,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command not in COMMANDS:
             close = get_close_matches(command, COMMANDS, n=1) or ["--help"]
             raise InputError(f"There is no command {command!r}. Try `anomexpert {close[0]}`.")
+        name = command.replace("-", "_")
+        if "-h" in arguments or "--help" in arguments:
+            getattr(parsers, name)().parse_known_args(arguments)  # It prints the help, and exits.
         check_files(command, arguments)
-        module = import_module(f"{__name__}.{command.replace('-', '_')}")
+        module = import_module(f"{__name__}.{name}")
         set_up_messages()
         return int(module.main(arguments) or 0)
     except (InputError, OSError) as error:

@@ -7,19 +7,12 @@ from anomexpert.audit.page import audit_page, summary
 from anomexpert.errors import require
 from anomexpert.files.folders import claiming, first_unused
 from anomexpert.files.storage import write_text
-from anomexpert_experiments.cli import options
+from anomexpert_experiments.cli import options, parsers
 from anomexpert_experiments.runs.opening import DataOptions
 
 
 def main(arguments: list[str]) -> int:
-    parser = options.command_parser(
-        "audit",
-        "List a source's broken files, leaks and shortcuts. The exit status is 1 if any of them "
-        "would stop training or invalidate its result.",
-    )
-    parser.add_argument("source", metavar="SOURCE", help="phantom, a folder or a sheet")
-    parser.add_argument("--out", type=Path, help="the page's folder (default: a new one in runs/)")
-    given, told = options.parse(parser, arguments)
+    given, told = options.parse(parsers.audit(), arguments)
     page = (given.out or first_unused(Path("runs/audit"))) / "audit.html"
     taken = f"{page} exists, and is left as it is. Choose another --out."
     require(not page.exists(), taken)

@@ -1,25 +1,13 @@
 """`anomexpert dashboard`."""
 
-import argparse
-from pathlib import Path
-
 from anomexpert.errors import require
 from anomexpert.files.storage import write_text
+from anomexpert_experiments.cli import parsers
 from anomexpert_experiments.studies.dashboards import dashboards, publish
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        "anomexpert dashboard",
-        description="Create the comparison and ablation dashboards. Without --online, their "
-        "definitions are only written to files.",
-    )
-    parser.add_argument("--online", action="store_true", help="save them in W&B")
-    parser.add_argument("--entity", default="", help="your W&B user or team")
-    parser.add_argument("--project", default="anomexpert")
-    parser.add_argument("--study", help="show this study alone: the name of its --out folder")
-    parser.add_argument("--out", type=Path, default=Path("runs/dashboards"))
-    given = parser.parse_args(arguments)
+    given = parsers.dashboard().parse_args(arguments)
     require(given.entity or not given.online, "--online needs your W&B user or team as --entity.")
     for name, workspace in dashboards(given.entity, given.project, given.study).items():
         if given.online:

@@ -1,20 +1,14 @@
 """`anomexpert explain`."""
 
 from anomexpert.files.folders import new_folder
-from anomexpert_experiments.cli import options
+from anomexpert_experiments.cli import options, parsers
 from anomexpert_experiments.runs.opening import open_trained
 from anomexpert_experiments.runs.retesting import explain_trained
 from anomexpert_experiments.runs.scoring import data_notes
 
 
 def main(arguments: list[str]) -> None:
-    parser = options.command_parser(
-        "explain",
-        "Draw and score what a run has learned, on its test cases; on its validation cases if it "
-        "left the test split untouched.",
-    )
-    options.add_run_options(parser, "the folder of a trained run, or an export with --data.source")
-    given, data = options.parse(parser, arguments)
+    given, data = options.parse(parsers.explain(), arguments)
     trained = open_trained(given.run, given.trust, given.device)
     out = options.out_folder(given, "explain")
     with new_folder(out) as files:

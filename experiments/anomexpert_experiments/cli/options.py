@@ -1,45 +1,11 @@
-"""Options that several commands share."""
+"""What several commands do with the options that they share."""
 
 import argparse
 from pathlib import Path
 
 from anomexpert.files.folders import first_unused
 from anomexpert.saving.export import DESCRIPTION
-from anomexpert_experiments.runs import machine
 from anomexpert_experiments.runs.opening import DataOptions
-
-
-def command_parser(command: str, description: str) -> argparse.ArgumentParser:
-    """A parser whose unknown arguments are `--data.*` settings."""
-    parser = argparse.ArgumentParser(
-        f"anomexpert {command}",
-        description=description,
-        epilog="The --data.* settings of fit apply, such as --data.sheet.encoding cp1252.",
-        allow_abbrev=False,
-    )
-    parser.add_argument(
-        "-c", "--config", action="append", default=[], help="a file or preset with data settings"
-    )
-    return parser
-
-
-def add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--trust",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module from which your own method or encoder may be imported",
-    )
-    parser.add_argument("--device", default=machine.AUTO, help="cpu, cuda, cuda:1 or mps")
-
-
-def add_run_options(parser: argparse.ArgumentParser, what: str) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help=what)
-    parser.add_argument(
-        "--out", type=Path, help="default: a new folder in a run, or here for an export"
-    )
-    add_model_options(parser)
 
 
 def out_folder(given: argparse.Namespace, command: str) -> Path:

@@ -9,7 +9,7 @@ from anomexpert.errors import require
 from anomexpert.files.folders import first_unused, new_folder
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.saving.loading import is_model
-from anomexpert_experiments.cli import options
+from anomexpert_experiments.cli import options, parsers
 from anomexpert_experiments.runs.opening import loaded_model
 from anomexpert_experiments.runs.predicting import write_predictions
 
@@ -17,18 +17,7 @@ SHOWN_IN_TERMINAL = 20
 
 
 def main(arguments: list[str]) -> int:
-    parser = options.command_parser(
-        "predict", "Diagnose exams that have no label. The exit status is 1 if some could not be."
-    )
-    parser.add_argument(
-        "runs", type=Path, metavar="RUN", help="a run or an export; several are an ensemble"
-    )
-    parser.add_argument(
-        "exams", type=Path, nargs="+", metavar="CASE_FOLDER", help="one for each case, or one sheet"
-    )
-    parser.add_argument("--out", type=Path, help="default: a new folder, predictions")
-    options.add_model_options(parser)
-    given, data = options.parse(parser, arguments)
+    given, data = options.parse(parsers.predict(), arguments)
     out = given.out or first_unused(Path("predictions"))
     runs = [given.runs, *takewhile(is_model, given.exams)]
     exams = given.exams[len(runs) - 1 :]

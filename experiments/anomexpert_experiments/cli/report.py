@@ -1,11 +1,11 @@
 """`anomexpert report`."""
 
-import argparse
 from pathlib import Path
 
 import pandas as pd
 
 from anomexpert.files.storage import write_table, write_text
+from anomexpert_experiments.cli import parsers
 from anomexpert_experiments.reports import formats
 from anomexpert_experiments.reports.page import report_page
 from anomexpert_experiments.reports.protocol import notes
@@ -15,11 +15,7 @@ from anomexpert_experiments.reports.tables import differences_table, paper_table
 
 
 def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "anomexpert report", description="Rebuild a study's tables and page from its saved files."
-    )
-    parser.add_argument("study", type=Path, metavar="STUDY", help="the folder of a study")
-    results, _ = report(parser.parse_args(arguments).study)
+    results, _ = report(parsers.report().parse_args(arguments).study)
     return int(not results.complete)
 
 

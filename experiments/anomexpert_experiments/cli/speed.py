@@ -1,6 +1,5 @@
 """`anomexpert speed`."""
 
-import argparse
 import tempfile
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pandas as pd
 from anomexpert import CaseBagDataModule
 from anomexpert.errors import require
 from anomexpert.files.storage import write_table
+from anomexpert_experiments.cli import parsers
 from anomexpert_experiments.speed.large_bags import bags
 from anomexpert_experiments.speed.measuring import Bench, Row
 from anomexpert_experiments.speed.pixels import USUAL_CASE, augmentation, epoch, inference, memory
@@ -21,14 +21,7 @@ MOST_IMAGES = 256
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        "anomexpert speed", description="Measure speed and memory. Keep the machine quiet."
-    )
-    parser.add_argument("--images", type=Path, help="a folder of PNGs (default: made-up ones)")
-    parser.add_argument("--exams", help="a labelled source, for the race to a validation F1")
-    parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, default=list(MEASUREMENTS))
-    parser.add_argument("--out", type=Path, default=Path("runs/speed.csv"), help="the table's file")
-    given = parser.parse_args(arguments)
+    given = parsers.speed().parse_args(arguments)
     require(not given.out.is_dir(), f"{given.out} is a folder: give a file as --out.")
     images = sorted(given.images.glob("*.[pP][nN][gG]"))[:MOST_IMAGES] if given.images else []
     require(

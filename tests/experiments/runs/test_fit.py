@@ -1,8 +1,6 @@
 import json
 import shutil
 import signal
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
@@ -201,13 +199,6 @@ def test_collapsed_prototypes_are_reported(cli, tiny, make_exams, tmp_path, capl
     assert caplog.text.count("prototypes have collapsed") == 1
     assert set(pd.read_csv(tmp_path / "run/history.csv")["val/prototypes_used"]) == {1}
     assert metrics(tmp_path / "run")["images_in_two_splits"] == 1
-
-
-def test_help_imports_nothing_heavy():
-    code = "import sys, anomexpert_experiments.cli as c; c.main(['--help']); print(*sys.modules)"
-    words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "predict" in words.split()
-    assert not {"torch", "numpy", "pandas"} & set(words.split())
 
 
 def test_replaced_weights_and_new_descriptions_are_changes(

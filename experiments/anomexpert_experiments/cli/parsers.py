@@ -1,0 +1,222 @@
+"""Each command's flags. They stand apart from the commands, so that `--help` needs no torch."""
+
+import argparse
+from argparse import ArgumentParser
+from pathlib import Path
+
+_FIT_EPILOG = """Any setting can be overridden by its dotted name:
+  --data.source exams.csv      phantom, a folder or a sheet
+  --model TransMIL             a method's name, or the class path of your own
+  --model.lr 3e-4  --model.encoder.name resnet50  --trainer.max_epochs 10
+  --optimizer AdamW  --optimizer.lr 1e-3  --lr_scheduler StepLR  --lr_scheduler.step_size 10
+  --seed_everything 1
+  --evaluate_test false        leave the test split untouched
+  --print_config               print every setting, and stop
+  --model.help NAME            describe a method's settings"""
+MEASUREMENTS = ("augmentation", "epoch", "scale", "bags", "memory", "inference", "race")
+
+
+def audit() -> ArgumentParser:
+    parser = _command_parser(
+        "audit",
+        "List a source's broken files, leaks and shortcuts. The exit status is 1 if any of them "
+        "would stop training or invalidate its result.",
+    )
+    parser.add_argument("source", metavar="SOURCE", help="phantom, a folder or a sheet")
+    parser.add_argument("--out", type=Path, help="the page's folder (default: a new one in runs/)")
+    return parser
+
+
+def fit() -> ArgumentParser:
+    parser = ArgumentParser(
+        "anomexpert fit",
+        description="Train a method, and test its best epoch.",
+        epilog=_FIT_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "-c",
+        "--config",
+        action="append",
+        default=[],
+        help="a YAML file or a preset (strong, finetune, demo, frozen, fast, paper-vit-small, "
+        "paper-vit-tiny)",
+    )
+    parser.add_argument("--out", type=Path, help="the run's folder (default: a new one in runs/)")
+    parser.add_argument("--resume", action="store_true", help="continue the run in --out, if any")
+    parser.add_argument("--online", action="store_true", help="send the curves and scores to W&B")
+    parser.add_argument("--help-all", action="store_true", help="describe every setting")
+    return parser
+
+
+def test() -> ArgumentParser:
+    parser = _command_parser(
+        "test",
+        "Score a run on its test split. With --data.source OTHER, score the test split of that "
+        "source, or all of it if it has no splits.",
+    )
+    _add_run_options(parser, "the folder of a trained run, or an export")
+    return parser
+
+
+def predict() -> ArgumentParser:
+    parser = _command_parser(
+        "predict", "Diagnose exams that have no label. The exit status is 1 if some could not be."
+    )
+    parser.add_argument(
+        "runs", type=Path, metavar="RUN", help="a run or an export; several are an ensemble"
+    )
+    parser.add_argument(
+        "exams", type=Path, nargs="+", metavar="CASE_FOLDER", help="one for each case, or one sheet"
+    )
+    parser.add_argument("--out", type=Path, help="default: a new folder, predictions")
+    _add_model_options(parser)
+    return parser
+
+
+def explain() -> ArgumentParser:
+    parser = _command_parser(
+        "explain",
+        "Draw and score what a run has learned, on its test cases; on its validation cases if it "
+        "left the test split untouched.",
+    )
+    _add_run_options(parser, "the folder of a trained run, or an export with --data.source")
+    return parser
+
+
+def export() -> ArgumentParser:
+    parser = _command_parser(
+        "export", "Write a model as a folder to hand on, with no case id and no path."
+    )
+    _add_run_options(parser, "a trained run, or a study for the ensemble of its folds")
+    parser.add_argument("--method", metavar="NAME", help="the row of a study that has several")
+    onnx = parser.add_mutually_exclusive_group()
+    onnx.add_argument("--no-onnx", action="store_true", help="leave out model.onnx")
+    onnx.add_argument(
+        "--int8", action="store_true", help="add model-int8.onnx, checked on validation cases"
+    )
+    return parser
+
+
+def benchmark() -> ArgumentParser:
+    parser = ArgumentParser(
+        "anomexpert benchmark",
+        description="Run a study and write its tables. Call it again to continue.",
+        epilog="Any setting of fit applies to every run: --data.source exams.csv",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "-c",
+        "--config",
+        default="comparison",
+        help="a study's YAML, or comparison (the default), paper-comparison, ablation, "
+        "ablation-plus, sensitivity",
+    )
+    parser.add_argument("--out", type=Path, help="the study's folder (default: runs/STUDY)")
+    parser.add_argument("--base", nargs="+", metavar="CONFIG", help="in place of the study's base")
+    parser.add_argument("--methods", nargs="+", default=[], metavar="NAME", help="only these rows")
+    parser.add_argument("--seeds", nargs="+", type=int, metavar="SEED")
+    parser.add_argument("--folds", type=int, help="cross-validate by patient, once for each seed")
+    parser.add_argument(
+        "--keep-test",
+        action="store_const",
+        const=True,
+        help="make the folds of training and validation cases, and leave the test split alone",
+    )
+    parser.add_argument("--leave-one-out", metavar="COLUMN", help="test on each site in turn")
+    parser.add_argument("--jobs", type=int, help="runs at a time (default: one per GPU or core)")
+    parser.add_argument(
+        "--slurm", nargs="*", metavar="KEY=VALUE", help="run as Slurm jobs: partition=gpu time=240"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="check and list the runs")
+    parser.add_argument("--online", action="store_true", help="send curves and scores to W&B")
+    return parser
+
+
+def report() -> ArgumentParser:
+    parser = ArgumentParser(
+        "anomexpert report", description="Rebuild a study's tables and page from its saved files."
+    )
+    parser.add_argument("study", type=Path, metavar="STUDY", help="the folder of a study")
+    return parser
+
+
+def dashboard() -> ArgumentParser:
+    parser = ArgumentParser(
+        "anomexpert dashboard",
+        description="Create the comparison and ablation dashboards. Without --online, their "
+        "definitions are only written to files.",
+    )
+    parser.add_argument("--online", action="store_true", help="save them in W&B")
+    parser.add_argument("--entity", default="", help="your W&B user or team")
+    parser.add_argument("--project", default="anomexpert")
+    parser.add_argument("--study", help="show this study alone: the name of its --out folder")
+    parser.add_argument("--out", type=Path, default=Path("runs/dashboards"))
+    return parser
+
+
+def speed() -> ArgumentParser:
+    parser = ArgumentParser(
+        "anomexpert speed", description="Measure speed and memory. Keep the machine quiet."
+    )
+    parser.add_argument("--images", type=Path, help="a folder of PNGs (default: made-up ones)")
+    parser.add_argument("--exams", help="a labelled source, for the race to a validation F1")
+    parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, default=list(MEASUREMENTS))
+    parser.add_argument("--out", type=Path, default=Path("runs/speed.csv"), help="the table's file")
+    return parser
+
+
+def missing_plane() -> ArgumentParser:
+    parser = ArgumentParser(
+        "anomexpert missing-plane",
+        description="Build 900 exams from FETAL_PLANES_DB, labelled with the plane they lack.",
+    )
+    parser.add_argument("sheet", type=Path, help="FETAL_PLANES_DB_data.csv, beside its Images")
+    parser.add_argument("--out", type=Path, default=Path("missing-plane.csv"), help="the new sheet")
+    parser.add_argument("--seed", type=int, default=0)
+    return parser
+
+
+def biliary_atresia() -> ArgumentParser:
+    parser = ArgumentParser(
+        "anomexpert biliary-atresia",
+        description="Write the sheet of Zhou et al.'s gallbladder images, with their external "
+        "cohort as the test split.",
+    )
+    parser.add_argument("folder", type=Path, help="the downloaded repository, or its data folder")
+    parser.add_argument("--out", type=Path, default=Path("cases.csv"), help="the new sheet")
+    return parser
+
+
+def _command_parser(command: str, description: str) -> ArgumentParser:
+    """A parser whose unknown arguments are `--data.*` settings."""
+    parser = ArgumentParser(
+        f"anomexpert {command}",
+        description=description,
+        epilog="The --data.* settings of fit apply, such as --data.sheet.encoding cp1252.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "-c", "--config", action="append", default=[], help="a file or preset with data settings"
+    )
+    return parser
+
+
+def _add_model_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module from which your own method or encoder may be imported",
+    )
+    parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:1 or mps")
+
+
+def _add_run_options(parser: ArgumentParser, what: str) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help=what)
+    parser.add_argument(
+        "--out", type=Path, help="default: a new folder in a run, or here for an export"
+    )
+    _add_model_options(parser)
