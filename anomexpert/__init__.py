@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from anomexpert.data.augment import Augmentation
     from anomexpert.data.datamodule import CaseBagDataModule
     from anomexpert.data.images.readers import ImageReading
+    from anomexpert.data.selection import CohortRules
     from anomexpert.data.sources.sheets import SheetFormat
     from anomexpert.data.splits import SplitPlan
     from anomexpert.encoders import EncoderConfig, Readout
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from anomexpert.module import CaseClassifier, load
     from anomexpert.saving.checkpoints import save
     from anomexpert.saving.export import export
+    from anomexpert.tasks import TargetFormat
 
 __all__ = [
     "AnomExpert",
@@ -34,6 +36,7 @@ __all__ = [
     "CaseBagDataModule",
     "CaseBatch",
     "CaseClassifier",
+    "CohortRules",
     "Diagnosis",
     "EncoderConfig",
     "ImageReading",
@@ -42,6 +45,7 @@ __all__ = [
     "Readout",
     "SheetFormat",
     "SplitPlan",
+    "TargetFormat",
     "export",
     "load",
     "save",
@@ -55,6 +59,7 @@ _HOMES = {
     "CaseBagDataModule": "data.datamodule",
     "CaseBatch": "bags",
     "CaseClassifier": "module",
+    "CohortRules": "data.selection",
     "Diagnosis": "bags",
     "EncoderConfig": "encoders.config",
     "ImageReading": "data.images.readers",
@@ -63,6 +68,7 @@ _HOMES = {
     "Readout": "encoders",
     "SheetFormat": "data.sources.sheets",
     "SplitPlan": "data.splits",
+    "TargetFormat": "tasks",
     "export": "saving.export",
     "load": "module",
     "save": "saving.checkpoints",

@@ -1,6 +1,5 @@
 """The models of a cross-validation's folds, as one model."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -13,10 +12,13 @@ from anomexpert.encoders.joint import JointEncoder
 from anomexpert.errors import InputError, require
 from anomexpert.inference.uncertainty import fit_confidence
 from anomexpert.module import CaseClassifier
+from anomexpert.tasks import TargetFormat
 
 
 class Ensemble(CaseClassifier):
     """p = mean_m softmax(logits_m), and logits = log p. The evidence is the members' mean.
+
+    With several labels a case, p is the mean of the sigmoids, and logits = log(p / (1 − p)).
 
     Prototypes do not correspond between members, so planes are those of the first. The first also
     tells which cases are unfamiliar.
@@ -30,26 +32,30 @@ class Ensemble(CaseClassifier):
         encoder = JointEncoder([member.encoder for member in members], share_backbone)
         ensemble = cls(members[0].class_names, encoder)
         ensemble.members = nn.ModuleList(members)
+        ensemble.use_target(members[0].diagnostic_task.target)
         return ensemble.eval()
+
+    def use_target(self, target: TargetFormat) -> None:
+        super().use_target(target)
+        for member in self._models():
+            member.use_target(target)
 
     @classmethod
     def of_folds(cls, members: Sequence[CaseClassifier], logits: Tensor, targets: Tensor) -> Self:
         """Calibrated on each case's logits from a member that neither trained on nor chose it."""
         first = members[0]
         require(
-            len({(repr(m.class_names), m.reading, m.encoder.image_size) for m in members}) == 1,
+            len({(repr(m.diagnostic_task), m.reading, m.encoder.image_size) for m in members}) == 1,
             "The models of an ensemble must have the same classes, and read images alike.",
         )
         if first.calibration is None:
             raise InputError("The models of an ensemble must be calibrated.")
         is_one_backbone = len({member.encoder.fingerprint() for member in members}) == 1
         ensemble = cls.of(members, is_one_backbone)
-        temperature, threshold = fit_confidence(
+        confidence = fit_confidence(
             ensemble.diagnostic_task, logits, targets, first.referral_accuracy
         )
-        ensemble.calibration = replace(
-            first.calibration, temperature=temperature, confidence_threshold=threshold
-        )
+        ensemble.calibration = replace(first.calibration, **confidence._asdict())
         ensemble.reading, ensemble.referral_accuracy = first.reading, first.referral_accuracy
         ensemble.prototype_names = first.prototype_names
         ensemble.prototype_planes = first.prototype_planes
@@ -66,8 +72,7 @@ class Ensemble(CaseClassifier):
                 self._models(), self._joint().parts(bags.flat()), strict=True
             )
         ]
-        log_probabilities = torch.stack([own.logits.log_softmax(dim=1) for own in found])
-        logits = log_probabilities.logsumexp(dim=0) - math.log(len(found))
+        logits = self.diagnostic_task.mean_logits(torch.stack([own.logits for own in found]))
         evidence = torch.stack([own.evidence for own in found]).mean(dim=0)
         return Diagnosis(logits, evidence, found[0].assignments, selection=found[0].selection)
 

@@ -18,11 +18,13 @@ from anomexpert.inference.exams import predict_folder
 from anomexpert.inference.predictions import Prediction
 from anomexpert.ranks import mean_over_ranks
 from anomexpert.saving import checkpoints, loading
+from anomexpert.tasks.target import MULTILABEL, SINGLE, TargetFormat
 from anomexpert.training import optimisation
 from anomexpert.training.data import data_module_of, training_data
 from anomexpert.training.losses import EpochLosses
 from anomexpert.training.optimisation import MakeOptimizer, MakeSchedule
 from anomexpert.training.scorer import Scorer
+from anomexpert.training.task_check import require_fitting_losses
 
 if TYPE_CHECKING:
     AnyEncoder = EncoderConfig | nn.Module
@@ -92,11 +94,41 @@ class CaseClassifier(Scorer):
     def check_training_cases(self, cases: Sequence[Case]) -> None:
         """Raise an `InputError` if the method needs something that these cases lack."""
 
+    def train_for(self, target: TargetFormat) -> None:
+        """`use_target`, after a check that this method's losses can serve it."""
+        own = self.diagnostic_task.target.kind
+        require(
+            own in (SINGLE, target.kind),
+            f"The model's target is of the kind {own}, so data.target.kind must be the same.",
+        )
+        require(
+            target.kind != MULTILABEL
+            or not isinstance(self._criterion, nn.CrossEntropyLoss | nn.NLLLoss),
+            "This criterion takes one label a case. Use torch.nn.BCEWithLogitsLoss, or none.",
+        )
+        self.use_target(target)
+        if target.kind != SINGLE:
+            require_fitting_losses(self, self._checked_losses)
+
+    def _checked_losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
+        terms = self.losses(diagnosis, batch)
+        kind, name = self.diagnostic_task.target.kind, type(self).__name__
+        require(
+            self._criterion is None or self._criterion_is_used,
+            f"{name} has a loss of its own, and would ignore the criterion.",
+        )
+        require(
+            kind == SINGLE or self._criterion_is_used,
+            f"{name} cannot serve a target of the kind {kind}: its losses never call "
+            "self.diagnosis_loss or super().losses.",
+        )
+        return terms
+
     def diagnosis_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The mean over cases of the user's criterion, or else of the task's own loss."""
         self._criterion_is_used = True
         criterion = self.diagnostic_task.case_losses if self._criterion is None else self._criterion
-        losses = criterion(logits, labels)
+        losses = criterion(logits, labels.float() if labels.ndim == 2 else labels)
         require(
             losses.shape == (len(labels),) or not (losses.ndim or self.hparams["class_weighted"]),
             "The criterion must give one loss for each case (reduction='none') or, without "
@@ -146,6 +178,7 @@ class CaseClassifier(Scorer):
         if not self.training:
             self.train()  # A loaded model is in evaluation mode, and Lightning would leave it so.
         if (data := data_module_of(self.trainer)) is not None:
+            self.train_for(data.target)
             data.prepare(self)
             self.check_training_cases(data.cases_in("train"))
             self.reading = data.cache.reading
@@ -179,11 +212,7 @@ class CaseClassifier(Scorer):
     def training_step(self, batch: CaseBatch, batch_index: int) -> Tensor:
         diagnosis = self.forward(batch)
         with torch.autocast(self.device.type, enabled=False):
-            terms = self.losses(diagnosis, batch)
-        require(
-            self._criterion is None or self._criterion_is_used,
-            f"{type(self).__name__} has a loss of its own, and would ignore the criterion.",
-        )
+            terms = self._checked_losses(diagnosis, batch)
         return self._epoch_losses.add(terms, batch.case_ids)
 
     def on_validation_start(self) -> None:

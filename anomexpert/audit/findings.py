@@ -23,8 +23,15 @@ from anomexpert.data.images.cache import THUMBNAIL_SIDE, images_of
 from anomexpert.data.images.frames import unreadable_message, with_frames
 from anomexpert.data.images.readers import is_image_file
 from anomexpert.data.images.store import ArrayStore
+from anomexpert.data.selection import count_reasons, in_words
 from anomexpert.data.sources.folders import images_in
-from anomexpert.data.splits import absent_classes, assign_splits, class_problems, split_problems
+from anomexpert.data.splits import (
+    absent_classes,
+    assign_splits,
+    class_problems,
+    split_problems,
+    target_problems,
+)
 from anomexpert.errors import some
 
 LEAK, TWO_PATIENTS, ONE_PATIENT = "two splits", "two patients", "two cases of one patient"
@@ -59,13 +66,18 @@ def audit(data: CaseBagDataModule) -> Audit:
         where = found.notes if reason == NO_IMAGE else found.warnings
         where.append(f"Files skipped: {count}, since {reason} ({names}).")
     is_sheet = isinstance(data.source, pd.DataFrame) or Path(data.source).expanduser().is_file()
-    if is_sheet and not data.sheet.dicom_folder:
+    if cohort.excluded:
+        found.notes.append(f"Cases excluded: {in_words(count_reasons(cohort.excluded))}.")
+    # The images of excluded cases have rows, and would be reported as having none.
+    elif is_sheet and not data.sheet.dicom_folder:
         found.warnings += _files_without_rows(listed.cases)
     if not cohort.cases:
         return found
 
     found.cases = cases = assign_splits(cohort.cases, data.split_plan)
-    found.errors += split_problems(cases) + class_problems(cases)
+    found.errors += (
+        split_problems(cases) + target_problems(cases, data.target) + class_problems(cases)
+    )
     for split, classes in absent_classes(cases).items():
         found.warnings.append(f"The {split} split has no case of {some(classes)}.")
     thumbnails = data.cache.pixels(images_of(cases), THUMBNAIL_SIDE)

@@ -28,7 +28,8 @@ def cohort_table(cases: Sequence[Case]) -> TextTable:
     }
     members: dict[tuple[str, str], list[int]] = {}
     for index, case in enumerate(cases):
-        members.setdefault((case.split, case.label), []).append(index)
+        for name in case.classes:
+            members.setdefault((case.split, name), []).append(index)
     rows = []
     for split, label in sorted(members, key=lambda key: ((*SPLITS, "").index(key[0]), key[1])):
         own = [cases[index] for index in members[split, label]]
@@ -74,7 +75,7 @@ def summary(found: Audit) -> str:
 def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
     by_class: dict[str, list[Case]] = {}
     for case in found.cases:
-        by_class.setdefault(case.label, []).append(case)
+        by_class.setdefault(case.classes[0], []).append(case)
     contact_sheet = [
         (case, case.images[:: -(-len(case.images) // SHOWN_IMAGES_PER_CASE)])
         for label in sorted(by_class)[:SHOWN_CLASSES]

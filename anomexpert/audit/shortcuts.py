@@ -1,5 +1,6 @@
 """How well something that is not anatomy predicts the label."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,16 +49,19 @@ def margin_features(thumbnails: Sequence[Array]) -> Array:
 
 def find_shortcuts(cases: Sequence[Case], features: dict[str, Array]) -> list[Shortcut]:
     """Score each (cases, columns) matrix by ridge regression, cross-validated by patient."""
-    classes = sorted({case.label for case in cases})
-    truth = np.array([[case.label == name for name in classes] for case in cases])
+    counts = Counter(name for case in cases for name in case.classes)
+    classes = sorted(name for name, count in counts.items() if count < len(cases))
+    truth = np.array([[name in case.classes for name in classes] for case in cases])
     test_folds = [
         np.array([c.split == "test" for c in assign_splits(cases, SplitPlan(seed, FOLDS, fold))])
         for seed in range(REPEATS)
         for fold in range(FOLDS)
     ]
     # The spread of an AUC under chance, counting patients and not their cases.
-    inside = np.array([len({c.patient for c in cases if c.label == name}) for name in classes])
-    outside = np.array([len({c.patient for c in cases if c.label != name}) for name in classes])
+    inside = np.array([len({c.patient for c in cases if name in c.classes}) for name in classes])
+    outside = np.array(
+        [len({c.patient for c in cases if name not in c.classes}) for name in classes]
+    )
     spread = np.sqrt((inside + outside + 1) / (12 * inside * outside))
     tries = len(classes) if len(classes) > 2 else 1
     needed = np.maximum(SMALLEST_AUC, 0.5 + stats.norm.isf(FALSE_ALARMS / tries) * spread)

@@ -35,6 +35,18 @@ class Case:
     label: str = ""
     split: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
+    diagnoses: tuple[str, ...] = ()
+    """The parts of a multi-label case's label. Of a normal case, that label alone."""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The groups that it counts in, for splits and tables."""
+        return self.diagnoses or (self.label,)
+
+
+class Excluded(NamedTuple):
+    case: str
+    reason: str
 
 
 class Skipped(NamedTuple):
@@ -58,6 +70,9 @@ class Cohort:
     doubts: list[str] = field(default_factory=list)
     """Problems that runs of format 1 were not checked for. Their cases are in `cases` all the
     same, so that such a run can go on. Anything else refuses them like any problem."""
+
+    excluded: list[Excluded] = field(default_factory=list)
+    """The cases that the user's rules leave out."""
 
     def sound_cases(self) -> list[Case]:
         raise_problems(self.problems + self.doubts)

@@ -24,11 +24,20 @@ from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.names import with_printable_names
 from anomexpert.data.needs import InputNeeds, NeedsInputs, labelled_for
+from anomexpert.data.selection import CohortRules, count_reasons, in_words, selected
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
+from anomexpert.data.sources.labels import with_target
 from anomexpert.data.sources.sheets import SheetFormat
-from anomexpert.data.splits import SplitPlan, assign_splits, class_problems, split_problems
+from anomexpert.data.splits import (
+    SplitPlan,
+    assign_splits,
+    class_problems,
+    split_problems,
+    target_problems,
+)
 from anomexpert.errors import InputError, require, some
 from anomexpert.precision import full_float32
+from anomexpert.tasks.target import MULTILABEL, TargetFormat
 
 if TYPE_CHECKING:
     Source = str | Path | pd.DataFrame
@@ -61,6 +70,8 @@ class CaseBagDataModule(LightningDataModule):
             and otherwise none. Results do not depend on it.
         cache_dir: Where pixels and features are kept; by default the user's cache folder.
         predict_on: The split that `Trainer.predict` diagnoses. With "all", cases need no label.
+        target: Whether a label is one diagnosis, several, or a grade.
+        select: Which cases to keep.
     """
 
     def __init__(
@@ -79,12 +90,15 @@ class CaseBagDataModule(LightningDataModule):
         num_workers: int | None = None,
         cache_dir: str | None = None,
         predict_on: Literal["train", "val", "test", "all"] = "test",
+        target: TargetFormat = TargetFormat(),  # noqa: B008
+        select: CohortRules = CohortRules(),  # noqa: B008
     ) -> None:
         super().__init__()
         require(batch_size > 0 and (num_workers or 0) >= 0, "Need batch_size > 0, num_workers ≥ 0.")
         require(max_train_images is None or max_train_images > 0, "Need max_train_images > 0.")
         require(predict_on in (*SPLITS, "all"), "predict_on is train, val, test or all.")
         self.source, self.sheet, self.split_plan = source, sheet, split
+        self.target, self.select = target, select
         self.phantom_cases, self.phantom_seed = phantom_cases, phantom_seed
         self.batch_size, self.num_workers = batch_size, num_workers
         self.max_train_images = max_train_images
@@ -96,12 +110,14 @@ class CaseBagDataModule(LightningDataModule):
         self._adopted = False
 
     def list_files(self) -> Cohort:
-        """The source's cases as it names them, before any image is opened."""
-        if not (isinstance(self.source, str) and self.source == PHANTOM):
-            labelled = self.predict_on != "all"
-            return with_printable_names(read_source(self.source, self.sheet, labelled))
-        sheet = phantom_sheet(self.cache.folder, self.phantom_cases, self.phantom_seed)
-        return read_source(sheet, SheetFormat())
+        """The source's cases that the rules keep, before any image is opened."""
+        source, layout, labelled = self.source, self.sheet, self.predict_on != "all"
+        if isinstance(source, str) and source == PHANTOM:
+            source = phantom_sheet(self.cache.folder, self.phantom_cases, self.phantom_seed)
+            layout = SheetFormat()
+        cohort = read_source(source, layout, labelled, self.target, self.select.may_drop_unlabelled)
+        cohort = with_target(with_printable_names(cohort), self.target)
+        return selected(cohort, self.select, labelled)
 
     @cached_property
     def cohort(self) -> Cohort:
@@ -112,6 +128,8 @@ class CaseBagDataModule(LightningDataModule):
             logger.warning(f"Files skipped: {count}, since {reason}.")
         if emptied := len(listed.cases) - len(cohort.cases):
             logger.warning(f"Cases left with no image: {emptied}.")
+        if cohort.excluded:
+            logger.info(f"Cases excluded: {in_words(count_reasons(cohort.excluded))}.")
         for warning in cohort.warnings:
             logger.warning(warning)
         return cohort
@@ -131,7 +149,7 @@ class CaseBagDataModule(LightningDataModule):
     def split(self, plan: SplitPlan) -> list[Case]:
         """All cases under another plan, checked for training."""
         cases = assign_splits(self.source_cases, plan)
-        raise_problems(split_problems(cases) + _training_problems(cases))
+        raise_problems(split_problems(cases) + _training_problems(cases, self.target))
         return cases
 
     def adopt(self, cases: Sequence[Case]) -> None:
@@ -140,12 +158,15 @@ class CaseBagDataModule(LightningDataModule):
 
     def training_problems(self) -> list[str]:
         """Why no model can be trained on this source. One can still be tested on it."""
-        return [] if self._adopted else _training_problems(self.cases)
+        return [] if self._adopted else _training_problems(self.cases, self.target)
 
     @property
     def class_names(self) -> list[str]:
         raise_problems(self.training_problems())
-        return sorted({case.label for case in self.cases})
+        names = {name for case in self.cases for name in case.classes}
+        if self.target.kind == MULTILABEL:
+            names.discard(self.target.normal_name)
+        return self.target.grades or sorted(names)
 
     def cases_in(self, split: str) -> list[Case]:
         return [case for case in self.cases if case.split == split]
@@ -289,7 +310,7 @@ class CaseBagDataModule(LightningDataModule):
         return store
 
 
-def _training_problems(cases: Sequence[Case]) -> list[str]:
+def _training_problems(cases: Sequence[Case], target: TargetFormat) -> list[str]:
     if unlabelled := [case.id for case in cases if not case.label]:
         return [f"Cases {some(unlabelled)} have no label. Fill it in, or remove them."]
-    return class_problems(cases)
+    return target_problems(cases, target) + class_problems(cases)

@@ -10,7 +10,7 @@ from anomexpert.data.cases import Case, raise_problems
 from anomexpert.data.identity import canonical
 from anomexpert.data.images.cache import FeatureExtractor
 from anomexpert.data.images.readers import ImageReading
-from anomexpert.tasks import Task
+from anomexpert.tasks import MultiLabel, Task
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,18 @@ class NeedsInputs(Protocol):
 def labelled_for(task: Task, cases: Sequence[Case]) -> list[Case]:
     """The cases with their labels spelled as the model's classes are: `1` for `1.0`, say."""
     spelling = {canonical(name): name for name in task.class_names}
-    relabelled = [
-        case
-        if task.knows(case.label)
-        else replace(case, label=spelling.get(canonical(case.label), case.label))
-        for case in cases
-    ]
+
+    def respelled(case: Case) -> Case:
+        if isinstance(task, MultiLabel) and case.label:
+            names = case.diagnoses or task.classes_in(case.label)
+            names = [spelling.get(canonical(n), n) for n in names if not task.target.is_normal(n)]
+            label = task.target.label_of(names)
+            return replace(case, label=label, diagnoses=tuple(task.target.names_in(label)))
+        if task.knows(case.label):
+            return case
+        return replace(case, label=spelling.get(canonical(case.label), case.label))
+
+    relabelled = list(map(respelled, cases))
     raise_problems(
         [
             f"Unknown class {case.label!r} in case {case.id!r}: "

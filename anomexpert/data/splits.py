@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from anomexpert.data.cases import SPLITS, Case, raise_problems
 from anomexpert.data.identity import canonical, folded, grouped
 from anomexpert.data.metadata import SEVERAL
+from anomexpert.data.sources.labels import multi_label_hint
 from anomexpert.errors import require, some
+from anomexpert.tasks import TargetFormat
 
 SHARES = {"train": 7, "val": 1, "test": 2}
 KEPT = "kept"
@@ -133,10 +135,10 @@ def _held_out(cases: Sequence[Case], column: str, value: str) -> list[bool]:
 
 def _deal(cases: Sequence[Case], shares: dict[str, int], seed: int) -> dict[str, str]:
     """Give each patient to the part that is furthest below its share of that patient's class."""
-    totals = Counter(case.label for case in cases)
+    totals = Counter(name for case in cases for name in case.classes)
     labels_of: dict[str, list[str]] = defaultdict(list)
     for case in cases:
-        labels_of[case.patient].append(case.label)
+        labels_of[case.patient].extend(case.classes)
     # A patient with several diagnoses is dealt with the rarest, which is the hardest to spread.
     rarest = {
         patient: min((totals[label], label) for label in labels)
@@ -189,24 +191,33 @@ def split_problems(cases: Sequence[Case]) -> list[str]:
 
 def class_problems(cases: Sequence[Case]) -> list[str]:
     """What keeps a model from being trained and chosen on these splits."""
-    examples = {case.label: case for case in cases}
+    examples = {name: case for case in cases for name in case.classes}
     problems = spelling_problems("labels", examples)
-    trained = {case.label for case in cases if case.split == "train"}
+    trained = {name for case in cases if case.split == "train" for name in case.classes}
     problems += [
         f"Unknown class {label!r}: case {case.id!r} has it, and no training case does. "
-        "Correct the label, or, if the class is too rare to split, merge or remove it."
+        "Correct the label, or, if the class is too rare to split, merge or remove it "
+        "(see --data.select.min_class_cases)."
         for label, case in examples.items()
         if label not in trained
     ]
-    if len(examples) < 2:
-        problems.append(f"Training needs two classes or more; the only one is {some(examples)}.")
+    if len(labels := {case.label for case in cases}) < 2:
+        problems.append(f"Training needs two classes or more; the only one is {some(labels)}.")
     if not any(case.split == "val" for case in cases):
         problems.append("There are too few patients to set any aside for validation.")
-    return problems
+    return multi_label_hint(cases) + problems if problems else []
+
+
+def target_problems(cases: Sequence[Case], target: TargetFormat) -> list[str]:
+    """A misspelled normal class would be learned as one more anomaly."""
+    classes = sorted({name for case in cases for name in case.classes})
+    if target.normal is None or target.columns or target.order or target.normal_name in classes:
+        return []
+    return [f"target.normal is {target.normal!r}, and the labels are {some(classes, 20)}."]
 
 
 def absent_classes(cases: Sequence[Case]) -> dict[str, list[str]]:
     """For each split that exists and lacks classes, those classes."""
-    present = {split: {case.label for case in cases if case.split == split} for split in SPLITS}
-    classes = {case.label for case in cases}
+    present = {s: {n for case in cases if case.split == s for n in case.classes} for s in SPLITS}
+    classes = {name for case in cases for name in case.classes}
     return {split: sorted(classes - own) for split, own in present.items() if own and own < classes}

@@ -26,23 +26,52 @@ def weighted_metrics(probabilities: Array, labels: Array, weights: Array) -> dic
     """`classification_metrics` for every column of `weights` at once."""
     identity = np.eye(probabilities.shape[1], dtype=np.float32)
     is_true, is_predicted = identity[labels].T, identity[probabilities.argmax(axis=1)].T
+    return _macro_metrics(probabilities, is_true, is_predicted, weights)
+
+
+def weighted_diagnosis_metrics(
+    probabilities: Array, truth: Array, predicted: Array, weights: Array
+) -> dict[str, Array]:
+    """The same for (cases, diagnoses) of 0 and 1. A case is accurate if its whole row is right."""
+    is_true, is_predicted = truth.T.astype(np.float32), predicted.T.astype(np.float32)
+    return _macro_metrics(probabilities, is_true, is_predicted, weights)
+
+
+def weighted_grade_metrics(probabilities: Array, grades: Array, weights: Array) -> dict[str, Array]:
+    """Cohen's kappa with quadratic weights, and the mean absolute error in steps of the scale."""
+    shares = weights / weights.sum(axis=0, dtype=float)
+    predicted = probabilities.argmax(axis=1)
+    # The mean squared distance of a true and a predicted grade that are drawn independently.
+    scale = np.arange(probabilities.shape[1])
+    true, called = ((own == scale[:, None]) @ shares for own in (grades, predicted))
+    by_chance = np.einsum("ij,ir,jr->r", (scale[:, None] - scale) ** 2, true, called)
+    with np.errstate(invalid="ignore"):
+        kappa = 1 - (predicted - grades) ** 2 @ shares / by_chance
+    return {"kappa": kappa, "mae": np.abs(predicted - grades) @ shares}
+
+
+def _macro_metrics(
+    probabilities: Array, is_true: Array, is_predicted: Array, weights: Array
+) -> dict[str, Array]:
+    """`is_true` and `is_predicted` are (classes, cases)."""
+    cases = weights.sum(axis=0, dtype=float)
     true, predicted, hits = (
         (members @ weights).astype(float)
         for members in (is_true, is_predicted, is_true * is_predicted)
     )
-    occurring = (true + predicted > 0).sum(axis=0)
+    occurring = np.maximum((true + predicted > 0).sum(axis=0), 1)
 
     def macro(numerator: Array, denominator: Array) -> Array:
         return np.asarray((numerator / np.maximum(denominator, 1)).sum(axis=0) / occurring)
 
-    pairs = true * (true.sum(axis=0) - true)
+    pairs = true * (cases - true)
     ordered = np.stack(
-        [_ordered_pairs(probabilities[:, c], labels == c, weights) for c in range(len(identity))]
+        [_ordered_pairs(probabilities[:, c], own > 0, weights) for c, own in enumerate(is_true)]
     )
     with np.errstate(invalid="ignore"):
         auc = (ordered / np.maximum(pairs, 1)).sum(axis=0) / (pairs > 0).sum(axis=0)
     return {
-        "accuracy": hits.sum(axis=0) / true.sum(axis=0),
+        "accuracy": (is_true == is_predicted).all(axis=0) @ weights / cases,
         "precision": macro(hits, predicted),
         "recall": macro(hits, true),
         "f1": macro(2 * hits, true + predicted),

@@ -22,6 +22,19 @@ def fit_temperature(logits: Array, labels: Array) -> float:
     return float(optimize.minimize_scalar(cross_entropy, bounds=TEMPERATURES).x)
 
 
+def best_f1_threshold(probabilities: Array, is_present: Array) -> float:
+    """Of the thresholds with the best F1, that nearest to a half; a half if F1 cannot tell."""
+    if is_present.all() or not is_present.any():
+        return 0.5
+    levels = np.unique(np.r_[0, probabilities])
+    candidates = np.r_[0.5, (levels[1:] + levels[:-1]) / 2]
+    called = len(probabilities) - np.sort(probabilities).searchsorted(candidates)
+    hits = is_present.sum() - np.sort(probabilities[is_present]).searchsorted(candidates)
+    f1 = 2 * hits / (called + is_present.sum())
+    best = candidates[f1 == f1.max()]
+    return float(best[np.abs(best - 0.5).argmin()])
+
+
 def reliability(probabilities: Array, labels: Array) -> tuple[Array, Array, Array]:
     """Mean confidence, accuracy and cases of each tenth of confidence that has any."""
     confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels

@@ -11,6 +11,7 @@ from torchmetrics.functional import classification
 from torchmetrics.functional.clustering import normalized_mutual_info_score
 
 METRICS = ("accuracy", "precision", "recall", "f1", "auc")
+GRADE_METRICS = ("kappa", "mae")
 
 
 def classification_metrics(probabilities: NDArray[Any], labels: NDArray[Any]) -> dict[str, float]:
@@ -36,6 +37,27 @@ def classification_metrics(probabilities: NDArray[Any], labels: NDArray[Any]) ->
         "f1": classification.multiclass_f1_score(predicted, truth, classes, "macro").item(),
         "auc": float(np.mean(areas)) if areas else float("nan"),
     }
+
+
+def detection_metrics(
+    probabilities: NDArray[Any], truth: NDArray[Any], predicted: NDArray[Any]
+) -> dict[str, float]:
+    """Of one diagnosis, from (cases,) arrays. What the cases leave undefined is NaN."""
+    present, called = truth.astype(bool), predicted.astype(bool)
+    hits, clear = (present & called).sum(), (~present & ~called).sum()
+    with np.errstate(invalid="ignore"):
+        scores = {
+            "sensitivity": hits / present.sum(),
+            "specificity": clear / (~present).sum(),
+            "ppv": hits / called.sum(),
+            "npv": clear / (~called).sum(),
+            "f1": 2 * hits / (present.sum() + called.sum()),
+            "auc": np.nan,
+        }
+    if 0 < present.mean() < 1:
+        area = classification.binary_auroc(torch.tensor(probabilities), torch.tensor(present))
+        scores["auc"] = area.item()
+    return {name: float(value) for name, value in scores.items()}
 
 
 def name_prototypes(training: Sequence[tuple[int, str]]) -> dict[int, str]:

@@ -5,9 +5,10 @@ from typing import Any
 
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.explain.pictures import pictures_of, prototype_title
-from anomexpert.inference.predictions import Prediction, evidence_for
+from anomexpert.inference.predictions import Prediction, evidence_for, leading_classes
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import render
+from anomexpert.tasks import MultiLabel
 
 PICTURE_SIDE = 256
 MOST_PLANES, IMAGES_OF_A_PLANE = 6, 3
@@ -18,11 +19,20 @@ FAINT_MASS = 0.25
 
 def case_page(models: Sequence[CaseClassifier], prediction: Prediction, cache: ImageCache) -> str:
     model, images, diagnosis = models[0], prediction.case.images, prediction.diagnosis
-    evidence = evidence_for(model, diagnosis, prediction.predicted).tolist()
     planes = [""] * len(images)
     if diagnosis.assignments is not None:
         planes = [prototype_title(model, k) for k in diagnosis.assignments.argmax(dim=1).tolist()]
     probabilities = prediction.calibrated or prediction.probabilities
+
+    def section(name: str) -> dict[str, Any]:
+        evidence = evidence_for(model, diagnosis, name).tolist()
+        return {
+            "name": name,
+            "selected": _selected_planes(model, prediction, name),
+            "ranked": sorted(zip(images, evidence, planes, strict=True), key=lambda row: -row[1]),
+            "largest": max(map(abs, evidence)) or 1,
+        }
+
     return render(
         __package__,
         "case.html",
@@ -30,20 +40,21 @@ def case_page(models: Sequence[CaseClassifier], prediction: Prediction, cache: I
         methods=[member.method_name for member in models],
         synthetic=any(member.trained_on_synthetic for member in models),
         probabilities=sorted(probabilities.items(), key=lambda item: -item[1]),
-        selected=_selected_planes(model, prediction),
-        ranked=sorted(zip(images, evidence, planes, strict=True), key=lambda item: -item[1]),
-        largest=max(map(abs, evidence)) or 1,
+        sections=list(map(section, leading_classes(model, prediction))),
+        multi_label=isinstance(model.diagnostic_task, MultiLabel),
         signed=model.evidence_is_signed,
         pixels=pictures_of(images, cache, PICTURE_SIDE, square=False),
     )
 
 
-def _selected_planes(model: CaseClassifier, prediction: Prediction) -> list[dict[str, Any]]:
-    """The planes that the predicted class selected, each with its main images."""
+def _selected_planes(
+    model: CaseClassifier, prediction: Prediction, name: str
+) -> list[dict[str, Any]]:
+    """The planes that this class selected, each with its main images."""
     diagnosis = prediction.diagnosis
     if diagnosis.assignments is None or diagnosis.selection is None:
         return []
-    weights = diagnosis.selection[model.class_names.index(prediction.predicted)]
+    weights = diagnosis.selection[model.class_names.index(name)]
     planes = []
     for number in weights.argsort(descending=True)[:MOST_PLANES].tolist():
         if weights[number] > 0:

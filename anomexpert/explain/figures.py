@@ -46,14 +46,16 @@ def confident_errors(
 ) -> Figure:
     """Each with the images that spoke most for the wrong class."""
 
-    def confidence(error: Prediction) -> float:
-        return (error.calibrated or error.probabilities)[error.predicted]
+    def wrong_class(error: Prediction) -> str:
+        """One that was called wrongly, or else a diagnosis that was missed."""
+        true, called = map(model.diagnostic_task.classes_in, (error.case.label, error.predicted))
+        return [*(n for n in called if n not in true), *(n for n in true if n not in called)][0]
 
     strips: list[Strip] = []
-    for error in sorted(errors, key=confidence, reverse=True)[:MOST_ERRORS]:
-        order = evidence_for(model, error.diagnosis, error.predicted).argsort(descending=True)
+    for error in sorted(errors, key=lambda error: error.confidence, reverse=True)[:MOST_ERRORS]:
+        order = evidence_for(model, error.diagnosis, wrong_class(error)).argsort(descending=True)
         title = f"{error.case.id[-32:]} is {error.case.label},\n"
-        title += f"called {error.predicted} ({confidence(error):.0%})"
+        title += f"called {error.predicted} ({error.confidence:.0%})"
         strips.append((title, [error.case.images[index] for index in order.tolist()]))
     return _strips(strips, cache)
 
@@ -91,10 +93,10 @@ def deletion(curves: dict[str, list[float]]) -> Figure:
     return figure
 
 
-def reliability_plot(probabilities: dict[str, NDArray[Any]], labels: NDArray[Any]) -> Figure:
+def reliability_plot(versions: dict[str, tuple[NDArray[Any], NDArray[Any]]]) -> Figure:
     figure, panel = _panel(5.4, 3.6)
     panel.plot([0, 1], [0, 1], ":", color="0.6")
-    for name, values in probabilities.items():
+    for name, (values, labels) in versions.items():
         confidence, accuracy, cases = reliability(values, labels)
         panel.plot(confidence, accuracy, linewidth=1, label=name)
         panel.scatter(confidence, accuracy, 8 + 200 * cases / len(labels))

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import yaml
 from matplotlib.figure import Figure
 
 from anomexpert.bags import features_of
 from anomexpert.data.cases import Case, is_synthetic, without_repeats
 from anomexpert.data.datamodule import CaseBagDataModule
-from anomexpert.evaluation.calibration import calibration_metrics
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.explain import figures, scores
 from anomexpert.files.storage import replacing, write_json, write_text
@@ -124,9 +124,11 @@ def _add_evidence(
 def _add_uncertainty(
     found: _Findings, model: CaseClassifier, predictions: Sequence[Prediction]
 ) -> None:
-    labels = model.diagnostic_task.targets([p.case.label for p in predictions]).numpy()
+    task = model.diagnostic_task
+    targets = task.targets([p.case.label for p in predictions])
     versions = {"uncalibrated": np.array([list(p.probabilities.values()) for p in predictions])}
     threshold = None
+    cutoffs = {"calibrated": model.calibration.thresholds} if model.calibration else {}
     if model.calibration:
         versions["calibrated"] = np.array([list(p.calibrated.values()) for p in predictions])
         threshold = model.calibration.confidence_threshold
@@ -135,6 +137,11 @@ def _add_uncertainty(
             "threshold": threshold,
             **{why: sum(p.refer == why for p in predictions) for why in (UNCERTAIN, UNFAMILIAR)},
         }
-    found.scores["calibration"] = {n: calibration_metrics(p, labels) for n, p in versions.items()}
-    found.figures["reliability"] = figures.reliability_plot(versions, labels)
-    found.figures["risk-coverage"] = figures.risk_plot([*versions.values()][-1], labels, threshold)
+    found.scores["calibration"], choices = {}, {}
+    for name, values in versions.items():
+        probabilities = torch.from_numpy(values)
+        found.scores["calibration"][name] = task.calibration_metrics(probabilities, targets)
+        options, right = task.as_choices(probabilities, targets, cutoffs.get(name))
+        choices[name] = (options.numpy(), right.numpy())
+    found.figures["reliability"] = figures.reliability_plot(choices)
+    found.figures["risk-coverage"] = figures.risk_plot(*[*choices.values()][-1], threshold)

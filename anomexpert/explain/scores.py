@@ -13,7 +13,7 @@ from torch import Tensor
 
 from anomexpert.bags import CaseBatch, features_of
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
-from anomexpert.inference.predictions import Prediction, diagnose, evidence_for
+from anomexpert.inference.predictions import Prediction, diagnose, evidence_for, leading_classes
 from anomexpert.module import CaseClassifier
 
 REMOVED_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
@@ -40,7 +40,11 @@ def evidence_areas(model: CaseClassifier, predictions: Sequence[Prediction]) -> 
     """For each case with both kinds: how well true-class evidence ranks relevant images first."""
     areas = []
     for prediction in predictions:
-        evidence = evidence_for(model, prediction.diagnosis, prediction.case.label).numpy()
+        true_classes = model.diagnostic_task.classes_in(prediction.case.label)
+        if not true_classes:
+            continue
+        each = [evidence_for(model, prediction.diagnosis, name) for name in true_classes]
+        evidence = torch.stack(each).amax(dim=0).numpy()
         relevance = np.array([image.relevance for image in prediction.case.images])
         relevant, others = evidence[relevance >= 0.5], evidence[relevance < 0.5]
         if len(relevant) and len(others):
@@ -54,7 +58,8 @@ def deletion_curves(
 ) -> dict[str, list[float]]:
     """The mean probability of the predicted class as images are removed. One always stays."""
     random = np.random.default_rng(0)
-    classes = [model.class_names.index(prediction.predicted) for prediction in predictions]
+    names = [leading_classes(model, prediction)[0] for prediction in predictions]
+    classes = [model.class_names.index(name) for name in names]
 
     def curve(orders: Sequence[NDArray[Any]]) -> list[float]:
         means = []
@@ -74,7 +79,8 @@ def deletion_curves(
         return means
 
     strongest = [
-        (-evidence_for(model, p.diagnosis, p.predicted)).argsort().numpy() for p in predictions
+        (-evidence_for(model, p.diagnosis, name)).argsort().numpy()
+        for p, name in zip(predictions, names, strict=True)
     ]
     shuffled = [curve([random.permutation(o) for o in strongest]) for _ in range(RANDOM_DRAWS)]
     return {

@@ -16,7 +16,7 @@ from anomexpert.data.needs import InputNeeds
 from anomexpert.encoders import Encoder
 from anomexpert.errors import require, some
 from anomexpert.inference.uncertainty import Calibration
-from anomexpert.tasks import SingleLabel, Task
+from anomexpert.tasks import SingleLabel, TargetFormat, Task, task_for
 from anomexpert.trust import OWN_PACKAGES, is_within
 
 CHECKPOINT_FORMAT = 2
@@ -56,6 +56,10 @@ class Diagnoser(LightningModule, ABC):
     @abstractmethod
     def aggregate(self, bags: Bags) -> Diagnosis:
         """Diagnose each case from its float32 features, of width `self.encoder.width`."""
+
+    def use_target(self, target: TargetFormat) -> None:
+        """Say what the logits stand for. Training on a `CaseBagDataModule` takes it from there."""
+        self.diagnostic_task = task_for(target, self.class_names)
 
     def evidence_bias(self) -> Tensor | None:
         """If the evidence adds up: the b in logits = Σ_images evidence + b. Otherwise None."""
@@ -133,6 +137,7 @@ class Diagnoser(LightningModule, ABC):
             "class_path": f"{type(self).__module__}.{type(self).__qualname__}",
             "init_args": self.offline_args(),
             "trained_on_synthetic": self.trained_on_synthetic,
+            "target": asdict(self.diagnostic_task.target),
             "reading": asdict(self.reading or ImageReading()),
             "calibration": asdict(self.calibration) if self.calibration else None,
             "referral_accuracy": float(self.referral_accuracy),
@@ -144,6 +149,7 @@ class Diagnoser(LightningModule, ABC):
     def restore_description(self, saved: Mapping[str, Any]) -> None:
         """Call it once the weights are loaded."""
         self.trained_on_synthetic = saved["trained_on_synthetic"]
+        self.use_target(TargetFormat(**saved.get("target", {})))
         margins = tuple(saved["reading"]["blank_margins"])
         self.reading = ImageReading(**saved["reading"] | {"blank_margins": margins})
         self.calibration = Calibration(**saved["calibration"]) if saved["calibration"] else None

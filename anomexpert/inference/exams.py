@@ -12,10 +12,13 @@ from anomexpert.data.images.cache import images_of
 from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.names import with_printable_names
+from anomexpert.data.selection import selected
+from anomexpert.data.sources.labels import with_target
 from anomexpert.data.sources.unlabelled import read_exams
 from anomexpert.errors import require
 from anomexpert.inference.diagnoser import Diagnoser
 from anomexpert.inference.predictions import Prediction, conclude, diagnose
+from anomexpert.tasks.target import MULTILABEL
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +31,19 @@ def predict_exams(
         all(model.class_names == models[0].class_names for model in models),
         "The models of an ensemble must have the same classes.",
     )
+    target = models[0].diagnostic_task.target
+    require(
+        all(model.diagnostic_task.target.kind == target.kind for model in models),
+        "The models of an ensemble must have the same kind of target.",
+    )
     for model in models:
         data.require_same_reading(model)
-    listed = with_printable_names(read_exams(paths, data.sheet))
+    listed = with_printable_names(read_exams(paths, data.sheet, target))
+    listed = selected(
+        with_target(listed, target) if target.kind == MULTILABEL else listed,
+        data.select,
+        labelled=False,
+    )
     cohort = with_frames(listed, data.cache, data.skip_unreadable)
     data.cache.pixels(images_of(cohort.cases), models[0].encoder.config.image_size)
     cases = []
@@ -39,7 +52,7 @@ def predict_exams(
         cohort.problems += unreadable
         if not unreadable and case.id not in cohort.incomplete:
             cases.append(case)
-    unlabelled = [replace(case, label="") for case in cases]
+    unlabelled = [replace(case, label="", diagnoses=()) for case in cases]
     diagnoses = [diagnose(model, data.loader(unlabelled, model)) for model in models]
     return [conclude(models, c, own) for c, *own in zip(cases, *diagnoses, strict=True)], cohort
 

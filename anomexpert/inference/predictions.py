@@ -1,5 +1,6 @@
 """From models and batches to each case's prediction."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from tqdm import tqdm
 from anomexpert.bags import CaseBatch, Diagnosis
 from anomexpert.data.cases import Case
 from anomexpert.inference.diagnoser import Diagnoser, finite_logits
-from anomexpert.inference.uncertainty import UNCALIBRATED, assess
+from anomexpert.inference.uncertainty import UNCALIBRATED, assess, mean_thresholds
 from anomexpert.precision import full_float32
+from anomexpert.tasks import MultiLabel
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Prediction:
     """Empty, "uncertain" or "unfamiliar"; "uncalibrated" from a model that cannot tell."""
     diagnosis: Diagnosis
     """That of the first model, with its evidence as (images, classes)."""
+    confidence: float = math.nan
+    """The probability that `predicted` is right; calibrated if the model is."""
 
 
 @contextmanager
@@ -96,17 +100,28 @@ def conclude(models: Sequence[Diagnoser], case: Case, diagnoses: Sequence[Diagno
     plain = task.probabilities(torch.stack([found.logits for found in diagnoses])).mean(dim=0)
     members = [(m.calibration, d) for m, d in zip(models, diagnoses, strict=True) if m.calibration]
     if len(members) < len(models):
-        predicted, _ = task.decide(plain)
-        return Prediction(case, predicted, by_class(plain), {}, UNCALIBRATED, diagnoses[0])
+        label, confidence = task.decide(plain)
+        return Prediction(case, label, by_class(plain), {}, UNCALIBRATED, diagnoses[0], confidence)
     calibrated, refer = assess(task, members)
-    predicted, _ = task.decide(calibrated)
-    return Prediction(case, predicted, by_class(plain), by_class(calibrated), refer, diagnoses[0])
+    label, confidence = task.decide(calibrated, mean_thresholds(members))
+    return Prediction(
+        case, label, by_class(plain), by_class(calibrated), refer, diagnoses[0], confidence
+    )
+
+
+def leading_classes(model: Diagnoser, prediction: Prediction) -> list[str]:
+    """The predicted classes, likeliest first. With no diagnosis, the one that came nearest."""
+    probabilities = prediction.calibrated or prediction.probabilities
+    ranked = sorted(probabilities, key=lambda name: -probabilities[name])
+    predicted = model.diagnostic_task.classes_in(prediction.predicted)
+    return [name for name in ranked if name in predicted] or ranked[:1]
 
 
 def evidence_for(model: Diagnoser, diagnosis: Diagnosis, class_name: str) -> Tensor:
     """(images,). Evidence that adds up counts by how much it favours this class over the rest."""
     evidence, classes = diagnosis.evidence, model.num_classes
     own = evidence[:, model.class_names.index(class_name)]
-    if not model.evidence_is_signed:
+    # Diagnoses that can occur together do not compete.
+    if not model.evidence_is_signed or isinstance(model.diagnostic_task, MultiLabel):
         return own
     return own - (evidence.sum(dim=1) - own) / (classes - 1)

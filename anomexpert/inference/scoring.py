@@ -15,7 +15,10 @@ from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 
 
 def score(model: Diagnoser, predictions: Sequence[Prediction]) -> dict[str, float]:
-    """The five metrics are those of the uncalibrated probabilities, as in the paper."""
+    """The five metrics are those of the uncalibrated probabilities, as in the paper.
+
+    Multi-label decisions are those of `predicted`, made with the thresholds from validation.
+    """
     task, cases = model.diagnostic_task, [prediction.case for prediction in predictions]
     unlabelled = [case.id for case in cases if not case.label]
     require(not unlabelled, f"Cases {some(unlabelled)} have no label, and cannot be scored.")
@@ -24,7 +27,8 @@ def score(model: Diagnoser, predictions: Sequence[Prediction]) -> dict[str, floa
     def stacked(by_class: list[dict[str, float]]) -> torch.Tensor:
         return torch.tensor([list(values.values()) for values in by_class], dtype=torch.float64)
 
-    scores = task.metrics(stacked([p.probabilities for p in predictions]), targets)
+    predicted = task.targets([p.predicted for p in predictions])
+    scores = task.metrics(stacked([p.probabilities for p in predictions]), targets, predicted)
     if model.calibration:
         scores |= task.calibration_metrics(stacked([p.calibrated for p in predictions]), targets)
         for reason in (UNCERTAIN, UNFAMILIAR):

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
+from anomexpert.evaluation.metrics import detection_metrics
 from anomexpert.files.storage import printable
 from anomexpert.inference.diagnoser import Diagnoser
 from anomexpert.inference.predictions import Prediction
@@ -42,6 +44,21 @@ def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
         return cells
 
     return pd.DataFrame(map(row, predictions))
+
+
+def diagnoses_table(model: Diagnoser, predictions: Sequence[Prediction]) -> pd.DataFrame:
+    """Of a multi-label model: one row per diagnosis, with its cases, threshold and metrics."""
+    task = model.diagnostic_task
+    truth = task.targets([p.case.label for p in predictions]).numpy()
+    predicted = task.targets([p.predicted for p in predictions]).numpy()
+    probabilities = np.array([list(p.probabilities.values()) for p in predictions])
+    table = pd.DataFrame(map(detection_metrics, probabilities.T, truth.T, predicted.T))
+    table.insert(0, "class", model.class_names)
+    table.insert(1, "cases", truth.sum(axis=0))
+    if model.calibration:
+        table["temperature"] = model.calibration.temperature
+        table["threshold"] = model.calibration.thresholds
+    return table
 
 
 def evidence_table(model: Diagnoser, predictions: Sequence[Prediction]) -> pd.DataFrame:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from anomexpert.bags import Diagnosis, features_of
 from anomexpert.tasks import Task
+from anomexpert.tasks.task import Thresholds
 
 UNCERTAIN, UNFAMILIAR, UNCALIBRATED = "uncertain", "unfamiliar", "uncalibrated"
 SHRINKAGE = 0.1
@@ -19,12 +21,15 @@ UNFAMILIAR_DEVIATIONS = 3
 class Calibration:
     """Stored with a model. `centre` and `whitening` describe its training images' features."""
 
-    temperature: float
+    temperature: float | list[float]
+    """A multi-label model has one for each diagnosis."""
     confidence_threshold: float
     """Above 1 if no confidence was accurate enough, so that every case is referred."""
     distance_threshold: float
     centre: Tensor
     whitening: Tensor
+    thresholds: Thresholds = None
+    """Multi-label: the calibrated probability from which up each diagnosis is made."""
 
     @classmethod
     def fit(
@@ -37,7 +42,7 @@ class Calibration:
     ) -> "Calibration":
         """`training` is (images, width) backbone features. Thresholds come from `validation`."""
         logits = torch.stack([diagnosis.logits for diagnosis in validation])
-        temperature, threshold = fit_confidence(task, logits, targets, accuracy)
+        temperature, referral, thresholds = fit_confidence(task, logits, targets, accuracy)
 
         centre, spread = training.mean(dim=0), training.std(dim=0, correction=0)
         spread = spread + 0.1 * spread.mean() + 1e-6  # Some channels are all but dead.
@@ -45,7 +50,7 @@ class Calibration:
         variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
         whitening = (axes * (variances + SHRINKAGE).rsqrt()).float() / spread[:, None]
 
-        fitted = cls(temperature, threshold, 0.0, centre, whitening.contiguous())
+        fitted = cls(temperature, referral, 0.0, centre, whitening.contiguous(), thresholds)
         distances = torch.tensor([fitted.distance(diagnosis) for diagnosis in validation])
         limit = distances.mean() + UNFAMILIAR_DEVIATIONS * distances.std(correction=0)
         return replace(fitted, distance_threshold=limit.item())
@@ -59,23 +64,35 @@ class Calibration:
         return distance
 
 
-def fit_confidence(
-    task: Task, logits: Tensor, targets: Tensor, accuracy: float
-) -> tuple[float, float]:
-    """The temperature, and the calibrated confidence below which a case is uncertain."""
+class Confidence(NamedTuple):
+    """The part of a `Calibration` that follows from logits and labels."""
+
+    temperature: float | list[float]
+    confidence_threshold: float
+    thresholds: Thresholds
+
+
+def fit_confidence(task: Task, logits: Tensor, targets: Tensor, accuracy: float) -> Confidence:
     temperature = task.fit_temperature(logits, targets)
-    probabilities = task.probabilities(logits / temperature)
-    return temperature, task.referral_threshold(probabilities, targets, accuracy)
+    probabilities = task.probabilities(logits / logits.new_tensor(temperature))
+    thresholds = task.fit_thresholds(probabilities, targets)
+    referral = task.referral_threshold(probabilities, targets, accuracy, thresholds)
+    return Confidence(temperature, referral, thresholds)
+
+
+def mean_thresholds(members: Sequence[tuple[Calibration, Diagnosis]]) -> Thresholds:
+    each = [own.thresholds for own, _ in members if own.thresholds]
+    return [fmean(column) for column in zip(*each, strict=True)] or None
 
 
 def assess(task: Task, members: Sequence[tuple[Calibration, Diagnosis]]) -> tuple[Tensor, str]:
     """One case's calibrated probabilities, averaged over the models, and why to refer it, if so."""
-    tempered = torch.stack([found.logits / own.temperature for own, found in members])
+    tempered = torch.stack([d.logits / d.logits.new_tensor(own.temperature) for own, d in members])
     probabilities = task.probabilities(tempered).mean(dim=0)
     strangers = sum(own.distance(found) > own.distance_threshold for own, found in members)
     if 2 * strangers >= len(members):
         return probabilities, UNFAMILIAR
     # A model that refers everything has no threshold to average with those of the others.
     thresholds = [own.confidence_threshold for own, _ in members if own.confidence_threshold <= 1]
-    _, confidence = task.decide(probabilities)
+    _, confidence = task.decide(probabilities, mean_thresholds(members))
     return probabilities, "" if thresholds and confidence >= fmean(thresholds) else UNCERTAIN

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import logsigmoid, normalize
 
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.errors import require
@@ -24,6 +24,8 @@ class AnomExpertPlus(PrototypeMethod):
         F_ic = 4 cos(g(h_i), q_c),  finding_c = Σ_i w_ic F_ic            (w: `select_planes`)
         logit_c = presence_c + finding_c + b_c
         loss = cross-entropy + λ · mean_i −log Σ_k A_ik P(label of i's case | k)
+
+    With several labels a case, P(label | k) is a product over the diagnoses.
 
     Args:
         num_prototypes: K, the most plane prototypes. Those that no label needs fall out of use.
@@ -96,17 +98,26 @@ class AnomExpertPlus(PrototypeMethod):
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         losses = super().losses(diagnosis, batch)
         if self.label_logits is not None:
-            label_shares = (GAIN * self.label_logits).softmax(dim=1)
-            predicted = diagnosis.extras["image_assignments"] @ label_shares
             labels = torch.cat(
-                [y.expand(n) for y, n in zip(batch.labels, batch.sizes, strict=True)]
+                [y.expand(n, *y.shape) for y, n in zip(batch.labels, batch.sizes, strict=True)]
             )
-            surprise = -(predicted.gather(1, labels[:, None])[:, 0] + 1e-8).log()
+            assignments = diagnosis.extras["image_assignments"]
+            surprise = label_surprise(assignments, GAIN * self.label_logits, labels)
             losses["image"] = self.image_loss_weight * self.mean_over_cases(surprise, labels)
         return losses
 
     def evidence_bias(self) -> Tensor:
         return GAIN * self.bias
+
+
+def label_surprise(assignments: Tensor, label_logits: Tensor, labels: Tensor) -> Tensor:
+    """−log Σ_k A_ik P(label_i | k), for class indices or for (images, diagnoses) of 0 and 1."""
+    if labels.ndim == 1:
+        predicted = assignments @ label_logits.softmax(dim=1)
+        return -(predicted.gather(1, labels[:, None])[:, 0] + 1e-8).log()
+    has = labels.float()
+    likelihoods = has @ logsigmoid(label_logits).T + (1 - has) @ logsigmoid(-label_logits).T
+    return -((assignments + 1e-12).log() + likelihoods).logsumexp(dim=1)
 
 
 def select_planes(attention: Tensor, assignments: Tensor, top_k: int) -> tuple[Tensor, Tensor]:

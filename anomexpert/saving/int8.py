@@ -49,12 +49,21 @@ def write_int8(float_file: Path, file: Path) -> None:
 def agreement(model: Diagnoser, file: Path, cases: Iterable[Tensor]) -> Agreement:
     """Between an ONNX file and the model, on each case's uint8 pixels."""
     probabilities = model.diagnostic_task.probabilities
-    run, pairs = onnx_logits(file), []
+    run, logits = onnx_logits(file), []
     for pixels in cases:
         (expected,) = diagnose(model, [CaseBatch(pixels, (len(pixels),), torch.empty(0))])
-        pairs.append((probabilities(run(pixels)), probabilities(expected.logits)))
+        logits.append((run(pixels), expected.logits))
+    pairs = [(probabilities(found), probabilities(expected)) for found, expected in logits]
     return Agreement(
         len(pairs),
-        sum(bool(found.argmax() == expected.argmax()) for found, expected in pairs),
+        sum(_label(model, found) == _label(model, expected) for found, expected in logits),
         max((found - expected).abs().max().item() for found, expected in pairs),
     )
+
+
+def _label(model: Diagnoser, logits: Tensor) -> str:
+    task, calibration = model.diagnostic_task, model.calibration
+    if calibration is None:
+        return task.decide(task.probabilities(logits))[0]
+    calibrated = task.probabilities(logits / logits.new_tensor(calibration.temperature))
+    return task.decide(calibrated, calibration.thresholds)[0]

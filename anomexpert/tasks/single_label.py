@@ -1,5 +1,6 @@
 """One diagnosis a case."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,16 +9,17 @@ from torch.nn import functional
 
 from anomexpert.evaluation import calibration
 from anomexpert.evaluation.metrics import classification_metrics
-from anomexpert.tasks.task import Task
+from anomexpert.tasks.task import UNKNOWN, Task, Thresholds
 
-UNKNOWN = -1
+# A probability that was rounded to 0 has no logarithm.
+SMALLEST_PROBABILITY = 1e-300
 
 
 class SingleLabel(Task):
     """A target is a class index, and the probabilities are a softmax."""
 
-    def knows(self, label: str) -> bool:
-        return not label or label in self.class_names
+    def classes_in(self, label: str) -> list[str]:
+        return [label] if label else []
 
     def targets(self, labels: Sequence[str]) -> Tensor:
         return torch.tensor([self.class_names.index(name) if name else UNKNOWN for name in labels])
@@ -38,10 +40,21 @@ class SingleLabel(Task):
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(dim=-1)
 
-    def decide(self, probabilities: Tensor) -> tuple[str, float]:
-        return self.class_names[int(probabilities.argmax())], probabilities.max().item()
+    def logits_of(self, probabilities: Tensor) -> Tensor:
+        return probabilities.double().clamp(min=SMALLEST_PROBABILITY).log()
 
-    def metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]:
+    def mean_logits(self, logits: Tensor) -> Tensor:
+        return logits.log_softmax(dim=2).logsumexp(dim=0) - math.log(logits.shape[0])
+
+    def decisions(self, probabilities: Tensor, thresholds: Thresholds = None) -> Tensor:
+        return probabilities.argmax(dim=1)
+
+    def confidences(self, probabilities: Tensor, predicted: Tensor) -> Tensor:
+        return probabilities.gather(1, predicted[:, None])[:, 0]
+
+    def metrics(
+        self, probabilities: Tensor, targets: Tensor, predicted: Tensor | None = None
+    ) -> dict[str, float]:
         return classification_metrics(probabilities.numpy(), targets.numpy())
 
     def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]:
@@ -49,6 +62,3 @@ class SingleLabel(Task):
 
     def fit_temperature(self, logits: Tensor, targets: Tensor) -> float:
         return calibration.fit_temperature(logits.numpy(), targets.numpy())
-
-    def referral_threshold(self, probabilities: Tensor, targets: Tensor, accuracy: float) -> float:
-        return calibration.referral_threshold(probabilities.numpy(), targets.numpy(), accuracy)

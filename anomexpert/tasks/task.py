@@ -2,9 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
+
+from anomexpert.evaluation import calibration
+from anomexpert.tasks.target import TargetFormat
+
+UNKNOWN = -1
+Thresholds = list[float] | None
+"""For a task that decides on each class by itself: the probability from which up it is present."""
 
 
 @dataclass(frozen=True)
@@ -16,10 +23,15 @@ class Task(ABC):
     """
 
     class_names: Sequence[str]
+    target: TargetFormat = field(default_factory=TargetFormat)
 
     @abstractmethod
+    def classes_in(self, label: str) -> list[str]:
+        """The classes that a label names."""
+
     def knows(self, label: str) -> bool:
         """Whether the label has a target. The empty label, for "unknown", always has one."""
+        return all(name in self.class_names for name in self.classes_in(label))
 
     @abstractmethod
     def targets(self, labels: Sequence[str]) -> Tensor:
@@ -45,19 +57,51 @@ class Task(ABC):
     def probabilities(self, logits: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def decide(self, probabilities: Tensor) -> tuple[str, float]:
-        """One case's predicted label, and the confidence in it."""
+    def logits_of(self, probabilities: Tensor) -> Tensor:
+        """Finite logits that give these probabilities."""
 
     @abstractmethod
-    def metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]: ...
+    def mean_logits(self, logits: Tensor) -> Tensor:
+        """(models, cases, classes) → the logits of the models' mean probabilities."""
+
+    @abstractmethod
+    def decisions(self, probabilities: Tensor, thresholds: Thresholds = None) -> Tensor:
+        """Each case's prediction, as a target."""
+
+    @abstractmethod
+    def confidences(self, probabilities: Tensor, predicted: Tensor) -> Tensor:
+        """(cases,) probabilities that these decisions are right."""
+
+    def decide(self, probabilities: Tensor, thresholds: Thresholds = None) -> tuple[str, float]:
+        """One case's predicted label, and the confidence in it."""
+        predicted = self.decisions(probabilities[None], thresholds)
+        return self.labels(predicted)[0], self.confidences(probabilities[None], predicted).item()
+
+    def as_choices(
+        self, probabilities: Tensor, targets: Tensor, thresholds: Thresholds = None
+    ) -> tuple[Tensor, Tensor]:
+        """Probabilities whose largest is the confidence, and the index that would be right."""
+        return probabilities, targets
+
+    @abstractmethod
+    def metrics(
+        self, probabilities: Tensor, targets: Tensor, predicted: Tensor | None = None
+    ) -> dict[str, float]:
+        """`predicted` holds decisions that were made with thresholds, if the task has any."""
 
     @abstractmethod
     def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]: ...
 
     @abstractmethod
-    def fit_temperature(self, logits: Tensor, targets: Tensor) -> float:
+    def fit_temperature(self, logits: Tensor, targets: Tensor) -> float | list[float]:
         """The T for which logits / T have the least loss."""
 
-    @abstractmethod
-    def referral_threshold(self, probabilities: Tensor, targets: Tensor, accuracy: float) -> float:
+    def fit_thresholds(self, probabilities: Tensor, targets: Tensor) -> Thresholds:
+        return None
+
+    def referral_threshold(
+        self, probabilities: Tensor, targets: Tensor, accuracy: float, thresholds: Thresholds = None
+    ) -> float:
         """The confidence from which up the decisions reach `accuracy`; above 1 if none does."""
+        choices, right = self.as_choices(probabilities, targets, thresholds)
+        return calibration.referral_threshold(choices.numpy(), right.numpy(), accuracy)

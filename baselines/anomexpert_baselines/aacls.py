@@ -24,6 +24,8 @@ class AAclsMIL(CaseClassifier):
         MFS: keep image i if r_i = max_k softmax_k(S_ik / 0.01) is at least β · mean r
         PPL: the mean over kept images of CE(S_i / 0.07, y)
 
+    With several labels a case, PPL is the mean over its diagnoses, and zero for a normal case.
+
     Args:
         descriptions: A text for each class name. The paper's nine classes have model-written ones.
         text_encoder: A Hugging Face id or folder.
@@ -90,7 +92,11 @@ class AAclsMIL(CaseClassifier):
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         kept = diagnosis.extras["kept"]
         log_scores = (diagnosis.extras["similarity"] / PROMPT_TEMPERATURE).log_softmax(dim=2)
-        per_image = -log_scores.take_along_dim(batch.labels[:, None, None], dim=2)[..., 0]
+        if batch.labels.ndim == 1:
+            per_image = -log_scores.take_along_dim(batch.labels[:, None, None], dim=2)[..., 0]
+        else:
+            shares = functional.normalize(batch.labels.float(), p=1, dim=1)
+            per_image = -(log_scores * shares[:, None]).sum(dim=2)
         prompt = self.mean_over_cases((per_image * kept).sum(dim=1) / kept.sum(dim=1), batch.labels)
         return super().losses(diagnosis, batch) | {"prompt": self.prompt_loss_weight * prompt}
 

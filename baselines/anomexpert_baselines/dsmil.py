@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anomexpert import Bags, CaseBatch, CaseClassifier, Diagnosis
+from anomexpert.tasks.target import SINGLE
 
 QUERY_WIDTH = 128
 
@@ -18,6 +19,8 @@ class DSMIL(CaseClassifier):
         m_k = max_i Lin(h_i)_k, reached at the critical image i_k
         A_ik = softmax_i ⟨q_i, q_{i_k}⟩ / √128,  b = Lin([Σ_i A_i1 h_i … Σ_i A_iC h_i])
         loss = ½ BCE(b) + ½ BCE(m),  logits = log σ(b)
+
+    For grades or several labels a case, both streams have the task's own loss and b is the logits.
 
     Args:
         loss: "ce" puts cross-entropy on both streams, and makes b the logits. A `criterion` does so
@@ -54,12 +57,12 @@ class DSMIL(CaseClassifier):
             "instance_logits": instance_logits,
             "critical_images": critical,
         }
-        logits = functional.logsigmoid(bag_logits) if self.binary else bag_logits
+        logits = functional.logsigmoid(bag_logits) if self._is_one_hot() else bag_logits
         return Diagnosis(logits, attention, extras=extras)
 
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         def half_loss(logits: Tensor) -> Tensor:
-            if not self.binary:
+            if not self._is_one_hot():
                 return 0.5 * self.diagnosis_loss(logits, batch.labels)
             target = functional.one_hot(batch.labels, self.num_classes).float()
             errors = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
@@ -69,3 +72,6 @@ class DSMIL(CaseClassifier):
             "diagnosis": half_loss(diagnosis.extras["bag_logits"]),
             "critical_image": half_loss(diagnosis.extras["max_logits"]),
         }
+
+    def _is_one_hot(self) -> bool:
+        return self.binary and self.diagnostic_task.target.kind == SINGLE

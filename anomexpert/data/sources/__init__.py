@@ -11,22 +11,31 @@ from anomexpert.data.phantom import PHANTOM_VERSION, write_phantom
 from anomexpert.data.sources.folders import read_folder
 from anomexpert.data.sources.sheets import SheetFormat, read_sheet
 from anomexpert.errors import InputError, require
+from anomexpert.tasks import TargetFormat
 
 PHANTOM = "phantom"
 
 
 def read_source(
-    source: str | Path | pd.DataFrame, sheet: SheetFormat, labelled: bool = True
+    source: str | Path | pd.DataFrame,
+    sheet: SheetFormat,
+    labelled: bool = True,
+    target: TargetFormat = TargetFormat(),  # noqa: B008 - it is immutable
+    keep_unlabelled: bool = False,
 ) -> Cohort:
     """A DataFrame is read as if it were saved as CSV in the working directory."""
     if isinstance(source, pd.DataFrame):
-        cohort = read_sheet(source, sheet, labelled)
+        cohort = read_sheet(source, sheet, labelled, target, keep_unlabelled)
     else:
         path = Path(source).expanduser().absolute()
         require(
             path.exists(), f"The source {path} does not exist. Give a sheet, a folder or phantom."
         )
-        cohort = _folder_cases(path) if path.is_dir() else read_sheet(path, sheet, labelled)
+        if path.is_dir():
+            require(not target.columns, f"target.columns needs a sheet, and {path} is a folder.")
+            cohort = _folder_cases(path)
+        else:
+            cohort = read_sheet(path, sheet, labelled, target, keep_unlabelled)
     return with_one_spelling(cohort)
 
 

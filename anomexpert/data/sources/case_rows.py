@@ -81,7 +81,8 @@ class CaseMaker:
         first_row = next(iter(rows.values["case"].values()))
         require(
             label or not self.labelled,
-            f"(row {first_row}) has no label. Fill it in, or remove the case.",
+            f"(row {first_row}) has no label. Fill it in, or remove the case, as "
+            "--data.select.drop_unlabelled true does.",
         )
         return Case(
             case_id,

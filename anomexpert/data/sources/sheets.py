@@ -19,6 +19,7 @@ from anomexpert.data.sources.case_rows import CaseMaker, CaseRows
 from anomexpert.data.sources.cells import Row, spellings_in, spoiled_cells
 from anomexpert.data.sources.dicom_tree import joined_rows
 from anomexpert.data.sources.folders import images_in
+from anomexpert.data.sources.labels import flag_columns, layout_for, read_labels
 from anomexpert.data.sources.paths import FileFinder
 from anomexpert.data.sources.sheet_format import (
     ROLES,
@@ -29,23 +30,39 @@ from anomexpert.data.sources.sheet_format import (
 )
 from anomexpert.data.sources.tables import name_of, read_rows
 from anomexpert.errors import InputError, require, some
+from anomexpert.tasks.target import SINGLE, TargetFormat
 
 __all__ = ["SheetFormat", "read_sheet"]
 
 _NO_IMAGE = "the image is empty. Fill it in, or remove the row."
 
 
-def read_sheet(sheet: Path | pd.DataFrame, layout: SheetFormat, labelled: bool = True) -> Cohort:
-    source = name_of(sheet)
-    header, lines, warnings = read_rows(sheet, required_headers(layout, labelled), layout.encoding)
+def read_sheet(
+    sheet: Path | pd.DataFrame,
+    layout: SheetFormat,
+    labelled: bool = True,
+    target: TargetFormat = TargetFormat(),  # noqa: B008 - it is immutable
+    keep_unlabelled: bool = False,
+) -> Cohort:
+    """With `keep_unlabelled`, a labelled sheet may have cases without a label."""
+    source, layout = name_of(sheet), layout_for(target, layout)
+    required = required_headers(layout, labelled and not target.columns)
+    required += [[name] for name in target.columns if labelled]
+    header, lines, warnings = read_rows(sheet, required, layout.encoding)
     cohort = Cohort(warnings=warnings)
     positions = column_positions(header, layout, source)
+    flags = flag_columns(target, positions)
     metadata = kept_metadata(header, positions, layout, source)
+    metadata = [name for name in metadata if name not in flags.values()]
     rows: list[Row] = [
         (number, {name: cells[index] for name, index in positions.items() if cells[index]})
         for number, cells in lines
     ]
-    _rename_labels(rows, layout.rename_labels)
+    if target.kind == SINGLE:
+        _rename_labels(rows, layout.rename_labels)
+    unfit = read_labels(rows, target, flags, layout.rename_labels)
+    if labelled:
+        cohort.problems += [f"{source}, {problem}" for problem in unfit]
     roles = [role for role in ROLES if role != "accession" or role == layout.join_on]
     if not labelled:
         roles.remove("label")
@@ -73,7 +90,8 @@ def read_sheet(sheet: Path | pd.DataFrame, layout: SheetFormat, labelled: bool =
     spoiled_rows = {number for number, _ in spoiled}
     cohort.incomplete |= {row.get("case", "") for number, row in rows if number in spoiled_rows}
     cohort.incomplete = {spelling.get(case_id, case_id) for case_id in cohort.incomplete}
-    CaseMaker(layout, metadata, labelled, source).add_cases(cohort, by_case, spelling)
+    needs_labels = labelled and not (keep_unlabelled or unfit)
+    CaseMaker(layout, metadata, needs_labels, source).add_cases(cohort, by_case, spelling)
     _check_patients(cohort, by_case, [name for name in positions if name not in ROLES], source)
 
     cohort.warnings += privacy_warnings(cohort.cases)

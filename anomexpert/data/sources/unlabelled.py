@@ -11,14 +11,19 @@ from anomexpert.data.images.readers import is_image_file
 from anomexpert.data.sources.folders import images_in
 from anomexpert.data.sources.sheets import SheetFormat, read_sheet
 from anomexpert.errors import InputError, require, some
+from anomexpert.tasks import TargetFormat
 
 NO_STUDY = "its folder holds several DICOM studies, and it names none of them"
 
 
-def read_exams(paths: Sequence[Path], layout: SheetFormat) -> Cohort:
+def read_exams(
+    paths: Sequence[Path],
+    layout: SheetFormat,
+    target: TargetFormat = TargetFormat(),  # noqa: B008 - it is immutable
+) -> Cohort:
     """A folder is one case, unless it holds several DICOM studies: then each is `FOLDER/UID`."""
     if len(paths) == 1 and paths[0].is_file() and not is_image_file(paths[0]):
-        return read_sheet(paths[0].absolute(), layout, labelled=False)
+        return read_sheet(paths[0].absolute(), layout, labelled=False, target=target)
     names = Counter(path.resolve().name for path in paths)
     cohort = Cohort()
     for folder in paths:

@@ -28,6 +28,8 @@ def main(arguments: list[str]) -> int:
         predictions, cohort = write_predictions(models, exams, data, files)
 
     print("\n".join([*map(_line, predictions[:SHOWN_IN_TERMINAL]), *cohort.warnings]))
+    if cohort.excluded:
+        print(f"Cases excluded: {len(cohort.excluded)}, which excluded.csv lists.")
     if cohort.skipped:
         print(f"Files left out: {len(cohort.skipped)}, which skipped.csv lists.")
     for skipped in cohort.skipped[:SHOWN_IN_TERMINAL]:
@@ -45,6 +47,5 @@ def main(arguments: list[str]) -> int:
 def _line(prediction: Prediction) -> str:
     if prediction.refer == UNFAMILIAR:
         return f"{prediction.case.id}: no diagnosis. Refer: {UNFAMILIAR}."
-    confidence = (prediction.calibrated or prediction.probabilities)[prediction.predicted]
     refer = f" Refer: {prediction.refer}." if prediction.refer else ""
-    return f"{prediction.case.id}: {prediction.predicted} ({confidence:.0%}).{refer}"
+    return f"{prediction.case.id}: {prediction.predicted} ({prediction.confidence:.0%}).{refer}"

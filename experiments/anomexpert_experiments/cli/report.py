@@ -11,7 +11,7 @@ from anomexpert_experiments.reports.page import report_page
 from anomexpert_experiments.reports.protocol import notes
 from anomexpert_experiments.reports.results import StudyResults, read_results
 from anomexpert_experiments.reports.summary import runs_table, summary_table
-from anomexpert_experiments.reports.tables import differences_table, paper_table
+from anomexpert_experiments.reports.tables import differences_table, grades_tables, paper_table
 
 
 def main(arguments: list[str]) -> int:
@@ -23,6 +23,7 @@ def report(folder: Path) -> tuple[StudyResults, pd.DataFrame]:
     results = read_results(folder)
     summary = summary_table(results)
     tables = [paper_table(results, summary), differences_table(results, summary)]
+    tables += grades_tables(results, summary)
     remarks = notes(results)
     write_table(folder / "runs.csv", runs_table(results))
     write_table(folder / "table.csv", summary)

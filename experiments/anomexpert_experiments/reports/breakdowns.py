@@ -8,8 +8,10 @@ import pandas as pd
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import is_identifying, private_values
 from anomexpert.evaluation.bootstrap import Array
+from anomexpert.evaluation.metrics import detection_metrics
 from anomexpert.inference.tables import is_own_column
 from anomexpert.pages.tables import Cell, TextTable
+from anomexpert.tasks import MultiLabel
 from anomexpert_experiments.reports.results import Repeat, StudyResults
 from anomexpert_experiments.reports.tables import percent
 
@@ -26,6 +28,8 @@ def confusion(repeats: list[Repeat]) -> Array:
 
 def confusion_table(method: str, repeats: list[Repeat]) -> TextTable:
     """With each class's sensitivity and specificity beside its row."""
+    if isinstance(repeats[0].task, MultiLabel):
+        return _diagnoses_table(method, repeats)
     counts, classes = confusion(repeats), repeats[0].classes
     true, hits = counts.sum(axis=1), counts.diagonal()
     with np.errstate(invalid="ignore"):
@@ -45,6 +49,20 @@ def confusion_table(method: str, repeats: list[Repeat]) -> TextTable:
     return TextTable(
         method, ["True class", *predicted, "Cases", "Sensitivity", "Specificity"], rows
     )
+
+
+def _diagnoses_table(method: str, repeats: list[Repeat]) -> TextTable:
+    """Diagnoses that can occur together have no confusion matrix."""
+    rows = []
+    for index, name in enumerate(repeats[0].classes):
+        scores = pd.DataFrame(
+            detection_metrics(r.probabilities[:, index], r.labels[:, index], r.predicted[:, index])
+            for r in repeats
+        )
+        cases = repeats[0].has(name).sum()
+        rows.append([Cell(name), Cell(str(cases)), *(Cell(percent(m)) for m in scores.mean())])
+    header = ["Diagnosis", "Cases", "Sensitivity", "Specificity", "PPV", "NPV", "F1", "AUC"]
+    return TextTable(method, header, rows)
 
 
 def metadata_tables(results: StudyResults) -> list[TextTable]:

@@ -3,18 +3,21 @@
 import json
 from typing import Any
 
+import pandas as pd
+
 from anomexpert import CaseClassifier
 from anomexpert.evaluation.metrics import METRICS
+from anomexpert.tasks.target import MULTILABEL, ORDINAL, SINGLE
 from anomexpert_experiments.reports.formats import markdown_text
 from anomexpert_experiments.reports.protocol import training_protocol
 from anomexpert_experiments.reports.tables import TITLES, percent
-from anomexpert_experiments.runs.scoring import PREDICTION_FILES, data_notes
+from anomexpert_experiments.runs.scoring import MULTI_LABEL_NOTE, PREDICTION_FILES, data_notes
 
 CARD = """# {method} for whole ultrasound exams
 
 **For research only. This is not a medical device, and not for clinical decisions.**
 
-It takes all images of one exam, in any number, and gives one of {count} classes.
+It takes all images of one exam, in any number, and gives {answer}.
 
 ```python
 import anomexpert
@@ -41,6 +44,15 @@ print(prediction.predicted, prediction.calibrated, prediction.refer)
 
 {notes}
 """
+ANSWERS = {
+    SINGLE: "one of {count} classes",
+    ORDINAL: "one of {count} grades",
+    MULTILABEL: "any of {count} diagnoses, or none",
+}
+DECIDING = (
+    "A diagnosis is made if sigmoid(logit / temperature) reaches its threshold. `calibration` in "
+    "`model.json` lists both."
+)
 OUT_OF_FOLD = "out-of-fold"
 ONE_RUN = "One run with one seed, in %. The validation cases chose the epoch and the calibration."
 FOLDS = (
@@ -49,7 +61,7 @@ FOLDS = (
     "these cases, so score it on others with `anomexpert test`."
 )
 LIMITS = (
-    "It knows no other class: any other finding will be given one of these.",
+    "It knows no other class: any other finding will be missed, or be given one of these.",
     "Its accuracy at another hospital, or with another scanner or protocol, is unknown.",
     "`refer` is `uncertain` when confidence is low, and `unfamiliar` when the images are unlike "
     "those of training. An empty `refer` does not make a prediction right.",
@@ -81,6 +93,15 @@ def model_card(
     support = results["support"]
     scored = [split for split in (*PREDICTION_FILES, OUT_OF_FOLD) if split in results]
     notes = [*map(markdown_text, data_notes(results) + results["caveats"]), *LIMITS]
+    kind = model.diagnostic_task.target.kind
+    if kind == MULTILABEL:
+        notes += [MULTI_LABEL_NOTE, DECIDING]
+    for split in scored if kind == ORDINAL else ():
+        kappa, error = results[split]["kappa"], results[split]["mae"]
+        agreement = "undefined" if pd.isna(kappa) else f"{kappa:.3f}"
+        notes.append(
+            f"On {split} cases: quadratic kappa {agreement}, mean error {error:.3f} grades."
+        )
     if model.seen_images is not None:
         notes.append(FINGERPRINTS.format(count=len(model.seen_images)))
     if modules := model.modules_to_trust():
@@ -92,7 +113,7 @@ def model_card(
     return CARD.format(
         trust=f", trust={json.dumps(modules)}" if modules else "",
         method=markdown_text(results["method"]),
-        count=model.num_classes,
+        answer=ANSWERS[kind].format(count=model.num_classes),
         protocol=markdown_text(training_protocol(config)),
         parameters=results["parameters"],
         splits=" | ".join(f"{split} cases" for split in support),

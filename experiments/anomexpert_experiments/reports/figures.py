@@ -22,7 +22,7 @@ def roc_figure(results: StudyResults) -> Figure:
     figure, panels = _panels(len(classes))
     for panel, name in zip(panels, classes, strict=True):
         for method, repeats in results.repeats.items():
-            positive = (repeats[0].table["label"] == name).to_numpy()
+            positive = repeats[0].has(name)
             if positive.any() and not positive.all():
                 index = repeats[0].classes.index(name)
                 curves = [roc_curve(r.probabilities[:, index], positive) for r in repeats]
@@ -43,7 +43,7 @@ def roc_curve(scores: Array, positive: Array) -> Array:
 def training_figure(results: StudyResults) -> Figure:
     titles = {
         "train/loss": "Training loss (each method's own)",
-        "val/loss": "Validation cross-entropy",
+        "val/loss": "Validation loss (the same for all)",
         "val/f1": "Validation macro-F1",
     }
     figure, panels = _panels(len(titles))

@@ -6,10 +6,11 @@ from typing import Any
 from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
+from anomexpert.tasks import MultiLabel
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.runs.checkpointing import CHOICES
 from anomexpert_experiments.runs.records import encoder_name, environment_of, started_precision
-from anomexpert_experiments.runs.scoring import data_notes
+from anomexpert_experiments.runs.scoring import MULTI_LABEL_NOTE, data_notes
 
 
 def protocols(results: StudyResults) -> dict[str, str]:
@@ -106,8 +107,10 @@ def notes(results: StudyResults) -> list[str]:
             f"Data: {source}, scored on {scored_on(results)}: "
             f"{len(repeat.table)} cases of {patients} patients."
         )
-        if absent := sorted(set(repeat.classes) - set(repeat.table["label"])):
+        if absent := [name for name in repeat.classes if not repeat.has(name).any()]:
             found.append(f"No scored case is {some(absent)}; AUC averages the other classes.")
+        if isinstance(repeat.task, MultiLabel):
+            found.append(MULTI_LABEL_NOTE)
     found.append(
         "Precision, recall, F1 and AUC are macro averages. Intervals come from "
         f"{RESAMPLES} resamples of the patients; differences resample the seeds too."

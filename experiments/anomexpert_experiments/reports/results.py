@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 
 from anomexpert.errors import require
+from anomexpert.evaluation import bootstrap
 from anomexpert.files.storage import read_json, read_table
 from anomexpert.inference.tables import PROBABILITY_PREFIX
+from anomexpert.tasks import MultiLabel, Ordinal, TargetFormat, Task, task_for
 from anomexpert_experiments.runs.records import config_of, read_metrics
-from anomexpert_experiments.runs.scoring import PREDICTION_FILES
+from anomexpert_experiments.runs.scoring import PREDICTION_FILES, cases_scored
 
 STUDY_FORMAT = 1
 
@@ -39,15 +42,19 @@ class RunResult:
     def config(self) -> dict[str, Any]:
         return config_of(self.folder)
 
+    @property
+    def task(self) -> Task:
+        return task_for(TargetFormat(**self.metrics.get("target", {})), self.metrics["classes"])
+
     def predictions(self, split: str) -> pd.DataFrame:
         file = self.folder / PREDICTION_FILES[split]
         probabilities = [PROBABILITY_PREFIX + name for name in self.metrics["classes"]]
         table = read_table(file, ["case", "patient", "label", "predicted", *probabilities])
         numbers = table[probabilities].apply(pd.to_numeric, errors="coerce").dropna()
-        scored = sum(self.metrics["support"][split].values())
+        scored = cases_scored(self.metrics, split)
         require(
             len(numbers) == len(table) == scored
-            and set(table["label"]) <= set(self.metrics["classes"]),
+            and all(label and self.task.knows(label) for label in set(table["label"])),
             f"{file} is damaged: it does not hold the {scored} cases that the run scored.",
         )
         return table
@@ -63,7 +70,11 @@ class Repeat:
     """One seed of one method: its predictions over all folds, sorted by case."""
 
     table: pd.DataFrame
-    classes: list[str]
+    task: Task
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.task.class_names)
 
     @cached_property
     def probabilities(self) -> NDArray[Any]:
@@ -71,7 +82,31 @@ class Repeat:
 
     @cached_property
     def labels(self) -> NDArray[Any]:
-        return np.array([self.classes.index(label) for label in self.table["label"]])
+        return self.task.targets(self.table["label"].tolist()).numpy()
+
+    @cached_property
+    def predicted(self) -> NDArray[Any]:
+        return self.task.targets(self.table["predicted"].tolist()).numpy()
+
+    def has(self, name: str) -> NDArray[Any]:
+        """Whether each case is of this class."""
+        return np.array([name in self.task.classes_in(label) for label in self.table["label"]])
+
+    def scores(self) -> dict[str, float]:
+        return self.task.metrics(
+            *map(torch.tensor, (self.probabilities, self.labels, self.predicted))
+        )
+
+    def resampled_scores(self, weights: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        probabilities, labels = self.probabilities, self.labels
+        if isinstance(self.task, MultiLabel):
+            return bootstrap.weighted_diagnosis_metrics(
+                probabilities, labels, self.predicted, weights
+            )
+        scores = bootstrap.weighted_metrics(probabilities, labels, weights)
+        if isinstance(self.task, Ordinal):
+            scores |= bootstrap.weighted_grade_metrics(probabilities, labels, weights)
+        return scores
 
     @property
     def cases(self) -> tuple[tuple[str, ...], ...]:
@@ -121,7 +156,7 @@ class StudyResults:
             if all(run.metrics for run in runs):
                 table = pd.concat([run.predictions(self.split) for run in runs])
                 table = table.sort_values("case", ignore_index=True)
-                repeats.setdefault(method, []).append(Repeat(table, runs[0].metrics["classes"]))
+                repeats.setdefault(method, []).append(Repeat(table, runs[0].task))
         for method, found in repeats.items():
             require(
                 len({repeat.cases for repeat in found}) == 1,

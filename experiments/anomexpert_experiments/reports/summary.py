@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from anomexpert.evaluation import bootstrap
-from anomexpert.evaluation.metrics import METRICS, classification_metrics
+from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert_experiments.reports.protocol import protocols, scored_on
 from anomexpert_experiments.reports.results import Repeat, StudyResults
 from anomexpert_experiments.runs.scoring import data_notes
@@ -47,15 +47,10 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
             "planned_runs": sum(run.method == method for run in results.runs),
             "seeds": len(results.repeats.get(method, [])),
         }
-        scores = pd.DataFrame(
-            [
-                classification_metrics(r.probabilities, r.labels)
-                for r in results.repeats.get(method, [])
-            ],
-            columns=list(METRICS),
-            dtype=float,
-        )
-        for metric in METRICS:
+        names = [*METRICS, *(name for name in GRADE_METRICS if name in resampled.get(method, ()))]
+        each = [repeat.scores() for repeat in results.repeats.get(method, [])]
+        scores = pd.DataFrame(each, columns=names, dtype=float)
+        for metric in names:
             means = resampled[method][metric].mean(axis=0) if method in resampled else np.array([])
             row[f"{metric}_mean"], row[f"{metric}_std"] = (
                 scores[metric].mean(),
@@ -94,8 +89,8 @@ def _resample(repeats: list[Repeat]) -> dict[str, bootstrap.Array]:
     """Each metric as (seeds, resamples). The fixed seed gives equal cases equal resamples."""
     patients = repeats[0].table["patient"].tolist()
     weights = bootstrap.patient_weights(patients, np.random.default_rng(0))
-    scores = [bootstrap.weighted_metrics(r.probabilities, r.labels, weights) for r in repeats]
-    return {metric: np.stack([score[metric] for score in scores]) for metric in METRICS}
+    scores = [repeat.resampled_scores(weights) for repeat in repeats]
+    return {metric: np.stack([score[metric] for score in scores]) for metric in scores[0]}
 
 
 def _differences(

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from anomexpert.evaluation.metrics import METRICS
+from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert.pages.tables import Cell, TextTable
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.summary import claims_significance
@@ -71,6 +71,32 @@ def intervals_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
             for row in summary.to_dict("records")
         ],
     )
+
+
+def grades_tables(results: StudyResults, summary: pd.DataFrame) -> list[TextTable]:
+    """One table for a study of grades, and none for another."""
+
+    def number(value: float) -> str:
+        return "–" if pd.isna(value) else f"{value:.3f}".replace("-", "−")
+
+    def cells(row: Row, name: str) -> list[str]:
+        mean, std, low, high = (
+            number(row[f"{name}_{of}"]) for of in ("mean", "std", "low", "high")
+        )
+        return [
+            mean if std == "–" else f"{mean} ± {std}",
+            "–" if low == "–" else f"{low} to {high}",
+        ]
+
+    if "kappa_mean" not in summary:
+        return []
+    rows = [
+        [Cell(row["method"]), *(Cell(text) for name in GRADE_METRICS for text in cells(row, name))]
+        for row in summary.to_dict("records")
+    ]
+    interval = "95% interval" if claims_significance(results) else "95% (optimistic)"
+    header = ["Method", "Quadratic kappa", interval, "Mean error in grades", interval]
+    return [TextTable(f"Agreement of the grades{_qualifier(results)}", header, rows)]
 
 
 def planes_table(summary: pd.DataFrame) -> TextTable:

@@ -52,10 +52,13 @@ class Trained:
         return data
 
     def other_data(self, options: DataOptions) -> CaseBagDataModule:
-        """Another source, which has its own conventions and splits."""
+        """Another source, which has its own conventions, splits and rules of inclusion."""
         require(options.names_a_source(), "An export has no data of its own: give --data.source.")
         stored = self.config.get("data") or {"reading": reading_of(self.model)}
-        return options.applied_to(stored | {"sheet": {}, "split": {}})
+        target = asdict(self.model.diagnostic_task.target)
+        return options.applied_to(
+            stored | {"sheet": {}, "split": {}, "select": {}, "target": target}
+        )
 
     def is_own_path(self, data: CaseBagDataModule) -> bool:
         stored = self.config.get("data")

@@ -12,7 +12,7 @@ from anomexpert.files.storage import safe_name, write_json, write_table, write_t
 from anomexpert.inference.exams import predict_exams
 from anomexpert.inference.tables import evidence_table, predictions_table
 from anomexpert_experiments.runs.opening import DataOptions, reading_of
-from anomexpert_experiments.runs.records import record_skipped
+from anomexpert_experiments.runs.records import record_excluded, record_skipped
 
 PREDICTIONS_FORMAT = 1
 
@@ -38,6 +38,7 @@ def write_predictions(
             "format_version": PREDICTIONS_FORMAT,
             "trained_on_synthetic": any(model.trained_on_synthetic for model in models),
             "cases": [_entry(*pair) for pair in zip(predictions, pages, strict=True)],
+            "excluded": record_excluded(cohort.excluded, out),
             "problems": cohort.problems,
         },
     )

@@ -16,8 +16,9 @@ import pandas as pd
 import torch
 from lightning import Trainer
 
-from anomexpert.data.cases import Case, Skipped
+from anomexpert.data.cases import Case, Excluded, Skipped
 from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.selection import count_reasons
 from anomexpert.errors import require
 from anomexpert.files.storage import printable, read_json, require_entries, write_table
 from anomexpert.files.yaml_files import read_yaml
@@ -112,6 +113,12 @@ def record_skipped(skipped: Sequence[Skipped], folder: Path) -> int:
         rows = [map(printable, entry) for entry in skipped]
         write_table(folder / "skipped.csv", pd.DataFrame(rows, columns=Skipped._fields))
     return len(skipped)
+
+
+def record_excluded(excluded: Sequence[Excluded], folder: Path) -> dict[str, int]:
+    if excluded:
+        write_table(folder / "excluded.csv", pd.DataFrame(excluded))
+    return count_reasons(excluded)
 
 
 def digest(plain_value: object) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anomexpert import CaseBagDataModule, SplitPlan
+from anomexpert import CaseBagDataModule, CohortRules, SplitPlan
 from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.data.identity import canonical
 from anomexpert.data.needs import labelled_for
@@ -42,6 +42,8 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
         **scoring.about(model),
         "best_epoch": trained.results.get("best_epoch"),
         "support": {"test": scoring.support(cases, model.class_names)},
+        "cases": {"test": len(cases)},
+        "excluded": records.record_excluded(data.cohort.excluded, out),
         "skipped_files": records.record_skipped(data.cohort.skipped, out),
         "images_in_two_splits": earlier.get("images_in_two_splits", 0),
         "source_changes": "; ".join(scored.changes),
@@ -69,6 +71,10 @@ def _cases_to_score(trained: Trained, options: DataOptions) -> _Scored:
         if trained.is_own_path(data):
             return _from_own_source(trained, trained.run, data)
     data = trained.other_data(options)
+    if trained.run is not None and (
+        moved := _moved_with_rules(trained, trained.run, options, data)
+    ):
+        return moved
     is_split = options.types("split") or data.split_plan != SplitPlan()
     if trained.run is not None and not is_split and _is_moved_source(trained.run, data):
         return _stored_test_split(trained.run, data)
@@ -78,6 +84,23 @@ def _cases_to_score(trained: Trained, options: DataOptions) -> _Scored:
         logger.info("The model was trained on this source: scoring the test split that it left.")
         return _Scored(data, _test_cases(data))
     return _Scored(data, data.source_cases)
+
+
+def _moved_with_rules(
+    trained: Trained, run: Path, options: DataOptions, data: CaseBagDataModule
+) -> _Scored | None:
+    """The run's rules of inclusion hold for its own source at another path, and for no other."""
+    rules = trained.config["data"].get("select", {})
+    is_told = options.types("split") or data.split_plan != SplitPlan()
+    if is_told or data.select != CohortRules() or CohortRules(**rules) == CohortRules():
+        return None
+    ruled = trained.other_data(options)
+    ruled.select = CohortRules(**rules)
+    try:
+        is_own = _is_moved_source(run, ruled)
+    except InputError:
+        return None
+    return _stored_test_split(run, ruled) if is_own else None
 
 
 def _was_developed_on_default_split(trained: Trained, data: CaseBagDataModule) -> bool:

@@ -2,19 +2,26 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from anomexpert import CaseBagDataModule, CaseClassifier
 from anomexpert.data.cases import Case
-from anomexpert.evaluation.metrics import METRICS
+from anomexpert.data.selection import in_words
+from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert.files.storage import write_table
 from anomexpert.inference.predictions import predict_cases
 from anomexpert.inference.scoring import score
-from anomexpert.inference.tables import evidence_table, predictions_table
+from anomexpert.inference.tables import diagnoses_table, evidence_table, predictions_table
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
+from anomexpert.tasks import MultiLabel
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
+MULTI_LABEL_NOTE = (
+    "A case is accurate if all of its diagnoses are right. The other scores are means over the "
+    "diagnoses, whose thresholds were set on the validation cases."
+)
 _DATA_NOTES = {
     "synthetic": "SYNTHETIC data: these figures say nothing about real exams.",
     "images_in_two_splits": "LEAK: {} images are in two splits, so these figures are too good.",
@@ -39,6 +46,9 @@ def score_and_write(
         predictions_file.with_name(predictions_file.name.replace("predictions", "evidence")),
         evidence_table(model, predictions),
     )
+    if isinstance(model.diagnostic_task, MultiLabel):
+        file = predictions_file.with_name(predictions_file.name.replace("predictions", "diagnoses"))
+        write_table(file, diagnoses_table(model, predictions))
     return score(model, predictions)
 
 
@@ -47,22 +57,34 @@ def about(model: CaseClassifier) -> dict[str, Any]:
         "method": model.method_name,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "classes": model.class_names,
+        "target": asdict(model.diagnostic_task.target),
     }
 
 
 def support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]:
-    counts = Counter(case.label for case in cases)
+    counts = Counter(name for case in cases for name in case.classes)
     return {name: counts[name] for name in class_names}
+
+
+def cases_scored(results: dict[str, Any], split: str) -> int:
+    """With several labels a case, the support does not add up to it. Earlier runs had one."""
+    return int(results.get("cases", {}).get(split, sum(results["support"][split].values())))
 
 
 def summary(results: dict[str, Any]) -> str:
     """The contents of `metrics.json`, for a person."""
-    lines = [f"{'':5}{'cases':>6}" + "".join(f"{name:>11}" for name in METRICS)]
+    kind = results.get("target", {}).get("kind")
+    names = (*METRICS, *GRADE_METRICS) if kind == "ordinal" else METRICS
+    lines = [f"{'':5}{'cases':>6}" + "".join(f"{name:>11}" for name in names)]
     notes = data_notes(results)
+    if kind == "multilabel":
+        notes.append(f"{MULTI_LABEL_NOTE} The diagnoses.csv files score each one.")
     for split in filter(results.__contains__, PREDICTION_FILES):
         scores, counts = results[split], results["support"][split]
-        cells = ("undefined" if scores[name] is None else f"{scores[name]:.3f}" for name in METRICS)
-        lines.append(f"{split:5}{sum(counts.values()):6}" + "".join(f"{c:>11}" for c in cells))
+        cells = ("undefined" if scores[name] is None else f"{scores[name]:.3f}" for name in names)
+        lines.append(
+            f"{split:5}{cases_scored(results, split):6}" + "".join(f"{c:>11}" for c in cells)
+        )
         if "plane_accuracy" in scores:
             notes.append(
                 f"Planes in {split}: accuracy {scores['plane_accuracy']:.3f}, "
@@ -80,4 +102,7 @@ def summary(results: dict[str, Any]) -> str:
 
 def data_notes(results: dict[str, Any]) -> list[str]:
     """What must be said beside these results, wherever they are shown."""
-    return [text.format(results[key]) for key, text in _DATA_NOTES.items() if results.get(key)]
+    notes = [text.format(results[key]) for key, text in _DATA_NOTES.items() if results.get(key)]
+    if excluded := results.get("excluded"):
+        notes.append(f"Cases excluded: {in_words(excluded)}.")
+    return notes

@@ -139,6 +139,7 @@ class RunSettings(LightningCLI):
         with as_input_errors():
             self.config_init = self.parser.instantiate(self.config)
         self.datamodule, self.model = self.config_init.data, self.config_init.model
+        self.model.train_for(self.datamodule.target)
         # A run calibrates its best epoch, and not its last.
         self.model.calibrates_after_fit = False
 

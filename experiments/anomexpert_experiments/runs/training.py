@@ -185,6 +185,8 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
             split: scoring.support(data.cases_in(split), model.class_names)
             for split in ("train", *splits)
         },
+        "cases": {split: len(data.cases_in(split)) for split in ("train", *splits)},
+        "excluded": records.record_excluded(data.cohort.excluded, folder),
         "prototype_planes": model.prototype_planes,
         "skipped_files": records.record_skipped(data.cohort.skipped, folder),
     }

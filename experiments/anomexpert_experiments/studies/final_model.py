@@ -4,20 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-import pandas as pd
 import torch
 
 from anomexpert import load
 from anomexpert.ensemble import Ensemble
 from anomexpert.errors import require, some
-from anomexpert.evaluation.metrics import METRICS, classification_metrics
 from anomexpert_experiments.reports.card import OUT_OF_FOLD
 from anomexpert_experiments.reports.results import StudyResults, read_results
 from anomexpert_experiments.runs import scoring
 from anomexpert_experiments.runs.opening import Trained
-
-# A probability that was rounded to 0 has no logarithm.
-SMALLEST_PROBABILITY = 1e-300
 
 
 def is_study(path: Path) -> bool:
@@ -32,15 +27,16 @@ def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Tr
     probabilities = torch.cat([torch.tensor(repeat.probabilities) for repeat in repeats])
     model = Ensemble.of_folds(
         [load(run.folder, trust) for run in runs],
-        probabilities.clamp(min=SMALLEST_PROBABILITY).log(),
+        repeats[0].task.logits_of(probabilities),
         torch.cat([torch.tensor(repeat.labels) for repeat in repeats]),
     )
-    scores = [classification_metrics(repeat.probabilities, repeat.labels) for repeat in repeats]
-    counts = pd.Series(repeats[0].table["label"]).value_counts()
+    scores = [repeat.scores() for repeat in repeats]
+    counts = {name: int(repeats[0].has(name).sum()) for name in model.class_names}
     results = {
-        OUT_OF_FOLD: {name: fmean(own[name] for own in scores) for name in METRICS},
+        OUT_OF_FOLD: {name: fmean(own[name] for own in scores) for name in scores[0]},
         **scoring.about(model),
-        "support": {OUT_OF_FOLD: {name: int(counts.get(name, 0)) for name in model.class_names}},
+        "support": {OUT_OF_FOLD: counts},
+        "excluded": runs[0].metrics.get("excluded"),
         "synthetic": study.synthetic,
         "images_in_two_splits": max(run.metrics["images_in_two_splits"] for run in runs),
         "caveats": list(dict.fromkeys(note for run in runs for note in run.metrics["caveats"])),

@@ -9,6 +9,7 @@ from anomexpert.audit.page import summary
 from anomexpert.data.cases import Case
 from anomexpert.data.privacy import identifying_columns
 from anomexpert.data.sources.unlabelled import read_exams
+from anomexpert.tasks import SingleLabel
 from anomexpert_experiments.reports.breakdowns import metadata_tables
 from anomexpert_experiments.reports.results import Repeat
 
@@ -83,7 +84,7 @@ def test_text_that_one_patient_alone_has_is_in_no_table():
     assert "twin (2)" in text and "1 not shown, 1 empty" in text and "Quill" not in text
 
     columns = dict.fromkeys(("case", "patient", "label", "predicted"), tuple("abcd"))
-    repeat = Repeat(pd.DataFrame(columns | {"info": info}), list("abcd"))
+    repeat = Repeat(pd.DataFrame(columns | {"info": info}), SingleLabel(list("abcd")))
     (table,) = metadata_tables(SimpleNamespace(reference="M", repeats={"M": [repeat]}))
     assert {row[0].text for row in table.rows} == {"(empty)", "(other)", "twin"}
 
@@ -105,7 +106,9 @@ def test_an_identifier_is_warned_of_by_name_and_left_out_of_the_audit(read_csv):
 def test_a_report_has_no_breakdown_by_an_identifier():
     columns = dict.fromkeys(("case", "patient", "label", "predicted"), ("a", "b"))
     table = pd.DataFrame(columns | {"Mother name": ["Ada", "Bo"], "site": ["north", "south"]})
-    results = SimpleNamespace(reference="M", repeats={"M": [Repeat(table, ["a", "b"])]})
+    results = SimpleNamespace(
+        reference="M", repeats={"M": [Repeat(table, SingleLabel(["a", "b"]))]}
+    )
     assert [found.header[0] for found in metadata_tables(results)] == ["site"]
 
 

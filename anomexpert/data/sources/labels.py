@@ -1,0 +1,122 @@
+"""Grades and sets of diagnoses, from the ways in which a source writes them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from anomexpert.data.cases import Case, Cohort
+from anomexpert.data.identity import canonical, folded, grouped, usual_spellings
+from anomexpert.data.sources.cells import Row
+from anomexpert.data.sources.sheet_format import SheetFormat
+from anomexpert.errors import InputError, require, some
+from anomexpert.tasks.target import MULTILABEL, ORDINAL, SINGLE, TargetFormat
+
+_FLAGS = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False}
+_LIKELY_SEPARATORS = ";,|+/"
+
+
+def layout_for(target: TargetFormat, layout: SheetFormat) -> SheetFormat:
+    """A case takes the worst grade of its rows."""
+    worst_first = target.grades[::-1]
+    given = list(map(canonical, layout.label_precedence))
+    require(
+        target.kind == SINGLE or given in ([], list(map(canonical, worst_first))),
+        f"sheet.label_precedence contradicts a target of the kind {target.kind}. Remove it.",
+    )
+    return replace(layout, label_precedence=worst_first) if target.kind == ORDINAL else layout
+
+
+def flag_columns(target: TargetFormat, names: Iterable[str]) -> dict[str, str]:
+    """For each diagnosis that has a 0/1 column, the sheet's own name for that column."""
+    spelled = {folded(name): name for name in names}
+    return {name: spelled[folded(name)] for name in target.columns if folded(name) in spelled}
+
+
+def read_labels(
+    rows: Sequence[Row], target: TargetFormat, flags: Mapping[str, str], renames: Mapping[str, str]
+) -> list[str]:
+    """Rewrite each row's label in the target's one way, and return the problems of the others."""
+    problems = []
+    other_names = {canonical(label): name for label, name in renames.items()}
+    for number, row in rows if target.kind != SINGLE else ():
+        label = row.pop("label", "")
+        try:
+            if target.columns:
+                label = _flagged(row, target, flags)
+            elif target.kind == MULTILABEL:
+                names = [other_names.get(canonical(n), n) for n in target.names_in(label)]
+                label = _written(names, target)
+            elif label:
+                label = _grade(other_names.get(canonical(label), label), target)
+        except InputError as error:
+            problems.append(f"row {number}: {error}")
+            continue
+        if label:
+            row["label"] = label
+    return problems
+
+
+def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
+    """For any source: grades as the order spells them, and each case with its diagnoses."""
+    if target.kind == SINGLE:
+        return replace(cohort, warnings=cohort.warnings + multi_label_hint(cohort.cases))
+    names = {name for case in cohort.cases for name in target.names_in(case.label)}
+    spelling = usual_spellings(grouped(names))
+    cases, problems = [], []
+    for case in cohort.cases:
+        try:
+            if not case.label:
+                cases.append(case)
+            elif target.kind == ORDINAL:
+                cases.append(replace(case, label=_grade(case.label, target)))
+            else:
+                label = _written([spelling[name] for name in target.names_in(case.label)], target)
+                cases.append(replace(case, label=label, diagnoses=tuple(target.names_in(label))))
+        except InputError as error:
+            problems.append(f"Case {case.id!r}: {error}")
+    return replace(cohort, cases=cases, problems=cohort.problems + problems)
+
+
+def multi_label_hint(cases: Sequence[Case]) -> list[str]:
+    """If some label is made of parts that other labels have too."""
+    labels = sorted({case.label for case in cases if not case.diagnoses})
+    for separator in _LIKELY_SEPARATORS:
+        parts = {label: {folded(p) for p in label.split(separator)} for label in labels}
+        for label, own in parts.items():
+            # Names such as "cyst, left" and "cyst, right" share a part, and HER2+ has an empty one.
+            others = [p for name, p in parts.items() if name != label]
+            is_shared = any(p & own if separator == ";" else p <= own for p in others)
+            if len(own) > 1 and "" not in own and is_shared:
+                setting = "" if separator == ";" else f" --data.target.separator '{separator}'"
+                return [
+                    f"The label {label!r} looks like several diagnoses, and counts as one class. "
+                    f"To diagnose each by itself, set --data.target.kind multilabel{setting}."
+                ]
+    return []
+
+
+def _grade(label: str, target: TargetFormat) -> str:
+    for grade in target.grades:
+        if canonical(grade) == canonical(label):
+            return grade
+    raise InputError(
+        f"the label column has {label!r}, which is not in target.order: {some(target.grades, 20)}."
+    )
+
+
+def _written(names: Sequence[str], target: TargetFormat) -> str:
+    diagnoses = [name for name in names if not target.is_normal(canonical(name))]
+    require(
+        len(diagnoses) in (0, len(names)),
+        f"the label column has {target.normal_name!r} beside {some(diagnoses)}, but a normal case "
+        "has no diagnosis.",
+    )
+    return target.label_of(diagnoses) if names else ""
+
+
+def _flagged(row: dict[str, str], target: TargetFormat, flags: Mapping[str, str]) -> str:
+    cells = {name: row.pop(flags.get(name, ""), "") for name in target.columns}
+    if not any(cells.values()):
+        return ""
+    for name, cell in cells.items():
+        require(folded(cell) in _FLAGS, f"the column {name!r} has {cell!r}, and not 0 or 1.")
+    return target.label_of(name for name, cell in cells.items() if _FLAGS[folded(cell)])

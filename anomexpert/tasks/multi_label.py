@@ -1,0 +1,118 @@
+"""Any number of diagnoses a case. A normal case has none."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from anomexpert.errors import require
+from anomexpert.evaluation import calibration
+from anomexpert.evaluation.bootstrap import weighted_diagnosis_metrics
+from anomexpert.tasks.task import UNKNOWN, Task, Thresholds
+
+
+class MultiLabel(Task):
+    """A target is a row of 0 and 1, and each diagnosis has a sigmoid of its own.
+
+    Targets are int8. torch takes those neither as indices nor as soft labels, so a loss that was
+    written for one label a case fails on them, and does not compute something else.
+    """
+
+    def __post_init__(self) -> None:
+        require(
+            not any(map(self.target.is_normal, self.class_names)),
+            f"{self.target.normal_name!r} means no diagnosis, so it is not one of the classes.",
+        )
+
+    def classes_in(self, label: str) -> list[str]:
+        return [name for name in self.target.names_in(label) if not self.target.is_normal(name)]
+
+    def targets(self, labels: Sequence[str]) -> Tensor:
+        targets = torch.zeros(len(labels), len(self.class_names), dtype=torch.int8)
+        for row, label in zip(targets, labels, strict=True):
+            row[[self.class_names.index(name) for name in self.classes_in(label)]] = 1
+            if not label:
+                row[:] = UNKNOWN
+        return targets
+
+    def labels(self, targets: Tensor) -> list[str]:
+        def label(row: list[int]) -> str:
+            present = [name for name, has in zip(self.class_names, row, strict=True) if has]
+            return "" if UNKNOWN in row else self.target.label_of(present)
+
+        return [label(row) for row in targets.tolist()]
+
+    def case_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """The sum over the diagnoses: −log P(the whole answer), as with cross-entropy."""
+        return functional.binary_cross_entropy_with_logits(
+            logits, targets.to(logits.dtype), reduction="none"
+        ).sum(dim=1)
+
+    def class_weights(self, training_targets: Tensor) -> Tensor:
+        counts = training_targets.sum(dim=0)
+        return counts.sum() / (len(counts) * counts.clamp(min=1))
+
+    def case_weights(self, class_weights: Tensor, targets: Tensor) -> Tensor:
+        """The mean weight of a case's diagnoses, and 1 for a normal case."""
+        counts = targets.sum(dim=1)
+        return torch.where(counts > 0, (targets * class_weights).sum(1) / counts.clamp(min=1), 1.0)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def logits_of(self, probabilities: Tensor) -> Tensor:
+        return probabilities.double().logit(eps=1e-15)
+
+    def mean_logits(self, logits: Tensor) -> Tensor:
+        present, absent = -functional.softplus(-logits), -functional.softplus(logits)
+        return present.logsumexp(dim=0) - absent.logsumexp(dim=0)
+
+    def decisions(self, probabilities: Tensor, thresholds: Thresholds = None) -> Tensor:
+        return (probabilities >= probabilities.new_tensor(thresholds or 0.5)).to(torch.int8)
+
+    def confidences(self, probabilities: Tensor, predicted: Tensor) -> Tensor:
+        """The probability that every decision is right, if the diagnoses are independent."""
+        return torch.where(predicted > 0, probabilities, 1 - probabilities).prod(dim=1)
+
+    def as_choices(
+        self, probabilities: Tensor, targets: Tensor, thresholds: Thresholds = None
+    ) -> tuple[Tensor, Tensor]:
+        """The whole answer is class 0, and a case in which any part of it is wrong has class 1."""
+        predicted = self.decisions(probabilities, thresholds)
+        is_wrong = (predicted != targets).any(dim=1)
+        return self.confidences(probabilities, predicted)[:, None], is_wrong.long()
+
+    def metrics(
+        self, probabilities: Tensor, targets: Tensor, predicted: Tensor | None = None
+    ) -> dict[str, float]:
+        predicted = self.decisions(probabilities) if predicted is None else predicted
+        scores = weighted_diagnosis_metrics(
+            probabilities.numpy(), targets.numpy(), predicted.numpy(), np.ones((len(targets), 1))
+        )
+        return {name: value.item() for name, value in scores.items()}
+
+    def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]:
+        """Means over the diagnoses."""
+        errors = [
+            calibration.calibration_metrics(np.column_stack([1 - own, own]), truth)["ece"]
+            for own, truth in zip(probabilities.numpy().T, targets.numpy().T, strict=True)
+        ]
+        return {"ece": fmean(errors), "brier": (probabilities - targets).square().mean().item()}
+
+    def fit_temperature(self, logits: Tensor, targets: Tensor) -> list[float]:
+        """One for each diagnosis. It stays 1 unless there are cases both with and without."""
+        return [
+            calibration.fit_temperature(np.column_stack([np.zeros_like(own), own]), truth)
+            if 0 < truth.mean() < 1
+            else 1.0
+            for own, truth in zip(logits.numpy().T, targets.numpy().T, strict=True)
+        ]
+
+    def fit_thresholds(self, probabilities: Tensor, targets: Tensor) -> list[float]:
+        return [
+            calibration.best_f1_threshold(own, truth > 0)
+            for own, truth in zip(probabilities.numpy().T, targets.numpy().T, strict=True)
+        ]

@@ -1,0 +1,82 @@
+"""`data.target`: what kind of label a cohort has."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from anomexpert.errors import require, some
+
+SINGLE, MULTILABEL, ORDINAL = "single", "multilabel", "ordinal"
+DEFAULT_NORMAL = "Normal"
+
+
+@dataclass(frozen=True)
+class TargetFormat:
+    """What a case's label says.
+
+    Args:
+        kind: One diagnosis a case, any number of them, or a grade.
+        separator: Multi-label: what stands between the diagnoses in a cell.
+        normal: The class without an anomaly. Multi-label: the label of a case that has no
+            diagnosis, by default Normal.
+        order: Ordinal: the grades, from the best to the worst.
+        columns: Multi-label: one 0/1 column for each diagnosis, in place of the label column.
+    """
+
+    kind: Literal["single", "multilabel", "ordinal"] = "single"
+    separator: str = ";"
+    normal: str | int | float | None = None
+    order: list[str | int | float] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        kinds = (SINGLE, MULTILABEL, ORDINAL)
+        require(self.kind in kinds, f"target.kind is one of {some(kinds)}.")
+        bare = [name for name in [*self.order, self.normal] if isinstance(name, bool)]
+        require(not bare, "Put quotes around yes, no, true and false in data.target.")
+        require(self.separator.strip(), "target.separator must be a visible character, such as ;.")
+        require(
+            self.kind == MULTILABEL or (not self.columns and self.separator == ";"),
+            "target.columns and target.separator need target.kind multilabel.",
+        )
+        unfit = [name for name in self.columns if self.separator in name or self.is_normal(name)]
+        require(
+            not unfit,
+            f"target.columns has {some(unfit)}. List the diagnoses alone, each without "
+            f"{self.separator!r} in its name: a case is normal if all are 0.",
+        )
+        if self.kind != ORDINAL:
+            require(not self.order, "target.order needs target.kind ordinal.")
+            return
+        require(
+            len(set(self.grades)) == len(self.grades) > 1,
+            "target.order must list two or more different grades, from the best to the worst.",
+        )
+        require(
+            self.normal is None or self.normal_name in self.grades,
+            f"target.normal is {self.normal!r}, which target.order lacks.",
+        )
+
+    @property
+    def grades(self) -> list[str]:
+        return [_as_text(grade) for grade in self.order]
+
+    @property
+    def normal_name(self) -> str:
+        return DEFAULT_NORMAL if self.normal is None else _as_text(self.normal)
+
+    def is_normal(self, name: str) -> bool:
+        return name.casefold() == self.normal_name.casefold()
+
+    def names_in(self, label: str) -> list[str]:
+        """The parts of a multi-label cell, each once."""
+        return sorted({name.strip() for name in label.split(self.separator)} - {""})
+
+    def label_of(self, diagnoses: Iterable[str]) -> str:
+        """The one way in which a set of diagnoses is written."""
+        between = f"{self.separator} " if self.separator in (";", ",") else self.separator
+        return between.join(sorted(set(diagnoses))) or self.normal_name
+
+
+def _as_text(value: str | int | float) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
