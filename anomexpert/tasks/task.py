@@ -25,6 +25,9 @@ class Task(ABC):
     class_names: Sequence[str]
     target: TargetFormat = field(default_factory=TargetFormat)
 
+    def __post_init__(self) -> None:  # noqa: B027
+        """A subclass's checks. A dataclass calls this only if its own class has it."""
+
     @abstractmethod
     def classes_in(self, label: str) -> list[str]:
         """The classes that a label names."""
