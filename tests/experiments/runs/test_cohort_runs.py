@@ -40,7 +40,8 @@ def several(cli, tiny, exams, tmp_path_factory):
     folder = tmp_path_factory.mktemp("several")
     sheet = relabelled(exams, folder, ["Normal", "spot", "cyst", "spot;cyst"])
     data = ["--data.source", sheet, *SEVERAL]
-    cli("benchmark", "--base", tiny, "--methods", "DSMIL", *STUDY, *data, "--out", folder / "study")
+    study = ["--methods", "AttentionMIL", *STUDY, "--out", folder / "study"]
+    cli("benchmark", "--base", tiny, *study, *data)
     cli("fit", "--config", tiny, "--model", "AnomExpertPlus", *data, "--out", folder / "run")
     return folder
 
@@ -75,9 +76,9 @@ def test_a_multi_label_study_and_its_ensemble(several, cli, tmp_path):
     pooled = pd.concat(pd.read_csv(run / "predictions.csv") for run in runs)
     f1 = metrics.f1_score(flags(pooled["label"]), flags(pooled["predicted"]), average="macro")
     table = pd.read_csv(several / "study/table.csv").set_index("method")
-    assert table["f1_mean"]["DSMIL"] == pytest.approx(f1)
+    assert table["f1_mean"]["AttentionMIL"] == pytest.approx(f1)
 
-    cli("export", several / "study", "--method", "DSMIL", "--out", tmp_path / "model")
+    cli("export", several / "study", "--method", "AttentionMIL", "--out", tmp_path / "model")
     pixels = torch.randint(256, (4, 3, 32, 32), dtype=torch.uint8)
     batch = anomexpert.CaseBatch(pixels, (4,), torch.empty(0))
     mean = torch.cat([anomexpert.load(run)(batch).logits.sigmoid() for run in runs]).mean(dim=0)
