@@ -14,6 +14,8 @@ from anomexpert.errors import InputError, first_line, some
 
 def build_backbone(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
     """A headless network, and `config` with the normalisation and architecture of its weights."""
+    if config.feature_width:
+        return nn.Identity(), config.normalising_by_default([0] * 3, [1] * 3)
     name = config.name
     try:
         if is_timm(config):

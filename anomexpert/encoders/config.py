@@ -13,6 +13,7 @@ from anomexpert.encoders.structure import rebuild
 from anomexpert.errors import require, some
 
 PRETRAINED, RANDOM = "pretrained", "random"
+_OF_A_BACKBONE = ("name", "image_size", "architecture", "network", "readout", "mirror")
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class EncoderConfig:
         pooling: "own" is the model's own embedding. "legacy" is what models and runs that were
             stored without this setting need. It reads a Hugging Face model's `cls_token` or else
             its mean over positions, and takes any weights file for a plain timm one.
+        feature_width: The width of feature bags, which take the place of a backbone. The commands
+            read it from the bags.
+        neck_layers: The widths of a deeper neck, in place of neck_width. Each of its layers is
+            followed by the dropout.
     """
 
     name: str = "resnet18.a1_in1k"
@@ -65,6 +70,8 @@ class EncoderConfig:
     keep_neck: bool = False
     freeze_batch_norm: bool = False
     pooling: Literal["own", "legacy"] = "own"
+    feature_width: int | None = None
+    neck_layers: list[int] | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.readout, dict):  # As `asdict` leaves it.
@@ -92,6 +99,21 @@ class EncoderConfig:
             "encoder.mean and encoder.std take three numbers each.",
         )
         require(self.std is None or min(self.std) > 0, "encoder.std must be above 0.")
+        require(min(self.neck_layers or [1]) > 0, "encoder.neck_layers must be above 0.")
+        require(
+            not self.neck_layers or self.neck_width == EncoderConfig.neck_width,
+            "encoder.neck_layers takes the place of neck_width: change it, or set it to null.",
+        )
+        if self.feature_width is not None:
+            self._require_no_backbone()
+
+    def _require_no_backbone(self) -> None:
+        require((self.feature_width or 0) > 0, "encoder.feature_width must be above 0.")
+        require(self.frozen, "Feature bags have no backbone to train: set encoder.frozen.")
+        idle = [name for name in _OF_A_BACKBONE if getattr(self, name) != getattr(type(self), name)]
+        if self.weights not in (PRETRAINED, RANDOM):
+            idle.append("weights")
+        require(not idle, f"Feature bags have no backbone: remove the encoder's {some(idle)}.")
 
     def normalising_by_default(self, mean: Sequence[float], std: Sequence[float]) -> Self:
         """With this mean and standard deviation, unless the user has set them."""

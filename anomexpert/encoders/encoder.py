@@ -46,11 +46,13 @@ class Encoder(nn.Module):
         self.register_buffer("pixel_mean", 255 * torch.tensor(mean).view(3, 1, 1), False)
         self.register_buffer("pixel_std", 255 * torch.tensor(std).view(3, 1, 1), False)
 
-        self.backbone_width = self.width = self._measure_width()
+        self.backbone_width = self.width = config.feature_width or self._measure_width()
         self.neck: Neck | None = None
         if (config.frozen or config.keep_neck) and config.neck_width is not None:
-            self.neck = Neck(self.backbone_width, config.neck_width, config.neck_dropout)
-            self.width = config.neck_width or self.backbone_width
+            self.neck = Neck(
+                self.backbone_width, config.neck_width, config.neck_dropout, config.neck_layers
+            )
+            self.width = self.neck.width
         self._frozen_modules = freeze(self.backbone, config)
         # A user's network is left out: which of its layers run may depend on the image.
         is_hugging_face = isinstance(self.backbone, HuggingFaceNetwork)
@@ -61,6 +63,10 @@ class Encoder(nn.Module):
     @property
     def image_size(self) -> int:
         return self.config.image_size
+
+    @property
+    def feature_width(self) -> int | None:
+        return self.config.feature_width
 
     @property
     def device(self) -> torch.device:
@@ -121,6 +127,8 @@ class Encoder(nn.Module):
         else:
             for part in description_of(self.backbone):
                 digest.update(part)
+        if config.feature_width:
+            digest.update(repr(config.feature_width).encode())
         if config.readout or config.mirror:
             digest.update(repr((config.readout, config.mirror)).encode())
         return digest.hexdigest()[:16]

@@ -1,5 +1,8 @@
 """The small trainable layer between a backbone and a method."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
@@ -7,19 +10,28 @@ from torch import Tensor, nn
 class Neck(nn.Module):
     """Standardise, drop out, Lin, ReLU: what every method gets behind a frozen backbone.
 
-    With a width of 0 it ends after the dropout.
+    With a width of 0 it ends after the dropout. With `layers`, it standardises, and then has
+    Lin, ReLU and dropout for each of these widths.
     """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, in_width: int, width: int, dropout: float) -> None:
+    def __init__(
+        self, in_width: int, width: int, dropout: float, layers: Sequence[int] | None = None
+    ) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(in_width))
         self.register_buffer("std", torch.ones(in_width))
-        self.layers = nn.Sequential(nn.Dropout(dropout))
-        if width:
-            self.layers.extend([nn.Linear(in_width, width), nn.ReLU()])
+        self.width = layers[-1] if layers else width or in_width
+        self.layers = nn.Sequential()
+        if layers:
+            for before, after in pairwise([in_width, *layers]):
+                self.layers.extend([nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)])
+        else:
+            self.layers.append(nn.Dropout(dropout))
+            if width:
+                self.layers.extend([nn.Linear(in_width, width), nn.ReLU()])
 
     @property
     def is_standardised(self) -> bool:

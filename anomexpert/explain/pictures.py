@@ -13,6 +13,9 @@ Pictures = dict[Image, NDArray[Any]]
 
 
 def pictures_of(images: Sequence[Image], cache: ImageCache, side: int, square: bool) -> Pictures:
+    """Empty for feature bags."""
+    if cache.reading.feature_bags:
+        return {}
     store = cache.pixels(images, side, for_cropping=not square)
     return {image: store[key] for image, key in zip(images, cache.keys(images), strict=True)}
 

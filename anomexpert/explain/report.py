@@ -82,7 +82,8 @@ def _add_prototypes(
     }
     count = len(next(iter(assignments.values())))
     nearest = [int(row.argmax()) for row in assignments.values()]
-    found.figures["gallery"] = figures.gallery(model, assignments, data.cache)
+    if not data.cache.reading.feature_bags:
+        found.figures["gallery"] = figures.gallery(model, assignments, data.cache)
     found.figures["prototype-use"] = figures.prototype_use(model, nearest, count)
     if diagnoses[0].selection is not None:
         found.figures["selection"] = figures.selection_map(model, predictions)
@@ -117,7 +118,7 @@ def _add_evidence(
     found.figures["deletion"] = figures.deletion(found.scores["deletion"])
     errors = [p for p in predictions if p.predicted != p.case.label]
     found.scores["errors"] = len(errors)
-    if errors:
+    if errors and not data.cache.reading.feature_bags:
         found.figures["errors"] = figures.confident_errors(model, errors, data.cache)
 
 

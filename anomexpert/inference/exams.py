@@ -8,6 +8,7 @@ from pathlib import Path
 
 from anomexpert.data.cases import Cohort, raise_problems
 from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.cache import images_of
 from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
@@ -45,7 +46,8 @@ def predict_exams(
         labelled=False,
     )
     cohort = with_frames(listed, data.cache, data.skip_unreadable)
-    data.cache.pixels(images_of(cohort.cases), models[0].encoder.config.image_size)
+    if not data.cache.reading.feature_bags:
+        data.cache.pixels(images_of(cohort.cases), models[0].encoder.config.image_size)
     cases = []
     for case in cohort.cases:
         unreadable = unreadable_problems([case], data.cache)
@@ -58,7 +60,7 @@ def predict_exams(
 
 
 def predict_folder(model: Diagnoser, folder: Path) -> Prediction:
-    require(folder.is_dir(), f"{folder} is not the folder of a case.")
+    require(folder.is_dir() or is_bag(folder), f"{folder} is not the folder of a case.")
     with tempfile.TemporaryDirectory() as cache:
         data = CaseBagDataModule(reading=model.reading or ImageReading(), cache_dir=cache)
         predictions, cohort = predict_exams([model], data, [folder])

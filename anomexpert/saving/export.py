@@ -55,6 +55,8 @@ def write_export(model: Diagnoser, folder: Path, onnx: bool) -> None:
         "classes": model.class_names,
         "preprocessing": {"image_size": config.image_size, "mean": config.mean, "std": config.std},
     }
+    if config.feature_width:
+        saved["preprocessing"] = {"feature_width": config.feature_width}
     write_json(folder / DESCRIPTION, saved)
 
 

@@ -48,7 +48,8 @@ class _OneCase(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         encoder = self.model.encoder
-        features = encoder(encoder.backbone_features(pixels.float()))[None]
+        given = pixels if encoder.feature_width else encoder.backbone_features(pixels.float())
+        features = encoder(given)[None]
         mask = features.new_ones(features.shape[:2], dtype=torch.bool)
         diagnosis = self.model.aggregate(_OneBag(features, mask))
         return diagnosis.logits[0], diagnosis.evidence[0]
@@ -57,6 +58,7 @@ class _OneCase(nn.Module):
 def write_onnx(model: Diagnoser, file: Path) -> None:
     """uint8 `pixels` (images, 3, side, side) → `logits` (classes,), `evidence` (images, classes).
 
+    A model of feature bags takes float32 `features` (instances, width) instead.
     The file is written only if ONNX Runtime agrees with PyTorch on it.
     """
     device = model.device
@@ -74,6 +76,8 @@ def _checked_onnx(model: Diagnoser) -> bytes:
     random = np.random.default_rng(0)
     shapes = [(size, 3, side, side) for size in CHECKED_SIZES]
     cases = [torch.from_numpy(random.integers(256, size=s, dtype=np.uint8)) for s in shapes]
+    if width := model.encoder.feature_width:
+        cases = [torch.from_numpy(random.random((n, width), np.float32)) for n in CHECKED_SIZES]
     cannot = f"{type(model).__name__} cannot be exported with a dynamic number of images"
     try:
         content = _serialised(network, cases[1])
@@ -96,7 +100,8 @@ def onnx_logits(model: Path | bytes) -> Callable[[Tensor], Tensor]:
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def run(pixels: Tensor) -> Tensor:
-        inputs = {"pixels": pixels.expand(-1, 3, -1, -1).contiguous().numpy()}
+        given = pixels if pixels.ndim == 2 else pixels.expand(-1, 3, -1, -1)
+        inputs = {session.get_inputs()[0].name: given.contiguous().numpy()}
         return torch.from_numpy(session.run(["logits"], inputs)[0])
 
     return run
@@ -110,7 +115,7 @@ def _serialised(network: nn.Module, example: Tensor) -> bytes:
             program = torch.onnx.export(
                 network,
                 (example,),
-                input_names=["pixels"],
+                input_names=["features" if example.ndim == 2 else "pixels"],
                 output_names=["logits", "evidence"],
                 dynamic_shapes=({0: torch.export.Dim("images", min=1)},),
                 verbose=False,

@@ -4,7 +4,9 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import yaml
 
@@ -22,6 +24,21 @@ def tiny(exams, tmp_path_factory):
     file = tmp_path_factory.mktemp("config") / "tiny.yaml"
     file.write_text(yaml.safe_dump(config))
     return file
+
+
+@pytest.fixture(scope="session")
+def bags(tmp_path_factory):
+    """Forty feature bags of noise. In the odd ones, which are ill, row 1 stands out."""
+    folder, random = tmp_path_factory.mktemp("bags"), np.random.default_rng(0)
+    rows = ["case,image,label"]
+    for case in range(40):
+        bag = random.normal(size=(random.integers(3, 8), 6)).astype(np.float32)
+        bag[1, :3] += 8 * (case % 2)
+        np.save(folder / f"{case}.npy", bag)
+        rows.append(f"{case},{case}.npy,{'ill' if case % 2 else 'well'}")
+    sheet = folder / "bags.csv"
+    sheet.write_text("\n".join(rows))
+    return SimpleNamespace(sheet=sheet, options=[f"--data.source={sheet}", "--wandb.mode=disabled"])
 
 
 @pytest.fixture(scope="session")

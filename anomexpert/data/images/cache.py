@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from anomexpert.data.cases import Case, Image
+from anomexpert.data.images.bag_files import BagStore, read_bag
 from anomexpert.data.images.readers import Contents, ImageReading, inspect, read_pictures
 from anomexpert.data.images.store import ArrayStore
-from anomexpert.errors import first_line
+from anomexpert.errors import first_line, require
 
 CACHE_FORMAT = 2
 # A CPU is fastest while the activations fit its cache.
@@ -35,6 +36,10 @@ class FeatureExtractor(Protocol):
 
     @property
     def device(self) -> torch.device: ...
+
+    @property
+    def feature_width(self) -> int | None:
+        """The width of the feature bags that it takes, or None if it takes pixels."""
 
     def fingerprint(self) -> str:
         """A digest of all that the features depend on, besides the pixels."""
@@ -73,6 +78,11 @@ class ImageCache:
 
         They are `side` × `side`. Those for cropping keep their shape, with at most that area.
         """
+        require(
+            not self.reading.feature_bags,
+            "Feature bags have no pictures, which audit, data.augment, max_upscale and an image "
+            "encoder need. Train on them with --config features.",
+        )
 
         def resized(picture: PIL.Image.Image) -> NDArray[Any]:
             size = (side, side)
@@ -115,11 +125,23 @@ class ImageCache:
         found = {file: store[key] for key, file in zip(keys, files, strict=True) if key in store}
         return {file: Contents(int(row[0]), *map(bool, row[1:])) for file, row in found.items()}
 
+    def bag_shapes(self, files: list[Path]) -> dict[Path, tuple[int, int]]:
+        """(instances, width) of each feature bag that can be read."""
+        store = self._store("bags", BagStore)
+        self.keys([Image(file) for file in files])
+        digests = {file: self._digests[file] for file in files}
+        wanted = {digest: file for file, digest in digests.items()}
+        store.fill(wanted, partial(self._for_each, read_bag), "Reading bags")
+        self._blame_copies([Image(file) for file in files])
+        return {file: store[digest].shape for file, digest in digests.items() if digest in store}
+
     def feature_store(self, encoder: FeatureExtractor) -> ArrayStore:
         return self._picture_store(f"features-{encoder.fingerprint()}-{encoder.device.type}")
 
     def features(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
         """The float32 features of a frozen encoder's backbone, computed on the encoder's device."""
+        if self.reading.feature_bags or encoder.feature_width:
+            return self._given_features(images, encoder.feature_width)
         device = encoder.device
         store = self.feature_store(encoder)
         missing = {
@@ -148,6 +170,17 @@ class ImageCache:
     def size_in_bytes(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob("*/*.safetensors"))
 
+    def _given_features(self, images: Sequence[Image], width: int | None) -> ArrayStore:
+        require(
+            self.reading.feature_bags and width,
+            "Feature bags need both data.reading.feature_bags and model.encoder.feature_width, "
+            "and images need neither. --config features sets both.",
+        )
+        files = list(dict.fromkeys(image.file for image in images))
+        for file, (_, found) in self.bag_shapes(files).items():
+            require(found == width, f"{file} has a width of {found}, and the model takes {width}.")
+        return self._store("bags", BagStore)
+
     def _identify(self, files: list[Path]) -> None:
         def stamp(file: Path) -> str:
             status = file.stat()
@@ -173,9 +206,9 @@ class ImageCache:
             name += "-blanked-" + "-".join(map(str, self.reading.blank_margins))
         return self._store(name)
 
-    def _store(self, name: str) -> ArrayStore:
+    def _store(self, name: str, kind: type[ArrayStore] = ArrayStore) -> ArrayStore:
         if name not in self._stores:
-            self._stores[name] = ArrayStore(self.folder / name)
+            self._stores[name] = kind(self.folder / name)
         return self._stores[name]
 
     def _blame_copies(self, images: Sequence[Image]) -> None:

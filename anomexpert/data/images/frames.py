@@ -5,7 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from anomexpert.data.cases import NO_IMAGE, Case, Cohort, Image, Skipped
+from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
+from anomexpert.data.images.instances import with_instances
 from anomexpert.data.images.readers import Contents, is_image_file, is_one_frame
 from anomexpert.errors import some
 
@@ -18,6 +20,8 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
 
     A damaged one that is not skipped stays, to be reported when it is decoded.
     """
+    if cache.reading.feature_bags:
+        return with_instances(cohort, cache, skip_unreadable)
     files = dict.fromkeys(image.file for image in images_of(cohort.cases))
     uncounted = sorted(file for file in files if not is_one_frame(file))
     pictureless = {file: reason for file in uncounted if (reason := why_no_picture(file))}
@@ -83,6 +87,8 @@ def why_no_picture(file: Path) -> str | None:
         return "it is an archive, which has to be unpacked first"
     if file.name.lower().endswith(_VOLUMES):
         return "it is a volume, whose slices have to be exported as DICOM or pictures first"
+    if is_bag(file):
+        return "it is not a picture, and feature bags need --config features"
     return "it is not a picture, a video or a DICOM file of any kind that can be read"
 
 

@@ -35,11 +35,13 @@ class ImageReading:
         frames_per_clip: How many evenly spaced frames a cine loop or a video gives.
         crop_to_scan: Crop to the scan region, where a DICOM file names a valid one.
         blank_margins: The shares of the frame to paint black at its top, right, bottom and left.
+        feature_bags: The files hold features, as .npy, .pt or .h5, and no pictures.
     """
 
     frames_per_clip: int = 8
     crop_to_scan: bool = False
     blank_margins: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    feature_bags: bool = False
 
     def __post_init__(self) -> None:
         require(1 <= self.frames_per_clip <= 1000, "reading.frames_per_clip must be 1 to 1000.")
@@ -48,6 +50,10 @@ class ImageReading:
             min(self.blank_margins) >= 0 and top + bottom < 1 and left + right < 1,
             "reading.blank_margins are shares of the frame, such as [0.1, 0, 0, 0], and must "
             "leave some of it.",
+        )
+        require(
+            not (self.feature_bags and (self.crop_to_scan or any(self.blank_margins))),
+            "Feature bags have no pictures to crop or to blank.",
         )
 
     def frames_of(self, count: int) -> list[int]:

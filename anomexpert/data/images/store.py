@@ -31,6 +31,9 @@ class ArrayStore:
     checked when one of its arrays is first asked for. Those of a damaged shard count as missing.
     """
 
+    shard_size: int | None = None
+    """How many arrays a shard holds, if not `SHARD_SIZE`."""
+
     def __init__(self, folder: Path, checked: Iterable[str] = ()) -> None:
         self.folder = folder
         self._checked = set(checked)
@@ -41,7 +44,7 @@ class ArrayStore:
 
     def __reduce__(self) -> tuple[type["ArrayStore"], tuple[Path, set[str]]]:
         """A worker process maps the shards for itself."""
-        return ArrayStore, (self.folder, self._checked)
+        return type(self), (self.folder, self._checked)
 
     def __contains__(self, key: str) -> bool:
         while (name := self._shard_of.get(key)) and name not in self._checked:
@@ -72,9 +75,10 @@ class ArrayStore:
                 _remove(leftover)
             self._open_new_shards()
             missing = [key for key in items if key not in self]
+            step = self.shard_size or SHARD_SIZE
             with tqdm(total=len(missing), desc=description, disable=None, leave=False) as progress:
-                for start in range(0, len(missing), SHARD_SIZE):
-                    keys = missing[start : start + SHARD_SIZE]
+                for start in range(0, len(missing), step):
+                    keys = missing[start : start + step]
                     results = zip(keys, compute([items[key] for key in keys]), strict=True)
                     if arrays := {key: array for key, array in results if array is not None}:
                         self._add_shard(arrays)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from anomexpert.data.cases import NO_IMAGE, Case, Cohort, Image, Skipped, in_reading_order
 from anomexpert.data.images import dicom
+from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.frames import why_no_picture
 from anomexpert.data.images.readers import is_image_file
 from anomexpert.data.sources.folders import images_in
@@ -22,7 +23,7 @@ def read_exams(
     target: TargetFormat = TargetFormat(),  # noqa: B008 - it is immutable
 ) -> Cohort:
     """A folder is one case, unless it holds several DICOM studies: then each is `FOLDER/UID`."""
-    if len(paths) == 1 and paths[0].is_file() and not is_image_file(paths[0]):
+    if len(paths) == 1 and paths[0].is_file() and not (is_bag(paths[0]) or is_image_file(paths[0])):
         return read_sheet(paths[0].absolute(), layout, labelled=False, target=target)
     names = Counter(path.resolve().name for path in paths)
     cohort = Cohort()
@@ -36,6 +37,9 @@ def read_exams(
 
 
 def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
+    if is_bag(folder) and folder.is_file():
+        cohort.cases.append(Case(name, (Image(folder.absolute()),), name))
+        return
     require(folder.is_dir(), f"{folder} is not a folder. Give one for each case, or one sheet.")
     images = in_reading_order(images_in(folder.absolute()))
     require(images, f"Case folder {folder} has no images.")

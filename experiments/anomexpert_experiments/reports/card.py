@@ -81,6 +81,11 @@ ONNX = (
     "Pillow's bilinear filter after any cropping and blanking in `model.json`. It gives "
     "uncalibrated `logits` and each image's `evidence`, and does no referral."
 )
+BAGS = (
+    "It reads no images, but feature bags of width {width} from the encoder that made its training "
+    "bags: give `predict` such a file. A `model.onnx` takes them as `features`, float32 of shape "
+    "(instances, {width}), gives uncalibrated `logits` and `evidence`, and does no referral."
+)
 
 
 def model_card(
@@ -107,7 +112,9 @@ def model_card(
     if modules := model.modules_to_trust():
         flags = " ".join(f"--trust {module}" for module in modules)
         notes.append(OWN_CODE.format(modules=", ".join(f"`{m}`" for m in modules), flags=flags))
-    if has_onnx:
+    if width := model.encoder.feature_width:
+        notes.append(BAGS.format(width=width))
+    elif has_onnx:
         notes.append(ONNX.format(side=model.encoder.config.image_size))
     notes += extra_notes
     return CARD.format(

@@ -31,9 +31,10 @@ def training_protocol(config: dict[str, Any]) -> str:
         training = "trained end to end"
     if epochs := config.get("frozen_start", {}).get("epochs"):
         training += f" after {epochs} frozen epochs"
+    origin = weights.get(encoder["weights"], " with weights from a local file")
+    backbone = "" if encoder.get("feature_width") else f" at {encoder['image_size']} px{origin}"
     return (
-        f"{encoder_name(encoder)} at {encoder['image_size']} px"
-        f"{weights.get(encoder['weights'], ' with weights from a local file')}"
+        f"{encoder_name(encoder)}{backbone}"
         f"{_features(encoder)}, {training}; "
         f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model)} for up to "
         f"{config['trainer']['max_epochs']} epochs; {CHOICES[config.get('choose_epoch', 'f1')]}"

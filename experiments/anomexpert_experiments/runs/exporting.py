@@ -20,6 +20,7 @@ def export_trained(
     """Returns the notes that the card has on approximate files."""
     require(trained.results, "This is an export already. Give the folder of a run or a study.")
     require(trained.run or not int8, "--int8 is checked on a run's validation cases: give a run.")
+    require(not (int8 and trained.model.encoder.feature_width), "--int8 is for image encoders.")
     data = trained.own_data(options) if int8 else None
     write_export(trained.model, out, onnx)
     has_onnx = (out / ONNX).exists()

@@ -86,6 +86,8 @@ def package_versions() -> dict[str, str]:
 
 def encoder_name(settings: dict[str, Any]) -> str:
     """From the encoder's section of a config, without any folders."""
+    if width := settings.get("feature_width"):
+        return f"feature bags of width {width}"
     if network := settings.get("network"):
         return str(network["class_path"]).rpartition(".")[2]
     return Path(settings["name"]).name

@@ -19,6 +19,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from anomexpert import CaseBagDataModule, CaseClassifier
 from anomexpert.data.images.cache import images_of
+from anomexpert.data.images.instances import bag_width
 from anomexpert.data.images.sizes import upscaled_side
 from anomexpert.data.sources import PHANTOM
 from anomexpert.encoders.config import PRETRAINED, RANDOM
@@ -84,6 +85,10 @@ class RunSettings(LightningCLI):
         self._make_paths_absolute()
         if self.config.max_upscale and not isinstance(parsed, dict):
             self._fit_image_size(parsed)
+        encoder = self.config.model.init_args.encoder
+        if self.config.data.reading.feature_bags and encoder.feature_width is None:
+            data = self.data_module()
+            encoder.feature_width = bag_width(data.cohort, data.cache)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.link_arguments(
