@@ -1,6 +1,8 @@
 import os
 import resource
 import shutil
+import subprocess
+from collections import Counter
 from contextlib import contextmanager
 
 import lightning
@@ -114,6 +116,50 @@ def open_page(program):
         browser = playwright.chromium.launch(executable_path=program("chromium"))
         yield visit
         browser.close()
+
+
+# What a reader would lose in the present window: each fault as a sentence.
+LAYOUT_FAULTS = """() => {
+  const faults = [], width = document.documentElement.clientWidth;
+  if (document.documentElement.scrollWidth > width) faults.push("the page scrolls sideways");
+  for (const cell of document.querySelectorAll("th, td")) {
+    const frame = (cell.closest(".scroll") ?? document.body).getBoundingClientRect();
+    if (cell.getBoundingClientRect().right > frame.right + 1) faults.push(`cut: ${cell.innerText}`);
+  }
+  for (const chart of document.querySelectorAll("img[src^='data:image/svg']")) {
+    const drawing = atob(chart.src.split(",")[1]);
+    const scale = chart.clientWidth / drawing.match(/viewBox="0 0 ([0-9.]+)/)[1];
+    const sizes = [...drawing.matchAll(/font(?:-size)?:[^;"]*?([0-9.]+)px/g)].map(m => m[1] * scale);
+    if (!sizes.length || Math.min(...sizes) < 9) faults.push(`small text: ${chart.alt}`);
+  }
+  return faults;
+}"""
+PHONE, LAPTOP, A4_TEXT = 390, 1366, 703
+
+
+@pytest.fixture
+def read_page(open_page, program, tmp_path_factory):
+    """`open_page`, for a page that must lose nothing on a phone, on a laptop or printed on A4."""
+
+    def letters(text):
+        return Counter(character for character in text if character.isalnum())
+
+    def check(file):
+        page = open_page(file)
+        for medium, width in (("screen", PHONE), ("print", A4_TEXT), ("screen", LAPTOP)):
+            page.emulate_media(media=medium)
+            page.set_viewport_size({"width": width, "height": 768})
+            assert page.evaluate(LAYOUT_FAULTS) == [], f"{medium} at {width} px"
+        page.emulate_media(media="null")
+        printed = tmp_path_factory.mktemp("print") / "page.pdf"
+        page.pdf(path=printed, format="A4")
+        on_paper = subprocess.check_output([program("pdftotext"), "-raw", printed, "-"], text=True)
+        cells = "".join(page.locator("td").all_text_contents())
+        assert not letters(cells.encode("ascii", "ignore").decode()) - letters(on_paper)
+        page.printed = printed
+        return page
+
+    return check
 
 
 @pytest.fixture(scope="session")

@@ -1,48 +1,61 @@
-"""Self-contained HTML pages, in which users' text stays text."""
+"""Self-contained HTML pages with no script, in which users' text stays text.
+
+A template extends `page.html`, and begins with its answer in a `<div class="lead">`. It shows
+tables with `show` of `table.html`, and charts and pictures with the macros of `figure.html`. The
+page then fits a phone and A4 paper, and ends with the meaning of each term of art that it uses.
+"""
 
 import base64
 import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from functools import cache
 from typing import Any
 
 import jinja2
-import matplotlib
 import PIL.Image
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from anomexpert.pages.charts import CHART_WIDTH, figure_bytes, figure_style
+from anomexpert.pages.layout import parts_of
+from anomexpert.pages.words import counted, terms_in
+
+__all__ = ["CHART_WIDTH", "figure_bytes", "figure_style", "render"]
+
 
 def render(package: str, template: str, **values: Any) -> str:
-    """Fill a template of `package`. It can extend `page.html` and use two filters.
+    """Fill a template of `package`.
 
-    `figure` turns a matplotlib figure, and `picture` an array of pixels, into an image's address.
+    The filter `figure` turns a matplotlib figure, and `picture` an array of pixels, into an
+    image's address.
     """
+    return _environment(package).get_template(template).render(values)
+
+
+@cache
+def _environment(package: str) -> jinja2.Environment:
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (package, __name__)])
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    environment.filters.update(figure=_figure_address, picture=_picture_address)
-    return environment.get_template(template).render(values)
-
-
-@contextmanager
-def figure_style() -> Iterator[None]:
-    """A `$` in a name starts no formula, and the browser's fonts draw what matplotlib's lack."""
-    style = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
-    with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
+    environment.filters.update(
+        figure=_figure_address,
+        picture=_picture_address,
+        parts=parts_of,
+        terms=terms_in,
+        counted=counted,
+        anchor=lambda text: f"{zlib.crc32(ascii(text).encode()):08x}",
+    )
+    return environment
 
 
 def _figure_address(figure: Figure) -> str:
-    content = io.BytesIO()
-    figure.savefig(content, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return f"data:image/svg+xml;base64,{base64.b64encode(figure_bytes(figure, 'svg')).decode()}"
 
 
-def _picture_address(pixels: NDArray[Any]) -> str:
-    content = io.BytesIO()
-    PIL.Image.fromarray(pixels).save(content, "JPEG", quality=88)
+def _picture_address(pixels: NDArray[Any], longest_side: int | None = None) -> str:
+    content, picture = io.BytesIO(), PIL.Image.fromarray(pixels)
+    if longest_side:
+        picture.thumbnail((longest_side, longest_side))
+    picture.save(content, "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -10,6 +10,8 @@ class Cell:
     """1 for the best of its column, 2 for the second."""
     shade: float = 0.0
     """How strongly a page colours it, from 0 to 1."""
+    link: str = ""
+    """The address that it leads to on a page."""
 
 
 @dataclass(frozen=True)

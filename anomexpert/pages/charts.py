@@ -1,0 +1,104 @@
+"""Matplotlib figures as files, with names in any script."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from matplotlib.text import Text
+
+CHART_WIDTH = 3.7
+"""In inches. A chart of this width fits a phone with its text at full size, and two fit A4."""
+OWN_FONT = "DejaVu Sans"
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    """A `$` in a name starts no formula, and an SVG file leaves its text to the browser."""
+    style = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
+    with matplotlib.rc_context(style):  # type: ignore[arg-type]
+        yield
+
+
+def figure_bytes(figure: Figure, kind: str) -> bytes:
+    """As "svg", "png" or "pdf". Any installed font draws what matplotlib's own lacks.
+
+    In a PNG or a PDF, a character that no font has is written as its code, with a warning. The
+    figure stays so: make its SVG first, for which the reader's browser may have a font.
+    """
+    lacking = _choose_fonts(figure)
+    if lacking and kind != "svg":
+        _write_as_codes(figure, lacking)
+    content = io.BytesIO()
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+    with warnings.catch_warnings():
+        if kind == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(content, format=kind, dpi=150, metadata=undated)
+    return content.getvalue()
+
+
+def _choose_fonts(figure: Figure) -> set[str]:
+    """Returns the characters that no font has."""
+    for panel in figure.axes:
+        # A tick has no text until it is asked for.
+        panel.get_xticklabels()
+        panel.get_yticklabels()
+    lacking = set()
+    for text in figure.findobj(Text):
+        families = {c: _family_with(c) for c in text.get_text() if not c.isascii()}
+        lacking |= {character for character, family in families.items() if family is None}
+        if others := sorted({family for family in families.values() if family} - {OWN_FONT}):
+            text.set_fontfamily([OWN_FONT, *others, "sans-serif"])
+    return lacking
+
+
+@cache
+def _family_with(character: str) -> str | None:
+    if font_manager.get_font(font_manager.findfont(OWN_FONT)).get_char_index(ord(character)):
+        return OWN_FONT
+    for file in _installed_fonts():
+        with suppress(OSError, RuntimeError):  # A font that matplotlib cannot use.
+            font = FT2Font(file)
+            # A font of last resort has a box for every character.
+            if font.get_char_index(ord(character)) and "lastresort" not in _squeezed(font):
+                # Matplotlib's own list is as old as its first use on this machine.
+                font_manager.fontManager.addfont(file)
+                return font.family_name
+    return None
+
+
+def _squeezed(font: FT2Font) -> str:
+    return font.family_name.replace(" ", "").lower()
+
+
+@cache
+def _installed_fonts() -> list[str]:
+    return sorted(font_manager.findSystemFonts())
+
+
+def _write_as_codes(figure: Figure, characters: set[str]) -> None:
+    codes = {ord(character): f"(U+{ord(character):04X})" for character in characters}
+    for axis in (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis)):
+        labels = [label.get_text() for label in axis.get_ticklabels()]
+        if characters & set("".join(labels)):
+            axis.set_ticks(axis.get_ticklocs(), [label.translate(codes) for label in labels])
+    for text in figure.findobj(Text):
+        text.set_text(text.get_text().translate(codes))
+    _warn_once(codes[min(codes)])
+
+
+@cache
+def _warn_once(example: str) -> None:
+    logger.warning(
+        f"No installed font has some characters of your names, so PNG and PDF figures give their "
+        f"codes, such as {example}. Install one for that script, such as Noto Sans CJK."
+    )

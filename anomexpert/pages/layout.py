@@ -1,0 +1,79 @@
+"""How a table of any width fits A4 paper. Widths are estimates, in digits."""
+
+import unicodedata
+from dataclasses import dataclass
+
+from anomexpert.pages.tables import Cell, TextTable
+
+PAPER, PHONE, PADDING = 96, 38, 2
+LONGEST_UNBROKEN = 18
+LONGEST_UNDER_TURNED_HEADER = 6
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    cells: list[Cell]
+    turned: bool = False
+    """Whether its header runs upwards."""
+
+    @property
+    def longest(self) -> int:
+        return max((_width(cell.text) for cell in self.cells), default=0)
+
+    @property
+    def wraps(self) -> bool:
+        return self.longest > LONGEST_UNBROKEN
+
+    @property
+    def header_wraps_anywhere(self) -> bool:
+        return self._longest_header_word() > LONGEST_UNBROKEN
+
+    @property
+    def is_text(self) -> bool:
+        return any(cell.text[:1].isalpha() for cell in self.cells)
+
+    @property
+    def width(self) -> int:
+        header = 4 if self.turned else self._longest_header_word() + 1  # It is bold.
+        return min(max(header, self.longest), LONGEST_UNBROKEN + 1) + PADDING
+
+    def _longest_header_word(self) -> int:
+        return max(map(_width, self.name.split()), default=0)
+
+
+@dataclass(frozen=True)
+class Part:
+    columns: list[Column]
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    @property
+    def fits_phone(self) -> bool:
+        return self.width <= PHONE
+
+
+def parts_of(table: TextTable) -> list[Part]:
+    """The table whole if it fits, if need be with turned headers; else cut between columns.
+
+    Each part begins with the first column.
+    """
+    first, *others = (
+        Column(name, [row[index] for row in table.rows]) for index, name in enumerate(table.header)
+    )
+    if Part([first, *others]).width > PAPER:
+        narrow = [column.longest <= LONGEST_UNDER_TURNED_HEADER for column in others]
+        if sum(narrow) >= 0.75 * len(others):
+            others = [Column(c.name, c.cells, t) for c, t in zip(others, narrow, strict=True)]
+    parts = [Part([first])]
+    for column in others:
+        if parts[-1].width + column.width > PAPER:
+            parts.append(Part([first]))
+        parts[-1].columns.append(column)
+    return parts
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
