@@ -14,6 +14,7 @@ os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 if TYPE_CHECKING:
     from anomexpert.bags import Bags, CaseBatch, Diagnosis
     from anomexpert.data.augment import Augmentation
+    from anomexpert.data.clinical import ClinicalFormat
     from anomexpert.data.datamodule import CaseBagDataModule
     from anomexpert.data.images.readers import ImageReading
     from anomexpert.data.selection import CohortRules
@@ -36,6 +37,7 @@ __all__ = [
     "CaseBagDataModule",
     "CaseBatch",
     "CaseClassifier",
+    "ClinicalFormat",
     "CohortRules",
     "Diagnosis",
     "EncoderConfig",
@@ -59,6 +61,7 @@ _HOMES = {
     "CaseBagDataModule": "data.datamodule",
     "CaseBatch": "bags",
     "CaseClassifier": "module",
+    "ClinicalFormat": "data.clinical",
     "CohortRules": "data.selection",
     "Diagnosis": "bags",
     "EncoderConfig": "encoders.config",

@@ -1,5 +1,6 @@
 """What flows through every method: a `CaseBatch` in, `Bags` between, a `Diagnosis` out."""
 
+from collections import namedtuple
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,6 +27,19 @@ class CaseBatch(NamedTuple):
     planes: tuple[str, ...] = ()
     """Each image's plane; empty where unknown."""
     case_ids: tuple[str, ...] = ()
+
+    @property
+    def variables(self) -> Tensor | None:
+        """(cases, clinical variables): a number or a category's index; NaN where missing."""
+        return None
+
+    def with_variables(self, variables: Tensor | None) -> "CaseBatch":
+        own = self[: len(CaseBatch._fields)]
+        return CaseBatch(*own) if variables is None else _ClinicalBatch._make((*own, variables))
+
+
+class _ClinicalBatch(namedtuple("_Fields", [*CaseBatch._fields, "variables"]), CaseBatch):  # type: ignore[misc]
+    """One field longer. A `CaseBatch` keeps its length, since programs unpack it."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The models of a cross-validation's folds, as one model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from anomexpert.bags import Bags, Diagnosis
 from anomexpert.encoders.joint import JointEncoder
 from anomexpert.errors import InputError, require
+from anomexpert.inference.clinical import ClinicalTerm, read_alike
 from anomexpert.inference.uncertainty import fit_confidence
 from anomexpert.module import CaseClassifier
 from anomexpert.tasks import TargetFormat
@@ -33,6 +34,7 @@ class Ensemble(CaseClassifier):
         ensemble = cls(members[0].class_names, encoder)
         ensemble.members = nn.ModuleList(members)
         ensemble.use_target(members[0].diagnostic_task.target)
+        read_alike(ensemble.clinical_terms())
         return ensemble.eval()
 
     def use_target(self, target: TargetFormat) -> None:
@@ -47,6 +49,11 @@ class Ensemble(CaseClassifier):
         require(
             len({(repr(m.diagnostic_task), m.reading, m.encoder.image_size) for m in members}) == 1,
             "The models of an ensemble must have the same classes, and read images alike.",
+        )
+        kinds = [[(v.name, v.categories is None) for v in m.clinical_variables] for m in members]
+        require(
+            kinds.count(kinds[0]) == len(kinds),
+            "The models of an ensemble must have the same clinical variables.",
         )
         if first.calibration is None:
             raise InputError("The models of an ensemble must be calibrated.")
@@ -66,8 +73,17 @@ class Ensemble(CaseClassifier):
         return ensemble
 
     def aggregate(self, bags: Bags) -> Diagnosis:
+        return self._mean(bags, lambda member, own: member.aggregate(own))
+
+    def aggregate_with_variables(self, bags: Bags, variables: Tensor | None) -> Diagnosis:
+        return self._mean(bags, lambda member, own: member.aggregate_with_variables(own, variables))
+
+    def clinical_terms(self) -> list[ClinicalTerm]:
+        return [term for member in self._models() for term in member.clinical_terms()]
+
+    def _mean(self, bags: Bags, diagnose: Callable[[CaseClassifier, Bags], Diagnosis]) -> Diagnosis:
         found = [
-            member.aggregate(bags.with_flat(member.encoder(features)))
+            diagnose(member, bags.with_flat(member.encoder(features)))
             for member, features in zip(
                 self._models(), self._joint().parts(bags.flat()), strict=True
             )
@@ -95,7 +111,7 @@ class Ensemble(CaseClassifier):
 
     def description(self) -> dict[str, Any]:
         members = [
-            {name: member.description()[name] for name in ("class_path", "init_args")}
+            {name: member.description()[name] for name in ("class_path", "init_args", "clinical")}
             for member in self._models()
         ]
         return super().description() | {

@@ -1,6 +1,6 @@
 """`CaseClassifier`: what every method shares."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,6 +23,7 @@ from anomexpert.training import optimisation
 from anomexpert.training.data import data_module_of, training_data
 from anomexpert.training.losses import EpochLosses
 from anomexpert.training.optimisation import MakeOptimizer, MakeSchedule
+from anomexpert.training.regression import fit_clinical_term
 from anomexpert.training.scorer import Scorer
 from anomexpert.training.task_check import require_fitting_losses
 
@@ -145,9 +146,11 @@ class CaseClassifier(Scorer):
         if self.hparams["class_weighted"]:
             self.class_weights.copy_(self.diagnostic_task.class_weights(training_labels))
 
-    def predict(self, folder: str | Path) -> Prediction:
-        """Diagnose the exam whose files are in this folder."""
-        return predict_folder(self, Path(folder))
+    def predict(
+        self, folder: str | Path, variables: Mapping[str, object] | None = None
+    ) -> Prediction:
+        """Diagnose the exam whose files are in this folder, with its clinical variables by name."""
+        return predict_folder(self, Path(folder), variables or {})
 
     def setup(self, stage: str) -> None:
         self.check_trainer(self.trainer)
@@ -189,6 +192,8 @@ class CaseClassifier(Scorer):
         source = training_data(self.trainer, self)
         if self.hparams["class_weighted"]:
             self.weigh_classes(source.training_targets())
+        if data is not None:
+            fit_clinical_term(self, data, self.class_weights)
         neck = self.encoder.neck
         # A backbone that trains keeps the scale on which its head was started.
         if neck is not None and (self.encoder.config.frozen or not neck.is_standardised):

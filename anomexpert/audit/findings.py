@@ -32,9 +32,12 @@ from anomexpert.data.splits import (
     split_problems,
     target_problems,
 )
+from anomexpert.data.variables import column_named
 from anomexpert.errors import some
 
 LEAK, TWO_PATIENTS, ONE_PATIENT = "two splits", "two patients", "two cases of one patient"
+GIVEAWAY_AUC = 0.9
+"""A clinical variable is meant to predict the label, but seldom does so this well."""
 Copies = list[tuple[Case, Image]]
 
 
@@ -87,7 +90,7 @@ def audit(data: CaseBagDataModule) -> Audit:
         found, cases if any(c.split for c in cohort.cases) else cohort.cases, keys, thumbnails
     )
     if len({case.label for case in cases}) > 1:
-        _check_shortcuts(found, keys, thumbnails)
+        _check_shortcuts(found, keys, thumbnails, data.clinical.columns)
     return found
 
 
@@ -158,7 +161,9 @@ def _examples(members: Copies, side: str) -> Copies:
     return [first, second, *rest.values()]
 
 
-def _check_shortcuts(found: Audit, keys: list[list[str]], thumbnails: ArrayStore) -> None:
+def _check_shortcuts(
+    found: Audit, keys: list[list[str]], thumbnails: ArrayStore, variables: Sequence[str]
+) -> None:
     cases = found.cases
     features = {"Bag size": stats.rankdata([len(case.images) for case in cases])[:, None]}
     for column in cases[0].metadata:
@@ -169,9 +174,18 @@ def _check_shortcuts(found: Audit, keys: list[list[str]], thumbnails: ArrayStore
         [margin_features([thumbnails[key] for key in own]) for own in keys]
     )
     found.shortcuts = find_shortcuts(cases, features)
-    found.warnings += [
-        f"Shortcut: {shortcut.name[0].lower()}{shortcut.name[1:]} alone predicts the label "
-        f"(AUC {shortcut.auc:.2f}; {shortcut.best_auc:.2f} for {shortcut.best_class!r})."
-        for shortcut in found.shortcuts
-        if shortcut.clear
-    ]
+    meant = {f"Column {name!r}" for name in cases[0].metadata if column_named(name, variables)}
+    for shortcut in (shortcut for shortcut in found.shortcuts if shortcut.clear):
+        finding = (
+            f"{shortcut.name[0].lower()}{shortcut.name[1:]} alone predicts the label "
+            f"(AUC {shortcut.auc:.2f}; {shortcut.best_auc:.2f} for {shortcut.best_class!r})."
+        )
+        if shortcut.name not in meant:
+            found.warnings.append(f"Shortcut: {finding}")
+        elif shortcut.best_auc < GIVEAWAY_AUC:
+            found.notes.append(f"Clinical variable: {finding}")
+        else:
+            found.warnings.append(
+                f"A clinical variable gives the label away: {finding} If it follows from the "
+                "diagnosis, or was recorded only after it, take it out of data.clinical.columns."
+            )

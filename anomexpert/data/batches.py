@@ -75,6 +75,8 @@ class CaseBatches(Dataset[CaseBatch]):
     side: int
     max_images: int | None = None
     augmentation: Augmentation | None = None
+    variables: torch.Tensor | None = None
+    """(cases, clinical variables)."""
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -84,7 +86,7 @@ class CaseBatches(Dataset[CaseBatch]):
         return {case.id: case for case in self.cases}
 
     def __getitems__(self, requests: Sequence[int | Draw]) -> CaseBatch:
-        cases, sizes, images, arrays = [], [], [], []
+        indices, cases, sizes, images, arrays = [], [], [], [], []
         for request in requests:
             index = request.case if isinstance(request, Draw) else request
             case, keys = self.cases[index], self.keys[index]
@@ -95,6 +97,7 @@ class CaseBatches(Dataset[CaseBatch]):
             inputs = [self.store[keys[position]] for position in chosen]
             if isinstance(request, Draw) and self.augmentation:
                 inputs = [self.augmentation.apply(pixels, self.side, random) for pixels in inputs]
+            indices.append(index)
             cases.append(case)
             sizes.append(len(chosen))
             images += [case.images[position] for position in chosen]
@@ -106,7 +109,7 @@ class CaseBatches(Dataset[CaseBatch]):
             torch.tensor([image.relevance for image in images]),
             tuple(image.plane for image in images),
             tuple(case.id for case in cases),
-        )
+        ).with_variables(None if self.variables is None else self.variables[indices])
 
 
 def already_batched(batch: CaseBatch) -> CaseBatch:

@@ -73,6 +73,13 @@ class Cohort:
 
     excluded: list[Excluded] = field(default_factory=list)
     """The cases that the user's rules leave out."""
+    places: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By (case, ""), the sheet and the case's first row. By (case, column), another one."""
+
+    def place(self, case: str, column: str) -> str:
+        """The start of a message about one of a case's cells."""
+        row = self.places.get((case, column), self.places.get((case, "")))
+        return f"{row}: case {case!r}" if row else f"Case {case!r}"
 
     def sound_cases(self) -> list[Case]:
         raise_problems(self.problems + self.doubts)

@@ -18,15 +18,17 @@ from anomexpert.bags import CaseBatch, sent
 from anomexpert.data.augment import Augmentation
 from anomexpert.data.batches import CaseBatches, EpochSampler, RankBatches, already_batched
 from anomexpert.data.cases import SPLITS, Case, Cohort, raise_problems
+from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.images.cache import FeatureExtractor, ImageCache, images_of
 from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.names import with_printable_names
 from anomexpert.data.needs import InputNeeds, NeedsInputs, labelled_for
-from anomexpert.data.selection import CohortRules, count_reasons, in_words, selected
+from anomexpert.data.selection import CohortRules, count_reasons, in_words
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
 from anomexpert.data.sources.labels import with_target
+from anomexpert.data.sources.second_sheet import chosen_with_variables
 from anomexpert.data.sources.sheets import SheetFormat
 from anomexpert.data.splits import (
     SplitPlan,
@@ -35,6 +37,7 @@ from anomexpert.data.splits import (
     split_problems,
     target_problems,
 )
+from anomexpert.data.variables import values_of
 from anomexpert.errors import InputError, require, some
 from anomexpert.precision import full_float32
 from anomexpert.tasks.target import MULTILABEL, TargetFormat
@@ -72,6 +75,7 @@ class CaseBagDataModule(LightningDataModule):
         predict_on: The split that `Trainer.predict` diagnoses. With "all", cases need no label.
         target: Whether a label is one diagnosis, several, or a grade.
         select: Which cases to keep.
+        clinical: The variables that a model reads besides the images.
     """
 
     def __init__(
@@ -92,13 +96,14 @@ class CaseBagDataModule(LightningDataModule):
         predict_on: Literal["train", "val", "test", "all"] = "test",
         target: TargetFormat = TargetFormat(),  # noqa: B008
         select: CohortRules = CohortRules(),  # noqa: B008
+        clinical: ClinicalFormat = ClinicalFormat(),  # noqa: B008
     ) -> None:
         super().__init__()
         require(batch_size > 0 and (num_workers or 0) >= 0, "Need batch_size > 0, num_workers ≥ 0.")
         require(max_train_images is None or max_train_images > 0, "Need max_train_images > 0.")
         require(predict_on in (*SPLITS, "all"), "predict_on is train, val, test or all.")
         self.source, self.sheet, self.split_plan = source, sheet, split
-        self.target, self.select = target, select
+        self.target, self.select, self.clinical = target, select, clinical
         self.phantom_cases, self.phantom_seed = phantom_cases, phantom_seed
         self.batch_size, self.num_workers = batch_size, num_workers
         self.max_train_images = max_train_images
@@ -108,6 +113,7 @@ class CaseBagDataModule(LightningDataModule):
         self._seed = torch.initial_seed()
         self._next_epoch = 0
         self._adopted = False
+        self._doubts: set[str] = set()
 
     def list_files(self) -> Cohort:
         """The source's cases that the rules keep, before any image is opened."""
@@ -117,7 +123,7 @@ class CaseBagDataModule(LightningDataModule):
             layout = SheetFormat()
         cohort = read_source(source, layout, labelled, self.target, self.select.may_drop_unlabelled)
         cohort = with_target(with_printable_names(cohort), self.target)
-        return selected(cohort, self.select, labelled)
+        return chosen_with_variables(cohort, self.clinical, self.select, layout, source, labelled)
 
     @cached_property
     def cohort(self) -> Cohort:
@@ -228,7 +234,12 @@ class CaseBagDataModule(LightningDataModule):
             needs.image_size,
             self.max_train_images,
             self.augmentation,
+            values_of(needs.variables, cases),
         )
+        doubts = {doubt for variable in needs.variables for doubt in variable.doubts(cases)}
+        for doubt in sorted(doubts - self._doubts):
+            logger.warning(doubt)
+        self._doubts |= doubts
         on_gpu = needs.device.type == "cuda"
         # Workers that nobody asked for are forked, since others would run the user's script again.
         by_default = self.num_workers is None and on_gpu and sys.platform == "linux"
@@ -260,7 +271,7 @@ class CaseBagDataModule(LightningDataModule):
         if not isinstance(batch, CaseBatch):
             return super().transfer_batch_to_device(batch, device, dataloader_idx)
         # Lightning's own walks through every image's plane name, in search of tensors.
-        return CaseBatch._make(sent(f, device) if torch.is_tensor(f) else f for f in batch)
+        return batch._make(sent(f, device) if torch.is_tensor(f) else f for f in batch)
 
     def state_dict(self) -> dict[str, Any]:
         # After a resume, workers start on the first epoch before Lightning tells the sampler which.

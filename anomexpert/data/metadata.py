@@ -1,5 +1,6 @@
 """Metadata is kept as text, and read as numbers only where all of a column is."""
 
+import math
 import re
 
 import numpy as np
@@ -9,6 +10,15 @@ SEVERAL = " | "
 """Between the values of a case whose rows differ."""
 MISSING = ("na", "n/a", "nan", "<na>", "null")
 """How R, pandas and databases write a missing value, in small letters."""
+NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?")
+
+
+def plain_number(text: str) -> float | None:
+    """With a decimal point or comma. Not 3,250, which may be thousands or a fraction."""
+    if not NUMBER.fullmatch(text) or re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+        return None
+    number = float(text.replace(",", "."))
+    return number if math.isfinite(number) else None
 
 
 def as_numbers(values: "pd.Series[str]") -> "pd.Series[float] | None":
@@ -17,10 +27,10 @@ def as_numbers(values: "pd.Series[str]") -> "pd.Series[float] | None":
     numbers = pd.to_numeric(values.where(is_given, "").str.replace(",", "."), errors="coerce")
     if not (is_given.any() and np.isfinite(numbers[is_given]).all()):
         return None
-    return None if _may_be_thousands(values[is_given]) else numbers
+    return None if may_be_thousands(values[is_given]) else numbers
 
 
-def _may_be_thousands(values: "pd.Series[str]") -> bool:
+def may_be_thousands(values: "pd.Series[str]") -> bool:
     """Beside 950, the value 3,250 is hardly three and a quarter."""
     marked = values[values.str.contains("[.,]")]
     are_all_grouped = len(marked) > 0 and marked.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}").all()

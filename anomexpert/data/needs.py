@@ -10,6 +10,7 @@ from anomexpert.data.cases import Case, raise_problems
 from anomexpert.data.identity import canonical
 from anomexpert.data.images.cache import FeatureExtractor
 from anomexpert.data.images.readers import ImageReading
+from anomexpert.data.variables import Variable
 from anomexpert.tasks import MultiLabel, Task
 
 
@@ -23,6 +24,7 @@ class InputNeeds:
     """If there is one, its cached features stand in for pixels that are not augmented."""
     reading: ImageReading | None
     """How the files were read in training; None before any training."""
+    variables: Sequence[Variable] = ()
 
 
 class NeedsInputs(Protocol):

@@ -1,21 +1,18 @@
 """`data.select`: a study's rules of inclusion. Every case that they leave out has a reason."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from anomexpert.data.cases import Case, Cohort, Excluded
 from anomexpert.data.identity import canonical, folded
-from anomexpert.data.metadata import MISSING, SEVERAL
+from anomexpert.data.metadata import MISSING, SEVERAL, plain_number
 from anomexpert.errors import InputError, require, some
 
 Value = str | int | float
 Rule = Value | list[Value] | dict[str, float]
 _ROLES = {"case": "id", "patient": "patient", "label": "label", "split": "split"}
-# Not 3,250, which may be thousands or a fraction.
-_NUMBER = re.compile(r"(?![1-9]\d{0,2},\d{3}$)[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ def selected(cohort: Cohort, rules: CohortRules, labelled: bool = True) -> Cohor
         cells = _cells(cohort.cases, column)
         _require_known_values(column, rule, cells)
         for case in kept():
-            if reason := _reason(case, column, cells[case.id], rule):
+            if reason := _reason(cohort.place(case.id, column), column, cells[case.id], rule):
                 reasons[case.id] = reason
     unlabelled = [case.id for case in kept() if not case.label]
     problems = []
@@ -132,25 +129,26 @@ def _require_known_values(column: str, rule: Rule, cells: dict[str, str]) -> Non
         require(value in found, f"select.where keeps the {column} {value!r}, which no case has.")
 
 
-def _reason(case: Case, column: str, cell: str, rule: Rule) -> str:
+def _reason(place: str, column: str, cell: str, rule: Rule) -> str:
     """Empty if the case is kept. It goes into a model's card, so it quotes no cell."""
     parts = cell.split(SEVERAL)
     if isinstance(rule, dict):
         low, high = _ends(rule)
         given = [part for part in map(folded, parts) if part not in ("", *MISSING)]
+        numbers = [number for number in map(plain_number, given) if number is not None]
         require(
-            all(map(_NUMBER.fullmatch, given)),
-            f"select.where has a range for the column {column!r}, and case {case.id!r} has "
-            f"{cell!r}, which is not clearly a number.",
+            len(numbers) == len(given),
+            f"{place} has {cell!r} as {column!r}, which is not clearly a number, and select.where "
+            "has a range for it.",
         )
-        verdicts = {low <= float(part.replace(",", ".")) <= high for part in given}
+        verdicts = {low <= number <= high for number in numbers}
         reason = f"{column} outside {low:g} to {high:g}"
     else:
         verdicts = {canonical(part) in _wanted(rule) for part in parts}
         reason = f"another {column}"
     require(
         len(verdicts) < 2,
-        f"The rows of case {case.id!r} differ in the column {column!r}, and select.where would "
+        f"{place} has rows that differ in the column {column!r}, and select.where would "
         "keep only some. It keeps whole cases: give the case one value, or remove those rows.",
     )
     if verdicts == {True}:

@@ -13,8 +13,10 @@ from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.data.fingerprints import fingerprints
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.needs import InputNeeds
+from anomexpert.data.variables import Variable
 from anomexpert.encoders import Encoder
 from anomexpert.errors import require, some
+from anomexpert.inference.clinical import ClinicalTerm
 from anomexpert.inference.uncertainty import Calibration
 from anomexpert.tasks import SingleLabel, TargetFormat, Task, task_for
 from anomexpert.trust import OWN_PACKAGES, is_within
@@ -34,6 +36,7 @@ class Diagnoser(LightningModule, ABC):
         prototype_names: The names that the user gave to prototypes.
         prototype_planes: The commonest plane of each prototype's training images.
         seen_images: The fingerprints of the images that trained or chose the model, if known.
+        clinical_term: What clinical variables add to the logits, if it was trained with any.
     """
 
     order_invariant = True
@@ -52,17 +55,38 @@ class Diagnoser(LightningModule, ABC):
         self.prototype_names: dict[int, str] = {}
         self.prototype_planes: dict[int, str] = {}
         self.seen_images: Tensor | None = None
+        self.clinical_term: ClinicalTerm | None = None
 
     @abstractmethod
     def aggregate(self, bags: Bags) -> Diagnosis:
         """Diagnose each case from its float32 features, of width `self.encoder.width`."""
+
+    def aggregate_with_variables(self, bags: Bags, variables: Tensor | None) -> Diagnosis:
+        diagnosis = self.aggregate(bags)
+        return diagnosis if self.clinical_term is None else self.clinical_term(diagnosis, variables)
+
+    def clinical_terms(self) -> list[ClinicalTerm]:
+        """None or one, and in an ensemble one for each member."""
+        return [] if self.clinical_term is None else [self.clinical_term]
+
+    @property
+    def clinical_variables(self) -> list[Variable]:
+        """The columns of `CaseBatch.variables`."""
+        return [variable for term in self.clinical_terms()[:1] for variable in term.read_as]
+
+    @property
+    def ignores_images(self) -> bool:
+        return any(term.alone for term in self.clinical_terms())
 
     def use_target(self, target: TargetFormat) -> None:
         """Say what the logits stand for. Training on a `CaseBagDataModule` takes it from there."""
         self.diagnostic_task = task_for(target, self.class_names)
 
     def evidence_bias(self) -> Tensor | None:
-        """If the evidence adds up: the b in logits = Σ_images evidence + b. Otherwise None."""
+        """If the evidence adds up: the b in logits = Σ_images evidence + b. Otherwise None.
+
+        That is before any clinical variables add their part.
+        """
         return None
 
     @property
@@ -72,7 +96,7 @@ class Diagnoser(LightningModule, ABC):
 
     @property
     def method_name(self) -> str:
-        return type(self).__name__
+        return "Logistic regression" if self.ignores_images else type(self).__name__
 
     def caveats(self) -> list[str]:
         """What a reader of this model's results should be told. It is printed under every table."""
@@ -91,13 +115,19 @@ class Diagnoser(LightningModule, ABC):
     def forward(self, batch: CaseBatch) -> Diagnosis:
         features = self.encoder(batch.inputs)
         with torch.autocast(self.device.type, enabled=False):
-            return self.aggregate(Bags.from_flat(features.float(), batch.sizes))
+            bags = Bags.from_flat(features.float(), batch.sizes)
+            return self.aggregate_with_variables(bags, batch.variables)
 
     def input_needs(self) -> InputNeeds:
         encoder = self.encoder
         frozen = encoder if encoder.config.frozen else None
         return InputNeeds(
-            self.diagnostic_task, encoder.image_size, self.device, frozen, self.reading
+            self.diagnostic_task,
+            encoder.image_size,
+            self.device,
+            frozen,
+            self.reading,
+            self.clinical_variables,
         )
 
     def note_seen(self, cache_keys: Iterable[str]) -> None:
@@ -138,6 +168,7 @@ class Diagnoser(LightningModule, ABC):
             "init_args": self.offline_args(),
             "trained_on_synthetic": self.trained_on_synthetic,
             "target": asdict(self.diagnostic_task.target),
+            "clinical": self.clinical_term and self.clinical_term.description(),
             "reading": asdict(self.reading or ImageReading()),
             "calibration": asdict(self.calibration) if self.calibration else None,
             "referral_accuracy": float(self.referral_accuracy),
@@ -146,10 +177,15 @@ class Diagnoser(LightningModule, ABC):
             "seen_images": self.seen_images,
         }
 
+    def restore_clinical_term(self, saved: Mapping[str, Any]) -> None:
+        term = saved.get("clinical")
+        self.clinical_term = ClinicalTerm.from_description(term).to(self.device) if term else None
+
     def restore_description(self, saved: Mapping[str, Any]) -> None:
         """Call it once the weights are loaded."""
         self.trained_on_synthetic = saved["trained_on_synthetic"]
         self.use_target(TargetFormat(**saved.get("target", {})))
+        self.restore_clinical_term(saved)
         margins = tuple(saved["reading"]["blank_margins"])
         self.reading = ImageReading(**saved["reading"] | {"blank_margins": margins})
         self.calibration = Calibration(**saved["calibration"]) if saved["calibration"] else None

@@ -2,21 +2,26 @@
 
 import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from anomexpert.data.cases import Cohort, raise_problems
+from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.cache import images_of
 from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.names import with_printable_names
-from anomexpert.data.selection import selected
 from anomexpert.data.sources.labels import with_target
+from anomexpert.data.sources.second_sheet import chosen_with_variables
 from anomexpert.data.sources.unlabelled import read_exams
-from anomexpert.errors import require
+from anomexpert.data.variables import column_named
+from anomexpert.errors import require, some
+from anomexpert.files.storage import printable
 from anomexpert.inference.diagnoser import Diagnoser
 from anomexpert.inference.predictions import Prediction, conclude, diagnose
 from anomexpert.tasks.target import MULTILABEL
@@ -40,11 +45,12 @@ def predict_exams(
     for model in models:
         data.require_same_reading(model)
     listed = with_printable_names(read_exams(paths, data.sheet, target))
-    listed = selected(
-        with_target(listed, target) if target.kind == MULTILABEL else listed,
-        data.select,
-        labelled=False,
+    if target.kind == MULTILABEL:
+        listed = with_target(listed, target)
+    clinical = data.clinical.for_model(
+        [own for model in models for own in model.clinical_variables]
     )
+    listed = chosen_with_variables(listed, clinical, data.select, data.sheet, paths[0], False)
     cohort = with_frames(listed, data.cache, data.skip_unreadable)
     if not data.cache.reading.feature_bags:
         data.cache.pixels(images_of(cohort.cases), models[0].encoder.config.image_size)
@@ -59,10 +65,16 @@ def predict_exams(
     return [conclude(models, c, own) for c, *own in zip(cases, *diagnoses, strict=True)], cohort
 
 
-def predict_folder(model: Diagnoser, folder: Path) -> Prediction:
+def predict_folder(model: Diagnoser, folder: Path, variables: Mapping[str, object]) -> Prediction:
     require(folder.is_dir() or is_bag(folder), f"{folder} is not the folder of a case.")
+    names = [own.name for own in model.clinical_variables]
+    absent = [name for name in names if not column_named(name, variables)]
+    require(not absent, f"predict lacks the variables {some(absent, 20)}. Give None if unknown.")
+    require(names or not variables, "This model was trained without clinical variables.")
+    row = pd.DataFrame([{**variables, "case": printable(folder.resolve().name)}])
     with tempfile.TemporaryDirectory() as cache:
-        data = CaseBagDataModule(reading=model.reading or ImageReading(), cache_dir=cache)
+        reading, clinical = model.reading or ImageReading(), ClinicalFormat(sheet=row)
+        data = CaseBagDataModule(reading=reading, cache_dir=cache, clinical=clinical)
         predictions, cohort = predict_exams([model], data, [folder])
     raise_problems(cohort.problems)
     require(predictions, f"{folder} holds no image that can be read.")

@@ -60,12 +60,20 @@ def embed(model: Diagnoser, batches: Iterable[CaseBatch]) -> list[CaseBatch]:
         return [batch._replace(inputs=features(batch.inputs).cpu()) for batch in progress]
 
 
+def on_device(batch: CaseBatch, device: torch.device) -> CaseBatch:
+    """With what `forward` reads there."""
+    variables = None if batch.variables is None else batch.variables.to(device)
+    return batch._replace(inputs=batch.inputs.to(device)).with_variables(variables)
+
+
 def diagnose(model: Diagnoser, batches: Iterable[CaseBatch]) -> list[Diagnosis]:
     """Each case's diagnosis and backbone features, on the CPU, with no case axis and no padding."""
     diagnoses = []
     with evaluating(model):
         for batch in embed(model, batches):
-            found = model.forward(batch._replace(inputs=batch.inputs.to(model.device)))
+            found = model.forward(on_device(batch, model.device))
+            if model.ignores_images:
+                found = Diagnosis(found.logits, found.evidence)  # Its planes played no part.
             logits, evidence = finite_logits(found, batch), found.evidence.cpu()
             assignments = None if found.assignments is None else found.assignments.cpu()
             selection = None if found.selection is None else found.selection.cpu()

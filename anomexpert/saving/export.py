@@ -57,6 +57,8 @@ def write_export(model: Diagnoser, folder: Path, onnx: bool) -> None:
     }
     if config.feature_width:
         saved["preprocessing"] = {"feature_width": config.feature_width}
+    if variables := model.clinical_variables:
+        saved["variables"] = [{"name": v.name, "categories": v.categories} for v in variables]
     write_json(folder / DESCRIPTION, saved)
 
 

@@ -46,13 +46,17 @@ def write_int8(float_file: Path, file: Path) -> None:
         logging.disable(logging.NOTSET)
 
 
-def agreement(model: Diagnoser, file: Path, cases: Iterable[Tensor]) -> Agreement:
-    """Between an ONNX file and the model, on each case's uint8 pixels."""
+def agreement(
+    model: Diagnoser, file: Path, cases: Iterable[Tensor], variables: Tensor | None = None
+) -> Agreement:
+    """Between an ONNX file and the model, on each case's uint8 pixels and row of variables."""
     probabilities = model.diagnostic_task.probabilities
     run, logits = onnx_logits(file), []
-    for pixels in cases:
-        (expected,) = diagnose(model, [CaseBatch(pixels, (len(pixels),), torch.empty(0))])
-        logits.append((run(pixels), expected.logits))
+    for index, pixels in enumerate(cases):
+        own = None if variables is None else variables[index]
+        batch = CaseBatch(pixels, (len(pixels),), torch.empty(0))
+        (expected,) = diagnose(model, [batch.with_variables(None if own is None else own[None])])
+        logits.append((run(pixels, own), expected.logits))
     pairs = [(probabilities(found), probabilities(expected)) for found, expected in logits]
     return Agreement(
         len(pairs),

@@ -61,7 +61,9 @@ def rebuild(
         members = [rebuild(kind, member, trust, path, {}) for member in saved["members"]]
         return method.of(members, saved["share_backbone"])  # type: ignore[attr-defined, no-any-return]
     encoder = EncoderConfig.from_saved(saved["init_args"]["encoder"], trust, path)
-    return method(**{**saved["init_args"], "encoder": encoder, **arguments})
+    model = method(**{**saved["init_args"], "encoder": encoder, **arguments})
+    model.restore_clinical_term(saved)
+    return model
 
 
 def _prototype_names(file: Path, model: Diagnoser) -> dict[int, str]:

@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +47,13 @@ class _OneCase(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor, variables: Tensor | None = None) -> tuple[Tensor, Tensor]:
         encoder = self.model.encoder
         given = pixels if encoder.feature_width else encoder.backbone_features(pixels.float())
         features = encoder(given)[None]
         mask = features.new_ones(features.shape[:2], dtype=torch.bool)
-        diagnosis = self.model.aggregate(_OneBag(features, mask))
+        values = None if variables is None else variables[None]
+        diagnosis = self.model.aggregate_with_variables(_OneBag(features, mask), values)
         return diagnosis.logits[0], diagnosis.evidence[0]
 
 
@@ -59,6 +61,7 @@ def write_onnx(model: Diagnoser, file: Path) -> None:
     """uint8 `pixels` (images, 3, side, side) → `logits` (classes,), `evidence` (images, classes).
 
     A model of feature bags takes float32 `features` (instances, width) instead.
+    One with clinical variables also takes float32 `variables` (variables,).
     The file is written only if ONNX Runtime agrees with PyTorch on it.
     """
     device = model.device
@@ -78,46 +81,59 @@ def _checked_onnx(model: Diagnoser) -> bytes:
     cases = [torch.from_numpy(random.integers(256, size=s, dtype=np.uint8)) for s in shapes]
     if width := model.encoder.feature_width:
         cases = [torch.from_numpy(random.random((n, width), np.float32)) for n in CHECKED_SIZES]
+    inputs = [(case, *_made_up_variables(model, turn)) for turn, case in enumerate(cases)]
     cannot = f"{type(model).__name__} cannot be exported with a dynamic number of images"
     try:
-        content = _serialised(network, cases[1])
-        results = torch.stack(list(map(onnx_logits(content), cases)))
+        content = _serialised(network, inputs[1])
+        results = torch.stack(list(starmap(onnx_logits(content), inputs)))
     # The exporter and the runtime share no base error.
     except Exception as error:
         raise NotExportable(f"{cannot} ({type(error).__name__})") from error
-    expected = torch.stack([network(pixels)[0] for pixels in cases])
+    expected = torch.stack([network(*given)[0] for given in inputs])
     if not torch.allclose(results, expected, rtol=1e-3, atol=1e-3):
         raise NotExportable(f"{cannot} (its results would differ)")
     return content
 
 
-def onnx_logits(model: Path | bytes) -> Callable[[Tensor], Tensor]:
-    """From one case's uint8 pixels to its logits, through ONNX Runtime."""
+def _made_up_variables(model: Diagnoser, turn: int) -> list[Tensor]:
+    """No input, or one in which all are missing at turn 0, and differ in later turns."""
+    values = [
+        own.mean + turn * own.std if own.categories is None else turn - 1.0
+        for own in model.clinical_variables
+    ]
+    return [torch.tensor(values) * (1 if turn else torch.nan)] if values else []
+
+
+def onnx_logits(model: Path | bytes) -> Callable[..., Tensor]:
+    """From one case's uint8 pixels, and any variables, to its logits, through ONNX Runtime."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
-    def run(pixels: Tensor) -> Tensor:
+    def run(pixels: Tensor, variables: Tensor | None = None) -> Tensor:
         given = pixels if pixels.ndim == 2 else pixels.expand(-1, 3, -1, -1)
         inputs = {session.get_inputs()[0].name: given.contiguous().numpy()}
+        if variables is not None:
+            inputs["variables"] = variables.numpy()
         return torch.from_numpy(session.run(["logits"], inputs)[0])
 
     return run
 
 
-def _serialised(network: nn.Module, example: Tensor) -> bytes:
+def _serialised(network: nn.Module, example: tuple[Tensor, ...]) -> bytes:
+    names = ["features" if example[0].ndim == 2 else "pixels", "variables"]
     # On a failure the exporter prints whole graphs, and on success it warns of its own internals.
     logging.disable(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             program = torch.onnx.export(
                 network,
-                (example,),
-                input_names=["features" if example.ndim == 2 else "pixels"],
+                example,
+                input_names=names[: len(example)],
                 output_names=["logits", "evidence"],
-                dynamic_shapes=({0: torch.export.Dim("images", min=1)},),
+                dynamic_shapes=({0: torch.export.Dim("images", min=1)}, None)[: len(example)],
                 verbose=False,
             )
     finally:

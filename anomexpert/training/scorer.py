@@ -11,7 +11,7 @@ from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.encoders import Encoder
 from anomexpert.inference.calibrating import calibrate
 from anomexpert.inference.diagnoser import Diagnoser, finite_logits
-from anomexpert.inference.predictions import Prediction, embed, evaluating, predict_cases
+from anomexpert.inference.predictions import Prediction, embed, evaluating, on_device, predict_cases
 from anomexpert.inference.scoring import score
 from anomexpert.training.data import cases_of, data_module_of, our_batches, training_data
 
@@ -45,7 +45,7 @@ class Scorer(Diagnoser):
             (batch,) = embed(self, [batch])
             self._predictions += self._predict(batch, self.trainer.val_dataloaders)
             with evaluating(self):
-                diagnosis = self.forward(batch._replace(inputs=batch.inputs.to(self.device)))
+                diagnosis = self.forward(on_device(batch, self.device))
         self._validation.append((finite_logits(diagnosis, batch), batch.labels.cpu()))
         return {"diagnosis": diagnosis}
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -62,7 +62,9 @@ class CaseMaker:
             spellings[spelling[case_id]].append(case_id)
         for case_id, written in sorted(spellings.items()):
             try:
-                cohort.cases.append(self._case(case_id, _together([by_case[w] for w in written])))
+                rows = _together([by_case[name] for name in written])
+                cohort.cases.append(self._case(case_id, rows))
+                cohort.places |= self._places(case_id, rows)
             except InputError as error:
                 if len(written) == 1:
                     cohort.problems.append(f"{self.source}: case {case_id!r} {error}")
@@ -72,6 +74,18 @@ class CaseMaker:
                 cohort.incomplete.update(written)
                 for name in written:
                     self.add_cases(cohort, {name: by_case[name]}, {name: name})
+
+    def _places(self, case_id: str, rows: CaseRows) -> dict[tuple[str, str], str]:
+        first = next(iter(rows.values["case"].values()))
+        later = {
+            name: row
+            for name in self.metadata
+            for row in rows.values[name].values()
+            if row != first
+        }
+        return {
+            (case_id, name): f"{self.source}, row {n}" for name, n in ({"": first} | later).items()
+        }
 
     def _case(self, case_id: str, rows: CaseRows) -> Case:
         if self.layout.label_precedence and rows.values["label"]:
@@ -109,16 +123,22 @@ class CaseMaker:
         ]
 
     @cached_property
-    def _other_names(self) -> dict[str, str]:
-        return {canonical(name): other for name, other in self.layout.same_patient.items()}
+    def _person(self) -> Callable[[str], str]:
+        return person_finder(self.layout)
 
-    def _person(self, patient: str) -> str:
-        """The end of a chain of other names, or the least name of a circle."""
+
+def person_finder(layout: SheetFormat) -> Callable[[str], str]:
+    """To the end of a patient's chain of other names, or to the least name of a circle."""
+    other_names = {canonical(name): other for name, other in layout.same_patient.items()}
+
+    def person(patient: str) -> str:
         passed = []
         while patient not in passed:
             passed.append(patient)
-            patient = self._other_names.get(canonical(patient), patient)
+            patient = other_names.get(canonical(patient), patient)
         return min(passed[passed.index(patient) :])
+
+    return person
 
 
 def _together(parts: Sequence[CaseRows]) -> CaseRows:

@@ -67,7 +67,7 @@ def required_headers(layout: SheetFormat, labelled: bool) -> list[list[str]]:
     keys = {"image"} if layout.case_pattern else {"case", "image"}
     needed = {*layout.columns, *([layout.join_on] if layout.dicom_folder else keys)}
     needed = needed | {"label"} if labelled else needed - {"label"}
-    return [_headers_of(role, layout) for role in ROLES if role in needed]
+    return [headers_of(role, layout) for role in ROLES if role in needed]
 
 
 def column_positions(header: list[str], layout: SheetFormat, source: str) -> dict[str, int]:
@@ -76,7 +76,7 @@ def column_positions(header: list[str], layout: SheetFormat, source: str) -> dic
     uses = Counter(keys)
     positions = {}
     for role in ROLES:
-        if found := [key for key in map(folded, _headers_of(role, layout)) if key and uses[key]]:
+        if found := [key for key in map(folded, headers_of(role, layout)) if key and uses[key]]:
             require(
                 uses[found[0]] == 1, f"{source} has two columns named {found[0]!r}. Rename one."
             )
@@ -115,5 +115,5 @@ def kept_metadata(
     return [name for name in metadata if wanted & {folded(name), folded(header[positions[name]])}]
 
 
-def _headers_of(role: str, layout: SheetFormat) -> list[str]:
+def headers_of(role: str, layout: SheetFormat) -> list[str]:
     return [layout.columns[role]] if role in layout.columns else _HEADERS.get(role, [role])

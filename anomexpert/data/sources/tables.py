@@ -38,7 +38,10 @@ def name_of(sheet: Path | pd.DataFrame) -> str:
 
 
 def read_rows(
-    sheet: Path | pd.DataFrame, required: Collection[Collection[str]], encoding: str | None
+    sheet: Path | pd.DataFrame,
+    required: Collection[Collection[str]],
+    encoding: str | None,
+    advice: str = "Rename one, or map it in --data.sheet.columns.",
 ) -> Table:
     """The header is the first row with one of each group of `required` names, in any case."""
 
@@ -67,8 +70,7 @@ def read_rows(
     header, missing = closest
     raise InputError(
         f"{source} has no column {some(next(iter(group)) for group in missing)}; its columns are "
-        f"{some((name[:60] for name in header), 10) or 'missing'}. Rename one, or map it in "
-        "--data.sheet.columns."
+        f"{some((name[:60] for name in header), 10) or 'missing'}. {advice}"
     )
 
 

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 from anomexpert import CaseBagDataModule, CaseClassifier
+from anomexpert.data.variables import values_of
 from anomexpert.errors import require
 from anomexpert.files.storage import write_text
 from anomexpert.saving.export import ONNX, write_export
@@ -35,5 +36,6 @@ def _add_int8(model: CaseClassifier, data: CaseBagDataModule, out: Path) -> str:
     write_int8(out / ONNX, file)
     cases = data.cases_in("val")
     cases = cases[:: math.ceil(len(cases) / INT8_CHECKED_CASES)]
-    found = agreement(model, file, data.cache.case_pixels(cases, model.encoder.image_size))
+    pixels = data.cache.case_pixels(cases, model.encoder.image_size)
+    found = agreement(model, file, pixels, values_of(model.clinical_variables, cases))
     return f"`{file.name}` is approximate. On validation cases it gives {found}."

@@ -56,9 +56,11 @@ class Trained:
         require(options.names_a_source(), "An export has no data of its own: give --data.source.")
         stored = self.config.get("data") or {"reading": reading_of(self.model)}
         target = asdict(self.model.diagnostic_task.target)
-        return options.applied_to(
-            stored | {"sheet": {}, "split": {}, "select": {}, "target": target}
-        )
+        # Not the run's second sheet either: another cohort may use the same patient numbers.
+        afresh: dict[str, Any] = {"sheet": {}, "split": {}, "select": {}, "clinical": {}}
+        data = options.applied_to(stored | afresh | {"target": target})
+        data.clinical = data.clinical.for_model(self.model.clinical_variables)
+        return data
 
     def is_own_path(self, data: CaseBagDataModule) -> bool:
         stored = self.config.get("data")

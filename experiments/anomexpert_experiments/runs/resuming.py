@@ -13,6 +13,7 @@ from anomexpert_experiments.runs.settings import RunSettings
 # How a run is carried out, as opposed to what it computes. The data is compared by its content.
 INCIDENTAL = (
     "data.cache_dir",
+    "data.clinical.sheet",
     "data.num_workers",
     "data.predict_on",
     "data.source",

@@ -201,7 +201,7 @@ class RunSettings(LightningCLI):
         """Paths are relative to the working directory, and a saved config must work from any."""
         for key, value in self.config.items():
             is_path = key.endswith(
-                ("source", "weights", "_dir", "_file", "encoder.name", "encoder")
+                ("source", "weights", "_dir", "_file", "encoder.name", "encoder", "clinical.sheet")
             )
             if is_path and isinstance(value, str) and value not in (PHANTOM, PRETRAINED, RANDOM):
                 prefix = "local-dir:" if value.startswith("local-dir:") else ""

@@ -1,0 +1,98 @@
+"""What a case's clinical variables add to its logits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from anomexpert.bags import Diagnosis
+from anomexpert.data.variables import FARTHEST, Variable, lacking
+from anomexpert.errors import InputError
+
+
+class ClinicalTerm(nn.Module):
+    """logits = the images' logits + Σ_v x_v W_v, or b + Σ_v x_v W_v from the variables alone.
+
+    x_v is a standardised number or a centred one-hot category, zero if it is missing, and then a
+    centred flag for "missing". So a variable's part is zero on average over the training cases.
+    W and b are fitted before the images' head trains, and are stored beside the weights.
+
+    Args:
+        variables: With their training statistics.
+        alone: Whether the images are ignored.
+    """
+
+    weight: Tensor
+    intercept: Tensor
+
+    def __init__(self, variables: Sequence[Variable], classes: int, alone: bool) -> None:
+        super().__init__()
+        self.variables, self.alone = list(variables), alone
+        self.read_as = self.variables
+        """By whose categories the values are numbered. In an ensemble, those of all members."""
+        self._widths = [2 if v.categories is None else len(v.categories) + 1 for v in variables]
+        self.register_buffer("weight", torch.zeros(sum(self._widths), classes), persistent=False)
+        self.register_buffer("intercept", torch.zeros(classes), persistent=False)
+
+    def forward(self, diagnosis: Diagnosis, values: Tensor | None) -> Diagnosis:
+        if values is None:
+            raise InputError(lacking([own.name for own in self.variables], "The batch"))
+        logits = self.design(values) @ self.weight
+        if not self.alone:
+            return replace(diagnosis, logits=diagnosis.logits + logits)
+        # Times zero, since a Trainer needs a loss that depends on its parameters.
+        logits = logits + self.intercept + 0 * diagnosis.logits
+        return replace(diagnosis, logits=logits, evidence=torch.zeros_like(diagnosis.evidence))
+
+    def design(self, values: Tensor) -> Tensor:
+        """(cases, variables) → x (cases, columns)."""
+        columns = []
+        for index, (own, read) in enumerate(zip(self.variables, self.read_as, strict=True)):
+            value = values[:, index]
+            if own.categories is None or read.categories is None:
+                is_known = ~value.isnan()
+                centred = [((value - own.mean) / (own.std or 1)).clamp(-FARTHEST, FARTHEST)]
+            else:
+                matches = [value == read.categories.index(name) for name in own.categories]
+                is_known = sum((m.float() for m in matches), torch.zeros_like(value)) > 0
+                centred = [m.float() - share for m, share in zip(matches, own.shares, strict=True)]
+            columns += [torch.where(is_known, column, 0.0) for column in centred]
+            columns.append((~is_known).float() - own.missing_share)
+        return torch.stack(columns, dim=1)
+
+    def parts(self, values: Tensor) -> Tensor:
+        """(cases, variables, classes): what each variable adds to each logit."""
+        each = self.design(values.to(self.weight.device))[:, :, None] * self.weight
+        return torch.stack([own.sum(dim=1) for own in each.split(self._widths, dim=1)], dim=1).cpu()
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "variables": list(map(asdict, self.variables)),
+            "alone": self.alone,
+            "weight": self.weight.tolist(),
+            "intercept": self.intercept.tolist(),
+        }
+
+    @classmethod
+    def from_description(cls, saved: Mapping[str, Any]) -> "ClinicalTerm":
+        variables = [Variable(**own) for own in saved["variables"]]
+        term = cls(variables, len(saved["intercept"]), saved["alone"])
+        term.weight.copy_(torch.tensor(saved["weight"]))
+        term.intercept.copy_(torch.tensor(saved["intercept"]))
+        return term
+
+
+def read_alike(terms: Sequence[ClinicalTerm]) -> None:
+    """Number the categories of several folds in one way, so that all can take the same values."""
+
+    def joint(versions: tuple[Variable, ...]) -> Variable:
+        if versions[0].categories is None:
+            return versions[0]
+        names = sorted({name for own in versions for name in own.categories or ()})
+        return replace(versions[0], categories=names, shares=[])
+
+    variables = list(map(joint, zip(*(term.variables for term in terms), strict=True)))
+    for term in terms:
+        term.read_as = variables
