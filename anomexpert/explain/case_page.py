@@ -5,7 +5,12 @@ from typing import Any
 
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.explain.pictures import pictures_of, prototype_title
-from anomexpert.inference.predictions import Prediction, evidence_for, leading_classes
+from anomexpert.inference.predictions import (
+    Prediction,
+    evidence_for,
+    leading_classes,
+    variable_evidence,
+)
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import render
 from anomexpert.tasks import MultiLabel
@@ -28,6 +33,7 @@ def case_page(models: Sequence[CaseClassifier], prediction: Prediction, cache: I
         evidence = evidence_for(model, diagnosis, name).tolist()
         return {
             "name": name,
+            "variables": variable_evidence(model, prediction.case, name),
             "selected": _selected_planes(model, prediction, name),
             "ranked": sorted(zip(images, evidence, planes, strict=True), key=lambda row: -row[1]),
             "largest": max(map(abs, evidence)) or 1,
@@ -42,6 +48,8 @@ def case_page(models: Sequence[CaseClassifier], prediction: Prediction, cache: I
         probabilities=sorted(probabilities.items(), key=lambda item: -item[1]),
         sections=list(map(section, leading_classes(model, prediction))),
         multi_label=isinstance(model.diagnostic_task, MultiLabel),
+        values={own.name: own.text_of(prediction.case) for own in model.clinical_variables},
+        ignores_images=model.ignores_images,
         signed=model.evidence_is_signed,
         pixels=pictures_of(images, cache, PICTURE_SIDE, square=False),
     )

@@ -12,6 +12,7 @@ from scipy.cluster import vq
 from torch import Tensor
 
 from anomexpert.bags import CaseBatch, features_of
+from anomexpert.data.variables import values_of
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.inference.predictions import Prediction, diagnose, evidence_for, leading_classes
 from anomexpert.module import CaseClassifier
@@ -60,6 +61,11 @@ def deletion_curves(
     random = np.random.default_rng(0)
     names = [leading_classes(model, prediction)[0] for prediction in predictions]
     classes = [model.class_names.index(name) for name in names]
+    variables = values_of(model.clinical_variables, [prediction.case for prediction in predictions])
+
+    def batch(bags: Sequence[Tensor], cases: slice) -> CaseBatch:
+        images = CaseBatch(torch.cat([*bags[cases]]), tuple(map(len, bags[cases])), torch.empty(0))
+        return images.with_variables(None if variables is None else variables[cases])
 
     def curve(orders: Sequence[NDArray[Any]]) -> list[float]:
         means = []
@@ -70,8 +76,8 @@ def deletion_curves(
                 ]
                 for p, order in zip(predictions, orders, strict=True)
             ]
-            parts = [bags[i : i + CASES_IN_A_BATCH] for i in range(0, len(bags), CASES_IN_A_BATCH)]
-            batches = [CaseBatch(torch.cat(p), tuple(map(len, p)), torch.empty(0)) for p in parts]
+            starts = range(0, len(bags), CASES_IN_A_BATCH)
+            batches = [batch(bags, slice(start, start + CASES_IN_A_BATCH)) for start in starts]
             logits = torch.stack([diagnosis.logits for diagnosis in diagnose(model, batches)])
             means.append(
                 model.diagnostic_task.probabilities(logits)[range(len(bags)), classes].mean().item()

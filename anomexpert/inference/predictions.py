@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from anomexpert.bags import CaseBatch, Diagnosis
 from anomexpert.data.cases import Case
+from anomexpert.data.variables import values_of
 from anomexpert.inference.diagnoser import Diagnoser, finite_logits
 from anomexpert.inference.uncertainty import UNCALIBRATED, assess, mean_thresholds
 from anomexpert.precision import full_float32
@@ -127,9 +128,24 @@ def leading_classes(model: Diagnoser, prediction: Prediction) -> list[str]:
 
 def evidence_for(model: Diagnoser, diagnosis: Diagnosis, class_name: str) -> Tensor:
     """(images,). Evidence that adds up counts by how much it favours this class over the rest."""
-    evidence, classes = diagnosis.evidence, model.num_classes
-    own = evidence[:, model.class_names.index(class_name)]
+    if not model.evidence_is_signed:
+        return diagnosis.evidence[:, model.class_names.index(class_name)]
+    return _in_favour(model, diagnosis.evidence, class_name)
+
+
+def variable_evidence(model: Diagnoser, case: Case, class_name: str) -> dict[str, float]:
+    """How much each clinical variable favours this class. Of an ensemble, the members' mean."""
+    values = values_of(model.clinical_variables, [case])
+    if values is None:
+        return {}
+    parts = torch.cat([term.parts(values) for term in model.clinical_terms()]).mean(dim=0)
+    names = [variable.name for variable in model.clinical_variables]
+    return dict(zip(names, _in_favour(model, parts, class_name).tolist(), strict=True))
+
+
+def _in_favour(model: Diagnoser, logits: Tensor, class_name: str) -> Tensor:
+    own = logits[:, model.class_names.index(class_name)]
     # Diagnoses that can occur together do not compete.
-    if not model.evidence_is_signed or isinstance(model.diagnostic_task, MultiLabel):
+    if isinstance(model.diagnostic_task, MultiLabel):
         return own
-    return own - (evidence.sum(dim=1) - own) / (classes - 1)
+    return own - (logits.sum(dim=1) - own) / (model.num_classes - 1)

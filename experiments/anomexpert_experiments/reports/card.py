@@ -22,7 +22,7 @@ It takes all images of one exam, in any number, and gives {answer}.
 ```python
 import anomexpert
 
-prediction = anomexpert.load("THIS_FOLDER"{trust}).predict("EXAM_FOLDER")
+prediction = anomexpert.load("THIS_FOLDER"{trust}).predict("EXAM_FOLDER"{variables})
 print(prediction.predicted, prediction.calibrated, prediction.refer)
 ```
 
@@ -81,6 +81,11 @@ ONNX = (
     "Pillow's bilinear filter after any cropping and blanking in `model.json`. It gives "
     "uncalibrated `logits` and each image's `evidence`, and does no referral."
 )
+VARIABLES = (
+    "It needs the clinical variables {names}. Give `None` for one that is unknown. `model.json` "
+    "holds their training statistics. A `model.onnx` takes them in this order as `variables`, "
+    "float32: a number, or a category's index under `variables` in `model.json`, or NaN if missing."
+)
 BAGS = (
     "It reads no images, but feature bags of width {width} from the encoder that made its training "
     "bags: give `predict` such a file. A `model.onnx` takes them as `features`, float32 of shape "
@@ -116,8 +121,11 @@ def model_card(
         notes.append(BAGS.format(width=width))
     elif has_onnx:
         notes.append(ONNX.format(side=model.encoder.config.image_size))
+    if names := [variable.name for variable in model.clinical_variables]:
+        notes.append(VARIABLES.format(names=markdown_text(", ".join(names))))
     notes += extra_notes
     return CARD.format(
+        variables=f", {dict.fromkeys(names)}" if names else "",
         trust=f", trust={json.dumps(modules)}" if modules else "",
         method=markdown_text(results["method"]),
         answer=ANSWERS[kind].format(count=model.num_classes),

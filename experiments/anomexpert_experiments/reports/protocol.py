@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from anomexpert.data.clinical import IMAGES, VARIABLES
 from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
@@ -21,7 +22,10 @@ def protocols(results: StudyResults) -> dict[str, str]:
 
 def training_protocol(config: dict[str, Any]) -> str:
     model, data = config["model"]["init_args"], config["data"]
-    encoder = model["encoder"]
+    encoder, clinical = model["encoder"], data.get("clinical", {})
+    variables = "" if clinical.get("use") == IMAGES else ", ".join(clinical.get("columns", ()))
+    if clinical.get("use") == VARIABLES:
+        return f"a ridge logistic regression on {variables}, without the images"
     weights = {PRETRAINED: "", RANDOM: " with RANDOM weights"}
     if encoder["frozen"]:
         training = "frozen behind a trainable neck" if encoder["neck_width"] else "frozen"
@@ -38,6 +42,7 @@ def training_protocol(config: dict[str, Any]) -> str:
         f"{_features(encoder)}, {training}; "
         f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model)} for up to "
         f"{config['trainer']['max_epochs']} epochs; {CHOICES[config.get('choose_epoch', 'f1')]}"
+        + (f"; added to a ridge logistic regression on {variables}" if variables else "")
     )
 
 

@@ -53,9 +53,13 @@ def score_and_write(
 
 
 def about(model: CaseClassifier) -> dict[str, Any]:
+    weights = [term.weight for term in model.clinical_terms()]
+    intercepts = [term.intercept for term in model.clinical_terms()]
+    weights += intercepts if model.ignores_images else model.parameters()
     return {
         "method": model.method_name,
-        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "parameters": sum(weight.numel() for weight in weights),
+        "variables": [variable.name for variable in model.clinical_variables],
         "classes": model.class_names,
         "target": asdict(model.diagnostic_task.target),
     }
