@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from lightning import Trainer
@@ -57,6 +57,14 @@ class CaseClassifier(Scorer):
 
     calibrates_after_fit = True
     """False saves the pass over all training and validation images that ends `Trainer.fit`."""
+
+    search_space: ClassVar[dict[str, Any]] = {
+        "lr": {"times": 5},
+        "weight_decay": (1e-5, 1e-2),
+        "encoder.neck_dropout": [0.0, 0.1, 0.25, 0.5],
+    }
+    """What `benchmark --tune` varies: a list of choices, the ends of a logarithmic range, or a
+    factor either way from the recipe's value."""
 
     class_weights: Tensor
 

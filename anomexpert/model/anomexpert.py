@@ -32,6 +32,11 @@ class AnomExpert(PrototypeMethod):
         selection_bias: False is the ablation without the class × prototype bias B.
     """
 
+    search_space = PrototypeMethod.search_space | {
+        "num_prototypes": [10, 20, 30, 50],
+        "top_k": [2, 4, 8],
+    }
+
     def __init__(
         self,
         num_prototypes: int = 30,

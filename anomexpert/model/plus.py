@@ -40,6 +40,11 @@ class AnomExpertPlus(PrototypeMethod):
             features, which leaves them less room to memorise images.
     """
 
+    search_space = PrototypeMethod.search_space | {
+        "num_prototypes": [10, 20, 30, 50],
+        "image_loss_weight": {"times": 4},
+    }
+
     def __init__(
         self,
         num_prototypes: int = 30,

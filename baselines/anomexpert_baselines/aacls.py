@@ -36,6 +36,11 @@ class AAclsMIL(CaseClassifier):
         residual: The released code adds the attention's output to itself; true adds its input.
     """
 
+    search_space = CaseClassifier.search_space | {
+        "keep_threshold": [0.5, 0.75, 1.0],
+        "prompt_loss_weight": {"times": 10},
+    }
+
     texts: Tensor
 
     def __init__(

@@ -28,6 +28,8 @@ class AdditiveMIL(CaseClassifier):
         hidden_widths: The hidden layers of both the attention scorer and ψ.
     """
 
+    search_space = CaseClassifier.search_space | {"hidden_widths": [[128], [256], [256, 256]]}
+
     def __init__(self, hidden_widths: tuple[int, ...] = (256, 256), **kwargs: Any) -> None:
         super().__init__(**kwargs)
         widths = (self.encoder.width, *hidden_widths)

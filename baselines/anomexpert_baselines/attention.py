@@ -17,6 +17,8 @@ class AttentionMIL(CaseClassifier):
         gated: False drops the σ factor.
     """
 
+    search_space = CaseClassifier.search_space | {"attention_width": [64, 128, 256]}
+
     def __init__(self, attention_width: int = 128, gated: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.content = nn.Linear(self.encoder.width, attention_width)

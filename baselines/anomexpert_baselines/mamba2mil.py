@@ -23,6 +23,8 @@ class Mamba2MIL(CaseClassifier):
         dropout: The dropout after the first layer.
     """
 
+    search_space = CaseClassifier.search_space | {"dropout": [0.0, 0.1, 0.25]}
+
     order_invariant = False
 
     def __init__(

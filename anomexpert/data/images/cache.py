@@ -135,8 +135,9 @@ class ImageCache:
         self._blame_copies([Image(file) for file in files])
         return {file: store[digest].shape for file, digest in digests.items() if digest in store}
 
-    def feature_store(self, encoder: FeatureExtractor) -> ArrayStore:
-        return self._picture_store(f"features-{encoder.fingerprint()}-{encoder.device.type}")
+    def feature_store(self, encoder: FeatureExtractor, device_type: str = "") -> ArrayStore:
+        made_on = device_type or encoder.device.type
+        return self._picture_store(f"features-{encoder.fingerprint()}-{made_on}")
 
     def features(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
         """The float32 features of a frozen encoder's backbone, computed on the encoder's device."""

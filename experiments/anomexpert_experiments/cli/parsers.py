@@ -125,6 +125,9 @@ def benchmark() -> ArgumentParser:
         help="make the folds of training and validation cases, and leave the test split alone",
     )
     parser.add_argument("--leave-one-out", metavar="COLUMN", help="test on each site in turn")
+    parser.add_argument(
+        "--tune", type=int, metavar="N", help="first give each method N trials on validation cases"
+    )
     parser.add_argument("--jobs", type=int, help="runs at a time (default: one per GPU or core)")
     parser.add_argument(
         "--slurm", nargs="*", metavar="KEY=VALUE", help="run as Slurm jobs: partition=gpu time=240"

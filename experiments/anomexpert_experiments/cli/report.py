@@ -10,8 +10,10 @@ from anomexpert_experiments.reports import formats
 from anomexpert_experiments.reports.page import report_page
 from anomexpert_experiments.reports.protocol import notes
 from anomexpert_experiments.reports.results import StudyResults, read_results
+from anomexpert_experiments.reports.sanity import read_sanity
 from anomexpert_experiments.reports.summary import runs_table, summary_table
 from anomexpert_experiments.reports.tables import differences_table, grades_tables, paper_table
+from anomexpert_experiments.reports.tuning import read_tuning
 
 
 def main(arguments: list[str]) -> int:
@@ -25,6 +27,14 @@ def report(folder: Path) -> tuple[StudyResults, pd.DataFrame]:
     tables = [paper_table(results, summary), differences_table(results, summary)]
     tables += grades_tables(results, summary)
     remarks = notes(results)
+    if sanity := read_sanity(results):
+        tables.append(sanity.table(results))
+        remarks += sanity.notes(results, summary)
+        write_table(folder / "sanity.csv", sanity.scores)
+    if tuning := read_tuning(results):
+        tables.append(tuning.table())
+        remarks += tuning.notes()
+        write_table(folder / "tuning.csv", tuning.trials())
     write_table(folder / "runs.csv", runs_table(results))
     write_table(folder / "table.csv", summary)
     write_text(folder / "table.md", formats.markdown(tables, remarks))

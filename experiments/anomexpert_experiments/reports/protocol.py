@@ -9,6 +9,7 @@ from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert.tasks import MultiLabel
 from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.tuning import read_tuning
 from anomexpert_experiments.runs.checkpointing import CHOICES
 from anomexpert_experiments.runs.records import encoder_name, environment_of, started_precision
 from anomexpert_experiments.runs.scoring import MULTI_LABEL_NOTE, data_notes
@@ -17,10 +18,15 @@ from anomexpert_experiments.runs.scoring import MULTI_LABEL_NOTE, data_notes
 def protocols(results: StudyResults) -> dict[str, str]:
     """How each method with a finished run was trained."""
     first_runs = {run.method: run for run in reversed(results.finished())}
-    return {m: training_protocol(first_runs[m].config) for m in results.variants if m in first_runs}
+    tuned = read_tuning(results) is not None
+    return {
+        method: training_protocol(first_runs[method].config, tuned)
+        for method in results.variants
+        if method in first_runs
+    }
 
 
-def training_protocol(config: dict[str, Any]) -> str:
+def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
     model, data = config["model"]["init_args"], config["data"]
     encoder, clinical = model["encoder"], data.get("clinical", {})
     variables = "" if clinical.get("use") == IMAGES else ", ".join(clinical.get("columns", ()))
@@ -40,8 +46,9 @@ def training_protocol(config: dict[str, Any]) -> str:
     return (
         f"{encoder_name(encoder)}{backbone}"
         f"{_features(encoder)}, {training}; "
-        f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model)} for up to "
-        f"{config['trainer']['max_epochs']} epochs; {CHOICES[config.get('choose_epoch', 'f1')]}"
+        f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model, tuned)} "
+        f"for up to {config['trainer']['max_epochs']} epochs; "
+        f"{CHOICES[config.get('choose_epoch', 'f1')]}"
         + (f"; added to a ridge logistic regression on {variables}" if variables else "")
     )
 
@@ -54,7 +61,7 @@ def _features(encoder: dict[str, Any]) -> str:
     return f"{text}, averaged with mirror images" if encoder.get("mirror") else text
 
 
-def _optimisation(model: dict[str, Any]) -> str:
+def _optimisation(model: dict[str, Any], tuned: bool) -> str:
     def class_of(setting: str) -> str:
         part = model.get(setting)
         return part["class_path"].rpartition(".")[2] if isinstance(part, dict) else ""
@@ -64,6 +71,8 @@ def _optimisation(model: dict[str, Any]) -> str:
     else:
         optimizer, rate = "Adam", model["lr"]
     text = f"{optimizer} at {rate:g}" if rate else optimizer
+    if tuned:
+        text = f"{optimizer} as tuned"  # The rate can differ from fold to fold.
     if backbone_rate := model.get("backbone_lr"):
         text += f" (backbone {backbone_rate:g})"
     others = " and ".join(filter(None, map(class_of, ("lr_scheduler", "criterion"))))

@@ -24,7 +24,7 @@ def paper_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
         podium = sorted({percent(m) for m in summary[f"{metric}_mean"].dropna()}, key=float)[:-3:-1]
         mean = percent(row[f"{metric}_mean"])
         rank = podium.index(mean) + 1 if mean in podium and len(summary) > 1 else 0
-        return Cell(_spread(row, metric), rank)
+        return Cell(spread(row, metric), rank)
 
     rows = [
         [
@@ -36,7 +36,7 @@ def paper_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
         for row in summary.to_dict("records")
     ]
     return TextTable(
-        f"{results.name}{_qualifier(results)}: %, mean ± sample standard deviation over seeds",
+        f"{results.name}{qualifier(results)}: %, mean ± sample standard deviation over seeds",
         ["Method", "Params (M)", *TITLES.values(), "Runs"],
         rows,
     )
@@ -55,7 +55,7 @@ def differences_table(results: StudyResults, summary: pd.DataFrame) -> TextTable
     interval = "95% interval" if tested else "95% (optimistic)"
     header = ["Method", TITLES[metric], interval, "Difference", interval]
     return TextTable(
-        f"{TITLES[metric]}{_qualifier(results)} and its paired difference from {results.reference}",
+        f"{TITLES[metric]}{qualifier(results)} and its paired difference from {results.reference}",
         [*header, "p (Holm)"] if tested else header,
         [list(map(Cell, cells(row))) for row in summary.to_dict("records")],
     )
@@ -96,12 +96,12 @@ def grades_tables(results: StudyResults, summary: pd.DataFrame) -> list[TextTabl
     ]
     interval = "95% interval" if claims_significance(results) else "95% (optimistic)"
     header = ["Method", "Quadratic kappa", interval, "Mean error in grades", interval]
-    return [TextTable(f"Agreement of the grades{_qualifier(results)}", header, rows)]
+    return [TextTable(f"Agreement of the grades{qualifier(results)}", header, rows)]
 
 
 def planes_table(summary: pd.DataFrame) -> TextTable:
     rows = [
-        [row["method"], _spread(row, "plane_accuracy"), _spread(row, "plane_nmi"), f"{used:.1f}"]
+        [row["method"], spread(row, "plane_accuracy"), spread(row, "plane_nmi"), f"{used:.1f}"]
         for row in summary.to_dict("records")
         if pd.notna(used := row.get("prototypes_used_mean"))
     ]
@@ -112,7 +112,7 @@ def planes_table(summary: pd.DataFrame) -> TextTable:
     )
 
 
-def _qualifier(results: StudyResults) -> str:
+def qualifier(results: StudyResults) -> str:
     words = ["synthetic data"] if results.synthetic else []
     if results.split == "val":
         words.append("validation")
@@ -130,7 +130,7 @@ def _p_value(p: float) -> str:
     return f"{p:.3f} (significant)" if p < 0.05 else f"{p:.3f}"
 
 
-def _spread(row: Row, name: str) -> str:
+def spread(row: Row, name: str) -> str:
     std = row[f"{name}_std"]
     return percent(row[f"{name}_mean"]) + ("" if pd.isna(std) else f" ± {percent(std)}")
 

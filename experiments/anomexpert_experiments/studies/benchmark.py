@@ -14,7 +14,9 @@ from anomexpert_experiments.reports.results import STUDY_FORMAT
 from anomexpert_experiments.studies.definition import Study
 from anomexpert_experiments.studies.execution import Machine, execute
 from anomexpert_experiments.studies.planning import PlannedRun
+from anomexpert_experiments.studies.sanity import add_sanity_rows
 from anomexpert_experiments.studies.slurm import slurm_executor, submit
+from anomexpert_experiments.studies.tuning import ROUND, Search, tune
 from anomexpert_experiments.studies.variants import Variant, blaming
 
 logger = logging.getLogger(__name__)
@@ -41,6 +43,7 @@ def run_study(
     name: str,
     variants: Sequence[Variant],
     runs: Sequence[PlannedRun],
+    searches: Sequence[Search],
     out: Path,
     jobs: int | None,
     slurm: Sequence[str] | None,
@@ -48,21 +51,25 @@ def run_study(
     """`slurm` holds the options of the jobs, or is None for this machine."""
     require(jobs is None or jobs > 0, "--jobs must be at least 1.")
     sizes = check_variants(variants, runs)
+    # A study of few runs can still have many trials at a time.
+    at_most = [*runs, *(search.runs[0] for search in searches for _ in range(ROUND))]
+    machine = Machine.for_runs(at_most, jobs)
     if slurm is None:
-        machine = Machine.for_runs(runs, jobs)
         _fill_cache([variant for variant in variants if variant.name in sizes], machine)
         start, where = partial(execute, machine=machine), f"{machine.jobs} at a time"
     else:
-        start = partial(submit, executor=slurm_executor(slurm, runs, out, jobs))
+        start = partial(submit, executor=slurm_executor(slurm, at_most, out, jobs))
         where = "the rest go to Slurm"
 
     with folders.claiming(out):
         _write_index(study, name, variants, runs, out)
+        ready = tune(searches, start) if searches else runs
         # Seed by seed, so that a partial table is even; the largest first, so that none ends alone.
-        left = [run for run in runs if not run.done]
+        left = [run for run in ready if not run.done]
         left.sort(key=lambda run: (run.seed, run.fold, -sizes[run.variant]))
-        logger.info(f"{len(runs) - len(left)} of {len(runs)} runs are done; {where}.")
+        logger.info(f"{sum(run.done for run in runs)} of {len(runs)} runs are done; {where}.")
         start(left)
+        add_sanity_rows(variants, runs, study.reference, "cuda" if machine.gpus else "cpu")
 
 
 def _fill_cache(variants: Sequence[Variant], machine: Machine) -> None:

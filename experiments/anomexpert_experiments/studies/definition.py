@@ -32,12 +32,14 @@ class Study:
     reference: str | None = None
     metric: str = "f1"
     keep_test: bool = False
+    tune: int = 0
 
     def __post_init__(self) -> None:
         require(0 < len(self.seeds) == len(set(self.seeds)), "Give one or more different seeds.")
         require(self.folds is None or self.folds >= 3, "Cross-validation needs at least 3 folds.")
         require(not (self.folds and self.leave_one_out), "Give folds or leave_one_out, not both.")
         require(self.folds or not self.keep_test, "Keeping the test split needs --folds.")
+        require(self.tune == 0 or self.tune > 1, "Tuning needs at least 2 trials.")
         require(not (self.grid and self.sweep), "Give a grid or a sweep, not both.")
         require(self.metric in METRICS, f"The metric must be one of {some(METRICS)}.")
         names = [*self.variants, *self.grid, *self.sweep]

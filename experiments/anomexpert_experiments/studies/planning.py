@@ -26,6 +26,8 @@ class PlannedRun:
     """A fold's number, the value that is held out, or empty."""
     folder: Path
     config: dict[str, Any]
+    trial: int | None = None
+    """Its number, if it is a trial of the tuning."""
 
     @property
     def done(self) -> bool:
@@ -33,13 +35,12 @@ class PlannedRun:
 
     def __str__(self) -> str:
         name = f"{self.variant}, seed {self.seed}"
-        return f"{name}, fold {self.fold}" if self.fold else name
+        name = f"{name}, fold {self.fold}" if self.fold else name
+        return name if self.trial is None else f"{name}, trial {self.trial}"
 
 
 def plan(study: Study, name: str, variants: Sequence[Variant], out: Path) -> list[PlannedRun]:
-    """Raises on a bad split, and on a folder that holds a run of other settings or other data."""
     runs = []
-    splits_tables: dict[str, pd.DataFrame] = {}
     # All runs of a study encode alike, whichever release starts them.
     has_format_one = any(records.format_of(run) == 1 for run in out.glob("runs/*/seed-*"))
     for variant in variants:
@@ -63,21 +64,28 @@ def plan(study: Study, name: str, variants: Sequence[Variant], out: Path) -> lis
             leaf = f"seed-{seed}-fold-{safe_name(fold)}" if fold else f"seed-{seed}"
             folder = out / "runs" / safe_name(variant.name) / leaf
             runs.append(PlannedRun(variant.name, seed, fold, folder, config))
-
-            resuming.require_same_settings(folder, config)
-            plan = SplitPlan(**config["data"]["split"])
-            if records.format_of(folder) == 1 and (folder / "splits.csv").exists():
-                cases = stored_data.cases_as_first_read(folder, data)
-                table = stored_data.splits_table(cases, data.cache)
-            else:
-                key = repr(config["data"])
-                if key not in splits_tables:
-                    splits_tables[key] = stored_data.splits_table(data.split(plan), data.cache)
-                table = splits_tables[key]
-            stored_data.require_same_data(folder, table)
     folders = {str(run.folder).casefold() for run in runs}
     require(len(folders) == len(runs), "Two variants differ only in letter case.")
     return runs
+
+
+def require_continuable(runs: Sequence[PlannedRun], variants: Sequence[Variant]) -> None:
+    """Raises on a bad split, and on a folder that holds a run of other settings or other data."""
+    splits_tables: dict[str, pd.DataFrame] = {}
+    for variant in variants:
+        data = variant.settings.data_module()
+        for run in (run for run in runs if run.variant == variant.name):
+            resuming.require_same_settings(run.folder, run.config)
+            if records.format_of(run.folder) == 1 and (run.folder / "splits.csv").exists():
+                cases = stored_data.cases_as_first_read(run.folder, data)
+                table = stored_data.splits_table(cases, data.cache)
+            else:
+                key = repr(run.config["data"])
+                if key not in splits_tables:
+                    cases = data.split(SplitPlan(**run.config["data"]["split"]))
+                    splits_tables[key] = stored_data.splits_table(cases, data.cache)
+                table = splits_tables[key]
+            stored_data.require_same_data(run.folder, table)
 
 
 def _splits(study: Study, data: CaseBagDataModule) -> Iterator[tuple[int, str, dict[str, Any]]]:

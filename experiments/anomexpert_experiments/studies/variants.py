@@ -21,6 +21,8 @@ class Variant:
     settings: RunSettings
     swept: dict[str, Any] = field(default_factory=dict)
     """Where it lies on the sensitivity curve of each of these settings."""
+    arguments: Sequence[str] = ()
+    """What the study and the command line set on top of the base configs."""
 
 
 def expand(study: Study, overrides: Sequence[str], selected: Sequence[str]) -> list[Variant]:
@@ -37,7 +39,7 @@ def expand(study: Study, overrides: Sequence[str], selected: Sequence[str]) -> l
     reference = study.reference or next(iter(named))
     require(reference in named, f"The reference {reference!r} is not one of {some(named, 20)}.")
 
-    def parse(name: str) -> RunSettings:
+    def arguments_of(name: str) -> list[str]:
         # The class comes first, since its own settings are unknown before it.
         changes = flattened(study.settings) | flattened(named[name])
         require(
@@ -45,11 +47,12 @@ def expand(study: Study, overrides: Sequence[str], selected: Sequence[str]) -> l
             f"Variant {name!r} changes over {MAX_CHANGES:,} settings, which is the limit.",
         )
         ordered = sorted(changes.items(), key=lambda item: item[0] != "model")
-        arguments = [f"--{key}={_as_typed(value)}" for key, value in ordered]
+        return [*(f"--{key}={_as_typed(value)}" for key, value in ordered), *overrides]
+
+    def parse(name: str) -> RunSettings:
+        arguments = arguments_of(name)
         with blaming(name):
-            return RunSettings(
-                [*(f"--config={base}" for base in study.base), *arguments, *overrides]
-            )
+            return RunSettings([*(f"--config={base}" for base in study.base), *arguments])
 
     swept: dict[str, dict[str, Any]] = {}
     if study.sweep:
@@ -66,7 +69,9 @@ def expand(study: Study, overrides: Sequence[str], selected: Sequence[str]) -> l
     unknown = [name for name in selected if name not in named]
     require(not unknown, f"The study has no {some(unknown)}. It has {some(named, 20)}.")
     names = [name for name in named if name in selected or not selected]
-    variants = [Variant(name, parse(name), swept.get(name, {})) for name in names]
+    variants = [
+        Variant(name, parse(name), swept.get(name, {}), arguments_of(name)) for name in names
+    ]
     _refuse_twins(variants)
     return variants
 

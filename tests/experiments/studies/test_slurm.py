@@ -14,12 +14,23 @@ SCHEDULER = {
         export SLURM_JOB_ID=7
         while bash job.sh; rm requeued; do echo >> restarts; done > scheduler.log 2>&1 &
         echo Submitted batch job 7""",
-    "srun": 'while [ "${1#--}" != "$1" ]; do shift; [ "${1#*%j}" != "$1" ] && shift; done\n'
+    "srun": 'while [ "${1#--}" != "$1" ]; do shift; [ "${1#*%[jA]}" != "$1" ] && shift; done\n'
     'echo $$ > task.pid; exec "$@"',
     "scontrol": "touch requeued",
     "sacct": "",
     "scancel": "",
 }
+# An sbatch that runs a job, or the jobs of an array, one after the other.
+SBATCH_FOR_ARRAYS = r"""#!/bin/bash
+for script; do :; done; cp "$script" "job-$$.sh"
+export SLURM_JOB_ID=$$
+last=$(sed -n 's/.*--array=0-\([0-9]*\).*/\1/p' "$script")
+echo $((last + 1)) >> submitted
+for task in $(seq 0 "${last:-0}"); do
+    [ "$last" ] && export SLURM_ARRAY_JOB_ID=$$ SLURM_ARRAY_TASK_ID=$task
+    bash "job-$$.sh"
+done >> scheduler.log 2>&1 &
+echo Submitted batch job $$"""
 
 
 @pytest.fixture
@@ -61,6 +72,16 @@ def test_a_preempted_job_resumes_to_the_result_of_an_unbroken_run(cli, study, tm
     cli("fit", "--config", run / "config.yaml", "--out", "unbroken")
     tables = [pd.read_csv(folder / "predictions.csv") for folder in (run, tmp_path / "unbroken")]
     pd.testing.assert_frame_equal(*tables, check_exact=True)
+
+
+def test_trials_go_as_an_array_and_then_the_run_with_their_winner(cli, study, tmp_path):
+    (tmp_path / "bin/sbatch").write_text(SBATCH_FOR_ARRAYS)
+    cli(*study, "--tune=2", "--trainer.max_epochs=1")
+    assert (tmp_path / "submitted").read_text().split() == ["2", "1"]
+    trials = pd.read_csv(tmp_path / "out/tuning.csv")
+    config = yaml.safe_load((tmp_path / "out/runs/base/seed-0/config.yaml").read_text())
+    assert trials["done"].all()
+    assert trials.query("chosen")["lr"].item() == config["model"]["init_args"]["lr"]
 
 
 @pytest.mark.parametrize(

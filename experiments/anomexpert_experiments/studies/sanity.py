@@ -1,0 +1,157 @@
+"""Three predictors that any method should beat, fitted on the splits of a study's runs."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from anomexpert import CaseBagDataModule, SplitPlan
+from anomexpert.data.cases import Case
+from anomexpert.data.images.cache import images_of
+from anomexpert.encoders import Encoder
+from anomexpert.files.storage import write_json
+from anomexpert.precision import full_float32
+from anomexpert.tasks import Task
+from anomexpert_experiments.reports.sanity import SANITY_FILE, SANITY_FORMAT
+from anomexpert_experiments.runs import records
+from anomexpert_experiments.studies.planning import PlannedRun
+from anomexpert_experiments.studies.variants import Variant
+
+# The inverse strengths of the penalty, as in scikit-learn. Images are many, wide and alike.
+IMAGES_C, CASES_C = 0.003, 1.0
+# Shared evenly among the cases, so that slides of many thousand instances fit in memory.
+MOST_IMAGES = 50_000
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CaseFeatures:
+    sample: Tensor
+    """(images, width): all of its images or, of a large bag, some."""
+    mean: Tensor
+    """(width,), over all of its images."""
+
+
+def add_sanity_rows(
+    variants: Sequence[Variant], runs: Sequence[PlannedRun], reference: str | None, device: str
+) -> None:
+    """Into the runs of the reference or, if it has failed, of the first variant that has not."""
+    for variant in sorted(variants, key=lambda variant: variant.name != reference):
+        own = [run for run in runs if run.variant == variant.name]
+        # A run of format 1 may have read its cases in another way than today's readers do.
+        if all(run.done and records.format_of(run.folder) > 1 for run in own):
+            if left := [run for run in own if not (run.folder / SANITY_FILE).exists()]:
+                logger.info("Fitting the sanity rows.")
+                _write_rows(variant, left, device)
+            return
+
+
+def _write_rows(variant: Variant, runs: Sequence[PlannedRun], device: str) -> None:
+    variant.settings.build()
+    data, model = variant.settings.datamodule, variant.settings.model
+    features = frozen_features(data, model.encoder.to(device).eval())
+    by_split: dict[str, dict[str, Any]] = {}
+    for run in runs:
+        plan = SplitPlan(**run.config["data"]["split"])
+        if repr(plan) not in by_split:
+            scored = ("val", "test") if run.config["evaluate_test"] else ("val",)
+            by_split[repr(plan)] = sanity_rows(
+                data.split(plan), features, model.diagnostic_task, scored
+            )
+        content = {"format_version": SANITY_FORMAT, "splits": by_split[repr(plan)]}
+        write_json(run.folder / SANITY_FILE, content)
+
+
+def frozen_features(data: CaseBagDataModule, encoder: Encoder) -> dict[str, CaseFeatures]:
+    """For each case id, what the backbone gives before any training."""
+    cases, cache = data.source_cases, data.cache
+    keys = cache.case_keys(cases)
+    # After a study on Slurm this machine may have no GPU, and the jobs' features are at hand.
+    store = None if encoder.feature_width else cache.feature_store(encoder, "cuda")
+    if store is None or not all(key in store for own in keys for key in own):
+        with full_float32(encoder.device):
+            store = cache.features(images_of(cases), encoder)
+    most, found = math.ceil(MOST_IMAGES / len(cases)), {}
+    for case, own in zip(cases, keys, strict=True):
+        bag = torch.from_numpy(np.stack([store[key] for key in own]))
+        evenly_spaced = torch.linspace(0, len(bag) - 1, min(most, len(bag))).round().long()
+        found[case.id] = CaseFeatures(bag[evenly_spaced], bag.mean(dim=0))
+    return found
+
+
+def sanity_rows(
+    cases: Sequence[Case], features: dict[str, CaseFeatures], task: Task, scored: Sequence[str]
+) -> dict[str, Any]:
+    """For each scored split and each row, the prediction and the probabilities of every case."""
+    train, val = (torch.tensor([case.split == s for case in cases]) for s in ("train", "val"))
+    targets = task.targets([case.label for case in cases])
+
+    commonest = Counter(task.labels(targets[train])).most_common(1)[0][0]
+    always = task.targets([commonest] * len(cases))
+    certain = always if always.ndim == 2 else functional.one_hot(always, len(task.class_names))
+    rows = {"majority": (certain.double(), always)}
+
+    size = torch.tensor([math.log(len(case.images)) for case in cases], dtype=torch.float64)
+    size -= size[train].median()
+    inputs = {
+        # With the square, a class can also have the middle sizes.
+        "size": torch.stack([size, size.square()], dim=1),
+        # Averaged scores lie close to the classes' shares, and need a scale to decide by.
+        "features": _mean_image_scores(cases, features, task),
+    }
+    for name, matrix in inputs.items():
+        logits_of = regression(matrix[train], targets[train], CASES_C, task)
+        probabilities = task.probabilities(logits_of(matrix))
+        thresholds = task.fit_thresholds(probabilities[val], targets[val])
+        rows[name] = (probabilities, task.decisions(probabilities, thresholds))
+
+    def by_case(probabilities: Tensor, predicted: Tensor, split: str) -> dict[str, Any]:
+        answers = zip(cases, task.labels(predicted), probabilities.tolist(), strict=True)
+        return {case.id: [label, *own] for case, label, own in answers if case.split == split}
+
+    return {split: {name: by_case(*row, split) for name, row in rows.items()} for split in scored}
+
+
+def _mean_image_scores(
+    cases: Sequence[Case], features: dict[str, CaseFeatures], task: Task
+) -> Tensor:
+    """(cases, classes), from a regression in which each training image has its case's label."""
+    training = [(features[case.id].sample, case.label) for case in cases if case.split == "train"]
+    images = torch.cat([sample for sample, _ in training]).double()
+    targets = task.targets([label for sample, label in training for _ in sample])
+    # The score of the mean features is the mean of the images' scores.
+    means = torch.stack([features[case.id].mean for case in cases]).double()
+    return regression(images, targets, IMAGES_C, task)(means)
+
+
+def regression(inputs: Tensor, targets: Tensor, c: float, task: Task) -> Callable[[Tensor], Tensor]:
+    """Fit standardised inputs under the task's loss, and return the map from inputs to logits."""
+    mean, spread = inputs.mean(dim=0), inputs.std(dim=0, correction=0)
+    # A column that is constant in training has only its rounding errors to offer.
+    spread = torch.where(spread > 1e-6, spread, torch.inf)
+    standardised, classes = (inputs - mean) / spread, len(task.class_names)
+    if classes == 2 and targets.ndim == 1:
+        c /= 2  # A softmax shares one logit's weights between two, which halves their penalty.
+    weights = inputs.new_zeros(inputs.shape[1], classes, requires_grad=True)
+    bias = inputs.new_zeros(classes, requires_grad=True)
+    optimizer = torch.optim.LBFGS(
+        [weights, bias], max_iter=200, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        losses = task.case_losses(standardised @ weights + bias, targets)
+        loss = (losses.sum() + weights.square().sum() / (2 * c)) / len(inputs)
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    return lambda new: ((new - mean) / spread @ weights + bias).detach()
