@@ -94,7 +94,7 @@ def read_sanity(results: StudyResults) -> Sanity | None:
 
 def _repeat(folds: list[RunResult], row: str, split: str, like: Repeat) -> Repeat:
     """One row's predictions, pooled over the folds of a seed, for the cases of `like`."""
-    answers = {}
+    answers: dict[str, list[str | float]] = {}
     for run in folds:
         stored = read_json(run.folder / SANITY_FILE, SANITY_FORMAT, ["splits"])
         answers |= stored["splits"].get(split, {}).get(row, {})

@@ -37,8 +37,8 @@ class SearchSpace:
                 # By position, since Optuna takes no list or mapping as a choice.
                 return distributions.CategoricalDistribution(range(len(values)))
             if all(isinstance(end, int) for end in values):
-                return distributions.IntDistribution(*values, log=True)
-            return distributions.FloatDistribution(*values, log=True)
+                return distributions.IntDistribution(values[0], values[1], log=True)
+            return distributions.FloatDistribution(values[0], values[1], log=True)
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         space = {name: distribution(values) for name, values in self.ranges.items()}
