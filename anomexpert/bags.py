@@ -77,7 +77,11 @@ class Bags:
 
     def flat(self) -> Tensor:
         """The features of the real images alone: (real images, width)."""
-        return self.features.flatten(0, 1).index_select(0, self._positions)
+        return self.real(self.features)
+
+    def real(self, values: Tensor) -> Tensor:
+        """(cases, images, ...) → (real images, ...): the inverse of `pad`."""
+        return values.flatten(0, 1).index_select(0, self._positions)
 
     def pad(self, values: Tensor) -> Tensor:
         """(real images, ...) → (cases, images, ...), with zeros in the padding."""

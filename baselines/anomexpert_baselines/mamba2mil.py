@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from anomexpert import Bags, CaseClassifier, Diagnosis
+from anomexpert_baselines.blocks.linear import WideLinear
 from anomexpert_baselines.blocks.mamba2 import Mamba2Block
 from anomexpert_baselines.blocks.scoring import tanh_scorer
 from anomexpert_baselines.blocks.square import Square, fold, take
@@ -33,7 +34,7 @@ class Mamba2MIL(CaseClassifier):
         super().__init__(**kwargs)
         self.flip = flip
         self.embed = nn.Sequential(
-            nn.Linear(self.encoder.width, WIDTH), nn.GELU(), nn.Dropout(dropout)
+            WideLinear(self.encoder.width, WIDTH), nn.GELU(), nn.Dropout(dropout)
         )
         self.blocks = nn.ModuleList(Mamba2Block(WIDTH) for _ in range(BRANCHES * BLOCKS_PER_BRANCH))
         self.norm = nn.LayerNorm(WIDTH)

@@ -12,6 +12,7 @@ from anomexpert_baselines.blocks.mamba2 import Mamba2Block, scan
 from anomexpert_baselines.blocks.nystrom import NystromAttention
 from anomexpert_baselines.blocks.square import Square
 from anomexpert_baselines.blocks.text import embed_texts
+from anomexpert_baselines.transmil import _depthwise
 
 ENCODER = EncoderConfig("test_resnet", "random", 32)
 
@@ -130,3 +131,24 @@ def test_descriptions_are_matched_by_name(text_encoder):
 def test_a_missing_text_encoder_is_an_error(tmp_path):
     with pytest.raises(InputError, match="Cannot load the text encoder"):
         AAclsMIL(class_names=["a", "b"], encoder=ENCODER, text_encoder=str(tmp_path))
+
+
+@pytest.mark.parametrize("side", [1, 2, 5, 6, 7])
+def test_the_position_encoding_is_a_depthwise_convolution(side):
+    grid = torch.randn(2, side, side, 512, requires_grad=True)
+    kernel = torch.randn(512, 1, 7, 7, requires_grad=True)
+    plain = torch.nn.functional.conv2d(grid.permute(0, 3, 1, 2), kernel, padding=3, groups=512)
+    _assert_same(_depthwise(grid, kernel), plain.permute(0, 2, 3, 1).flatten(0, 2), grid, kernel)
+
+
+@pytest.mark.parametrize("length", [1, 3, 9])
+def test_the_delayed_sum_is_a_causal_convolution(length):
+    block, sequences = Mamba2Block(32), torch.randn(2, length, 192, requires_grad=True)
+    plain = block.conv1d(torch.nn.functional.pad(sequences.mT, (3, 0))).mT
+    _assert_same(block._causal_conv(sequences), plain, sequences, *block.conv1d.parameters())
+
+
+def _assert_same(ours, plain, *leaves):
+    direction = torch.randn_like(plain)
+    found, expected = ([y, *torch.autograd.grad(y, leaves, direction)] for y in (ours, plain))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

@@ -1,5 +1,7 @@
 """A linear layer for the wide baselines, whose time on a CPU goes into matrix products."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -14,5 +16,31 @@ class WideLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         if USE_ONEDNN and input.is_cpu and input.dtype == torch.float32:
-            return super().forward(input.to_mkldnn()).to_dense()
+            return _OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-any-return, no-untyped-call]
         return super().forward(input)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """Through `to_mkldnn`, every operand would be copied, and the weights' gradient twice."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return _linear(inputs, weight, bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        inputs, weight = ctx.saved_tensors
+        of_inputs, _, of_bias = ctx.needs_input_grad
+        rows, input_rows = (x.reshape(-1, x.shape[-1]).contiguous() for x in (gradient, inputs))
+        return (
+            _linear(gradient, weight.T) if of_inputs else None,
+            _linear(rows.T, input_rows.T),
+            rows.sum(dim=0) if of_bias else None,
+        )
+
+
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return output

@@ -1,6 +1,7 @@
 """The Mamba-2 block (Dao and Gu, ICML 2024) in plain PyTorch."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -49,19 +50,35 @@ class Mamba2Block(nn.Module):
         outputs = scan(
             inputs.unflatten(2, (self.heads, -1)), steps, -self.A_log.exp(), writes, reads, self.D
         )
-        output: Tensor = self.out_proj(
-            self.norm(outputs[layout.mask].flatten(1) * functional.silu(gate))
-        )
+        real = layout.real(outputs.flatten(2))
+        output: Tensor = self.out_proj(self.norm(real * functional.silu(gate)))
         return output
 
     def _causal_conv(self, sequences: Tensor) -> Tensor:
-        # Four shifted products: on a CPU, a depthwise convolution's gradient is far slower.
-        assert self.conv1d.bias is not None
-        delayed = functional.pad(sequences, (0, 0, CONV_TAPS - 1, 0))
-        output = self.conv1d.bias
-        for tap, weight in enumerate(self.conv1d.weight[:, 0].T.contiguous()):
-            output = output.addcmul(delayed[:, tap : tap + sequences.shape[1]], weight)
+        by_delay = self.conv1d.weight[:, 0].T.flip(0).contiguous()
+        return _DelayedSum.apply(sequences, by_delay, self.conv1d.bias)  # type: ignore[no-any-return, no-untyped-call]
+
+
+class _DelayedSum(torch.autograd.Function):
+    """y_t = b + Σ_d w_d x_{t−d}, in place. On a CPU, a depthwise convolution is far slower."""
+
+    @staticmethod
+    def forward(ctx: Any, sequences: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(sequences, weights)
+        output = bias.addcmul(sequences, weights[0])
+        for delay in range(1, len(weights)):
+            output[:, delay:].addcmul_(sequences[:, :-delay], weights[delay])
         return output
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        sequences, weights = ctx.saved_tensors
+        of_sequences, of_weights = gradient * weights[0], [(gradient * sequences).sum(dim=(0, 1))]
+        for delay in range(1, len(weights)):
+            of_sequences[:, :-delay].addcmul_(gradient[:, delay:], weights[delay])
+            of_weights.append((gradient[:, delay:] * sequences[:, :-delay]).sum(dim=(0, 1)))
+        return of_sequences, torch.stack(of_weights), gradient.sum(dim=(0, 1))
 
 
 def scan(

@@ -29,7 +29,9 @@ class NystromAttention(nn.Module):
     def forward(self, tokens: Bags) -> tuple[Tensor, Tensor]:
         """The joined heads (cases, tokens, width) before `out`, and the first token's attention."""
         qkv = tokens.pad(self.qkv(tokens.flat())).unflatten(2, (3, HEADS, -1))
-        queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each (cases, heads, tokens, 64)
+        queries, keys, values = qkv.permute(
+            2, 0, 3, 1, 4
+        ).contiguous()  # cases, heads, tokens
         queries = queries * queries.shape[-1] ** -0.5
         if tokens.mask.shape[1] < LANDMARKS:
             attention = self.short_form(queries, keys, tokens.mask)
@@ -73,11 +75,12 @@ class NystromAttention(nn.Module):
         kernel = (scores + weights.log()).softmax(dim=-1) / weights.clamp(min=1)
         column_sums = weights @ kernel
         collapsed = weights.mT.sqrt() * kernel * weights.sqrt()
-        # Only Y = A Z is needed, and Z ← Z · P(Y) is Y ← Y · P(Y): one product fewer in each step.
+        # Only Y = A Z is needed, and Z ← Z · P(Y) is Y ← Y · P(Y).
         product = collapsed @ collapsed.mT / column_sums.amax(dim=(1, 3), keepdim=True)
+        product = product.flatten(0, 1)
         for _ in range(INVERSE_STEPS):
-            product = product @ _refinement(product)
-        return (product @ collapsed)[..., 1:, 1:]
+            product = _refined(product)
+        return (product.view_as(collapsed) @ collapsed)[..., 1:, 1:]
 
     def _conv_matrix(self, length: int) -> Tensor:
         """The convolution along the tokens as a banded (heads, length, length) matrix."""
@@ -92,6 +95,13 @@ def _pseudo_inverse(matrix: Tensor, scale: Tensor) -> Tensor:
     for _ in range(INVERSE_STEPS):
         inverse = inverse @ _refinement(matrix @ inverse)
     return inverse
+
+
+def _refined(product: Tensor) -> Tensor:
+    """Y · P(Y) in two products: it is ¼ (3.375 Y − 2.75 Q − Q²), with Q = Y² − 3.5 Y."""
+    inner = product.baddbmm(product, product, beta=-3.5)
+    linear = product.add(inner, alpha=-2.75 / 3.375)
+    return linear.baddbmm(inner, inner, beta=3.375 / 4, alpha=-1 / 4)
 
 
 def _refinement(product: Tensor) -> Tensor:
