@@ -9,6 +9,7 @@ from anomexpert.errors import InputError
 from anomexpert_experiments.cli import parsers
 from anomexpert_experiments.cli.preflight import check_files
 from anomexpert_experiments.messages import set_up_messages
+from anomexpert_experiments.processor import spin_briefly
 
 COMMANDS = {
     "audit": "find broken files, leaks and shortcuts in a source",
@@ -49,6 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         name = command.replace("-", "_")
         if "-h" in arguments or "--help" in arguments:
             getattr(parsers, name)().parse_known_args(arguments)  # It prints the help, and exits.
+        spin_briefly()
         check_files(command, arguments)
         module = import_module(f"{__name__}.{name}")
         set_up_messages()

@@ -3,6 +3,7 @@
 One callback keeps them all, so that they stay in step through a kill, a resume or a moved folder.
 """
 
+import copy
 import logging
 import math
 import time
@@ -32,17 +33,39 @@ MONITOR = "val/f1"
 ROUNDING = 1e-6
 # On cached features, writing a checkpoint can take as long as an epoch.
 SAVING_SHARE_OF_TIME = 0.01
+LATER = "later"
 
 logger = logging.getLogger(__name__)
 
 
 class DurableCheckpointIO(TorchCheckpointIO):
-    """Lightning's own goes through the system's temporary folder, and can lose the file."""
+    """Lightning's own goes through the system's temporary folder, and can lose the file.
+
+    A checkpoint saved with the option `LATER` replaces the last such one in memory. It is written
+    before the next ordinary checkpoint, or when the Trainer stops for any reason.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._held: dict[Path, dict[str, Any]] = {}
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        write_checkpoint(checkpoint, Path(path))
+        if storage_options == LATER:
+            weights = copy.copy(checkpoint["state_dict"])
+            for name, value in weights.items():
+                if torch.is_tensor(value):
+                    weights[name] = value.to("cpu", copy=True)
+            self._held[Path(path)] = checkpoint | {"state_dict": weights}
+        else:
+            self.teardown()
+            write_checkpoint(checkpoint, Path(path))
+
+    def teardown(self) -> None:
+        while self._held:
+            file, checkpoint = self._held.popitem()
+            write_checkpoint(checkpoint, file)
 
     def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return read_checkpoint(Path(path))
@@ -117,7 +140,7 @@ class EpochRecorder(Checkpoint):
         self.history.append(row)
         epoch = trainer.current_epoch + 1
         if epoch == self.best_epoch:
-            trainer.save_checkpoint(self.folder / "best.ckpt", weights_only=True)
+            trainer.save_checkpoint(self.folder / "best.ckpt", True, storage_options=LATER)
         elif self.patience is not None and epoch - self.best_epoch >= self.patience:
             trainer.should_stop = epoch >= (trainer.min_epochs or 0)
         self.finished = trainer.should_stop or epoch == trainer.max_epochs

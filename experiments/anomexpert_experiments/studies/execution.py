@@ -1,5 +1,6 @@
 """Carrying out runs, each in a process of its own, on all local cores or GPUs."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -21,6 +22,7 @@ from tqdm import tqdm
 from anomexpert.errors import InputError, first_line
 from anomexpert.files.storage import write_text
 from anomexpert_experiments.messages import set_up_messages
+from anomexpert_experiments.processor import usable_cores
 from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.training import TERMINATED, fit
 from anomexpert_experiments.studies.planning import PlannedRun
@@ -40,11 +42,12 @@ class Machine:
     @classmethod
     def for_runs(cls, runs: Sequence[PlannedRun], jobs: int | None) -> "Machine":
         """Give it all runs, done or not: the thread count affects rounding, so it must not vary."""
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        cores = usable_cores()
         on_cpu = all(run.config["trainer"]["accelerator"] == "cpu" for run in runs)
         gpus = 0 if on_cpu else torch.cuda.device_count()
         jobs = min(jobs or gpus or cores, len(runs))
-        return cls(jobs, max(1, cores // jobs), gpus)
+        # PyTorch has taken its own count from OMP_NUM_THREADS, if that is set.
+        return cls(jobs, max(1, min(cores // jobs, torch.get_num_threads())), gpus)
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,8 @@ def _seconds_left(
 
 
 def _work(run: PlannedRun, threads: int, gpu: int | None) -> None:
+    # A collection would walk through, and so copy, every page of the server's imports.
+    gc.freeze()
     threading.Thread(target=_die_with_the_study, daemon=True).start()
     torch.set_num_threads(threads)
     if gpu is not None:
