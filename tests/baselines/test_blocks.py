@@ -134,6 +134,7 @@ def test_a_missing_text_encoder_is_an_error(tmp_path):
 
 
 @pytest.mark.parametrize("side", [1, 2, 5, 6, 7])
+@torch.enable_grad()
 def test_the_position_encoding_is_a_depthwise_convolution(side):
     grid = torch.randn(2, side, side, 512, requires_grad=True)
     kernel = torch.randn(512, 1, 7, 7, requires_grad=True)
@@ -142,6 +143,7 @@ def test_the_position_encoding_is_a_depthwise_convolution(side):
 
 
 @pytest.mark.parametrize("length", [1, 3, 9])
+@torch.enable_grad()
 def test_the_delayed_sum_is_a_causal_convolution(length):
     block, sequences = Mamba2Block(32), torch.randn(2, length, 192, requires_grad=True)
     plain = block.conv1d(torch.nn.functional.pad(sequences.mT, (3, 0))).mT
