@@ -29,9 +29,7 @@ class NystromAttention(nn.Module):
     def forward(self, tokens: Bags) -> tuple[Tensor, Tensor]:
         """The joined heads (cases, tokens, width) before `out`, and the first token's attention."""
         qkv = tokens.pad(self.qkv(tokens.flat())).unflatten(2, (3, HEADS, -1))
-        queries, keys, values = qkv.permute(
-            2, 0, 3, 1, 4
-        ).contiguous()  # cases, heads, tokens
+        queries, keys, values = qkv.permute(2, 0, 3, 1, 4).contiguous()  # cases, heads, tokens
         queries = queries * queries.shape[-1] ** -0.5
         if tokens.mask.shape[1] < LANDMARKS:
             attention = self.short_form(queries, keys, tokens.mask)
