@@ -129,7 +129,8 @@ LAYOUT_FAULTS = """() => {
   for (const chart of document.querySelectorAll("img[src^='data:image/svg']")) {
     const drawing = atob(chart.src.split(",")[1]);
     const scale = chart.clientWidth / drawing.match(/viewBox="0 0 ([0-9.]+)/)[1];
-    const sizes = [...drawing.matchAll(/font(?:-size)?:[^;"]*?([0-9.]+)px/g)].map(m => m[1] * scale);
+    const fonts = [...drawing.matchAll(/font(?:-size)?:[^;"]*?([0-9.]+)px/g)];
+    const sizes = fonts.map(font => font[1] * scale);
     if (!sizes.length || Math.min(...sizes) < 9) faults.push(`small text: ${chart.alt}`);
   }
   return faults;

@@ -22,6 +22,7 @@ from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, images_of
 from anomexpert.data.images.frames import unreadable_message, with_frames
 from anomexpert.data.images.readers import is_image_file
+from anomexpert.data.images.shown import short_names
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.selection import count_reasons, in_words
 from anomexpert.data.sources.folders import images_in
@@ -59,13 +60,14 @@ def audit(data: CaseBagDataModule) -> Audit:
     cohort = with_frames(listed, data.cache, skip_unreadable=True)
     found = Audit(errors=cohort.problems + cohort.doubts, warnings=cohort.warnings)
     reasons = Counter(skipped.reason for skipped in cohort.skipped)
+    by_id = {case.id: case for case in listed.cases}
     for skipped in cohort.skipped:
         if skipped.file in data.cache.unreadable or skipped in listed.unplaced:
             del reasons[skipped.reason]
             where = found.warnings if data.skip_unreadable else found.errors
-            where.append(unreadable_message(*skipped))
+            where.append(unreadable_message(by_id.get(skipped.case), skipped.file, skipped.reason))
     for reason, count in reasons.items():
-        names = some((s.file.name for s in cohort.skipped if s.reason == reason), 20)
+        names = some(short_names(s.file for s in cohort.skipped if s.reason == reason).values(), 20)
         where = found.notes if reason == NO_IMAGE else found.warnings
         where.append(f"Files skipped: {count}, since {reason} ({names}).")
     is_sheet = isinstance(data.source, pd.DataFrame) or Path(data.source).expanduser().is_file()
@@ -126,7 +128,8 @@ def _check_copies(
                 break
 
     def described(copies: Copies) -> str:
-        return " and ".join(_place(case, image) for case, image in copies[:3])
+        names = short_names(image.file for _, image in copies[:3])
+        return " and ".join(_place(case, image, names[image.file]) for case, image in copies[:3])
 
     found.errors += [
         f"Leak: one image is in two splits: {described(c)}." for c in found.copies[LEAK]
@@ -146,10 +149,11 @@ def _check_copies(
         )
 
 
-def _place(case: Case, image: Image) -> str:
-    frame = f" frame {image.frame}" if image.frame else ""
+def _place(case: Case, image: Image, file: str) -> str:
+    frame = f" frame {image.frame + 1}" if image.frame else ""
     split = f", {case.split}" if case.split else ""
-    return f"{image.file.name}{frame} (case {case.id!r}{split})"
+    where = case.at(image.file).whereabouts
+    return f"{where and f'{where}: '}{file}{frame} (case {case.name!r}{split})"
 
 
 def _examples(members: Copies, side: str) -> Copies:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from anomexpert.audit.findings import Audit
-from anomexpert.data.cases import SPLITS, Case, Image, is_synthetic
+from anomexpert.data.cases import SPLITS, Case, is_synthetic
 from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.images.shown import shown_images
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import identifying_columns, private_values
 from anomexpert.pages import render
@@ -16,7 +17,7 @@ from anomexpert.pages.tables import Cell, TextTable
 
 SHOWN_IN_TERMINAL = 15
 SHOWN_COPIES, SHOWN_CASES_PER_CLASS, SHOWN_IMAGES_PER_CASE, SHOWN_CLASSES = 12, 2, 8, 30
-PICTURE_SIDE = 128
+PICTURE_SIDE = 448
 
 
 def cohort_table(cases: Sequence[Case]) -> TextTable:
@@ -88,10 +89,6 @@ def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
     ]
     shown = [image for _, images in contact_sheet for image in images]
     shown += [image for _, members in copies for _, image in members]
-    store = cache.pixels(shown, PICTURE_SIDE)
-    pixels: dict[Image, object] = {
-        image: store[key] for image, key in zip(shown, cache.keys(shown), strict=True)
-    }
     return render(
         __package__,
         "audit.html",
@@ -102,7 +99,7 @@ def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
         shortcuts=shortcuts_table(found),
         contact_sheet=contact_sheet,
         copies=copies,
-        pixels=pixels,
+        shown=shown_images(shown, cache, PICTURE_SIDE, square=True),
     )
 
 

@@ -17,7 +17,7 @@ from torch.utils.data import BatchSampler, DataLoader
 from anomexpert.bags import CaseBatch, sent
 from anomexpert.data.augment import Augmentation
 from anomexpert.data.batches import CaseBatches, EpochSampler, RankBatches, already_batched
-from anomexpert.data.cases import SPLITS, Case, Cohort, raise_problems
+from anomexpert.data.cases import SPLITS, Case, Cohort, raise_problems, some_cases
 from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.images.cache import FeatureExtractor, ImageCache, images_of
 from anomexpert.data.images.frames import unreadable_problems, with_frames
@@ -38,7 +38,7 @@ from anomexpert.data.splits import (
     target_problems,
 )
 from anomexpert.data.variables import values_of
-from anomexpert.errors import InputError, require, some
+from anomexpert.errors import InputError, require
 from anomexpert.precision import full_float32
 from anomexpert.tasks.target import MULTILABEL, TargetFormat
 
@@ -322,6 +322,6 @@ class CaseBagDataModule(LightningDataModule):
 
 
 def _training_problems(cases: Sequence[Case], target: TargetFormat) -> list[str]:
-    if unlabelled := [case.id for case in cases if not case.label]:
-        return [f"Cases {some(unlabelled)} have no label. Fill it in, or remove them."]
+    if unlabelled := [case for case in cases if not case.label]:
+        return [f"Cases {some_cases(unlabelled)} have no label. Fill it in, or remove them."]
     return target_problems(cases, target) + class_problems(cases)

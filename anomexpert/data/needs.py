@@ -48,7 +48,7 @@ def labelled_for(task: Task, cases: Sequence[Case]) -> list[Case]:
     relabelled = list(map(respelled, cases))
     raise_problems(
         [
-            f"Unknown class {case.label!r} in case {case.id!r}: "
+            f"Unknown class {case.label!r} in case {case.cited}: "
             f"the model knows {', '.join(task.class_names)}."
             for case in relabelled
             if not task.knows(case.label)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from anomexpert.data.cases import Case, Cohort, Excluded
+from anomexpert.data.cases import Case, Cohort, Excluded, some_cases
 from anomexpert.data.identity import canonical, folded
 from anomexpert.data.metadata import MISSING, SEVERAL, plain_number
 from anomexpert.errors import InputError, require, some
@@ -66,13 +66,13 @@ def selected(cohort: Cohort, rules: CohortRules, labelled: bool = True) -> Cohor
         for case in kept():
             if reason := _reason(cohort.place(case.id, column), column, cells[case.id], rule):
                 reasons[case.id] = reason
-    unlabelled = [case.id for case in kept() if not case.label]
+    unlabelled = [case for case in kept() if not case.label]
     problems = []
     if rules.drop_unlabelled:
-        reasons |= dict.fromkeys(unlabelled, "no label")
+        reasons |= {case.id: "no label" for case in unlabelled}
     elif unlabelled and labelled:
         problems.append(
-            f"Cases {some(unlabelled)} have no label. Fill it in, or set "
+            f"Cases {some_cases(unlabelled)} have no label. Fill it in, or set "
             "--data.select.drop_unlabelled true."
         )
     # A case that goes for one rare diagnosis can make its other diagnoses rare.

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from anomexpert.data.cases import SPLITS, Case, raise_problems
+from anomexpert.data.cases import SPLITS, Case, raise_problems, some_cases
 from anomexpert.data.identity import canonical, folded, grouped
 from anomexpert.data.metadata import SEVERAL
 from anomexpert.data.sources.labels import multi_label_hint
@@ -118,18 +118,18 @@ def _held_out(cases: Sequence[Case], column: str, value: str) -> list[bool]:
         f"The metadata columns are {some(names, 10) or 'none'}.",
     )
     unclear = [
-        case.id
+        case
         for case, own, is_held in zip(cases, values, held, strict=True)
         if not is_held and folded(value) in map(folded, own.split(SEVERAL))
     ]
     require(
         not unclear,
-        f"Cases {some(unclear)} have the {column} {value!r} in another letter case or beside "
+        f"Cases {some_cases(unclear)} have the {column} {value!r} in another letter case or beside "
         "another value, so they may be meant to be held out too. Give each one value, spelled "
         "one way.",
     )
-    if value and (empty := [case.id for case, own in zip(cases, values, strict=True) if not own]):
-        logger.warning(f"Cases {some(empty)} have no {column}, and are not held out.")
+    if value and (empty := [case for case, own in zip(cases, values, strict=True) if not own]):
+        logger.warning(f"Cases {some_cases(empty)} have no {column}, and are not held out.")
     return held
 
 
@@ -176,17 +176,22 @@ def spelling_problems(kind: str, names: Iterable[str]) -> list[str]:
 def split_problems(cases: Sequence[Case]) -> list[str]:
     """What would make a result on these splits invalid."""
     problems = []
-    if unsplit := [case.id for case in cases if not case.split]:
-        problems.append(f"Cases {some(unsplit)} have no split. Give every case one, or none.")
-    splits_of: dict[str, dict[str, str]] = defaultdict(dict)
+    if unsplit := [case for case in cases if not case.split]:
+        problems.append(f"Cases {some_cases(unsplit)} have no split. Give every case one, or none.")
+    splits_of: dict[str, dict[str, Case]] = defaultdict(dict)
     for case in cases:
-        splits_of[case.patient].setdefault(case.split, case.id)
+        splits_of[case.patient].setdefault(case.split, case)
     problems += spelling_problems("patients", splits_of)
     for patient, found in splits_of.items():
-        where = [f"{split} (case {found[split]!r})" for split in SPLITS if split in found]
+        where = [_with_case(split, found[split]) for split in SPLITS if split in found]
         if len(where) > 1:
             problems.append(f"Patient {patient!r} is in {' and '.join(where)}. Keep them in one.")
     return problems
+
+
+def _with_case(split: str, case: Case) -> str:
+    row = f", row {case.row}" if case.row else ""
+    return f"{split} (case {case.name!r}{row})"
 
 
 def class_problems(cases: Sequence[Case]) -> list[str]:
@@ -195,7 +200,7 @@ def class_problems(cases: Sequence[Case]) -> list[str]:
     problems = spelling_problems("labels", examples)
     trained = {name for case in cases if case.split == "train" for name in case.classes}
     problems += [
-        f"Unknown class {label!r}: case {case.id!r} has it, and no training case does. "
+        f"Unknown class {label!r}: case {case.cited} has it, and no training case does. "
         "Correct the label, or, if the class is too rare to split, merge or remove it "
         "(see --data.select.min_class_cases)."
         for label, case in examples.items()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anomexpert.data.cases import Case
+from anomexpert.data.cases import Case, some_cases
 from anomexpert.data.identity import folded
 from anomexpert.data.metadata import MISSING, NUMBER, SEVERAL, plain_number
 from anomexpert.errors import InputError, require, some
@@ -59,9 +59,9 @@ class Variable:
         """In small letters; empty if it is missing."""
         column = column_named(self.name, case.metadata)
         if column is None:
-            raise InputError(lacking([self.name], f"Case {case.id!r}"))
+            raise InputError(lacking([self.name], f"Case {case.cited}"))
         values = given_values(case.metadata[column], self.sentinels)
-        require(len(values) < 2, f"Case {case.id!r} has more than one {self.name!r}.")
+        require(len(values) < 2, f"Case {case.cited} has more than one {self.name!r}.")
         return folded(values[0]) if values else ""
 
     def value_of(self, case: Case) -> float:
@@ -72,25 +72,25 @@ class Variable:
         number = plain_number(text) if text else math.nan
         if number is None:
             raise InputError(
-                f"The clinical variable {self.name!r} is a number, and case {case.id!r} has "
+                f"The clinical variable {self.name!r} is a number, and case {case.cited} has "
                 f"{text!r}. Correct it, or list it in --data.clinical.missing."
             )
         return number
 
     def doubts(self, cases: Sequence[Case]) -> list[str]:
         """Warnings of values that training gives the model no way to judge."""
-        given = {case.id: self.value_of(case) for case in cases if self.text_of(case)}
+        given = [(case, self.value_of(case)) for case in cases if self.text_of(case)]
         if self.categories is not None:
-            odd = [case for case, value in given.items() if math.isnan(value)]
+            odd = [case for case, value in given if math.isnan(value)]
             why = f"that under {FEWEST_PATIENTS} training patients had. It counts as missing."
         else:
             reach = FARTHEST * (self.std if self.std and self.missing_share < 1 else math.inf)
-            odd = [case for case, value in given.items() if abs(value - self.mean) > reach]
+            odd = [case for case, value in given if abs(value - self.mean) > reach]
             why = (
                 f"over {FARTHEST:g} standard deviations from the training mean of {self.mean:.4g}. "
                 "Check its unit, and whether it stands for a missing value."
             )
-        return [f"Cases {some(odd)} have a value of {self.name!r} {why}"] if odd else []
+        return [f"Cases {some_cases(odd)} have a value of {self.name!r} {why}"] if odd else []
 
 
 def values_of(variables: Sequence[Variable], cases: Sequence[Case]) -> Tensor | None:

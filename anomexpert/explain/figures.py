@@ -15,23 +15,20 @@ from numpy.typing import NDArray
 from anomexpert.data.cases import Image
 from anomexpert.data.images.cache import ImageCache, stack_pixels
 from anomexpert.evaluation.calibration import reliability, risk_coverage
-from anomexpert.explain.pictures import pictures_of, prototype_title
-from anomexpert.inference.predictions import Prediction, evidence_for
+from anomexpert.explain.evidence import misleading_images
+from anomexpert.explain.prototypes import prototype_title
+from anomexpert.inference.predictions import Prediction
 from anomexpert.module import CaseClassifier
+from anomexpert.pages import CHART_WIDTH
 
-WIDTH = 11
+WIDTH, CHART_HEIGHT = 11, 3.0
 PICTURE_SIDE, IN_A_STRIP, STRIPS_IN_A_ROW = 128, 4, 3
 MOST_ERRORS = 9
 Strip = tuple[str, Sequence[Image]]
 
 
-def gallery(
-    model: CaseClassifier, assignments: dict[Image, torch.Tensor], cache: ImageCache
-) -> Figure:
+def gallery(model: CaseClassifier, members: dict[int, list[Image]], cache: ImageCache) -> Figure:
     """For each prototype in use, the images that it claims most firmly."""
-    members: dict[int, list[Image]] = {}
-    for image in sorted(assignments, key=lambda image: -assignments[image].max().item()):
-        members.setdefault(int(assignments[image].argmax()), []).append(image)
     return _strips(
         [
             (f"{prototype_title(model, k)}: {len(members[k])} images", members[k])
@@ -44,25 +41,16 @@ def gallery(
 def confident_errors(
     model: CaseClassifier, errors: Sequence[Prediction], cache: ImageCache
 ) -> Figure:
-    """Each with the images that spoke most for the wrong class."""
-
-    def wrong_class(error: Prediction) -> str:
-        """One that was called wrongly, or else a diagnosis that was missed."""
-        true, called = map(model.diagnostic_task.classes_in, (error.case.label, error.predicted))
-        return [*(n for n in called if n not in true), *(n for n in true if n not in called)][0]
-
+    """The first of these, each with the images that misled the model most."""
     strips: list[Strip] = []
-    for error in sorted(errors, key=lambda error: error.confidence, reverse=True)[:MOST_ERRORS]:
-        order = evidence_for(model, error.diagnosis, wrong_class(error)).argsort(descending=True)
-        title = f"{error.case.id[-32:]} is {error.case.label},\n"
+    for error in errors[:MOST_ERRORS]:
+        title = f"{error.case.name[-32:]} is {error.case.label},\n"
         title += f"called {error.predicted} ({error.confidence:.0%})"
-        strips.append((title, [error.case.images[index] for index in order.tolist()]))
+        strips.append((title, misleading_images(model, error)))
     return _strips(strips, cache)
 
 
-def selection_map(model: CaseClassifier, predictions: Sequence[Prediction]) -> Figure:
-    selections = [p.diagnosis.selection for p in predictions if p.diagnosis.selection is not None]
-    weights = torch.stack(selections).mean(dim=0)
+def selection_map(model: CaseClassifier, weights: torch.Tensor) -> Figure:
     return _heat_map(model, weights.numpy(), model.class_names, "Mean selection weight")
 
 
@@ -84,7 +72,7 @@ def prototype_use(model: CaseClassifier, nearest: Sequence[int], prototypes: int
 
 
 def deletion(curves: dict[str, list[float]]) -> Figure:
-    figure, panel = _panel(5.4, 3.6)
+    figure, panel = _panel(CHART_WIDTH, CHART_HEIGHT)
     removed = 100 * np.array(curves["removed"])
     panel.plot(removed, curves["strongest_first"], "o-", label="strongest evidence first")
     panel.plot(removed, curves["random"], "o--", color="0.5", label="at random")
@@ -94,7 +82,7 @@ def deletion(curves: dict[str, list[float]]) -> Figure:
 
 
 def reliability_plot(versions: dict[str, tuple[NDArray[Any], NDArray[Any]]]) -> Figure:
-    figure, panel = _panel(5.4, 3.6)
+    figure, panel = _panel(CHART_WIDTH, CHART_HEIGHT)
     panel.plot([0, 1], [0, 1], ":", color="0.6")
     for name, (values, labels) in versions.items():
         confidence, accuracy, cases = reliability(values, labels)
@@ -106,12 +94,12 @@ def reliability_plot(versions: dict[str, tuple[NDArray[Any], NDArray[Any]]]) -> 
 
 
 def risk_plot(probabilities: NDArray[Any], labels: NDArray[Any], threshold: float | None) -> Figure:
-    figure, panel = _panel(5.4, 3.6)
+    figure, panel = _panel(CHART_WIDTH, CHART_HEIGHT)
     confidence, coverage, risk = risk_coverage(probabilities, labels)
     panel.plot(100 * coverage, 100 * risk)
     if threshold is not None and (kept := int((confidence >= threshold).sum())):
         point = (100 * coverage[kept - 1], 100 * risk[kept - 1])
-        panel.plot(*point, "o", color="C3", label="referral threshold, set on validation")
+        panel.plot(*point, "o", color="C3", label="threshold of referral")
         panel.legend(frameon=False)
     panel.set(xlabel="Cases kept, the most confident first (%)", ylabel="Errors among them (%)")
     return figure
@@ -149,11 +137,11 @@ def _label_prototypes(panel: Axes, model: CaseClassifier, count: int, offset: fl
 
 def _strips(strips: Sequence[Strip], cache: ImageCache) -> Figure:
     shown = [image for _, images in strips for image in images[:IN_A_STRIP]]
-    pictures = pictures_of(shown, cache, PICTURE_SIDE, square=True)
+    store = cache.pixels(shown, PICTURE_SIDE)
     rows, lines = math.ceil(len(strips) / STRIPS_IN_A_ROW), 1 + strips[0][0].count("\n")
     figure = Figure(figsize=(WIDTH, rows * (1.05 + 0.16 * lines) + 0.3), layout="constrained")
     for index, (title, images) in enumerate(strips):
-        pixels = stack_pixels([pictures[image] for image in images[:IN_A_STRIP]])
+        pixels = stack_pixels([store[key] for key in cache.keys(images[:IN_A_STRIP])])
         strip = torch.cat(list(pixels.expand(-1, 3, -1, -1)), dim=2).permute(1, 2, 0)
         panel = figure.add_subplot(rows, STRIPS_IN_A_ROW, index + 1)
         panel.imshow(strip.numpy(), interpolation="none")

@@ -15,12 +15,14 @@ from anomexpert.data.cases import Case, is_synthetic, without_repeats
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.explain import figures, scores
-from anomexpert.files.storage import replacing, write_json, write_text
+from anomexpert.explain.overview import errors_among, write_overview
+from anomexpert.explain.prototypes import mean_selection, prototype_members
+from anomexpert.files.storage import write_bytes, write_json, write_text
 from anomexpert.inference.predictions import Prediction, diagnose, predict_cases
 from anomexpert.inference.scoring import nearest_prototypes, with_planes
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.module import CaseClassifier
-from anomexpert.pages import figure_style, render
+from anomexpert.pages import figure_bytes, figure_style
 from anomexpert.saving.export import PROTOTYPE_NAMES
 
 EXPLANATION_FORMAT = 1
@@ -39,7 +41,7 @@ def explain(
     cases: Sequence[Case],
     out: Path,
 ) -> dict[str, Any]:
-    """Write the figures, the page and `explanation.json`, and return the last."""
+    """Write the figures, the pages and `explanation.json`, and return the last."""
     predictions = predict_cases(model, cases, data.loader(cases, model))
     synthetic = is_synthetic(cases) or model.trained_on_synthetic
     found = _Findings({"format_version": EXPLANATION_FORMAT, "synthetic": synthetic})
@@ -53,14 +55,12 @@ def explain(
             _add_prototypes(found, model, data, training, predictions, out)
         _add_evidence(found, model, data, predictions)
         _add_uncertainty(found, model, predictions)
+        for figure in found.figures.values() if synthetic else ():
+            figure.supxlabel("Synthetic data", x=0.995, ha="right", size=8, color="0.4")
+        write_overview(model, predictions, found.scores, found.figures, data, out)
         for name, figure in found.figures.items():
-            if synthetic:
-                figure.supxlabel("Synthetic data", x=0.995, ha="right", size=8, color="0.4")
             for kind in ("png", "pdf"):
-                with replacing(out / f"{name}.{kind}") as partial:
-                    figure.savefig(partial, format=kind, dpi=150)
-        page = render(__package__, "explain.html", scores=found.scores, figures=found.figures)
-    write_text(out / "explain.html", page)
+                write_bytes(out / f"{name}.{kind}", figure_bytes(figure, kind))
     write_json(out / "explanation.json", found.scores)
     return found.scores
 
@@ -74,19 +74,14 @@ def _add_prototypes(
     out: Path,
 ) -> None:
     cases, diagnoses = [p.case for p in predictions], [p.diagnosis for p in predictions]
-    assignments = {
-        image: row
-        for case, diagnosis in zip(cases, diagnoses, strict=True)
-        if diagnosis.assignments is not None
-        for image, row in zip(case.images, diagnosis.assignments, strict=True)
-    }
-    count = len(next(iter(assignments.values())))
-    nearest = [int(row.argmax()) for row in assignments.values()]
+    assert diagnoses[0].assignments is not None
+    count, members = diagnoses[0].assignments.shape[1], prototype_members(predictions)
+    nearest = [number for number, images in members.items() for _ in images]
     if not data.cache.reading.feature_bags:
-        found.figures["gallery"] = figures.gallery(model, assignments, data.cache)
+        found.figures["gallery"] = figures.gallery(model, members, data.cache)
     found.figures["prototype-use"] = figures.prototype_use(model, nearest, count)
     if diagnoses[0].selection is not None:
-        found.figures["selection"] = figures.selection_map(model, predictions)
+        found.figures["selection"] = figures.selection_map(model, mean_selection(predictions))
     names = {number: model.prototype_names.get(number, "") for number in range(count)}
     hint = "# Name the prototypes that you recognise, and copy this file into the run's folder.\n"
     write_text(out / PROTOTYPE_NAMES, hint + yaml.safe_dump(names, allow_unicode=True))
@@ -116,7 +111,7 @@ def _add_evidence(
         found.scores |= {"evidence_auc": float(np.mean(areas)), "evidence_auc_cases": len(areas)}
     found.scores["deletion"] = scores.deletion_curves(model, predictions)
     found.figures["deletion"] = figures.deletion(found.scores["deletion"])
-    errors = [p for p in predictions if p.predicted != p.case.label]
+    errors = errors_among(predictions)
     found.scores["errors"] = len(errors)
     if errors and not data.cache.reading.feature_bags:
         found.figures["errors"] = figures.confident_errors(model, errors, data.cache)

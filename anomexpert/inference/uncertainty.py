@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, median_low
 from typing import NamedTuple
 
 import torch
@@ -15,6 +15,11 @@ from anomexpert.tasks.task import Thresholds
 UNCERTAIN, UNFAMILIAR, UNCALIBRATED = "uncertain", "unfamiliar", "uncalibrated"
 SHRINKAGE = 0.1
 UNFAMILIAR_DEVIATIONS = 3
+COLLAPSED_SHARE = 0.1
+COLLAPSED = (
+    "COLLAPSED prototypes: the model puts nearly all images into a few groups, so the planes that "
+    "it names and selects mean little."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,9 @@ class Calibration:
     whitening: Tensor
     thresholds: Thresholds = None
     """Multi-label: the calibrated probability from which up each diagnosis is made."""
+    exam_sizes: list[int] | None = None
+    """The fewest and the median images of the validation cases. Format 1 lacks it."""
+    prototypes_collapsed: bool = False
 
     @classmethod
     def fit(
@@ -53,7 +61,13 @@ class Calibration:
         fitted = cls(temperature, referral, 0.0, centre, whitening.contiguous(), thresholds)
         distances = torch.tensor([fitted.distance(diagnosis) for diagnosis in validation])
         limit = distances.mean() + UNFAMILIAR_DEVIATIONS * distances.std(correction=0)
-        return replace(fitted, distance_threshold=limit.item())
+        sizes = [len(diagnosis.evidence) for diagnosis in validation]
+        return replace(
+            fitted,
+            distance_threshold=limit.item(),
+            exam_sizes=[min(sizes), median_low(sizes)],
+            prototypes_collapsed=show_a_collapse(validation),
+        )
 
     def distance(self, diagnosis: Diagnosis) -> float:
         """The mean, over a case's images, of log(1 + Mahalanobis distance from training)."""
@@ -92,7 +106,26 @@ def assess(task: Task, members: Sequence[tuple[Calibration, Diagnosis]]) -> tupl
     strangers = sum(own.distance(found) > own.distance_threshold for own, found in members)
     if 2 * strangers >= len(members):
         return probabilities, UNFAMILIAR
-    # A model that refers everything has no threshold to average with those of the others.
-    thresholds = [own.confidence_threshold for own, _ in members if own.confidence_threshold <= 1]
+    least = least_confidence([own for own, _ in members])
     _, confidence = task.decide(probabilities, mean_thresholds(members))
-    return probabilities, "" if thresholds and confidence >= fmean(thresholds) else UNCERTAIN
+    return probabilities, "" if least is not None and confidence >= least else UNCERTAIN
+
+
+def least_confidence(calibrations: Sequence[Calibration]) -> float | None:
+    """Below it, a case is referred. None if every case is."""
+    # A model that refers everything has no threshold to average with those of the others.
+    thresholds = [own.confidence_threshold for own in calibrations if own.confidence_threshold <= 1]
+    return fmean(thresholds) if thresholds else None
+
+
+def prototypes_in_effect(nearest: Tensor, prototypes: int) -> tuple[float, bool]:
+    """From each image's nearest prototype: how many are in effect used, and whether too few."""
+    effective = torch.special.entr(nearest.bincount() / len(nearest)).sum().exp().item()
+    available = min(prototypes, len(nearest))
+    return effective, available > 1 and effective < max(1.5, COLLAPSED_SHARE * available)
+
+
+def show_a_collapse(diagnoses: Sequence[Diagnosis]) -> bool:
+    """Whether nearly all images of these cases fall to a few prototypes."""
+    each = [found.assignments for found in diagnoses if found.assignments is not None]
+    return bool(each) and prototypes_in_effect(torch.cat(each).argmax(dim=1), each[0].shape[1])[1]

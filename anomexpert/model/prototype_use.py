@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from anomexpert.inference.uncertainty import prototypes_in_effect
 from anomexpert.module import CaseClassifier
-
-COLLAPSED_SHARE = 0.1
 
 logger = logging.getLogger(__name__)
 
@@ -30,14 +29,12 @@ class PrototypeMethod(CaseClassifier):
 
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()
-        counts = torch.cat(self._nearest_prototypes).bincount()
+        nearest = torch.cat(self._nearest_prototypes)
         self._nearest_prototypes.clear()
-        effective = torch.special.entr(counts / counts.sum()).sum().exp().item()
-        self.log("val/prototypes_used", float(counts.count_nonzero()))
+        effective, collapsed = prototypes_in_effect(nearest, self._prototype_count)
+        self.log("val/prototypes_used", float(nearest.bincount().count_nonzero()))
         self.log("val/prototypes_effective", effective)
 
-        available = min(self._prototype_count, int(counts.sum()))
-        collapsed = available > 1 and effective < max(1.5, COLLAPSED_SHARE * available)
         if collapsed and not self._collapsed and not self.trainer.sanity_checking:
             logger.warning(
                 f"The prototypes have collapsed in epoch {self.current_epoch + 1}: the validation "

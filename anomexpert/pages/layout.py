@@ -76,4 +76,5 @@ def parts_of(table: TextTable) -> list[Part]:
 
 
 def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    return len(text) + wide - sum(map(text.count, " .,()")) // 2

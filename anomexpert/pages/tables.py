@@ -20,6 +20,10 @@ class TextTable:
     header: list[str]
     rows: list[list[Cell]]
 
+    @property
+    def is_ranked(self) -> bool:
+        return any(cell.rank for row in self.rows for cell in row)
+
     def as_text(self) -> str:
         """With `*` after the best of a column, and `+` after the second."""
         marks = ("  ", " *", " +")

@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from anomexpert import CaseBagDataModule
+from anomexpert import CaseBagDataModule, SheetFormat
 from anomexpert.audit import findings
 from anomexpert.audit.shortcuts import column_features, find_shortcuts
 from anomexpert.data.cases import Case
@@ -57,7 +57,7 @@ def test_without_splits_a_copy_under_two_patients_is_a_warning(audit, phantom, t
     assert status == 0 and text.count("warning: One image is under two patients") == 1
 
 
-def test_all_problems_are_listed_at_once(audit, make_exams, tmp_path, open_page):
+def test_all_problems_are_listed_at_once(audit, make_exams, tmp_path, read_page):
     sheet = make_exams(tmp_path / "data", labels=("<script>", "spot"))
     table = pd.read_csv(sheet).assign(patient=lambda t: t["case"].replace("secret23", "secret02"))
     table["split"] = np.where(table["case"] > "secret22", "test", "train")
@@ -70,17 +70,39 @@ def test_all_problems_are_listed_at_once(audit, make_exams, tmp_path, open_page)
     assert status == 1
     for problem in (
         "secret04/0.png does not exist",
-        "secret05/0.png of case 'secret05'",
-        "'secret01' has more than one label",
-        "Patient 'secret02' is in",
+        "secret05/0.png of case 'secret05' (row 22)",
+        "'secret01' (row 4) has more than one label",
+        "Patient 'secret02' is in train (case 'secret02', row 7) and test (case 'secret23', row",
         "The test split has no case of '<script>'",
         "Images without a usable row: 4",
     ):
         assert problem in text
-    page = open_page(tmp_path / "out/audit.html")
+    page = read_page(tmp_path / "out/audit.html")
     assert page.locator("ul.errors li").count() == 4 and page.locator("script").count() == 0
     assert page.locator("td", has_text="train: <script>").count() == 1
     assert page.locator("figure img").count() > 8
+    assert page.locator(".answer").inner_text() == "Not ready for training: 4 errors to mend"
+
+
+def test_a_study_is_named_by_accession_patient_and_row(write_dicom, tmp_path):
+    for number in range(3):
+        tags = {"StudyInstanceUID": f"1.2.826.0.1.3680043.8.498.{number + 1}{'7' * 37}"}
+        tags |= {"PatientID": f"P{number}", "AccessionNumber": f"A{number}"}
+        write_dicom(tmp_path / f"pacs/{number}/IM0001", np.eye(8, dtype=np.uint8), **tags)
+    rows = ["patient,label,split", "P0,VSD,train", "P0,Normal,train", "P1,VSD,train", "P2,Rare,val"]
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+
+    def errors(**layout):
+        sheet = SheetFormat(dicom_folder="pacs", **layout)
+        return " ".join(
+            findings.audit(CaseBagDataModule(tmp_path / "labels.csv", sheet=sheet)).errors
+        )
+
+    text = errors()
+    assert "case 'accession A0' (patient 'P0', row 2) has more than one label" in text
+    assert "keep both" in text and "twins" in text and "1.2.826" not in text
+    assert "Unknown class 'Rare': case 'accession A2' (patient 'P2', row 5)" in text
+    assert "case '…7777777777' (patient 'P2', row 5)" in errors(keep_columns=[])
 
 
 def test_a_spoiled_cell_is_an_error_and_a_name_is_shown_nowhere(audit, exams, tmp_path):

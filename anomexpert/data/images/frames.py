@@ -39,7 +39,7 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
     if skip_unreadable:
         result.skipped += cohort.unplaced
     else:
-        result.problems += [unreadable_message(*skipped) for skipped in cohort.unplaced]
+        result.problems += [unreadable_message(None, s.file, s.reason) for s in cohort.unplaced]
 
     if not (uncounted or skip_unreadable):
         return replace(result, cases=cohort.cases)
@@ -70,7 +70,7 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
         elif not left_out & unreadable.keys():
             reasons = "; ".join(f"{each.file}: {each.reason}" for each in skipped[:3])
             result.problems.append(
-                f"Case {case.id!r} has no images ({reasons}). Fill or remove it."
+                f"Case {case.cited} has no images ({reasons}). Fill or remove it."
             )
     return result
 
@@ -113,15 +113,15 @@ def _remarks(files: int, contents: dict[Path, Contents], cache: ImageCache) -> l
 def unreadable_problems(cases: Sequence[Case], cache: ImageCache) -> list[str]:
     """One for each file of these cases that the cache has failed to decode."""
     return [
-        unreadable_message(case.id, file, cache.unreadable[file])
+        unreadable_message(case, file, cache.unreadable[file])
         for case in (cases if cache.unreadable else ())
         for file in dict.fromkeys(image.file for image in case.images)
         if file in cache.unreadable
     ]
 
 
-def unreadable_message(case: str, file: Path, reason: str) -> str:
-    subject = f"{file} of case {case!r}" if case else file
+def unreadable_message(case: Case | None, file: Path, reason: str) -> str:
+    subject = f"{file} of case {case.at(file).cited}" if case else file
     return (
         f"Cannot read {subject}: {reason.rstrip('.')}. "
         "Replace it, or pass --data.skip_unreadable true."

@@ -25,18 +25,18 @@ def with_instances(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> 
                 bags.append(image)
             elif file in shapes:
                 problems.append(
-                    f"{file} of case {case.id!r} has a width of {shapes[file][1]}, and other bags "
-                    f"have {usual}. Make all with one encoder."
+                    f"{file} of case {case.at(file).cited} has a width of {shapes[file][1]}, and "
+                    f"other bags have {usual}. Make all with one encoder."
                 )
             elif skip_unreadable or (image.found_in_folder and not is_bag(file)):
                 result.skipped.append(Skipped(case.id, file, reason))
             else:
                 problems.append(
-                    f"Cannot read {file} of case {case.id!r}: {reason}. "
+                    f"Cannot read {file} of case {case.at(file).cited}: {reason}. "
                     "Replace it, or pass --data.skip_unreadable true."
                 )
         if not (bags or problems or skip_unreadable):
-            problems.append(f"Case {case.id!r} has no feature bag (.npy, .pt or .h5).")
+            problems.append(f"Case {case.cited} has no feature bag (.npy, .pt or .h5).")
         result.problems += problems
         if bags and not problems:
             rows = (replace(bag, frame=row) for bag in bags for row in range(shapes[bag.file][0]))

@@ -14,6 +14,15 @@ from anomexpert.data.sources.sheet_format import SheetFormat
 from anomexpert.errors import InputError, require, some
 
 _PER_IMAGE = ("image", "plane", "relevance")
+_PART_THE_CASES = (
+    "Correct it if it is a slip. If these are twins, or two pregnancies or visits, keep both: "
+    "give each a case id of its own, and the same patient."
+)
+_PART_THE_STUDIES = (
+    "Correct it if it is a slip. If these are two pregnancies or visits, keep both, and give each "
+    "row its study's accession. If twins share this study, put each one's files into a folder, "
+    "and list the folders as two cases of one patient in a sheet with case and image columns."
+)
 
 
 @dataclass
@@ -35,14 +44,10 @@ class CaseRows:
         """Whether the row says anything that the rows so far have not."""
         return any(value not in self.values[name] for name, value in row.items())
 
-    def only(self, column: str) -> str:
+    def only(self, column: str, advice: str = "Correct it.") -> str:
         values = self.values[column]
         where = ", ".join(f"{value!r} in row {number}" for value, number in values.items())
-        require(
-            len(values) < 2,
-            f"has more than one {column}: {where}. Correct it, or, if these are different fetuses "
-            "or visits, make each a case of its own.",
-        )
+        require(len(values) < 2, f"has more than one {column}: {where}. {advice}")
         return next(iter(values), "")
 
 
@@ -61,13 +66,15 @@ class CaseMaker:
         for case_id in by_case:
             spellings[spelling[case_id]].append(case_id)
         for case_id, written in sorted(spellings.items()):
+            rows = _together([by_case[name] for name in written])
+            named = self._named(case_id, rows, cohort.accessions.get(case_id, ""))
+            cohort.accessions[case_id] = named.accession
             try:
-                rows = _together([by_case[name] for name in written])
-                cohort.cases.append(self._case(case_id, rows))
+                cohort.cases.append(self._case(named, rows))
                 cohort.places |= self._places(case_id, rows)
             except InputError as error:
                 if len(written) == 1:
-                    cohort.problems.append(f"{self.source}: case {case_id!r} {error}")
+                    cohort.problems.append(f"{self.source}: case {named.cited} {error}")
                     continue
                 names = " and ".join(map(ascii, written))
                 cohort.doubts.append(f"{self.source}: the case that is spelled {names} {error}")
@@ -87,25 +94,41 @@ class CaseMaker:
             (case_id, name): f"{self.source}, row {n}" for name, n in ({"": first} | later).items()
         }
 
-    def _case(self, case_id: str, rows: CaseRows) -> Case:
+    def _named(self, case_id: str, rows: CaseRows, dicom_accession: str) -> Case:
+        """What a message needs of a case, whether or not its rows agree."""
+        columns = [name for name in self.metadata if "accession" in name.casefold()]
+        accessions = [value for name in columns for value in rows.values.get(name, ())]
+        if dicom_accession and (columns or self.layout.keep_columns is None):
+            accessions = [dicom_accession]
+        return Case(
+            case_id,
+            (),
+            next(iter(rows.values["patient"]), ""),
+            row=str(next(iter(rows.values["case"].values()))),
+            accession=next(iter(accessions), ""),
+        )
+
+    def _case(self, named: Case, rows: CaseRows) -> Case:
+        advice = _PART_THE_STUDIES if self.layout.dicom_folder else _PART_THE_CASES
         if self.layout.label_precedence and rows.values["label"]:
             label, images = self._by_precedence(rows)
         else:
-            label, images = rows.only("label"), [image for image, _ in rows.images]
-        first_row = next(iter(rows.values["case"].values()))
+            label, images = rows.only("label", advice), [image for image, _ in rows.images]
         require(
             label or not self.labelled,
-            f"(row {first_row}) has no label. Fill it in, or remove the case, as "
+            "has no label. Fill it in, or remove the case, as "
             "--data.select.drop_unlabelled true does.",
         )
-        return Case(
-            case_id,
+        return replace(
+            named,
             # A row that was pasted twice must not give its image twice the weight.
-            in_reading_order(dict.fromkeys(images)),
-            self._person(rows.only("patient") or case_id),
-            label,
-            rows.only("split"),
-            {name: SEVERAL.join(sorted(rows.values.get(name, ()))) for name in self.metadata},
+            images=in_reading_order(dict.fromkeys(images)),
+            patient=self._person(rows.only("patient") or named.id),
+            label=label,
+            split=rows.only("split"),
+            metadata={
+                name: SEVERAL.join(sorted(rows.values.get(name, ()))) for name in self.metadata
+            },
         )
 
     def _by_precedence(self, rows: CaseRows) -> tuple[str, list[Image]]:

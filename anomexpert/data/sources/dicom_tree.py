@@ -59,6 +59,7 @@ def joined_rows(
                     f"{source}, row {own[0][0]}: the patients {some(sorted(patients))} all have a "
                     "study with this accession. Join on the patient, or move the others' files."
                 )
+    cohort.accessions |= {visit.uid: visit.accession for visit, _ in pairs}
     joined = []
     for visit, own in pairs:
         for file, patient in visit.files.items():

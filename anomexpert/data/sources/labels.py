@@ -72,7 +72,7 @@ def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
                 label = _written([spelling[name] for name in target.names_in(case.label)], target)
                 cases.append(replace(case, label=label, diagnoses=tuple(target.names_in(label))))
         except InputError as error:
-            problems.append(f"Case {case.id!r}: {error}")
+            problems.append(f"Case {case.cited}: {error}")
     return replace(cohort, cases=cases, problems=cohort.problems + problems)
 
 

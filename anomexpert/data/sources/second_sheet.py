@@ -90,7 +90,7 @@ def _joined(
         cases.append(replace(case, metadata=case.metadata | cells))
         if not own:
             without_row[case.id] = (
-                f"Case {case.id!r} lacks {some(columns, 20)}: {source} has no row with the {key} "
+                f"Case {case.cited} lacks {some(columns, 20)}: {source} has no row with the {key} "
                 f"{owner(case)!r}. Add one, with empty cells for what is unknown."
             )
     cohort = replace(cohort, cases=cases, places=places, warnings=cohort.warnings + warnings)

@@ -133,7 +133,7 @@ def _gather(
         try:
             _read_split(row)
             if "image" in row:
-                images = _read_images(row, layout, finder)
+                images = _read_images(row, str(number), layout, finder)
                 by_case[row["case"]].add(number, row, images)
             else:
                 without_image.append((number, row))
@@ -171,7 +171,9 @@ def _read_split(row: dict[str, str]) -> None:
         row["split"] = split
 
 
-def _read_images(row: dict[str, str], layout: SheetFormat, finder: FileFinder) -> list[Image]:
+def _read_images(
+    row: dict[str, str], number: str, layout: SheetFormat, finder: FileFinder
+) -> list[Image]:
     """The row's images. With a `case_pattern`, the row gets its case from their name."""
     if layout.case_pattern:
         name = PureWindowsPath(row["image"]).name
@@ -183,8 +185,10 @@ def _read_images(row: dict[str, str], layout: SheetFormat, finder: FileFinder) -
     require("case" in row, "the case is empty. Fill it in on every row.")
     plane, relevance = row.get("plane", ""), _relevance(row.get("relevance"))
     if is_still(path) or path.is_file():
-        return [Image(path, 0, plane, relevance)]
-    images = [replace(image, plane=plane, relevance=relevance) for image in images_in(path)]
+        return [Image(path, 0, plane, relevance, row=number)]
+    images = [
+        replace(image, plane=plane, relevance=relevance, row=number) for image in images_in(path)
+    ]
     require(images, f"case {row['case']!r} has no images in {path}.")
     return images
 
@@ -204,9 +208,10 @@ def _check_patients(
     named = {canonical(case_id) for case_id, own in by_case.items() if own.values["patient"]}
     nameless = [case_id for case_id in by_case if canonical(case_id) not in named]
     if nameless and named:
+        rows = [row for case_id in nameless for row in by_case[case_id].values["case"].values()]
         cohort.problems.append(
             f"{source}: cases {some(nameless)} have no patient, and others do. "
-            "Fill it in for every case."
+            f"Fill it in for every case, starting with row {rows[0]}."
         )
     likely = [name for name in other_columns if re.search("patient|mrn", name.casefold())]
     if nameless and likely:

@@ -44,7 +44,7 @@ def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
     images = in_reading_order(images_in(folder.absolute()))
     require(images, f"Case folder {folder} has no images.")
 
-    patients, damaged, others = set(), [], {}
+    patients, damaged, others, accessions = set(), [], {}, {}
     studies: dict[str, list[Image]] = defaultdict(list)
     for image in images:
         try:
@@ -58,6 +58,7 @@ def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
                 others[image.file] = NO_IMAGE
             elif study.uid:
                 studies[study.uid].append(image)
+                accessions[study.uid] = study.accession
             else:
                 others[image.file] = NO_STUDY
         except Exception:  # A damaged file is reported when it is decoded.
@@ -69,11 +70,12 @@ def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
         "case, or a sheet with --data.sheet.dicom_folder.",
     )
     if len(studies) < 2:
-        cohort.cases.append(Case(name, images, name))
+        cohort.cases.append(Case(name, images, name, accession="".join(accessions.values())))
         return
     # Any of the studies may be the one that lacks a damaged file.
     cohort.cases += [
-        Case(f"{name}/{uid}", in_reading_order(own + damaged), name) for uid, own in studies.items()
+        Case(f"{name}/{uid}", in_reading_order(own + damaged), name, accession=accessions[uid])
+        for uid, own in studies.items()
     ]
     cohort.skipped += [Skipped(name, file, reason) for file, reason in others.items()]
     cohort.warnings.append(f"{folder} holds {len(studies)} DICOM studies. Each is a case.")

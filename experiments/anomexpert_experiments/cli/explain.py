@@ -26,4 +26,7 @@ def main(arguments: list[str]) -> None:
         print(f"evidence against relevance: AUC {scores['evidence_auc']:.3f}")
     for note in data_notes({"cases_seen_in_training": scores.get("cases_seen_in_training")}):
         print(note)
-    print(f"Written to {out}: explain.html, explanation.json, and each figure as PNG and PDF.")
+    print(
+        f"Written to {out}: explain.html, the pages of the cases, explanation.json, and each "
+        "figure as PNG and PDF."
+    )

@@ -37,7 +37,8 @@ def main(arguments: list[str]) -> int:
     if any(model.trained_on_synthetic for model in models):
         print("This model was trained on SYNTHETIC data, and knows nothing about real exams.")
     print(
-        f"Written to {out}: predictions.csv and .json, and a page for each case. For research only."
+        f"Written to {out}: index.html, a page for each case, predictions.csv and .json. "
+        "For research only."
     )
     for problem in cohort.problems:
         print(f"not diagnosed: {problem}", file=sys.stderr)

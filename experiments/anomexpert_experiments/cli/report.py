@@ -14,6 +14,7 @@ from anomexpert_experiments.reports.sanity import read_sanity
 from anomexpert_experiments.reports.summary import runs_table, summary_table
 from anomexpert_experiments.reports.tables import differences_table, grades_tables, paper_table
 from anomexpert_experiments.reports.tuning import read_tuning
+from anomexpert_experiments.reports.verdict import verdict
 
 
 def main(arguments: list[str]) -> int:
@@ -35,11 +36,12 @@ def report(folder: Path) -> tuple[StudyResults, pd.DataFrame]:
         tables.append(tuning.table())
         remarks += tuning.notes()
         write_table(folder / "tuning.csv", tuning.trials())
+    answer = " ".join(verdict(results, summary))
     write_table(folder / "runs.csv", runs_table(results))
     write_table(folder / "table.csv", summary)
-    write_text(folder / "table.md", formats.markdown(tables, remarks))
-    write_text(folder / "table.tex", formats.latex(tables, remarks))
+    write_text(folder / "table.md", formats.markdown(tables, [answer, *remarks]))
+    write_text(folder / "table.tex", formats.latex(tables, [answer, *remarks]))
     write_text(folder / "report.html", report_page(results, summary, tables, remarks))
-    print(formats.terminal(tables, remarks))
+    print(formats.terminal(tables, [answer, *remarks]))
     print(f"Written to {folder}: report.html, table.md, table.csv, table.tex, runs.csv")
     return results, summary

@@ -1,5 +1,6 @@
 """Results by class, by metadata column and by time taken. Seeds are averaged."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -7,62 +8,56 @@ import pandas as pd
 
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import is_identifying, private_values
-from anomexpert.evaluation.bootstrap import Array
 from anomexpert.evaluation.metrics import detection_metrics
 from anomexpert.inference.tables import is_own_column
 from anomexpert.pages.tables import Cell, TextTable
+from anomexpert.pages.words import counted
 from anomexpert.tasks import MultiLabel
 from anomexpert_experiments.reports.results import Repeat, StudyResults
 from anomexpert_experiments.reports.tables import percent
 
 MOST_GROUPS = 30
 MOST_NUMERIC_VALUES = 8
+SMALLEST_GROUP = 5
 
 
-def confusion(repeats: list[Repeat]) -> Array:
-    """Cases by (true class, predicted class)."""
-    identity = np.eye(len(repeats[0].classes))
-    counts = [identity[r.labels].T @ identity[r.probabilities.argmax(axis=1)] for r in repeats]
-    return np.asarray(np.mean(counts, axis=0))
+def class_tables(method: str, repeats: list[Repeat]) -> list[TextTable]:
+    """Diagnoses that can occur together have no confusion matrix."""
+    scores = _class_scores(method, repeats)
+    is_multi_label = isinstance(repeats[0].task, MultiLabel)
+    return [scores] if is_multi_label else [scores, _confusion_table(method, repeats)]
 
 
-def confusion_table(method: str, repeats: list[Repeat]) -> TextTable:
-    """With each class's sensitivity and specificity beside its row."""
-    if isinstance(repeats[0].task, MultiLabel):
-        return _diagnoses_table(method, repeats)
-    counts, classes = confusion(repeats), repeats[0].classes
-    true, hits = counts.sum(axis=1), counts.diagonal()
-    with np.errstate(invalid="ignore"):
-        sensitivity = hits / true
-        specificity = 1 - (counts.sum(axis=0) - hits) / (true.sum() - true)
+def _confusion_table(method: str, repeats: list[Repeat]) -> TextTable:
+    """Of one seed, since a mean would count parts of cases, and a sum each case many times."""
+    first = repeats[0]
+    identity = np.eye(len(first.classes), dtype=int)
+    counts = identity[first.labels].T @ identity[first.predicted]
     rows = [
-        [
-            Cell(f"{index + 1}. {name}"),
-            *(Cell(f"{n:.1f}" if n else "·", shade=n / max(true[index], 1)) for n in counts[index]),
-            Cell(f"{true[index]:.0f}"),
-            Cell(percent(sensitivity[index])),
-            Cell(percent(specificity[index])),
-        ]
-        for index, name in enumerate(classes)
+        [Cell(name), *(Cell(str(n or "·"), shade=n / max(own.sum(), 1)) for n in own)]
+        for name, own in zip(first.classes, counts, strict=True)
     ]
-    predicted = [f"→ {index + 1}" for index in range(len(classes))]
+    which = f", in the first of its {len(repeats)} seeds" if len(repeats) > 1 else ""
     return TextTable(
-        method, ["True class", *predicted, "Cases", "Sensitivity", "Specificity"], rows
+        f"What {method} called the cases of each class{which}",
+        ["True class", *(f"Called {name}" for name in first.classes)],
+        rows,
     )
 
 
-def _diagnoses_table(method: str, repeats: list[Repeat]) -> TextTable:
-    """Diagnoses that can occur together have no confusion matrix."""
+def _class_scores(method: str, repeats: list[Repeat]) -> TextTable:
     rows = []
     for index, name in enumerate(repeats[0].classes):
+        present = repeats[0].has(name)
         scores = pd.DataFrame(
-            detection_metrics(r.probabilities[:, index], r.labels[:, index], r.predicted[:, index])
+            detection_metrics(r.probabilities[:, index], present, r.has(name, "predicted"))
             for r in repeats
         )
-        cases = repeats[0].has(name).sum()
-        rows.append([Cell(name), Cell(str(cases)), *(Cell(percent(m)) for m in scores.mean())])
-    header = ["Diagnosis", "Cases", "Sensitivity", "Specificity", "PPV", "NPV", "F1", "AUC"]
-    return TextTable(method, header, rows)
+        means = (Cell(percent(mean)) for mean in scores.mean())
+        rows.append([Cell(name), Cell(str(present.sum())), *means])
+    header = ["Class", "Cases", "Sensitivity", "Specificity", "PPV", "NPV", "F1", "AUC"]
+    title = f"{method}: each class against the rest, in %, over {counted(len(repeats), 'seed')}"
+    return TextTable(title, header, rows)
 
 
 def metadata_tables(results: StudyResults) -> list[TextTable]:
@@ -82,14 +77,19 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
         if is_identifying(column, values, patients):
             continue
         private = private_values(column, values, patients)
-        groups = _groups(first[column], private).set_axis(first["case"])
+        groups = groups_of(first[column], private, SMALLEST_GROUP).set_axis(first["case"])
+        if groups.nunique() < 2:
+            continue
         accuracy = {
             method: (table["label"] == table["predicted"]).groupby(table["case"].map(groups)).mean()
             for method, table in predictions.items()
         }
         rows = [
             [Cell(str(group)), Cell(str(cases))]
-            + [Cell(percent(scores.get(group, np.nan))) for scores in accuracy.values()]
+            + [
+                Cell(percent(scores.get(group, np.nan) if cases >= SMALLEST_GROUP else np.nan))
+                for scores in accuracy.values()
+            ]
             for group, cases in groups.value_counts(sort=False).items()
             if cases
         ]
@@ -97,17 +97,44 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
     return tables
 
 
-def _groups(values: "pd.Series[str]", private: set[str]) -> "pd.Series[Any]":
-    """Quartiles of a measurement; otherwise the commonest values, and the rest together."""
-    if (numbers := as_numbers(values)) is not None and numbers.nunique() > MOST_NUMERIC_VALUES:
-        quartiles = pd.qcut(numbers, 4, duplicates="drop").cat.remove_unused_categories()
-        ranges = numbers.groupby(quartiles, observed=True).agg(["min", "max"])
-        names = {key: f"{row['min']:.15g} to {row['max']:.15g}" for key, row in ranges.iterrows()}
-        return (
-            quartiles.cat.rename_categories(names).cat.add_categories("(empty)").fillna("(empty)")
-        )
-    common = values[~values.isin(private)].value_counts().index[:MOST_GROUPS]
-    return values.where(values.isin(common), "(other)").replace("", "(empty)").astype("category")
+def groups_of(values: "pd.Series[str]", private: set[str], least: int = 1) -> "pd.Series[Any]":
+    """Bands of a measurement; otherwise the commonest values, and the rest together.
+
+    Each band, and each value that stands by itself, has `least` cases or more.
+    """
+    counts = values[values != ""].value_counts()
+    numbers = as_numbers(values)
+    if numbers is None:
+        numbers = _whole_weeks_or_years(values)
+    if numbers is not None and (numbers.nunique() > MOST_NUMERIC_VALUES or counts.min() < least):
+        return _bands(numbers, least)
+    common = [value for value in counts.index[counts >= least] if value not in private]
+    named = values.isin([*common[:MOST_GROUPS], ""])
+    return values.where(named, "(other)").replace("", "(empty)").astype("category")
+
+
+def _whole_weeks_or_years(values: "pd.Series[str]") -> "pd.Series[float] | None":
+    """Of ages that are all written as 20+3 or 20w3d, or all as 31 years or 031Y."""
+    for age in (r"(\d+) ?(?:\+ ?[0-6]|[wW].*)?", r"(\d+) ?(?:[yY][a-z]*)?"):
+        if values.str.fullmatch(f"{age}|").all():
+            return as_numbers(values.str.extract(age, expand=False).fillna(""))
+    return None
+
+
+def _bands(numbers: "pd.Series[float]", least: int) -> "pd.Series[Any]":
+    """Quartiles, or the single values if they are few. One that is too small joins the next."""
+    known = np.sort(numbers.dropna().to_numpy())
+    tops = np.unique(known)
+    if len(tops) > MOST_NUMERIC_VALUES:
+        tops = np.quantile(known, [0.25, 0.5, 0.75], method="lower")
+    ends = [0]
+    for end in known.searchsorted(tops, side="right"):
+        if min(end - ends[-1], len(known) - end) >= least:
+            ends.append(end)
+    spans = [(known[start], known[end - 1]) for start, end in pairwise([*ends, len(known)])]
+    names = [" to ".join(f"{value:.15g}" for value in dict.fromkeys(span)) for span in spans]
+    bands = pd.cut(numbers, [-np.inf, *(high for _, high in spans)], labels=names)
+    return bands.cat.add_categories("(empty)").fillna("(empty)")
 
 
 def time_table(results: StudyResults) -> TextTable:

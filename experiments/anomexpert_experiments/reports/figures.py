@@ -1,6 +1,8 @@
-"""The curves of a study."""
+"""The curves of a study, each a figure of its own, by its title."""
 
 import math
+import textwrap
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,27 +12,30 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from anomexpert.evaluation.bootstrap import Array
+from anomexpert.pages import CHART_WIDTH
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.tables import TITLES
 
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
-PANELS_IN_A_ROW = 3
+PANEL_HEIGHT, LINE_HEIGHT = 2.7, 0.19
+LEGEND_LETTERS = 36
 
 
-def roc_figure(results: StudyResults) -> Figure:
-    classes = list(dict.fromkeys(c for found in results.repeats.values() for c in found[0].classes))
-    figure, panels = _panels(len(classes))
-    for panel, name in zip(panels, classes, strict=True):
-        for method, repeats in results.repeats.items():
+def roc_figures(results: StudyResults) -> dict[str, Figure]:
+    curves: dict[str, dict[str, tuple[Array, Array]]] = {}
+    for method, repeats in results.repeats.items():
+        for index, name in enumerate(repeats[0].classes):
             positive = repeats[0].has(name)
             if positive.any() and not positive.all():
-                index = repeats[0].classes.index(name)
-                curves = [roc_curve(r.probabilities[:, index], positive) for r in repeats]
-                rates = FALSE_POSITIVE_RATES
-                _line(panel, results, method, np.r_[0, rates], np.r_[0, np.mean(curves, axis=0)])
+                each = [roc_curve(r.probabilities[:, index], positive) for r in repeats]
+                curve = np.r_[0, FALSE_POSITIVE_RATES], np.r_[0, np.mean(each, axis=0)]
+                curves.setdefault(name, {})[method] = curve
+    figures = {}
+    for name, own in curves.items():
+        figures[name], panel = _lines(results, own)
         panel.plot([0, 1], [0, 1], ":", color="0.7", linewidth=1)
-        panel.set(title=name, xlabel="1 − specificity", ylabel="Sensitivity")
-    return _with_legend(figure, results)
+        panel.set(xlabel="1 − specificity", ylabel="Sensitivity")
+    return figures
 
 
 def roc_curve(scores: Array, positive: Array) -> Array:
@@ -40,32 +45,32 @@ def roc_curve(scores: Array, positive: Array) -> Array:
     return np.asarray(np.interp(FALSE_POSITIVE_RATES, false / false[-1], true / true[-1]))
 
 
-def training_figure(results: StudyResults) -> Figure:
+def training_figures(results: StudyResults) -> dict[str, Figure]:
     titles = {
         "train/loss": "Training loss (each method's own)",
         "val/loss": "Validation loss (the same for all)",
         "val/f1": "Validation macro-F1",
     }
-    figure, panels = _panels(len(titles))
+    means = {}
     for method in results.repeats:
         histories = [run.history for run in results.finished(method)]
         # Up to the first early stop, so that every point averages the same runs.
-        curves = pd.concat(histories).groupby("epoch").mean().head(min(map(len, histories)))
-        for panel, (key, title) in zip(panels, titles.items(), strict=True):
-            curve = curves[key].dropna()
-            _line(panel, results, method, curve.index.to_numpy(), curve.to_numpy())
-            panel.set(title=title, xlabel="Epoch")
-            panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return _with_legend(figure, results)
+        means[method] = pd.concat(histories).groupby("epoch").mean().head(min(map(len, histories)))
+    figures = {}
+    for key, title in titles.items() if means else ():
+        known = {method: history[key].dropna() for method, history in means.items()}
+        curves = {method: (own.index.to_numpy(), own.to_numpy()) for method, own in known.items()}
+        figures[title], panel = _lines(results, curves)
+        panel.set(xlabel="Epoch")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figures
 
 
-def sensitivity_figure(results: StudyResults, summary: pd.DataFrame) -> Figure | None:
-    settings = list(dict.fromkeys(key for swept in results.variants.values() for key in swept))
-    if not settings:
-        return None
-    figure, panels = _panels(len(settings), share_y=True)
+def sweep_figures(results: StudyResults, summary: pd.DataFrame) -> dict[str, Figure]:
+    """All have the same scale, so that the settings can be compared."""
     scores = 100 * summary.set_index("method")[[f"{results.metric}_mean", f"{results.metric}_std"]]
-    for panel, setting in zip(panels, settings, strict=True):
+    figures: dict[str, Figure] = {}
+    for setting in dict.fromkeys(key for swept in results.variants.values() for key in swept):
         values = {
             name: swept[setting] for name, swept in results.variants.items() if setting in swept
         }
@@ -73,43 +78,42 @@ def sensitivity_figure(results: StudyResults, summary: pd.DataFrame) -> Figure |
         if all(isinstance(value, int | float) for value in values.values()):
             names.sort(key=values.__getitem__)
         means, spreads = scores.loc[names].to_numpy(float).T
+        figures[setting], panel = _panel(PANEL_HEIGHT)
         panel.errorbar(range(len(names)), means, np.nan_to_num(spreads), marker="o", capsize=3)
-        panel.set_xticks(range(len(names)), [str(values[name]) for name in names])
-        panel.set(xlabel=setting, ylabel=f"{TITLES[results.metric]} (%), {results.split}")
-    return figure
+        letters = max(6, LEGEND_LETTERS // len(names))
+        panel.set_xticks(range(len(names)), [textwrap.fill(str(values[n]), letters) for n in names])
+        panel.set(ylabel=f"{TITLES[results.metric]} (%), {results.split}")
+    limits = [limit for figure in figures.values() for limit in figure.axes[0].get_ylim()]
+    for figure in figures.values():
+        figure.axes[0].set_ylim(min(limits), max(limits))
+    return figures
 
 
-def _panels(count: int, share_y: bool = False) -> tuple[Figure, list[Axes]]:
-    rows = math.ceil(count / PANELS_IN_A_ROW)
-    figure = Figure(figsize=(11.5, 3.1 * rows), layout="constrained")
-    panels: list[Axes] = []
-    for index in range(count):
-        shared = panels[0] if share_y and panels else None
-        panels.append(
-            figure.add_subplot(rows, min(count, PANELS_IN_A_ROW), index + 1, sharey=shared)
-        )
-        panels[-1].spines[["top", "right"]].set_visible(False)
-    return figure, panels
+def _panel(height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(CHART_WIDTH, height), layout="constrained")
+    panel = figure.add_subplot()
+    panel.spines[["top", "right"]].set_visible(False)
+    return figure, panel
 
 
-def _style(results: StudyResults, method: str) -> Line2D:
-    if method == results.reference:
-        return Line2D([], [], color="black", linewidth=2)
-    lap, colour = divmod(list(results.variants).index(method), 10)
-    dashes = (0, (4, lap))
-    return Line2D([], [], color=f"C{colour}", linewidth=1.2, linestyle=dashes if lap else "solid")
-
-
-def _line(panel: Axes, results: StudyResults, method: str, x: Array, y: Array) -> None:
-    line = _style(results, method)
-    line.set_data(x, y)
-    panel.add_line(line)
-    panel.autoscale_view()
-
-
-def _with_legend(figure: Figure, results: StudyResults) -> Figure:
-    lines = [_style(results, method) for method in results.repeats]
+def _lines(results: StudyResults, curves: Mapping[str, tuple[Array, Array]]) -> tuple[Figure, Axes]:
+    """A line for each method, above their legend."""
     # A label that starts with an underscore would be left out.
-    labels = [f" {method}" for method in results.repeats]
-    figure.legend(lines, labels, loc="outside right upper", frameon=False)
-    return figure
+    labels = [f" {textwrap.fill(method, LEGEND_LETTERS)}" for method in curves]
+    columns = 2 if max(map(len, labels)) <= LEGEND_LETTERS / 2 else 1
+    rows = math.ceil(sum(1 + label.count("\n") for label in labels) / columns)
+    figure, panel = _panel(PANEL_HEIGHT + LINE_HEIGHT * rows)
+    lines = [panel.add_line(_line(results, method, *curve)) for method, curve in curves.items()]
+    panel.autoscale_view()
+    figure.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)
+    return figure, panel
+
+
+def _line(results: StudyResults, method: str, x: Array, y: Array) -> Line2D:
+    marker = "o" if len(x) == 1 else ""
+    if method == results.reference:
+        return Line2D(x, y, color="black", linewidth=2, marker=marker)
+    lap, colour = divmod(list(results.variants).index(method), 10)
+    line = Line2D(x, y, color=f"C{colour}", linewidth=1.2, marker=marker)
+    line.set_linestyle((0, (4, lap)) if lap else "solid")
+    return line

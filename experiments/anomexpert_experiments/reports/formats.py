@@ -9,7 +9,8 @@ from anomexpert.pages.tables import TextTable
 
 
 def terminal(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    remarks = "\n".join(textwrap.fill(note, 100) for note in ["* best, + second.", *notes])
+    key = ["* best, + second."] if any(table.is_ranked for table in tables) else []
+    remarks = "\n".join(textwrap.fill(note, 100) for note in [*key, *notes])
     return "\n" + "\n\n".join([*(table.as_text() for table in tables), remarks]) + "\n"
 
 
@@ -30,9 +31,8 @@ def markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
             for row in table.rows
         ]
         blocks += [markdown_text(table.title), "\n".join(f"| {' | '.join(row)} |" for row in rows)]
-    remarks = "\n".join(
-        f"- {markdown_text(note)}" for note in ["Bold is best, italic second.", *notes]
-    )
+    key = ["Bold is best, italic second."] if any(table.is_ranked for table in tables) else []
+    remarks = "\n".join(f"- {markdown_text(note)}" for note in [*key, *notes])
     return "\n\n".join([*blocks, remarks]) + "\n"
 
 

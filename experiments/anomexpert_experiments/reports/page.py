@@ -1,5 +1,6 @@
 """`report.html`."""
 
+import re
 from collections.abc import Sequence
 
 import pandas as pd
@@ -9,6 +10,9 @@ from anomexpert.pages.tables import TextTable
 from anomexpert_experiments.reports import breakdowns, figures
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.tables import intervals_table, planes_table
+from anomexpert_experiments.reports.verdict import verdict
+
+ALERT = re.compile(r"^(SYNTHETIC|INCOMPLETE|LEAK|COLLAPSED|MIXED)\b| do(es)? not beat ")
 
 
 def report_page(
@@ -19,13 +23,17 @@ def report_page(
             __package__,
             "report.html",
             results=results,
+            verdict=verdict(results, summary),
+            alerts=list(filter(ALERT.search, notes)),
             tables=tables,
+            is_ranked=any(table.is_ranked for table in tables),
             notes=notes,
             details=[intervals_table(results, summary), planes_table(summary)],
-            confusions=[breakdowns.confusion_table(*item) for item in results.repeats.items()],
+            classes={m: breakdowns.class_tables(m, own) for m, own in results.repeats.items()},
             metadata=breakdowns.metadata_tables(results),
+            smallest_group=breakdowns.SMALLEST_GROUP,
             time=breakdowns.time_table(results),
-            sensitivity=figures.sensitivity_figure(results, summary),
-            roc=figures.roc_figure(results) if results.repeats else None,
-            training=figures.training_figure(results) if results.repeats else None,
+            sweeps=figures.sweep_figures(results, summary),
+            roc=figures.roc_figures(results),
+            training=figures.training_figures(results),
         )

@@ -1,12 +1,16 @@
 """In words: how a study's numbers came about, and what they cannot show."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from anomexpert.data.clinical import IMAGES, VARIABLES
+from anomexpert.data.images.readers import ImageReading
 from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
+from anomexpert.inference.uncertainty import COLLAPSED
+from anomexpert.pages.words import counted
 from anomexpert.tasks import MultiLabel
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.tuning import read_tuning
@@ -45,12 +49,24 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
     backbone = "" if encoder.get("feature_width") else f" at {encoder['image_size']} px{origin}"
     return (
         f"{encoder_name(encoder)}{backbone}"
-        f"{_features(encoder)}, {training}; "
+        f"{_features(encoder)}, {training}; {_reading(data.get('reading', {}))}"
         f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model, tuned)} "
         f"for up to {config['trainer']['max_epochs']} epochs; "
         f"{CHOICES[config.get('choose_epoch', 'f1')]}"
         + (f"; added to a ridge logistic regression on {variables}" if variables else "")
     )
+
+
+def _reading(stored: dict[str, Any]) -> str:
+    reading = ImageReading(**stored)
+    if reading.feature_bags:
+        return ""
+    steps = [f"up to {counted(reading.frames_per_clip, 'frame')} per clip"]
+    if reading.crop_to_scan:
+        steps.append("cropped to the scan region")
+    if any(reading.blank_margins):
+        steps.append("margins blanked")
+    return f"{', '.join(steps)}; "
 
 
 def _features(encoder: dict[str, Any]) -> str:
@@ -98,7 +114,10 @@ def notes(results: StudyResults) -> list[str]:
     for status in ("failed", "unfinished"):
         if names := [f"{r.method}, seed {r.seed}" for r in results.runs if r.status == status]:
             found.append(f"INCOMPLETE, with runs {status}: {some(dict.fromkeys(names))}.")
-    found += [note for run in finished for note in data_notes(run.metrics)]
+    found += [note for run in finished for note in data_notes(run.metrics) if note != COLLAPSED]
+    collapsed = Counter(run.method for run in finished if run.metrics.get("prototypes_collapsed"))
+    if runs := [f"{counted(count, 'run')} of {method}" for method, count in collapsed.items()]:
+        found.append(f"{COLLAPSED} This holds for {', '.join(runs)}.")
 
     precisions = sorted({str(started_precision(run.folder)) for run in finished})
     if len(precisions) > 1:

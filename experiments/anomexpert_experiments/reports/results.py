@@ -88,9 +88,9 @@ class Repeat:
     def predicted(self) -> NDArray[Any]:
         return self.task.targets(self.table["predicted"].tolist()).numpy()
 
-    def has(self, name: str) -> NDArray[Any]:
-        """Whether each case is of this class."""
-        return np.array([name in self.task.classes_in(label) for label in self.table["label"]])
+    def has(self, name: str, column: str = "label") -> NDArray[Any]:
+        """Whether each case is of this class, or, for the column `predicted`, is called so."""
+        return np.array([name in self.task.classes_in(label) for label in self.table[column]])
 
     def scores(self) -> dict[str, float]:
         return self.task.metrics(

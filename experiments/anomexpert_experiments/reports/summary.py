@@ -12,6 +12,7 @@ from anomexpert_experiments.reports.results import Repeat, StudyResults
 from anomexpert_experiments.runs.scoring import data_notes
 
 PLANE_METRICS = ("plane_accuracy", "plane_nmi", "prototypes_used")
+SIGNIFICANCE = 0.05
 
 
 def runs_table(results: StudyResults) -> pd.DataFrame:

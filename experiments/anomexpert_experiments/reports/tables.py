@@ -8,7 +8,7 @@ import pandas as pd
 from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert.pages.tables import Cell, TextTable
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.reports.summary import claims_significance
+from anomexpert_experiments.reports.summary import SIGNIFICANCE, claims_significance
 
 TITLES = dict(zip(METRICS, ("Accuracy", "Precision", "Recall", "F1", "AUC"), strict=True))
 Row = Mapping[Hashable, Any]
@@ -21,9 +21,10 @@ def percent(fraction: float, sign: str = "") -> str:
 def paper_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
     def score(row: Row, metric: str) -> Cell:
         # Ranked as printed, so that equal figures get equal marks.
-        podium = sorted({percent(m) for m in summary[f"{metric}_mean"].dropna()}, key=float)[:-3:-1]
-        mean = percent(row[f"{metric}_mean"])
-        rank = podium.index(mean) + 1 if mean in podium and len(summary) > 1 else 0
+        printed = summary[f"{metric}_mean"].dropna().map(percent).astype(float)
+        own = float(f"{100 * row[f'{metric}_mean']:.1f}")
+        place = int((printed > own).sum()) + 1
+        rank = place if place <= 2 and (printed < own).any() else 0
         return Cell(spread(row, metric), rank)
 
     rows = [
@@ -35,14 +36,19 @@ def paper_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
         ]
         for row in summary.to_dict("records")
     ]
+    has_spread = summary["seeds"].max() > 1
+    unit = "%, mean ± sample standard deviation over seeds" if has_spread else "%"
     return TextTable(
-        f"{results.name}{qualifier(results)}: %, mean ± sample standard deviation over seeds",
+        f"{results.name}{qualifier(results)}: {unit}",
         ["Method", "Params (M)", *TITLES.values(), "Runs"],
         rows,
     )
 
 
 def differences_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
+    """Where no two methods can be compared, the intervals stand in for it."""
+    if summary["difference"].isna().all():
+        return intervals_table(results, summary)
     metric, tested = results.metric, claims_significance(results)
 
     def cells(row: Row) -> list[str]:
@@ -127,7 +133,7 @@ def _runs(row: Row) -> str:
 def _p_value(p: float) -> str:
     if pd.isna(p):
         return "–"
-    return f"{p:.3f} (significant)" if p < 0.05 else f"{p:.3f}"
+    return f"{p:.3f} (significant)" if p < SIGNIFICANCE else f"{p:.3f}"
 
 
 def spread(row: Row, name: str) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 from anomexpert import CaseClassifier, Prediction
 from anomexpert.data.cases import Cohort, raise_problems
-from anomexpert.explain.case_page import case_page
-from anomexpert.files.storage import safe_name, write_json, write_table, write_text
+from anomexpert.explain.case_index import write_case_pages
+from anomexpert.files.storage import write_json, write_table
 from anomexpert.inference.exams import predict_exams
 from anomexpert.inference.tables import evidence_table, predictions_table
 from anomexpert_experiments.runs.opening import DataOptions, reading_of
@@ -25,9 +25,7 @@ def write_predictions(
         predictions, cohort = predict_exams(models, data, exams)
         if not predictions:
             raise_problems(cohort.problems or ["No image could be read."])
-        pages = [f"cases/{n}-{safe_name(p.case.id)}.html" for n, p in enumerate(predictions, 1)]
-        for page, prediction in zip(pages, predictions, strict=True):
-            write_text(out / page, case_page(models, prediction, data.cache))
+        pages = write_case_pages(models, predictions, cohort, data.cache, out)
 
     write_table(out / "evidence.csv", evidence_table(models[0], predictions))
     write_table(out / "predictions.csv", predictions_table(predictions))
@@ -37,7 +35,7 @@ def write_predictions(
         {
             "format_version": PREDICTIONS_FORMAT,
             "trained_on_synthetic": any(model.trained_on_synthetic for model in models),
-            "cases": [_entry(*pair) for pair in zip(predictions, pages, strict=True)],
+            "cases": [_entry(own, pages[own.case.id]) for own in predictions],
             "excluded": record_excluded(cohort.excluded, out),
             "problems": cohort.problems,
         },

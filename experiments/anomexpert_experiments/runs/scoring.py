@@ -14,7 +14,7 @@ from anomexpert.files.storage import write_table
 from anomexpert.inference.predictions import predict_cases
 from anomexpert.inference.scoring import score
 from anomexpert.inference.tables import diagnoses_table, evidence_table, predictions_table
-from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
+from anomexpert.inference.uncertainty import COLLAPSED, UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import MultiLabel
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
@@ -32,6 +32,7 @@ _DATA_NOTES = {
     "source_changes": "CHANGED: the source is not as it was in training; {}.",
     "patient_ids_seen_in_training": "Cases whose patient id also trained or chose the model: {}. "
     "If those are the same people, these figures are too good.",
+    "prototypes_collapsed": COLLAPSED,
     "skipped_files": "Files left out: {}, which skipped.csv lists.",
 }
 
@@ -60,6 +61,7 @@ def about(model: CaseClassifier) -> dict[str, Any]:
         "method": model.method_name,
         "parameters": sum(weight.numel() for weight in weights),
         "variables": [variable.name for variable in model.clinical_variables],
+        "prototypes_collapsed": bool(model.calibration and model.calibration.prototypes_collapsed),
         "classes": model.class_names,
         "target": asdict(model.diagnostic_task.target),
     }

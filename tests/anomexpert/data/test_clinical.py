@@ -74,7 +74,11 @@ def test_the_keys_header_says_whose_row_it_is(read, second, key, expected):
         ({}, "patient,age\n4,40\n1,10\n2,>89", "second.csv, row 4: case '4' has '>89' as 'age'"),
         ({}, "patient,age\n4,40\n1,10\n2,20\n2,21", "row 5: case '4' .* more than one value"),
         ({"age": [40, 40, 10, 21]}, "patient,age\n4,40\n1,10\n2,20", "more than one value"),
-        ({}, "patient,age\n4,40\n1,10", "'4' lacks 'age': .* no row with the patient '2'"),
+        (
+            {},
+            "patient,age\n4,40\n1,10",
+            r"'4' \(row 5\) lacks 'age': .* no row with the patient '2'",
+        ),
         ({}, "who,age\n4,40", "--data.clinical.key"),
         ({}, "case,years\n4,40", "has none of the clinical variables 'age'"),
     ],

@@ -112,7 +112,7 @@ def test_dropping_a_rare_diagnosis_leaves_no_other_too_small(read):
     ("changes", "where", "message"),
     [
         ({}, {}, "has no label"),
-        ({}, {"site": "North"}, "'c5' have no label"),
+        ({}, {"site": "North"}, r"'c5' \(row 7\) have no label"),
         ({}, {"site": ["North", "Soth"]}, "'Soth', which no case has"),
         ({}, {"centre": "North"}, "column 'centre', which the cases lack"),
         ({}, {"site": {"min": 1}}, "not clearly a number"),

@@ -8,6 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from anomexpert import pages
+from anomexpert.data.images.shown import ShownImage
 from anomexpert.pages import CHART_WIDTH, charts, figure_bytes, figure_style
 from anomexpert.pages.tables import Cell, TextTable
 
@@ -17,7 +18,7 @@ TEMPLATE = """{% extends "page.html" %}{% from "table.html" import show %}
 {% block content %}{{ bar(0.9, against=true) }}<p>An NMI of 1.</p>
 {% for table in tables %}{{ show(table) }}{% endfor %}
 <details><summary>Closed</summary>folded away</details>{{ chart(figure, "Counts") }}
-<div class="pictures">{% call picture("one", pixels, file, "scan") %}{% endcall %}</div>
+<div class="pictures">{% call picture("one", image) %}{% endcall %}</div>
 {% endblock %}"""
 
 
@@ -44,10 +45,10 @@ def test_a_crowded_page_loses_nothing(read_page, program, tmp_path):
         table([f"Maternal_body_mass_index_at_booking_{n}" for n in range(12)], "{}.5 (18 to 41)"),
         table(["Case"], "1.2.826.0.1.3680043.8.498.{}" + "7" * 38),
     ]
-    values = {"pixels": np.zeros((300, 400), np.uint8), "file": tmp_path / "a #1.dcm"}
+    scan = ShownImage(tmp_path / "a #1.dcm", "scan", np.zeros((300, 400), np.uint8))
     with figure_style():
         template = pages._environment(pages.__name__).from_string(TEMPLATE)
-        text = template.render(tables=tables, figure=bars("a"), **values)
+        text = template.render(tables=tables, figure=bars("a"), image=scan)
     (tmp_path / "page.html").write_text(text, encoding="utf-8")
     page = read_page(tmp_path / "page.html")
     assert page.locator("td:not(:first-child)").count() == 3 * (30 + 12 + 1)

@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,12 @@ import pytest
 import yaml
 from sklearn import metrics as sklearn
 
+from anomexpert_experiments.reports.breakdowns import groups_of
 from anomexpert_experiments.reports.figures import FALSE_POSITIVE_RATES, roc_curve
 from anomexpert_experiments.reports.results import read_results
 from anomexpert_experiments.reports.summary import summary_table
 from anomexpert_experiments.reports.tables import paper_table
+from anomexpert_experiments.reports.verdict import verdict
 
 pytestmark = pytest.mark.xdist_group("reports")
 CLASSES = ("<script>document.title='run'</script>", "=cost_$5 & $6 #1")
@@ -63,10 +66,49 @@ def test_report_rebuilds_the_tables_from_the_saved_files(cli, study, copy):
     assert [(copy / name).read_text() for name in names] == [(study / n).read_text() for n in names]
 
 
-def test_best_and_second_are_marked_as_printed(study):
+def test_best_and_second_are_marked_as_printed_and_the_last_never(study):
     results = read_results(study)
-    summary = summary_table(results).assign(f1_mean=[0.09, 0.8001, 0.8002])
-    assert [row[5].rank for row in paper_table(results, summary).rows] == [2, 1, 1]
+    summary = summary_table(results)
+    for means, ranks in [
+        ([0.09, 0.8001, 0.8002], [0, 1, 1]),
+        ([0.5, 0.9, 0.1], [2, 1, 0]),
+        ([0.9, 0.5, 0.5], [1, 0, 0]),
+        ([0.5, 0.5, np.nan], [0, 0, 0]),
+    ]:
+        table = paper_table(results, summary.assign(f1_mean=means))
+        assert [row[5].rank for row in table.rows] == ranks
+
+
+def test_the_verdict_follows_the_test_and_not_the_means(study):
+    results = read_results(study)
+    summary = summary_table(results).assign(
+        method=["AnomExpert", "B", "C"], f1_mean=[0.5, 0.7, 0.4], difference=[np.nan, 0.2, -0.1]
+    )
+    for p, answer in [
+        ([0.2, 0.05], "No method is clearly better or worse than AnomExpert in F1."),
+        ([0.01, 0.3], "B is better than AnomExpert in F1."),
+        ([0.3, 0.01], "AnomExpert is better than C in F1."),
+    ]:
+        said = verdict(results, summary.assign(p_holm=[np.nan, *p]))
+        assert said[:2] == [answer, "The highest mean F1 is 70.0%, of B."]
+        assert said[-1] == "Each method was trained with 2 seeds."
+    assert "no result" in verdict(results, summary.assign(seeds=[0, 1, 2]))[0]
+    assert "1 to 2 seeds. With one" in verdict(results, summary.assign(seeds=[2, 1, 2]))[-1]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([*range(20, 40)], {"20 to 24": 5, "25 to 29": 5, "30 to 34": 5, "35 to 39": 5}),
+        ([20, 21, 22, 23] * 2 + [30, 31, 31, 40, ""], {"20 to 22": 6, "23 to 40": 6, "(empty)": 1}),
+        ([0] * 9 + [1] * 5 + [2, 3, 3, 4, 7], {"0": 9, "1": 5, "2 to 7": 5}),
+        ([f"{20 + n}+{n % 7}" for n in range(10)], {"20 to 24": 5, "25 to 29": 5}),
+        ([f"0{30 + n}Y" for n in range(10)], {"30 to 34": 5, "35 to 39": 5}),
+        (["a"] * 5 + ["b", "b", "c"], {"a": 5, "(other)": 3}),
+    ],
+)
+def test_a_subgroup_has_five_cases_or_more(values, expected):
+    assert Counter(groups_of(pd.Series(map(str, values)), set(), 5)) == expected
 
 
 def test_shared_images_claim_no_significance(cli, copy):
@@ -76,6 +118,7 @@ def test_shared_images_claim_no_significance(cli, copy):
     assert pd.read_csv(copy / "table.csv")["p_holm"].isna().all()
     text = (copy / "table.md").read_text()
     assert "95% (optimistic)" in text and "Holm" not in text
+    assert "No method can be called better, since the scored cases share images." in text
 
 
 def test_roc_curve_equals_scikit_learns():
@@ -108,22 +151,30 @@ def test_latex_compiles_alone_and_inside_a_document(copy, program):
         assert ("The end." in text) == (name == "paper")
 
 
-def test_the_page_in_a_browser(study, open_page):
-    page = open_page(study / "report.html")
+def test_the_page_in_a_browser(study, read_page):
+    page = read_page(study / "report.html")
     assert page.title() == "Study: pilot"
     assert page.locator("script, td b").count() == 0
     assert page.locator("td", has_text=METHOD).count() > 0
-    assert page.locator("img").count() == 3
+    assert page.locator("img").count() == 1 + len(CLASSES) + 3
+    assert "trained with 2 seeds" in page.locator(".lead").inner_text()
+    assert "up to 8 frames per clip" in page.locator("ul.notes").inner_text()
+    assert "Sensitivity" not in page.locator("h2").all_inner_texts()
     assert page.locator("caption", has_text="Accuracy (%) by scan").count() == 0
 
-    runs = [pd.read_csv(file) for file in study.glob("runs/AnomExpert/*/predictions.csv")]
+    runs = [pd.read_csv(file) for file in sorted(study.glob("runs/AnomExpert/*/predictions.csv"))]
     truth, called = (pd.concat(runs)[column] == CLASSES[0] for column in ("label", "predicted"))
     cells = page.locator("details[open] tr").nth(1).locator("td").all_inner_texts()
-    assert cells[0] == f"1. {CLASSES[0]}"
-    assert cells[-2:] == [
+    assert cells[0] == CLASSES[0]
+    assert cells[2:4] == [
         f"{100 * called[truth].mean():.1f}",
         f"{100 * (~called[~truth]).mean():.1f}",
     ]
+    matrix = page.locator("details[open] table").last
+    assert matrix.locator("th").all_inner_texts()[1:] == [f"Called {name}" for name in CLASSES]
+    first = (runs[0][column].str.lstrip("'") for column in ("label", "predicted"))
+    counts = sklearn.confusion_matrix(*first, labels=CLASSES)
+    assert matrix.locator("td + td").all_inner_texts() == [str(n or "·") for n in counts.flat]
 
 
 def test_wandb_mirrors_the_run(study, read_wandb):

@@ -65,7 +65,12 @@ def test_a_multi_label_run_scores_its_own_decisions(several, cli, tmp_path):
     assert new["predicted"][table["case"]].tolist() == table["predicted"].tolist()
     for number, predicted in enumerate(new["predicted"], 1):
         page = next(tmp_path.glob(f"new/cases/{number}-*")).read_text()
-        assert page.count("<h2>Evidence of each image: ") in (0, predicted.count(";") + 1)
+        assert (
+            all(
+                f"for and against {name}<" in page for name in ("cyst", "spot") if name in predicted
+            )
+            or "unfamiliar" in page
+        )
     cli("explain", run, "--out", tmp_path / "explain")
     explained = json.loads((tmp_path / "explain/explanation.json").read_text())
     assert explained["errors"] == round((1 - scores["accuracy"]) * len(table))
@@ -112,7 +117,9 @@ def test_an_ordinal_study_reports_kappa(cli, tiny, exams, tmp_path):
     assert results(runs[0])["test"]["kappa"] == pytest.approx(kappa(tables[0]))
     summary = pd.read_csv(tmp_path / "s/table.csv").set_index("method")
     assert summary["kappa_mean"]["DSMIL"] == pytest.approx(kappa(pd.concat(tables)))
-    assert "Quadratic kappa" in (tmp_path / "s/report.html").read_text()
+    page = (tmp_path / "s/report.html").read_text()
+    assert "Quadratic kappa" in page and "with no rival" in page and "with 1 seed." in page
+    assert "paired difference" not in page and "Bold is best" not in page
     cli("export", tmp_path / "s", "--method", "DSMIL", "--no-onnx", "--out", tmp_path / "model")
     cli("test", tmp_path / "model", *data[:2], "--out", tmp_path / "test")
     assert "mae" in results(tmp_path / "test")["test"]

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import anomexpert
 from anomexpert import CaseBatch, EncoderConfig
+from anomexpert.explain import overview
 from anomexpert.saving.int8 import agreement, write_int8
 from anomexpert.saving.onnx import write_onnx
 from anomexpert_experiments.cli import main
@@ -63,7 +64,7 @@ def runs(cli, tiny, planted, tmp_path_factory):
 
 
 @pytest.mark.parametrize("method", ["AnomExpert", "AnomExpertPlus", "AttentionMIL"])
-def test_explain_finds_the_planted_image(cli, runs, planted, tmp_path, open_page, method):
+def test_explain_finds_the_planted_image(cli, runs, planted, tmp_path, read_page, method):
     cli("explain", runs / method, "--out", tmp_path)
     scores = json.loads((tmp_path / "explanation.json").read_text())
     deletion = scores["deletion"]
@@ -87,19 +88,41 @@ def test_explain_finds_the_planted_image(cli, runs, planted, tmp_path, open_page
         assert scores["kmeans"]["plane_accuracy"] == 1
     for kind in ("png", "pdf"):
         assert {file.stem for file in tmp_path.glob(f"*.{kind}")} - {"errors"} == drawn
-    page = open_page(tmp_path / "explain.html")
+    page = read_page(tmp_path / "explain.html")
     assert page.title() == f"How {method} decides"
-    assert page.locator("img").count() == len(drawn) + bool(scores["errors"])
+    assert page.locator(".chart img").count() == 3
+    assert page.locator(".prototype").count() == scores.get("prototypes", {}).get(
+        "prototypes_used", 0
+    )
 
 
-def test_explain_shows_errors_and_keeps_off_an_untouched_test_split(cli, tiny, tmp_path):
+def test_explain_shows_errors_and_keeps_off_an_untouched_test_split(
+    cli, tiny, tmp_path, open_page, monkeypatch
+):
     cli("fit", "-c", tiny, "--out", tmp_path, "--evaluate_test=false", "--model.lr=1e-6")
+    monkeypatch.setattr(overview, "OTHER_CASES_WITH_PAGES", 0)
     cli("explain", tmp_path)
     scores = json.loads((tmp_path / "explain/explanation.json").read_text())
     table = pd.read_csv(tmp_path / "val-predictions.csv")
     assert scores["split"] == "val"
     assert scores["errors"] == (table["label"] != table["predicted"]).sum() > 0
     assert (tmp_path / "explain/errors.png").exists()
+
+    wrong = table.query("label != predicted")["case"].tolist()
+    page = open_page(tmp_path / "explain/explain.html")
+    assert sorted(page.locator(".error > p a").all_inner_texts()) == wrong
+    page.locator(".prototype img").first.click()
+    case, file = page.locator(":target figcaption a").all_inner_texts()
+    assert file.startswith(f"{case}/")
+    page.locator(":target a.case").click()
+    page.wait_for_url("**/cases/*")
+    assert page.title() == f"Case {case}" and page.locator("a.file", has_text=file).count() == 1
+
+    monkeypatch.setattr(overview, "ERRORS_WITH_PICTURES", 0)
+    cli("explain", tmp_path, "--out", tmp_path / "listed")
+    links = open_page(tmp_path / "listed/explain.html").locator("td a[href^=cases]")
+    assert sorted(links.all_inner_texts()) == wrong
+    assert all((tmp_path / "listed" / a.get_attribute("href")).exists() for a in links.all())
 
 
 def test_predict_writes_pages_and_survives_bad_cases(runs, planted, tmp_path, open_page, capsys):
@@ -125,13 +148,21 @@ def test_predict_writes_pages_and_survives_bad_cases(runs, planted, tmp_path, op
     assert page.locator(".answer").inner_text() == CLASSES[0]
     assert f"{100 * good['calibrated'][CLASSES[0]]:.1f}%" in page.locator(".classes").inner_text()
     assert page.locator(".plane", has_text=NAME).count() == 4
-    assert "research only" in page.locator(".alert").inner_text()
+    assert "research only" in page.locator(".purpose").inner_text()
     telling = pd.read_csv(planted / "sheet.csv").query("case == 'secret0' and relevance == 1")
     first = page.locator(".evidence figcaption").first.inner_text()
     assert " for" in first and first.endswith(telling["image"].item().split("/")[1])
     page = open_page(out / foreign["page"])
-    assert page.locator(".answer").inner_text() == "No diagnosis"
+    assert page.locator(".answer").inner_text() == "Refer: unfamiliar images, no diagnosis"
     assert page.locator(".classes").count() == 0
+    page = open_page(out / "index.html")
+    assert page.locator(".answer").inner_text() == "Refer 1 of 2 cases"
+    assert [a.get_attribute("href") for a in page.locator("td a").all()] == [
+        foreign["page"],
+        good["page"],
+    ]
+    assert "no diagnosis" in page.locator("table").first.inner_text()
+    assert "2.png of case 'broken'" in page.locator("#problems + ul").inner_text()
 
 
 def test_a_case_that_lacks_one_of_its_rows_is_not_diagnosed(runs, planted, tmp_path):

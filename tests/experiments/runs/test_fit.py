@@ -199,6 +199,16 @@ def test_collapsed_prototypes_are_reported(cli, tiny, make_exams, tmp_path, capl
     assert caplog.text.count("prototypes have collapsed") == 1
     assert set(pd.read_csv(tmp_path / "run/history.csv")["val/prototypes_used"]) == {1}
     assert metrics(tmp_path / "run")["images_in_two_splits"] == 1
+    cli("export", tmp_path / "run", "--no-onnx", "--out", tmp_path / "model")
+    cli("predict", tmp_path / "model", sheet.parent / "secret00", "--out", tmp_path / "new")
+    cli("explain", tmp_path / "run", "--out", tmp_path / "why")
+    for file in (
+        "model/README.md",
+        "new/index.html",
+        "new/cases/1-secret00.html",
+        "why/explain.html",
+    ):
+        assert "COLLAPSED prototypes" in (tmp_path / file).read_text()
 
 
 def test_replaced_weights_and_new_descriptions_are_changes(

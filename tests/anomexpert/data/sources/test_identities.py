@@ -75,7 +75,7 @@ def test_a_single_spelling_is_kept(read_csv):
 
 def test_a_patient_in_two_spellings_cannot_be_in_two_splits(read_csv):
     text = f"case,image,label,patient,split\na,e1,A,{NFC},train\nb,e2,A,{NFD},test"
-    assert "is in train (case 'a') and test" in split_problems(read_csv(text).cases)[0]
+    assert "is in train (case 'a', row 2) and test" in split_problems(read_csv(text).cases)[0]
 
 
 @pytest.mark.parametrize("column", ["case", "patient", "label", "site"])
@@ -125,7 +125,7 @@ def test_settings_find_a_value_in_any_spelling(read_csv):
 @pytest.mark.parametrize("rows", ["b,e2,A,North", "b,e2,A,north\nb,e3,A,south"])
 def test_a_case_that_may_be_of_the_held_out_site_is_refused(read_csv, rows):
     cases = read_csv(f"case,image,label,site\na,e1,A,north\n{rows}").sound_cases()
-    with pytest.raises(InputError, match="Cases 'b' have the site 'north' in another"):
+    with pytest.raises(InputError, match=r"Cases 'b' \(row 3\) have the site 'north' in another"):
         assign_splits(cases, SplitPlan(hold_out={"site": "north"}))
 
 

@@ -83,8 +83,9 @@ def test_text_that_one_patient_alone_has_is_in_no_table():
     text = summary(Audit(cases))
     assert "twin (2)" in text and "1 not shown, 1 empty" in text and "Quill" not in text
 
-    columns = dict.fromkeys(("case", "patient", "label", "predicted"), tuple("abcd"))
-    repeat = Repeat(pd.DataFrame(columns | {"info": info}), SingleLabel(list("abcd")))
+    columns = dict.fromkeys(("case", "patient", "label", "predicted"), tuple("abcdefg"))
+    table = pd.DataFrame(columns | {"info": info + ["twin"] * 3})
+    repeat = Repeat(table, SingleLabel(list("abcdefg")))
     (table,) = metadata_tables(SimpleNamespace(reference="M", repeats={"M": [repeat]}))
     assert {row[0].text for row in table.rows} == {"(empty)", "(other)", "twin"}
 
@@ -106,6 +107,7 @@ def test_an_identifier_is_warned_of_by_name_and_left_out_of_the_audit(read_csv):
 def test_a_report_has_no_breakdown_by_an_identifier():
     columns = dict.fromkeys(("case", "patient", "label", "predicted"), ("a", "b"))
     table = pd.DataFrame(columns | {"Mother name": ["Ada", "Bo"], "site": ["north", "south"]})
+    table = pd.concat([table.assign(case=table["case"] + str(n)) for n in range(5)])
     results = SimpleNamespace(
         reference="M", repeats={"M": [Repeat(table, SingleLabel(["a", "b"]))]}
     )

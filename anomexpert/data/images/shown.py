@@ -1,0 +1,65 @@
+"""Images as a page shows them: large enough to read, under names that tell them apart."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from anomexpert.data.cases import Image, with_short_uids
+from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.images.readers import is_one_frame, read_pictures
+from anomexpert.files.storage import printable
+
+
+@dataclass(frozen=True)
+class ShownImage:
+    file: Path
+    name: str
+    pixels: NDArray[Any] | None
+    """None for a row of a feature bag."""
+
+
+def shown_images(
+    images: Sequence[Image], cache: ImageCache, side: int, square: bool = False
+) -> dict[Image, ShownImage]:
+    """At most `side` pixels long. They are not cached, since they are large and used once."""
+    names = short_names(image.file for image in images)
+    if cache.reading.feature_bags:
+        return {i: ShownImage(i.file, f"{names[i.file]}, row {i.frame}", None) for i in images}
+    frames = defaultdict(set)
+    for image in images:
+        frames[image.file].add(image.frame)
+    contents = cache.contents([file for file in frames if not is_one_frame(file)])
+    shown = {}
+    for file, own in frames.items():
+        count = contents[file].frames if file in contents else 1
+        pictures = read_pictures(file, sorted(own), cache.reading)
+        for frame, picture in zip(sorted(own), pictures, strict=True):
+            name = f"{names[file]}, frame {frame + 1} of {count}" if count > 1 else names[file]
+            shown[Image(file, frame)] = ShownImage(file, name, _reduced(picture, side, square))
+    return shown
+
+
+def short_names(files: Iterable[Path]) -> dict[Path, str]:
+    """Each file with its folder, and with as many more as it takes to tell it from the others."""
+    names = {file: printable(file) for file in files}
+    waiting = list(names)
+    for depth in range(2, max((len(file.parts) for file in names), default=0)):
+        ends = {file: with_short_uids(printable("/".join(file.parts[-depth:]))) for file in names}
+        uses = Counter(ends.values())
+        names |= {file: ends[file] for file in waiting if uses[ends[file]] == 1}
+        if not (waiting := [file for file in waiting if uses[ends[file]] > 1]):
+            break
+    return names
+
+
+def _reduced(picture: PIL.Image.Image, side: int, square: bool) -> NDArray[Any]:
+    scale = min(1.0, side / max(picture.size))
+    width, height = (max(1, round(scale * length)) for length in picture.size)
+    size = (max(width, height),) * 2 if square else (width, height)
+    return np.asarray(picture.resize(size, PIL.Image.Resampling.BILINEAR))

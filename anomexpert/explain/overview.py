@@ -1,0 +1,126 @@
+"""`explain.html`, with the pages of the cases that it leads to."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from anomexpert.data.cases import Cohort
+from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.data.images.shown import shown_images
+from anomexpert.explain.case_index import cases_table, write_case_pages
+from anomexpert.explain.evidence import misleading_images
+from anomexpert.explain.prototypes import mean_selection, prototype_members, prototype_title
+from anomexpert.explain.verdict import confidence_in_words, label_in_words, model_cautions
+from anomexpert.files.storage import write_text
+from anomexpert.inference.predictions import Prediction
+from anomexpert.inference.uncertainty import COLLAPSED, show_a_collapse
+from anomexpert.module import CaseClassifier
+from anomexpert.pages import render
+from anomexpert.pages.tables import Cell, TextTable
+
+PICTURE_SIDE, IN_A_CARD = 512, 3
+ERRORS_WITH_PICTURES = 60
+OTHER_CASES_WITH_PAGES = 300
+"""Besides those that are wrong, referred or in the gallery. A page holds all of a case's images."""
+PLANES_OF_A_CLASS = 3
+
+
+def errors_among(predictions: Sequence[Prediction]) -> list[Prediction]:
+    """The most confident first."""
+    errors = [p for p in predictions if p.predicted != p.case.label]
+    return sorted(errors, key=lambda error: -error.confidence)
+
+
+def write_overview(
+    model: CaseClassifier,
+    predictions: Sequence[Prediction],
+    scores: dict[str, Any],
+    figures: dict[str, Figure],
+    data: CaseBagDataModule,
+    out: Path,
+) -> None:
+    errors, members = errors_among(predictions), prototype_members(predictions)
+    cases = {image: p.case for p in predictions for image in p.case.images}
+    gallery = [image for images in members.values() for image in images[:IN_A_CARD]]
+    pictured = [
+        (error, misleading_images(model, error)[:IN_A_CARD])
+        for error in errors[:ERRORS_WITH_PICTURES]
+    ]
+    wanted = {p.case.id for p in (*errors, *predictions[:OTHER_CASES_WITH_PAGES])}
+    wanted |= {p.case.id for p in predictions if p.refer} | {cases[image].id for image in gallery}
+    ids = {p.case.id for p in predictions}
+    cohort = Cohort(skipped=[file for file in data.cohort.skipped if file.case in ids])
+    pages = write_case_pages([model], predictions, cohort, data.cache, out, wanted)
+
+    shown = gallery + [image for _, images in pictured for image in images]
+    has_collapsed = show_a_collapse([p.diagnosis for p in predictions])
+    others = errors[len(pictured) :]
+    page = render(
+        __package__,
+        "explain.html",
+        scores=scores,
+        figures=figures,
+        cautions=[COLLAPSED] if has_collapsed else model_cautions(model),
+        referred=sum(bool(p.refer) for p in predictions),
+        referred_errors=sum(bool(error.refer) for error in errors),
+        errors=pictured,
+        other_errors=others and cases_table("The other errors", model, others, pages),
+        members=members,
+        true_planes={
+            number: Counter(image.plane for image in images if image.plane).most_common()
+            for number, images in members.items()
+        },
+        in_a_card=IN_A_CARD,
+        selection="selection" in figures and _selection_table(model, predictions, set(members)),
+        planes="prototypes" in scores and _planes_table(scores),
+        calibration=_calibration_table(scores),
+        cases=cases,
+        pages=pages,
+        shown=shown_images(shown, data.cache, PICTURE_SIDE),
+        title_of=lambda number: prototype_title(model, number),
+        in_words=lambda label: label_in_words(model.diagnostic_task, label),
+        confidence=confidence_in_words,
+    )
+    write_text(out / "explain.html", page)
+
+
+def _selection_table(
+    model: CaseClassifier, predictions: Sequence[Prediction], in_use: set[int]
+) -> TextTable:
+    weights = mean_selection(predictions)
+    top = weights.topk(min(PLANES_OF_A_CLASS, weights.shape[1]))
+
+    def plane(weight: float, number: int) -> Cell:
+        link = f"#P{number}" if number in in_use else ""
+        text = f"{prototype_title(model, number)}: {weight:.0%}"
+        return Cell(text, link=link) if weight > 0 else Cell("")
+
+    rows = [
+        [Cell(name), *map(plane, values.tolist(), numbers.tolist())]
+        for name, values, numbers in zip(model.class_names, *top, strict=True)
+    ]
+    header = ["Class", "First", "Second", "Third"][: len(rows[0])]
+    return TextTable("The prototypes that each class selects most, by mean weight", header, rows)
+
+
+def _planes_table(scores: dict[str, Any]) -> TextTable:
+    rows = [
+        [name, f"{own['plane_accuracy']:.2f}", f"{own['plane_nmi']:.2f}", own["prototypes_used"]]
+        for name, own in (("Prototypes", scores["prototypes"]), ("k-means", scores["kmeans"]))
+    ]
+    return TextTable(
+        "Against the true planes, beside k-means with the same encoder and as many groups",
+        ["Groups", "Plane accuracy", "NMI", "In use"],
+        [[Cell(str(value)) for value in row] for row in rows],
+    )
+
+
+def _calibration_table(scores: dict[str, Any]) -> TextTable:
+    rows = [
+        [Cell(name), Cell(f"{own['ece']:.3f}"), Cell(f"{own['brier']:.3f}")]
+        for name, own in scores["calibration"].items()
+    ]
+    return TextTable("Lower is better", ["Probabilities", "Calibration error", "Brier score"], rows)

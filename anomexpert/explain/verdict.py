@@ -1,0 +1,90 @@
+"""One case's result in words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anomexpert.data.cases import Case
+from anomexpert.inference.predictions import Prediction
+from anomexpert.inference.uncertainty import (
+    COLLAPSED,
+    UNCALIBRATED,
+    UNFAMILIAR,
+    least_confidence,
+)
+from anomexpert.module import CaseClassifier
+from anomexpert.tasks import MultiLabel, Ordinal, Task
+
+
+@dataclass(frozen=True)
+class Verdict:
+    answer: str
+    reasons: list[str]
+
+
+def verdict(models: Sequence[CaseClassifier], prediction: Prediction) -> Verdict:
+    """A referral comes before whatever the model leans to."""
+    if prediction.refer == UNFAMILIAR:
+        reason = (
+            "These images are unlike those that the model was trained on, so its output means "
+            "nothing here."
+        )
+        return Verdict("Refer: unfamiliar images, no diagnosis", [reason])
+    task = models[0].diagnostic_task
+    label = label_in_words(task, prediction.predicted)
+    least = least_confidence([model.calibration for model in models if model.calibration])
+    own, threshold = _told_apart(prediction.confidence, least or 0)
+    confidence = f"a confidence of {own}"
+    if isinstance(task, MultiLabel):
+        confidence += " that it has every diagnosis right"
+    leaning = f"It leans to {label}, with {confidence}."
+    if prediction.refer == UNCALIBRATED:
+        reason = "This model has no calibration, so that figure may be far off."
+        return Verdict("Refer: the model cannot tell when it is unsure", [leaning, reason])
+    if least is None:
+        rule = (
+            "No confidence was accurate enough on the validation cases, so every case is referred."
+        )
+    else:
+        rule = f"A case is referred below {threshold}, a threshold set on the validation cases."
+    if prediction.refer:
+        return Verdict("Refer: the model is uncertain", [leaning, rule])
+    return Verdict(label, [f"This is the model's prediction, with {confidence}.", rule])
+
+
+def label_in_words(task: Task, label: str) -> str:
+    """A bare 2 says little."""
+    if not label[:1].isdigit() or isinstance(task, MultiLabel):
+        return label
+    return f"Grade {label}" if isinstance(task, Ordinal) else f"Class {label}"
+
+
+def exam_cautions(model: CaseClassifier, case: Case) -> list[str]:
+    """A model is as sure of part of an exam as of a whole one."""
+    count, sizes = len(case.images), model.calibration and model.calibration.exam_sizes
+    if model.encoder.feature_width or model.ignores_images:
+        return []
+    facts = []
+    if len({image.file for image in case.images}) == 1:
+        facts.append("It has a single clip." if count > 1 else "It has a single image.")
+    if sizes and count < max(sizes[0], sizes[1] / 2):
+        facts.append(
+            f"The validation cases had at least {sizes[0]} images, and typically {sizes[1]}; "
+            f"this one has {count}."
+        )
+    warning = "The confidence does not allow for views that are missing."
+    return [" ".join(["This exam may be incomplete.", *facts, warning])] if facts else []
+
+
+def model_cautions(model: CaseClassifier) -> list[str]:
+    return [COLLAPSED] if model.calibration and model.calibration.prototypes_collapsed else []
+
+
+def confidence_in_words(confidence: float, digits: int = 1) -> str:
+    text = f"{confidence:.{digits}%}"
+    return "over 99.9%" if text == "100.0%" else text
+
+
+def _told_apart(confidence: float, threshold: float) -> tuple[str, str]:
+    """With as many digits as it takes to show which is higher."""
+    digits = next((d for d in range(1, 7) if f"{confidence:.{d}%}" != f"{threshold:.{d}%}"), 1)
+    return confidence_in_words(confidence, digits), f"{threshold:.{digits}%}"

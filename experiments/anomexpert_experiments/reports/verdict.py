@@ -1,0 +1,79 @@
+"""A study's answer in words: which method is better, if any, and on how many seeds."""
+
+import pandas as pd
+
+from anomexpert.pages.words import counted
+from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.summary import SIGNIFICANCE, claims_significance
+from anomexpert_experiments.reports.tables import TITLES, percent
+
+
+def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
+    """The answer first, and then what it rests on."""
+    scored = summary[summary["seeds"] > 0].set_index("method")
+    if scored.empty:
+        return ["No method has a result yet."]
+    title, means = TITLES[results.metric], scored[f"{results.metric}_mean"].dropna()
+    if means.empty:
+        return [f"These cases leave {title} undefined, so no method can be ranked.", _seeds(scored)]
+    best = percent(means.max())
+    leaders = [str(method) for method, mean in means.items() if percent(mean) == best]
+    if len(scored) == 1:
+        return [
+            f"{leaders[0]} scores {best}% in {title}, with no rival to compare.",
+            _seeds(scored),
+        ]
+    answer, *details = _comparison(results, scored)
+    highest = f"The highest mean {title} is {best}%, of {_listed(leaders)}."
+    return [answer, highest, *details, _seeds(scored)]
+
+
+def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
+    reference, title = results.reference, TITLES[results.metric]
+    others = scored.drop(index=reference, errors="ignore")
+    paired = others[others["difference"].notna()]
+    if reference not in scored.index:
+        return [f"No method can be called better yet: {reference}, the reference, has no result."]
+    if paired.empty:
+        return ["No method can be called better: they were scored on different cases."]
+    if not claims_significance(results):
+        why = "chose the epochs" if results.split == "val" else "share images"
+        return [f"No method can be called better, since the scored cases {why}."]
+
+    is_clear = paired["p_holm"] < SIGNIFICANCE
+    better = list(paired.index[is_clear & (paired["difference"] > 0)])
+    worse = list(paired.index[is_clear & (paired["difference"] < 0)])
+    findings = []
+    if better:
+        findings.append(f"{_listed(better)} {_be(better)} better than {reference} in {title}.")
+    if worse:
+        findings.append(f"{reference} is better than {_listed(worse)} in {title}.")
+    if unclear := list(paired.index[~is_clear]):
+        findings.append(
+            f"{_listed(unclear)} {_be(unclear)} not clearly better or worse than {reference}."
+            if findings
+            else f"No method is clearly better or worse than {reference} in {title}."
+        )
+    if apart := [method for method in others.index if method not in paired.index]:
+        findings.append(f"Not compared, for lack of the same cases: {_listed(apart)}.")
+    findings.append(
+        f"Each is tested against {reference} alone, at p < {SIGNIFICANCE} after Holm's correction."
+    )
+    if unclear:
+        findings.append("An unclear difference does not show that two methods are equal.")
+    return findings
+
+
+def _seeds(scored: pd.DataFrame) -> str:
+    fewest, most = scored["seeds"].min(), scored["seeds"].max()
+    count = counted(most, "seed") if fewest == most else f"{fewest} to {most} seeds"
+    luck = " With one, the luck of training is not measured." if fewest == 1 else ""
+    return f"{'Each method' if len(scored) > 1 else 'It'} was trained with {count}.{luck}"
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _be(names: list[str]) -> str:
+    return "is" if len(names) == 1 else "are"

@@ -1,0 +1,131 @@
+"""What a clinician reads on a case's page, for each kind of task."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import anomexpert
+from anomexpert import CaseBagDataModule, Diagnosis
+from anomexpert.data.cases import Case, Cohort, Image
+from anomexpert.data.images.shown import short_names
+from anomexpert.explain.case_index import write_case_pages
+from anomexpert.explain.verdict import exam_cautions, verdict
+from anomexpert.inference.exams import predict_exams
+from anomexpert.inference.predictions import conclude
+from anomexpert.tasks import TargetFormat
+
+UID = "1.2.826.0.1.3680043.8.498." + "7" * 38
+
+
+@pytest.fixture
+def model(run):
+    """It finds no exam unfamiliar, and refers one below 80%."""
+    model = anomexpert.load(run)
+    model.calibration = replace(
+        model.calibration, temperature=1.0, confidence_threshold=0.8, distance_threshold=np.inf
+    )
+    return model
+
+
+@pytest.fixture(scope="module")
+def exam(write_dicom, tmp_path_factory):
+    """A clip and a still of one name, in a folder that is named by its study's UID."""
+    folder, random = tmp_path_factory.mktemp("exam") / UID, np.random.default_rng(0)
+    for series, shape in (("SE1", (20, 600, 800)), ("SE2", (600, 800))):
+        pixels = np.full(shape, random.integers(255), np.uint8)
+        write_dicom(folder / series / "IM0001", pixels, StudyInstanceUID=UID, AccessionNumber="A7")
+    (folder / "notes.txt").write_text("no picture")
+    return folder
+
+
+def with_logits(model, case, logits):
+    features = torch.zeros(len(case.images), len(model.calibration.centre))
+    evidence = torch.zeros(len(case.images), len(logits))
+    return conclude([model], case, [Diagnosis(torch.tensor(logits), evidence, features=features)])
+
+
+def test_a_referral_comes_first_and_states_its_threshold(model):
+    def said(probability):
+        logits = np.log([probability, 1 - probability]).tolist()
+        found = verdict([model], with_logits(model, Case("c", (Image(Path("a")),), "c"), logits))
+        return " ".join([f"{found.answer}:", *found.reasons])
+
+    assert re.match(r"Refer: .* leans to clear, .* of 70.0%.* below 80.0%", said(0.7))
+    assert re.match(r"Refer: .* of 79.99%.* below 80.00%", said(0.7999))
+    assert re.match(r"spot: .* of over 99.9%.* below 80.0%", said(1e-5))
+    model.calibration = replace(model.calibration, confidence_threshold=2.0)
+    assert re.match(r"Refer: .* every case is referred", said(0.99))
+
+
+def test_a_part_of_an_exam_gets_a_caution(model, run):
+    def cautions(files, frames):
+        images = tuple(Image(Path(str(n)), k) for n in range(files) for k in range(frames))
+        return " ".join(exam_cautions(model, Case("c", images, "c")))
+
+    sizes = [line.split(",")[0] for line in (run / "val-evidence.csv").read_text().split()[1:]]
+    assert model.calibration.exam_sizes[0] == min(map(sizes.count, sizes))
+    model.calibration = replace(model.calibration, exam_sizes=[10, 48])
+    assert cautions(6, 8) == cautions(3, 8) == ""
+    assert "typically 48; this one has 16" in cautions(2, 8)
+    model.calibration = replace(model.calibration, exam_sizes=None)
+    assert "a single clip" in cautions(1, 8) and not cautions(2, 8)
+
+
+def test_files_are_told_apart_by_as_few_folders_as_it_takes():
+    files = ["/d/a/s/1", "/d/b/s/1", "/d/b/t/1", f"/d/{UID}/1", "/e/f"]
+    names = short_names(map(Path, files)).values()
+    assert list(names) == ["a/s/1", "b/s/1", "t/1", "…7777777777/1", "e/f"]
+
+
+def test_a_clip_has_a_total_and_every_image_enlarges(model, exam, tmp_path, read_page):
+    data = CaseBagDataModule(cache_dir=str(tmp_path / "cache"))
+    (found,), cohort = predict_exams([model], data, [exam])
+    pages = write_case_pages([model], [found], cohort, data.cache, tmp_path)
+    page = read_page(tmp_path / pages[UID])
+    assert page.title() == "Case accession A7"
+    assert "notes.txt" in page.locator(".caution").last.inner_text()
+    names = page.locator("a.file").all_inner_texts()
+    assert (names[0], names[-1]) == ("SE1/IM0001, frame 2 of 20", "SE2/IM0001")
+    clear, spot = found.diagnosis.evidence[:8].sum(dim=0).tolist()
+    total = page.locator("h3.clip").inner_text()
+    assert f"SE1/IM0001: {abs(clear - spot):.2f}" in total and "of 8 frames" in total
+    assert {"Logit", "Prototype, P0, P1…"} <= set(page.locator("dt").all_inner_texts())
+
+    page.locator(".plane img").first.click()
+    large = page.locator(":target img")
+    assert large.bounding_box()["height"] > 550 and large.evaluate("i => i.naturalWidth") == 720
+    assert page.locator(":target a.file").get_attribute("href").startswith(exam.as_uri())
+    read_page(tmp_path / "index.html")
+
+
+@pytest.mark.parametrize(
+    ("target", "logits", "answer", "cells"),
+    [
+        (
+            TargetFormat("ordinal", order=[0, 1]),
+            [0.0, np.log(9)],
+            "Grade 1",
+            ["0", "10.0%", "100.0%", "1", "90.0%", "90.0%"],
+        ),
+        (
+            TargetFormat("multilabel"),
+            [np.log(2 / 3), np.log(3 / 2)],
+            "Refer: the model is uncertain",
+            ["1", "60.0%", "70.0%", "no", "0", "40.0%", "30.0%", "yes"],
+        ),
+    ],
+)
+def test_grades_and_diagnoses(model, exams, tmp_path, open_page, target, logits, answer, cells):
+    model.class_names = ["0", "1"]
+    model.use_target(target)
+    model.calibration = replace(model.calibration, thresholds=[0.3, 0.7])
+    case = Case("c", (Image(exams.parent / "secret00/0.png"),), "c")
+    cache = CaseBagDataModule(cache_dir=str(tmp_path / "cache")).cache
+    write_case_pages([model], [with_logits(model, case, logits)], Cohort(), cache, tmp_path)
+    page = open_page(tmp_path / "cases/1-c.html")
+    assert page.locator(".answer").inner_text() == answer
+    assert page.locator(".classes td").all_inner_texts() == cells
