@@ -18,6 +18,7 @@ def calibrate(
 ) -> None:
     """Set the model's `calibration` and `prototype_planes`."""
     training, validation = embed(model, training), embed(model, validation)
+    _weigh_images(model, validation)
     diagnoses = diagnose(model, validation)
     model.calibration = Calibration.fit(
         model.diagnostic_task,
@@ -28,6 +29,20 @@ def calibrate(
     )
     if diagnoses[0].assignments is not None:
         model.prototype_planes = commonest_planes(model, training)
+
+
+def _weigh_images(model: Diagnoser, validation: Sequence[CaseBatch]) -> None:
+    term = model.clinical_term
+    # Variables that were found to say nothing leave the images' logits as they are.
+    if term is None or term.alone or not term.weight.any():
+        return
+    term.image_weight = 1.0
+    term.weigh_images(
+        model.diagnostic_task,
+        torch.stack([diagnosis.logits for diagnosis in diagnose(model, validation)]),
+        torch.cat([batch.variables for batch in validation if batch.variables is not None]),
+        torch.cat([batch.labels.cpu() for batch in validation]),
+    )
 
 
 def commonest_planes(model: Diagnoser, batches: Sequence[CaseBatch]) -> dict[int, str]:

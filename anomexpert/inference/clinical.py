@@ -5,19 +5,25 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import torch
+from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
 from anomexpert.bags import Diagnosis
 from anomexpert.data.variables import FARTHEST, Variable, lacking
 from anomexpert.errors import InputError
+from anomexpert.tasks import Task
+
+# Above zero, so that the evidence still ranks the images.
+LEAST_IMAGE_WEIGHT = 0.01
 
 
 class ClinicalTerm(nn.Module):
-    """logits = the images' logits + Σ_v x_v W_v, or b + Σ_v x_v W_v from the variables alone.
+    """logits = α · the images' logits + (1 − α) b + Σ_v x_v W_v.
 
     x_v is a standardised number or a centred one-hot category, zero if it is missing, and then a
     centred flag for "missing". So a variable's part is zero on average over the training cases.
     W and b are fitted before the images' head trains, and are stored beside the weights.
+    α is 1 in training and is then set on validation cases. For the variables alone it is 0.
 
     Args:
         variables: With their training statistics.
@@ -30,21 +36,34 @@ class ClinicalTerm(nn.Module):
     def __init__(self, variables: Sequence[Variable], classes: int, alone: bool) -> None:
         super().__init__()
         self.variables, self.alone = list(variables), alone
+        self.image_weight = 0.0 if alone else 1.0
         self.read_as = self.variables
         """By whose categories the values are numbered. In an ensemble, those of all members."""
         self._widths = [2 if v.categories is None else len(v.categories) + 1 for v in variables]
         self.register_buffer("weight", torch.zeros(sum(self._widths), classes), persistent=False)
         self.register_buffer("intercept", torch.zeros(classes), persistent=False)
 
-    def forward(self, diagnosis: Diagnosis, values: Tensor | None) -> Diagnosis:
+    def forward(self, diagnosis: Diagnosis, values: Tensor | None, signed: bool) -> Diagnosis:
+        """`signed` evidence is in logits, and is scaled with them."""
         if values is None:
             raise InputError(lacking([own.name for own in self.variables], "The batch"))
-        logits = self.design(values) @ self.weight
-        if not self.alone:
-            return replace(diagnosis, logits=diagnosis.logits + logits)
-        # Times zero, since a Trainer needs a loss that depends on its parameters.
-        logits = logits + self.intercept + 0 * diagnosis.logits
-        return replace(diagnosis, logits=logits, evidence=torch.zeros_like(diagnosis.evidence))
+        share = self.image_weight
+        own = (1 - share) * self.intercept + self.design(values) @ self.weight
+        evidence = share * diagnosis.evidence if signed or self.alone else diagnosis.evidence
+        return replace(diagnosis, logits=share * diagnosis.logits + own, evidence=evidence)
+
+    def weigh_images(self, task: Task, logits: Tensor, values: Tensor, targets: Tensor) -> None:
+        """Set the α of least loss, from these cases' logits at α = 1.
+
+        A head that has memorised its training cases is sure of itself on new ones too, and at
+        full weight it would drown variables that know better.
+        """
+        alone = (self.design(values.to(self.weight.device)) @ self.weight + self.intercept).cpu()
+
+        def loss(share: float) -> float:
+            return task.case_losses(alone + share * (logits - alone), targets).mean().item()
+
+        self.image_weight = float(minimize_scalar(loss, bounds=(LEAST_IMAGE_WEIGHT, 1)).x)
 
     def design(self, values: Tensor) -> Tensor:
         """(cases, variables) → x (cases, columns)."""
@@ -71,6 +90,7 @@ class ClinicalTerm(nn.Module):
         return {
             "variables": list(map(asdict, self.variables)),
             "alone": self.alone,
+            "image_weight": self.image_weight,
             "weight": self.weight.tolist(),
             "intercept": self.intercept.tolist(),
         }
@@ -79,6 +99,7 @@ class ClinicalTerm(nn.Module):
     def from_description(cls, saved: Mapping[str, Any]) -> "ClinicalTerm":
         variables = [Variable(**own) for own in saved["variables"]]
         term = cls(variables, len(saved["intercept"]), saved["alone"])
+        term.image_weight = saved["image_weight"]
         term.weight.copy_(torch.tensor(saved["weight"]))
         term.intercept.copy_(torch.tensor(saved["intercept"]))
         return term

@@ -63,7 +63,9 @@ class Diagnoser(LightningModule, ABC):
 
     def aggregate_with_variables(self, bags: Bags, variables: Tensor | None) -> Diagnosis:
         diagnosis = self.aggregate(bags)
-        return diagnosis if self.clinical_term is None else self.clinical_term(diagnosis, variables)
+        if self.clinical_term is not None:
+            diagnosis = self.clinical_term(diagnosis, variables, self.evidence_is_signed)
+        return diagnosis
 
     def clinical_terms(self) -> list[ClinicalTerm]:
         """None or one, and in an ensemble one for each member."""
@@ -85,7 +87,7 @@ class Diagnoser(LightningModule, ABC):
     def evidence_bias(self) -> Tensor | None:
         """If the evidence adds up: the b in logits = Σ_images evidence + b. Otherwise None.
 
-        That is before any clinical variables add their part.
+        That is before a `clinical_term` weighs it and adds its own part.
         """
         return None
 

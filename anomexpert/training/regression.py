@@ -21,7 +21,8 @@ from anomexpert.inference.diagnoser import Diagnoser
 from anomexpert.inference.predictions import diagnose
 
 # From no weights at all, which is what variables that say nothing should get, to nearly free ones.
-PENALTIES = (1e6, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
+NO_WEIGHTS = 1e6
+PENALTIES = (NO_WEIGHTS, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
 FOLDS = 5
 # Keeps the intercept of a class finite in a fold that lacks it.
 INTERCEPT_PENALTY = 1e-3
@@ -69,8 +70,11 @@ def _cross_validated(design: Tensor, losses: Losses, cases: Sequence[Case], clas
         for index, penalty in enumerate(PENALTIES):
             solution = _fitted(design, losses, ~held_out, penalty, solution)
             errors[index] += losses(design[held_out] @ solution, held_out)
-    every = torch.ones(len(cases), dtype=torch.bool)
-    return _fitted(design, losses, every, PENALTIES[int(errors.argmin())], start)
+    best = PENALTIES[int(errors.argmin())]
+    solution = _fitted(design, losses, torch.ones(len(cases), dtype=torch.bool), best, start)
+    if best == NO_WEIGHTS:
+        solution[:-1] = 0
+    return solution
 
 
 def _fitted(design: Tensor, losses: Losses, among: Tensor, penalty: float, start: Tensor) -> Tensor:

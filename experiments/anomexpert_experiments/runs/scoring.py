@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from anomexpert import CaseBagDataModule, CaseClassifier
@@ -60,6 +61,7 @@ def about(model: CaseClassifier) -> dict[str, Any]:
     return {
         "method": model.method_name,
         "parameters": sum(weight.numel() for weight in weights),
+        "image_weight": fmean([term.image_weight for term in model.clinical_terms()] or [1]),
         "variables": [variable.name for variable in model.clinical_variables],
         "prototypes_collapsed": bool(model.calibration and model.calibration.prototypes_collapsed),
         "classes": model.class_names,

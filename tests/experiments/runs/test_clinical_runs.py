@@ -8,12 +8,16 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
 import anomexpert
+import anomexpert_baselines
 from anomexpert.data.variables import values_of
+from anomexpert.inference.calibrating import calibrate
 from anomexpert.inference.predictions import variable_evidence
 from anomexpert.training import regression
 from anomexpert_baselines import MeanNetMIL
+from anomexpert_experiments.runs.arguments import METHODS
 
 pytestmark = pytest.mark.xdist_group("clinical_runs")
 NOISE = [f"noise{number}" for number in range(5)]
@@ -78,6 +82,18 @@ def test_an_informative_variable_helps_and_noise_does_not(cohort, fit, stock_tra
     assert auc(["marker"], use="images") == images
 
 
+def test_a_head_that_is_sure_and_wrong_does_not_drown_the_variables(cohort, fit, stock_trainer):
+    data = data_of(cohort, ["marker"])
+    model, cases = fit(data, 1), data.cases_in("test")
+    for parameter in model.parameters():
+        parameter.data = 5 * torch.randn_like(parameter)
+        parameter.data[..., 0] = 0  # The one feature that tells.
+    calibrate(model, *(data.loader(data.cases_in(split), model) for split in ("train", "val")))
+    found = stock_trainer().test(model, data, verbose=False)[0]["test/auc"]
+    ill, marker = [c.label == "ill" for c in cases], [float(c.metadata["marker"]) for c in cases]
+    assert found == pytest.approx(roc_auc_score(ill, marker), abs=0.03)
+
+
 def test_no_statistic_comes_from_test_cases(cohort, fit):
     table = cohort.assign(marker=cohort["marker"].mask(cohort.index % 10 == 0, -99))
     other = table.copy()
@@ -106,6 +122,30 @@ def test_the_variables_alone_are_scikit_learns_logistic_regression(cohort, fit, 
     expected = LogisticRegression(C=2 / 10, tol=1e-8).fit(standard, [c.label for c in cases])
     found = torch.cat([model(batch).logits for batch in data.loader(cases, model)]).softmax(dim=1)
     assert found.detach().numpy() == pytest.approx(expected.predict_proba(standard), abs=2e-3)
+
+
+@pytest.mark.parametrize("kind", ["single", "ordinal", "multilabel"])
+def test_every_method_takes_variables_for_every_task(cohort, kind):
+    grade = np.digitize(cohort["marker"], [50, 62])
+    names = ["Normal", "a", "a; b" if kind == "multilabel" else "b"]
+    data = data_of(cohort.assign(label=np.take(names, grade))[:240], ["marker"])
+    data.target = anomexpert.TargetFormat(kind, order=names if kind == "ordinal" else [])
+    term = None
+    for name in METHODS:
+        method = getattr(anomexpert_baselines, name, None) or getattr(anomexpert, name)
+        texts = {own: torch.randn(16).tolist() for own in data.class_names}
+        own = {"text_embeddings": texts} if name == "AAclsMIL" else {}
+        model = method(class_names=data.class_names, encoder=ENCODER, **own)
+        model.train_for(data.target)
+        if term is None:
+            regression.fit_clinical_term(model, data, model.class_weights)
+        term = model.clinical_term = term or model.clinical_term
+        batch = next(iter(data.loader(data.cases_in("val"), model)))
+        model.training_step(batch, 0).backward()
+        task, logits = model.diagnostic_task, model.eval()(batch).logits
+        plain = model(batch.with_variables(batch.variables[:1].expand(20, 1))).logits
+        losses = [task.case_losses(own, batch.labels).mean() for own in (logits, plain)]
+        assert losses[0] < losses[1] / 2, name
 
 
 def test_a_method_whose_forward_would_ignore_the_variables_is_refused(cohort, fit):
@@ -185,8 +225,9 @@ def test_predict_names_what_it_lacks_and_shows_each_variable(study, cli, refusal
 
     own = model.predict(folders[0], given[0])
     parts = variable_evidence(model, own.case, "spot")
-    model.clinical_term = None
-    shift = (own.diagnosis.logits - model.predict(folders[0]).diagnosis.logits).diff().item()
+    model.clinical_term.weight.zero_()
+    without = model.predict(folders[0], given[0])
+    shift = (own.diagnosis.logits - without.diagnosis.logits).diff().item()
     assert sum(parts.values()) == pytest.approx(shift, abs=1e-4)
     page = next(tmp_path.glob("new/cases/1-*")).read_text()
     assert f"<td>spo2</td><td>90</td><td>{parts['spo2']:.2f} for</td>" in page
