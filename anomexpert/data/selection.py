@@ -62,7 +62,7 @@ def selected(cohort: Cohort, rules: CohortRules, labelled: bool = True) -> Cohor
 
     for column, rule in rules.where.items():
         cells = _cells(cohort.cases, column)
-        _require_known_values(column, rule, cells)
+        _require_known_values(cohort, column, rule, cells)
         for case in kept():
             if reason := _reason(cohort.place(case.id, column), column, cells[case.id], rule):
                 reasons[case.id] = reason
@@ -113,7 +113,7 @@ def _ends(rule: dict[str, float]) -> tuple[float, float]:
     return rule.get("min", -math.inf), rule.get("max", math.inf)
 
 
-def _require_known_values(column: str, rule: Rule, cells: dict[str, str]) -> None:
+def _require_known_values(cohort: Cohort, column: str, rule: Rule, cells: dict[str, str]) -> None:
     """A slip in the rule or in the sheet would otherwise pass for an exclusion."""
     if isinstance(rule, dict):
         return
@@ -123,8 +123,8 @@ def _require_known_values(column: str, rule: Rule, cells: dict[str, str]) -> Non
         alike = [own for own in found if own not in wanted and folded(own) == folded(value)]
         if alike:
             raise InputError(
-                f"select.where keeps the {column} {value!r}, and case {found[alike[0]]!r} has "
-                f"{alike[0]!r}. Spell it one way, or list both."
+                f"{cohort.place(found[alike[0]], column)} has {alike[0]!r} as {column!r}, and "
+                f"select.where keeps {value!r}. Spell it one way, or list both."
             )
         require(value in found, f"select.where keeps the {column} {value!r}, which no case has.")
 

@@ -57,6 +57,8 @@ class CaseMaker:
     metadata: list[str]
     labelled: bool
     source: str
+    blank_label: str = ""
+    """That of a case whose label cells are all empty."""
 
     def add_cases(
         self, cohort: Cohort, by_case: dict[str, CaseRows], spelling: dict[str, str]
@@ -114,10 +116,12 @@ class CaseMaker:
             label, images = self._by_precedence(rows)
         else:
             label, images = rows.only("label", advice), [image for image, _ in rows.images]
+        label = label or self.blank_label
         require(
             label or not self.labelled,
             "has no label. Fill it in, or remove the case, as "
-            "--data.select.drop_unlabelled true does.",
+            "--data.select.drop_unlabelled true does. If an empty cell means normal, set "
+            "--data.sheet.rename_labels \"{'': Normal}\".",
         )
         return replace(
             named,

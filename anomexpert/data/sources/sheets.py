@@ -91,7 +91,8 @@ def read_sheet(
     cohort.incomplete |= {row.get("case", "") for number, row in rows if number in spoiled_rows}
     cohort.incomplete = {spelling.get(case_id, case_id) for case_id in cohort.incomplete}
     needs_labels = labelled and not (keep_unlabelled or unfit)
-    CaseMaker(layout, metadata, needs_labels, source).add_cases(cohort, by_case, spelling)
+    blank = layout.rename_labels.get("", "") if labelled else ""
+    CaseMaker(layout, metadata, needs_labels, source, blank).add_cases(cohort, by_case, spelling)
     _check_patients(cohort, by_case, [name for name in positions if name not in ROLES], source)
 
     cohort.warnings += privacy_warnings(cohort.cases)

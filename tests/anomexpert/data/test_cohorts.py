@@ -3,7 +3,14 @@ from collections import Counter
 import pandas as pd
 import pytest
 
-from anomexpert import CaseBagDataModule, CohortRules, InputError, SplitPlan, TargetFormat
+from anomexpert import (
+    CaseBagDataModule,
+    CohortRules,
+    InputError,
+    SheetFormat,
+    SplitPlan,
+    TargetFormat,
+)
 from anomexpert.data.cases import Case
 from anomexpert.data.splits import assign_splits
 
@@ -40,6 +47,15 @@ def test_diagnoses_come_in_any_order_or_in_columns(read):
     assert data.source_cases[0].metadata == {}
     assert "--data.target.kind multilabel" in read({"label": cells}).list_files().warnings[-1]
     assert not read({"label": ["cyst, left", "cyst, right", "HER2+", "HER2"]}).list_files().warnings
+
+
+def test_an_empty_cell_is_normal_only_if_the_user_says_so(read):
+    columns = {"case": list("aabc"), "label": ["", "VSD", "", "cleft lip"]}
+    with pytest.raises(InputError, match="If an empty cell means normal"):
+        labels(read(columns, target=SEVERAL))
+    settings = {"target": SEVERAL, "sheet": SheetFormat(rename_labels={"": "Normal"})}
+    assert labels(read(columns, **settings)) == ["VSD", "Normal", "cleft lip"]
+    assert labels(read({"case": ["new"]}, predict_on="all", **settings)) == [""]
 
 
 def test_a_case_takes_its_worst_grade(read):
@@ -119,7 +135,7 @@ def test_dropping_a_rare_diagnosis_leaves_no_other_too_small(read):
         ({}, {"age": {"min": 99}}, "leaves no case"),
         ({}, {"age": {"least": 1}}, "takes min, max"),
         ({}, {"site": False}, "Put quotes"),
-        ({"site": ["North"] * 9 + ["north"]}, {"site": "North"}, "'c9' has 'north'"),
+        ({"site": ["North"] * 9 + ["north"]}, {"site": "North"}, "row 11: .* 'north' as 'site'"),
         ({"case": list("abcdefghii")}, {"age": {"max": 25}, "site": "East"}, "no case has"),
         ({"case": list("aacdefghij")}, {"age": {"max": 25}}, "keep only some"),
     ],

@@ -143,6 +143,8 @@ def test_exclusions_are_stored_and_follow_only_the_runs_own_source(cli, tiny, ex
 
 def test_values_in_quotes_stay_text_and_the_preset_of_grades_is_in_order():
     typed = ["--data.select.where={marks: 'No', code: '007', dose: [1, '2.50']}"]
+    typed.append("--data.sheet.rename_labels={'': Normal}")
     data = DataOptions(["bus-uclm-grades"], typed).applied_to({})
     assert data.select.where == {"marks": "No", "code": "007", "dose": [1, "2.50"]}
+    assert data.sheet.rename_labels == {"": "Normal"}
     assert data.target.grades == ["Normal", "Benign", "Malignant"]
