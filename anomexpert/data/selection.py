@@ -120,13 +120,17 @@ def _require_known_values(cohort: Cohort, column: str, rule: Rule, cells: dict[s
     wanted = _wanted(rule)
     found = {canonical(part): case for case, cell in cells.items() for part in cell.split(SEVERAL)}
     for value in sorted(wanted):
-        alike = [own for own in found if own not in wanted and folded(own) == folded(value)]
+        alike = [own for own in found if own not in wanted and _loosely(own) == _loosely(value)]
         if alike:
             raise InputError(
                 f"{cohort.place(found[alike[0]], column)} has {alike[0]!r} as {column!r}, and "
                 f"select.where keeps {value!r}. Spell it one way, or list both."
             )
         require(value in found, f"select.where keeps the {column} {value!r}, which no case has.")
+
+
+def _loosely(value: str) -> str:
+    return folded(value).rstrip(".,;")
 
 
 def _reason(place: str, column: str, cell: str, rule: Rule) -> str:

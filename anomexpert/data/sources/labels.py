@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from anomexpert.data.cases import Case, Cohort
 from anomexpert.data.identity import canonical, folded, grouped, usual_spellings
+from anomexpert.data.metadata import plain_number
 from anomexpert.data.sources.cells import Row
 from anomexpert.data.sources.sheet_format import SheetFormat
 from anomexpert.errors import InputError, require, some
 from anomexpert.tasks.target import MULTILABEL, ORDINAL, SINGLE, TargetFormat
 
-_FLAGS = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False}
+_FLAG_WORDS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
 _LIKELY_SEPARATORS = ";,|+/"
 
 
@@ -117,6 +118,7 @@ def _flagged(row: dict[str, str], target: TargetFormat, flags: Mapping[str, str]
     cells = {name: row.pop(flags.get(name, ""), "") for name in target.columns}
     if not any(cells.values()):
         return ""
-    for name, cell in cells.items():
-        require(folded(cell) in _FLAGS, f"the column {name!r} has {cell!r}, and not 0 or 1.")
-    return target.label_of(name for name, cell in cells.items() if _FLAGS[folded(cell)])
+    numbers = {n: plain_number(_FLAG_WORDS.get(folded(c), folded(c))) for n, c in cells.items()}
+    for name, number in numbers.items():
+        require(number in (0, 1), f"the column {name!r} has {cells[name]!r}, and not 0 or 1.")
+    return target.label_of(name for name, number in numbers.items() if number)

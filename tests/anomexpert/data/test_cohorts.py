@@ -41,7 +41,7 @@ def test_diagnoses_come_in_any_order_or_in_columns(read):
     cells = ["VSD; cleft lip", "cleft lip;VSD;", "normal", "VSD"]
     expected = ["VSD; cleft lip", "Normal", "VSD"]
     assert labels(read({"case": list("aabc"), "label": cells}, target=SEVERAL)) == expected
-    flags = {"vsd": ["1", "0", "1.0"], "cleft lip": ["yes", "0", "FALSE"]}
+    flags = {"vsd": ["1e+00", "0", "1.0"], "cleft lip": ["yes", "0", "FALSE"]}
     data = read(flags, target=TargetFormat("multilabel", columns=["VSD", "cleft lip"]))
     assert labels(data) == expected
     assert data.source_cases[0].metadata == {}
@@ -136,6 +136,7 @@ def test_dropping_a_rare_diagnosis_leaves_no_other_too_small(read):
         ({}, {"age": {"least": 1}}, "takes min, max"),
         ({}, {"site": False}, "Put quotes"),
         ({"site": ["North"] * 9 + ["north"]}, {"site": "North"}, "row 11: .* 'north' as 'site'"),
+        ({"site": ["North"] * 9 + ["North."]}, {"site": "North"}, "row 11: .* 'North.'"),
         ({"case": list("abcdefghii")}, {"age": {"max": 25}, "site": "East"}, "no case has"),
         ({"case": list("aacdefghij")}, {"age": {"max": 25}}, "keep only some"),
     ],
