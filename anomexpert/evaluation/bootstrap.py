@@ -66,7 +66,7 @@ def _macro_metrics(
 
     pairs = true * (cases - true)
     ordered = np.stack(
-        [_ordered_pairs(probabilities[:, c], own > 0, weights) for c, own in enumerate(is_true)]
+        [ordered_pairs(probabilities[:, c], own > 0, weights) for c, own in enumerate(is_true)]
     )
     with np.errstate(invalid="ignore"):
         auc = (ordered / np.maximum(pairs, 1)).sum(axis=0) / (pairs > 0).sum(axis=0)
@@ -79,7 +79,7 @@ def _macro_metrics(
     }
 
 
-def _ordered_pairs(scores: Array, positive: Array, weights: Array) -> Array:
+def ordered_pairs(scores: Array, positive: Array, weights: Array) -> Array:
     """The weight of the (positive, negative) pairs in the right order; a tie counts half."""
     negatives = np.flatnonzero(~positive)
     negatives = negatives[scores[negatives].argsort()]

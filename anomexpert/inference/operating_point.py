@@ -1,0 +1,126 @@
+"""A threshold for one condition. It is fixed on validation cases, and stored with the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from torch import Tensor
+
+from anomexpert.errors import InputError
+from anomexpert.evaluation.thresholds import ThresholdRule
+from anomexpert.inference.conditions import Condition, positive_condition
+from anomexpert.tasks import Task
+
+POSITIVE, NEGATIVE = "positive", "negative"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One case at the operating point. It can differ from the most probable class."""
+
+    condition: str
+    score: float
+    """The calibrated probability of the condition."""
+    threshold: float
+
+    @property
+    def result(self) -> str:
+        return POSITIVE if self.score >= self.threshold else NEGATIVE
+
+    def __str__(self) -> str:
+        score, threshold = self.score, self.threshold
+        digits = next((d for d in range(1, 8) if f"{score:.{d}%}" != f"{threshold:.{d}%}"), 1)
+        return (
+            f"{self.result} for {self.condition} "
+            f"({score:.{digits}%}, threshold {threshold:.{digits}%})"
+        )
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """The settings `positive` and `operating_point`, and what the validation cases made of them."""
+
+    positive: str | None = None
+    rule: str | None = None
+    threshold: float | None = None
+    """None without a rule, before calibration, or if validation lacked one of the two groups."""
+    cases_with: int = 0
+    cases_without: int = 0
+    sensitivity: float | None = None
+    specificity: float | None = None
+    out_of_fold: bool = False
+
+    def __post_init__(self) -> None:
+        if self.rule is not None:
+            ThresholdRule.parse(self.rule)
+
+    def condition(self, task: Task) -> Condition | None:
+        found = positive_condition(task, self.positive)
+        if found is None and self.rule is not None:
+            raise InputError(
+                "operating_point needs to know which class is to be found. Name it as positive, "
+                "or name the normal class as data.target.normal."
+            )
+        return found
+
+    def unfixed(self) -> "OperatingPoint":
+        return OperatingPoint(self.positive, self.rule)
+
+    def counted(self, task: Task, labels: Sequence[str], repeats: int = 1) -> "OperatingPoint":
+        """With the counts of the validation cases, each of which is in `labels` `repeats` times."""
+        condition = self.condition(task)
+        if condition is None or self.rule is None:
+            return self.unfixed()
+        having = int(condition.is_in(task, labels).sum()) // repeats
+        lacking = len(labels) // repeats - having
+        return replace(self.unfixed(), cases_with=having, cases_without=lacking)
+
+    def fixed(
+        self, task: Task, calibrated: Tensor, targets: Tensor, repeats: int = 1
+    ) -> "OperatingPoint":
+        labels = task.labels(targets)
+        point, condition = self.counted(task, labels, repeats), self.condition(task)
+        if not (condition and self.rule and point.cases_with and point.cases_without):
+            return point
+        scores, present = condition.scores(task, calibrated.numpy()), condition.is_in(task, labels)
+        threshold = ThresholdRule.parse(self.rule).threshold(scores, present)
+        return replace(
+            point,
+            threshold=threshold,
+            sensitivity=float((scores[present] >= threshold).mean()),
+            specificity=float((scores[~present] < threshold).mean()),
+        )
+
+    def caution(self, task: Task) -> str:
+        """What to say if the validation cases are too few for the rule. Otherwise empty."""
+        condition = self.condition(task)
+        if condition is None or self.rule is None:
+            return ""
+        rule = ThresholdRule.parse(self.rule)
+        needed_with, needed_without = rule.cases_needed()
+        if self.cases_with >= needed_with and self.cases_without >= needed_without:
+            return ""
+        outcome = "The threshold is a rough one, and may well miss its aim on other cases."
+        if not (self.cases_with and self.cases_without):
+            outcome = "There is no threshold, and the model's own predictions stand."
+        return (
+            f"TOO FEW CASES for the operating point: validation has {self.cases_with} with "
+            f"{condition.name} and {self.cases_without} without, and {rule} takes {needed_with} "
+            f"and {needed_without}, or more. {outcome}"
+        )
+
+
+def decide(task: Task, points: Sequence[OperatingPoint], calibrated: Tensor) -> Decision | None:
+    """From one case's probabilities. Models that share a rule decide at their mean threshold."""
+    thresholds = [point.threshold for point in points if point.threshold is not None]
+    if len(thresholds) < len(points) or not share_a_rule(task, points):
+        return None
+    condition = points[0].condition(task)
+    assert condition is not None
+    score = condition.scores(task, calibrated[None].numpy()).item()
+    return Decision(condition.name, score, fmean(thresholds))
+
+
+def share_a_rule(task: Task, points: Sequence[OperatingPoint]) -> bool:
+    aims = {(p.condition(task), p.rule and str(ThresholdRule.parse(p.rule))) for p in points}
+    return len(aims) == 1
