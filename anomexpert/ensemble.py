@@ -43,8 +43,11 @@ class Ensemble(CaseClassifier):
             member.use_target(target)
 
     @classmethod
-    def of_folds(cls, members: Sequence[CaseClassifier], logits: Tensor, targets: Tensor) -> Self:
-        """Calibrated on each case's logits from a member that neither trained on nor chose it."""
+    def of_folds(cls, members: Sequence[CaseClassifier], logits: Tensor, targets: Tensor, repeats: int = 1) -> Self:
+        """Calibrated on each case's logits from a member that neither trained on nor chose it.
+
+        The operating point is fixed on them too. `repeats` says how often each case is among them.
+        """
         first = members[0]
         require(
             len({(repr(m.diagnostic_task), m.reading, m.encoder.image_size) for m in members}) == 1,
@@ -63,6 +66,10 @@ class Ensemble(CaseClassifier):
             ensemble.diagnostic_task, logits, targets, first.referral_accuracy
         )
         ensemble.calibration = replace(first.calibration, **confidence._asdict())
+        task = ensemble.diagnostic_task
+        calibrated = ensemble.calibration.probabilities(task, logits)
+        point = first.operating_point.fixed(task, calibrated, targets, repeats)
+        ensemble.operating_point = replace(point, out_of_fold=True)
         ensemble.reading, ensemble.referral_accuracy = first.reading, first.referral_accuracy
         ensemble.prototype_names = first.prototype_names
         ensemble.prototype_planes = first.prototype_planes

@@ -16,17 +16,21 @@ from anomexpert.inference.uncertainty import Calibration
 def calibrate(
     model: Diagnoser, training: Iterable[CaseBatch], validation: Iterable[CaseBatch]
 ) -> None:
-    """Set the model's `calibration` and `prototype_planes`."""
+    """Set the model's `calibration`, the threshold of its `operating_point`, and `prototype_planes`."""
     training, validation = embed(model, training), embed(model, validation)
     _weigh_images(model, validation)
     diagnoses = diagnose(model, validation)
+    task, targets = model.diagnostic_task, torch.cat([batch.labels.cpu() for batch in validation])
     model.calibration = Calibration.fit(
-        model.diagnostic_task,
+        task,
         torch.cat([batch.inputs for batch in training]),
         diagnoses,
-        torch.cat([batch.labels.cpu() for batch in validation]),
+        targets,
         model.referral_accuracy,
     )
+    logits = torch.stack([diagnosis.logits for diagnosis in diagnoses])
+    calibrated = model.calibration.probabilities(task, logits)
+    model.operating_point = model.operating_point.fixed(task, calibrated, targets)
     if diagnoses[0].assignments is not None:
         model.prototype_planes = commonest_planes(model, training)
 

@@ -17,6 +17,7 @@ from anomexpert.data.variables import Variable
 from anomexpert.encoders import Encoder
 from anomexpert.errors import require, some
 from anomexpert.inference.clinical import ClinicalTerm
+from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.inference.uncertainty import Calibration
 from anomexpert.tasks import SingleLabel, TargetFormat, Task, task_for
 from anomexpert.trust import OWN_PACKAGES, is_within
@@ -33,6 +34,7 @@ class Diagnoser(LightningModule, ABC):
         reading: How the training files were read.
         calibration: The temperature and the thresholds of referral, for the present weights.
         referral_accuracy: How accurate the validation cases that are not referred have to be.
+        operating_point: The condition to be found, and any threshold for it.
         prototype_names: The names that the user gave to prototypes.
         prototype_planes: The commonest plane of each prototype's training images.
         seen_images: The fingerprints of the images that trained or chose the model, if known.
@@ -52,6 +54,7 @@ class Diagnoser(LightningModule, ABC):
         self.reading: ImageReading | None = None
         self.calibration: Calibration | None = None
         self.referral_accuracy = 0.95
+        self.operating_point = OperatingPoint()
         self.prototype_names: dict[int, str] = {}
         self.prototype_planes: dict[int, str] = {}
         self.seen_images: Tensor | None = None
@@ -146,6 +149,7 @@ class Diagnoser(LightningModule, ABC):
     def forget_calibration(self) -> None:
         """For when the weights change: these describe the old ones."""
         self.calibration, self.prototype_planes = None, {}
+        self.operating_point = self.operating_point.unfixed()
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -174,6 +178,7 @@ class Diagnoser(LightningModule, ABC):
             "reading": asdict(self.reading or ImageReading()),
             "calibration": asdict(self.calibration) if self.calibration else None,
             "referral_accuracy": float(self.referral_accuracy),
+            "operating_point": asdict(self.operating_point),
             "prototype_names": self.prototype_names,
             "prototype_planes": self.prototype_planes,
             "seen_images": self.seen_images,
@@ -192,6 +197,7 @@ class Diagnoser(LightningModule, ABC):
         self.reading = ImageReading(**saved["reading"] | {"blank_margins": margins})
         self.calibration = Calibration(**saved["calibration"]) if saved["calibration"] else None
         self.referral_accuracy = saved.get("referral_accuracy", self.referral_accuracy)
+        self.operating_point = OperatingPoint(**saved.get("operating_point", {}))
         # JSON has turned the numbers into text.
         self.prototype_names = {int(k): v for k, v in saved.get("prototype_names", {}).items()}
         self.prototype_planes = {int(k): v for k, v in saved.get("prototype_planes", {}).items()}

@@ -23,6 +23,7 @@ from anomexpert.data.variables import column_named
 from anomexpert.errors import require, some
 from anomexpert.files.storage import printable
 from anomexpert.inference.diagnoser import Diagnoser
+from anomexpert.inference.operating_point import share_a_rule
 from anomexpert.inference.predictions import Prediction, conclude, diagnose
 from anomexpert.tasks.target import MULTILABEL
 
@@ -42,6 +43,9 @@ def predict_exams(
         all(model.diagnostic_task.target.kind == target.kind for model in models),
         "The models of an ensemble must have the same kind of target.",
     )
+    points = [model.operating_point for model in models]
+    if any(point.rule for point in points) and not share_a_rule(models[0].diagnostic_task, points):
+        logger.warning("The models differ in their operating points, so none is applied.")
     for model in models:
         data.require_same_reading(model)
     listed = with_printable_names(read_exams(paths, data.sheet, target))

@@ -13,6 +13,7 @@ from anomexpert.bags import CaseBatch, Diagnosis
 from anomexpert.data.cases import Case
 from anomexpert.data.variables import values_of
 from anomexpert.inference.diagnoser import Diagnoser, finite_logits
+from anomexpert.inference.operating_point import Decision, decide
 from anomexpert.inference.uncertainty import UNCALIBRATED, assess, mean_thresholds
 from anomexpert.precision import full_float32
 from anomexpert.tasks import MultiLabel
@@ -34,6 +35,8 @@ class Prediction:
     """That of the first model, with its evidence as (images, classes)."""
     confidence: float = math.nan
     """The probability that `predicted` is right; calibrated if the model is."""
+    decision: Decision | None = None
+    """At the model's operating point, if it has one."""
 
 
 @contextmanager
@@ -113,8 +116,9 @@ def conclude(models: Sequence[Diagnoser], case: Case, diagnoses: Sequence[Diagno
         return Prediction(case, label, by_class(plain), {}, UNCALIBRATED, diagnoses[0], confidence)
     calibrated, refer = assess(task, members)
     label, confidence = task.decide(calibrated, mean_thresholds(members))
+    decision = decide(task, [model.operating_point for model in models], calibrated)
     return Prediction(
-        case, label, by_class(plain), by_class(calibrated), refer, diagnoses[0], confidence
+        case, label, by_class(plain), by_class(calibrated), refer, diagnoses[0], confidence, decision
     )
 
 

@@ -13,11 +13,12 @@ from anomexpert.inference.diagnoser import Diagnoser
 from anomexpert.inference.predictions import Prediction
 
 PROBABILITY_PREFIX, CALIBRATED_PREFIX = "p_", "calibrated_"
+SCORE, DECISION = "operating_score", "operating_decision"
 
 
 def is_own_column(name: str) -> bool:
     """Whether a column of the predictions table is ours, as opposed to metadata."""
-    named = name in ("case", "patient", "label", "predicted", "refer")
+    named = name in ("case", "patient", "label", "predicted", "refer", SCORE, DECISION)
     return named or name.startswith((PROBABILITY_PREFIX, CALIBRATED_PREFIX))
 
 
@@ -39,6 +40,8 @@ def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
         cells |= {PROBABILITY_PREFIX + name: p for name, p in prediction.probabilities.items()}
         cells |= {CALIBRATED_PREFIX + name: p for name, p in prediction.calibrated.items()}
         cells["refer"] = prediction.refer
+        if decision := prediction.decision:
+            cells |= {SCORE: decision.score, DECISION: decision.result}
         for name, text in case.metadata.items():
             cells[metadata_column(name)] = text
         return cells

@@ -69,6 +69,9 @@ class Calibration:
             prototypes_collapsed=show_a_collapse(validation),
         )
 
+    def probabilities(self, task: Task, logits: Tensor) -> Tensor:
+        return task.probabilities(logits / logits.new_tensor(self.temperature))
+
     def distance(self, diagnosis: Diagnosis) -> float:
         """The mean, over a case's images, of log(1 + Mahalanobis distance from training)."""
         # An ensemble's features begin with those of its first member, which these describe.

@@ -49,4 +49,5 @@ def _line(prediction: Prediction) -> str:
     if prediction.refer == UNFAMILIAR:
         return f"{prediction.case.id}: no diagnosis. Refer: {UNFAMILIAR}."
     refer = f" Refer: {prediction.refer}." if prediction.refer else ""
-    return f"{prediction.case.id}: {prediction.predicted} ({prediction.confidence:.0%}).{refer}"
+    line = f"{prediction.case.id}: {prediction.predicted} ({prediction.confidence:.0%}).{refer}"
+    return f"{line} Operating point: {prediction.decision}." if prediction.decision else line

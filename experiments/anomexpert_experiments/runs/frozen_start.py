@@ -56,7 +56,7 @@ def first_stage(resolved: dict[str, Any], device: list[int] | int) -> dict[str, 
     # Under srun or torchrun, the first process trains this stage while the others wait.
     config["trainer"]["plugins"] = "lightning.pytorch.plugins.environments.LightningEnvironment"
     config["frozen_start"]["epochs"], config["wandb"]["mode"] = 0, "disabled"
-    return config | {"evaluate_test": False}
+    return config | {"evaluate_test": False, "operating_point": None}
 
 
 def take_weights(model: CaseClassifier, run: Path) -> None:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -45,4 +46,7 @@ def write_predictions(
 
 def _entry(prediction: Prediction, page: str) -> dict[str, Any]:
     names = ("predicted", "refer", "probabilities", "calibrated")
-    return {"case": prediction.case.id, "page": page} | {n: getattr(prediction, n) for n in names}
+    entry = {"case": prediction.case.id, "page": page} | {n: getattr(prediction, n) for n in names}
+    if decision := prediction.decision:
+        entry["decision"] = asdict(decision) | {"result": decision.result}
+    return entry

@@ -12,11 +12,12 @@ from anomexpert.data.cases import Case
 from anomexpert.data.selection import in_words
 from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert.files.storage import write_table
+from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.inference.predictions import predict_cases
 from anomexpert.inference.scoring import score
 from anomexpert.inference.tables import diagnoses_table, evidence_table, predictions_table
 from anomexpert.inference.uncertainty import COLLAPSED, UNCERTAIN, UNFAMILIAR
-from anomexpert.tasks import MultiLabel
+from anomexpert.tasks import MultiLabel, TargetFormat, Task, task_for
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
 MULTI_LABEL_NOTE = (
@@ -66,12 +67,21 @@ def about(model: CaseClassifier) -> dict[str, Any]:
         "prototypes_collapsed": bool(model.calibration and model.calibration.prototypes_collapsed),
         "classes": model.class_names,
         "target": asdict(model.diagnostic_task.target),
+        "operating_point": asdict(model.operating_point),
     }
 
 
 def support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]:
     counts = Counter(name for case in cases for name in case.classes)
     return {name: counts[name] for name in class_names}
+
+
+def task_of(results: dict[str, Any]) -> Task:
+    return task_for(TargetFormat(**results.get("target", {})), results["classes"])
+
+
+def operating_point_of(results: dict[str, Any]) -> OperatingPoint:
+    return OperatingPoint(**results.get("operating_point", {}))
 
 
 def cases_scored(results: dict[str, Any], split: str) -> int:

@@ -24,6 +24,7 @@ from anomexpert.data.images.sizes import upscaled_side
 from anomexpert.data.sources import PHANTOM
 from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import InputError, require, some
+from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert_experiments.runs import machine
 from anomexpert_experiments.runs.arguments import METHODS, parser_arguments
 from anomexpert_experiments.runs.blanks import require_value, require_values
@@ -67,6 +68,8 @@ class RunSettings(LightningCLI):
                 load_from_checkpoint_support=False,
             )
         self._require_values()
+        positive, rule = self.config.positive, self.config.operating_point
+        self.operating_point = OperatingPoint(None if positive is None else str(positive), rule)
         require(
             self.config.trainer.val_check_interval is None,
             "The best epoch is chosen at epoch ends: leave trainer.val_check_interval unset.",
@@ -125,6 +128,19 @@ class RunSettings(LightningCLI):
             default=0.95,
             help="Refer as uncertain so many validation cases that the rest are this accurate.",
         )
+        parser.add_argument(
+            "--positive",
+            type=str | int | float | None,
+            default=None,
+            help="The class to be found, or a grade or worse. By default any anomaly.",
+        )
+        parser.add_argument(
+            "--operating_point",
+            type=str | None,
+            default=None,
+            help="sensitivity=0.95, specificity=0.9 or youden: a threshold for the positive class, "
+            "fixed on the validation cases.",
+        )
         parser.add_argument("--wandb", type=Tracking, default=Tracking())
 
     def instantiate_classes(self) -> None:
@@ -145,6 +161,7 @@ class RunSettings(LightningCLI):
             self.config_init = self.parser.instantiate(self.config)
         self.datamodule, self.model = self.config_init.data, self.config_init.model
         self.model.train_for(self.datamodule.target)
+        self.operating_point.condition(self.model.diagnostic_task)  # It refuses an unknown class.
         # A run calibrates its best epoch, and not its last.
         self.model.calibrates_after_fit = False
 

@@ -19,6 +19,7 @@ from anomexpert.saving.checkpoints import describe, read_checkpoint, write_check
 from anomexpert.training.data import OurData
 from anomexpert_experiments.runs import frozen_start, records, resuming, scoring, stored_data
 from anomexpert_experiments.runs.checkpointing import MONITOR, EpochRecorder
+from anomexpert_experiments.runs.cohort_file import write_cohort
 from anomexpert_experiments.runs.records import RUN_FORMAT
 from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.tracking import (
@@ -106,6 +107,9 @@ def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRec
     caveats = settings.model.caveats() + resuming.software_caveats(folder)
     for caveat in caveats:
         logger.warning(caveat)
+    task, labels = settings.model.diagnostic_task, [case.label for case in data.cases_in("val")]
+    if caution := settings.operating_point.counted(task, labels).caution(task):
+        logger.warning(caution)
     apart = trainer.world_size > 1 and not settings.config.trainer.sync_batchnorm
     if apart and training_norms(settings.model):
         logger.warning("BatchNorm sees each device's cases alone, unlike on a single device.")
@@ -167,9 +171,11 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
     model.restore_description(best["anomexpert"])
     model.note_seen(data.development_keys())  # A checkpoint of format 1 does not list them.
     model.referral_accuracy = settings.config.referral_accuracy
+    model.operating_point = settings.operating_point
     calibrate(model.to(trainer.strategy.root_device), *OurData(data, model).calibration_batches())
     describe(model, best)
     write_checkpoint(best, folder / "best.ckpt")
+    write_cohort(data.cases, folder)
     splits = ["val", "test"] if settings.config.evaluate_test and data.cases_in("test") else ["val"]
     files = {split: folder / scoring.PREDICTION_FILES[split] for split in splits}
     return {

@@ -29,6 +29,7 @@ def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Tr
         [load(run.folder, trust) for run in runs],
         repeats[0].task.logits_of(probabilities),
         torch.cat([torch.tensor(repeat.labels) for repeat in repeats]),
+        len(repeats),
     )
     scores = [repeat.scores() for repeat in repeats]
     counts = {name: int(repeats[0].has(name).sum()) for name in model.class_names}
