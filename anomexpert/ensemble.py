@@ -43,7 +43,9 @@ class Ensemble(CaseClassifier):
             member.use_target(target)
 
     @classmethod
-    def of_folds(cls, members: Sequence[CaseClassifier], logits: Tensor, targets: Tensor, repeats: int = 1) -> Self:
+    def of_folds(
+        cls, members: Sequence[CaseClassifier], logits: Tensor, targets: Tensor, repeats: int = 1
+    ) -> Self:
         """Calibrated on each case's logits from a member that neither trained on nor chose it.
 
         The operating point is fixed on them too. `repeats` says how often each case is among them.

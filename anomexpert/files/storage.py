@@ -89,13 +89,17 @@ def require_format(content: Mapping[str, Any], newest: int, file: Path) -> None:
     )
 
 
-def write_table(target: Path, table: pd.DataFrame) -> None:
-    """Write CSV in which text that looks like a formula has an apostrophe in front."""
+def write_table(target: Path, table: pd.DataFrame, for_excel: bool = False) -> None:
+    """Write CSV in which text that looks like a formula has an apostrophe in front.
+
+    Excel reads UTF-8 only after a byte order mark, which some programs take for a header's start.
+    """
 
     def escape(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    write_text(target, table.map(escape).rename(columns=escape).to_csv(index=False))
+    text = table.map(escape).rename(columns=escape).to_csv(index=False)
+    write_text(target, f"\ufeff{text}" if for_excel else text)
 
 
 def read_table(file: Path, columns: Sequence[str] = ()) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from anomexpert.inference.uncertainty import Calibration
 def calibrate(
     model: Diagnoser, training: Iterable[CaseBatch], validation: Iterable[CaseBatch]
 ) -> None:
-    """Set the model's `calibration`, the threshold of its `operating_point`, and `prototype_planes`."""
+    """Set the model's `calibration`, `operating_point` and `prototype_planes`."""
     training, validation = embed(model, training), embed(model, validation)
     _weigh_images(model, validation)
     diagnoses = diagnose(model, validation)

@@ -53,7 +53,9 @@ def positive_condition(task: Task, positive: str | None) -> Condition | None:
     named = [name for name in names if name == positive]
     named = named or [name for name in names if folded(name) == folded(positive)]
     if not named and folded(positive) == ANY_ANOMALY:
-        require(anomaly, f"positive is {ANY_ANOMALY!r}: name the normal class as data.target.normal.")
+        require(
+            anomaly, f"positive is {ANY_ANOMALY!r}: name the normal class as data.target.normal."
+        )
         return anomaly
     require(
         len(named) == 1,

@@ -118,7 +118,14 @@ def conclude(models: Sequence[Diagnoser], case: Case, diagnoses: Sequence[Diagno
     label, confidence = task.decide(calibrated, mean_thresholds(members))
     decision = decide(task, [model.operating_point for model in models], calibrated)
     return Prediction(
-        case, label, by_class(plain), by_class(calibrated), refer, diagnoses[0], confidence, decision
+        case,
+        label,
+        by_class(plain),
+        by_class(calibrated),
+        refer,
+        diagnoses[0],
+        confidence,
+        decision,
     )
 
 

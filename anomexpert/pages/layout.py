@@ -19,7 +19,7 @@ class Column:
 
     @property
     def longest(self) -> int:
-        return max((_width(cell.text) for cell in self.cells), default=0)
+        return max((width_of(cell.text) for cell in self.cells), default=0)
 
     @property
     def wraps(self) -> bool:
@@ -39,7 +39,7 @@ class Column:
         return min(max(header, self.longest), LONGEST_UNBROKEN + 1) + PADDING
 
     def _longest_header_word(self) -> int:
-        return max(map(_width, self.name.split()), default=0)
+        return max(map(width_of, self.name.split()), default=0)
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ def parts_of(table: TextTable) -> list[Part]:
     return parts
 
 
-def _width(text: str) -> int:
+def width_of(text: str) -> int:
+    """In digits. A Chinese character is wider, and punctuation narrower."""
     wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
     return len(text) + wide - sum(map(text.count, " .,()")) // 2

@@ -35,7 +35,8 @@ def export(model: Diagnoser, folder: str | Path, onnx: bool = True) -> None:
         write_export(model, staging, onnx)
 
 
-def write_export(model: Diagnoser, folder: Path, onnx: bool) -> None:
+def write_export(model: Diagnoser, folder: Path, onnx: bool, **about: Any) -> None:
+    """`about` goes into `model.json`, for readers other than `load`."""
     if onnx:
         try:
             write_onnx(model, folder / ONNX)
@@ -49,7 +50,7 @@ def write_export(model: Diagnoser, folder: Path, onnx: bool) -> None:
         names = yaml.safe_dump(model.prototype_names, allow_unicode=True)
         write_text(folder / PROTOTYPE_NAMES, names)
     config = model.encoder.config
-    saved |= {
+    saved |= about | {
         "format_version": EXPORT_FORMAT,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
         "classes": model.class_names,

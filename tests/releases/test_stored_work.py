@@ -69,3 +69,23 @@ def test_a_study_is_reported_and_continued(cli, stored):
         for folder in (study, before):
             pd.read_csv(folder / "runs.csv")[:3].to_csv(folder / "runs.csv", index=False)
     assert_same_table(study / "runs.csv", before / "runs.csv", ["seconds"])
+
+
+def test_a_stored_run_gets_its_report(stored, cli):
+    cli("report", stored / "finished")
+    found = pd.read_csv(stored / "finished/accuracy.csv").set_index(["class", "measure"])["value"]
+    assert (found["spot", "sensitivity"], found["spot", "auc"]) == (0.5, 0.75)
+    page = (stored / "finished/report.html").read_text()
+    assert "The model classified 2 of 4 cases rightly." in page
+    assert "trained on 14 cases" in page
+
+    # What that release's `test` wrote: no list of cases, no config and no validation.
+    tested = stored / "tested"
+    tested.mkdir()
+    results = json.loads((stored / "finished/metrics.json").read_text())
+    del results["val"], results["caveats"]
+    (tested / "metrics.json").write_text(json.dumps(results))
+    for name in ("predictions.csv", "evidence.csv"):
+        (stored / "finished" / name).rename(tested / name)
+    cli("report", tested, "--positive", "spot")
+    assert "found 1 of 2 cases with spot" in (tested / "report.html").read_text()

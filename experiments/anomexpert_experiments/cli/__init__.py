@@ -19,7 +19,7 @@ COMMANDS = {
     "explain": "draw and score what a run has learned",
     "export": "write a model as a folder to hand on",
     "benchmark": "run a study over methods and seeds, and write its tables",
-    "report": "rebuild a study's tables and page",
+    "report": "write the tables and the page of a study or a run again",
     "dashboard": "create the W&B dashboards",
     "speed": "measure speed and memory against the plain recipe",
     "missing-plane": "build the missing-plane exams from FETAL_PLANES_DB",

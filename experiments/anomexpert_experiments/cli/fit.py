@@ -5,6 +5,7 @@ from pathlib import Path
 from anomexpert.errors import require
 from anomexpert.files.folders import first_unused
 from anomexpert_experiments.cli import parsers
+from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
 from anomexpert_experiments.runs.scoring import summary
 from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.training import fit
@@ -30,5 +31,6 @@ def main(arguments: list[str]) -> None:
 
     cache = settings.datamodule.cache
     print(f"\n{results['method']}, best epoch {results['best_epoch']}\n{summary(results)}")
-    print(f"Run:   {folder} (metrics.json, best.ckpt, history.csv, predictions)")
+    print(f"\n{write_report(folder)}\n")
+    print(f"Run:   {folder} ({FILES}, metrics.json, best.ckpt, predictions)")
     print(f"Cache: {cache.folder} ({cache.size_in_bytes() / 1e6:,.0f} MB; safe to delete)")

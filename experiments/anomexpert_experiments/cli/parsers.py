@@ -139,9 +139,11 @@ def benchmark() -> ArgumentParser:
 
 def report() -> ArgumentParser:
     parser = ArgumentParser(
-        "anomexpert report", description="Rebuild a study's tables and page from its saved files."
+        "anomexpert report",
+        description="Write the tables and the page of a study, a run or a test from its files.",
     )
-    parser.add_argument("study", type=Path, metavar="STUDY", help="the folder of a study")
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="a study, a run or a test")
+    parser.add_argument("--positive", metavar="CLASS", help="what a run's report leads with")
     return parser
 
 

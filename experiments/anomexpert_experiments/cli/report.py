@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from anomexpert.errors import require
 from anomexpert.files.storage import write_table, write_text
 from anomexpert_experiments.cli import parsers
 from anomexpert_experiments.reports import formats
+from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
 from anomexpert_experiments.reports.page import report_page
 from anomexpert_experiments.reports.protocol import notes
 from anomexpert_experiments.reports.results import StudyResults, read_results
@@ -18,7 +20,19 @@ from anomexpert_experiments.reports.verdict import verdict
 
 
 def main(arguments: list[str]) -> int:
-    results, _ = report(parsers.report().parse_args(arguments).study)
+    given = parsers.report().parse_args(arguments)
+    if (given.folder / "metrics.json").is_file():
+        print(f"{write_report(given.folder, given.positive)}\nWritten to {given.folder}: {FILES}")
+        return 0
+    require(
+        (given.folder / "study.json").is_file(),
+        f"{given.folder} is not a study, a finished run or the result of a test: it has no "
+        "study.json and no metrics.json.",
+    )
+    require(
+        given.positive is None, "--positive is for one run: give a folder in the study's runs/."
+    )
+    results, _ = report(given.folder)
     return int(not results.complete)
 
 

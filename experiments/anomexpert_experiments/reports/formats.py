@@ -3,8 +3,12 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 
+import numpy as np
+
+from anomexpert.pages.layout import Column, parts_of
 from anomexpert.pages.tables import TextTable
 
 
@@ -48,12 +52,15 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     '"': "''",
     "±": r"$\pm$",
     "−": "$-$",
+    "†": r"\dag{}",
     "≤": r"$\le$",
     "≥": r"$\ge$",
 }
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
 _LATEX |= {chr(ord("α") + index): f"$\\{name}$" for index, name in enumerate(_GREEK.split())}
 _LATEX |= {"π": r"$\pi$", "ρ": r"$\rho$", "σ": r"$\sigma$", "τ": r"$\tau$"}
+_LATEX_WIDTH, _NARROWEST = 120, 14  # In digits.
+_LINES_ON_A_PAGE, _MOST_FLOATS = 50, 12
 _LATEX_FILE = r"""% Compile this file by itself, or \input it into a document. It needs no package.
 \expandafter\ifx\csname @nodocument\endcsname\relax
   \def\finishtables{}
@@ -66,25 +73,76 @@ _LATEX_FILE = r"""% Compile this file by itself, or \input it into a document. I
 """
 
 
-def latex(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    def escape(text: str) -> str:
-        return "".join(map(_latex_character, unicodedata.normalize("NFC", " ".join(text.split()))))
-
+def latex(
+    tables: Sequence[TextTable],
+    notes: Sequence[str],
+    text: Mapping[str, Sequence[str]] | None = None,
+) -> str:
+    """`notes` stand under the first table. `text` has the paragraphs under each heading."""
     lines = [_LATEX_FILE]
-    for table in tables:
+    for heading, paragraphs in (text or {}).items():
+        lines += [rf"\subsection*{{{heading}}}", *(f"{_latex_text(p)}\n" for p in paragraphs)]
+    is_ranked = any(cell.rank for table in tables for row in table.rows for cell in row)
+    remarks = ["Bold is best, underlined second.", *notes] if is_ranked else notes
+    pieces = [piece for table in tables for piece in _latex_pieces(table)]
+    for index, (title, columns) in enumerate(pieces):
+        if index and not index % _MOST_FLOATS:
+            lines.append(r"\clearpage")
         marks = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")
-        rows = [[marks[cell.rank].format(escape(cell.text)) for cell in row] for row in table.rows]
-        remarks = ["Bold is best, underlined second.", *notes] if table is tables[0] else []
+        rows = zip(*(column.cells for column in columns), strict=True)
         lines += [
-            rf"\begin{{table}}[htbp]\centering\footnotesize\caption{{{escape(table.title)}}}\medskip",
-            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}\hline",
-            " & ".join(map(escape, table.header)) + r" \\ \hline",
-            *(" & ".join(row) + r" \\" for row in rows),
+            rf"\begin{{table}}[htbp]\centering\footnotesize\caption{{{_latex_text(title)}}}\medskip",
+            rf"\begin{{tabular}}{{{_latex_alignments(columns)}}}\hline",
+            " & ".join(_latex_text(column.name) for column in columns) + r" \\ \hline",
+            *(
+                " & ".join(marks[cell.rank].format(_latex_text(cell.text)) for cell in row) + r" \\"
+                for row in rows
+            ),
             r"\hline\end{tabular}\par\medskip\raggedright",
-            *map(escape, remarks),
+            *map(_latex_text, [] if index else remarks),
             r"\end{table}",
         ]
     return "\n".join([*lines, r"\finishtables", ""])
+
+
+def _latex_pieces(table: TextTable) -> Iterator[tuple[str, list[Column]]]:
+    """A float cannot break, so a table that is too wide or too long for a page is cut."""
+    title = table.title
+    for part in parts_of(table):
+        heights = np.ones(len(table.rows))
+        for column, width in zip(part.columns, _latex_widths(part.columns), strict=True):
+            lengths = np.array([_latex_length(cell.text) for cell in column.cells])
+            heights = np.maximum(heights, np.ceil(lengths / (width or np.inf)))
+        pages = (heights.cumsum() - 1) // _LINES_ON_A_PAGE
+        for page in np.unique(pages) if table.rows else [0]:
+            chosen = pages == page
+            yield title, [Column(c.name, list(compress(c.cells, chosen))) for c in part.columns]
+            title = f"{table.title} (continued)"
+
+
+def _latex_widths(columns: Sequence[Column]) -> list[int | None]:
+    """In digits, of the columns of text that have to wrap for the table to fit."""
+    natural = [max(map(_latex_length, [c.name, *(x.text for x in c.cells)])) for c in columns]
+    widths = np.array(natural)
+    may_wrap = np.array([c.is_text or _latex_length(c.name) > _NARROWEST for c in columns])
+    while widths.sum() + 3 * len(widths) > _LATEX_WIDTH and (widths * may_wrap).max() > _NARROWEST:
+        widths[(widths * may_wrap).argmax()] -= 1
+    return [None if w == whole else int(w) for w, whole in zip(widths, natural, strict=True)]
+
+
+def _latex_alignments(columns: Sequence[Column]) -> str:
+    return "".join(
+        f"p{{{width / 2:g}em}}" if width else "l" if column is columns[0] or column.is_text else "r"
+        for column, width in zip(columns, _latex_widths(columns), strict=True)
+    )
+
+
+def _latex_length(text: str) -> int:
+    return sum(len(code) if code.startswith("(U+") else 1 for code in map(_latex_character, text))
+
+
+def _latex_text(text: str) -> str:
+    return "".join(map(_latex_character, unicodedata.normalize("NFC", " ".join(text.split()))))
 
 
 def _latex_character(character: str) -> str:
@@ -92,7 +150,7 @@ def _latex_character(character: str) -> str:
     if character in _LATEX:
         return _LATEX[character]
     base, *accents = list(unicodedata.normalize("NFD", character))
-    is_set = base.isascii() and set(accents) <= set(
+    is_set = " " <= base <= "~" and set(accents) <= set(
         "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
     )
     if (is_set and len(accents) < 2 and character < "\u0180") or character in "ßæÆøØłŁœŒ×–—":

@@ -14,9 +14,9 @@ from anomexpert.errors import require
 from anomexpert.evaluation import bootstrap
 from anomexpert.files.storage import read_json, read_table
 from anomexpert.inference.tables import PROBABILITY_PREFIX
-from anomexpert.tasks import MultiLabel, Ordinal, TargetFormat, Task, task_for
+from anomexpert.tasks import MultiLabel, Ordinal, Task
 from anomexpert_experiments.runs.records import config_of, read_metrics
-from anomexpert_experiments.runs.scoring import PREDICTION_FILES, cases_scored
+from anomexpert_experiments.runs.scoring import PREDICTION_FILES, cases_scored, task_of
 
 STUDY_FORMAT = 1
 
@@ -44,20 +44,10 @@ class RunResult:
 
     @property
     def task(self) -> Task:
-        return task_for(TargetFormat(**self.metrics.get("target", {})), self.metrics["classes"])
+        return task_of(self.metrics)
 
     def predictions(self, split: str) -> pd.DataFrame:
-        file = self.folder / PREDICTION_FILES[split]
-        probabilities = [PROBABILITY_PREFIX + name for name in self.metrics["classes"]]
-        table = read_table(file, ["case", "patient", "label", "predicted", *probabilities])
-        numbers = table[probabilities].apply(pd.to_numeric, errors="coerce").dropna()
-        scored = cases_scored(self.metrics, split)
-        require(
-            len(numbers) == len(table) == scored
-            and all(label and self.task.knows(label) for label in set(table["label"])),
-            f"{file} is damaged: it does not hold the {scored} cases that the run scored.",
-        )
-        return table
+        return read_predictions(self.folder, self.metrics, split)
 
     @property
     def status(self) -> str:
@@ -163,6 +153,20 @@ class StudyResults:
                 f"The seeds of {method!r} were scored on different cases, and are not averaged.",
             )
         return repeats
+
+
+def read_predictions(folder: Path, metrics: dict[str, Any], split: str) -> pd.DataFrame:
+    file, task = folder / PREDICTION_FILES[split], task_of(metrics)
+    probabilities = [PROBABILITY_PREFIX + name for name in task.class_names]
+    table = read_table(file, ["case", "patient", "label", "predicted", *probabilities])
+    numbers = table[probabilities].apply(pd.to_numeric, errors="coerce").dropna()
+    scored = cases_scored(metrics, split)
+    require(
+        len(numbers) == len(table) == scored
+        and all(label and task.knows(label) for label in set(table["label"])),
+        f"{file} is damaged: it does not hold the {scored} cases that the run scored.",
+    )
+    return table
 
 
 def read_results(folder: Path) -> StudyResults:

@@ -23,7 +23,7 @@ def export_trained(
     require(trained.run or not int8, "--int8 is checked on a run's validation cases: give a run.")
     require(not (int8 and trained.model.encoder.feature_width), "--int8 is for image encoders.")
     data = trained.own_data(options) if int8 else None
-    write_export(trained.model, out, onnx)
+    write_export(trained.model, out, onnx, development=trained.development()._asdict())
     has_onnx = (out / ONNX).exists()
     notes = [_add_int8(trained.model, data, out)] if data and has_onnx else []
     card = model_card(trained.model, trained.results, trained.config, has_onnx, notes)

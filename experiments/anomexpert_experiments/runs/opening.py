@@ -8,9 +8,11 @@ from typing import Any
 from anomexpert import CaseBagDataModule, CaseClassifier, ImageReading, load
 from anomexpert.data.sources import PHANTOM
 from anomexpert.errors import require
+from anomexpert.files.storage import read_json
 from anomexpert.files.yaml_files import read_yaml
-from anomexpert.saving.export import DESCRIPTION
+from anomexpert.saving.export import DESCRIPTION, EXPORT_FORMAT
 from anomexpert_experiments.configs import find_config, flattened
+from anomexpert_experiments.reports.development import Development, development_of
 from anomexpert_experiments.runs import machine, records, settings, stored_data
 
 
@@ -42,6 +44,11 @@ class Trained:
     """None for an export, which keeps nothing of its data."""
     config: dict[str, Any]
     results: dict[str, Any]
+    exported: Development = Development()  # noqa: RUF009 - it is immutable
+    """What an export says of its making."""
+
+    def development(self) -> Development:
+        return development_of(self.config, self.results) if self.config else self.exported
 
     def own_data(self, options: DataOptions) -> CaseBagDataModule:
         """The data that the run was trained on, wherever it lies now."""
@@ -74,7 +81,9 @@ class Trained:
 
 def open_trained(path: Path, trust: Sequence[str], device: str) -> Trained:
     if (path / DESCRIPTION).is_file():
-        return Trained(loaded_model(path, trust, device), None, {}, {})
+        model = loaded_model(path, trust, device)
+        told = read_json(path / DESCRIPTION, EXPORT_FORMAT).get("development", {})
+        return Trained(model, None, {}, {}, Development(**told))
     results = records.results_of(path)
     model = loaded_model(path, trust, device)
     # Checkpoints of format 1 leave these to the run's results.

@@ -1,7 +1,7 @@
 """`test` and `explain`: a trained model on its own test split or on another source."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from anomexpert.errors import InputError, require, some
 from anomexpert.explain.report import explain
 from anomexpert.files.storage import read_json, write_json
 from anomexpert_experiments.runs import records, scoring, stored_data
+from anomexpert_experiments.runs.cohort_file import write_cohort
 from anomexpert_experiments.runs.opening import DataOptions, Trained
 
 logger = logging.getLogger(__name__)
@@ -34,6 +35,10 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     model, scored = trained.model, _cases_to_score(trained, options)
     data, cases = scored.data, labelled_for(model.diagnostic_task, scored.cases)
     scores = scoring.score_and_write(model, data, cases, out / "predictions.csv")
+    scored_ids = {canonical(case.id) for case in cases}
+    others = [case for case in data.cohort.cases if canonical(case.id) not in scored_ids]
+    listed = [replace(c, split="test") for c in cases] + [replace(c, split="") for c in others]
+    write_cohort(listed, out)
     earlier = trained.results if scored.is_stored_split else {}
     results = {
         "format_version": records.RUN_FORMAT,
@@ -46,6 +51,13 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
         "excluded": records.record_excluded(data.cohort.excluded, out),
         "skipped_files": records.record_skipped(data.cohort.skipped, out),
         "images_in_two_splits": earlier.get("images_in_two_splits", 0),
+        "images_of_two_patients": records.shared_images(cases, data.cache)[
+            "images_of_two_patients"
+        ],
+        "caveats": trained.results.get("caveats", model.caveats()),
+        "source": Path(str(data.source)).name,
+        "development": trained.development()._asdict(),
+        "packages": records.package_versions(),
         "source_changes": "; ".join(scored.changes),
         **_leaks(trained, scored),
     }

@@ -67,6 +67,7 @@ def about(model: CaseClassifier) -> dict[str, Any]:
         "prototypes_collapsed": bool(model.calibration and model.calibration.prototypes_collapsed),
         "classes": model.class_names,
         "target": asdict(model.diagnostic_task.target),
+        "thresholds": model.calibration.thresholds if model.calibration else None,
         "operating_point": asdict(model.operating_point),
     }
 

@@ -192,6 +192,7 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
             for split in ("train", *splits)
         },
         "cases": {split: len(data.cases_in(split)) for split in ("train", *splits)},
+        "source_splits": sorted({case.split for case in data.cohort.cases} - {""}),
         "excluded": records.record_excluded(data.cohort.excluded, folder),
         "prototype_planes": model.prototype_planes,
         "skipped_files": records.record_skipped(data.cohort.skipped, folder),

@@ -25,7 +25,8 @@ def test_a_run_writes_its_files_and_scores_its_best_epoch(run):
     assert {file.name for file in run.iterdir()} - {".lock"} == {
         *("config.yaml", "environment.json", "splits.csv", "best.ckpt", "last.ckpt"),
         *("history.csv", "predictions.csv", "val-predictions.csv", "metrics.json"),
-        *("evidence.csv", "val-evidence.csv"),
+        *("evidence.csv", "val-evidence.csv", "cohort.csv"),
+        *("report.html", "accuracy.csv", "report"),
     }
     table, history = pd.read_csv(run / "predictions.csv"), pd.read_csv(run / "history.csv")
     assert list(table) == [

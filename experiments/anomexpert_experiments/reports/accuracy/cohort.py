@@ -1,0 +1,158 @@
+"""Who was analysed: the flow of cases, their characteristics, and accuracy in subgroups."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from anomexpert.data.metadata import as_numbers
+from anomexpert.data.privacy import private_values
+from anomexpert.data.splits import KEPT
+from anomexpert.pages.tables import TextTable
+from anomexpert.pages.words import counted
+from anomexpert.tasks import MultiLabel
+from anomexpert_experiments.reports.accuracy import tables
+from anomexpert_experiments.reports.accuracy.findings import Findings
+from anomexpert_experiments.reports.accuracy.stored import SPLIT_NAMES, Stored
+from anomexpert_experiments.reports.breakdowns import MOST_NUMERIC_VALUES, groups_of
+
+MOST_COLUMNS = 40
+_OTHER_USES = {"train": "trained the model", "val": "chose and calibrated it"}
+
+
+class Step(NamedTuple):
+    """A box of the flow diagram, and the cases that leave before the next."""
+
+    text: str
+    leaving: list[str]
+
+
+def flow(findings: Findings) -> list[Step]:
+    stored, cohort = findings.stored, findings.stored.cohort
+    is_scored = cohort["split"] == stored.split
+    steps = []
+    if stored.knows_source:
+        total = len(cohort) + sum(stored.exclusions.values())
+        excluded = [f"{count:,} with {reason}" for reason, count in stored.exclusions.items()]
+        left = [f"Excluded: {total - len(cohort):,}", *excluded] if excluded else ["None excluded"]
+        steps.append(Step(f"In the source: {counted(total, 'case')}", left))
+    if not is_scored.all():
+        others = cohort["split"][~is_scored].replace([KEPT, "test"], "").value_counts()
+        uses = [
+            f"{others[split]:,} {_OTHER_USES.get(split, 'were set aside')}"
+            for split in ("train", "val", "")
+            if split in others
+        ]
+        steps.append(Step(f"Included: {_size(cohort)}", uses))
+    role = "Analysed" if stored.split == "test" else "Analysed (validation)"
+    steps.append(Step(f"{role}: {_size(cohort[is_scored])}", []))
+    if main := findings.main:
+        hits, missed, alarms, clear = main.counts
+        outcome = (
+            f"With {main.name}: {hits + missed:,}\n{hits:,} found, {missed:,} missed\n"
+            f"Without: {alarms + clear:,}\n{clear:,} cleared, {alarms:,} wrongly flagged"
+        )
+    else:
+        right = findings.is_right
+        outcome = f"{right.sum():,} rightly classified, {(~right).sum():,} wrongly"
+    return [*steps, Step(outcome, [])]
+
+
+def _size(cases: pd.DataFrame) -> str:
+    return f"{counted(len(cases), 'case')} of {counted(cases['patient'].nunique(), 'patient')}"
+
+
+def cohort_table(stored: Stored) -> TextTable:
+    cohort = stored.cohort[stored.cohort["split"].isin(SPLIT_NAMES)]
+    parts = {name: cohort["split"] == split for split, name in SPLIT_NAMES.items()}
+    parts = {name: part for name, part in parts.items() if part.any()}
+    images = cohort["images"].astype(int)
+
+    def shares(name: str, has: "pd.Series[Any]") -> list[str]:
+        known = [has.reindex(part.index[part]).dropna() for part in parts.values()]
+        return [name, *(f"{k.sum():,} ({100 * k.mean():.1f})" if len(k) else "–" for k in known)]
+
+    def medians(name: str, numbers: "pd.Series[Any]") -> list[str]:
+        return [name, *(_median(numbers.reindex(p.index[p]).dropna()) for p in parts.values())]
+
+    rows = [
+        ["Cases", *(f"{part.sum():,}" for part in parts.values())],
+        ["Patients", *(f"{cohort['patient'][part].nunique():,}" for part in parts.values())],
+        ["Images", *(f"{images[part].sum():,}" for part in parts.values())],
+        medians("Images per case", images),
+    ]
+    classes = cohort["label"].map(stored.task.classes_in)
+    if isinstance(stored.task, MultiLabel):
+        rows.append(shares(f"Label: {stored.task.target.normal_name}", classes.str.len() == 0))
+    for name in stored.task.class_names:
+        rows.append(shares(f"Label: {name}", pd.Series([name in c for c in classes], cohort.index)))
+    for column, values in _metadata(stored, cohort.index):
+        numbers = as_numbers(values)
+        if numbers is not None and numbers.nunique() > MOST_NUMERIC_VALUES:
+            rows.append(medians(column, numbers))
+            if numbers.isna().any():
+                rows.append(shares(f"{column}: (empty)", numbers.isna()))
+        else:
+            groups = _groups(stored, column, values)
+            rows += [shares(f"{column}: {name}", groups == name) for name in groups.cat.categories]
+    return tables.text_table(
+        "The cohort: a count, cases (%), or the median [quartiles]",
+        ["Characteristic", *parts],
+        rows,
+    )
+
+
+def _median(numbers: "pd.Series[Any]") -> str:
+    if numbers.empty:
+        return "–"
+    low, middle, high = (
+        np.format_float_positional(value, 4, fractional=abs(value) >= 1e4, trim="-")
+        for value in numbers.quantile([0.25, 0.5, 0.75])
+    )
+    return f"{middle} [{low}, {high}]".replace("-", "−")
+
+
+def _metadata(stored: Stored, cases: Any) -> Iterator[tuple[str, "pd.Series[str]"]]:
+    """Each column's values, for those of `cases` of which they were recorded."""
+    for column in stored.metadata.columns[:MOST_COLUMNS]:
+        yield column, stored.metadata.loc[cases, column].dropna()
+
+
+def _groups(stored: Stored, column: str, values: "pd.Series[str]") -> "pd.Series[Any]":
+    known = stored.metadata[column].dropna()
+    patients = stored.cohort["patient"][known.index].tolist()
+    groups = groups_of(values, private_values(column, known.tolist(), patients))
+    return groups.cat.remove_unused_categories()
+
+
+def subgroups_table(findings: Findings) -> TextTable | None:
+    stored, main, cases = findings.stored, findings.main, findings.table["case"]
+    divisions = [(name, _groups(stored, name, own)) for name, own in _metadata(stored, cases)]
+    images = stored.cohort["images"][cases].astype(str)
+    divisions.append(("Images per case", groups_of(images, set())))
+    if findings.is_calibrated:
+        divisions.append(("Referred", findings.table["refer"].replace("", "no").astype("category")))
+    measures = ["sensitivity", "specificity", "auc"] if main else []
+    if main is None or not findings.is_binary:
+        measures.append("accuracy")
+    rows = []
+    for column, groups in divisions:
+        for name in groups.cat.categories if groups.nunique() > 1 else ():
+            chosen = (groups == name).to_numpy()
+            if not chosen.any():
+                continue
+            found = {"accuracy": findings.sample.share(findings.is_right, chosen)}
+            sizes = [chosen.sum()]
+            if main:
+                found |= main.among(chosen).estimates
+                sizes.append(main.present[chosen].sum())
+            cells = (tables.with_interval(measure, found[measure]) for measure in measures)
+            rows.append([f"{column}: {name}", *sizes, *cells])
+    if not rows:
+        return None
+    header = ["Subgroup", "Cases", *(["With"] if main else []), *map(tables.header_of, measures)]
+    title = f"Subgroups, for {main.name}" if main else "Subgroups"
+    if main and "accuracy" in measures:
+        title += " (accuracy is over all classes)"
+    return tables.text_table(f"{title}; {tables.UNITS}", header, rows)

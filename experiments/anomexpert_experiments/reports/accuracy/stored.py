@@ -1,0 +1,121 @@
+"""The folder of a `fit` or a `test`, read back."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anomexpert.data.privacy import is_identifying
+from anomexpert.data.sources.dicom_tree import NO_ROW
+from anomexpert.errors import require
+from anomexpert.files.storage import read_json, read_table
+from anomexpert.inference.tables import is_own_column
+from anomexpert.tasks import Task
+from anomexpert_experiments.reports.development import Development, development_of
+from anomexpert_experiments.reports.results import read_predictions
+from anomexpert_experiments.runs import cohort_file, records, scoring
+from anomexpert_experiments.runs.cohort_file import METADATA_PREFIX
+
+SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
+
+
+@dataclass(frozen=True)
+class Stored:
+    folder: Path
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        needed = ("method", "parameters", "classes", "support")
+        return read_json(self.folder / "metrics.json", records.RUN_FORMAT, needed)
+
+    @property
+    def is_fit(self) -> bool:
+        return "val" in self.results
+
+    @property
+    def split(self) -> str:
+        """The one that is reported."""
+        return "test" if "test" in self.results else "val"
+
+    @cached_property
+    def task(self) -> Task:
+        return scoring.task_of(self.results)
+
+    @cached_property
+    def predictions(self) -> dict[str, pd.DataFrame]:
+        splits = filter(self.results.__contains__, scoring.PREDICTION_FILES)
+        return {split: read_predictions(self.folder, self.results, split) for split in splits}
+
+    @cached_property
+    def development(self) -> Development:
+        if self.is_fit:
+            return development_of(records.config_of(self.folder), self.results)
+        return Development(**self.results.get("development", {}))
+
+    @property
+    def source(self) -> str:
+        """Its name, without the folders. Empty if that is not recorded."""
+        if self.is_fit:
+            return Path(records.config_of(self.folder)["data"]["source"]).name
+        return str(self.results.get("source", ""))
+
+    @property
+    def packages(self) -> dict[str, str]:
+        return dict((records.environment_of(self.folder) or self.results).get("packages", {}))
+
+    @cached_property
+    def cohort(self) -> pd.DataFrame:
+        """By case. Metadata that was not recorded is NaN, and an empty cell is empty text."""
+        if (self.folder / cohort_file.COHORT).exists():
+            table = read_table(self.folder / cohort_file.COHORT, cohort_file.COLUMNS)
+        else:
+            table = self._cohort_of_earlier_release()
+        for split, scored in self.predictions.items():
+            require(
+                sorted(table["case"][table["split"] == split]) == sorted(scored["case"]),
+                f"{self.folder} is damaged: its predictions and its list of {split} cases differ.",
+            )
+        return table.set_index("case")
+
+    @cached_property
+    def metadata(self) -> pd.DataFrame:
+        """The cohort's columns that a report may show, under their names in the source."""
+        patients, shown = self.cohort["patient"], {}
+        for column in self.cohort.filter(regex=f"^{METADATA_PREFIX}"):
+            name, values = str(column).removeprefix(METADATA_PREFIX), self.cohort[column].dropna()
+            hidden = is_identifying(name, values.tolist(), patients[values.index].tolist())
+            if name != "synthetic" and (values != "").any() and not hidden:
+                shown[name] = self.cohort[column]
+        return pd.DataFrame(shown, index=self.cohort.index)
+
+    @cached_property
+    def exclusions(self) -> dict[str, int]:
+        """How many cases of the source are not in the cohort, for each reason."""
+        reasons: dict[str, str] = {}
+        if self.results.get("skipped_files") and self.knows_source:
+            skipped = read_table(self.folder / "skipped.csv", ["case", "reason"])
+            accounted = {"", *self.cohort.index}
+            if self.results.get("excluded"):
+                accounted.update(read_table(self.folder / "excluded.csv", ["case"])["case"])
+            for case, reason in zip(skipped["case"], skipped["reason"], strict=True):
+                if case not in accounted and reasons.get(case) != "no row in the sheet":
+                    reasons[case] = "no row in the sheet" if reason == NO_ROW else "no usable image"
+        return dict(self.results.get("excluded") or {}) | Counter(reasons.values())
+
+    @property
+    def knows_source(self) -> bool:
+        """A `test` of an earlier release lists only the cases that it scored."""
+        return self.is_fit or (self.folder / cohort_file.COHORT).exists()
+
+    def _cohort_of_earlier_release(self) -> pd.DataFrame:
+        scored = pd.concat(self.predictions.values())
+        if self.is_fit:
+            table = read_table(self.folder / "splits.csv", cohort_file.COLUMNS)
+        else:
+            images = read_table(self.folder / "evidence.csv", ["case"])["case"].value_counts()
+            table = scored.assign(split="test", images=scored["case"].map(images))
+        metadata = scored.set_index("case").loc[:, lambda own: ~own.columns.map(is_own_column)]
+        return table[list(cohort_file.COLUMNS)].join(metadata.add_prefix(METADATA_PREFIX), "case")

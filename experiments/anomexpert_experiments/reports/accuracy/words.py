@@ -1,0 +1,234 @@
+"""The answer, the warnings and the methods, in sentences."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from anomexpert.evaluation.accuracy import Estimate
+from anomexpert.evaluation.bootstrap import RESAMPLES
+from anomexpert.evaluation.thresholds import FEWEST_CASES, ThresholdRule
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
+from anomexpert.pages.words import counted
+from anomexpert.tasks import MultiLabel, Ordinal
+from anomexpert_experiments.reports.accuracy.cohort import MOST_COLUMNS
+from anomexpert_experiments.reports.accuracy.findings import Findings
+from anomexpert_experiments.reports.accuracy.tables import IN_PERCENT, number
+from anomexpert_experiments.runs.scoring import data_notes
+
+_NAMES = {"ppv": "PPV", "npv": "NPV", "auc": "AUC"}
+
+
+class Methods(NamedTuple):
+    """The paragraph, by topic. What the run did not record is empty."""
+
+    data: str
+    exclusions: str
+    partitions: str
+    inputs: str
+    model: str
+    training: str
+    selection: str
+    thresholds: str
+    referral: str
+    statistics: str
+    software: str
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self))
+
+
+def answer(findings: Findings) -> str:
+    kind = "case" if findings.stored.split == "test" else "validation case"
+    if (main := findings.main) is None:
+        right = findings.is_right
+        return f"The model classified {right.sum():,} of {counted(len(right), kind)} rightly."
+    hits, missed, alarms, clear = main.counts
+    if not hits + missed:
+        return f"No {kind} had {main.name}. The model flagged {alarms:,} of {alarms + clear:,}."
+    found = f"The model found {hits:,} of {counted(hits + missed, kind)} with {main.name}"
+    if not alarms + clear:
+        return f"{found}. No case was without it."
+    return f"{found}, and wrongly flagged {alarms:,} of {alarms + clear:,} without."
+
+
+def figures_in_words(findings: Findings) -> str:
+    if main := findings.main:
+        estimates = main.estimates
+    else:
+        right = findings.is_right
+        estimates = {"accuracy": findings.sample.share(right, np.ones_like(right))}
+    defined = [item for item in estimates.items() if not np.isnan(item[1].value)]
+    text = ", ".join(_estimate(*item, is_first=not index) for index, item in enumerate(defined))
+    scores = findings.stored.results[findings.stored.split]
+    if scores.get("kappa") is not None:
+        text += f". Over all grades, quadratic kappa was {number('kappa', scores['kappa'])}"
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _estimate(measure: str, found: Estimate, is_first: bool) -> str:
+    value, low, high = (number(measure, part) for part in found)
+    unit, what = "%" if measure in IN_PERCENT else "", "95% interval " if is_first else ""
+    return f"{_NAMES.get(measure, measure)} {value}{unit} ({what}{low} to {high})"
+
+
+def warnings(findings: Findings) -> list[str]:
+    """What must be read before the figures are believed."""
+    stored, results = findings.stored, findings.stored.results
+    found = data_notes(results | {"excluded": None, "skipped_files": 0})  # The flow has those.
+    if stored.split == "val":
+        found.append(
+            "NO TEST: these cases also chose the model and its thresholds, so the figures are "
+            "too good."
+        )
+    if results.get("images_of_two_patients"):
+        found.append("Some patients share images, so the intervals are too narrow.")
+    found.append(findings.point.caution(stored.task))
+    if main := findings.main:
+        groups = {"with": main.present, "without": ~main.present}
+        for word, group in groups.items():
+            if 0 < (patients := main.sample.count_patients(group)) < FEWEST_CASES:
+                found.append(
+                    f"FEW PATIENTS: {patients} {word} {main.name}. The figures and their "
+                    "intervals are rough."
+                )
+    return [*filter(None, found), *results.get("caveats", [])]
+
+
+def operating_point(findings: Findings) -> str:
+    """Empty without a threshold."""
+    point = findings.point
+    condition = point.condition(findings.stored.task)
+    if condition is None or point.rule is None or point.threshold is None:
+        return ""
+    cases = "out-of-fold predictions" if point.out_of_fold else "validation cases"
+    return (
+        f"A case was positive for {condition.name} from a calibrated probability of "
+        f"{_threshold(point.threshold)} up. This operating point was fixed for "
+        f"{ThresholdRule.parse(point.rule)} on the {cases} ({point.cases_with:,} with the "
+        f"condition, {point.cases_without:,} without), where sensitivity was "
+        f"{point.sensitivity:.1%} and specificity {point.specificity:.1%}."
+    )
+
+
+def _threshold(value: float) -> str:
+    """With enough digits to tell it from 0 and from 1."""
+    return f"{value:.4g}" if value < 0.999 else f"{value:.12g}"
+
+
+def missed_aim(findings: Findings) -> str:
+    point = findings.point
+    condition = point.condition(findings.stored.task)
+    if condition is None or point.rule is None or point.threshold is None:
+        return ""
+    rule = ThresholdRule.parse(point.rule)
+    found = findings.question(condition).estimates.get(rule.measure)
+    if found is None or not found.value < rule.target:
+        return ""
+    return (
+        f"The operating point aimed at {rule} for {condition.name}, and reached "
+        f"{found.value:.1%} on these cases."
+    )
+
+
+def subgroups_note(findings: Findings) -> str:
+    note = (
+        "Numbers are in bands of about a quarter of the cases. Subgroups are exploratory, and not "
+        "corrected for multiple comparisons. Columns that may identify patients are left out."
+    )
+    if len(findings.stored.metadata.columns) > MOST_COLUMNS:
+        note += (
+            f" Only the first {MOST_COLUMNS} columns are shown, here and in the cohort table: "
+            "choose them with data.sheet.keep_columns."
+        )
+    return note
+
+
+def methods(findings: Findings) -> Methods:
+    stored, development = findings.stored, findings.stored.development
+    packages = stored.packages
+    return Methods(
+        _data(findings),
+        _exclusions(findings),
+        development.partitions,
+        development.inputs,
+        _model(findings),
+        development.training,
+        development.selection,
+        _thresholds(findings),
+        _referral(findings),
+        "Sensitivity, specificity, PPV, NPV and AUC compare each condition with all other cases, "
+        "and the AUC uses the uncalibrated probabilities. The 95% intervals are percentiles of "
+        f"{RESAMPLES:,} bootstrap resamples of the patients, each drawn with all their cases. "
+        "Where all resamples agreed, the exact binomial interval for that many patients was used.",
+        f"The software was AnomExpert {packages['anomexpert']} with PyTorch {packages['torch']}."
+        if packages
+        else "",
+    )
+
+
+def _data(findings: Findings) -> str:
+    stored, table = findings.stored, findings.table
+    source = f" from {stored.source}" if stored.source else ""
+    kind = "test case" if stored.split == "test" else "validation case"
+    text = (
+        f"We analysed {counted(len(table), kind)} of "
+        f"{counted(table['patient'].nunique(), 'patient')}{source}, with each case's label as the "
+        "reference standard."
+    )
+    if (table["case"] == table["patient"]).all():
+        text += " Each case counted as a patient of its own."
+    return text
+
+
+def _exclusions(findings: Findings) -> str:
+    stored = findings.stored
+    if not stored.knows_source:
+        return ""
+    reasons = "; ".join(f"{count:,} with {why}" for why, count in stored.exclusions.items())
+    text = f"Cases excluded: {reasons}." if reasons else "No case of the source was excluded."
+    if files := stored.results.get("skipped_files"):
+        text += f" We left out {counted(files, 'file')} that could not be used."
+    return text
+
+
+def _model(findings: Findings) -> str:
+    task, results = findings.stored.task, findings.stored.results
+    count = len(task.class_names)
+    output = f"one of {count} {'grades' if isinstance(task, Ordinal) else 'classes'}"
+    if isinstance(task, MultiLabel):
+        output = f"any of {count} diagnoses, or none"
+    return (
+        f"The model was {results['method']}, with {results['parameters']:,} parameters. It gave "
+        f"each case {output}."
+    )
+
+
+def _thresholds(findings: Findings) -> str:
+    stored, point = findings.stored, operating_point(findings)
+    cases = "out-of-fold predictions" if findings.point.out_of_fold else "validation cases"
+    sentences = []
+    if findings.is_calibrated:
+        sentences.append(f"Probabilities were calibrated by temperature scaling on the {cases}.")
+    if not isinstance(stored.task, MultiLabel):
+        if not (point and findings.is_binary):
+            sentences.append("A case was given its most probable class.")
+    elif thresholds := stored.results.get("thresholds"):
+        pairs = zip(stored.task.class_names, map(_threshold, thresholds), strict=True)
+        sentences.append(
+            "Each diagnosis was made from the calibrated probability up that had the best F1 on "
+            f"them ({'; '.join(map(': '.join, pairs))})."
+        )
+    elif not findings.is_calibrated:
+        sentences.append("Each diagnosis was made from a probability of 0.5 up.")
+    return " ".join(filter(None, [*sentences, point]))
+
+
+def _referral(findings: Findings) -> str:
+    if not findings.is_calibrated:
+        return ""
+    refer = findings.table["refer"]
+    return (
+        f"The model would refer {counted((refer == UNCERTAIN).sum(), 'case')} as uncertain and "
+        f"{(refer == UNFAMILIAR).sum():,} as unlike its training images; all were analysed with "
+        "their predictions."
+    )

@@ -1,0 +1,77 @@
+"""`report.html`, `accuracy.csv`, and the folder `report/` with the parts of a manuscript."""
+
+import textwrap
+from pathlib import Path
+
+import pandas as pd
+
+from anomexpert.files.storage import write_bytes, write_table, write_text
+from anomexpert.pages import figure_bytes, figure_style, render
+from anomexpert.pages.tables import TextTable
+from anomexpert_experiments.reports import formats
+from anomexpert_experiments.reports.accuracy import cohort, figures, tables, words
+from anomexpert_experiments.reports.accuracy.checklist import checklist
+from anomexpert_experiments.reports.accuracy.findings import Findings
+from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.word import word_document
+
+PARTS = "report"
+FILES = f"report.html, accuracy.csv, {PARTS}/"
+
+
+def write_report(folder: Path, positive: str | None = None) -> str:
+    """Of a finished `fit` or `test`, into its folder. Returns the answer, for a terminal."""
+    findings = Findings(Stored(folder), positive)
+    answer = [words.answer(findings), words.figures_in_words(findings)]
+    answer += filter(None, [words.missed_aim(findings)])
+    warnings, methods = words.warnings(findings), words.methods(findings)
+    named = _tables(findings, methods)
+    parts = folder / PARTS
+    with figure_style():
+        curves = list(figures.curve_charts(findings))
+        drawn = {"flow": figures.flow_figure(cohort.flow(findings))}
+        drawn |= {chart.name: chart.figure for chart in curves}
+        if (counts := tables.confusion_counts(findings)) is not None:
+            drawn["confusion"] = figures.confusion_figure(counts, findings.stored.task.class_names)
+        page = render(
+            "anomexpert_experiments.reports",
+            "accuracy.html",
+            findings=findings,
+            answer=answer,
+            warnings=warnings,
+            operating_point=words.operating_point(findings),
+            methods=methods,
+            tables=named,
+            subgroups_note=words.subgroups_note(findings),
+            curves=curves,
+            drawn=drawn,
+        )
+        for name, figure in drawn.items():
+            write_bytes(parts / f"{name}.pdf", figure_bytes(figure, "pdf"))
+    for name, table in named.items():
+        rows = [[cell.text for cell in row] for row in table.rows]
+        write_table(parts / f"{name}.csv", pd.DataFrame(rows, columns=table.header), for_excel=True)
+    text = {"Results": [*warnings, " ".join(answer)], "Methods": [str(methods)]}
+    write_text(parts / "tables.tex", formats.latex(list(named.values()), [], text))
+    write_bytes(parts / "tables.docx", word_document(list(named.values()), text))
+    write_table(folder / "accuracy.csv", findings.accuracy_table())
+    write_text(folder / "report.html", page)
+    caution = findings.point.caution(findings.stored.task)
+    return "\n".join(textwrap.fill(line, 100) for line in [*answer, caution] if line)
+
+
+def _tables(findings: Findings, methods: words.Methods) -> dict[str, TextTable]:
+    """By the names of their files."""
+    named = {"conditions": tables.accuracy_table(findings.questions, "Diagnostic accuracy")}
+    if findings.overruled:
+        title = "The same conditions by the model's own predictions, without the operating point"
+        named["predicted"] = tables.accuracy_table(findings.overruled, title)
+    named["counts"] = tables.counts_table(findings.questions)
+    if (counts := tables.confusion_counts(findings)) is not None:
+        named["confusion"] = tables.confusion_table(findings, counts)
+    named["overall"] = tables.overall_table(findings)
+    named["cohort"] = cohort.cohort_table(findings.stored)
+    if subgroups := cohort.subgroups_table(findings):
+        named["subgroups"] = subgroups
+    named["checklist"], named["checklist-open"] = checklist(methods, "subgroups" in named)
+    return named

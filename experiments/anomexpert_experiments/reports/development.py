@@ -1,0 +1,78 @@
+"""How a model came about, in the sentences of a methods section. They name no case and no path."""
+
+from typing import Any, NamedTuple
+
+from anomexpert.pages.words import counted
+from anomexpert_experiments.reports.protocol import training_protocol
+
+
+class Development(NamedTuple):
+    """A test and an export keep it, since they have no config. What is not known is empty."""
+
+    partitions: str = ""
+    inputs: str = ""
+    training: str = ""
+    selection: str = ""
+
+
+def development_of(config: dict[str, Any], results: dict[str, Any]) -> Development:
+    """Of a run, or of the ensemble of a study's folds, whose `config` is that of one member."""
+    data = config["data"]
+    training = f"Training: {training_protocol(config)}."
+    if config["model"]["init_args"].get("class_weighted"):
+        training += " Cases were weighted by the inverse share of their class."
+    if "best_epoch" not in results:
+        return Development(
+            "The development cases were divided into folds by patient.",
+            _inputs(data),
+            training,
+            "The final model averages the probabilities of the models of all folds and seeds.",
+        )
+    # Runs of format 1 have one class a case, and do not count their cases otherwise.
+    sizes = results.get("cases") or {s: sum(n.values()) for s, n in results["support"].items()}
+    return Development(
+        f"The model was trained on {counted(sizes['train'], 'case')} and chosen on "
+        f"{counted(sizes['val'], 'validation case')}. "
+        f"{_split(data['split'], results.get('source_splits'))} No patient was in two splits.",
+        _inputs(data),
+        training,
+        f"One model was trained, with seed {config['seed_everything']}, and epoch "
+        f"{results['best_epoch']} was kept.",
+    )
+
+
+def _split(plan: dict[str, Any], source_splits: list[str] | None) -> str:
+    dealt = f"at random by patient, stratified by class (split seed {plan['seed']})"
+    if plan["folds"]:
+        within = ", leaving out the test split" if plan.get("keep_test") else ""
+        return (
+            f"Cases were dealt into {plan['folds']} folds {dealt}{within}, and fold "
+            f"{plan['fold']} (counted from 0) served as the test set."
+        )
+    eighth = f"An eighth of the training cases were drawn for validation {dealt}."
+    if plan["hold_out"]:
+        return f"The cases of one {next(iter(plan['hold_out']))} were held out. {eighth}"
+    if source_splits is None:
+        return f"Splits were those of the source if it had any, and otherwise drawn {dealt}."
+    if not source_splits:
+        return f"Cases were split 70:10:20 into training, validation and test {dealt}."
+    return "The source gave the splits." + ("" if "val" in source_splits else f" {eighth}")
+
+
+def _inputs(data: dict[str, Any]) -> str:
+    reading, most = data["reading"], data["max_train_images"]
+    if reading.get("feature_bags"):
+        unit, sentences = "instances", ["A case was a bag of precomputed features."]
+    else:
+        unit = "images"
+        sentences = [f"Any cine loop gave up to {reading['frames_per_clip']} evenly spaced frames."]
+    if reading["crop_to_scan"]:
+        sentences.append("DICOM images were cropped to the scan region where they named one.")
+    if any(reading["blank_margins"]):
+        shares = ", ".join(f"{100 * share:g}%" for share in reading["blank_margins"])
+        sentences.append(f"Margins were blanked (top, right, bottom, left: {shares}).")
+    sampled = f"A training step drew up to {most} {unit} of a case, and scoring" if most else "It"
+    sentences.append(f"{sampled} used all {unit} of a case.")
+    if variables := data.get("clinical", {}).get("columns"):
+        sentences.append(f"The clinical variables were {', '.join(variables)}.")
+    return " ".join(sentences)

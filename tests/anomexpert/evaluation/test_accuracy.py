@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+from sklearn.calibration import calibration_curve as their_calibration_curve
+
+from anomexpert.errors import InputError
+from anomexpert.evaluation.accuracy import Sample, calibration_curve, curve_counts
+from anomexpert.evaluation.bootstrap import patient_weights
+from anomexpert.evaluation.thresholds import ThresholdRule
+
+
+def sample(patients):
+    return Sample(np.array(patients), patient_weights(patients, np.random.default_rng(0)))
+
+
+def cases(count, seed=0, decimals=2):
+    """Rounded, so that scores tie."""
+    random = np.random.default_rng(seed)
+    present = random.random(count) < 0.4
+    return present, (0.25 * present + 0.7 * random.random(count) + 0.02).round(decimals)
+
+
+def test_the_measures_are_those_of_scikit_learn():
+    present, scores = cases(150)
+    called = scores > 0.5
+    found = sample(range(150)).accuracy(present, called, scores)
+    assert {name: estimate.value for name, estimate in found.items()} == pytest.approx(
+        {
+            "sensitivity": metrics.recall_score(present, called),
+            "specificity": metrics.recall_score(present, called, pos_label=False),
+            "ppv": metrics.precision_score(present, called),
+            "npv": metrics.precision_score(present, called, pos_label=False),
+            "auc": metrics.roc_auc_score(present, scores),
+        }
+    )
+
+
+def test_intervals_are_scipys_over_patients_however_many_cases_each_has():
+    present, scores = cases(150)
+    fivefold = np.repeat(np.arange(150), 5)
+    found = sample(fivefold).accuracy(present[fivefold], scores[fivefold] > 0.5, scores[fivefold])
+
+    def measures(has, score):
+        u = stats.rankdata(score)[has].sum() - has.sum() * (has.sum() + 1) / 2
+        return (score[has] > 0.5).mean(), has[score > 0.5].mean(), u / has.sum() / (~has).sum()
+
+    theirs = stats.bootstrap(
+        (np.arange(150),),
+        lambda drawn: measures(present[drawn], scores[drawn]),
+        n_resamples=2000,
+        method="percentile",
+        vectorized=False,
+        rng=1,
+    ).confidence_interval
+    ours = np.array([found[name][1:] for name in ("sensitivity", "ppv", "auc")])
+    assert ours == pytest.approx(np.transpose(theirs), abs=0.015)
+
+
+def test_a_perfect_score_is_as_uncertain_as_its_patients_are_few():
+    present = np.repeat([True, False], [10, 30])
+    found = sample(np.arange(40) // 2).accuracy(present, present, present.astype(float))
+    assert found["sensitivity"] == pytest.approx((1, *stats.binomtest(5, 5).proportion_ci()))
+    assert found["specificity"] == pytest.approx((1, *stats.binomtest(15, 15).proportion_ci()))
+    assert found["auc"].low < 0.5
+
+
+def test_what_no_case_defines_is_nan():
+    nobody = np.zeros(6, bool)
+    found = sample(range(6)).accuracy(nobody, nobody, np.linspace(0, 0.4, 6))
+    undefined = [name for name, estimate in found.items() if np.isnan(estimate).all()]
+    assert undefined == ["sensitivity", "ppv", "auc"]
+
+
+def test_the_curves_are_those_of_scikit_learn():
+    present, scores = cases(200)
+    levels, true, false = curve_counts(scores, present)
+    theirs = np.array(metrics.roc_curve(present, scores, drop_intermediate=False))[:, 1:]
+    assert np.array([false / false[-1], true / true[-1], levels]) == pytest.approx(theirs)
+    observed, mean = their_calibration_curve(present, scores, n_bins=10, strategy="quantile")
+    assert np.array(calibration_curve(scores, present)) == pytest.approx(np.array([mean, observed]))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rule_finds_the_best_point_of_the_roc_curve(seed):
+    present, scores = cases(80, seed)
+    false, true, _ = metrics.roc_curve(present, scores, drop_intermediate=False)
+
+    def reached(rule):
+        called = scores >= ThresholdRule.parse(rule).threshold(scores, present)
+        return called[present].mean(), 1 - called[~present].mean()
+
+    sensitivity, specificity = reached("sensitivity=0.9")
+    assert sensitivity >= 0.9
+    assert specificity == pytest.approx(1 - false[true >= 0.9].min())
+    sensitivity, specificity = reached("specificity=0.9")
+    assert specificity >= 0.9 - 1e-9
+    assert sensitivity == pytest.approx(true[false <= 0.1 + 1e-9].max())
+    assert sum(reached("youden")) - 1 == pytest.approx((true - false).max())
+
+
+@pytest.mark.parametrize("text", ["Sensitivity = 0.95", "sensitivity=95%", " sensitivity=0,95"])
+def test_a_rule_may_be_typed_in_several_ways(text):
+    assert ThresholdRule.parse(text) == ThresholdRule("sensitivity", 0.95)
+
+
+@pytest.mark.parametrize("text", ["sensitivity=95", "sensitivity=1", "ppv=0.9", "0.5", ""])
+def test_another_rule_is_refused(text):
+    with pytest.raises(InputError, match="operating_point is"):
+        ThresholdRule.parse(text)

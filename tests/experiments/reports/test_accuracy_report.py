@@ -1,0 +1,270 @@
+"""The report of a run, a test, an export and an ensemble, through the commands."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import docx
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+import anomexpert
+from anomexpert_experiments.reports.accuracy.checklist import checklist
+from anomexpert_experiments.reports.accuracy.cohort import flow
+from anomexpert_experiments.reports.accuracy.findings import Findings
+from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.accuracy.words import Methods
+
+pytestmark = pytest.mark.xdist_group("accuracy_report")
+ODD = r"=<b>$x_1$ & 5% \input{y}"
+QUICK = ["--trainer.max_epochs=3", "--wandb.mode=disabled"]
+FIT = ["fit", "--config=features", "--model=AttentionMIL", *QUICK]
+AIM = "--operating_point=sensitivity=0.9"
+
+
+def write_bags(folder, labels, count=240, seed=0):
+    """Two cases a patient, with weak signs. The last four are from the west."""
+    random, rows = np.random.default_rng(seed), []
+    folder.mkdir(exist_ok=True)
+    for case in range(count):
+        kind = case // 2 % len(labels)
+        bag = random.normal(size=(random.integers(2, 6), 6)).astype(np.float32)
+        bag[:, kind] += 1.2
+        np.save(folder / f"{case}.npy", bag)
+        site = "west" if case >= count - 4 else random.choice(["north", "+south"])
+        age = "" if case % 17 == 0 else random.integers(20, 90)
+        ids = (f"secret{seed}-{case}", f"secret{seed}-p{case // 2}")
+        rows.append((*ids, f"{case}.npy", labels[kind], site, age, f"Secret Name{case // 2}"))
+    columns = ["case", "patient", "image", "label", "site", "age", "mother name"]
+    pd.DataFrame(rows, columns=columns).to_csv(folder / "bags.csv", index=False)
+    return folder / "bags.csv"
+
+
+def read(file):
+    table = pd.read_csv(file, keep_default_na=False, dtype=str)
+    return table.map(lambda text: text.removeprefix("'"))
+
+
+def values(folder, condition, prefix=""):
+    table = read(folder / "accuracy.csv")
+    assert list(table) == ["class", "measure", "value", "low", "high"]
+    own = table[table["class"] == condition].set_index("measure").iloc[:, 1:].replace("", "nan")
+    own = own.astype(float)
+    assert not ((own["low"] > own["value"]) | (own["value"] > own["high"])).any()
+    return [own["value"][prefix + m] for m in ("sensitivity", "specificity", "ppv", "npv")] + [
+        own["value"]["auc"]
+    ]
+
+
+def expected(present, called, scores):
+    shares = [
+        measure(present, called, pos_label=label, zero_division=np.nan)
+        for measure in (metrics.recall_score, metrics.precision_score)
+        for label in (True, False)
+    ]
+    return pytest.approx([*shares, metrics.roc_auc_score(present, scores)], nan_ok=True)
+
+
+def results(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def page(folder):
+    return re.sub(r'src="[^"]*"', "", (folder / "report.html").read_text())
+
+
+@pytest.fixture(scope="module")
+def run(cli, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("three")
+    sheet = write_bags(folder, ["Normal", "cyst", ODD])
+    rules = "--data.select.where={site: [north, +south]}"
+    cli(*FIT, AIM, rules, "--data.source", sheet, "--out", folder / "run")
+    return folder / "run"
+
+
+def test_every_class_and_any_anomaly_agree_with_scikit_learn(run):
+    table = read(run / "predictions.csv")
+    for name in ("cyst", ODD):
+        scores = table[f"p_{name}"].astype(float)
+        own = expected(table["label"] == name, table["predicted"] == name, scores)
+        assert values(run, name) == own
+    ill, scores = table["label"] != "Normal", 1 - table["p_Normal"].astype(float)
+    threshold = results(run)["operating_point"]["threshold"]
+    flagged = 1 - table["calibrated_Normal"].astype(float) >= threshold
+    assert (flagged != (table["predicted"] != "Normal")).any()
+    assert values(run, "any anomaly") == expected(ill, flagged, scores)
+    assert values(run, "Normal") == expected(~ill, ~flagged, -scores)
+    plain = expected(ill, table["predicted"] != "Normal", scores)
+    assert values(run, "any anomaly", "predicted_") == plain
+    assert f"found {(ill & flagged).sum()} of {ill.sum()} cases with any anomaly" in page(run)
+
+    confusion = read(run / "report/confusion.csv").set_index("Reference").astype(int)
+    theirs = metrics.confusion_matrix(table["label"], table["predicted"], labels=confusion.index)
+    assert confusion.to_numpy().tolist() == theirs.tolist()
+
+
+def test_the_threshold_is_the_best_that_reaches_the_aim_on_validation(run):
+    table, point = read(run / "val-predictions.csv"), results(run)["operating_point"]
+    ill, scores = table["label"] != "Normal", 1 - table["calibrated_Normal"].astype(float)
+    false, true, _ = metrics.roc_curve(ill, scores, drop_intermediate=False)
+    assert (scores[ill] >= point["threshold"]).mean() == point["sensitivity"] >= 0.9
+    assert point["specificity"] == pytest.approx(1 - false[true >= 0.9].min())
+    assert f"TOO FEW CASES for the operating point: validation has {ill.sum()} with" in page(run)
+
+
+def test_the_flow_the_cohort_and_the_subgroups_count_the_sheets_cases(run):
+    table, splits = read(run / "predictions.csv"), read(run / "splits.csv")["split"].value_counts()
+    source, included, analysed, _ = flow(Findings(Stored(run)))
+    assert source == ("In the source: 240 cases", ["Excluded: 4", "4 with another site"])
+    assert included.text == "Included: 236 cases of 118 patients"
+    assert [int(text.split()[0]) for text in included.leaving] == [splits["train"], splits["val"]]
+    assert analysed.text == f"Analysed: {len(table)} cases of {len(table) // 2} patients"
+
+    cohort = read(run / "report/cohort.csv").set_index("Characteristic")["Test"]
+    ages, north = pd.to_numeric(table["age"]), table["site"] == "north"
+    assert cohort["age"] == "{:g} [{:g}, {:g}]".format(*ages.quantile([0.5, 0.25, 0.75]))
+    assert cohort["site: north"] == f"{north.sum()} ({100 * north.mean():.1f})"
+
+    groups = read(run / "report/subgroups.csv").set_index("Subgroup")
+    bands = groups.filter(regex=r"^age: \d+ to \d+$", axis=0)
+    assert len(bands) == 4
+    for name, row in bands.iterrows():
+        own = table[ages.between(*map(int, re.findall(r"\d+", name)))]
+        found = own["operating_decision"][own["label"] != "Normal"] == "positive"
+        assert (int(row["Cases"]), int(row["With"])) == (len(own), len(found))
+        assert row["Sensitivity, %"].startswith(f"{100 * found.mean():.1f} (")
+
+
+def test_the_page_leads_with_its_answer_and_names_nobody(run, read_page):
+    shown = read_page(run / "report.html")
+    assert shown.locator(".answer").inner_text().startswith("The model found")
+    assert shown.locator("script, td b").count() == 0
+    assert shown.locator("td", has_text=ODD).count() > 0
+    assert shown.locator("img").count() == 4
+    links = shown.locator("a:not([href^='#'])").evaluate_all("all => all.map(a => a.href)")
+    assert all((run / link.removeprefix(f"{run.as_uri()}/")).is_file() for link in links)
+    for file in [run / "report.html", *run.glob("report/*.csv"), run / "report/tables.tex"]:
+        assert "secret" not in file.read_text().casefold()
+
+
+def test_names_stay_text_in_latex_word_csv_and_pdf(run, program, tmp_path):
+    def text_of(pdf):
+        return subprocess.check_output([program("pdftotext"), pdf, "-"], text=True)
+
+    command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode"]
+    log = subprocess.check_output([*command, run / "report/tables.tex"], cwd=tmp_path)
+    assert b"Overfull" not in log
+    assert b"Float too large" not in log
+    assert r"& 5% \input{y}" in text_of(tmp_path / "tables.pdf")
+    for name in ("roc", "precision-recall", "calibration", "confusion"):
+        assert "=<b>$x_1$ & 5%" in text_of(run / f"report/{name}.pdf")
+    assert "4 with another site" in text_of(run / "report/flow.pdf")
+    first = docx.Document(run / "report/tables.docx").tables[0]
+    in_csv = read(run / "report/conditions.csv")
+    assert [c.text for c in first.columns[0].cells[1:]] == in_csv["Condition"].tolist()
+    assert ODD in in_csv["Condition"].tolist()
+    assert f"\n'{ODD}," in (run / "report/conditions.csv").read_text()
+
+
+def test_an_export_takes_its_threshold_and_its_methods_to_another_cohort(run, cli, tmp_path):
+    sheet = write_bags(tmp_path / "other", ["Normal", "cyst"], 40, seed=1)
+    (sheet.parent / "0.npy").write_bytes(b"")
+    model, out = tmp_path / "model", tmp_path / "test"
+    cli("export", run, "--no-onnx", "--out", model)
+    cli("test", model, "--data.source", sheet, "--data.skip_unreadable=true", "--out", out)
+    table, threshold = read(out / "predictions.csv"), results(run)["operating_point"]["threshold"]
+    scores = 1 - table["calibrated_Normal"].astype(float)
+    own = expected(
+        table["label"] != "Normal", scores >= threshold, -table["p_Normal"].astype(float)
+    )
+    assert values(out, "any anomaly") == own
+    assert np.isnan(values(out, ODD)[0])
+    assert flow(Findings(Stored(out)))[0].leaving == ["Excluded: 1", "1 with no usable image"]
+    assert f"trained on {results(run)['cases']['train']} cases" in page(out)
+    decision = anomexpert.load(model).predict(sheet.parent / "1.npy").decision
+    assert (decision.threshold, decision.result) == (threshold, table["operating_decision"][0])
+
+
+def test_a_report_is_made_again_from_the_files_alone(run, cli, refusal, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("*.ckpt", "acc*"))
+    cli("report", copy, "--positive", "Cyst")
+    assert (copy / "accuracy.csv").read_bytes() == (run / "accuracy.csv").read_bytes()
+    assert "cases with cyst, and wrongly flagged" in page(copy)
+    assert "Give one of the classes" in refusal("report", copy, "--positive", "cist")
+    lines = (copy / "predictions.csv").read_text().splitlines()
+    (copy / "predictions.csv").write_text("\n".join(lines[:-1]))
+    assert "predictions.csv is damaged" in refusal("report", copy)
+    assert "no study.json and no metrics.json" in refusal("report", tmp_path)
+
+
+def test_several_diagnoses(cli, tmp_path):
+    sheet = write_bags(tmp_path, ["Normal", "spot", "cyst", "spot;cyst"], 120)
+    cli(*FIT, "--data.target.kind=multilabel", "--data.source", sheet, "--out", tmp_path / "run")
+    table = read(tmp_path / "run/predictions.csv")
+    spot, cyst = table["p_spot"].astype(float), table["p_cyst"].astype(float)
+    has, called = table["label"].str.contains, table["predicted"].str.contains
+    assert values(tmp_path / "run", "spot") == expected(has("spot"), called("spot"), spot)
+    either = expected(has("spot|cyst"), called("spot|cyst"), spot + cyst - spot * cyst)
+    assert values(tmp_path / "run", "any anomaly") == either
+
+
+def test_a_grade_or_worse_on_validation_alone(cli, tmp_path):
+    data = ["--data.source", write_bags(tmp_path, [0, 1, 2, 3], 160), "--evaluate_test=false"]
+    grades = "--data.target={kind: ordinal, order: [0, 1, 2, 3]}"
+    cli(*FIT, *data, grades, "--positive=2", "--out", tmp_path / "run")
+    table = pd.read_csv(tmp_path / "run/val-predictions.csv")
+    own = expected(table["label"] >= 2, table["predicted"] >= 2, table["p_2"] + table["p_3"])
+    assert values(tmp_path / "run", "2 or worse") == own
+    kappa = metrics.cohen_kappa_score(table["label"], table["predicted"], weights="quadratic")
+    assert f"quadratic kappa was {kappa:.3f}".replace("-", "−") in page(tmp_path / "run")
+    assert "validation cases with 2 or worse" in page(tmp_path / "run")
+    assert "NO TEST" in page(tmp_path / "run")
+
+
+def test_a_study_reports_on_demand_and_its_ensemble_has_a_threshold(cli, tmp_path):
+    sheet, study = write_bags(tmp_path, ["well", "ill"], 120), tmp_path / "study"
+    plan = ["--methods=AttentionMIL", "--folds=3", "--keep-test", "--seeds=0", "--jobs=1"]
+    aim = ["--positive=ill", "--operating_point=youden", "--data.source", sheet]
+    cli("benchmark", "--base=features", *plan, *QUICK, *aim, "--out", study)
+    assert not list(study.rglob("accuracy.csv"))
+    folds = [file.parent for file in study.rglob("metrics.json")]
+    cli("report", folds[0])
+    assert flow(Findings(Stored(folds[0])))[1].leaving[-1] == "24 were set aside"
+
+    cli("export", study, "--no-onnx", "--out", tmp_path / "model")
+    cli("test", tmp_path / "model", "--data.source", sheet, "--out", tmp_path / "test")
+    pooled = pd.concat(read(fold / "predictions.csv") for fold in folds)
+    false, true, _ = metrics.roc_curve(pooled["label"] == "ill", pooled["p_ill"].astype(float))
+    point = results(tmp_path / "test")["operating_point"]
+    assert point["sensitivity"] + point["specificity"] - 1 == pytest.approx((true - false).max())
+    assert "on the out-of-fold predictions (48 with" in page(tmp_path / "test")
+    table = read(tmp_path / "test/predictions.csv")
+    scores = table["calibrated_ill"].astype(float)
+    ill, called = table["label"] == "ill", scores >= point["threshold"]
+    assert values(tmp_path / "test", "ill") == expected(ill, called, scores)
+    confusion = read(tmp_path / "test/report/confusion.csv").iloc[:, 1:].astype(int)
+    assert confusion.to_numpy().tolist() == metrics.confusion_matrix(~ill, ~called).tolist()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("--positive=il", "Give one of the classes 'ill', 'well'"),
+        ("--operating_point=youden", "which class is to be found"),
+        ("--operating_point=sensitivity=95", "above 0 and below 1"),
+    ],
+)
+def test_a_slip_is_refused_before_training(bags, refusal, tmp_path, setting, message):
+    assert message in refusal(*FIT, *bags.options, setting, "--out", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_checklist_has_every_item_once():
+    tables = checklist(Methods(*["known"] * len(Methods._fields)), has_subgroups=True)
+    for column, count in ((1, 30), (2, 42)):
+        items = [i for t in tables for row in t.rows for i in re.findall(r"\w+", row[column].text)]
+        assert len(items) == len(set(items))
+        assert {int(item.rstrip("ab")) for item in items} == set(range(1, count + 1))
