@@ -68,3 +68,8 @@ class ThresholdRule:
         is_everyone = best == len(levels)
         middle = (above + below) / 2
         return float(middle if is_everyone else max(middle, np.nextafter(below, 2)))
+
+
+def threshold_text(value: float) -> str:
+    """With enough digits to tell it from 0 and from 1."""
+    return f"{value:.4g}" if value < 0.999 else f"{value:.12g}"

@@ -7,7 +7,7 @@ from statistics import fmean
 from torch import Tensor
 
 from anomexpert.errors import InputError
-from anomexpert.evaluation.thresholds import ThresholdRule
+from anomexpert.evaluation.thresholds import ThresholdRule, threshold_text
 from anomexpert.inference.conditions import Condition, positive_condition
 from anomexpert.tasks import Task
 
@@ -89,6 +89,20 @@ class OperatingPoint:
             threshold=threshold,
             sensitivity=float((scores[present] >= threshold).mean()),
             specificity=float((scores[~present] < threshold).mean()),
+        )
+
+    def in_words(self, task: Task) -> str:
+        """Empty without a threshold."""
+        condition = self.condition(task)
+        if condition is None or self.rule is None or self.threshold is None:
+            return ""
+        cases = "out-of-fold predictions" if self.out_of_fold else "validation cases"
+        return (
+            f"A case is positive for {condition.name} from a calibrated probability of "
+            f"{threshold_text(self.threshold)} up. This operating point was fixed for "
+            f"{ThresholdRule.parse(self.rule)} on the {cases} ({self.cases_with:,} with the "
+            f"condition, {self.cases_without:,} without), where sensitivity was "
+            f"{self.sensitivity:.1%} and specificity {self.specificity:.1%}."
         )
 
     def caution(self, task: Task) -> str:

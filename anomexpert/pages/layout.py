@@ -19,7 +19,8 @@ class Column:
 
     @property
     def longest(self) -> int:
-        return max((width_of(cell.text) for cell in self.cells), default=0)
+        lines = (line for cell in self.cells for line in cell.text.splitlines())
+        return max(map(width_of, lines), default=0)
 
     @property
     def wraps(self) -> bool:

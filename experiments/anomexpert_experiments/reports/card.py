@@ -103,7 +103,9 @@ def model_card(
     support = results["support"]
     scored = [split for split in (*PREDICTION_FILES, OUT_OF_FOLD) if split in results]
     notes = [*map(markdown_text, data_notes(results) + results["caveats"]), *LIMITS]
-    kind = model.diagnostic_task.target.kind
+    task, point = model.diagnostic_task, model.operating_point
+    notes += map(markdown_text, filter(None, [point.in_words(task), point.caution(task)]))
+    kind = task.target.kind
     if kind == MULTILABEL:
         notes += [MULTI_LABEL_NOTE, DECIDING]
     for split in scored if kind == ORDINAL else ():

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from anomexpert.data.clinical import VARIABLES
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.protocol import training_protocol
 
@@ -19,25 +20,27 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
     """Of a run, or of the ensemble of a study's folds, whose `config` is that of one member."""
     data = config["data"]
     training = f"Training: {training_protocol(config)}."
-    if config["model"]["init_args"].get("class_weighted"):
+    has_images = data.get("clinical", {}).get("use") != VARIABLES
+    inputs = _inputs(data) if has_images else "The model read no images."
+    if has_images and config["model"]["init_args"].get("class_weighted"):
         training += " Cases were weighted by the inverse share of their class."
     if "best_epoch" not in results:
         return Development(
             "The development cases were divided into folds by patient.",
-            _inputs(data),
+            inputs,
             training,
             "The final model averages the probabilities of the models of all folds and seeds.",
         )
+    epoch = f", and epoch {results['best_epoch']} was kept" if has_images else ""
     # Runs of format 1 have one class a case, and do not count their cases otherwise.
     sizes = results.get("cases") or {s: sum(n.values()) for s, n in results["support"].items()}
     return Development(
         f"The model was trained on {counted(sizes['train'], 'case')} and chosen on "
         f"{counted(sizes['val'], 'validation case')}. "
-        f"{_split(data['split'], results.get('source_splits'))} No patient was in two splits.",
-        _inputs(data),
+        f"{_split(data['split'], results.get('source_splits'))} Each patient was in one split.",
+        inputs,
         training,
-        f"One model was trained, with seed {config['seed_everything']}, and epoch "
-        f"{results['best_epoch']} was kept.",
+        f"One model was trained, with seed {config['seed_everything']}{epoch}.",
     )
 
 
@@ -73,6 +76,4 @@ def _inputs(data: dict[str, Any]) -> str:
         sentences.append(f"Margins were blanked (top, right, bottom, left: {shares}).")
     sampled = f"A training step drew up to {most} {unit} of a case, and scoring" if most else "It"
     sentences.append(f"{sampled} used all {unit} of a case.")
-    if variables := data.get("clinical", {}).get("columns"):
-        sentences.append(f"The clinical variables were {', '.join(variables)}.")
     return " ".join(sentences)

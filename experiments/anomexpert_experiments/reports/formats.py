@@ -125,6 +125,7 @@ def _latex_widths(columns: Sequence[Column]) -> list[int | None]:
     natural = [max(map(_latex_length, [c.name, *(x.text for x in c.cells)])) for c in columns]
     widths = np.array(natural)
     may_wrap = np.array([c.is_text or _latex_length(c.name) > _NARROWEST for c in columns])
+    may_wrap[0] = True
     while widths.sum() + 3 * len(widths) > _LATEX_WIDTH and (widths * may_wrap).max() > _NARROWEST:
         widths[(widths * may_wrap).argmax()] -= 1
     return [None if w == whole else int(w) for w, whole in zip(widths, natural, strict=True)]

@@ -144,6 +144,7 @@ def test_the_page_leads_with_its_answer_and_names_nobody(run, read_page):
     assert shown.locator("script, td b").count() == 0
     assert shown.locator("td", has_text=ODD).count() > 0
     assert shown.locator("img").count() == 4
+    assert shown.locator("table").first.locator("th").count() == 6, "The main table is cut."
     links = shown.locator("a:not([href^='#'])").evaluate_all("all => all.map(a => a.href)")
     assert all((run / link.removeprefix(f"{run.as_uri()}/")).is_file() for link in links)
     for file in [run / "report.html", *run.glob("report/*.csv"), run / "report/tables.tex"]:
@@ -184,6 +185,7 @@ def test_an_export_takes_its_threshold_and_its_methods_to_another_cohort(run, cl
     assert np.isnan(values(out, ODD)[0])
     assert flow(Findings(Stored(out)))[0].leaving == ["Excluded: 1", "1 with no usable image"]
     assert f"trained on {results(run)['cases']['train']} cases" in page(out)
+    assert f"probability of {threshold:.4g} up" in (model / "README.md").read_text()
     decision = anomexpert.load(model).predict(sheet.parent / "1.npy").decision
     assert (decision.threshold, decision.result) == (threshold, table["operating_decision"][0])
 

@@ -42,11 +42,11 @@ class Question:
     @property
     def counts(self) -> list[int]:
         """True positives, false negatives, false positives and true negatives."""
-        return np.bincount(2 * ~self.present + ~self.called, minlength=4).tolist()
+        return list(map(int, np.bincount(2 * ~self.present + ~self.called, minlength=4)))
 
     @property
     def has_both(self) -> bool:
-        return 0 < self.present.sum() < len(self.present)
+        return bool(self.present.any() and not self.present.all())
 
     def among(self, chosen: Array) -> "Question":
         arrays = (self.present, self.called, self.scores, self.calibrated)

@@ -41,11 +41,12 @@ def number(measure: str, value: float) -> str:
 
 
 def with_interval(measure: str, found: Estimate) -> str:
+    """On two lines, so that five measures fit across a page."""
     if np.isnan(found.value):
         return "–"
     value, low, high = (number(measure, part) for part in found)
     between = " to " if found.low < 0 else "–"
-    return f"{value} ({low}{between}{high})" if found.low < found.high else value
+    return f"{value}\n({low}{between}{high})" if found.low < found.high else value
 
 
 def header_of(measure: str) -> str:

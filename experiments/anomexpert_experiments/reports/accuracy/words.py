@@ -6,7 +6,7 @@ import numpy as np
 
 from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.evaluation.bootstrap import RESAMPLES
-from anomexpert.evaluation.thresholds import FEWEST_CASES, ThresholdRule
+from anomexpert.evaluation.thresholds import FEWEST_CASES, ThresholdRule, threshold_text
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.words import counted
 from anomexpert.tasks import MultiLabel, Ordinal
@@ -92,27 +92,6 @@ def warnings(findings: Findings) -> list[str]:
                     "intervals are rough."
                 )
     return [*filter(None, found), *results.get("caveats", [])]
-
-
-def operating_point(findings: Findings) -> str:
-    """Empty without a threshold."""
-    point = findings.point
-    condition = point.condition(findings.stored.task)
-    if condition is None or point.rule is None or point.threshold is None:
-        return ""
-    cases = "out-of-fold predictions" if point.out_of_fold else "validation cases"
-    return (
-        f"A case was positive for {condition.name} from a calibrated probability of "
-        f"{_threshold(point.threshold)} up. This operating point was fixed for "
-        f"{ThresholdRule.parse(point.rule)} on the {cases} ({point.cases_with:,} with the "
-        f"condition, {point.cases_without:,} without), where sensitivity was "
-        f"{point.sensitivity:.1%} and specificity {point.specificity:.1%}."
-    )
-
-
-def _threshold(value: float) -> str:
-    """With enough digits to tell it from 0 and from 1."""
-    return f"{value:.4g}" if value < 0.999 else f"{value:.12g}"
 
 
 def missed_aim(findings: Findings) -> str:
@@ -204,7 +183,8 @@ def _model(findings: Findings) -> str:
 
 
 def _thresholds(findings: Findings) -> str:
-    stored, point = findings.stored, operating_point(findings)
+    stored = findings.stored
+    point = findings.point.in_words(stored.task)
     cases = "out-of-fold predictions" if findings.point.out_of_fold else "validation cases"
     sentences = []
     if findings.is_calibrated:
@@ -213,7 +193,7 @@ def _thresholds(findings: Findings) -> str:
         if not (point and findings.is_binary):
             sentences.append("A case was given its most probable class.")
     elif thresholds := stored.results.get("thresholds"):
-        pairs = zip(stored.task.class_names, map(_threshold, thresholds), strict=True)
+        pairs = zip(stored.task.class_names, map(threshold_text, thresholds), strict=True)
         sentences.append(
             "Each diagnosis was made from the calibrated probability up that had the best F1 on "
             f"them ({'; '.join(map(': '.join, pairs))})."

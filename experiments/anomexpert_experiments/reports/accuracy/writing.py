@@ -39,7 +39,7 @@ def write_report(folder: Path, positive: str | None = None) -> str:
             findings=findings,
             answer=answer,
             warnings=warnings,
-            operating_point=words.operating_point(findings),
+            operating_point=findings.point.in_words(findings.stored.task),
             methods=methods,
             tables=named,
             subgroups_note=words.subgroups_note(findings),
@@ -49,7 +49,7 @@ def write_report(folder: Path, positive: str | None = None) -> str:
         for name, figure in drawn.items():
             write_bytes(parts / f"{name}.pdf", figure_bytes(figure, "pdf"))
     for name, table in named.items():
-        rows = [[cell.text for cell in row] for row in table.rows]
+        rows = [[cell.text.replace("\n", " ") for cell in row] for row in table.rows]
         write_table(parts / f"{name}.csv", pd.DataFrame(rows, columns=table.header), for_excel=True)
     text = {"Results": [*warnings, " ".join(answer)], "Methods": [str(methods)]}
     write_text(parts / "tables.tex", formats.latex(list(named.values()), [], text))
