@@ -76,11 +76,13 @@ def cases_table(
         remarks = ["differs from the label"] if is_wrong else []
         if exam_cautions(model, case):
             remarks.append("may be incomplete")
+        decision = prediction.decision if has_answer else None
         texts = {
             "Source": case.whereabouts,
             "Refer": prediction.refer,
             "Prediction": answer,
             "Confidence": confidence_in_words(prediction.confidence) if has_answer else "",
+            "Operating point": f"{decision.result} for {decision.condition}" if decision else "",
             "Label": label_in_words(task, case.label),
             "Images": str(len(case.images)),
             "Remark": "; ".join(remarks),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anomexpert.data.cases import Case
+from anomexpert.inference.operating_point import POSITIVE
 from anomexpert.inference.predictions import Prediction
 from anomexpert.inference.uncertainty import (
     COLLAPSED,
@@ -46,9 +47,15 @@ def verdict(models: Sequence[CaseClassifier], prediction: Prediction) -> Verdict
         )
     else:
         rule = f"A case is referred below {threshold}, a threshold set on the validation cases."
+    decision = prediction.decision
+    decided = [f"At its operating point, the case is {decision}."] if decision else []
     if prediction.refer:
-        return Verdict("Refer: the model is uncertain", [leaning, rule])
-    return Verdict(label, [f"This is the model's prediction, with {confidence}.", rule])
+        return Verdict("Refer: the model is uncertain", [leaning, *decided, rule])
+    if decision and decision.result == POSITIVE:
+        # The most probable class may be the normal one, which must not head such a page.
+        likeliest = f"Without that threshold it would say {label}, with {confidence}."
+        return Verdict(f"Positive for {decision.condition}", [*decided, likeliest, rule])
+    return Verdict(label, [f"This is the model's prediction, with {confidence}.", *decided, rule])
 
 
 def label_in_words(task: Task, label: str) -> str:

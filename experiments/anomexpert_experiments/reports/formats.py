@@ -82,7 +82,7 @@ def latex(
     lines = [_LATEX_FILE]
     for heading, paragraphs in (text or {}).items():
         lines += [rf"\subsection*{{{heading}}}", *(f"{_latex_text(p)}\n" for p in paragraphs)]
-    is_ranked = any(cell.rank for table in tables for row in table.rows for cell in row)
+    is_ranked = any(table.is_ranked for table in tables)
     remarks = ["Bold is best, underlined second.", *notes] if is_ranked else notes
     pieces = [piece for table in tables for piece in _latex_pieces(table)]
     for index, (title, columns) in enumerate(pieces):

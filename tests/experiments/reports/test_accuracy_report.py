@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import docx
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from sklearn import metrics
 
 import anomexpert
+from anomexpert.explain.verdict import verdict
 from anomexpert_experiments.reports.accuracy.checklist import checklist
 from anomexpert_experiments.reports.accuracy.cohort import flow
 from anomexpert_experiments.reports.accuracy.findings import Findings
@@ -188,6 +190,15 @@ def test_an_export_takes_its_threshold_and_its_methods_to_another_cohort(run, cl
     assert f"probability of {threshold:.4g} up" in (model / "README.md").read_text()
     decision = anomexpert.load(model).predict(sheet.parent / "1.npy").decision
     assert (decision.threshold, decision.result) == (threshold, table["operating_decision"][0])
+
+
+def test_the_page_of_a_positive_case_says_so_whatever_is_most_probable(run):
+    model = anomexpert.load(run)
+    model.calibration = replace(model.calibration, confidence_threshold=0, distance_threshold=99)
+    model.operating_point = replace(model.operating_point, threshold=0)
+    prediction = model.predict(run.parent / "0.npy")
+    assert prediction.predicted == "Normal"
+    assert verdict([model], prediction).answer == "Positive for any anomaly"
 
 
 def test_a_report_is_made_again_from_the_files_alone(run, cli, refusal, tmp_path):

@@ -15,7 +15,7 @@ from anomexpert.tasks import MultiLabel
 from anomexpert_experiments.reports.accuracy import tables
 from anomexpert_experiments.reports.accuracy.findings import Findings
 from anomexpert_experiments.reports.accuracy.stored import SPLIT_NAMES, Stored
-from anomexpert_experiments.reports.breakdowns import MOST_NUMERIC_VALUES, groups_of
+from anomexpert_experiments.reports.breakdowns import MOST_NUMERIC_VALUES, SMALLEST_GROUP, groups_of
 
 MOST_COLUMNS = 40
 _OTHER_USES = {"train": "trained the model", "val": "chose and calibrated it"}
@@ -119,18 +119,22 @@ def _metadata(stored: Stored, cases: Any) -> Iterator[tuple[str, "pd.Series[str]
         yield column, stored.metadata.loc[cases, column].dropna()
 
 
-def _groups(stored: Stored, column: str, values: "pd.Series[str]") -> "pd.Series[Any]":
+def _groups(
+    stored: Stored, column: str, values: "pd.Series[str]", least: int = 1
+) -> "pd.Series[Any]":
     known = stored.metadata[column].dropna()
     patients = stored.cohort["patient"][known.index].tolist()
-    groups = groups_of(values, private_values(column, known.tolist(), patients))
+    groups = groups_of(values, private_values(column, known.tolist(), patients), least)
     return groups.cat.remove_unused_categories()
 
 
 def subgroups_table(findings: Findings) -> TextTable | None:
     stored, main, cases = findings.stored, findings.main, findings.table["case"]
-    divisions = [(name, _groups(stored, name, own)) for name, own in _metadata(stored, cases)]
+    divisions = [
+        (name, _groups(stored, name, own, SMALLEST_GROUP)) for name, own in _metadata(stored, cases)
+    ]
     images = stored.cohort["images"][cases].astype(str)
-    divisions.append(("Images per case", groups_of(images, set())))
+    divisions.append(("Images per case", groups_of(images, set(), SMALLEST_GROUP)))
     if findings.is_calibrated:
         divisions.append(("Referred", findings.table["refer"].replace("", "no").astype("category")))
     measures = ["sensitivity", "specificity", "auc"] if main else []
