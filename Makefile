@@ -11,7 +11,7 @@ export DATA OUT
 STUDY = $(BIN)/anomexpert benchmark --config $(1) --out "$${OUT:-runs/$(1)}" \
 	$${DATA:+--data.source "$$DATA"} $(ARGS)
 
-.PHONY: setup demo benchmark paper ablation ablation-plus sensitivity speed test test-lowest lint
+.PHONY: setup demo benchmark paper ablation ablation-plus sensitivity speed docs test test-lowest lint
 
 setup: $(INSTALLED)
 
@@ -34,6 +34,10 @@ ablation ablation-plus sensitivity: $(INSTALLED)
 
 speed: $(INSTALLED)
 	$(BIN)/anomexpert speed $${DATA:+--exams "$$DATA"} $(ARGS)
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
+	@echo Open site/index.html
 
 test: $(INSTALLED)
 	$(BIN)/$(TEST) $(ARGS)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anomexpert import Bags, CaseClassifier, Diagnosis
+from anomexpert.errors import require
 
 
 class _BatchNorm(nn.BatchNorm1d):
@@ -26,12 +27,24 @@ class AdditiveMIL(CaseClassifier):
 
     Args:
         hidden_widths: The hidden layers of both the attention scorer and ψ.
+        input_scale: s in ψ(s · a_i · h_i) / s, which is the same ψ with its biases divided by s.
+            At 1 the biases outweigh a_i · h_i, which shrinks with the size of the bag.
+        score_scale: Multiplies the attention's scores. At 1, attention can settle on single images
+            before ψ has learned which of them matter.
     """
 
     search_space = CaseClassifier.search_space | {"hidden_widths": [[128], [256], [256, 256]]}
 
-    def __init__(self, hidden_widths: tuple[int, ...] = (256, 256), **kwargs: Any) -> None:
+    def __init__(
+        self,
+        hidden_widths: tuple[int, ...] = (256, 256),
+        input_scale: float = 1.0,
+        score_scale: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        require(min(input_scale, score_scale) > 0, "Need input_scale, score_scale > 0.")
         super().__init__(**kwargs)
+        self.input_scale, self.score_scale = input_scale, score_scale
         widths = (self.encoder.width, *hidden_widths)
         self.scorer, self.predictor = nn.Sequential(), nn.Sequential()
         for narrow, wide in pairwise(widths):
@@ -42,9 +55,9 @@ class AdditiveMIL(CaseClassifier):
 
     def aggregate(self, bags: Bags) -> Diagnosis:
         features = bags.flat()
-        attention = bags.softmax(bags.pad(self.scorer(features)))
-        weights = replace(bags, features=attention).flat()
-        evidence = bags.pad(self.predictor(weights * features))
+        attention = bags.softmax(self.score_scale * bags.pad(self.scorer(features)))
+        weights = self.input_scale * replace(bags, features=attention).flat()
+        evidence = bags.pad(self.predictor(weights * features) / self.input_scale)
         return Diagnosis(evidence.sum(dim=1), evidence, extras={"attention": attention[..., 0]})
 
     def evidence_bias(self) -> Tensor:

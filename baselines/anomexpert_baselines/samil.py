@@ -29,6 +29,8 @@ class SAMIL(CaseClassifier):
         relevant_planes: Gives ρ to images with a plane and no relevance: 1 if listed, else 0.
         attention_loss_weight: λ.
         relevance_temperature: τ.
+        score_scale: Multiplies e and f. At 1, Adam's first steps can put all attention on one
+            image, after which the others get no gradient.
     """
 
     def __init__(
@@ -37,13 +39,16 @@ class SAMIL(CaseClassifier):
         relevant_planes: list[str] | None = None,
         attention_loss_weight: float = 15.0,
         relevance_temperature: float = 0.1,
+        score_scale: float = 1.0,
         **kwargs: Any,
     ) -> None:
         require(
             supervised_attention or not relevant_planes,
             "relevant_planes has no effect without --model.supervised_attention true.",
         )
+        require(score_scale > 0, "Need score_scale > 0.")
         super().__init__(**kwargs)
+        self.score_scale = score_scale
         self.supervised_attention = supervised_attention
         self.relevant_planes = relevant_planes or []
         self.attention_loss_weight = attention_loss_weight
@@ -59,8 +64,9 @@ class SAMIL(CaseClassifier):
     def aggregate(self, bags: Bags) -> Diagnosis:
         shallow = self.embed(bags.flat())
         deep = self.deepen(shallow)
-        view_scores = bags.pad(self.view_scorer(shallow)[:, 0])
-        attention = bags.softmax(view_scores + bags.pad(self.free_scorer(deep)[:, 0]))
+        view_scores = self.score_scale * bags.pad(self.view_scorer(shallow)[:, 0])
+        free_scores = self.score_scale * bags.pad(self.free_scorer(deep)[:, 0])
+        attention = bags.softmax(view_scores + free_scores)
         logits = self.classifier(bags.with_flat(deep).pool(attention))
         extras = {"view_scores": view_scores, "view_attention": bags.softmax(view_scores)}
         return Diagnosis.class_blind(logits, attention, extras)
