@@ -8,7 +8,7 @@ TEST := pytest --numprocesses 2 --dist loadgroup
 override DATA := $(value DATA)
 override OUT := $(value OUT)
 export DATA OUT
-STUDY = $(BIN)/anomexpert benchmark --config $(1) --out "$${OUT:-runs/$(1)}" \
+STUDY = $(BIN)/anomexpert benchmark --config $(1) --out "$${OUT:-runs/$(or $(2),$(1))}" \
 	$${DATA:+--data.source "$$DATA"} $(ARGS)
 
 .PHONY: setup demo benchmark paper ablation ablation-plus sensitivity speed docs test test-lowest lint
@@ -23,8 +23,9 @@ $(INSTALLED): pyproject.toml
 demo: $(INSTALLED)
 	$(BIN)/anomexpert fit --config demo --out runs/demo --resume
 
+# Not echoed, since a folder that `comparison` started goes on with that recipe, and not `strong`.
 benchmark: $(INSTALLED)
-	$(call STUDY,comparison)
+	@$(call STUDY,strong,comparison)
 
 paper: $(INSTALLED)
 	$(call STUDY,paper-comparison)

@@ -89,3 +89,15 @@ def test_a_stored_run_gets_its_report(stored, cli):
         (stored / "finished" / name).rename(tested / name)
     cli("report", tested, "--positive", "spot")
     assert "found 1 of 2 cases with spot" in (tested / "report.html").read_text()
+
+
+def test_the_strong_study_leaves_an_old_folder_its_recipe(cli, exams, tmp_path, caplog):
+    toy = f"--data.source={exams} --model.encoder.weights=random --model.encoder.image_size=32"
+    toy += " --trainer.max_epochs=1 --wandb.mode=disabled --methods SAMIL --jobs 1 --seeds 0"
+    cli("benchmark", "--out", tmp_path / "old", *toy.split())
+    for folder, recipe, scale in (("old", "frozen", 1.0), ("new", "strong", 0.09)):
+        caplog.clear()
+        cli("benchmark", "--config", "strong", "--out", tmp_path / folder, *toy.split(), 1)
+        assert caplog.messages[0] == f"Recipe: {recipe}."
+        assert f"Recipe: {recipe}." in (tmp_path / folder / "report.html").read_text("utf-8")
+        assert anomexpert.load(tmp_path / folder / "runs/SAMIL/seed-1").score_scale == scale

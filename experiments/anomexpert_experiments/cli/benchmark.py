@@ -1,5 +1,6 @@
 """`anomexpert benchmark`."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,20 +10,24 @@ from anomexpert_experiments.cli.report import report
 from anomexpert_experiments.runs.tracking import Tracking
 from anomexpert_experiments.studies.benchmark import check_variants, run_study
 from anomexpert_experiments.studies.dashboards import log_study
-from anomexpert_experiments.studies.definition import read_study
+from anomexpert_experiments.studies.definition import read_study, study_for
 from anomexpert_experiments.studies.planning import plan, require_continuable
 from anomexpert_experiments.studies.tuning import known_runs, plan_searches
 from anomexpert_experiments.studies.variants import expand
+
+logger = logging.getLogger(__name__)
 
 
 def main(arguments: list[str]) -> int:
     given, overrides = parsers.benchmark().parse_known_args(arguments)
 
     study, file = read_study(given.config)
+    out = given.out or Path("runs") / file.stem
+    study, file = study_for(study, file, out)
     replaceable = ("base", "seeds", "folds", "keep_test", "leave_one_out", "tune")
     chosen = {name: getattr(given, name) for name in replaceable}
     study = replace(study, **{name: value for name, value in chosen.items() if value is not None})
-    out = given.out or Path("runs") / file.stem
+    logger.info(f"Recipe: {study.recipe}.")
     if not (out / "study.json").exists():
         require_unused(out)
     if given.online:

@@ -110,8 +110,8 @@ def benchmark() -> ArgumentParser:
         "-c",
         "--config",
         default="comparison",
-        help="a study's YAML, or comparison (the default), paper-comparison, ablation, "
-        "ablation-plus, sensitivity",
+        help="a study's YAML, or comparison (the default), strong, paper-comparison, "
+        "ablation, ablation-plus, sensitivity",
     )
     parser.add_argument("--out", type=Path, help="the study's folder (default: runs/STUDY)")
     parser.add_argument("--base", nargs="+", metavar="CONFIG", help="in place of the study's base")

@@ -16,6 +16,11 @@ methods:
     encoder: {neck_width: 0}
     finding_width: 128
     weight_decay: 3.0e-3
+  # Attention that starts sharp settles on one image, and the others then get no gradient.
+  AdditiveMIL: {score_scale: 0.1, input_scale: 32}
+  SAMIL: {score_scale: 0.09}
+  # At the usual threshold it drops half of the images, and an absence shows in none of them.
+  AAclsMIL: {keep_threshold: 0.5, lr: 2.0e-4}
 frozen_start: {epochs: 20, lr: 1.0e-3, batch_size: 8}
 max_upscale: 2
 data:

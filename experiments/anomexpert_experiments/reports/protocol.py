@@ -127,6 +127,8 @@ def notes(results: StudyResults) -> list[str]:
     if len(releases) > 1:
         found.append(f"MIXED RELEASES of anomexpert: {some(releases)}.")
 
+    if results.recipe:
+        found.append(f"Recipe: {results.recipe}.")
     methods_by_protocol: dict[str, list[str]] = {}
     for method, protocol in protocols(results).items():
         methods_by_protocol.setdefault(protocol, []).append(method)

@@ -114,6 +114,8 @@ class StudyResults:
     variants: dict[str, dict[str, Any]]
     """Each row's name, and its place on the sensitivity curves."""
     runs: list[RunResult]
+    recipe: str | None = None
+    """Older studies do not record it."""
 
     def finished(self, method: str | None = None) -> list[RunResult]:
         return [run for run in self.runs if run.metrics and method in (None, run.method)]
@@ -171,7 +173,8 @@ def read_predictions(folder: Path, metrics: dict[str, Any], split: str) -> pd.Da
 
 def read_results(folder: Path) -> StudyResults:
     require((folder / "study.json").is_file(), f"{folder} is not a study: it has no study.json.")
-    index = read_json(folder / "study.json", STUDY_FORMAT, [f.name for f in fields(StudyResults)])
+    needed = [key.name for key in fields(StudyResults) if key.name != "recipe"]
+    index = read_json(folder / "study.json", STUDY_FORMAT, needed)
     del index["format_version"]
     runs = [RunResult(**run | {"folder": folder / run["folder"]}) for run in index.pop("runs")]
     return StudyResults(runs=runs, **index)

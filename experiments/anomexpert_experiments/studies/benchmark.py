@@ -90,6 +90,7 @@ def _write_index(
         {
             "format_version": STUDY_FORMAT,
             "name": name,
+            "recipe": study.recipe,
             "reference": study.reference if study.reference in names else names[0],
             "metric": study.metric,
             "folds": study.folds,

@@ -9,8 +9,10 @@ import jsonargparse
 
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import METRICS
+from anomexpert.files.storage import read_json
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert_experiments.configs import PRESETS, find_config
+from anomexpert_experiments.reports.results import STUDY_FORMAT
 from anomexpert_experiments.runs.settings import as_input_errors
 
 MAX_VARIANTS = 1_000
@@ -33,6 +35,7 @@ class Study:
     metric: str = "f1"
     keep_test: bool = False
     tune: int = 0
+    replaces: str | None = None
 
     def __post_init__(self) -> None:
         require(0 < len(self.seeds) == len(set(self.seeds)), "Give one or more different seeds.")
@@ -59,6 +62,21 @@ class Study:
             f"The study has {runs:,} runs (variants × seeds × folds), and the limit is "
             f"{MAX_RUNS:,}. Split it into several.",
         )
+
+    @property
+    def recipe(self) -> str:
+        """The names of the base configs."""
+        bases = [self.base] if isinstance(self.base, str) else self.base
+        return " + ".join(Path(base).stem for base in bases)
+
+
+def study_for(study: Study, file: Path, out: Path) -> tuple[Study, Path]:
+    """This study or, in a folder that was started by the study which it replaces, that one."""
+    if study.replaces and (out / "study.json").exists():
+        started = read_json(out / "study.json", STUDY_FORMAT, ["name"])["name"]
+        if started == study.replaces:
+            return read_study(study.replaces)
+    return study, file
 
 
 def read_study(name: str) -> tuple[Study, Path]:

@@ -1,0 +1,17 @@
+# All eleven methods on the best frozen recipe, with the same features and the same budget.
+base: strong
+replaces: comparison
+seeds: [0, 1, 2, 3, 4]
+reference: AnomExpert
+variants:
+  AttentionMIL: {model: AttentionMIL}
+  MeanNetMIL: {model: MeanNetMIL}
+  MaxNetMIL: {model: MaxNetMIL}
+  TransMIL: {model: TransMIL}
+  DSMIL: {model: DSMIL}
+  AdditiveMIL: {model: AdditiveMIL}
+  Mamba2MIL: {model: Mamba2MIL}
+  SAMIL: {model: SAMIL}
+  AAclsMIL: {model: AAclsMIL}
+  AnomExpert: {model: AnomExpert}
+  AnomExpertPlus: {model: AnomExpertPlus}
