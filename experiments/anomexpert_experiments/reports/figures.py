@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.pages import CHART_WIDTH
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.reports.tables import TITLES
+from anomexpert_experiments.reports.tables import COMPARED_TITLES
 
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
 PANEL_HEIGHT, LINE_HEIGHT = 2.7, 0.19
@@ -82,7 +82,7 @@ def sweep_figures(results: StudyResults, summary: pd.DataFrame) -> dict[str, Fig
         panel.errorbar(range(len(names)), means, np.nan_to_num(spreads), marker="o", capsize=3)
         letters = max(6, LEGEND_LETTERS // len(names))
         panel.set_xticks(range(len(names)), [textwrap.fill(str(values[n]), letters) for n in names])
-        panel.set(ylabel=f"{TITLES[results.metric]} (%), {results.split}")
+        panel.set(ylabel=f"{COMPARED_TITLES[results.metric]} (%), {results.split}")
     limits = [limit for figure in figures.values() for limit in figure.axes[0].get_ylim()]
     for figure in figures.values():
         figure.axes[0].set_ylim(min(limits), max(limits))

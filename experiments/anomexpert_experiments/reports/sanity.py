@@ -10,7 +10,13 @@ from anomexpert.files.storage import read_json
 from anomexpert.inference.tables import PROBABILITY_PREFIX
 from anomexpert.pages.tables import Cell, TextTable
 from anomexpert_experiments.reports.results import Repeat, RunResult, StudyResults
-from anomexpert_experiments.reports.tables import TITLES, percent, qualifier, spread
+from anomexpert_experiments.reports.tables import (
+    COMPARED_TITLES,
+    TITLES,
+    percent,
+    qualifier,
+    spread,
+)
 from anomexpert_experiments.runs.records import encoder_name
 
 SANITY_FILE, SANITY_FORMAT = "sanity.json", 1
@@ -65,11 +71,11 @@ class Sanity:
                 verb = "does" if len(behind) == 1 else "do"
                 found.append(
                     f"{', '.join(behind)} {verb} not beat {words} "
-                    f"({TITLES[metric]} {percent(bar)})."
+                    f"({COMPARED_TITLES[metric]} {percent(bar)})."
                 )
         if found or means.empty:
             return found
-        return [f"Every method's mean {TITLES[metric]} is above the three sanity rows."]
+        return [f"Every method's mean {COMPARED_TITLES[metric]} is above the three sanity rows."]
 
 
 def read_sanity(results: StudyResults) -> Sanity | None:

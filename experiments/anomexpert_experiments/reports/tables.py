@@ -11,6 +11,7 @@ from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.summary import SIGNIFICANCE, claims_significance
 
 TITLES = dict(zip(METRICS, ("Accuracy", "Precision", "Recall", "F1", "AUC"), strict=True))
+COMPARED_TITLES = TITLES | {"kappa": "Quadratic kappa"}
 Row = Mapping[Hashable, Any]
 
 
@@ -59,9 +60,9 @@ def differences_table(results: StudyResults, summary: pd.DataFrame) -> TextTable
         return texts
 
     interval = "95% interval" if tested else "95% (optimistic)"
-    header = ["Method", TITLES[metric], interval, "Difference", interval]
+    header = ["Method", COMPARED_TITLES[metric], interval, "Difference", interval]
     return TextTable(
-        f"{TITLES[metric]}{qualifier(results)} and its paired difference from {results.reference}",
+        f"{COMPARED_TITLES[metric]}{qualifier(results)} and its paired difference from {results.reference}",
         [*header, "p (Holm)"] if tested else header,
         [list(map(Cell, cells(row))) for row in summary.to_dict("records")],
     )

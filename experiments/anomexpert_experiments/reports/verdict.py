@@ -5,7 +5,7 @@ import pandas as pd
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.summary import SIGNIFICANCE, claims_significance
-from anomexpert_experiments.reports.tables import TITLES, percent
+from anomexpert_experiments.reports.tables import COMPARED_TITLES, percent
 
 
 def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
@@ -13,7 +13,7 @@ def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
     scored = summary[summary["seeds"] > 0].set_index("method")
     if scored.empty:
         return ["No method has a result yet."]
-    title, means = TITLES[results.metric], scored[f"{results.metric}_mean"].dropna()
+    title, means = COMPARED_TITLES[results.metric], scored[f"{results.metric}_mean"].dropna()
     if means.empty:
         return [f"These cases leave {title} undefined, so no method can be ranked.", _seeds(scored)]
     best = percent(means.max())
@@ -29,7 +29,7 @@ def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
 
 
 def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
-    reference, title = results.reference, TITLES[results.metric]
+    reference, title = results.reference, COMPARED_TITLES[results.metric]
     others = scored.drop(index=reference, errors="ignore")
     paired = others[others["difference"].notna()]
     if reference not in scored.index:

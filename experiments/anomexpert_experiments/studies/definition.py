@@ -44,7 +44,8 @@ class Study:
         require(self.folds or not self.keep_test, "Keeping the test split needs --folds.")
         require(self.tune == 0 or self.tune > 1, "Tuning needs at least 2 trials.")
         require(not (self.grid and self.sweep), "Give a grid or a sweep, not both.")
-        require(self.metric in METRICS, f"The metric must be one of {some(METRICS)}.")
+        compared = (*METRICS, "kappa")
+        require(self.metric in compared, f"The metric must be one of {some(compared, 10)}.")
         names = [*self.variants, *self.grid, *self.sweep]
         bare = [name for name in names if not isinstance(name, str)]
         require(not bare, f"Put quotes around the name {some(bare)}, to keep it text.")

@@ -53,6 +53,10 @@ def plan(study: Study, name: str, variants: Sequence[Variant], out: Path) -> lis
                 "Cross-validation reports the test folds, so evaluate_test must be true.",
             )
             require(
+                study.metric != "kappa" or data.target.grades,
+                "The metric kappa needs data.target.kind ordinal.",
+            )
+            require(
                 resolved["trainer"]["devices"] == resolved["trainer"]["num_nodes"] == 1,
                 "A study picks each run's device. To choose among GPUs, set CUDA_VISIBLE_DEVICES.",
             )

@@ -102,10 +102,16 @@ def test_the_audit_counts_each_diagnosis(several, cli, tmp_path, capsys):
     assert "cyst; spot" not in printed
 
 
-def test_an_ordinal_study_reports_kappa(cli, tiny, exams, tmp_path):
+def test_an_ordinal_study_is_tuned_and_compared_by_kappa(cli, refusal, tiny, exams, tmp_path):
     order = ["none", "mild", "bad"]
     data = ["--data.source", relabelled(exams, tmp_path, order), *GRADES]
-    cli("benchmark", "--base", tiny, "--methods", "DSMIL", *STUDY, *data, "--out", tmp_path / "s")
+    (tmp_path / "study.yaml").write_text("{metric: kappa, variants: {DSMIL: {model: DSMIL}}}")
+    study = ["--config", tmp_path / "study.yaml", "--base", tiny, *STUDY, "--out", tmp_path / "s"]
+    assert "needs data.target.kind ordinal" in refusal("benchmark", *study)
+    cli("benchmark", *study, *data, "--tune", 1, "--data.clinical.columns=[site]")
+    search = sorted(tmp_path.glob("s/tuning/*/*/search.json"))[0]
+    (trial,) = json.loads(search.read_text())["trials"]
+    assert trial["score"] == results(search.parent / "trial-0")["val"]["kappa"]
     runs = sorted(tmp_path.glob("s/runs/*/*/"))
     tables = [pd.read_csv(run / "predictions.csv") for run in runs]
 
@@ -118,7 +124,7 @@ def test_an_ordinal_study_reports_kappa(cli, tiny, exams, tmp_path):
     summary = pd.read_csv(tmp_path / "s/table.csv").set_index("method")
     assert summary["kappa_mean"]["DSMIL"] == pytest.approx(kappa(pd.concat(tables)))
     page = (tmp_path / "s/report.html").read_text()
-    assert "Quadratic kappa" in page and "with no rival" in page and "with 1 seed." in page
+    assert "in Quadratic kappa, with no rival" in page and "with 1 seed." in page
     assert "paired difference" not in page and "Bold is best" not in page
     cli("export", tmp_path / "s", "--method", "DSMIL", "--no-onnx", "--out", tmp_path / "model")
     cli("test", tmp_path / "model", *data[:2], "--out", tmp_path / "test")
