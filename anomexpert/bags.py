@@ -4,7 +4,7 @@ from collections import namedtuple
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,8 +34,8 @@ class CaseBatch(NamedTuple):
         return None
 
     def with_variables(self, variables: Tensor | None) -> "CaseBatch":
-        own = self[: len(CaseBatch._fields)]
-        return CaseBatch(*own) if variables is None else _ClinicalBatch._make((*own, variables))
+        own: Any = self[: len(CaseBatch._fields)]
+        return CaseBatch(*own) if variables is None else _ClinicalBatch(*own, variables)
 
 
 class _ClinicalBatch(namedtuple("_Fields", [*CaseBatch._fields, "variables"]), CaseBatch):  # type: ignore[misc]

@@ -271,7 +271,8 @@ class CaseBagDataModule(LightningDataModule):
         if not isinstance(batch, CaseBatch):
             return super().transfer_batch_to_device(batch, device, dataloader_idx)
         # Lightning's own walks through every image's plane name, in search of tensors.
-        return batch._make(sent(f, device) if torch.is_tensor(f) else f for f in batch)
+        fields: list[Any] = [sent(f, device) if torch.is_tensor(f) else f for f in batch]
+        return type(batch)(*fields)
 
     def state_dict(self) -> dict[str, Any]:
         # After a resume, workers start on the first epoch before Lightning tells the sampler which.

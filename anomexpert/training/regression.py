@@ -92,10 +92,10 @@ def _fitted(design: Tensor, losses: Losses, among: Tensor, penalty: float, start
         optimizer.zero_grad()
         solution = scaled * scale
         total = losses(rows @ solution, among) + (penalties * solution.square()).sum() / 2
-        total.backward()  # type: ignore[no-untyped-call]
+        total.backward()
         return total.detach()
 
-    optimizer.step(objective)  # type: ignore[no-untyped-call]
+    optimizer.step(objective)
     return scaled.detach() * scale
 
 

@@ -60,9 +60,10 @@ def differences_table(results: StudyResults, summary: pd.DataFrame) -> TextTable
         return texts
 
     interval = "95% interval" if tested else "95% (optimistic)"
-    header = ["Method", COMPARED_TITLES[metric], interval, "Difference", interval]
+    title = COMPARED_TITLES[metric]
+    header = ["Method", title, interval, "Difference", interval]
     return TextTable(
-        f"{COMPARED_TITLES[metric]}{qualifier(results)} and its paired difference from {results.reference}",
+        f"{title}{qualifier(results)} and its paired difference from {results.reference}",
         [*header, "p (Holm)"] if tested else header,
         [list(map(Cell, cells(row))) for row in summary.to_dict("records")],
     )

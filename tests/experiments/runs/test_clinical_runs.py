@@ -49,6 +49,7 @@ def cohort(tmp_path_factory):
 
 
 def data_of(table, columns, **settings):
+    torch.manual_seed(0)  # It sets the order of the cases.
     return anomexpert.CaseBagDataModule(
         table,
         batch_size=20,

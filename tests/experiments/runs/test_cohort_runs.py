@@ -108,9 +108,9 @@ def test_an_ordinal_study_is_tuned_and_compared_by_kappa(cli, refusal, tiny, exa
     (tmp_path / "study.yaml").write_text("{metric: kappa, variants: {DSMIL: {model: DSMIL}}}")
     study = ["--config", tmp_path / "study.yaml", "--base", tiny, *STUDY, "--out", tmp_path / "s"]
     assert "needs data.target.kind ordinal" in refusal("benchmark", *study)
-    cli("benchmark", *study, *data, "--tune", 1, "--data.clinical.columns=[site]")
+    cli("benchmark", *study, *data, "--tune", 2, "--data.clinical.columns=[site]")
     search = sorted(tmp_path.glob("s/tuning/*/*/search.json"))[0]
-    (trial,) = json.loads(search.read_text())["trials"]
+    trial = json.loads(search.read_text())["trials"][0]
     assert trial["score"] == results(search.parent / "trial-0")["val"]["kappa"]
     runs = sorted(tmp_path.glob("s/runs/*/*/"))
     tables = [pd.read_csv(run / "predictions.csv") for run in runs]
