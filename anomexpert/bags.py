@@ -35,7 +35,9 @@ class CaseBatch(NamedTuple):
 
     def with_variables(self, variables: Tensor | None) -> "CaseBatch":
         own: Any = self[: len(CaseBatch._fields)]
-        return CaseBatch(*own) if variables is None else _ClinicalBatch(*own, variables)
+        if variables is None:
+            return CaseBatch(*own)
+        return _ClinicalBatch(*own, variables)  # type: ignore[call-arg]
 
 
 class _ClinicalBatch(namedtuple("_Fields", [*CaseBatch._fields, "variables"]), CaseBatch):  # type: ignore[misc]

@@ -65,7 +65,7 @@ class Sanity:
         for (_, words), bar in zip(ROWS.values(), self.scores[f"{metric}_mean"], strict=True):
             # Compared as printed, so that the words agree with the tables.
             behind = [
-                str(m) for m, own in means.items() if float(percent(own)) <= float(percent(bar))
+                str(m) for m, own in means.items() if round(100 * own, 1) <= round(100 * bar, 1)
             ]
             if behind:
                 verb = "does" if len(behind) == 1 else "do"
