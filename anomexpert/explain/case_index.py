@@ -14,6 +14,7 @@ from anomexpert.explain.verdict import (
     exam_cautions,
     label_in_words,
     model_cautions,
+    verdict,
 )
 from anomexpert.files.storage import safe_name, write_text
 from anomexpert.inference.predictions import Prediction
@@ -43,7 +44,7 @@ def write_case_pages(
             pages[case] = f"cases/{number}-{safe_name(case)}.html"
             write_text(out / pages[case], case_page(models, prediction, cache, skipped[case]))
 
-    model, task = models[0], models[0].diagnostic_task
+    model = models[0]
     referred, others = ([p for p in predictions if bool(p.refer) == to] for to in (True, False))
     groups = {"To refer": referred, "Not referred": others}
     index = render(
@@ -51,7 +52,7 @@ def write_case_pages(
         "index.html",
         count=len(predictions),
         referred=len(referred),
-        answers=Counter(label_in_words(task, p.predicted) for p in others).most_common(),
+        answers=Counter(verdict(models, p).answer for p in others).most_common(),
         incomplete=sum(bool(exam_cautions(model, p.case)) for p in predictions),
         tables=[cases_table(title, model, own, pages) for title, own in groups.items() if own],
         without_page=len(predictions) - len(pages),

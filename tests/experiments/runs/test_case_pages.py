@@ -15,6 +15,7 @@ from anomexpert.data.images.shown import short_names
 from anomexpert.explain.case_index import write_case_pages
 from anomexpert.explain.verdict import exam_cautions, verdict
 from anomexpert.inference.exams import predict_exams
+from anomexpert.inference.operating_point import Decision
 from anomexpert.inference.predictions import conclude
 from anomexpert.tasks import TargetFormat
 
@@ -59,6 +60,17 @@ def test_a_referral_comes_first_and_states_its_threshold(model):
     assert re.match(r"spot: .* of over 99.9%.* below 80.0%", said(1e-5))
     model.calibration = replace(model.calibration, confidence_threshold=2.0)
     assert re.match(r"Refer: .* every case is referred", said(0.99))
+
+
+def test_the_index_counts_a_positive_case_as_its_page_does(model, exams, tmp_path):
+    case = Case("c", (Image(exams.parent / "secret00/0.png"),), "c")
+    found = replace(
+        with_logits(model, case, [np.log(9), 0.0]), decision=Decision("spot", 0.1, 0.05)
+    )
+    cache = CaseBagDataModule(cache_dir=str(tmp_path / "cache")).cache
+    write_case_pages([model], [found], Cohort(), cache, tmp_path)
+    assert found.predicted == "clear"
+    assert "predictions: Positive for spot (1)." in (tmp_path / "index.html").read_text()
 
 
 def test_a_part_of_an_exam_gets_a_caution(model, run):

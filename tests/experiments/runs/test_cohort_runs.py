@@ -76,6 +76,12 @@ def test_a_multi_label_run_scores_its_own_decisions(several, cli, tmp_path):
     assert explained["errors"] == round((1 - scores["accuracy"]) * len(table))
 
 
+def test_multi_label_pages_fit_a_phone_and_paper(several, read_page):
+    page = read_page(several / "study/report.html")
+    assert page.locator("details td:first-child").all_text_contents() == ["cyst", "spot"]
+    read_page(several / "run/report.html")
+
+
 def test_a_multi_label_study_and_its_ensemble(several, cli, tmp_path):
     runs = sorted(several.glob("study/runs/*/*/"))
     pooled = pd.concat(pd.read_csv(run / "predictions.csv") for run in runs)

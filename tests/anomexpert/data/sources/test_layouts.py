@@ -116,7 +116,8 @@ def test_a_formula_is_read_only_with_its_saved_result(write_xlsx):
     message = "row 2: the patient is a formula with no saved result"
     with pytest.raises(InputError, match=message):
         read(file).sound_cases()
-    rewrite(file, "xl/worksheets/sheet1.xml", b"<v />", b"<v>0</v>")
+    no_value = b"<v></v>" if openpyxl.LXML else b"<v />"
+    rewrite(file, "xl/worksheets/sheet1.xml", no_value, b"<v>0</v>")
     with pytest.raises(InputError, match=message):
         read(file).sound_cases()
     rewrite(file, "xl/workbook.xml", b'fullCalcOnLoad="1"', b"")
