@@ -13,7 +13,10 @@ from anomexpert.encoders.structure import rebuild
 from anomexpert.errors import require, some
 
 PRETRAINED, RANDOM = "pretrained", "random"
-_OF_A_BACKBONE = ("name", "image_size", "architecture", "network", "readout", "mirror")
+_OF_A_BACKBONE = (
+    *("name", "image_size", "architecture", "network"),
+    *("readout", "mirror", "drop_empty_patches"),
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class EncoderConfig:
             read it from the bags.
         neck_layers: The widths of a deeper neck, in place of neck_width. Each of its layers is
             followed by the dropout.
+        drop_empty_patches: A timm vision transformer skips the patches that are all background.
     """
 
     name: str = "resnet18.a1_in1k"
@@ -72,6 +76,7 @@ class EncoderConfig:
     pooling: Literal["own", "legacy"] = "own"
     feature_width: int | None = None
     neck_layers: list[int] | None = None
+    drop_empty_patches: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.readout, dict):  # As `asdict` leaves it.
@@ -103,6 +108,10 @@ class EncoderConfig:
         require(
             not self.neck_layers or self.neck_width == EncoderConfig.neck_width,
             "encoder.neck_layers takes the place of neck_width: change it, or set it to null.",
+        )
+        require(
+            not (self.drop_empty_patches and self.compile),
+            "encoder.compile needs a fixed number of patches: switch it or drop_empty_patches off.",
         )
         if self.feature_width is not None:
             self._require_no_backbone()

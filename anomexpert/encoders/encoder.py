@@ -18,6 +18,7 @@ from anomexpert.encoders.freezing import freeze, freeze_unused
 from anomexpert.encoders.hugging_face import HuggingFaceNetwork
 from anomexpert.encoders.neck import Neck
 from anomexpert.encoders.own import description_of, own_copy
+from anomexpert.encoders.patches import encode_filled, require_droppable_patches
 from anomexpert.encoders.readout import Readout, read_out
 from anomexpert.encoders.structure import modules_to_trust
 from anomexpert.errors import InputError, first_line, require
@@ -41,6 +42,8 @@ class Encoder(nn.Module):
             config = replace(config, name=type(config.network).__name__, architecture=None)
             config = config.normalising_by_default(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
         self.config, mean, std = config, config.mean, config.std
+        if config.drop_empty_patches:
+            require_droppable_patches(self.backbone, config.name, config.image_size)
         if config.frozen and config.network is None:
             self.backbone.to(memory_format=torch.channels_last)
         self.register_buffer("pixel_mean", 255 * torch.tensor(mean).view(3, 1, 1), False)
@@ -85,14 +88,16 @@ class Encoder(nn.Module):
 
     def backbone_features(self, pixels: Tensor) -> Tensor:
         """(images, 1 or 3, side, side) uint8 → (images, backbone width)."""
-        images = self.normalised(pixels)
-        features = self._encode(images)
+        features = self._encode(pixels)
         # A frozen backbone never trains, and its cached features cannot depend on the mode.
         if self.config.mirror and (self.config.frozen or not self.training):
-            return (features + self._encode(images.flip(3))) / 2
+            return (features + self._encode(pixels.flip(3))) / 2
         return features
 
-    def _encode(self, images: Tensor) -> Tensor:
+    def _encode(self, pixels: Tensor) -> Tensor:
+        images = self.normalised(pixels)
+        if self.config.drop_empty_patches:
+            return encode_filled(self.backbone, images, pixels, self.config.readout)
         if self.config.network is not None:
             images = images.contiguous()  # Users' code calls `view`, which channels-last breaks.
         if self.config.compile and self.training and torch.is_grad_enabled():
@@ -131,6 +136,8 @@ class Encoder(nn.Module):
             digest.update(repr(config.feature_width).encode())
         if config.readout or config.mirror:
             digest.update(repr((config.readout, config.mirror)).encode())
+        if config.drop_empty_patches:
+            digest.update(b"drop_empty_patches")
         return digest.hexdigest()[:16]
 
     def offline_config(self) -> EncoderConfig:
@@ -156,7 +163,7 @@ class Encoder(nn.Module):
         # A user's `squeeze()` goes wrong on one image, and a mean over the wrong axis on two.
         for count in (1,) if self.config.network is None else (1, 2):
             try:
-                output = self._encode(self.normalised(self._blank(count)))
+                output = self._encode(self._blank(count))
             except InputError:
                 raise
             # The network's own code can raise anything.

@@ -50,9 +50,13 @@ def read_out(network: nn.Module, images: Tensor, readout: Readout) -> Tensor:
     """(images, 3, side, side) → (images, Σ_stages width · regions), in float32."""
     if callable(all_stages := getattr(network, "read_stages", None)):
         found = all_stages(images)
-        stages = [found[index] for index in _positions(readout.stages, len(found))]
+        stages = [found[index] for index in stage_positions(readout.stages, len(found))]
     else:
         stages = _timm_stages(network, images, readout)
+    return pooled_stages(stages, readout)
+
+
+def pooled_stages(stages: Sequence[Stage], readout: Readout) -> Tensor:
     return torch.cat([_pooled(stage, region) for stage in stages for region in readout.regions], 1)
 
 
@@ -64,7 +68,7 @@ def _timm_stages(network: nn.Module, images: Tensor, readout: Readout) -> list[S
             f"{type(network).__name__} offers no stages to read out. Set encoder.readout to null, "
             "or choose a network with timm's forward_intermediates."
         )
-    positions = _positions(readout.stages, len(listed))
+    positions = stage_positions(readout.stages, len(listed))
     options = {}
     if "return_prefix_tokens" in inspect.signature(intermediates).parameters:
         options["return_prefix_tokens"] = getattr(network, "cls_token", None) is not None
@@ -80,7 +84,7 @@ def _timm_stages(network: nn.Module, images: Tensor, readout: Readout) -> list[S
     return [by_position[position] for position in positions]
 
 
-def _positions(stages: Sequence[int], count: int) -> list[int]:
+def stage_positions(stages: Sequence[int], count: int) -> list[int]:
     require(
         all(-count <= stage < count for stage in stages),
         f"encoder.readout.stages is {list(stages)}, and the network has {count} stages: "

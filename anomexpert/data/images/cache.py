@@ -203,6 +203,8 @@ class ImageCache:
         """A store of what was made from the pictures, and so depends on how they were read."""
         if self.reading.crop_to_scan:
             name += "-cropped"
+        if self.reading.crop_to_sector:
+            name += "-sector"
         if any(self.reading.blank_margins):
             name += "-blanked-" + "-".join(map(str, self.reading.blank_margins))
         return self._store(name)

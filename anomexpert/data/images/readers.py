@@ -13,6 +13,7 @@ from PIL import ImageOps
 
 from anomexpert.data.images import dicom, stills, video
 from anomexpert.data.images.dicom_frames import DicomFrames
+from anomexpert.data.images.sector import cropped_to_sector
 from anomexpert.errors import InputError, require
 
 # A suffix never chooses the decoder. A file with one of these is damaged if it holds no picture.
@@ -36,12 +37,14 @@ class ImageReading:
         crop_to_scan: Crop to the scan region, where a DICOM file names a valid one.
         blank_margins: The shares of the frame to paint black at its top, right, bottom and left.
         feature_bags: The files hold features, as .npy, .pt or .h5, and no pictures.
+        crop_to_sector: Find the scanned sector in the pixels, crop to it and blank all around it.
     """
 
     frames_per_clip: int = 8
     crop_to_scan: bool = False
     blank_margins: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
     feature_bags: bool = False
+    crop_to_sector: bool = False
 
     def __post_init__(self) -> None:
         require(1 <= self.frames_per_clip <= 1000, "reading.frames_per_clip must be 1 to 1000.")
@@ -51,8 +54,9 @@ class ImageReading:
             "reading.blank_margins are shares of the frame, such as [0.1, 0, 0, 0], and must "
             "leave some of it.",
         )
+        is_cropped = self.crop_to_scan or self.crop_to_sector
         require(
-            not (self.feature_bags and (self.crop_to_scan or any(self.blank_margins))),
+            not (self.feature_bags and (is_cropped or any(self.blank_margins))),
             "Feature bags have no pictures to crop or to blank.",
         )
 
@@ -144,6 +148,8 @@ def read_pictures(
         picture = _blanked(picture, reading.blank_margins)
         if reading.crop_to_scan:
             picture = picture.crop(region)
+        if reading.crop_to_sector:
+            picture = cropped_to_sector(picture)
         pixels = np.asarray(picture)
         is_grey = pixels.ndim == 2 or (pixels == pixels[..., :1]).all()
         yield picture.getchannel(0) if is_grey else picture
