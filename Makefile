@@ -33,8 +33,9 @@ paper: $(INSTALLED)
 ablation ablation-plus sensitivity: $(INSTALLED)
 	$(call STUDY,$@)
 
+speed: RELEASE ?= $(shell git rev-parse --quiet --verify 5e52109 2>/dev/null)
 speed: $(INSTALLED)
-	$(BIN)/anomexpert speed $${DATA:+--exams "$$DATA"} $(ARGS)
+	$(BIN)/anomexpert speed $${DATA:+--exams "$$DATA"} $(RELEASE:%=--release %) $(ARGS)
 
 docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict

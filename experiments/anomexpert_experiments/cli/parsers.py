@@ -13,7 +13,10 @@ _FIT_EPILOG = """Any setting can be overridden by its dotted name:
   --evaluate_test false        leave the test split untouched
   --print_config               print every setting, and stop
   --model.help NAME            describe a method's settings"""
-MEASUREMENTS = ("augmentation", "epoch", "scale", "bags", "memory", "inference", "race")
+MEASUREMENTS = (
+    *("help", "cached", "busy", "epoch", "bf16", "bags", "margins"),
+    *("augmentation", "scale", "memory", "inference", "race", "small-study", "study"),
+)
 
 
 def audit() -> ArgumentParser:
@@ -167,6 +170,10 @@ def speed() -> ArgumentParser:
     )
     parser.add_argument("--images", type=Path, help="a folder of PNGs (default: made-up ones)")
     parser.add_argument("--exams", help="a labelled source, for the race to a validation F1")
+    parser.add_argument("--release", help="a commit or a source folder to compare with")
+    parser.add_argument(
+        "--size", type=float, default=1.0, help="the share of the usual cases, for a brief look"
+    )
     parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, default=list(MEASUREMENTS))
     parser.add_argument("--out", type=Path, default=Path("runs/speed.csv"), help="the table's file")
     return parser

@@ -47,7 +47,7 @@ def make_trainer(options: dict[str, Any], started_in: str | None, sees_pixels: b
         _hide_unusable_gpus()
     precision = options["precision"]
     if precision in (None, AUTO):
-        fast = sees_pixels and _bf16_is_faster(accelerator, also_on_cpu=precision == AUTO)
+        fast = sees_pixels and bf16_is_faster(accelerator, also_on_cpu=precision == AUTO)
         precision = started_in or ("bf16-mixed" if fast else "32-true")
     plugins = [*options["plugins"], *_launcher(options)]
     # Deterministic mode would also fill every new tensor with NaN, which only costs time.
@@ -110,7 +110,7 @@ def _hide_unusable_gpus() -> None:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
-def _bf16_is_faster(accelerator: Any, also_on_cpu: bool) -> bool:
+def bf16_is_faster(accelerator: Any, also_on_cpu: bool) -> bool:
     """Only with instructions for it. Emulated, it is slower than float32."""
     if accelerator == "cuda":
         with _naming_the_remedy(accelerator, "--trainer.accelerator"):

@@ -14,12 +14,12 @@ ROUNDS = 2
 
 
 def bags(bench: Bench) -> list[Row]:
-    rows = []
+    rows, counts = [], [bench.scaled(size, 1) for size in SIZES]
     for method in (Mamba2MIL, TransMIL):
         (few_seconds, few_gb), (many_seconds, many_gb) = (
-            with_peak_memory(_processor_seconds, method, size) for size in SIZES
+            with_peak_memory(_processor_seconds, method, size) for size in counts
         )
-        what = f"{method.__name__}, a bag of {SIZES[1]:,} against {SIZES[0]:,}"
+        what = f"{method.__name__}, a bag of {counts[1]:,} against {counts[0]:,}"
         times = f"{few_seconds:.2f} s and {many_seconds:.2f} s of one core, from features"
         sizes = f"{few_gb:.2f} GB and {many_gb:.2f} GB, the whole process"
         rows.append(Row.at_most(f"{what}, × time", many_seconds / few_seconds, 12, times))

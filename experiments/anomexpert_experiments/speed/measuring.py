@@ -26,6 +26,12 @@ class Bench:
     scratch: Path
     images: list[Path]
     exams: str | None
+    release: Path | None
+    """The source tree to compare with."""
+    size: float
+
+    def scaled(self, cases: int, fewest: int) -> int:
+        return max(fewest, round(cases * self.size))
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,10 @@ class Row:
     target: str
     met: bool | None
     details: str
+
+    @classmethod
+    def unmeasured(cls, what: str, target: str, reason: str) -> "Row":
+        return cls(what, None, target, None, f"not measured: {reason}")
 
     @classmethod
     def at_least(cls, what: str, measured: float, target: float, details: str) -> "Row":

@@ -1,39 +1,35 @@
-"""How fast pixels are augmented, trained on and diagnosed, and in how much memory."""
+"""How fast pixels are augmented, encoded and diagnosed, and in how much memory a step trains."""
 
-import copy
+from collections.abc import Callable
 from functools import partial
-from statistics import median
+from itertools import count, starmap
 
 import torch
-from lightning import Callback, LightningModule, Trainer
 
 from anomexpert import CaseBagDataModule, CaseBatch
 from anomexpert.data.batches import EpochSampler
-from anomexpert.data.images.cache import images_of
+from anomexpert.data.cases import Image
+from anomexpert.data.images.cache import ImageCache, images_of
+from anomexpert.data.images.readers import ImageReading
+from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.saving.int8 import agreement, write_int8
 from anomexpert.saving.onnx import onnx_logits, write_onnx
-from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.speed.measuring import (
     DEVICE,
     Bench,
     Row,
-    any_algorithm,
     medians,
-    now,
-    seconds,
     with_peak_memory,
 )
-from anomexpert_experiments.speed.plain import BATCH_SIZE, PlainCases, PlainTraining
+from anomexpert_experiments.speed.plain import BATCH_SIZE, PlainCases
 from anomexpert_experiments.speed.samples import VIT_SMALL, VIT_TINY, untrained, write_sheet
 
 USUAL_CASE, LARGEST_CASE = 17, 94
-# The first epochs go on page faults while the heap grows, and ours would pay for both sides.
-EPOCHS, WARM_UP_EPOCHS = 6, 3
 ON_GPU = DEVICE.type == "cuda"
 
 
 def augmentation(bench: Bench) -> list[Row]:
-    data = _data(bench, BATCH_SIZE)
+    data = sample_data(bench, BATCH_SIZE)
     cases, model = data.cases_in("train"), untrained(VIT_TINY, data.class_names)
     loader = data.loader(cases, model, EpochSampler(len(cases), seed=0, epoch=0))
     plain_loader = PlainCases(cases, model, training=True).batches(workers=0)
@@ -45,67 +41,35 @@ def augmentation(bench: Bench) -> list[Row]:
         lambda: list(plain_loader), lambda: [normalised(b.inputs) for b in loader], rounds=5
     )
     torch.set_num_threads(threads)
-    count = len(images_of(cases))
-    details = f"{count / ours:.0f} and {count / plain:.0f} images a second on one core"
+    images = len(images_of(cases))
+    details = f"{images / ours:.0f} and {images / plain:.0f} images a second on one core"
     return [Row.at_least("Augmentation at 224 px, × plain", plain / ours, 10, details)]
 
 
-class _BesideTheLimit(Callback):
-    """Times each epoch, and after it the bare encoder on as many images."""
+@torch.no_grad()
+def margins(bench: Bench) -> list[Row]:
+    """What the two options against black margins do to the speed of a frozen ViT-tiny."""
+    images = [Image(file) for file in bench.images[: bench.scaled(32, 2)]]
+    folders = (bench.scratch / f"margins-{number}" for number in count())
 
-    def __init__(self, backbone: torch.nn.Module) -> None:
-        self.backbone = copy.deepcopy(backbone).to(DEVICE)
-        self.optimizer = torch.optim.Adam(self.backbone.parameters(), lr=1e-4, fused=True)
-        self.images = torch.randn(BATCH_SIZE * USUAL_CASE, 3, 224, 224, device=DEVICE)
-        self.ours: list[float] = []
-        self.limit: list[float] = []
+    def from_files(crop: bool, drop: bool) -> Callable[[], object]:
+        config = EncoderConfig(VIT_TINY, "random", frozen=True, drop_empty_patches=drop)
+        encoder, reading = Encoder(config).to(DEVICE), ImageReading(crop_to_sector=crop)
+        return lambda: ImageCache(next(folders), reading).features(images, encoder)
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._bare_steps(1, trainer)
-        self.started = now()
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.ours.append(now() - self.started)
-        steps = int(trainer.num_training_batches)
-        self.limit.append(seconds(partial(self._bare_steps, steps, trainer)))
-        self.started = now()
-
-    @any_algorithm()
-    def _bare_steps(self, steps: int, trainer: Trainer) -> None:
-        for _ in range(steps):
-            self.optimizer.zero_grad()
-            with trainer.precision_plugin.forward_context():
-                loss = self.backbone(self.images).square().mean()
-            loss.backward()
-            self.optimizer.step()
-
-
-def epoch(bench: Bench) -> list[Row]:
-    name, cases, target = (VIT_SMALL, 512, 0.85) if ON_GPU else (VIT_TINY, 16, 0.95)
-    settings = RunSettings(
-        [
-            f"--data.source={_data(bench, cases).source}",
-            f"--data.cache_dir={bench.scratch}",
-            f"--model.encoder.name={name}",
-            "--model.encoder.weights=random",
-            f"--trainer.max_epochs={EPOCHS}",
-            "--trainer.limit_val_batches=0",
-            "--trainer.enable_checkpointing=false",
-        ]
-    )
-    settings.build()
-    clock = _BesideTheLimit(settings.model.encoder.backbone)
-    settings.make_trainer(bench.scratch, [clock]).fit(settings.model, settings.datamodule)
-    ours, limit = (median(times[WARM_UP_EPOCHS:]) for times in (clock.ours, clock.limit))
-    details = f"{ours:.1f} s and {limit:.1f} s for {cases * USUAL_CASE} images"
-    what = f"Training epoch of {name} on the {DEVICE.type}"
-    rows = [Row.at_least(f"{what}, share of the limit's speed", limit / ours, target, details)]
-    if ON_GPU:
-        data = settings.datamodule
-        training = PlainTraining(untrained(name, data.class_names), data.cases_in("train"), EPOCHS)
-        (plain,) = medians(training.epoch, rounds=1)
-        rows.append(Row.at_least(f"{what}, × plain", plain / ours, 10, f"plain: {plain:.1f} s"))
-    return rows
+    options = {"crop_to_sector": (True, False), "drop_empty_patches": (False, True)}
+    works = starmap(from_files, [(False, False), *options.values()])
+    whole, *times = medians(*works, rounds=3)
+    return [
+        Row(
+            f"From files to ViT-tiny's features with {option}, × the speed without",
+            round(whole / own, 3),
+            "no target",
+            None,
+            f"{len(images) / own:.1f} and {len(images) / whole:.1f} images a second",
+        )
+        for option, own in zip(options, times, strict=True)
+    ]
 
 
 def memory(bench: Bench) -> list[Row]:
@@ -127,7 +91,7 @@ def _largest_step() -> float:
 
 @torch.no_grad()
 def inference(bench: Bench) -> list[Row]:
-    data, model = _data(bench, BATCH_SIZE), untrained(VIT_SMALL).eval()
+    data, model = sample_data(bench, BATCH_SIZE), untrained(VIT_SMALL).eval()
     cases = list(data.cache.case_pixels(data.cases, 224))
     files = [bench.scratch / name for name in ("float.onnx", "int8.onnx")]
     write_onnx(model, files[0])
@@ -143,6 +107,6 @@ def inference(bench: Bench) -> list[Row]:
     return [Row.at_least(what, eager / min(in_float, in_int8), 1.5, details)]
 
 
-def _data(bench: Bench, cases: int) -> CaseBagDataModule:
+def sample_data(bench: Bench, cases: int) -> CaseBagDataModule:
     sheet = write_sheet(bench.scratch / f"{cases}.csv", bench.images, cases, USUAL_CASE)
     return CaseBagDataModule(sheet, cache_dir=str(bench.scratch))

@@ -30,7 +30,7 @@ class _StopAt(Callback):
 
 def race(bench: Bench) -> list[Row]:
     if bench.exams is None:
-        return [Row(WHAT, None, f"≥ {TARGET}", None, "not measured: it needs labelled exams")]
+        return [Row.unmeasured(WHAT, f"≥ {TARGET}", "it needs labelled exams")]
     goal, plain = _best_of_plain(CaseBagDataModule(bench.exams, cache_dir=str(bench.scratch)))
 
     started = now()

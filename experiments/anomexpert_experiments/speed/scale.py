@@ -20,9 +20,10 @@ RESNET_WIDTH = 512
 
 
 def scale(bench: Bench) -> list[Row]:
-    small, large = (bench.scratch / f"{cases} cases" for cases in (FEW_CASES, CASES))
-    _write_cohort(small, FEW_CASES)
-    _write_cohort(large, CASES)
+    few, many = (bench.scaled(cases, 5 * len(CLASS_NAMES)) for cases in (FEW_CASES, CASES))
+    small, large = bench.scratch / "few cases", bench.scratch / "many cases"
+    _write_cohort(small, few)
+    _write_cohort(large, many)
     (few_seconds, few_gb), (many_seconds, many_gb) = (
         with_peak_memory(_timed_run, folder) for folder in (small, large)
     )
@@ -30,7 +31,7 @@ def scale(bench: Bench) -> list[Row]:
     training = (pd.read_csv(large / "run/splits.csv")["split"] == "train").sum()
     times = f"{few_seconds:.1f} s and {many_seconds:.1f} s for a run of {EPOCHS} epochs"
     sizes = f"{few_gb:.2f} GB and {many_gb:.2f} GB, the mapped cache included"
-    what = f"{CASES} cases against {FEW_CASES}"
+    what = f"{many} cases against {few}"
     return [
         Row.at_most(
             "Seconds of an epoch on cached features, one core",
