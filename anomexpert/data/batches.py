@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import BatchSampler, Dataset, Sampler
 
 from anomexpert.bags import CaseBatch
@@ -15,6 +17,8 @@ from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import stack_pixels
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.tasks import Task
+
+MOST_HELD_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,14 @@ class CaseBatches(Dataset[CaseBatch]):
     def by_id(self) -> dict[str, Case]:
         return {case.id: case for case in self.cases}
 
+    @cached_property
+    def _features(self) -> list[NDArray[Any]]:
+        """Each case's features, if all are few enough to hold. A look-up costs more than a copy."""
+        sample = self.store[self.keys[0][0]]
+        if sample.ndim > 1 or sample.nbytes * sum(map(len, self.keys)) > MOST_HELD_BYTES:
+            return []
+        return [np.array([self.store[key] for key in keys]) for keys in self.keys]
+
     def __getitems__(self, requests: Sequence[int | Draw]) -> CaseBatch:
         indices, cases, sizes, images, arrays = [], [], [], [], []
         for request in requests:
@@ -93,8 +105,11 @@ class CaseBatches(Dataset[CaseBatch]):
             chosen = list(range(len(keys)))
             if isinstance(request, Draw):
                 random = np.random.default_rng([request.seed, request.epoch, 1 + index])
-                chosen = random.permutation(chosen)[: self.max_images].tolist()
-            inputs = [self.store[keys[position]] for position in chosen]
+                chosen = random.permutation(len(keys))[: self.max_images].tolist()
+            if isinstance(request, Draw) and self._features:
+                inputs = list(self._features[index][chosen])
+            else:
+                inputs = [self.store[keys[position]] for position in chosen]
             if isinstance(request, Draw) and self.augmentation:
                 inputs = [self.augmentation.apply(pixels, self.side, random) for pixels in inputs]
             indices.append(index)

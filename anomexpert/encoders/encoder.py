@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from anomexpert.encoders.neck import Neck
 from anomexpert.encoders.own import description_of, own_copy
 from anomexpert.encoders.patches import encode_filled, require_droppable_patches
 from anomexpert.encoders.readout import Readout, read_out
+from anomexpert.encoders.shortcuts import training_shortcuts
 from anomexpert.encoders.structure import modules_to_trust
 from anomexpert.errors import InputError, first_line, require
 
@@ -95,16 +97,19 @@ class Encoder(nn.Module):
         return features
 
     def _encode(self, pixels: Tensor) -> Tensor:
-        images = self.normalised(pixels)
-        if self.config.drop_empty_patches:
-            return encode_filled(self.backbone, images, pixels, self.config.readout)
-        if self.config.network is not None:
+        config, images = self.config, self.normalised(pixels)
+        if config.network is not None:
             images = images.contiguous()  # Users' code calls `view`, which channels-last breaks.
-        if self.config.compile and self.training and torch.is_grad_enabled():
+        trains = self.training and torch.is_grad_enabled()
+        if config.compile and trains:
             # Or the graph would be built anew for the second number of images.
             torch._dynamo.maybe_mark_dynamic(images, 0)
-            return _compiled()(self.backbone, images, self.config.readout)
-        return _call(self.backbone, images, self.config.readout)
+            return _compiled()(self.backbone, images, config.readout)
+        shortcuts = training_shortcuts(self.backbone, images, reads_head=config.readout is None)
+        with shortcuts if trains and not config.frozen else nullcontext():
+            if config.drop_empty_patches:
+                return encode_filled(self.backbone, images, pixels, config.readout)
+            return _call(self.backbone, images, config.readout)
 
     def features_in_chunks(self, pixels: Tensor) -> Tensor:
         """`backbone_features`, in bounded memory."""

@@ -16,6 +16,7 @@ from lightning.pytorch.plugins.environments import (
 )
 
 from anomexpert.errors import InputError, first_line, require
+from anomexpert_experiments.processor import usable_cores
 
 AUTO = "auto"
 
@@ -43,6 +44,8 @@ def make_trainer(options: dict[str, Any], started_in: str | None, sees_pixels: b
         sees_pixels: Whether training runs the encoder, as opposed to reading cached features.
     """
     accelerator = chosen_accelerator(options["accelerator"])
+    if torch.get_num_threads() > usable_cores():  # PyTorch overlooks a container's quota.
+        torch.set_num_threads(usable_cores())
     if accelerator == "cpu":
         _hide_unusable_gpus()
     precision = options["precision"]

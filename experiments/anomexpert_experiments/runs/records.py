@@ -1,7 +1,6 @@
 """The files in which a run records what it was given, and what came of it."""
 
 import hashlib
-import os
 import platform
 import uuid
 from collections import defaultdict
@@ -22,6 +21,7 @@ from anomexpert.data.selection import count_reasons
 from anomexpert.errors import require
 from anomexpert.files.storage import printable, read_json, require_entries, write_table
 from anomexpert.files.yaml_files import read_yaml
+from anomexpert_experiments.processor import usable_cores
 
 RUN_FORMAT = 2
 PACKAGES = ("anomexpert", "torch", "lightning", "timm", "torchmetrics", "numpy", "pillow")
@@ -73,7 +73,7 @@ def environment(trainer: Trainer, resolved: dict[str, Any]) -> dict[str, Any]:
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "devices": trainer.world_size,
         "precision": trainer.precision,
-        "cores": os.cpu_count(),
+        "cores": usable_cores(),
         "threads": torch.get_num_threads(),
         "local_weights": local_weights(resolved),
         "packages": package_versions(),
