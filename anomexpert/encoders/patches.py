@@ -80,7 +80,8 @@ def _encode(
         if position in wanted:
             outputs[position] = in_place(network.norm(tokens))
     if readout is None:
-        return network.forward_head(outputs[depth - 1])
+        embedding: Tensor = network.forward_head(outputs[depth - 1])
+        return embedding
     side = images.shape[3] // network.patch_embed.patch_size[1]
     stages = [
         Stage(

@@ -16,7 +16,7 @@ class WideLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         if USE_ONEDNN and input.is_cpu and input.dtype == torch.float32:
-            return _OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-any-return, no-untyped-call]
+            return _OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-any-return]
         return super().forward(input)
 
 

@@ -56,7 +56,7 @@ class Mamba2Block(nn.Module):
 
     def _causal_conv(self, sequences: Tensor) -> Tensor:
         by_delay = self.conv1d.weight[:, 0].T.flip(0).contiguous()
-        return _DelayedSum.apply(sequences, by_delay, self.conv1d.bias)  # type: ignore[no-any-return, no-untyped-call]
+        return _DelayedSum.apply(sequences, by_delay, self.conv1d.bias)  # type: ignore[no-any-return]
 
 
 class _DelayedSum(torch.autograd.Function):

@@ -37,10 +37,10 @@ def source_tree(release: str, scratch: Path) -> Path:
     return tree
 
 
-def command_seconds(*arguments: object, release: Path | None = None) -> float:
-    """The wall time of `anomexpert ARGUMENTS`, from the start of Python."""
+def command_seconds(*arguments: object, release: Path | None = None, **variables: str) -> float:
+    """The wall time of `anomexpert ARGUMENTS`, from the start of Python, with these `variables`."""
     # Each release makes its own settings.
-    environment = dict(os.environ.items() - BRIEF_SPINNING.items())
+    environment = dict(os.environ.items() - BRIEF_SPINNING.items()) | variables
     if release is not None:
         packages = (release, release / "baselines", release / "experiments")
         environment["PYTHONPATH"] = os.pathsep.join(map(str, packages))

@@ -61,6 +61,7 @@ def cached(bench: Bench) -> list[Row]:
             *(f"--trainer.max_epochs={CACHED_EPOCHS}", "--trainer.accelerator=cpu"),
             *_fresh_folders(sheet.parent / name),
             release=release,
+            OMP_NUM_THREADS="1",  # As in a study.
         )
         return float(pd.read_csv(sheet.parent / name / "out/history.csv")["seconds"][1:].median())
 
