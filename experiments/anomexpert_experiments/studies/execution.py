@@ -46,8 +46,17 @@ class Machine:
         on_cpu = all(run.config["trainer"]["accelerator"] == "cpu" for run in runs)
         gpus = 0 if on_cpu else torch.cuda.device_count()
         jobs = min(jobs or gpus or cores, len(runs))
+        # A step on features is hundreds of small operations. On a busy machine, each of them
+        # would wait for a thread that has lost its core.
+        if all(map(_is_on_features, runs)) and not os.environ.get("OMP_NUM_THREADS"):
+            return cls(jobs, 1, gpus)
         # PyTorch has taken its own count from OMP_NUM_THREADS, if that is set.
         return cls(jobs, max(1, min(cores // jobs, torch.get_num_threads())), gpus)
+
+
+def _is_on_features(run: PlannedRun) -> bool:
+    is_frozen = run.config["model"]["init_args"]["encoder"]["frozen"]
+    return is_frozen and not run.config["data"]["augment"]
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,7 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
     # Forking from a server that has imported everything saves each run ten seconds.
     context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     if_needed = [name for name in sys.modules if name.startswith("transformers.models.auto.")]
-    context.set_forkserver_preload([__name__, "wandb", *if_needed])
+    context.set_forkserver_preload([__name__, "joblib", "wandb", *if_needed])
     os.environ.update(KEEP_FREED_MEMORY | os.environ)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     waiting, durations = list(runs), defaultdict(list)

@@ -28,14 +28,23 @@ def test_a_held_checkpoint_keeps_its_weights_and_is_written_before_the_next(tmp_
 
 
 @pytest.mark.parametrize(
-    ("runs", "jobs", "allowed", "expected"),
-    [(55, None, 8, (8, 1)), (2, None, 8, (2, 4)), (55, 1, 8, (1, 8)), (55, 2, 3, (2, 3))],
+    ("frozen", "runs", "jobs", "asked", "expected"),
+    [
+        (False, 55, None, "", (8, 1)),
+        (False, 2, None, "", (2, 4)),
+        (False, 55, 2, "3", (2, 3)),
+        (True, 55, 1, "", (1, 1)),
+        (True, 55, 1, "3", (1, 3)),
+        (True, 55, 4, "3", (4, 2)),
+    ],
 )
-def test_a_study_keeps_to_its_cores_and_threads(monkeypatch, runs, jobs, allowed, expected):
+def test_a_study_keeps_to_its_cores_and_threads(monkeypatch, frozen, runs, jobs, asked, expected):
     monkeypatch.setattr(execution, "usable_cores", lambda: 8)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: allowed)
-    run = PlannedRun("", 0, "", Path(), {"trainer": {"accelerator": "cpu"}})
-    machine = execution.Machine.for_runs([run] * runs, jobs)
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: int(asked or 8))
+    config = {"trainer": {"accelerator": "cpu"}, "data": {"augment": False}}
+    config["model"] = {"init_args": {"encoder": {"frozen": frozen}}}
+    machine = execution.Machine.for_runs([PlannedRun("", 0, "", Path(), config)] * runs, jobs)
     assert (machine.jobs, machine.threads) == expected
 
 
