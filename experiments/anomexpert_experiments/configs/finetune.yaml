@@ -1,16 +1,15 @@
-# `strong`, and then the stages that it reads are fine-tuned. If no epoch is as good on validation
+# `strong`, and then the backbone is fine-tuned too. If no epoch is as good on validation
 # as the start, the start is kept.
 model:
   class_path: AnomExpertPlus
   init_args:
     encoder:
       name: resnet18.a1_in1k
-      train_from: layer2
       keep_neck: true
       freeze_batch_norm: true
       readout: {stages: [-3, -2], regions: [whole, centre]}
-    lr: 3.0e-4
-    backbone_lr: 1.0e-4
+    lr: 2.0e-4
+    backbone_lr: 5.0e-5
 methods:
   AnomExpertPlus:
     encoder: {neck_width: 0}
@@ -25,12 +24,12 @@ frozen_start: {epochs: 20, lr: 1.0e-3, batch_size: 8}
 max_upscale: 2
 data:
   augmentation:
-    min_crop_area: 0.7
+    min_crop_area: 0.5
     rotation: 10
     zoom: 0.1
     brightness: 0.3
     contrast: 0.3
 trainer:
-  max_epochs: 6
+  max_epochs: 8
   precision: auto
 choose_epoch: last
