@@ -21,7 +21,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/anomexpert fit --config demo --out runs/demo --resume
+	$(BIN)/anomexpert fit --config first-look --out runs/first-look --resume
 
 # Not echoed, since a folder that `comparison` started goes on with that recipe, and not `strong`.
 benchmark: $(INSTALLED)

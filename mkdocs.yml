@@ -38,9 +38,11 @@ nav:
       - tutorial.md
   - How to:
       - data.md
+      - cohorts.md
       - audit.md
       - recipes.md
       - runs.md
+      - report.md
       - studies.md
       - explain.md
       - predict.md

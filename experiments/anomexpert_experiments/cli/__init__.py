@@ -31,7 +31,7 @@ Diagnose whole ultrasound exams from case-level labels. Research software, not a
 
 {commands}
 
-Start with:  anomexpert fit --config demo --out runs/demo
+Start with:  anomexpert fit --config first-look --out runs/first-look
 Options:     anomexpert COMMAND --help"""
 
 

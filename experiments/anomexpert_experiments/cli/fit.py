@@ -34,3 +34,4 @@ def main(arguments: list[str]) -> None:
     print(f"\n{write_report(folder)}\n")
     print(f"Run:   {folder} ({FILES}, metrics.json, best.ckpt, predictions)")
     print(f"Cache: {cache.folder} ({cache.size_in_bytes() / 1e6:,.0f} MB; safe to delete)")
+    print(f"Open:  {folder / 'report.html'}")

@@ -43,8 +43,8 @@ def fit() -> ArgumentParser:
         "--config",
         action="append",
         default=[],
-        help="a YAML file or a preset (strong, finetune, demo, frozen, fast, paper-vit-small, "
-        "paper-vit-tiny)",
+        help="a YAML file or a preset (strong, finetune, features, first-look, frozen, fast, "
+        "demo, paper-vit-small, paper-vit-tiny)",
     )
     parser.add_argument("--out", type=Path, help="the run's folder (default: a new one in runs/)")
     parser.add_argument("--resume", action="store_true", help="continue the run in --out, if any")

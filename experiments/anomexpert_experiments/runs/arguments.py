@@ -40,13 +40,11 @@ def parser_arguments(typed: Sequence[str]) -> list[str]:
     arguments, recipes = [f"--model={DEFAULT_METHOD}"], []
     for index, config in enumerate(configs):
         parts = {name: config.pop(name) for name in _MODEL_PARTS if name in config}
-        own = _recipe_for(method, config.pop("methods", None))
-        training = {"trainer": own.pop("trainer")} if "trainer" in own else {}
-        recipes += [_in_model(own)] if own else []
+        recipes += _recipe_for(method, config.pop("methods", None))
         if (other := named[index]) and _short(other) != _short(method):
             _drop_defaults(config, other)
         paths = _take_odd_paths(config)
-        arguments += map(_as_argument, filter(None, (config, _in_model(parts), training)))
+        arguments += [_as_argument(section) for section in (config, _in_model(parts)) if section]
         arguments += paths
         # A change of class would drop a recipe's settings again.
         if recipes and not any(named[index + 1 :]):
@@ -94,8 +92,8 @@ def _typed_method(overrides: Sequence[str]) -> str | None:
     return next(reversed(mapped if "{" in values else bare), None)
 
 
-def _recipe_for(method: str, methods: Any) -> dict[str, Any]:
-    """A config's `methods` holds model settings, and a `trainer` section, for one method alone."""
+def _recipe_for(method: str, methods: Any) -> list[dict[str, Any]]:
+    """A config's `methods` holds model settings that apply to one method alone."""
     methods = methods or {}
     require(
         isinstance(methods, dict) and all(isinstance(own, dict) for own in methods.values()),
@@ -103,9 +101,7 @@ def _recipe_for(method: str, methods: Any) -> dict[str, Any]:
     )
     unknown = [n for n in map(str, methods) if "." not in n and n not in (*METHODS, _short(method))]
     require(not unknown, f"`methods` names {some(unknown)}. Give a method's name or a class path.")
-    found = [own for name, own in methods.items() if _short(str(name)) == _short(method)]
-    require(len(found) <= 1, f"`methods` names {_short(method)} twice.")
-    return dict(found[0]) if found else {}
+    return [_in_model(own) for name, own in methods.items() if _short(str(name)) == _short(method)]
 
 
 def _drop_defaults(config: dict[str, Any], method: str) -> None:

@@ -160,7 +160,8 @@ def test_a_key_set_twice_is_refused(refusal, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "preset", ["strong", "finetune", "demo", "frozen", "paper-vit-small", "paper-vit-tiny"]
+    "preset",
+    ["strong", "finetune", "first-look", "demo", "frozen", "paper-vit-small", "paper-vit-tiny"],
 )
 def test_each_preset_runs(cli, exams, tmp_path, preset):
     toy = "--model.encoder.weights=random --model.encoder.image_size=32 --trainer.max_epochs=1"
@@ -168,7 +169,7 @@ def test_each_preset_runs(cli, exams, tmp_path, preset):
     cli("fit", "--config", preset, "--data.source", exams, "--out", tmp_path, *toy.split())
     encoder = anomexpert.load(tmp_path).encoder.config
     assert encoder.mean == ([0.5] * 3 if "vit" in preset else [0.485, 0.456, 0.406])
-    assert encoder.frozen == (preset in ("frozen", "strong"))
+    assert encoder.frozen == (preset in ("frozen", "strong", "first-look"))
 
 
 def test_a_method_keeps_the_presets_recipe():
