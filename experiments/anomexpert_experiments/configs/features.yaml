@@ -8,6 +8,11 @@ model:
       neck_dropout: 0.5
     lr: 1.0e-3
     weight_decay: 5.0e-3
+# As in strong.yaml, which says why.
+methods:
+  AdditiveMIL: {score_scale: 0.1, input_scale: 32}
+  SAMIL: {score_scale: 0.09}
+  AAclsMIL: {keep_threshold: 0.5, lr: 2.0e-4}
 data:
   reading: {feature_bags: true}
   augment: false
