@@ -12,7 +12,6 @@ from anomexpert.pages.tables import Cell, TextTable
 from anomexpert_experiments.reports.results import Repeat, RunResult, StudyResults
 from anomexpert_experiments.reports.tables import (
     COMPARED_TITLES,
-    TITLES,
     percent,
     qualifier,
     spread,
@@ -36,12 +35,13 @@ class Sanity:
     """`sanity.csv`: one row each, in the order of `ROWS`."""
 
     def table(self, results: StudyResults) -> TextTable:
+        shown = dict.fromkeys([*METRICS, results.metric])
         rows = [
-            [Cell(row["baseline"]), *(Cell(spread(row, metric)) for metric in METRICS)]
+            [Cell(row["baseline"]), *(Cell(spread(row, metric)) for metric in shown)]
             for row in self.scores.to_dict("records")
         ]
         title = f"Sanity rows{qualifier(results)}: what a method should beat, in %"
-        return TextTable(title, ["Baseline", *TITLES.values()], rows)
+        return TextTable(title, ["Baseline", *(COMPARED_TITLES[name] for name in shown)], rows)
 
     def notes(self, results: StudyResults, summary: pd.DataFrame) -> list[str]:
         cases = results.repeats[self.method][0].cases

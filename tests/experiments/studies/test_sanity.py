@@ -99,9 +99,12 @@ def test_studies_of_other_tasks_have_the_rows(cli, bags, tmp_path, target, label
     sheet = pd.read_csv(bags.sheet).assign(label=labels * 10)
     sheet["image"] = [bags.sheet.with_name(name) for name in sheet["image"]]
     sheet.to_csv(tmp_path / "bags.csv", index=False)
-    study = ["--base=features", "--methods=MeanNetMIL", "--seeds=0", "--trainer.max_epochs=1"]
+    study = ["--base=features", "--seeds=0", "--trainer.max_epochs=1"]
     study += [*bags.options, "--data.source", tmp_path / "bags.csv", *target]
-    cli("benchmark", *study, "--out", tmp_path / "study")
+    is_graded = "--data.target.kind=ordinal" in target
+    (tmp_path / "study.yaml").write_text(f"metric: {'kappa' if is_graded else 'f1'}")
+    cli("benchmark", "-c", tmp_path / "study.yaml", *study, "--out", tmp_path / "study")
+    assert ("| AUC | Quadratic kappa |\n" in (tmp_path / "study/table.md").read_text()) == is_graded
     scores = pd.read_csv(tmp_path / "study/sanity.csv", index_col="baseline")
     assert scores["accuracy_mean"]["Majority class"] == 0.5
     assert scores["auc_mean"]["Logistic regression"] > scores["auc_mean"]["Majority class"] == 0.5
