@@ -39,6 +39,7 @@ nav:
   - How to:
       - data.md
       - cohorts.md
+      - features.md
       - audit.md
       - recipes.md
       - runs.md
