@@ -12,6 +12,7 @@ import pytest
 import torch
 from PIL import Image
 
+from anomexpert.files.storage import printable
 from anomexpert_experiments.cli import main
 
 os.environ["WANDB_MODE"] = "offline"
@@ -227,3 +228,11 @@ def full_disk():
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
     return limited
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """xdist cannot send what a test logged about a file whose name is not UTF-8."""
+    report = yield
+    report.sections = [(title, printable(text)) for title, text in report.sections]
+    return report

@@ -59,11 +59,13 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
 
 def _reading(stored: dict[str, Any]) -> str:
     reading = ImageReading(**stored)
-    if reading.feature_bags:
+    if reading.feature_bags or reading == ImageReading():
         return ""
     steps = [f"up to {counted(reading.frames_per_clip, 'frame')} per clip"]
     if reading.crop_to_scan:
         steps.append("cropped to the scan region")
+    if reading.crop_to_sector:
+        steps.append("cropped to the sector")
     if any(reading.blank_margins):
         steps.append("margins blanked")
     return f"{', '.join(steps)}; "
@@ -127,6 +129,9 @@ def notes(results: StudyResults) -> list[str]:
     if len(releases) > 1:
         found.append(f"MIXED RELEASES of anomexpert: {some(releases)}.")
 
+    usual = ImageReading()
+    if any(ImageReading(**run.config["data"].get("reading", {})) == usual for run in finished):
+        found.append(f"Any video is read at up to {usual.frames_per_clip} frames per clip.")
     if results.recipe:
         found.append(f"Recipe: {results.recipe}.")
     methods_by_protocol: dict[str, list[str]] = {}

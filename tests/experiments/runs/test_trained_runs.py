@@ -139,6 +139,15 @@ def test_an_export_needs_a_source_and_knows_its_training_cases_there(
     cli, refusal, run, export, exams, tmp_path, capsys
 ):
     assert "give --data.source" in refusal("test", export, "--out", tmp_path)
-    cli("explain", export, "--data.source", exams, "--out", tmp_path)
-    leak = f"LEAK: {24 - len(pd.read_csv(run / 'predictions.csv'))} of these cases"
-    assert leak in capsys.readouterr().out and leak in (tmp_path / "explain.html").read_text()
+    tested = len(pd.read_csv(run / "predictions.csv"))
+    cli("explain", export, "--data.source", exams, "--out", tmp_path / "own")
+    printed = capsys.readouterr().out
+    assert f"on {tested} test cases" in printed and "LEAK" not in printed
+
+    sheet = pd.read_csv(exams).assign(split="test")
+    sheet["image"] = [exams.parent / image for image in sheet["image"]]
+    sheet.to_csv(tmp_path / "all.csv", index=False)
+    out = tmp_path / "all"
+    cli("explain", export, "--data.source", tmp_path / "all.csv", "--out", out)
+    leak = f"LEAK: {24 - tested} of these cases"
+    assert leak in capsys.readouterr().out and leak in (out / "explain.html").read_text()
