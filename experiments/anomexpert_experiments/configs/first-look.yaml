@@ -15,7 +15,7 @@ methods:
     weight_decay: 3.0e-3
 data:
   source: phantom
-  phantom_cases: 240
+  phantom_cases: 150
   augment: false
   batch_size: 4
 trainer:
