@@ -59,16 +59,18 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
 
 def _reading(stored: dict[str, Any]) -> str:
     reading = ImageReading(**stored)
-    if reading.feature_bags or reading == ImageReading():
+    if reading.feature_bags:
         return ""
-    steps = [f"up to {counted(reading.frames_per_clip, 'frame')} per clip"]
+    steps = []
+    if reading.frames_per_clip != ImageReading().frames_per_clip:
+        steps.append(f"up to {counted(reading.frames_per_clip, 'frame')} per clip")
     if reading.crop_to_scan:
         steps.append("cropped to the scan region")
     if reading.crop_to_sector:
         steps.append("cropped to the sector")
     if any(reading.blank_margins):
         steps.append("margins blanked")
-    return f"{', '.join(steps)}; "
+    return f"{', '.join(steps)}; " if steps else ""
 
 
 def _features(encoder: dict[str, Any]) -> str:
@@ -129,9 +131,10 @@ def notes(results: StudyResults) -> list[str]:
     if len(releases) > 1:
         found.append(f"MIXED RELEASES of anomexpert: {some(releases)}.")
 
-    usual = ImageReading()
-    if any(ImageReading(**run.config["data"].get("reading", {})) == usual for run in finished):
-        found.append(f"Any video is read at up to {usual.frames_per_clip} frames per clip.")
+    readings = [ImageReading(**run.config["data"].get("reading", {})) for run in finished]
+    frames = {reading.frames_per_clip for reading in readings if not reading.feature_bags}
+    if frames == {usual := ImageReading().frames_per_clip}:
+        found.append(f"Any video is read at up to {usual} frames per clip.")
     if results.recipe:
         found.append(f"Recipe: {results.recipe}.")
     methods_by_protocol: dict[str, list[str]] = {}
