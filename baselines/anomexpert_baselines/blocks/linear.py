@@ -6,8 +6,11 @@ import torch
 from torch import Tensor, nn
 
 # PyTorch multiplies with MKL, which on AMD's AVX-512 cores can have half the speed of oneDNN.
-USE_ONEDNN = torch.backends.mkldnn.is_available() and (
-    torch.backends.cpu.get_cpu_capability() == "AVX512"
+# On Intel's, MKL is the quicker. Only AMD's current cores have AVX-512 bf16 and no AMX.
+USE_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.cpu._is_avx512_bf16_supported()
+    and not torch.cpu._is_amx_tile_supported()
 )
 
 
