@@ -7,6 +7,7 @@ from transformers.models.mamba2.modeling_mamba2 import Mamba2Mixer
 
 from anomexpert import Bags, EncoderConfig, InputError
 from anomexpert_baselines import AAclsMIL, Mamba2MIL, TransMIL
+from anomexpert_baselines.blocks import linear
 from anomexpert_baselines.blocks.linear import WideLinear
 from anomexpert_baselines.blocks.mamba2 import Mamba2Block, scan
 from anomexpert_baselines.blocks.nystrom import NystromAttention
@@ -26,7 +27,8 @@ def seeded():
 
 @pytest.mark.parametrize("shape", [(1, 48), (37, 48), (3, 5, 48)])
 @pytest.mark.parametrize("bias", [True, False])
-def test_the_wide_layer_has_the_outputs_and_gradients_of_a_linear_one(shape, bias):
+def test_the_wide_layer_has_the_outputs_and_gradients_of_a_linear_one(shape, bias, monkeypatch):
+    monkeypatch.setattr(linear, "USE_ONEDNN", torch.backends.mkldnn.is_available())
     layer, inputs = WideLinear(48, 20, bias), torch.randn(*shape, 2)[..., 0].requires_grad_()
     with torch.enable_grad():
         outputs = layer(inputs), inputs @ layer.weight.T + (layer.bias if bias else 0)

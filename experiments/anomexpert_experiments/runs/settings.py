@@ -47,9 +47,17 @@ _ADAMS_OWN = r"--model\.(init_args\.)?(lr|weight_decay)(=|$)"
 
 
 class RunSettings(LightningCLI):
-    """Parses the arguments of `fit`. Nothing is built until `build` is called."""
+    """Parses the arguments of `fit`. Nothing is built until `build` is called.
 
-    def __init__(self, arguments: Sequence[str] | dict[str, Any]) -> None:
+    Settings that are given the same `sources` read a source once, and not once each.
+    """
+
+    def __init__(
+        self,
+        arguments: Sequence[str] | dict[str, Any],
+        sources: dict[str, CaseBagDataModule] | None = None,
+    ) -> None:
+        self._sources = {} if sources is None else sources
         with as_input_errors(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "LightningCLI's args parameter")
             parsed = arguments if isinstance(arguments, dict) else parser_arguments(arguments)
@@ -166,6 +174,8 @@ class RunSettings(LightningCLI):
         self.model.calibrates_after_fit = False
 
     def _class_names(self, data: CaseBagDataModule) -> list[str]:
+        if (read := self._sources.get(repr(self.config.data))) is not None:
+            data.cache, data.cohort = read.cache, read.cohort
         if self._run is not None:
             follow_format_one(self._run, data)
         return data.class_names
@@ -176,7 +186,10 @@ class RunSettings(LightningCLI):
 
     def data_module(self) -> CaseBagDataModule:
         """The data alone, without making the model."""
-        return data_module([{"data": self.resolved()["data"]}])
+        key = repr(self.config.data)
+        if key not in self._sources:
+            self._sources[key] = data_module([{"data": self.resolved()["data"]}])
+        return self._sources[key]
 
     def make_trainer(self, folder: Path, callbacks: list[Callback]) -> Trainer:
         options = dict(self.config_init.trainer.items(nested=False))

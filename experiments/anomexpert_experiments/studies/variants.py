@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
+from anomexpert import CaseBagDataModule
 from anomexpert.errors import InputError, require, some
 from anomexpert_experiments.configs import flattened
 from anomexpert_experiments.runs.settings import RunSettings
@@ -49,10 +50,12 @@ def expand(study: Study, overrides: Sequence[str], selected: Sequence[str]) -> l
         ordered = sorted(changes.items(), key=lambda item: item[0] != "model")
         return [*(f"--{key}={_as_typed(value)}" for key, value in ordered), *overrides]
 
+    sources: dict[str, CaseBagDataModule] = {}
+
     def parse(name: str) -> RunSettings:
         arguments = arguments_of(name)
         with blaming(name):
-            return RunSettings([*(f"--config={base}" for base in study.base), *arguments])
+            return RunSettings([*(f"--config={base}" for base in study.base), *arguments], sources)
 
     swept: dict[str, dict[str, Any]] = {}
     if study.sweep:

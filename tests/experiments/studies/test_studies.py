@@ -9,6 +9,7 @@ import pytest
 import yaml
 from sklearn.metrics import f1_score
 
+from anomexpert import CaseBagDataModule
 from anomexpert_experiments.cli import main
 from anomexpert_experiments.studies.definition import read_study
 from anomexpert_experiments.studies.variants import expand
@@ -45,6 +46,22 @@ def test_a_killed_study_gives_the_same_table_and_keeps_finished_runs(
     assert all(file.stat().st_mtime_ns == written for file, written in finished.items())
     for name in ("table.csv", "table.md", "runs/AnomExpert/seed-1/predictions.csv"):
         assert (killed / name).read_text() == (tmp_path / "unbroken" / name).read_text()
+
+
+def test_variants_share_the_reading_of_a_source_only_if_their_data_settings_agree(
+    cli, benchmark, exams, tmp_path, monkeypatch
+):
+    copy = shutil.copytree(exams.parent, tmp_path / "copy") / "exams.csv"
+    sources, list_files = [], CaseBagDataModule.list_files
+
+    def noted(data):
+        sources.append(str(data.source))
+        return list_files(data)
+
+    monkeypatch.setattr(CaseBagDataModule, "list_files", noted)
+    variants = PAIR | {"Elsewhere": {"data.source": str(copy)}}
+    cli(*benchmark(variants=variants, settings={"max_upscale": 2}), "--dry-run")
+    assert sources == [str(exams), str(copy)]
 
 
 def test_changes_are_never_mixed_with_old_results(cli, refusal, benchmark, exams, tmp_path):
