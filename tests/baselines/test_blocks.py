@@ -7,7 +7,7 @@ from transformers.models.mamba2.modeling_mamba2 import Mamba2Mixer
 
 from anomexpert import Bags, EncoderConfig, InputError
 from anomexpert_baselines import AAclsMIL, Mamba2MIL, TransMIL
-from anomexpert_baselines.blocks import linear
+from anomexpert_baselines.blocks import linear, mamba2
 from anomexpert_baselines.blocks.linear import WideLinear
 from anomexpert_baselines.blocks.mamba2 import Mamba2Block, scan
 from anomexpert_baselines.blocks.nystrom import NystromAttention
@@ -38,7 +38,7 @@ def test_the_wide_layer_has_the_outputs_and_gradients_of_a_linear_one(shape, bia
     assert_close(*gradients)
 
 
-@pytest.mark.parametrize("length", [1, 4, 25, 100, 300])
+@pytest.mark.parametrize("length", [1, 4, 25, 100, 300, 514])
 def test_mamba2_block_matches_transformers(length):
     block = Mamba2Block(512)
     for parameter in (block.D, block.dt_bias, block.norm.weight):
@@ -50,6 +50,18 @@ def test_mamba2_block_matches_transformers(length):
     tokens = torch.randn(length, 512)
     ours = block(tokens, Bags.from_flat(tokens, [length]))
     assert_close(ours, mixer(tokens[None])[0], atol=1e-5, rtol=1e-5)
+
+
+def test_a_batch_in_parts_has_the_outputs_and_gradients_of_the_whole(monkeypatch):
+    block, tokens = Mamba2Block(64), torch.randn(50, 64, requires_grad=True)
+    results = []
+    for part_tokens in (100, 7):
+        monkeypatch.setattr(mamba2, "PART_TOKENS", part_tokens)
+        with torch.enable_grad():
+            output = block(tokens, Bags.from_flat(tokens, [5, 29, 16]))
+            gradients = torch.autograd.grad(output.sin().sum(), [tokens, *block.parameters()])
+        results.append([output, *gradients])
+    assert_close(*results, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("length", [30, 128, 129, 400])

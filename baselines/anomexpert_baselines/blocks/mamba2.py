@@ -1,6 +1,7 @@
 """The Mamba-2 block (Dao and Gu, ICML 2024) in plain PyTorch."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,6 +15,16 @@ HEAD_WIDTH = 64
 STATE_SIZE = 64
 CONV_TAPS = 4
 CHUNK_TOKENS = 128
+# A longer sequence goes through a block in parts, whose activations stay in the processor's cache.
+PART_TOKENS = 512
+
+
+@dataclass
+class _Past:
+    """All that one part of a batch of sequences needs from the parts before it."""
+
+    conv_inputs: Tensor
+    state: Tensor
 
 
 class Mamba2Block(nn.Module):
@@ -40,21 +51,38 @@ class Mamba2Block(nn.Module):
 
     def forward(self, tokens: Tensor, layout: Bags) -> Tensor:
         """(real tokens, width) → the same. `layout` says which sequence each belongs to."""
+        if layout.mask.shape[1] <= PART_TOKENS:
+            return self._mix(tokens, layout)
+        past = _Past(
+            tokens.new_zeros(len(layout.mask), CONV_TAPS - 1, self.conv1d.in_channels),
+            tokens.new_zeros(len(layout.mask), self.heads, HEAD_WIDTH, STATE_SIZE),
+        )
+        padded, masks = (x.split(PART_TOKENS, dim=1) for x in (layout.pad(tokens), layout.mask))
+        outputs = [
+            part.pad(self._mix(part.flat(), part, past)) for part in map(Bags, padded, masks)
+        ]
+        return layout.real(torch.cat(outputs, dim=1))
+
+    def _mix(self, tokens: Tensor, layout: Bags, past: _Past | None = None) -> Tensor:
+        """It moves `past` on to the end of these tokens."""
         gate, mixed, steps = self.in_proj(tokens).split(
             [self.inner, self.conv1d.in_channels, self.heads], dim=1
         )
-        inputs, writes, reads = functional.silu(self._causal_conv(layout.pad(mixed))).split(
+        inputs, writes, reads = functional.silu(self._causal_conv(layout.pad(mixed), past)).split(
             [self.inner, STATE_SIZE, STATE_SIZE], dim=2
         )
         steps = layout.pad(functional.softplus(steps + self.dt_bias))
-        outputs = scan(
-            inputs.unflatten(2, (self.heads, -1)), steps, -self.A_log.exp(), writes, reads, self.D
-        )
+        by_head = inputs.unflatten(2, (self.heads, -1))
+        outputs = scan(by_head, steps, -self.A_log.exp(), writes, reads, self.D, past)
         real = layout.real(outputs.flatten(2))
         output: Tensor = self.out_proj(self.norm(real * functional.silu(gate)))
         return output
 
-    def _causal_conv(self, sequences: Tensor) -> Tensor:
+    def _causal_conv(self, sequences: Tensor, past: _Past | None) -> Tensor:
+        if past is not None:
+            joined = torch.cat([past.conv_inputs, sequences], dim=1)
+            past.conv_inputs = joined[:, 1 - CONV_TAPS :]
+            return self._causal_conv(joined, None)[:, CONV_TAPS - 1 :]
         by_delay = self.conv1d.weight[:, 0].T.flip(0).contiguous()
         return _DelayedSum.apply(sequences, by_delay, self.conv1d.bias)  # type: ignore[no-any-return]
 
@@ -82,16 +110,24 @@ class _DelayedSum(torch.autograd.Function):
 
 
 def scan(
-    inputs: Tensor, steps: Tensor, decay: Tensor, writes: Tensor, reads: Tensor, skip: Tensor
+    inputs: Tensor,
+    steps: Tensor,
+    decay: Tensor,
+    writes: Tensor,
+    reads: Tensor,
+    skip: Tensor,
+    past: _Past | None = None,
 ) -> Tensor:
     """S_t = exp(Δ_t α) S_{t−1} + Δ_t x_t B_tᵀ and y_t = S_t C_t + D x_t, a chunk at a time.
 
     Only the state S passes from one chunk to the next, so the cost is linear in the tokens.
     x and y are (cases, tokens, heads, 64), Δ (cases, tokens, heads), B and C (cases, tokens, 64).
     """
-    if inputs.shape[1] <= CHUNK_TOKENS:
+    if past is None and inputs.shape[1] <= CHUNK_TOKENS:
         return _scan_from_zero(inputs, steps, decay, writes, reads, skip)
-    state = inputs.new_zeros(len(inputs), *inputs.shape[2:], writes.shape[2])
+    state = (
+        past.state if past else inputs.new_zeros(len(inputs), *inputs.shape[2:], writes.shape[2])
+    )
     chunks = (part.split(CHUNK_TOKENS, dim=1) for part in (inputs, steps, writes, reads))
     outputs = []
     for x, step, write, read in zip(*chunks, strict=True):
@@ -103,6 +139,8 @@ def scan(
         outputs.append(_scan_from_zero(x, step, decay, write, read, skip) + carried)
         written = torch.einsum("cthw,cts->chws", x * (step * until_end)[..., None], write)
         state = since_start[:, -1, :, None, None] * state + written
+    if past is not None:
+        past.state = state
     return torch.cat(outputs, dim=1)
 
 
