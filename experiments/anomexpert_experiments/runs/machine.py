@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
-from lightning import Trainer
+from lightning import Callback, Trainer
 from lightning.fabric.plugins.precision.precision import _PRECISION_INPUT
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
@@ -33,6 +33,22 @@ class TrainerOptions(Trainer):
                 GPU that has it. With auto, they also are on a CPU that has it.
         """
         super().__init__(**kwargs)
+
+
+class FlushDenormals(Callback):
+    """In a training step, a float32 below 1e-38 counts as zero.
+
+    Sharp attention and weight decay make many of them, and Intel's cores are very slow on each.
+    The setting holds for the whole thread, and NumPy warns of it, so it lasts for a step only.
+    """
+
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        torch.set_flush_denormal(True)
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        torch.set_flush_denormal(False)
+
+    on_exception = on_train_batch_end
 
 
 def make_trainer(options: dict[str, Any], started_in: str | None, sees_pixels: bool) -> Trainer:

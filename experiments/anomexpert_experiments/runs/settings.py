@@ -194,7 +194,7 @@ class RunSettings(LightningCLI):
     def make_trainer(self, folder: Path, callbacks: list[Callback]) -> Trainer:
         options = dict(self.config_init.trainer.items(nested=False))
         options |= {
-            "callbacks": _listed(options["callbacks"]) + callbacks,
+            "callbacks": [*_listed(options["callbacks"]), machine.FlushDenormals(), *callbacks],
             "plugins": [*_listed(options["plugins"]), DurableCheckpointIO()],
             "default_root_dir": folder,
             "use_distributed_sampler": False,

@@ -6,6 +6,7 @@ import os
 import pytest
 import torch
 from lightning.pytorch.accelerators import MPSAccelerator
+from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.utilities import rank_zero_only
 
 from anomexpert.errors import InputError
@@ -140,3 +141,20 @@ def test_the_chosen_precision_is_recorded_and_kept(cli, trainer, tiny, tmp_path,
     assert json.loads((tmp_path / "environment.json").read_text())["precision"] == "bf16-mixed"
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     assert trainer(*asked).precision == "bf16-mixed"
+
+
+def test_denormal_numbers_are_zero_in_a_training_step_and_nowhere_else(tiny, tmp_path):
+    kept = {}
+
+    def note(where):
+        kept[where] = (torch.tensor(1e-30) * 1e-10).item() > 0
+
+    probe = LambdaCallback(
+        on_before_backward=lambda *_: note("step"),
+        on_validation_start=lambda *_: note("validation"),
+    )
+    settings = RunSettings([f"--config={tiny}", "--trainer.max_epochs=1"])
+    settings.build()
+    settings.make_trainer(tmp_path, [probe]).fit(settings.model, settings.datamodule)
+    note("afterwards")
+    assert kept == {"step": False, "validation": True, "afterwards": True}
