@@ -15,6 +15,17 @@ _NOISE = (
 )
 
 
+class _FirstTimeOnly(logging.Filter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._said
+        self._said.add(record.getMessage())
+        return is_new
+
+
 def set_up_messages() -> None:
     """Call it after importing Lightning, which sets its own log levels."""
     for stream in (sys.stdout, sys.stderr):
@@ -26,6 +37,8 @@ def set_up_messages() -> None:
         logging.getLogger(package).setLevel(logging.INFO)
     for package in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(package).setLevel(logging.WARNING)
+    # A study splits its cases again for every variant.
+    logging.getLogger("anomexpert.data.splits").filters = [_FirstTimeOnly()]
     logging.getLogger("submitit").setLevel(logging.ERROR)
     # Its warnings name no file, and can quote a header's values.
     logging.getLogger("pydicom").setLevel(logging.ERROR)

@@ -64,6 +64,17 @@ def test_variants_share_the_reading_of_a_source_only_if_their_data_settings_agre
     assert sources == [str(exams), str(copy)]
 
 
+def test_a_study_says_once_that_it_makes_a_validation_split(
+    cli, benchmark, exams, tmp_path, caplog
+):
+    copy = shutil.copytree(exams.parent, tmp_path / "copy") / "exams.csv"
+    sheet = pd.read_csv(copy)
+    sheet["split"] = sheet["case"].ge("secret20").map({False: "train", True: "test"})
+    sheet.to_csv(copy, index=False)
+    cli(*benchmark(), "--data.source", copy, "--dry-run")
+    assert caplog.text.count("no validation split") == 1
+
+
 def test_changes_are_never_mixed_with_old_results(cli, refusal, benchmark, exams, tmp_path):
     copy = shutil.copytree(exams.parent, tmp_path / "copy")
     command = [*benchmark(), "--methods", "Max", "--seeds", 3, "--data.source", copy / "exams.csv"]
