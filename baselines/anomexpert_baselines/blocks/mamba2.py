@@ -78,11 +78,11 @@ class Mamba2Block(nn.Module):
         output: Tensor = self.out_proj(self.norm(real * functional.silu(gate)))
         return output
 
-    def _causal_conv(self, sequences: Tensor, past: _Past | None) -> Tensor:
+    def _causal_conv(self, sequences: Tensor, past: _Past | None = None) -> Tensor:
         if past is not None:
             joined = torch.cat([past.conv_inputs, sequences], dim=1)
             past.conv_inputs = joined[:, 1 - CONV_TAPS :]
-            return self._causal_conv(joined, None)[:, CONV_TAPS - 1 :]
+            return self._causal_conv(joined)[:, CONV_TAPS - 1 :]
         by_delay = self.conv1d.weight[:, 0].T.flip(0).contiguous()
         return _DelayedSum.apply(sequences, by_delay, self.conv1d.bias)  # type: ignore[no-any-return]
 
