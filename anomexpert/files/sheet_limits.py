@@ -1,6 +1,5 @@
 """How large a sheet may be. It is measured in a stream, so that one past a limit costs little."""
 
-import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ MAX_WORKBOOK_TAGS = 6 * MAX_WORKBOOK_CELLS
 SEPARATORS = ",;\t"
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _CHUNK_BYTES = 1_000_000
+_CELL_TAGS = (b"<c ", b"<c/", b"<c>", b"<x:c ", b"<x:c/", b"<x:c>")
 _FEWER_COLUMNS = "Delete the columns that you do not need."
 _SMALLER_WORKBOOK = "Copy the rows and columns that you need into a new workbook, or into a CSV."
 
@@ -104,7 +104,7 @@ def _measure_workbook(archive: zipfile.ZipFile) -> None:
             continue
         with archive.open(part) as stream:
             for chunk in iter(partial(stream.read, _CHUNK_BYTES), b""):
-                found = len(re.findall(rb"<(?:x:)?c[ />]", chunk))
+                found = sum(map(chunk.count, _CELL_TAGS))
                 cells, tags = cells + found, tags + chunk.count(b"<")
                 require(
                     cells <= MAX_WORKBOOK_CELLS and tags <= MAX_WORKBOOK_TAGS,

@@ -1,5 +1,6 @@
 """Parsers take any number of tiny parts, such as the zeros that a failed copy leaves."""
 
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from anomexpert.data.images import limits
@@ -7,7 +8,7 @@ from anomexpert.errors import require
 
 
 class Rationed:
-    """A stream that stops its parser with `refusal` after so many reads."""
+    """A stream that stops its parser with `refusal` after so many reads, or unless `may_go_on`."""
 
     def __init__(
         self,
@@ -16,10 +17,11 @@ class Rationed:
         refusal: str = "its header is damaged, or has more elements than the limit",
     ) -> None:
         self._stream, self.reads_left, self.refusal = stream, reads, refusal
+        self.may_go_on: Callable[[], bool] = lambda: True
 
     def read(self, size: int = -1) -> bytes:
         self.reads_left -= 1
-        require(self.reads_left >= 0, self.refusal)
+        require(self.reads_left >= 0 and self.may_go_on(), self.refusal)
         return self._stream.read(size)
 
     def __getattr__(self, name: str) -> Any:

@@ -112,6 +112,7 @@ def _opened(file: Path) -> Iterator[ImageFile]:
                     # Pillow counts its frames by going through them all, and keeps the count.
                     rationed.reads_left += file.stat().st_size // _GIF_BYTES_A_READ
                     rationed.refusal = limits.too_many_frames(limits.MAX_ANIMATION_FRAMES)
+                    rationed.may_go_on = lambda: opened.tell() < limits.MAX_ANIMATION_FRAMES
                     limits.require_frames(opened.n_frames, limits.MAX_ANIMATION_FRAMES)
                 rationed.reads_left = math.inf
                 yield opened
