@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 # PyTorch multiplies with MKL, which on AMD's AVX-512 cores can have half the speed of oneDNN.
-# On Intel's, MKL is the quicker. Only AMD's current cores have AVX-512 bf16 and no AMX.
+# On Intel's, MKL is the quicker. AVX-512 bf16 without AMX means AMD, or Intel's rare Cooper Lake.
 USE_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.cpu._is_avx512_bf16_supported()
