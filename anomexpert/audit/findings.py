@@ -181,7 +181,7 @@ def _check_shortcuts(
     meant = {f"Column {name!r}" for name in cases[0].metadata if column_named(name, variables)}
     for shortcut in (shortcut for shortcut in found.shortcuts if shortcut.clear):
         finding = (
-            f"{shortcut.name[0].lower()}{shortcut.name[1:]} alone predicts the label "
+            f"{shortcut.name[0].lower()}{shortcut.name[1:]} alone can predict the label "
             f"(AUC {shortcut.auc:.2f}; {shortcut.best_auc:.2f} for {shortcut.best_class!r})."
         )
         if shortcut.name not in meant:

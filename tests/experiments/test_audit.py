@@ -132,7 +132,7 @@ def test_a_mark_in_the_margin_is_a_shortcut(audit, make_exams, tmp_path):
         PIL.Image.fromarray(pixels).save(file)
     status, text = audit(sheet)
     assert status == 0 and text.count("Shortcut: ") == 1
-    assert "image margins alone predicts the label (AUC 1.00" in text
+    assert "image margins alone can predict the label (AUC 1.00" in text
 
 
 def test_shortcut_auc_is_near_the_direct_one_and_noise_is_rarely_flagged():
