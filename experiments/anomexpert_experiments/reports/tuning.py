@@ -15,6 +15,17 @@ SEARCH_FILE, SEARCH_FORMAT = "search.json", 1
 SEARCH_KEYS = ("budget", "metric", "space", "trials", "winner")
 # With more splits than this for a method, the table sums its winners up.
 MOST_LISTED = 5
+# The TPE sampler draws at random until it has this many scores, the recipe's among them.
+STARTUP_TRIALS = 4
+
+
+def trial_sources(budget: int) -> str:
+    counts = {
+        "with its untuned recipe": 1,
+        "drawn at random": min(budget, STARTUP_TRIALS) - 1,
+        "proposed by Optuna's TPE sampler": budget - STARTUP_TRIALS,
+    }
+    return ", ".join(f"{count} {source}" for source, count in counts.items() if count > 0)
 
 
 def search_folder(run: Path, fold: str, seeds_split_apart: bool) -> Path:
@@ -73,9 +84,9 @@ class Tuning:
         if results.folds or results.leave_one_out:
             apart = " Each fold has its own trials and winner, which never see its scored cases."
         found = [
-            f"Tuning: every method has {self._budget} trials, of which the first is its untuned "
-            f"recipe and Optuna's TPE sampler proposes the rest. The best validation "
-            f"{self.searches[0][1]['metric']} wins.{apart} tuning.csv lists every trial."
+            f"Tuning: every method has {self._budget} trials: {trial_sources(self._budget)}. "
+            f"The best validation {self.searches[0][1]['metric']} wins.{apart} "
+            "tuning.csv lists every trial."
         ]
         for method in results.variants:
             ended = [s for r, s in self.searches if r.method == method and s["winner"] is not None]

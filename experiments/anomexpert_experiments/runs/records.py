@@ -127,14 +127,21 @@ def digest(plain_value: object) -> str:
     return hashlib.sha256(ascii(plain_value).encode()).hexdigest()[:16]
 
 
-def shared_images(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]:
-    """How many distinct images occur under two patients, and how many in two splits."""
+def shared_images(
+    cases: Sequence[Case], cache: ImageCache, scored_split: str | None = None
+) -> dict[str, int]:
+    """How many distinct images occur under two patients, and how many in two splits.
+
+    The former count only where `scored_split` has them, if it is given: a copy between two
+    training patients narrows no interval.
+    """
     patients, splits = defaultdict(set), defaultdict(set)
     for case, keys in zip(cases, cache.case_keys(cases), strict=True):
         for key in keys:
             patients[key].add(case.patient)
             splits[key].add(case.split)
+    scored = [key for key in patients if scored_split is None or scored_split in splits[key]]
     return {
-        "images_of_two_patients": sum(len(found) > 1 for found in patients.values()),
+        "images_of_two_patients": sum(len(patients[key]) > 1 for key in scored),
         "images_in_two_splits": sum(len(found) > 1 for found in splits.values()),
     }

@@ -113,7 +113,7 @@ def _train_and_score(settings: RunSettings, trainer: Trainer, recorder: EpochRec
     apart = trainer.world_size > 1 and not settings.config.trainer.sync_batchnorm
     if apart and training_norms(settings.model):
         logger.warning("BatchNorm sees each device's cases alone, unlike on a single device.")
-    shared = records.shared_images(data.cases, data.cache)
+    shared = records.shared_images(data.cases, data.cache, _scored_splits(settings)[-1])
     if count := shared["images_in_two_splits"]:
         logger.warning(f"{count} images are in two splits. `anomexpert audit` lists them.")
 
@@ -162,6 +162,12 @@ def _train(settings: RunSettings, trainer: Trainer, last: Path | None) -> None:
         ) from stop
 
 
+def _scored_splits(settings: RunSettings) -> list[str]:
+    """The last is the one that reports show."""
+    has_test = settings.config.evaluate_test and settings.datamodule.cases_in("test")
+    return ["val", "test"] if has_test else ["val"]
+
+
 def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder) -> dict[str, Any]:
     model, data, folder = settings.model, settings.datamodule, recorder.folder
     is_validated = any(MONITOR in row for row in recorder.history)
@@ -176,7 +182,7 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
     describe(model, best)
     write_checkpoint(best, folder / "best.ckpt")
     write_cohort(data.cases, folder)
-    splits = ["val", "test"] if settings.config.evaluate_test and data.cases_in("test") else ["val"]
+    splits = _scored_splits(settings)
     files = {split: folder / scoring.PREDICTION_FILES[split] for split in splits}
     return {
         "format_version": RUN_FORMAT,

@@ -9,12 +9,12 @@ from typing import Any
 
 from anomexpert.errors import require, some
 from anomexpert_experiments.configs import flattened
+from anomexpert_experiments.reports.tuning import STARTUP_TRIALS
 from anomexpert_experiments.studies.variants import Variant
 
 Settings = dict[str, Any]
 """Values by their dotted names among the model's arguments."""
 
-RANDOM_TRIALS = 4
 _ADAMS_OWN = ("lr", "weight_decay")
 
 
@@ -42,7 +42,7 @@ class SearchSpace:
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         space = {name: distribution(values) for name, values in self.ranges.items()}
-        sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=number)
+        sampler = optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=number)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         for settings, score in earlier:
             point = self._point(settings)

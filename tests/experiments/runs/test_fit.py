@@ -193,6 +193,30 @@ def test_phantom_results_are_labelled_synthetic(cli, tiny, tmp_path, capsys):
     assert set(pd.read_csv(tmp_path / "predictions.csv")["synthetic"]) == {"yes"}
 
 
+@pytest.mark.parametrize(
+    ("splits", "evaluate_test", "counted"),
+    [
+        (("train", "train"), True, 0),
+        (("val", "val"), True, 0),
+        (("val", "val"), False, 1),
+        (("train", "test"), True, 1),
+        (("test", "test"), True, 1),
+    ],
+)
+def test_a_shared_image_counts_if_a_scored_patient_has_it(
+    cli, tiny, make_exams, tmp_path, splits, evaluate_test, counted
+):
+    sheet = make_exams(tmp_path / "data")
+    shutil.copy(sheet.parent / "secret00/0.png", sheet.parent / "secret01/0.png")
+    rows = pd.read_csv(sheet)
+    split_of = [*splits, *["train"] * 14, *["val"] * 4, *["test"] * 4]
+    rows["split"] = [split_of[int(case[-2:])] for case in rows["case"]]
+    rows.to_csv(sheet, index=False)
+    options = ("--trainer.max_epochs=1", f"--evaluate_test={evaluate_test}")
+    cli("fit", "--config", tiny, "--data.source", sheet, "--out", tmp_path / "run", *options)
+    assert metrics(tmp_path / "run")["images_of_two_patients"] == counted
+
+
 def test_collapsed_prototypes_are_reported(cli, tiny, make_exams, tmp_path, caplog):
     sheet = make_exams(tmp_path / "data")
     for image in sheet.parent.glob("*/*.png"):

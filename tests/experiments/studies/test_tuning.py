@@ -9,6 +9,7 @@ import yaml
 
 from anomexpert import InputError
 from anomexpert_baselines import MeanNetMIL
+from anomexpert_experiments.reports.tuning import trial_sources
 from anomexpert_experiments.studies.definition import Study, read_study
 from anomexpert_experiments.studies.planning import plan
 from anomexpert_experiments.studies.search_space import SearchSpace, space_of
@@ -16,6 +17,19 @@ from anomexpert_experiments.studies.tuning import plan_searches, tune
 from anomexpert_experiments.studies.variants import expand
 
 COMMON = {"lr", "weight_decay", "encoder.neck_dropout"}
+
+
+@pytest.mark.parametrize(
+    ("budget", "others"),
+    [
+        (1, ""),
+        (3, ", 2 drawn at random"),
+        (4, ", 3 drawn at random"),
+        (12, ", 3 drawn at random, 8 proposed by Optuna's TPE sampler"),
+    ],
+)
+def test_the_report_names_only_the_samplers_that_ran(budget, others):
+    assert trial_sources(budget) == "1 with its untuned recipe" + others
 
 
 def test_a_killed_tuning_ends_as_an_unbroken_one(
