@@ -11,7 +11,8 @@ model:
 # As in strong.yaml, which says why.
 methods:
   AdditiveMIL: {score_scale: 0.1, input_scale: 32}
-  SAMIL: {score_scale: 0.09}
+  # Behind this neck it is so deep that the common decay takes its weights to zero before it learns.
+  SAMIL: {score_scale: 0.09, weight_decay: 1.0e-4}
   AAclsMIL: {keep_threshold: 0.5, lr: 2.0e-4}
 data:
   reading: {feature_bags: true}

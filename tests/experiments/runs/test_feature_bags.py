@@ -24,6 +24,20 @@ def test_it_learns_the_bags_and_points_at_the_telling_instance(trained):
     assert set(strongest["frame"]) == {1}
 
 
+def test_weight_decay_does_not_stop_samil_from_learning_a_faint_signal(cli, tmp_path):
+    random, rows = np.random.default_rng(0), ["case,image,label"]
+    for case in range(200):
+        bag = random.normal(size=(7, 230)).astype(np.float32)
+        bag[1, :10] += case % 2
+        np.save(tmp_path / f"{case}.npy", bag)
+        rows.append(f"{case},{case}.npy,{'ill' if case % 2 else 'well'}")
+    (tmp_path / "bags.csv").write_text("\n".join(rows))
+    fit = ("fit", "--config=features", "--model=SAMIL", "--data.source", tmp_path / "bags.csv")
+    cli(*fit, "--trainer.max_epochs=15", "--wandb.mode=disabled", "--out", tmp_path / "run")
+    # A model whose weights have decayed away stays at ln 2.
+    assert pd.read_csv(tmp_path / "run/history.csv")["train/loss"].iloc[-1] < np.log(2) / 2
+
+
 def test_an_export_tests_and_predicts_as_its_run(cli, trained, bags, tmp_path):
     cli("export", trained, "--out", tmp_path / "model")
     cli("test", tmp_path / "model", "--data.source", bags.sheet, "--out", tmp_path / "test")
