@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 import torch
+from torch import Tensor
 
 from anomexpert.bags import CaseBatch
 from anomexpert.evaluation.metrics import name_prototypes
@@ -14,20 +15,25 @@ from anomexpert.inference.uncertainty import Calibration
 
 
 def calibrate(
-    model: Diagnoser, training: Iterable[CaseBatch], validation: Iterable[CaseBatch]
+    model: Diagnoser,
+    training: Iterable[CaseBatch],
+    validation: Iterable[CaseBatch],
+    leaked: Tensor | None = None,
 ) -> None:
-    """Set the model's `calibration`, `operating_point` and `prototype_planes`."""
+    """Set the model's `calibration`, `operating_point` and `prototype_planes`.
+
+    `leaked` says, for each training image, whether validation has it too.
+    """
     training, validation = embed(model, training), embed(model, validation)
     _weigh_images(model, validation)
     diagnoses = diagnose(model, validation)
     task, targets = model.diagnostic_task, torch.cat([batch.labels.cpu() for batch in validation])
-    model.calibration = Calibration.fit(
-        task,
-        torch.cat([batch.inputs for batch in training]),
-        diagnoses,
-        targets,
-        model.referral_accuracy,
-    )
+    familiar = torch.cat([batch.inputs for batch in training])
+    # Images lie unduly near a distribution that was fitted on them. A limit set by their
+    # distances would make every new exam unfamiliar.
+    if leaked is not None and not leaked.all():
+        familiar = familiar[~leaked]
+    model.calibration = Calibration.fit(task, familiar, diagnoses, targets, model.referral_accuracy)
     logits = torch.stack([diagnosis.logits for diagnosis in diagnoses])
     calibrated = model.calibration.probabilities(task, logits)
     model.operating_point = model.operating_point.fixed(task, calibrated, targets)

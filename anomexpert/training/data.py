@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import torch
 from lightning import Trainer
@@ -35,10 +36,17 @@ class OurData:
         with evaluating(self.model):
             return self.data.distinct_features(self.data.cases_in("train"), self.model.encoder)
 
-    def calibration_batches(self) -> tuple[Iterable[CaseBatch], Iterable[CaseBatch]]:
+    def calibration_inputs(self) -> tuple[Iterable[CaseBatch], Iterable[CaseBatch], Tensor]:
+        """Training and validation batches, and which training images validation has too."""
         training = without_repeats(self.data.cases_in("train"))
         validation = self.data.cases_in("val")
-        return self.data.loader(training, self.model), self.data.loader(validation, self.model)
+        validation_keys = set(chain.from_iterable(self.data.cache.case_keys(validation)))
+        training_keys = chain.from_iterable(self.data.cache.case_keys(training))
+        return (
+            self.data.loader(training, self.model),
+            self.data.loader(validation, self.model),
+            torch.tensor([key in validation_keys for key in training_keys]),
+        )
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ class UsersData:
     def training_features(self) -> Tensor:
         return torch.cat([batch.inputs for batch in self._training_pass])
 
-    def calibration_batches(self) -> tuple[Iterable[CaseBatch], Iterable[CaseBatch]] | None:
+    def calibration_inputs(self) -> tuple[Iterable[CaseBatch], Iterable[CaseBatch]] | None:
         loaders = (self.trainer.train_dataloader, self.trainer.val_dataloaders)
         return loaders if all(map(self._can_read_again, loaders)) else None  # type: ignore[return-value]
 

@@ -35,8 +35,8 @@ class Scorer(Diagnoser):
 
     def calibrate(self) -> None:
         """Fit the calibration on the Trainer's training and validation cases, if it has both."""
-        if batches := training_data(self.trainer, self).calibration_batches():
-            calibrate(self, *batches)
+        if inputs := training_data(self.trainer, self).calibration_inputs():
+            calibrate(self, *inputs)
 
     def validation_step(self, batch: CaseBatch, batch_index: int) -> dict[str, Diagnosis]:
         if self._trainer is None or self.trainer.state.fn == "fit":

@@ -178,7 +178,7 @@ def _score_best(settings: RunSettings, trainer: Trainer, recorder: EpochRecorder
     model.note_seen(data.development_keys())  # A checkpoint of format 1 does not list them.
     model.referral_accuracy = settings.config.referral_accuracy
     model.operating_point = settings.operating_point
-    calibrate(model.to(trainer.strategy.root_device), *OurData(data, model).calibration_batches())
+    calibrate(model.to(trainer.strategy.root_device), *OurData(data, model).calibration_inputs())
     describe(model, best)
     write_checkpoint(best, folder / "best.ckpt")
     write_cohort(data.cases, folder)
