@@ -15,7 +15,7 @@ _FIT_EPILOG = """Any setting can be overridden by its dotted name:
   --model.help NAME            describe a method's settings"""
 MEASUREMENTS = (
     *("help", "cached", "busy", "epoch", "bf16", "bags", "margins"),
-    *("augmentation", "scale", "memory", "inference", "race", "small-study", "study"),
+    *("augmentation", "scale", "memory", "inference", "small-study", "study"),
 )
 
 
@@ -169,8 +169,6 @@ def speed() -> ArgumentParser:
         "anomexpert speed", description="Measure speed and memory. Keep the machine quiet."
     )
     parser.add_argument("--images", type=Path, help="a folder of PNGs (default: made-up ones)")
-    parser.add_argument("--exams", help="a labelled source, for the race to a validation F1")
-    parser.add_argument("--release", help="a commit or a source folder to compare with")
     parser.add_argument(
         "--size", type=float, default=1.0, help="the share of the usual cases, for a brief look"
     )

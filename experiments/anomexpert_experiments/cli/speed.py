@@ -5,26 +5,27 @@ from pathlib import Path
 
 import pandas as pd
 
-from anomexpert import CaseBagDataModule
 from anomexpert.errors import require
 from anomexpert.files.storage import write_table
 from anomexpert_experiments.cli import parsers
-from anomexpert_experiments.speed.commands import source_tree
-from anomexpert_experiments.speed.epochs import bf16, epoch
-from anomexpert_experiments.speed.large_bags import bags
+from anomexpert_experiments.speed import cached, epochs, large_bags, pixels, waiting
 from anomexpert_experiments.speed.measuring import Bench, Row
-from anomexpert_experiments.speed.pixels import USUAL_CASE, augmentation, inference, margins, memory
-from anomexpert_experiments.speed.race import race
-from anomexpert_experiments.speed.samples import draw_images
-from anomexpert_experiments.speed.scale import scale
-from anomexpert_experiments.speed.waiting import busy, cached, help_texts, small_study, study
+from anomexpert_experiments.speed.samples import USUAL_CASE, draw_images
 
-MEASUREMENTS = {"help": help_texts, "small-study": small_study} | {
-    measure.__name__: measure
-    for measure in (
-        *(cached, busy, epoch, bf16, bags, margins),
-        *(augmentation, scale, memory, inference, race, study),
-    )
+MEASUREMENTS = {
+    "help": waiting.help_texts,
+    "cached": cached.epoch,
+    "busy": waiting.busy,
+    "epoch": epochs.epoch,
+    "bf16": epochs.bf16,
+    "bags": large_bags.bags,
+    "margins": pixels.margins,
+    "augmentation": pixels.augmentation,
+    "scale": cached.scale,
+    "memory": pixels.memory,
+    "inference": pixels.inference,
+    "small-study": waiting.small_study,
+    "study": waiting.study,
 }
 MOST_IMAGES = 256
 
@@ -41,12 +42,7 @@ def main(arguments: list[str]) -> None:
 
     rows: list[Row] = []
     with tempfile.TemporaryDirectory() as scratch:
-        if given.exams:
-            # A bad source should fail now, and not after all other measurements.
-            CaseBagDataModule(given.exams, cache_dir=scratch).cases_in("train")
-        folder = Path(scratch)
-        release = source_tree(given.release, folder) if given.release else None
-        bench = Bench(folder, images or draw_images(folder), given.exams, release, given.size)
+        bench = Bench(Path(scratch), images or draw_images(Path(scratch)), given.size)
         for name in dict.fromkeys(given.only):
             for row in MEASUREMENTS[name](bench):
                 verdict = {True: "met", False: "MISSED", None: "open"}[row.met]

@@ -1,1 +1,1 @@
-"""`make speed`: this project beside the plain recipe, and beside the bare encoder."""
+"""The measurements of `anomexpert speed`. Each takes a `Bench`, and returns rows of the table."""

@@ -1,26 +1,24 @@
 """An epoch of training on pixels, beside the bare encoder and beside the plain recipe."""
 
-import copy
 from collections.abc import Callable
 from statistics import median
 
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from anomexpert_experiments.runs.machine import bf16_is_faster
-from anomexpert_experiments.runs.settings import RunSettings
-from anomexpert_experiments.speed.measuring import DEVICE, Bench, Row, any_algorithm, now, seconds
-from anomexpert_experiments.speed.pixels import ON_GPU, USUAL_CASE, sample_data
-from anomexpert_experiments.speed.plain import BATCH_SIZE, PlainTraining
-from anomexpert_experiments.speed.samples import VIT_SMALL, VIT_TINY, untrained
+from anomexpert import CaseBagDataModule
+from anomexpert.data.images.cache import images_of
+from anomexpert_experiments.runs.machine import FlushDenormals, bf16_is_faster, make_trainer
+from anomexpert_experiments.speed import plain, samples
+from anomexpert_experiments.speed.measuring import DEVICE, ON_GPU, Bench, Row, now, seconds
 
-ENCODER, CASES = (VIT_SMALL, 512) if ON_GPU else (VIT_TINY, 16)
-# The first epochs go on page faults while the heap grows, and ours would pay for both sides.
+ENCODER, CASES = (samples.VIT_SMALL, 512) if ON_GPU else (samples.VIT_TINY, 16)
+# The first epochs are slow while the heap grows, and our side would pay that cost for both.
 EPOCHS, WARM_UP_EPOCHS = 5, 2
 
 
 class _TakingTurns(Callback):
-    """Times each epoch, and after it a rival's."""
+    """Times each of our epochs, and after it one of the rival's."""
 
     def __init__(self, rival: Callable[[Trainer], None]) -> None:
         self.rival = rival
@@ -30,65 +28,69 @@ class _TakingTurns(Callback):
         self.started = now()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.times.append((now() - self.started, seconds(lambda: self.rival(trainer))))
+        ours = now() - self.started
+        # We train with PyTorch's slower, deterministic kernels. The rival does not have to.
+        torch.use_deterministic_algorithms(False)
+        self.times.append((ours, seconds(lambda: self.rival(trainer))))
+        torch.use_deterministic_algorithms(True, warn_only=True)
         self.started = now()
 
 
 def epoch(bench: Bench) -> list[Row]:
-    settings = _settings(bench, precision="null")
-    cases = len(settings.datamodule.cases_in("train"))
-    backbone = copy.deepcopy(settings.model.encoder.backbone).to(DEVICE)
+    data = samples.full_size_exams(bench, CASES)
+    cases = data.cases_in("train")
+    backbone = samples.untrained(ENCODER).encoder.backbone.to(DEVICE)
     optimizer = torch.optim.Adam(backbone.parameters(), lr=1e-4, fused=True)
-    images = torch.randn(min(cases, BATCH_SIZE) * USUAL_CASE, 3, 224, 224, device=DEVICE)
+    pixels = torch.randn(len(images_of(cases[: samples.BATCH_SIZE])), 3, 224, 224, device=DEVICE)
 
-    @any_algorithm()
     def bare_epoch(trainer: Trainer) -> None:
-        for done in range(0, cases, BATCH_SIZE):
+        for remaining in range(len(images_of(cases)), 0, -len(pixels)):
             optimizer.zero_grad()
             with trainer.precision_plugin.forward_context():
-                loss = backbone(images[: (cases - done) * USUAL_CASE]).square().mean()
+                loss = backbone(pixels[:remaining]).square().mean()
             loss.backward()
             optimizer.step()
 
     what = f"Training epoch of {ENCODER} on the {DEVICE.type}, share of the limit's speed"
-    return [_beside(bare_epoch, settings, bench, what, 0.85 if ON_GPU else 0.95)]
+    speed, details = _relative_speed(data, bare_epoch, precision=None)
+    return [Row.at_least(what, speed, 0.85 if ON_GPU else 0.95, details)]
 
 
 def bf16(bench: Bench) -> list[Row]:
     what = f"Training epoch of {ENCODER} on the {DEVICE.type} with precision auto, × plain"
     target = 10 if ON_GPU else 1.8
     if not (ON_GPU or bf16_is_faster("cpu", also_on_cpu=True)):
-        return [Row.unmeasured(what, f"≥ {target}", "this processor has no bf16 instructions")]
-    settings = _settings(bench, precision="auto")
-    data = settings.datamodule
-    plain = PlainTraining(untrained(ENCODER, data.class_names), data.cases_in("train"), EPOCHS)
-    return [_beside(lambda _: plain.epoch(), settings, bench, what, target)]
+        return [Row(what, None, f"≥ {target}", None, "not measured: this processor has no bf16")]
+    data = samples.full_size_exams(bench, CASES)
+    model = samples.untrained(ENCODER, data.class_names)
+    plain_epoch = plain.training(model, data.cases_in("train"))
+    speed, details = _relative_speed(data, lambda _: plain_epoch(), precision="auto")
+    return [Row.at_least(what, speed, target, details)]
 
 
-def _beside(
-    rival: Callable[[Trainer], None], settings: RunSettings, bench: Bench, what: str, target: float
-) -> Row:
+def _relative_speed(
+    data: CaseBagDataModule, rival: Callable[[Trainer], None], precision: str | None
+) -> tuple[float, str]:
+    """Train as `fit` does. Return our speed as a multiple of the rival's, and the details."""
     clock = _TakingTurns(rival)
-    trainer = settings.make_trainer(bench.scratch, [clock])
-    trainer.fit(settings.model, settings.datamodule)
+    options = {
+        "accelerator": DEVICE.type,
+        "devices": 1,
+        "num_nodes": 1,
+        "precision": precision,
+        "deterministic": "warn",
+        "max_epochs": EPOCHS,
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_model_summary": False,
+        "enable_progress_bar": False,
+        "limit_val_batches": 0,
+        "callbacks": [FlushDenormals(), clock],
+        "plugins": [],
+    }
+    trainer = make_trainer(options, started_in=None, sees_pixels=True)
+    trainer.fit(samples.untrained(ENCODER, data.class_names), data)
     ours, theirs = map(median, zip(*clock.times[WARM_UP_EPOCHS:], strict=True))
-    images = len(settings.datamodule.cases_in("train")) * USUAL_CASE
+    images = len(images_of(data.cases_in("train")))
     details = f"{ours:.1f} s in {trainer.precision} and {theirs:.1f} s for {images} images"
-    return Row.at_least(what, theirs / ours, target, details)
-
-
-def _settings(bench: Bench, precision: str) -> RunSettings:
-    settings = RunSettings(
-        [
-            f"--data.source={sample_data(bench, bench.scaled(CASES, 2)).source}",
-            f"--data.cache_dir={bench.scratch}",
-            f"--model.encoder.name={ENCODER}",
-            "--model.encoder.weights=random",
-            f"--trainer.max_epochs={EPOCHS}",
-            f"--trainer.precision={precision}",
-            "--trainer.limit_val_batches=0",
-            "--trainer.enable_checkpointing=false",
-        ]
-    )
-    settings.build()
-    return settings
+    return theirs / ours, details

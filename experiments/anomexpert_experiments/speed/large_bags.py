@@ -1,4 +1,4 @@
-"""The two methods whose images all act on one another, on very large bags."""
+"""Very large bags, for the two methods in which all images of a case act on one another."""
 
 import time
 
@@ -6,7 +6,7 @@ import torch
 
 from anomexpert import Bags, CaseClassifier, EncoderConfig
 from anomexpert_baselines import Mamba2MIL, TransMIL
-from anomexpert_experiments.speed.measuring import Bench, Row, with_peak_memory
+from anomexpert_experiments.speed.measuring import Bench, Row, one_thread, with_peak_memory
 from anomexpert_experiments.speed.samples import CLASS_NAMES
 
 SIZES = (1_000, 10_000)
@@ -14,12 +14,13 @@ ROUNDS = 2
 
 
 def bags(bench: Bench) -> list[Row]:
-    rows, counts = [], [bench.scaled(size, 1) for size in SIZES]
+    rows = []
+    few, many = (bench.scaled(size, 1) for size in SIZES)
     for method in (Mamba2MIL, TransMIL):
         (few_seconds, few_gb), (many_seconds, many_gb) = (
-            with_peak_memory(_processor_seconds, method, size) for size in counts
+            with_peak_memory(_processor_seconds, method, size) for size in (few, many)
         )
-        what = f"{method.__name__}, a bag of {counts[1]:,} against {counts[0]:,}"
+        what = f"{method.__name__}, a bag of {many:,} against {few:,}"
         times = f"{few_seconds:.2f} s and {many_seconds:.2f} s of one core, from features"
         sizes = f"{few_gb:.2f} GB and {many_gb:.2f} GB, the whole process"
         rows.append(Row.at_most(f"{what}, × time", many_seconds / few_seconds, 12, times))
@@ -28,8 +29,8 @@ def bags(bench: Bench) -> list[Row]:
 
 
 @torch.no_grad()
+@one_thread()
 def _processor_seconds(method: type[CaseClassifier], size: int) -> float:
-    torch.set_num_threads(1)
     model = method(class_names=CLASS_NAMES, encoder=EncoderConfig("resnet18", "random")).eval()
     bag = Bags.from_flat(torch.randn(size, model.encoder.width), [size])
     started = time.process_time()

@@ -16,6 +16,7 @@ import torch
 from anomexpert_experiments.messages import set_up_messages
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+ON_GPU = DEVICE.type == "cuda"
 Result = TypeVar("Result")
 
 
@@ -25,13 +26,10 @@ class Bench:
 
     scratch: Path
     images: list[Path]
-    exams: str | None
-    release: Path | None
-    """The source tree to compare with."""
     size: float
 
-    def scaled(self, cases: int, fewest: int) -> int:
-        return max(fewest, round(cases * self.size))
+    def scaled(self, usual: int, fewest: int) -> int:
+        return max(fewest, round(usual * self.size))
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,8 @@ class Row:
     details: str
 
     @classmethod
-    def unmeasured(cls, what: str, target: str, reason: str) -> "Row":
-        return cls(what, None, target, None, f"not measured: {reason}")
+    def without_target(cls, what: str, measured: float, details: str) -> "Row":
+        return cls(what, round(measured, 3), "no target", None, details)
 
     @classmethod
     def at_least(cls, what: str, measured: float, target: float, details: str) -> "Row":
@@ -56,16 +54,15 @@ class Row:
 
 
 @contextmanager
-def any_algorithm() -> Iterator[None]:
-    """Our Trainer leaves PyTorch on its slower, deterministic kernels. The others need not be."""
-    before = torch.are_deterministic_algorithms_enabled()
-    torch.use_deterministic_algorithms(False)
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     yield
-    torch.use_deterministic_algorithms(before, warn_only=True)
+    torch.set_num_threads(threads)
 
 
 def now() -> float:
-    if DEVICE.type == "cuda":
+    if ON_GPU:
         torch.cuda.synchronize()
     return time.perf_counter()
 
@@ -77,19 +74,19 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def medians(*works: Callable[[], object], rounds: int) -> list[float]:
-    """The works take turns, so that a slow spell hits them all. A first round warms up."""
+    """Each work's seconds, after a round to warm up. They take turns, to share any slow spell."""
     times = [[seconds(work) for work in works] for _ in range(1 + rounds)]
-    return [median(own) for own in zip(*times[1:], strict=True)]
+    return [median(work_times) for work_times in zip(*times[1:], strict=True)]
 
 
 def with_peak_memory(work: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
-    """`work`'s result from a process of its own, and that process's peak resident size in GB."""
+    """Run `work` in a new process. Return its result, and the process's peak memory in GB."""
     # A spawned process would inherit this one's peak.
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(_watched, work, *arguments).result()
+        return pool.submit(_result_and_peak, work, *arguments).result()
 
 
-def _watched(work: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
+def _result_and_peak(work: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
     import resource
 
     set_up_messages()

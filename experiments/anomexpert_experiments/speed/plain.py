@@ -1,89 +1,57 @@
 """The plain recipe: Pillow and torchvision for each image, float32, eager, and a bare loop."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import cast
 
 import PIL.Image
 import torch
-from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from anomexpert import Bags, CaseBatch, CaseClassifier, Diagnosis
+from anomexpert import Bags, CaseBatch, CaseClassifier
 from anomexpert.data.cases import Case
-from anomexpert.evaluation.metrics import classification_metrics
-from anomexpert_experiments.speed.measuring import DEVICE, any_algorithm
-
-BATCH_SIZE, MOST_TRAINING_IMAGES = 8, 25
-WORKERS = 4 if DEVICE.type == "cuda" else 0
+from anomexpert_experiments.speed.measuring import DEVICE, ON_GPU
+from anomexpert_experiments.speed.samples import BATCH_SIZE
 
 
-def plain_augmentation(side: int) -> list[Any]:
-    return [
-        transforms.RandomResizedCrop(side, scale=(0.4, 1)),
+def loader(cases: Sequence[Case], model: CaseClassifier, workers: int) -> DataLoader[Case]:
+    """It decodes and augments every image again in each epoch."""
+    config = model.encoder.config
+    steps = [
+        transforms.RandomResizedCrop(config.image_size, scale=(0.4, 1)),
         transforms.RandomHorizontalFlip(),
         transforms.ColorJitter(brightness=0.4, contrast=0.4),
         transforms.RandomAffine(15, scale=(0.8, 1.2)),
         transforms.RandomGrayscale(0.2),
+        transforms.ToTensor(),
+        transforms.Normalize(config.mean, config.std),
     ]
+    read = partial(_read_batch, transforms.Compose(steps), model.class_names)
+    dataset = cast(Dataset[Case], cases)
+    return DataLoader(dataset, BATCH_SIZE, shuffle=True, num_workers=workers, collate_fn=read)
 
 
-class PlainCases(Dataset[tuple[Tensor, int]]):
-    def __init__(self, cases: Sequence[Case], model: CaseClassifier, training: bool) -> None:
-        self.cases, self.class_names, self.training = cases, model.class_names, training
-        config = model.encoder.config
-        side = config.image_size
-        changes = plain_augmentation(side) if training else [transforms.Resize((side, side))]
-        self.transform = transforms.Compose(
-            [*changes, transforms.ToTensor(), transforms.Normalize(config.mean, config.std)]
-        )
-
-    def __len__(self) -> int:
-        return len(self.cases)
-
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        case = self.cases[index]
-        files = [image.file for image in case.images]
-        if self.training:
-            files = [files[i] for i in torch.randperm(len(files))[:MOST_TRAINING_IMAGES]]
-        images = [self.transform(PIL.Image.open(file).convert("RGB")) for file in files]
-        return torch.stack(images), self.class_names.index(case.label)
-
-    def batches(self, workers: int = WORKERS) -> DataLoader[Any]:
-        return DataLoader(self, BATCH_SIZE, self.training, num_workers=workers, collate_fn=_joined)
+def _read_batch(transform: transforms.Compose, classes: list[str], cases: list[Case]) -> CaseBatch:
+    files = [image.file for case in cases for image in case.images]
+    images = [transform(PIL.Image.open(file).convert("RGB")) for file in files]
+    sizes = tuple(len(case.images) for case in cases)
+    labels = [classes.index(case.label) for case in cases]
+    return CaseBatch(torch.stack(images), sizes, torch.tensor(labels))
 
 
-class PlainTraining:
-    def __init__(self, model: CaseClassifier, cases: Sequence[Case], epochs: int) -> None:
-        self.model = model.to(DEVICE)
-        self.batches = PlainCases(cases, model, training=True).batches()
-        self.optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, weight_decay=1e-5)
-        self.decay = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, epochs, 1e-6)
+def training(model: CaseClassifier, cases: Sequence[Case]) -> Callable[[], None]:
+    """Return a function that trains the model for one epoch."""
+    batches = loader(cases, model.to(DEVICE), workers=4 if ON_GPU else 0)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, weight_decay=1e-5)
 
-    @any_algorithm()
-    def epoch(self) -> None:
-        self.model.train()
-        for batch in self.batches:
-            on_device = batch._replace(labels=batch.labels.to(DEVICE))
-            losses = self.model.losses(self._diagnose(batch), on_device)
-            self.optimizer.zero_grad()
+    def train_epoch() -> None:
+        for batch in batches:
+            features = model.encoder.backbone(batch.inputs.to(DEVICE))
+            diagnosis = model.aggregate(Bags.from_flat(features, batch.sizes))
+            losses = model.losses(diagnosis, batch._replace(labels=batch.labels.to(DEVICE)))
+            optimizer.zero_grad()
             torch.stack(list(losses.values())).sum().backward()
-            self.optimizer.step()
-        self.decay.step()
+            optimizer.step()
 
-    @torch.no_grad()
-    def f1(self, cases: Sequence[Case]) -> float:
-        self.model.eval()
-        batches = PlainCases(cases, self.model, training=False).batches()
-        results = [(self._diagnose(batch).logits.cpu(), batch.labels) for batch in batches]
-        logits, labels = (torch.cat(column) for column in zip(*results, strict=True))
-        return classification_metrics(logits.softmax(dim=1).numpy(), labels.numpy())["f1"]
-
-    def _diagnose(self, batch: CaseBatch) -> Diagnosis:
-        features = self.model.encoder.backbone(batch.inputs.to(DEVICE))
-        return self.model.aggregate(Bags.from_flat(features, batch.sizes))
-
-
-def _joined(cases: list[tuple[Tensor, int]]) -> CaseBatch:
-    images, labels = zip(*cases, strict=True)
-    return CaseBatch(torch.cat(images), tuple(map(len, images)), torch.tensor(labels))
+    return train_epoch

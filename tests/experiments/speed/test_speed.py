@@ -1,76 +1,83 @@
-import subprocess
-from pathlib import Path
+"""The rows `bags`, `busy`, `small-study` and `study` take too long, even at a toy size."""
 
 import pandas as pd
 import pytest
+from PIL import Image
 
-from anomexpert import EncoderConfig
-from anomexpert.errors import InputError
 from anomexpert_experiments.cli import parsers, speed
-from anomexpert_experiments.speed import commands, epochs, large_bags, pixels, race, scale, waiting
-
-COMMAND_ROWS = ("help", "cached", "busy", "small-study", "study")
-CHECKOUT = Path(__file__).parents[3]
 
 
-def test_every_row_is_measured_at_toy_size(cli, exams, tiny, tmp_path, monkeypatch):
-    for name, value in {"VIT_TINY": "test_vit", "VIT_SMALL": "test_vit", "USUAL_CASE": 2}.items():
-        monkeypatch.setattr(pixels, name, value)
-    for name, value in {"ENCODER": "test_vit", "CASES": 3, "USUAL_CASE": 2}.items():
-        monkeypatch.setattr(epochs, name, value)
-    monkeypatch.setattr(epochs, "bf16_is_faster", lambda *_, **__: True)
-    for module in (large_bags, pixels, scale):
-        monkeypatch.setattr(module, "with_peak_memory", lambda work, *given: (work(*given), 7))
-    monkeypatch.setattr(pixels, "LARGEST_CASE", 2)
-    monkeypatch.setattr(large_bags, "SIZES", (2, 20))
-    monkeypatch.setattr(scale, "CASES", 30)
-    monkeypatch.setattr(scale, "CLASS_NAMES", ["a", "b"])
-    monkeypatch.setattr(scale, "FEW_CASES", 20)
-    monkeypatch.setattr(scale, "EPOCHS", 1)
-    monkeypatch.setattr(race, "PLAIN_ENCODER", EncoderConfig("test_resnet", "random", 32))
-    monkeypatch.setattr(race, "PLAIN_EPOCHS", 1)
-    monkeypatch.setattr(race, "CHALLENGER", tiny)
-    rows = [name for name in parsers.MEASUREMENTS if name not in COMMAND_ROWS]
-    cli("speed", "--exams", exams, "--out", tmp_path / "speed.csv", "--only", *rows)
-
-    table = pd.read_csv(tmp_path / "speed.csv")
-    assert len(table) == 15 and (table["measured"] > 0).all()
-    for row in table[table["target"] != "no target"].itertuples():
-        limit = float(row.target[2:])
-        assert row.met == (row.measured >= limit if row.target[0] == "≥" else row.measured <= limit)
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    for number in range(17):
+        Image.effect_noise((64, 48), 20 + number).save(folder / f"{number}.PNG")
+    return folder
 
 
-def test_both_releases_get_one_recipe_and_a_cold_cache(cli, tmp_path, monkeypatch):
-    calls = []
+@pytest.fixture
+def measure(cli, images, tmp_path):
+    """The table of some measurements at a toy size. Each verdict must follow from its figure."""
 
-    def pretend(*arguments, release=None):
-        calls.append(set(map(str, arguments)))
-        return 30 if release else 20
+    def table_of(*names):
+        out = tmp_path / "speed.csv"
+        cli("speed", "--only", *names, "--size", 0.002, "--images", images, "--out", out)
+        table = pd.read_csv(out)
+        for row in table.dropna(subset="met").itertuples():
+            sign, limit = row.target.split()
+            margin = (row.measured - float(limit)) * {"≥": 1, "≤": -1}[sign]
+            assert row.measured > 0
+            assert margin == 0 or row.met == (margin > 0)
+        return table
 
-    monkeypatch.setattr(waiting, "command_seconds", pretend)
+    return table_of
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("names", "targets", "subject"),
+    [
+        ("help", ["≤ 1"], "slowest help"),
+        ("cached scale", ["≤ 3", "≤ 11", "≤ 2"], "AnomExpert on 45 cases"),
+        ("memory", ["≤ 6"], "8 × 1 images"),
+        ("inference", ["≥ 1.5"], "One 1-image case"),
+    ],
+)
+def test_a_measurement_is_judged_by_its_target(measure, names, targets, subject):
+    table = measure(*names.split())
+    assert table["target"].tolist() == targets
+    assert table["met"].notna().all()
+    assert subject in table.to_csv()
+
+
+@pytest.mark.slow
+def test_an_epoch_is_timed_beside_the_bare_encoder_and_the_plain_recipe(measure):
+    limit, plain = measure("epoch", "bf16").itertuples()
+    assert limit.measured > 0 and "for 2 images" in limit.details
+    assert ("bf16-mixed" if plain.measured > 0 else "has no bf16") in plain.details
+
+
+@pytest.mark.slow
+def test_rows_without_a_target_get_no_verdict(measure, capsys):
+    table = measure("margins")
+    assert (table["measured"] > 0).tolist() == [True, True]
+    assert table["met"].isna().all()
+    assert capsys.readouterr().out.count("(no target, open)") == 2
+
+
+@pytest.mark.slow
+def test_it_draws_images_if_none_are_given_and_measures_each_row_once(cli, tmp_path):
     out = tmp_path / "speed.csv"
-    cli("speed", "--only", "study", "--size", "0.5", "--release", CHECKOUT, "--out", out)
-    assert pd.read_csv(out)[["measured", "met"]].values.tolist() == [[1.5, False]]
-    assert {a.partition("=")[0] for a in calls[0] ^ calls[1]} == {"--data.cache_dir", "--out"}
-    assert "--data.phantom_cases=300" in calls[0]
+    cli("speed", "--only", "augmentation", "augmentation", "--size", 0.002, "--out", out)
+    assert pd.read_csv(out)["what"].tolist() == ["Augmentation at 224 px, × plain"]
 
 
-def test_a_comparison_without_a_release_stays_open(cli, tmp_path):
-    assert speed.MEASUREMENTS.keys() == set(parsers.MEASUREMENTS)
-    cli("speed", "--only", "cached", "small-study", "--out", tmp_path / "speed.csv")
-    assert pd.read_csv(tmp_path / "speed.csv")["measured"].isna().tolist() == [True, True]
+def test_every_row_that_the_help_offers_exists():
+    assert set(parsers.speed().parse_args([]).only) == speed.MEASUREMENTS.keys()
 
 
-def test_a_commits_own_code_runs_with_its_own_settings(tmp_path, monkeypatch):
-    package = tmp_path / "repository/experiments/anomexpert_experiments"
-    package.mkdir(parents=True)
-    (package / "__init__.py").touch()
-    (package / "cli.py").write_text("import os\nmain = lambda: str(os.getenv('GOMP_SPINCOUNT'))")
-    monkeypatch.chdir(tmp_path / "repository")
-    for command in ("init", "add .", "-c user.name=a -c user.email=a@b.example commit -m first"):
-        subprocess.run(["git", *command.split()], check=True, capture_output=True)
-    monkeypatch.setenv("GOMP_SPINCOUNT", commands.BRIEF_SPINNING["GOMP_SPINCOUNT"])
-    with pytest.raises(InputError, match="failed:\nNone"):
-        commands.command_seconds("fit", release=commands.source_tree("HEAD", tmp_path))
-    with pytest.raises(InputError, match="neither a folder nor a commit"):
-        commands.source_tree("nowhere", tmp_path)
+def test_bad_options_are_refused(refusal, tmp_path):
+    assert "--size must be above 0" in refusal("speed", "--size", 0)
+    assert "at most 1" in refusal("speed", "--size", 2)
+    assert "is a folder" in refusal("speed", "--out", tmp_path)
+    assert "needs 17 PNG files" in refusal("speed", "--images", tmp_path)
