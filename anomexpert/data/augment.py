@@ -19,7 +19,7 @@ LEVELS = np.arange(256)
 
 @contextmanager
 def _on_one_thread() -> Iterator[None]:
-    """One image is too little work to share, and a forked worker has lost OpenCV's threads."""
+    """One image is too little work for threads, and OpenCV's threads do not survive a fork."""
     threads = cv2.getNumThreads()
     if threads > 1:
         cv2.setNumThreads(0)

@@ -24,9 +24,9 @@ class Image:
     plane: str = field(default="", compare=False)
     relevance: float = field(default=math.nan, compare=False)
     found_in_folder: bool = field(default=False, compare=False, repr=False)
-    """As against named by a row of its own. Runs of format 1 passed over some such files."""
+    """True if the file was found by listing a folder, and false if a row of a sheet names it."""
     row: str = field(default="", compare=False, repr=False)
-    """The row of a sheet that names it."""
+    """The row of the sheet that names the file or its folder."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +40,14 @@ class Case:
     split: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
     diagnoses: tuple[str, ...] = ()
-    """The parts of a multi-label case's label. Of a normal case, that label alone."""
+    """The parts of a multi-label case's label. A normal case has that label as its only part."""
     row: str = field(default="", compare=False, repr=False, kw_only=True)
     """Its first row in a sheet."""
     accession: str = field(default="", compare=False, repr=False, kw_only=True)
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The groups that it counts in, for splits and tables."""
+        """The classes in which the case counts, for splits and tables."""
         return self.diagnoses or (self.label,)
 
     @property
@@ -56,7 +56,7 @@ class Case:
 
     @property
     def whereabouts(self) -> str:
-        """What else a person finds it by. It may be empty."""
+        """The patient and the row, where they help a person to find the case. It may be empty."""
         needs_patient = self.name != self.id and self.patient not in ("", self.id)
         patient = f"patient {with_short_uids(self.patient)!r}" if needs_patient else ""
         return ", ".join(filter(None, [patient, self.row and f"row {self.row}"]))
@@ -67,7 +67,7 @@ class Case:
         return f"{self.name!r} ({self.whereabouts})" if self.whereabouts else repr(self.name)
 
     def at(self, file: Path) -> "Case":
-        """With the row that names this file in place of its first."""
+        """The same case, cited by the row that names this file instead of its first row."""
         rows = (image.row for image in self.images if image.file == file)
         return replace(self, row=next(rows, "") or self.row)
 
@@ -94,17 +94,16 @@ class Cohort:
     incomplete: set[str] = field(default_factory=set)
     """The cases that lack an image because of a problem."""
     unplaced: list[Skipped] = field(default_factory=list)
-    """Files of a DICOM tree whose study cannot be read."""
+    """The files of a DICOM tree whose study cannot be read."""
     doubts: list[str] = field(default_factory=list)
-    """Problems that runs of format 1 were not checked for. Their cases are in `cases` all the
-    same, so that such a run can go on. Anything else refuses them like any problem."""
-
+    """Problems that leave their cases in `cases`. A stored run that was started with those cases
+    can still use them. Everything else treats a doubt like any other problem."""
     accessions: dict[str, str] = field(default_factory=dict)
-    """By case id, from a sheet or from its DICOM tree."""
+    """The accession number of each case id, from a sheet or from its DICOM tree."""
     excluded: list[Excluded] = field(default_factory=list)
     """The cases that the user's rules leave out."""
     places: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By (case, ""), the sheet and the case's first row. By (case, column), another one."""
+    """The sheet and row of each (case, column). The column "" stands for the case's first row."""
 
     def place(self, case: str, column: str) -> str:
         """The start of a message about one of a case's cells."""
@@ -112,32 +111,37 @@ class Cohort:
         name = _case_name(case, self.accessions.get(case, ""))
         return f"{row}: case {name!r}" if row else f"Case {name!r}"
 
+    def without_cases(self) -> "Cohort":
+        """A copy that a later step fills again, without changing this cohort's lists."""
+        return replace(self, cases=[], problems=list(self.problems), skipped=list(self.skipped))
+
     def sound_cases(self) -> list[Case]:
         raise_problems(self.problems + self.doubts)
         return self.cases
 
 
-def raise_problems(problems: list[str], shown: int = 3) -> None:
+def raise_problems(problems: list[str]) -> None:
+    """Show the first three, and count the rest."""
     if problems:
-        rest = [f"There are {len(problems) - shown} more."] if len(problems) > shown else []
-        raise InputError("\n".join(problems[:shown] + rest))
+        rest = [f"There are {len(problems) - 3} more."] if problems[3:] else []
+        raise InputError("\n".join(problems[:3] + rest))
 
 
-def some_cases(cases: Sequence[Case], limit: int = 5) -> str:
-    """Cite the first few, and count the rest."""
-    rest = f" and {len(cases) - limit} more" if len(cases) > limit else ""
-    return ", ".join(case.cited for case in cases[:limit]) + rest
+def some_cases(cases: Sequence[Case]) -> str:
+    """Cite the first five, and count the rest."""
+    rest = f" and {len(cases) - 5} more" if cases[5:] else ""
+    return ", ".join(case.cited for case in cases[:5]) + rest
 
 
 def _case_name(case_id: str, accession: str) -> str:
-    """Its id, unless that is a DICOM UID, which nobody can read or look up."""
+    """The case's id. A DICOM UID is hard to read, so the accession number takes its place."""
     if accession:
         return _UID.sub(lambda _: f"accession {accession}", case_id)
     return with_short_uids(case_id)
 
 
 def with_short_uids(text: str) -> str:
-    """The UIDs of one scanner begin alike, so their ends are kept."""
+    """Keep only the end of each UID, since all UIDs of one scanner begin alike."""
     return _UID.sub(lambda uid: f"…{uid[0][-10:]}", text)
 
 
@@ -159,6 +163,10 @@ def without_repeats(cases: Sequence[Case]) -> list[Case]:
 def split_named(text: str) -> str | None:
     name = _SPLIT_SPELLINGS.get(text.casefold(), text.casefold())
     return name if name in SPLITS else None
+
+
+def metadata_columns(cases: Iterable[Case]) -> list[str]:
+    return list(dict.fromkeys(name for case in cases for name in case.metadata))
 
 
 def is_synthetic(cases: Iterable[Case]) -> bool:

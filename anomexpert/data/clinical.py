@@ -1,4 +1,4 @@
-"""`data.clinical`: which variables a case has besides its images, and whether they are sound."""
+"""`data.clinical`: the variables that a case has besides its images, and checks of their values."""
 
 import re
 from collections.abc import Sequence
@@ -10,17 +10,16 @@ import pandas as pd
 
 from anomexpert.data.cases import Case, Cohort
 from anomexpert.data.identity import folded
-from anomexpert.data.metadata import NUMBER, SEVERAL, may_be_thousands, plain_number
+from anomexpert.data.metadata import NUMBER, SEVERAL, Value, may_be_thousands, plain_number
 from anomexpert.data.variables import Variable, column_named, given_values, lacking
 from anomexpert.errors import require, some
 
 if TYPE_CHECKING:
     Sheet = str | Path | pd.DataFrame
 else:
-    # A config can only hold text. Told of a class, its parser would try to import the file's name.
+    # A config holds only text. If its parser saw a class here, it would import the file's name.
     Sheet = str
 
-Value = str | int | float
 BOTH, IMAGES, VARIABLES = "both", "images", "variables"
 MOST_VARIABLES = 200
 _USUAL_SENTINELS = (-9999, -999, -99, -9, 999, 9999)
@@ -37,10 +36,11 @@ class ClinicalFormat:
         columns: The variables: columns of the source's sheet, or of the second one.
         sheet: A second sheet, with a row for each case or patient. It is looked for in the working
             directory, and then beside the source.
-        key: Its column that says whose row it is; by default `case`, or else `patient`.
+        key: The second sheet's column that names the case or the patient; by default `case`, or
+            else `patient`.
         missing: The values that mean "missing", as in [-99], or for each column, as in
             {age: [999]}. An empty cell and NA always do.
-        categories: The columns whose numbers are codes. A column of text needs no mention.
+        categories: The columns whose numbers are codes. A column of text need not be listed.
         use: What the model diagnoses from.
     """
 
@@ -76,11 +76,11 @@ class ClinicalFormat:
         return list(map(str, self.missing.get(column_named(column, self.missing) or "", [])))
 
     def is_number(self, column: str, cases: Sequence[Case]) -> bool:
-        """A column in which numbers and text are mixed is refused, so any case can tell."""
+        """One number makes it a column of numbers. Any text in such a column is refused later."""
         if column_named(column, self.categories):
             return False
-        texts = {_in_weeks(folded(text)) for text in _cells(column, cases).values() if text}
-        # Such as "12 mm" or dates, which would otherwise pass for many categories.
+        texts = {_in_weeks(folded(text)) for text in _cells(column, cases).values()}
+        # Values such as "12 mm" or dates would otherwise be taken for many categories.
         are_measurements = sum(text[0].isdigit() for text in texts) > _MOST_CODES
         return not texts or are_measurements or any(map(NUMBER.fullmatch, texts))
 
@@ -92,19 +92,19 @@ class ClinicalFormat:
         ]
 
     def for_model(self, variables: Sequence[Variable]) -> "ClinicalFormat":
-        """How new cases are read for a trained model. Its own sentinels still hold."""
+        """How new cases are read for a trained model. The model's sentinels still apply."""
         if not variables:
             return ClinicalFormat()
         return replace(
             self,
-            columns=list({folded(own.name): own.name for own in variables}.values()),
-            missing={own.name: [*own.sentinels, *self.sentinels(own.name)] for own in variables},
-            categories=[own.name for own in variables if own.categories is not None],
+            columns=list({folded(v.name): v.name for v in variables}.values()),
+            missing={v.name: [*v.sentinels, *self.sentinels(v.name)] for v in variables},
+            categories=[v.name for v in variables if v.categories is not None],
         )
 
 
 def without_sentinels(cohort: Cohort, clinical: ClinicalFormat) -> Cohort:
-    """Each variable's cell with its given values alone, so that no rule or table counts a -99."""
+    """Remove the values that mean "missing", so that no rule or table counts a -99."""
     if not cohort.cases:
         return cohort
     known = list(cohort.cases[0].metadata)
@@ -123,11 +123,13 @@ def without_sentinels(cohort: Cohort, clinical: ClinicalFormat) -> Cohort:
 
 
 def with_checked_values(cohort: Cohort, clinical: ClinicalFormat) -> Cohort:
-    """Numbers get a decimal point. A case whose value cannot be used is a problem."""
-    cases, problems, warnings = {case.id: case for case in cohort.cases}, [], []
+    """Write numbers with a decimal point. A case whose value cannot be used is a problem."""
+    cases = {case.id: case for case in cohort.cases}
+    problems, warnings = list(cohort.problems), list(cohort.warnings)
+    incomplete = set(cohort.incomplete)
     for name in clinical.columns if cases else ():
         column = column_named(name, cohort.cases[0].metadata) or name
-        cells = {case: text for case, text in _cells(name, cohort.cases).items() if text}
+        cells = _cells(name, cohort.cases)
         reasons = {
             case: "which is more than one value. Give the case one"
             for case, text in cells.items()
@@ -141,26 +143,25 @@ def with_checked_values(cohort: Cohort, clinical: ClinicalFormat) -> Cohort:
             for case, text in numbers.items():
                 cases[case] = replace(cases[case], metadata=cases[case].metadata | {column: text})
             warnings += _unlisted_sentinels(name, set(map(float, numbers.values())))
+        incomplete.update(reasons)
         problems += [
-            (case, f"{cohort.place(case, column)} has {cells[case]!r} as {name!r}, {reason}.")
+            f"{cohort.place(case, column)} has {cells[case]!r} as {name!r}, {reason}."
             for case, reason in reasons.items()
         ]
+    checked = list(cases.values())
     return replace(
-        cohort,
-        cases=list(cases.values()),
-        problems=cohort.problems + [problem for _, problem in problems],
-        incomplete=cohort.incomplete | {case for case, _ in problems},
-        warnings=cohort.warnings + warnings,
+        cohort, cases=checked, problems=problems, incomplete=incomplete, warnings=warnings
     )
 
 
 def _cells(name: str, cases: Sequence[Case]) -> dict[str, str]:
+    """The variable's text in each case that has any."""
     column = column_named(name, cases[0].metadata) or name
-    return {case.id: case.metadata.get(column, "") for case in cases}
+    return {case.id: case.metadata[column] for case in cases if case.metadata.get(column)}
 
 
 def _numbers(cells: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """By case: the numbers as plain text, and why the other cells are none."""
+    """Two dicts by case: the numbers as plain text, and why each other cell is not a number."""
     texts = pd.Series(cells, dtype=str).map(folded).map(_in_weeks)
     has_decimal_comma = any("," in text and plain_number(text) is not None for text in texts)
     are_grouped = may_be_thousands(texts)

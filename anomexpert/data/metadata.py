@@ -1,4 +1,4 @@
-"""Metadata is kept as text, and read as numbers only where all of a column is."""
+"""Metadata is kept as text. A column is read as numbers only if all its values are numbers."""
 
 import math
 import re
@@ -6,15 +6,17 @@ import re
 import numpy as np
 import pandas as pd
 
+Value = str | int | float
+"""A cell's value, as a setting can give it."""
 SEVERAL = " | "
-"""Between the values of a case whose rows differ."""
+"""Separates the values of a case whose rows differ."""
 MISSING = ("na", "n/a", "nan", "<na>", "null")
-"""How R, pandas and databases write a missing value, in small letters."""
+"""How R, pandas and databases write a missing value, in lower case."""
 NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?")
 
 
 def plain_number(text: str) -> float | None:
-    """With a decimal point or comma. Not 3,250, which may be thousands or a fraction."""
+    """Read a decimal point or comma. None for 3,250, which may be thousands or a fraction."""
     if not NUMBER.fullmatch(text) or re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         return None
     number = float(text.replace(",", "."))
@@ -31,7 +33,7 @@ def as_numbers(values: "pd.Series[str]") -> "pd.Series[float] | None":
 
 
 def may_be_thousands(values: "pd.Series[str]") -> bool:
-    """Beside 950, the value 3,250 is hardly three and a quarter."""
+    """If a column also holds 950, then 3,250 is unlikely to mean three and a quarter."""
     marked = values[values.str.contains("[.,]")]
     are_all_grouped = len(marked) > 0 and marked.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}").all()
     return bool(are_all_grouped and values.str.fullmatch(r"[1-9]\d\d").any())

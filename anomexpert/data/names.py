@@ -1,4 +1,4 @@
-"""Names that come from folders, as text that a table can hold and give back."""
+"""Makes the names of folders safe to write to a table and to read back."""
 
 from dataclasses import replace
 

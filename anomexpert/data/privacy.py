@@ -1,10 +1,10 @@
-"""Which metadata columns could say who a patient is. It is a guess, and errs towards hiding."""
+"""Guesses which metadata columns could identify a patient. In doubt, a column is hidden."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from anomexpert.data.cases import Case
+from anomexpert.data.cases import Case, metadata_columns
 from anomexpert.data.identity import without_accents
 from anomexpert.data.metadata import SEVERAL, header_words
 from anomexpert.errors import some
@@ -58,13 +58,13 @@ def identifying_columns(cases: Sequence[Case]) -> list[str]:
     patients = [case.patient for case in cases]
     return [
         name
-        for name in dict.fromkeys(name for case in cases for name in case.metadata)
+        for name in metadata_columns(cases)
         if is_identifying(name, [case.metadata.get(name, "") for case in cases], patients)
     ]
 
 
 def is_identifying(column: str, values: Sequence[str], patients: Sequence[str]) -> bool:
-    """By the column's header or by its values, of which there is one for each of `patients`."""
+    """Judge by the header and by the values. There is one value for each of `patients`."""
     holders = {patient for patient, value in zip(patients, values, strict=True) if value}
     distinct = {part for value in set(values) for part in value.split(SEVERAL) if part}
     if not distinct:
@@ -80,7 +80,7 @@ def is_identifying(column: str, values: Sequence[str], patients: Sequence[str]) 
     if nearly_unique and _NUMBER_HEADER.search(header):
         return True
     if _HARMLESS_HEADER.search(header):
-        # A long name of a hospital or a diagnosis recurs, and what was written of a patient not.
+        # A hospital's or a diagnosis's long name recurs. A note about one patient does not.
         return any(map(_is_sentence, _of_one_patient(values, patients)))
     if _NAME_HEADER.search(header) or any(map(_is_sentence, distinct)):
         return True
@@ -89,7 +89,7 @@ def is_identifying(column: str, values: Sequence[str], patients: Sequence[str]) 
 
 
 def private_values(column: str, values: Sequence[str], patients: Sequence[str]) -> set[str]:
-    """What a table must not show even of a column that passes: text that one patient alone has."""
+    """The text values that only one patient has. A table hides them, even in a safe column."""
     if _HARMLESS_HEADER.search(without_accents(header_words(column))):
         return set()
     return {v for v in _of_one_patient(values, patients) if not _MEASUREMENT.fullmatch(v)}
@@ -99,7 +99,7 @@ def _of_one_patient(values: Sequence[str], patients: Sequence[str]) -> set[str]:
     holders = defaultdict(set)
     for value, patient in zip(values, patients, strict=True):
         holders[value].add(patient)
-    return {value for value, own in holders.items() if value and len(own) == 1}
+    return {value for value, found in holders.items() if value and len(found) == 1}
 
 
 def _is_sentence(value: str) -> bool:

@@ -1,16 +1,16 @@
-"""`data.select`: a study's rules of inclusion. Every case that they leave out has a reason."""
+"""`data.select`: the rules of inclusion. Every case that they leave out gets a reason."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from anomexpert.data.cases import Case, Cohort, Excluded, some_cases
+from anomexpert.data.cases import Case, Cohort, Excluded, metadata_columns, some_cases
 from anomexpert.data.identity import canonical, folded
-from anomexpert.data.metadata import MISSING, SEVERAL, plain_number
+from anomexpert.data.metadata import MISSING, SEVERAL, Value, plain_number
+from anomexpert.data.variables import column_named
 from anomexpert.errors import InputError, require, some
 
-Value = str | int | float
 Rule = Value | list[Value] | dict[str, float]
 _ROLES = {"case": "id", "patient": "patient", "label": "label", "split": "split"}
 
@@ -75,7 +75,7 @@ def selected(cohort: Cohort, rules: CohortRules, labelled: bool = True) -> Cohor
             f"Cases {some_cases(unlabelled)} have no label. Fill it in, or set "
             "--data.select.drop_unlabelled true."
         )
-    # A case that goes for one rare diagnosis can make its other diagnoses rare.
+    # Removing a case for one rare diagnosis can make its other diagnoses rare too.
     while rare := _in_small_classes(kept(), rules.min_class_cases):
         reasons |= rare
     excluded = [Excluded(*pair) for pair in reasons.items()]
@@ -95,14 +95,13 @@ def in_words(counts: dict[str, int]) -> str:
 def _cells(cases: Sequence[Case], column: str) -> dict[str, str]:
     if role := _ROLES.get(folded(column)):
         return {case.id: getattr(case, role) for case in cases}
-    names = list(dict.fromkeys(name for case in cases for name in case.metadata))
-    found = [name for name in names if folded(name) == folded(column)]
-    require(
-        found,
+    names = metadata_columns(cases)
+    if found := column_named(column, names):
+        return {case.id: case.metadata.get(found, "") for case in cases}
+    raise InputError(
         f"select.where names the column {column!r}, which the cases lack. It can use "
-        f"{some([*_ROLES, *names], 24)}.",
+        f"{some([*_ROLES, *names], 24)}."
     )
-    return {case.id: case.metadata.get(found[0], "") for case in cases}
 
 
 def _wanted(rule: Value | list[Value]) -> set[str]:
@@ -114,13 +113,13 @@ def _ends(rule: dict[str, float]) -> tuple[float, float]:
 
 
 def _require_known_values(cohort: Cohort, column: str, rule: Rule, cells: dict[str, str]) -> None:
-    """A slip in the rule or in the sheet would otherwise pass for an exclusion."""
+    """A typing mistake in the rule or in the sheet would otherwise exclude cases silently."""
     if isinstance(rule, dict):
         return
     wanted = _wanted(rule)
     found = {canonical(part): case for case, cell in cells.items() for part in cell.split(SEVERAL)}
     for value in sorted(wanted):
-        alike = [own for own in found if own not in wanted and _loosely(own) == _loosely(value)]
+        alike = [cell for cell in found if cell not in wanted and _loosely(cell) == _loosely(value)]
         if alike:
             raise InputError(
                 f"{cohort.place(found[alike[0]], column)} has {alike[0]!r} as {column!r}, and "
@@ -134,7 +133,7 @@ def _loosely(value: str) -> str:
 
 
 def _reason(place: str, column: str, cell: str, rule: Rule) -> str:
-    """Empty if the case is kept. It goes into a model's card, so it quotes no cell."""
+    """Why the case is left out, or "". It quotes no cell, since it goes into a model card."""
     parts = cell.split(SEVERAL)
     if isinstance(rule, dict):
         low, high = _ends(rule)

@@ -1,4 +1,4 @@
-"""Train, validation and test: stratified by class, and a patient never in two."""
+"""Splits cases into train, validation and test, by class. A patient is never in two splits."""
 
 import logging
 import random
@@ -6,16 +6,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from anomexpert.data.cases import SPLITS, Case, raise_problems, some_cases
+from anomexpert.data.cases import SPLITS, Case, metadata_columns, raise_problems, some_cases
 from anomexpert.data.identity import canonical, folded, grouped
 from anomexpert.data.metadata import SEVERAL
 from anomexpert.data.sources.labels import multi_label_hint
+from anomexpert.data.variables import column_named
 from anomexpert.errors import require, some
 from anomexpert.tasks import TargetFormat
 
 SHARES = {"train": 7, "val": 1, "test": 2}
+TRAINING_SHARES = {name: SHARES[name] for name in ("train", "val")}
 KEPT = "kept"
-"""The split of test cases that a cross-validation leaves alone."""
+"""The split of the test cases that a cross-validation does not use."""
 MAX_FOLDS = 10_000
 
 logger = logging.getLogger(__name__)
@@ -32,7 +34,7 @@ class SplitPlan:
         hold_out: A metadata column and its value, such as {site: north}: test on those cases.
         keep_test: Make the folds of the training and validation cases alone. The test split
             that the plan has without folds is neither trained on nor scored.
-        repeat: With keep_test, another number deals other folds and keeps the same test split.
+        repeat: With keep_test, each number gives different folds and the same test split.
     """
 
     seed: int = 0
@@ -78,7 +80,7 @@ def assign_splits(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
     if not plan.hold_out:
         logger.info("The source has no validation split: an eighth of the training cases form it.")
     training = [case for case in cases if case.split == "train"]
-    split_of = _deal(training, {name: SHARES[name] for name in ("train", "val")}, plan.seed)
+    split_of = _deal(training, TRAINING_SHARES, plan.seed)
     return [
         replace(case, split=split_of[case.patient]) if case.split == "train" else case
         for case in cases
@@ -88,30 +90,28 @@ def assign_splits(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
 def _folds_beside_test(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
     """One fold is scored, and an eighth of the others' patients validate."""
     assert plan.folds is not None
-    is_given = not plan.hold_out and any(case.split for case in cases)
-    outer = (
-        cases if is_given else assign_splits(cases, SplitPlan(plan.seed, hold_out=plan.hold_out))
-    )
-    # Here, since the kept cases will have no part in the later check.
-    raise_problems(split_problems(outer))
+    if plan.hold_out or not any(case.split for case in cases):
+        cases = assign_splits(cases, SplitPlan(plan.seed, hold_out=plan.hold_out))
+    # The kept cases take no part in the later check, so they are checked here.
+    raise_problems(split_problems(cases))
     seed = plan.seed + plan.repeat
-    rest = [case for case in outer if case.split != "test"]
+    rest = [case for case in cases if case.split != "test"]
     fold_of = _deal(rest, {str(fold): 1 for fold in range(plan.folds)}, seed)
     unscored = [case for case in rest if fold_of[case.patient] != str(plan.fold)]
-    split_of = _deal(unscored, {name: SHARES[name] for name in ("train", "val")}, seed)
+    split_of = _deal(unscored, TRAINING_SHARES, seed)
     return [
         replace(case, split=KEPT if case.split == "test" else split_of.get(case.patient, "test"))
-        for case in outer
+        for case in cases
     ]
 
 
 def _held_out(cases: Sequence[Case], column: str, value: str) -> list[bool]:
-    """Whether each case has the value. One that may have it must not stay in training unseen."""
-    names = list(dict.fromkeys(name for case in cases for name in case.metadata))
+    """Whether each case has the value. A case that only nearly has it is an error."""
+    names = metadata_columns(cases)
     if column not in names:
-        column = next((name for name in names if folded(name) == folded(column)), column)
-    values = [case.metadata.get(column, "") for case in cases]
-    held = [canonical(own) == canonical(value) for own in values]
+        column = column_named(column, names) or column
+    cells = [case.metadata.get(column, "") for case in cases]
+    held = [canonical(cell) == canonical(value) for cell in cells]
     require(
         any(held),
         f"No case has {value!r} in a column {column!r} to hold out. "
@@ -119,16 +119,16 @@ def _held_out(cases: Sequence[Case], column: str, value: str) -> list[bool]:
     )
     unclear = [
         case
-        for case, own, is_held in zip(cases, values, held, strict=True)
-        if not is_held and folded(value) in map(folded, own.split(SEVERAL))
+        for case, cell, is_held in zip(cases, cells, held, strict=True)
+        if not is_held and folded(value) in map(folded, cell.split(SEVERAL))
     ]
     require(
         not unclear,
         f"Cases {some_cases(unclear)} have the {column} {value!r} in another letter case or beside "
-        "another value, so they may be meant to be held out too. Give each one value, spelled "
-        "one way.",
+        "another value. It is not clear whether to hold them out. Give each case one value, "
+        "spelled one way.",
     )
-    if value and (empty := [case for case, own in zip(cases, values, strict=True) if not own]):
+    if value and (empty := [case for case, cell in zip(cases, cells, strict=True) if not cell]):
         logger.warning(f"Cases {some_cases(empty)} have no {column}, and are not held out.")
     return held
 
@@ -139,7 +139,7 @@ def _deal(cases: Sequence[Case], shares: dict[str, int], seed: int) -> dict[str,
     labels_of: dict[str, list[str]] = defaultdict(list)
     for case in cases:
         labels_of[case.patient].extend(case.classes)
-    # A patient with several diagnoses is dealt with the rarest, which is the hardest to spread.
+    # A patient with several diagnoses is placed by the rarest, which is the hardest to spread.
     rarest = {
         patient: min((totals[label], label) for label in labels)
         for patient, labels in labels_of.items()
@@ -222,7 +222,7 @@ def target_problems(cases: Sequence[Case], target: TargetFormat) -> list[str]:
 
 
 def absent_classes(cases: Sequence[Case]) -> dict[str, list[str]]:
-    """For each split that exists and lacks classes, those classes."""
+    """The classes that each split lacks. Empty and complete splits are left out."""
     present = {s: {n for case in cases if case.split == s for n in case.classes} for s in SPLITS}
     classes = {name for case in cases for name in case.classes}
-    return {split: sorted(classes - own) for split, own in present.items() if own and own < classes}
+    return {s: sorted(classes - found) for s, found in present.items() if found and found < classes}

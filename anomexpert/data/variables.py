@@ -1,4 +1,4 @@
-"""A clinical variable as a model knows it: what its training cases showed, and how to read it."""
+"""A clinical variable as a model knows it: its statistics in training, and how to read it."""
 
 import math
 from collections import Counter
@@ -15,7 +15,7 @@ from anomexpert.data.metadata import MISSING, NUMBER, SEVERAL, plain_number
 from anomexpert.errors import InputError, require, some
 
 FARTHEST = 5.0
-"""In standard deviations. A number that lies further from the mean counts as if it lay here."""
+"""In standard deviations. A number that is further from the mean is clipped to this distance."""
 # A category's name is stored with the model, and must not be that of one patient.
 FEWEST_PATIENTS = 3
 
@@ -33,7 +33,7 @@ class Variable:
     categories: list[str] | None = None
     """None for a number."""
     shares: list[float] = field(default_factory=list)
-    """Of each category, among the cases that have one."""
+    """The share of each category, among the cases that have one."""
 
     @classmethod
     def of_training(
@@ -56,7 +56,7 @@ class Variable:
         return cls(name, sentinels, missing_share, categories=categories, shares=shares)
 
     def text_of(self, case: Case) -> str:
-        """In small letters; empty if it is missing."""
+        """The case's value in lower case, or "" if it is missing."""
         column = column_named(self.name, case.metadata)
         if column is None:
             raise InputError(lacking([self.name], f"Case {case.cited}"))
@@ -78,7 +78,7 @@ class Variable:
         return number
 
     def doubts(self, cases: Sequence[Case]) -> list[str]:
-        """Warnings of values that training gives the model no way to judge."""
+        """Warnings about values that are unlike anything in training."""
         given = [(case, self.value_of(case)) for case in cases if self.text_of(case)]
         if self.categories is not None:
             odd = [case for case, value in given if math.isnan(value)]
@@ -97,7 +97,7 @@ def values_of(variables: Sequence[Variable], cases: Sequence[Case]) -> Tensor | 
     """(cases, variables), or None if there are no variables."""
     if not variables:
         return None
-    return torch.tensor([[float(own.value_of(case)) for own in variables] for case in cases])
+    return torch.tensor([[float(v.value_of(case)) for v in variables] for case in cases])
 
 
 def given_values(cell: str, sentinels: Iterable[str]) -> list[str]:
