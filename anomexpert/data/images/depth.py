@@ -1,4 +1,4 @@
-"""Scanners put 8, 12 or 16 bits into a 16-bit file without saying which."""
+"""Finds the bit depth in use: scanners put 8, 12 or 16 bits into a 16-bit file, unannounced."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -27,9 +27,9 @@ class Levels(NamedTuple):
 
 
 def levels_in_use(frames: Iterable[NDArray[Any]], bits: int = 16, signed: bool = False) -> Levels:
-    """Those of the least depth that holds all these frames.
+    """The levels of the smallest depth that holds all these frames.
 
-    Give every frame of the file, so that a value is the same grey in each, whichever are read.
+    Pass every frame of the file, so that a value becomes the same grey whichever frames are read.
     """
     fitting = [Levels.of(depth, sign) for depth in range(8, bits, 4) for sign in (False, signed)]
     for frame in frames:

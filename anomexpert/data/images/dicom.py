@@ -4,6 +4,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
@@ -15,7 +16,6 @@ from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.tag import BaseTag
 
 from anomexpert.data.images import limits
-from anomexpert.data.images.rationing import Rationed
 from anomexpert.errors import InputError, require
 
 Box = tuple[int, int, int, int]
@@ -46,10 +46,9 @@ def has_preamble(file: Path) -> bool:
 
 
 def looks_like_dicom(file: Path) -> bool:
-    start = _first_bytes(file)
-    if start[128:] == b"DICM":
+    if has_preamble(file):
         return True
-    if start[:2] not in _FIRST_GROUPS:
+    if _first_bytes(file)[:2] not in _FIRST_GROUPS:
         return False
     try:
         with opened(file) as (header, pixel_data):
@@ -66,11 +65,11 @@ def read_header(file: Path) -> pydicom.Dataset:
 
 @contextmanager
 def opened(file: Path) -> Iterator[tuple[pydicom.Dataset, PixelData | None]]:
-    """The header, which then has a transfer syntax, and the pixels if there are any."""
+    """The header, with its transfer syntax filled in, and the pixel data if there is any."""
     with file.open("rb") as on_disk:
         stream: BinaryIO = on_disk
         read_preamble(stream, force=True)
-        meta = FileMetaDataset(read_dataset(_rationed(stream), False, True, stop_when=_after_meta))
+        meta = FileMetaDataset(read_dataset(_limited(stream), False, True, stop_when=_after_meta))
         if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
             stream = _inflated(stream)
         stream.seek(0)
@@ -81,7 +80,7 @@ def opened(file: Path) -> Iterator[tuple[pydicom.Dataset, PixelData | None]]:
                 found.append(PixelData(stream, stream.tell(), length, vr, tag != _PIXEL_DATA))
             return bool(found)
 
-        header = read_partial(_rationed(stream), at_pixels, force=True)
+        header = read_partial(_limited(stream), at_pixels, force=True)
         header.file_meta = meta
         if not meta.get("TransferSyntaxUID"):
             _, is_little_endian = header.original_encoding
@@ -149,7 +148,7 @@ def _after_meta(tag: BaseTag, vr: str | None, length: int) -> bool:
 
 
 def _inflated(stream: BinaryIO) -> BinaryIO:
-    """pydicom would inflate any amount. It is measured first, so that a refusal takes no memory."""
+    """pydicom would inflate any size. Here it is measured first, so a refusal takes no memory."""
     start = stream.tell()
 
     def pieces() -> Iterator[bytes]:
@@ -160,18 +159,16 @@ def _inflated(stream: BinaryIO) -> BinaryIO:
             require(deflated, "it is cut short")
             yield inflater.decompress(deflated)
 
-    size = 0
-    for piece in pieces():
-        size += len(piece)
-        if size > limits.MAX_INFLATED_BYTES:
-            raise InputError(
-                f"it inflates to more than the limit, {limits.MAX_INFLATED_BYTES // 10**6} MB; "
-                "export it uncompressed"
-            )
+    too_large = (
+        f"it inflates to more than the limit, {limits.MAX_INFLATED_BYTES // 10**6} MB; "
+        "export it uncompressed"
+    )
+    for size in accumulate(map(len, pieces())):
+        require(size <= limits.MAX_INFLATED_BYTES, too_large)
     inflated = io.BytesIO()
     inflated.writelines(pieces())
     return inflated
 
 
-def _rationed(stream: BinaryIO) -> BinaryIO:
-    return cast(BinaryIO, Rationed(stream))
+def _limited(stream: BinaryIO) -> BinaryIO:
+    return cast(BinaryIO, limits.LimitedStream(stream))

@@ -1,4 +1,4 @@
-"""One DICOM frame's stored values. Each syntax has one decoder, whichever others are installed."""
+"""Decodes one DICOM frame. Each transfer syntax has one decoder, whichever others are installed."""
 
 import io
 from contextlib import suppress
@@ -17,7 +17,7 @@ from anomexpert.data.images import isolation
 from anomexpert.errors import InputError, require
 
 Decoded = tuple[NDArray[Any], str]
-"""The values, and the photometric interpretation that is true of them."""
+"""The stored values, and their actual photometric interpretation."""
 Options = dict[str, Any]
 
 UNCOMPRESSED = uid.UncompressedTransferSyntaxes
@@ -39,7 +39,7 @@ def uncompressed(stream: BinaryIO, frame: int, syntax: uid.UID, options: Options
 
 
 def decode(encoded: bytes, syntax: uid.UID, options: Options) -> Decoded:
-    # Compressed data under an uncompressed syntax has lost its own, which is most likely JPEG.
+    # If the data is compressed and the header says otherwise, it is most likely JPEG.
     if syntax in _LOSSY_JPEG or syntax in UNCOMPRESSED:
         return _jpeg(encoded, syntax, options)
     _require_decoder(syntax)
@@ -71,13 +71,13 @@ def decode(encoded: bytes, syntax: uid.UID, options: Options) -> Decoded:
 
 
 def _jpeg(encoded: bytes, syntax: uid.UID, options: Options) -> Decoded:
-    """A JPEG knows its own samples and colour space better than the header does."""
+    """The JPEG's description of its samples and colour space overrules the DICOM header's."""
     try:
         jpeg = JpegImageFile(io.BytesIO(encoded))
     except (SyntaxError, OSError) as error:
         raise InputError(
-            f"its pixel data is no 8-bit JPEG, under the transfer syntax {syntax.name} ({error}); "
-            "export it uncompressed"
+            f"its pixel data is not an 8-bit JPEG, under the transfer syntax {syntax.name} "
+            f"({error}); export it uncompressed"
         ) from error
     _require_shape(options, jpeg.size, options["samples_per_pixel"])
     tagged = _colours(options, None)
@@ -90,7 +90,7 @@ def _jpeg(encoded: bytes, syntax: uid.UID, options: Options) -> Decoded:
     transform, has_jfif = jpeg.info.get("adobe_transform"), "jfif" in jpeg.info
     marked_ybr = has_jfif if transform is None else transform != 0
     is_ybr = not named_rgb and (subsampled or marked_ybr or tagged != "RGB")
-    # The samples as they are stored: libjpeg must convert nothing, whatever it takes them for.
+    # Read the samples as they are stored, with libjpeg's colour conversion switched off.
     samples = PIL.Image.frombytes("RGB", jpeg.size, encoded, "jpeg", "RGB", "RGB")
     return np.asarray(samples), "YBR_FULL" if is_ybr else "RGB"
 
@@ -102,7 +102,7 @@ def _jpeg_2000(encoded: bytes, data: bytes, syntax: uid.UID, options: Options) -
     except (PIL.UnidentifiedImageError, PIL.Image.DecompressionBombError) as error:
         raise InputError(f"its pixel data is not what its syntax, {syntax.name}, says") from error
     decoder = pixels.get_decoder(syntax)
-    # Pillow refuses deep colour and a few other sound files.
+    # Pillow refuses deep colour and a few other valid files.
     with suppress(RuntimeError):
         return decoder.as_array(data, decoding_plugin="pillow", **options)[0]
     require(
@@ -120,7 +120,7 @@ def _colours(options: Options, samples: int | None) -> str:
     )
     require(
         samples in (None, 1 if colours in _ONE_SAMPLE else 3),
-        f"its colour space, {colours}, does not match its {samples} samples a pixel",
+        f"its colour space, {colours}, does not match its {samples} samples per pixel",
     )
     return colours
 

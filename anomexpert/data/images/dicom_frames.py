@@ -1,4 +1,4 @@
-"""The frames of a DICOM file. Where header and pixel data disagree, the data has the last word."""
+"""The frames of a DICOM file. Where the header and the pixel data disagree, the data decides."""
 
 import io
 import math
@@ -12,14 +12,13 @@ from pydicom import encaps, pixels, uid
 
 from anomexpert.data.images import dicom, dicom_codecs, limits, video
 from anomexpert.data.images.depth import Levels, levels_in_use
-from anomexpert.data.images.rationing import Rationed
 from anomexpert.errors import InputError, require
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _ITEM_TAG, _ITEM_HEADER = b"\xfe\xff\x00\xe0", 8
 # JPEG and JPEG-LS, JPEG 2000, and JPEG 2000 in a JP2 box.
 _FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0cjP  ")
-# A still has up to 6 times the bytes due if its header understates both its samples and its bits.
+# A still can look like up to 6 frames, if its header understates both its samples and its bits.
 _MOST_MISTAKEN_FRAMES = 6
 _FLAT_RANGE = 32
 
@@ -54,7 +53,7 @@ class DicomFrames:
         return video.count_frames(self._video) if self._video else self._count
 
     def is_flat(self) -> bool:
-        """Values of few bits under a header that declares many leave hardly any contrast."""
+        """Whether there is hardly any contrast, as when the header declares too many bits."""
         if self._video or self._options["bits_stored"] <= 8:
             return False
         return bool(np.ptp(next(self.read([self._count // 2]))) < _FLAT_RANGE)
@@ -116,13 +115,13 @@ class DicomFrames:
         is_loop = dicom.is_loop(header) or frames > _MOST_MISTAKEN_FRAMES
         require(
             declared == 1 and frames > 1 and rest <= 1 and is_loop and not is_halved,
-            f"the length of its pixel data is {length:,} bytes, where {due:,} are due for "
+            f"the length of its pixel data is {length:,} bytes, but {due:,} are needed for "
             f"{declared} × {header.Columns} × {header.Rows} pixels of {colours}; export it again",
         )
         return int(frames)
 
     def _is_padding(self, due: int, frames: int) -> bool:
-        """Spare bytes may also mean longer rows than declared. If so, those line up better."""
+        """Spare bytes are padding, unless the picture is smoother with longer rows."""
         rows = frames * self._header.Rows
         if self._data.length % rows:
             return True
@@ -144,9 +143,9 @@ class DicomFrames:
         stream.seek(self._data.start)
         refusal = f"its pixel data has more fragments than the limit, {limits.MAX_FRAGMENTS:,}"
         # Each item takes two reads, and the delimiter after them one.
-        rationed = Rationed(stream, 2 * (1 + limits.MAX_FRAGMENTS) + 1, refusal)
+        limited = limits.LimitedStream(stream, 2 * (1 + limits.MAX_FRAGMENTS) + 1, refusal)
         # The first item is the table of offsets, which is often empty and sometimes wrong.
-        fragments = encaps.parse_fragments(cast(BinaryIO, rationed))[1][1:]
+        fragments = encaps.parse_fragments(cast(BinaryIO, limited))[1][1:]
         require(fragments, "it ends before its pixels")
         return fragments
 
@@ -168,8 +167,7 @@ class DicomFrames:
 
 
 def _pixel_options(header: pydicom.Dataset, data: dicom.PixelData) -> dict[str, Any]:
-    needed = ("PhotometricInterpretation", "SamplesPerPixel", "BitsAllocated")
-    for name in needed:
+    for name in ("PhotometricInterpretation", "SamplesPerPixel", "BitsAllocated"):
         require(header.get(name), f"its header has no {name}")
     allocated = header.BitsAllocated
     # Bits that are stored at the top of their word must not be masked away.

@@ -1,4 +1,4 @@
-"""From the files of each case to its images: clips become frames, and some files are left out."""
+"""Turns each case's files into images: clips become frames, and some files are left out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 from anomexpert.data.cases import NO_IMAGE, Case, Cohort, Image, Skipped
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
-from anomexpert.data.images.instances import with_instances
+from anomexpert.data.images.instances import unreadable_message, with_instances
 from anomexpert.data.images.readers import Contents, is_image_file, is_one_frame
 from anomexpert.errors import some
 
@@ -16,9 +16,9 @@ _VOLUMES = (".mha", ".mhd", ".nii", ".nii.gz", ".nrrd", ".nhdr", ".vol", ".mvl",
 
 
 def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Cohort:
-    """A file that holds no picture is always left out, and named among the skipped.
+    """A file that holds no picture is always left out, and listed among the skipped.
 
-    A damaged one that is not skipped stays, to be reported when it is decoded.
+    Without `skip_unreadable`, a damaged file stays, and is reported when it is decoded.
     """
     if cache.reading.feature_bags:
         return with_instances(cohort, cache, skip_unreadable)
@@ -27,15 +27,8 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
     pictureless = {file: reason for file in uncounted if (reason := why_no_picture(file))}
     contents = cache.contents([file for file in uncounted if file not in pictureless])
     pictureless |= {file: NO_IMAGE for file, found in contents.items() if not found.frames}
-    result = replace(
-        cohort,
-        cases=[],
-        problems=list(cohort.problems),
-        warnings=cohort.warnings + _remarks(len(files) - len(pictureless), contents, cache),
-        skipped=list(cohort.skipped),
-        unplaced=[],
-        doubts=list(cohort.doubts),
-    )
+    warnings = cohort.warnings + _remarks(len(files) - len(pictureless), contents, cache)
+    result = replace(cohort.without_cases(), warnings=warnings, unplaced=[])
     if skip_unreadable:
         result.skipped += cohort.unplaced
     else:
@@ -100,7 +93,7 @@ def _remarks(files: int, contents: dict[Path, Contents], cache: ImageCache) -> l
     if captures := [file for file, found in contents.items() if found.is_secondary_capture]:
         remarks.append(
             f"DICOM secondary captures among the images: {len(captures)} ({some(captures)}). One "
-            "can be a screenshot of the report, and give the diagnosis away. Remove any that is."
+            "may be a screenshot of the report, which shows the diagnosis. Remove any such file."
         )
     if flat := [file for file, found in contents.items() if found.is_flat]:
         remarks.append(
@@ -111,18 +104,10 @@ def _remarks(files: int, contents: dict[Path, Contents], cache: ImageCache) -> l
 
 
 def unreadable_problems(cases: Sequence[Case], cache: ImageCache) -> list[str]:
-    """One for each file of these cases that the cache has failed to decode."""
+    """A problem for each file of these cases that the cache could not decode."""
     return [
         unreadable_message(case, file, cache.unreadable[file])
         for case in (cases if cache.unreadable else ())
         for file in dict.fromkeys(image.file for image in case.images)
         if file in cache.unreadable
     ]
-
-
-def unreadable_message(case: Case | None, file: Path, reason: str) -> str:
-    subject = f"{file} of case {case.at(file).cited}" if case else file
-    return (
-        f"Cannot read {subject}: {reason.rstrip('.')}. "
-        "Replace it, or pass --data.skip_unreadable true."
-    )

@@ -1,9 +1,10 @@
-"""From the feature bags of each case to its images: each instance, a bag's row, stands for one."""
+"""Turns each case's feature bags into images: each row of a bag, an instance, stands for one."""
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
-from anomexpert.data.cases import Cohort, Skipped, raise_problems
+from anomexpert.data.cases import Case, Cohort, Skipped, raise_problems
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.cache import ImageCache, images_of
 
@@ -16,7 +17,7 @@ def with_instances(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> 
     shapes = cache.bag_shapes([file for file in files if is_bag(file) and file.is_file()])
     widths = Counter(width for _, width in shapes.values())
     usual = max(widths, key=widths.__getitem__, default=0)
-    result = replace(cohort, cases=[], problems=list(cohort.problems), skipped=list(cohort.skipped))
+    result = cohort.without_cases()
     for case in cohort.cases:
         bags, problems = [], []
         for image in case.images:
@@ -31,10 +32,7 @@ def with_instances(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> 
             elif skip_unreadable or (image.found_in_folder and not is_bag(file)):
                 result.skipped.append(Skipped(case.id, file, reason))
             else:
-                problems.append(
-                    f"Cannot read {file} of case {case.at(file).cited}: {reason}. "
-                    "Replace it, or pass --data.skip_unreadable true."
-                )
+                problems.append(unreadable_message(case, file, reason))
         if not (bags or problems or skip_unreadable):
             problems.append(f"Case {case.cited} has no feature bag (.npy, .pt or .h5).")
         result.problems += problems
@@ -49,3 +47,9 @@ def bag_width(cohort: Cohort, cache: ImageCache) -> int:
     raise_problems(cohort.problems or ([] if cohort.cases else ["No feature bag could be read."]))
     file = cohort.cases[0].images[0].file
     return cache.bag_shapes([file])[file][1]
+
+
+def unreadable_message(case: Case | None, file: Path, reason: str) -> str:
+    subject = f"{file} of case {case.at(file).cited}" if case else file
+    advice = "Replace it, or pass --data.skip_unreadable true."
+    return f"Cannot read {subject}: {reason.rstrip('.')}. {advice}"

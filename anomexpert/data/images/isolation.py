@@ -1,6 +1,6 @@
-"""GDCM aborts its process on some files, so it gets processes of its own.
+"""GDCM aborts its process on some files, so it decodes in separate worker processes.
 
-They run this file as a script, and are kept for the next frame, since one takes a second to start.
+A worker runs this file as a script. It takes a second to start, so it is kept for the next frame.
 `multiprocessing` would either fork a threaded process or run the user's script again.
 """
 
@@ -57,7 +57,7 @@ def _stop_all() -> None:
 
 
 def _serve() -> None:
-    # What a decoder prints must not get among the answers.
+    # Whatever a decoder prints must not be mixed into the answers.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     while True:

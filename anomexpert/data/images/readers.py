@@ -1,11 +1,10 @@
-"""From a file of any kind to 8-bit grey or RGB pictures. Its content says which kind it is."""
+"""Reads a file of any kind as 8-bit grey or RGB pictures. Its content says which kind it is."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -16,7 +15,7 @@ from anomexpert.data.images.dicom_frames import DicomFrames
 from anomexpert.data.images.sector import cropped_to_sector
 from anomexpert.errors import InputError, require
 
-# A suffix never chooses the decoder. A file with one of these is damaged if it holds no picture.
+# A suffix never chooses the decoder. But a file with one of these and no picture counts as damaged.
 STILL_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"})
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
 VIDEO_SUFFIXES = frozenset(
@@ -27,10 +26,13 @@ _PNG, _JPEG, _BMP = b"\x89PNG", b"\xff\xd8\xff", b"BM"
 # Opening a pipe would wait for a writer.
 _PEEK = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
+Kind = Literal["still", "dicom", "video"]
+"""A still is anything that Pillow reads, including an animation."""
+
 
 @dataclass(frozen=True)
 class ImageReading:
-    """What of a file a model sees. It is saved with the model, and is not de-identification.
+    """Which part of a file a model sees. It is saved with the model. It is not de-identification.
 
     Args:
         frames_per_clip: How many evenly spaced frames a cine loop or a video gives.
@@ -66,13 +68,6 @@ class ImageReading:
         return [(2 * part + 1) * count // (2 * parts) for part in range(parts)]
 
 
-class Kind(Enum):
-    STILL = auto()
-    """All that Pillow reads, animations too."""
-    DICOM = auto()
-    VIDEO = auto()
-
-
 class Contents(NamedTuple):
     frames: int
     """Zero for a DICOM file that holds no image."""
@@ -85,12 +80,13 @@ def kind_of(file: Path) -> Kind | None:
     if not file.is_file():
         return None
     if dicom.looks_like_dicom(file):
-        return Kind.DICOM
+        return "dicom"
+    is_jpeg = _start(file).startswith(_JPEG)
     if stills.is_picture(file):
-        is_stream = _start(file).startswith(_JPEG) and not is_still(file)
-        return Kind.VIDEO if is_stream and stills.is_jpeg_stream(file) else Kind.STILL
-    # FFmpeg would paint over the damage in a JPEG that Pillow refuses.
-    return Kind.VIDEO if not _start(file).startswith(_JPEG) and video.is_video(file) else None
+        is_stream = is_jpeg and not is_still(file) and stills.is_jpeg_stream(file)
+        return "video" if is_stream else "still"
+    # FFmpeg would hide the damage in a JPEG that Pillow refuses.
+    return "video" if not is_jpeg and video.is_video(file) else None
 
 
 def is_image_file(file: Path) -> bool:
@@ -113,10 +109,10 @@ def is_dicom(file: Path) -> bool:
 
 
 def is_one_frame(file: Path) -> bool:
-    """A quick yes for the usual PNG, JPEG and BMP, of which a source can have a million."""
+    """A quick test for the usual PNG, JPEG and BMP files, of which a source can have a million."""
     start = _start(file)
     if start.startswith(_PNG):
-        # An animation announces itself before the first pixels.
+        # In an animated PNG, the acTL chunk comes before the first pixels.
         return b"IDAT" in start and b"acTL" not in start
     return start.startswith((_JPEG, _BMP)) and start[128:132] != b"DICM" and is_still(file)
 
@@ -124,9 +120,9 @@ def is_one_frame(file: Path) -> bool:
 def inspect(file: Path) -> Contents:
     """Count a file's frames, and refuse one that is past the limits."""
     kind = _known_kind(file)
-    if kind is Kind.STILL:
+    if kind == "still":
         return Contents(stills.count_frames(file))
-    if kind is Kind.VIDEO:
+    if kind == "video":
         return Contents(video.count_frames(file))
     with dicom.opened(file) as (header, pixel_data):
         if not dicom.frame_count(header):
@@ -159,9 +155,9 @@ def _whole_pictures(
     file: Path, frames: Sequence[int]
 ) -> Iterator[tuple[PIL.Image.Image, dicom.Box | None]]:
     kind = _known_kind(file)
-    if kind is Kind.STILL:
+    if kind == "still":
         yield from ((picture, None) for picture in stills.read_frames(file, frames))
-    elif kind is Kind.VIDEO:
+    elif kind == "video":
         yield from ((PIL.Image.fromarray(rgb), None) for rgb in video.read_frames(file, frames))
     else:
         with dicom.opened(file) as (header, pixel_data):

@@ -1,17 +1,17 @@
-"""Finding the scanned sector among a frame's black margins, text and scales."""
+"""Finds the scanned sector among a frame's black margins, text and scales."""
 
 import cv2
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-# Any change here changes the pixels that saved models see, and needs a setting of its own.
+# A change here changes the pixels that saved models see, so it needs a new setting.
 WORKING_SIDE = 384
 BRIGHTEST_BACKGROUND, BACKGROUND_SHARE, NOISE = 32, 0.03, 2
 THINNEST_TISSUE, MARGIN = 15, 8
 """In pixels at the working size. Letters, rulers and grey scales are thinner."""
 SMALLEST_PART, SMALLEST_SECTOR = 0.05, 0.05
-"""Shares of the largest part, and of the frame."""
+"""A part's share of the largest part, and the sector's share of the frame."""
 
 
 def cropped_to_sector(picture: PIL.Image.Image) -> PIL.Image.Image:

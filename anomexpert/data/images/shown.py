@@ -36,17 +36,17 @@ def shown_images(
         frames[image.file].add(image.frame)
     contents = cache.contents([file for file in frames if not is_one_frame(file)])
     shown = {}
-    for file, own in frames.items():
+    for file, wanted in frames.items():
         count = contents[file].frames if file in contents else 1
-        pictures = read_pictures(file, sorted(own), cache.reading)
-        for frame, picture in zip(sorted(own), pictures, strict=True):
+        pictures = read_pictures(file, sorted(wanted), cache.reading)
+        for frame, picture in zip(sorted(wanted), pictures, strict=True):
             name = f"{names[file]}, frame {frame + 1} of {count}" if count > 1 else names[file]
             shown[Image(file, frame)] = ShownImage(file, name, _reduced(picture, side, square))
     return shown
 
 
 def short_names(files: Iterable[Path]) -> dict[Path, str]:
-    """Each file with its folder, and with as many more as it takes to tell it from the others."""
+    """Each file's name with its folder, and with more folders where that is needed to be unique."""
     names = {file: printable(file) for file in files}
     waiting = list(names)
     for depth in range(2, max((len(file.parts) for file in names), default=0)):

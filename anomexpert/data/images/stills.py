@@ -18,7 +18,6 @@ from PIL.ImageFile import ImageFile
 
 from anomexpert.data.images import limits
 from anomexpert.data.images.depth import Levels, levels_in_use
-from anomexpert.data.images.rationing import Rationed
 from anomexpert.errors import InputError, require
 
 _COMMON_FORMATS = ("PNG", "JPEG", "MPO", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "JPEG2000")
@@ -28,7 +27,7 @@ _UNREAD_FORMATS = ("EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
 _ONE_PICTURE_FORMATS = ("MPO", "PSD")
 _WHITE_IS_ZERO = 0
 # A GIF's pixels come in blocks of 255 bytes, and each takes two reads.
-_GIF_BYTES_A_READ = 100
+_GIF_BYTES_PER_READ = 100
 
 
 def is_picture(file: Path) -> bool:
@@ -105,23 +104,23 @@ def _opened(file: Path) -> Iterator[ImageFile]:
     try:
         # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles a rotated one.
         with file.open("rb") as stream:
-            rationed = Rationed(stream)
-            with PIL.Image.open(cast(BinaryIO, rationed), "r", formats) as opened:
+            limited = limits.LimitedStream(stream)
+            with PIL.Image.open(cast(BinaryIO, limited), "r", formats) as opened:
                 limits.require_size(*opened.size)
                 if isinstance(opened, GifImageFile):
-                    # Pillow counts its frames by going through them all, and keeps the count.
-                    rationed.reads_left += file.stat().st_size // _GIF_BYTES_A_READ
-                    rationed.refusal = limits.too_many_frames(limits.MAX_ANIMATION_FRAMES)
-                    rationed.may_go_on = lambda: opened.tell() < limits.MAX_ANIMATION_FRAMES
+                    # Pillow counts a GIF's frames by reading them all, and keeps the count.
+                    limited.reads_left += file.stat().st_size // _GIF_BYTES_PER_READ
+                    limited.refusal = limits.too_many_frames(limits.MAX_ANIMATION_FRAMES)
+                    limited.within_limit = lambda: opened.tell() < limits.MAX_ANIMATION_FRAMES
                     limits.require_frames(opened.n_frames, limits.MAX_ANIMATION_FRAMES)
-                rationed.reads_left = math.inf
+                limited.reads_left = math.inf
                 yield opened
     except PIL.Image.DecompressionBombError as error:
         raise InputError(f"it has more pixels than the limit, {limits.MAX_PIXELS:,}") from error
 
 
 def _first_frame(opened: ImageFile) -> int:
-    """An animated PNG may begin with a stand-in for viewers that cannot play it."""
+    """An animated PNG may begin with a still picture for viewers that cannot play it."""
     return 1 if opened.info.get("default_image") else 0
 
 

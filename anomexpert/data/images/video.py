@@ -18,8 +18,8 @@ from anomexpert.data.images.depth import levels_in_use
 from anomexpert.errors import InputError, require
 
 Source = Path | bytes
-# Left to guess, FFmpeg would also open a playlist, and with it other files and addresses, and
-# would draw a text file as a picture.
+# Without this list, FFmpeg would also open a playlist, and with it other files and addresses. It
+# would also draw a text file as a picture.
 _FORMATS = (
     "asf,avi,cine,dirac,dnxhd,dv,flv,gxf,h264,hevc,ivf,m4v,matroska,mov,mpeg,"
     "mpegts,mpegvideo,mpjpeg,mxf,nut,obu,ogg,rm,ser,swf,vc1,vvc,wtv,yuv4mpegpipe,"
@@ -31,7 +31,7 @@ _DECODING = {"max_pixels": str(limits.MAX_PIXELS)}
 _PROBING = _DECODING if int(av.__version__.partition(".")[0]) >= 18 else None
 # FFmpeg finds a stream anywhere in a file, also inside a PDF or an archive.
 _WRAPPERS = ((0, b"%PDF"), (0, b"PK\x03\x04"), (0, b"Rar!"), (0, b"7z\xbc\xaf"), (257, b"ustar"))
-# The cover of a sound file, and one tile of a HEIC photograph.
+# These streams are the cover of a sound file, and one tile of a HEIC photograph.
 _NO_VIDEO = Disposition.attached_pic | Disposition.dependent
 
 
@@ -45,7 +45,7 @@ def is_video(file: Path) -> bool:
 
 
 def count_packets(source: Source) -> int:
-    """An upper bound of the frames. It takes no decoding, so the limits are checked on it."""
+    """An upper bound of the number of frames. It needs no decoding, so the limits use it."""
     with _opened(source) as (container, stream):
         limits.require_size(stream.width, stream.height)
         packets = 0
@@ -60,7 +60,7 @@ def count_packets(source: Source) -> int:
 
 
 def count_frames(source: Source) -> int:
-    """By decoding: a header's count is often missing or wrong, and not every packet is a frame."""
+    """Count by decoding: a header's count is often wrong, and not every packet is a frame."""
     frames = sum(1 for _ in _decoded(source))
     require(frames, "it has no frame that can be decoded")
     return frames
@@ -88,7 +88,7 @@ def _decoded(source: Source) -> Iterator[av.VideoFrame]:
     count_packets(source)
     with _opened(source) as (container, stream):
         stream.codec_context.options = dict(_DECODING)
-        # What a cut leaves before the first key frame, some decoders would paint onto grey.
+        # A cut video may have packets before its first key frame. Some decoders paint those grey.
         packets = dropwhile(lambda packet: not packet.is_keyframe, container.demux(stream))
         try:
             for packet in packets:
@@ -109,8 +109,8 @@ def _opened(source: Source) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         data.name = ""
         start = data.read(512)
         data.seek(0)
-        require(not any(start.startswith(mark, at) for at, mark in _WRAPPERS), "it is no video")
-        # Left to guess this format, FFmpeg would take any file that has two JPEGs inside.
+        require(not any(start.startswith(mark, at) for at, mark in _WRAPPERS), "it is not a video")
+        # If FFmpeg could guess this format, it would accept any file that has two JPEGs inside.
         demuxer = "mjpeg" if start.startswith(b"\xff\xd8\xff") else None
         options = {"format_whitelist": demuxer or _FORMATS, "protocol_whitelist": "none"}
         with av.open(

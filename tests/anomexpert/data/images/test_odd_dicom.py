@@ -190,15 +190,15 @@ def test_padding_after_the_pixels_is_forgiven(cards, write):
         (True, {"PhotometricInterpretation": "YBR_PARTIAL_422"}, "YBR_PARTIAL_422"),
         (True, {"Rows": 64, "Columns": 48}, "48 × 64 × 3 samples.* 64 × 48 × 3"),
         (True, {"NumberOfFrames": 2}, "1 of 2 frames"),
-        (False, {"PhotometricInterpretation": "YBR_FULL_422"}, "9,216 bytes, where 6,144"),
+        (False, {"PhotometricInterpretation": "YBR_FULL_422"}, "9,216 bytes, but 6,144"),
         (False, {"PhotometricInterpretation": "MONOCHROME2"}, "MONOCHROME2, does not match"),
         (
             False,
             {"PhotometricInterpretation": "MONOCHROME2", "SamplesPerPixel": 1},
-            "3,072 are due",
+            "3,072 are needed",
         ),
-        (False, {"Columns": 63}, "9,072 are due"),
-        (False, {"NumberOfFrames": 2}, "18,432 are due"),
+        (False, {"Columns": 63}, "9,072 are needed"),
+        (False, {"NumberOfFrames": 2}, "18,432 are needed"),
     ],
 )
 def test_what_has_no_sure_picture_is_refused(cards, write, compressed, tags, cause):
