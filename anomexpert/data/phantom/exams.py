@@ -13,6 +13,7 @@ from tqdm import tqdm
 from anomexpert.data.phantom import anatomy
 from anomexpert.data.phantom.scanner import Scanner
 from anomexpert.data.phantom.sketch import Sketch
+from anomexpert.errors import require
 
 # Raise this with any change to the pixels or the sheet: caches and results depend on it.
 PHANTOM_VERSION = 1
@@ -32,8 +33,8 @@ SITES = 24
 MIN_CASES_PER_CLASS = 3
 MIN_IMAGES, MAX_IMAGES, MEAN_IMAGES, SD_IMAGES = 5, 94, 17, 13
 
-# An exam works down this list as far as its size allows. Every anomaly shows in one of the
-# first five, so the smallest exam is diagnosable without its planes depending on its label.
+# An exam takes as many planes from this list as its size allows. Every anomaly shows in one of the
+# first five. So even the smallest exam can be diagnosed, and its planes do not reveal its label.
 PROTOCOL = ("head", "four-chamber", "outflow", "kidneys", "spine", "femur", "profile")
 CLUTTER_SHARE = 0.65  # of the images beyond the protocol, so about 40% of all images
 THREADS = 2  # drawing holds the GIL, so more threads gain little
@@ -41,7 +42,7 @@ THREADS = 2  # drawing holds the GIL, so more threads gain little
 
 @dataclass(frozen=True)
 class View:
-    """Everything about an image but its case's label, which therefore cannot leak through it."""
+    """Everything about an image except its case's label, so the label cannot leak through it."""
 
     plane: str
     site: int
@@ -78,11 +79,11 @@ def plan_exam(rng: np.random.Generator) -> list[View]:
 def class_counts(cases: int) -> dict[str, int]:
     """The paper's class shares by largest remainder, with enough cases for every split."""
     fewest = MIN_CASES_PER_CLASS * len(PAPER_CASES)
-    if cases < fewest:
-        raise ValueError(
-            f"The phantom needs at least {fewest} cases, {MIN_CASES_PER_CLASS} for each of its "
-            f"{len(PAPER_CASES)} classes, but {cases} were asked for."
-        )
+    require(
+        cases >= fewest,
+        f"The phantom needs at least {fewest} cases, {MIN_CASES_PER_CLASS} for each of its "
+        f"{len(PAPER_CASES)} classes, but {cases} were asked for.",
+    )
     total = sum(PAPER_CASES.values())
     counts = dict.fromkeys(PAPER_CASES, MIN_CASES_PER_CLASS)
     for _ in range(cases - fewest):

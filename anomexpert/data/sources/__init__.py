@@ -6,11 +6,11 @@ import pandas as pd
 from filelock import FileLock
 
 from anomexpert.data.cases import Cohort
-from anomexpert.data.identity import grouped, with_one_spelling
+from anomexpert.data.identity import with_one_spelling
 from anomexpert.data.phantom import PHANTOM_VERSION, write_phantom
 from anomexpert.data.sources.folders import read_folder
 from anomexpert.data.sources.sheets import SheetFormat, read_sheet
-from anomexpert.errors import InputError, require
+from anomexpert.errors import require
 from anomexpert.tasks import TargetFormat
 
 PHANTOM = "phantom"
@@ -24,30 +24,14 @@ def read_source(
     keep_unlabelled: bool = False,
 ) -> Cohort:
     """A DataFrame is read as if it were saved as CSV in the working directory."""
-    if isinstance(source, pd.DataFrame):
-        cohort = read_sheet(source, sheet, labelled, target, keep_unlabelled)
-    else:
-        path = Path(source).expanduser().absolute()
-        require(
-            path.exists(), f"The source {path} does not exist. Give a sheet, a folder or phantom."
-        )
-        if path.is_dir():
-            require(not target.columns, f"target.columns needs a sheet, and {path} is a folder.")
-            cohort = _folder_cases(path)
-        else:
-            cohort = read_sheet(path, sheet, labelled, target, keep_unlabelled)
-    return with_one_spelling(cohort)
-
-
-def _folder_cases(root: Path) -> Cohort:
-    cohort = read_folder(root)
-    cohort.doubts += [
-        f"{root} has case folders whose names are one name in several spellings: "
-        f"{', '.join(map(ascii, names))}. Merge them, or rename one."
-        for names in grouped(case.id for case in cohort.cases)
-        if len(names) > 1
-    ]
-    return cohort
+    if not isinstance(source, pd.DataFrame):
+        source = Path(source).expanduser().absolute()
+        advice = "Give a sheet, a folder or phantom."
+        require(source.exists(), f"The source {source} does not exist. {advice}")
+        if source.is_dir():
+            require(not target.columns, f"target.columns needs a sheet, and {source} is a folder.")
+            return with_one_spelling(read_folder(source))
+    return with_one_spelling(read_sheet(source, sheet, labelled, target, keep_unlabelled))
 
 
 def phantom_sheet(cache: Path, cases: int, seed: int) -> Path:
@@ -56,9 +40,5 @@ def phantom_sheet(cache: Path, cases: int, seed: int) -> Path:
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            try:
-                drawn = write_phantom(folder.with_suffix(".partial"), cases, seed)
-            except ValueError as error:
-                raise InputError(str(error)) from error
-            drawn.parent.rename(folder)
+            write_phantom(folder.with_suffix(".partial"), cases, seed).parent.rename(folder)
     return folder / "phantom.csv"

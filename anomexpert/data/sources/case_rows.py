@@ -1,4 +1,4 @@
-"""From all the rows of one case to that case."""
+"""Combines the rows of a sheet that belong to one case."""
 
 import math
 from collections import defaultdict
@@ -14,23 +14,24 @@ from anomexpert.data.sources.sheet_format import SheetFormat
 from anomexpert.errors import InputError, require, some
 
 _PER_IMAGE = ("image", "plane", "relevance")
-_PART_THE_CASES = (
-    "Correct it if it is a slip. If these are twins, or two pregnancies or visits, keep both: "
-    "give each a case id of its own, and the same patient."
+_ADVICE_FOR_CASES = (
+    "Correct it if it is a mistake. If these are twins, or two pregnancies or visits, keep both: "
+    "give them different case ids and the same patient."
 )
-_PART_THE_STUDIES = (
-    "Correct it if it is a slip. If these are two pregnancies or visits, keep both, and give each "
-    "row its study's accession. If twins share this study, put each one's files into a folder, "
-    "and list the folders as two cases of one patient in a sheet with case and image columns."
+_ADVICE_FOR_STUDIES = (
+    "Correct it if it is a mistake. If these are two pregnancies or visits, keep both, and give "
+    "each row its study's accession. If twins share this study, put each twin's files into a "
+    "folder. Then list the folders as two cases of one patient, in a sheet with case and image "
+    "columns."
 )
 
 
 @dataclass
 class CaseRows:
-    """What the rows of one case have said so far."""
+    """The images and values of one case, collected row by row."""
 
     images: list[tuple[Image, str]] = field(default_factory=list)
-    """Each with its own row's label."""
+    """Each image, with the label in its row."""
     values: dict[str, dict[str, RowName]] = field(default_factory=lambda: defaultdict(dict))
     """Column → each value → the first row that has it."""
 
@@ -41,10 +42,11 @@ class CaseRows:
                 self.values[name].setdefault(value, number)
 
     def lacks(self, row: dict[str, str]) -> bool:
-        """Whether the row says anything that the rows so far have not."""
+        """Whether `row` has a value that no earlier row of the case has."""
         return any(value not in self.values[name] for name, value in row.items())
 
     def only(self, column: str, advice: str = "Correct it.") -> str:
+        """The case's value in this column. It is an error if its rows have different values."""
         values = self.values[column]
         where = ", ".join(f"{value!r} in row {number}" for value, number in values.items())
         require(len(values) < 2, f"has more than one {column}: {where}. {advice}")
@@ -58,22 +60,22 @@ class CaseMaker:
     labelled: bool
     source: str
     blank_label: str = ""
-    """That of a case whose label cells are all empty."""
+    """The label of a case whose label cells are all empty."""
 
     def add_cases(
         self, cohort: Cohort, by_case: dict[str, CaseRows], spelling: dict[str, str]
     ) -> None:
-        """One case for all the spellings of an id, if their rows agree."""
+        """All spellings of an id become one case. If their rows disagree, they stay apart."""
         spellings = defaultdict(list)
         for case_id in by_case:
             spellings[spelling[case_id]].append(case_id)
         for case_id, written in sorted(spellings.items()):
-            rows = _together([by_case[name] for name in written])
+            rows = _merged([by_case[name] for name in written])
             named = self._named(case_id, rows, cohort.accessions.get(case_id, ""))
             cohort.accessions[case_id] = named.accession
             try:
                 cohort.cases.append(self._case(named, rows))
-                cohort.places |= self._places(case_id, rows)
+                self._note_places(cohort, case_id, rows)
             except InputError as error:
                 if len(written) == 1:
                     cohort.problems.append(f"{self.source}: case {named.cited} {error}")
@@ -84,20 +86,15 @@ class CaseMaker:
                 for name in written:
                     self.add_cases(cohort, {name: by_case[name]}, {name: name})
 
-    def _places(self, case_id: str, rows: CaseRows) -> dict[tuple[str, str], str]:
+    def _note_places(self, cohort: Cohort, case_id: str, rows: CaseRows) -> None:
         first = next(iter(rows.values["case"].values()))
-        later = {
-            name: row
-            for name in self.metadata
-            for row in rows.values[name].values()
-            if row != first
-        }
-        return {
-            (case_id, name): f"{self.source}, row {n}" for name, n in ({"": first} | later).items()
-        }
+        cohort.places[case_id, ""] = f"{self.source}, row {first}"
+        for name in self.metadata:
+            if later := [row for row in rows.values[name].values() if row != first]:
+                cohort.places[case_id, name] = f"{self.source}, row {later[-1]}"
 
     def _named(self, case_id: str, rows: CaseRows, dicom_accession: str) -> Case:
-        """What a message needs of a case, whether or not its rows agree."""
+        """A case with only what a message needs to name it. Its rows need not agree."""
         columns = [name for name in self.metadata if "accession" in name.casefold()]
         accessions = [value for name in columns for value in rows.values.get(name, ())]
         if dicom_accession and (columns or self.layout.keep_columns is None):
@@ -111,7 +108,7 @@ class CaseMaker:
         )
 
     def _case(self, named: Case, rows: CaseRows) -> Case:
-        advice = _PART_THE_STUDIES if self.layout.dicom_folder else _PART_THE_CASES
+        advice = _ADVICE_FOR_STUDIES if self.layout.dicom_folder else _ADVICE_FOR_CASES
         if self.layout.label_precedence and rows.values["label"]:
             label, images = self._by_precedence(rows)
         else:
@@ -119,9 +116,8 @@ class CaseMaker:
         label = label or self.blank_label
         require(
             label or not self.labelled,
-            "has no label. Fill it in, or remove the case, as "
-            "--data.select.drop_unlabelled true does. If an empty cell means normal, set "
-            "--data.sheet.rename_labels \"{'': Normal}\".",
+            "has no label. Fill it in, or leave the case out with --data.select.drop_unlabelled "
+            "true. If an empty cell means normal, set --data.sheet.rename_labels \"{'': Normal}\".",
         )
         return replace(
             named,
@@ -136,17 +132,17 @@ class CaseMaker:
         )
 
     def _by_precedence(self, rows: CaseRows) -> tuple[str, list[Image]]:
-        """The strongest label, and the images with the relevance that follows from theirs."""
+        """The strongest label, and the images. Those with that label are the relevant ones."""
         order = [canonical(label) for label in self.layout.label_precedence]
         unknown = [label for label in rows.values["label"] if canonical(label) not in order]
         require(not unknown, f"has the label {some(unknown)}, which sheet.label_precedence lacks.")
         label = min(rows.values["label"], key=lambda label: order.index(canonical(label)))
         is_finding = canonical(label) != order[-1]
         return label, [
-            replace(image, relevance=float(is_finding and own == label))
-            if own and math.isnan(image.relevance)
+            replace(image, relevance=float(is_finding and image_label == label))
+            if image_label and math.isnan(image.relevance)
             else image
-            for image, own in rows.images
+            for image, image_label in rows.images
         ]
 
     @cached_property
@@ -155,7 +151,7 @@ class CaseMaker:
 
 
 def person_finder(layout: SheetFormat) -> Callable[[str], str]:
-    """To the end of a patient's chain of other names, or to the least name of a circle."""
+    """A function that follows `same_patient` to its end. In a cycle, the smallest id wins."""
     other_names = {canonical(name): other for name, other in layout.same_patient.items()}
 
     def person(patient: str) -> str:
@@ -168,7 +164,7 @@ def person_finder(layout: SheetFormat) -> Callable[[str], str]:
     return person
 
 
-def _together(parts: Sequence[CaseRows]) -> CaseRows:
+def _merged(parts: Sequence[CaseRows]) -> CaseRows:
     whole = CaseRows()
     for part in parts:
         whole.images += part.images

@@ -1,4 +1,4 @@
-"""The values in a sheet's cells: those that a spreadsheet has spoiled, and those spelled twice."""
+"""Checks a sheet's cells for values that a spreadsheet has damaged, and for variant spellings."""
 
 import re
 from collections import defaultdict
@@ -10,14 +10,14 @@ from anomexpert.data.metadata import MISSING
 RowName = int | str
 """A row's number in a spreadsheet, or its label in a DataFrame."""
 Row = tuple[RowName, dict[str, str]]
-"""With the cells that are not empty, by role or metadata column."""
+"""A row's name, and its cells that are not empty, by role or by metadata column."""
 Lines = Iterator[tuple[RowName, list[str]]]
 
 HEADER_SEARCH_ROWS = 50
 MOST_CATEGORIES = 100
 UNCOMPUTED = "#FORMULA!"
 """Stands for a formula that was saved without its result."""
-# As Excel in its many languages, LibreOffice and Google Sheets write them.
+# Error values, as Excel in its many languages, LibreOffice and Google Sheets write them.
 _ERROR_VALUE = re.compile(
     r"#[^\s\d][^\s]*[!?]|#[^\W\d]/[^\W\d]|#(NV|YOK|HIÁNYZIK|GETTING_DATA|##+)|Err:\d{3}"
 )
@@ -29,11 +29,19 @@ class Spread(str):
     """The text of a merged cell, in a column to the right of its first."""
 
 
-def spoiled_cells(
-    rows: Sequence[Row], roles: Collection[str], source: str
-) -> tuple[list[tuple[RowName, str]], list[str]]:
-    """Refusals for the columns in `roles`, and warnings for the others, whose cell is emptied."""
-    refusals, emptied = [], defaultdict(list)
+def filled_cells(lines: Lines, positions: dict[str, int]) -> list[Row]:
+    """The cells at these positions that are not empty, by name."""
+    return [
+        (number, {name: cells[index] for name, index in positions.items() if cells[index]})
+        for number, cells in lines
+    ]
+
+
+def damaged_cells(
+    rows: Sequence[Row], roles: Collection[str], source: str, warnings: list[str]
+) -> list[tuple[RowName, str]]:
+    """A problem for each damaged cell in `roles`. Other such cells are emptied, with a warning."""
+    problems, emptied = [], defaultdict(list)
     for number, row in rows:
         for name, text in list(row.items()):
             is_error = _ERROR_VALUE.fullmatch(text)
@@ -46,22 +54,22 @@ def spoiled_cells(
                 cause = "a formula with no saved result. Open the workbook in Excel and save it"
                 del row[name]
             elif is_error:
-                cause = f"{text!r}, a spreadsheet's error value. Mend the formula, or fill it in"
+                cause = f"{text!r}, a spreadsheet's error value. Fix the formula, or type the value"
             elif name in _IDS and _ROUNDED_NUMBER.fullmatch(text):
                 cause = f"{text!r}, a rounded number. Store the column as text, and fill it again"
             else:
                 continue
-            refusals.append((number, f"{source}, row {number}: the {name} is {cause}."))
-    warnings = [
+            problems.append((number, f"{source}, row {number}: the {name} is {cause}."))
+    warnings += [
         f"{source}, row {numbers[0]}: the column {name!r} holds an error value or a formula with "
         f"no saved result. Such cells are read as empty: {len(numbers)} in all."
         for name, numbers in emptied.items()
     ]
-    return refusals, warnings
+    return problems
 
 
-def spellings_in(rows: Sequence[Row], column: str) -> tuple[dict[str, str], list[str]]:
-    """The usual spelling of each value, and warnings of what that merges and of what it may not."""
+def spellings_in(rows: Sequence[Row], column: str, warnings: list[str]) -> dict[str, str]:
+    """The usual spelling of each value. It warns of merged values, and of values that are alike."""
     first_row = {row[column]: number for number, row in reversed(rows) if column in row}
     # The values of other columns stay out of messages, since they may be anybody's name.
     is_role = column in ("case", "patient", "label", "plane")
@@ -72,7 +80,7 @@ def spellings_in(rows: Sequence[Row], column: str) -> tuple[dict[str, str], list
             for text in texts[:3]
         )
 
-    groups, warnings = grouped(first_row), []
+    groups = grouped(first_row)
     if merged := [group for group in groups if len(group) > 1]:
         warnings.append(
             f"The column {column!r} spells one value in several ways, as in {where(merged[0])}. "
@@ -92,4 +100,4 @@ def spellings_in(rows: Sequence[Row], column: str) -> tuple[dict[str, str], list
             f"The {column} in {where(missing)} counts as one {column}, like any other name. If it "
             "means that the value is missing, fill it in."
         )
-    return usual_spellings(groups), warnings
+    return usual_spellings(groups)

@@ -4,17 +4,17 @@ from collections import Counter, deque
 from pathlib import Path
 
 from anomexpert.data.cases import Case, Cohort, Image, Skipped, in_reading_order, split_named
+from anomexpert.data.identity import grouped
 from anomexpert.data.images.readers import IMAGE_SUFFIXES, is_dicom, is_image_file
 from anomexpert.errors import some
 
 LAYOUTS = "SPLIT/CLASS/CASE/files or CLASS/CASE/files"
 _SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
-_SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
-_SYSTEM_NAMES = _SYSTEM_FOLDERS | _SYSTEM_FILES
+_SYSTEM_NAMES = _SYSTEM_FOLDERS | {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
 
 
 def images_in(folder: Path) -> list[Image]:
-    """Every file at any depth, but hidden and system files. `with_frames` finds the pictures.
+    """All files at any depth, except hidden and system files. `with_frames` keeps the pictures.
 
     Links are followed, but no folder is listed twice.
     """
@@ -28,7 +28,7 @@ def images_in(folder: Path) -> list[Image]:
             if not entry.is_dir():
                 files.append(entry)
             elif not entry.is_symlink():
-                waiting.appendleft(entry)  # A folder goes by its own name, if it has one here.
+                waiting.appendleft(entry)  # Before any link to it, so its files keep their paths.
             elif not _leads_back(entry):
                 waiting.append(entry)
     return [Image(file, found_in_folder=True) for file in sorted(files)]
@@ -43,11 +43,10 @@ def visible_entries(folder: Path) -> list[Path]:
 
 
 def _leads_back(folder: Path) -> bool:
-    """A link to a folder above itself, which would bring in other cases' files."""
-    if not folder.is_symlink():
-        return False
-    target = folder.resolve()
-    return any(above.resolve().is_relative_to(target) for above in folder.parents)
+    """Whether it is a link to a folder above itself, which would add other cases' files."""
+    return folder.is_symlink() and any(
+        above.resolve().is_relative_to(folder.resolve()) for above in folder.parents
+    )
 
 
 def read_folder(root: Path) -> Cohort:
@@ -61,7 +60,7 @@ def read_folder(root: Path) -> Cohort:
                 f"{folder} has images outside any case ({some(loose, 2)}). The layout is {LAYOUTS}."
             )
         else:
-            # The top folder is the place for a README or a sheet. Lower down, it may be an exam.
+            # The top folder may hold a README or a sheet. A file further down may be an exam.
             strays = [file for file in files if folder != root or is_image_file(file)]
             cohort.skipped += [Skipped("", file, "it lies outside any case") for file in strays]
         return [entry for entry in entries if entry.is_dir() and not _leads_back(entry)]
@@ -92,4 +91,10 @@ def read_folder(root: Path) -> Cohort:
         )
     if not folders:
         cohort.problems.append(f"{root} has no cases. The layout is {LAYOUTS}.")
+    cohort.doubts += [
+        f"{root} has case folders whose names are one name in several spellings: "
+        f"{', '.join(map(ascii, names))}. Merge them, or rename one."
+        for names in grouped(case.id for case in cohort.cases)
+        if len(names) > 1
+    ]
     return cohort

@@ -1,4 +1,4 @@
-"""Grades and sets of diagnoses, from the ways in which a source writes them."""
+"""Reads grades and sets of diagnoses, however a source writes them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ def layout_for(target: TargetFormat, layout: SheetFormat) -> SheetFormat:
 
 
 def flag_columns(target: TargetFormat, names: Iterable[str]) -> dict[str, str]:
-    """For each diagnosis that has a 0/1 column, the sheet's own name for that column."""
+    """For each diagnosis that has a 0/1 column, the sheet's name for that column."""
     spelled = {folded(name): name for name in names}
     return {name: spelled[folded(name)] for name in target.columns if folded(name) in spelled}
 
@@ -35,7 +35,7 @@ def flag_columns(target: TargetFormat, names: Iterable[str]) -> dict[str, str]:
 def read_labels(
     rows: Sequence[Row], target: TargetFormat, flags: Mapping[str, str], renames: Mapping[str, str]
 ) -> list[str]:
-    """Rewrite each row's label in the target's one way, and return the problems of the others."""
+    """Rewrite each row's label in its standard form. Return a problem for each that is invalid."""
     problems = []
     other_names = {canonical(label): name for label, name in renames.items()}
     for number, row in rows if target.kind != SINGLE else ():
@@ -45,7 +45,7 @@ def read_labels(
                 label = _flagged(row, target, flags)
             elif target.kind == MULTILABEL:
                 names = [other_names.get(canonical(n), n) for n in target.names_in(label)]
-                label = _written(names, target)
+                label = _label_of(names, target)
             elif label:
                 label = _grade(other_names.get(canonical(label), label), target)
         except InputError as error:
@@ -57,7 +57,7 @@ def read_labels(
 
 
 def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
-    """For any source: grades as the order spells them, and each case with its diagnoses."""
+    """Spell each grade as `target.order` does, or give each case its list of diagnoses."""
     if target.kind == SINGLE:
         return replace(cohort, warnings=cohort.warnings + multi_label_hint(cohort.cases))
     names = {name for case in cohort.cases for name in target.names_in(case.label)}
@@ -70,7 +70,7 @@ def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
             elif target.kind == ORDINAL:
                 cases.append(replace(case, label=_grade(case.label, target)))
             else:
-                label = _written([spelling[name] for name in target.names_in(case.label)], target)
+                label = _label_of([spelling[name] for name in target.names_in(case.label)], target)
                 cases.append(replace(case, label=label, diagnoses=tuple(target.names_in(label))))
         except InputError as error:
             problems.append(f"Case {case.cited}: {error}")
@@ -78,15 +78,17 @@ def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
 
 
 def multi_label_hint(cases: Sequence[Case]) -> list[str]:
-    """If some label is made of parts that other labels have too."""
+    """A hint if a label seems to list several diagnoses, because other labels have its parts."""
     labels = sorted({case.label for case in cases if not case.diagnoses})
     for separator in _LIKELY_SEPARATORS:
         parts = {label: {folded(p) for p in label.split(separator)} for label in labels}
-        for label, own in parts.items():
+        for label, label_parts in parts.items():
             # Names such as "cyst, left" and "cyst, right" share a part, and HER2+ has an empty one.
             others = [p for name, p in parts.items() if name != label]
-            is_shared = any(p & own if separator == ";" else p <= own for p in others)
-            if len(own) > 1 and "" not in own and is_shared:
+            is_shared = any(
+                p & label_parts if separator == ";" else p <= label_parts for p in others
+            )
+            if len(label_parts) > 1 and "" not in label_parts and is_shared:
                 setting = "" if separator == ";" else f" --data.target.separator '{separator}'"
                 return [
                     f"The label {label!r} looks like several diagnoses, and counts as one class. "
@@ -104,7 +106,7 @@ def _grade(label: str, target: TargetFormat) -> str:
     )
 
 
-def _written(names: Sequence[str], target: TargetFormat) -> str:
+def _label_of(names: Sequence[str], target: TargetFormat) -> str:
     diagnoses = [name for name in names if not target.is_normal(canonical(name))]
     require(
         len(diagnoses) in (0, len(names)),

@@ -10,7 +10,7 @@ from anomexpert.errors import InputError, require, some
 
 
 class FileFinder:
-    """Finds a path as it was typed: with backslashes, in another letter case, with no extension."""
+    """Finds a file whose path has backslashes, another letter case or no extension."""
 
     def __init__(self, root: Path, start: str = "the sheet") -> None:
         self.root, self._start = root, start
@@ -18,7 +18,7 @@ class FileFinder:
 
     def find(self, typed: str) -> Path:
         path = self.root / typed.replace("\\", "/")
-        # Some write a slash for "none", which would bring in the whole disk.
+        # Some people write a slash for "none". As a path, that would be the whole disk.
         require(typed.strip("/\\"), f"{typed!r} is not the path of an image or a case's folder.")
         try:
             found = self._existing(path)

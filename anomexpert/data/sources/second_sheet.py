@@ -1,4 +1,4 @@
-"""Joining a sheet of clinical variables to the cases, by case, by patient or by another column."""
+"""Joins a sheet of clinical variables to the cases, by case, by patient or by another column."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,9 +13,9 @@ from anomexpert.data.identity import canonical, folded, visible
 from anomexpert.data.metadata import SEVERAL, header_words
 from anomexpert.data.selection import CohortRules, selected
 from anomexpert.data.sources.case_rows import person_finder
-from anomexpert.data.sources.cells import Row, spoiled_cells
+from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells
 from anomexpert.data.sources.sheet_format import ROLES, SheetFormat, headers_of
-from anomexpert.data.sources.tables import name_of, read_rows
+from anomexpert.data.sources.sheet_rows import name_of, read_rows
 from anomexpert.data.variables import column_named
 from anomexpert.errors import InputError, require, some
 
@@ -31,7 +31,10 @@ def chosen_with_variables(
     source: str | Path | pd.DataFrame,
     labelled: bool,
 ) -> Cohort:
-    """The rules may ask for a variable, and a case that they leave out needs none."""
+    """Join the variables, apply the rules, and check the values of the cases that remain.
+
+    A rule may use a variable, and a case that the rules leave out needs no values.
+    """
     if not clinical.columns:
         require(
             clinical.sheet is None and clinical == ClinicalFormat(),
@@ -54,47 +57,46 @@ def chosen_with_variables(
 def _joined(
     cohort: Cohort, clinical: ClinicalFormat, layout: SheetFormat, beside: Path, also: Sequence[str]
 ) -> tuple[Cohort, dict[str, str]]:
-    """The cases with the variables in their metadata, and what to say of those that have no row.
+    """The cohort with the variables as metadata, and a problem for each case that has no row.
 
     Args:
         beside: Where the sheet is looked for, after the working directory.
-        also: More columns to take, if the sheet has them and the cases do not.
+        also: More columns to read, if the sheet has them and the cases do not.
     """
     if clinical.sheet is None or not cohort.cases:
         return cohort, {}
     sheet = _found(clinical.sheet, beside)
     source, known = name_of(sheet), list(cohort.cases[0].metadata)
     others = [name for name in also if not column_named(name, [*known, *ROLES])]
-    wanted = [*clinical.columns, *others]
     keys = [clinical.key] if clinical.key else _usual_keys(layout)
-    key, columns, rows, warnings = _read(sheet, keys, wanted, known, layout.encoding)
+    warnings = list(cohort.warnings)
+    key, columns, rows = _read(sheet, keys, [*clinical.columns, *others], known, layout, warnings)
     require(
         columns,
-        f"{source} has none of the clinical variables {some(clinical.columns, 20)}. Name its "
-        "columns so.",
+        f"{source} has none of the clinical variables {some(clinical.columns, 20)}. Give its "
+        "columns these names.",
     )
-    owner, identity = _matching(key, cohort.cases, layout, source)
+    key_of, identity = _matching(key, cohort.cases, layout, source)
     rows_of: dict[str, list[Row]] = defaultdict(list)
     for number, row in rows:
         rows_of[identity(row[_KEY])].append((number, row))
 
     cases, places, without_row = [], dict(cohort.places), {}
     for case in cohort.cases:
-        own, cells = rows_of[canonical(owner(case))], {}
+        case_rows, cells = rows_of[canonical(key_of(case))], {}
         for name in columns:
-            filled = [(number, row[name]) for number, row in own if name in row]
+            filled = [(number, row[name]) for number, row in case_rows if name in row]
             values = {case.metadata.get(name, ""), *(value for _, value in filled)} - {""}
             cells[name] = SEVERAL.join(sorted(values))
             if filled:
                 places[case.id, name] = f"{source}, row {filled[-1][0]}"
         cases.append(replace(case, metadata=case.metadata | cells))
-        if not own:
+        if not case_rows:
             without_row[case.id] = (
                 f"Case {case.cited} lacks {some(columns, 20)}: {source} has no row with the {key} "
-                f"{owner(case)!r}. Add one, with empty cells for what is unknown."
+                f"{key_of(case)!r}. Add one, with empty cells for what is unknown."
             )
-    cohort = replace(cohort, cases=cases, places=places, warnings=cohort.warnings + warnings)
-    return cohort, without_row
+    return replace(cohort, cases=cases, places=places, warnings=warnings), without_row
 
 
 def _found(sheet: str | Path | pd.DataFrame, beside: Path) -> Path | pd.DataFrame:
@@ -103,12 +105,12 @@ def _found(sheet: str | Path | pd.DataFrame, beside: Path) -> Path | pd.DataFram
     for folder in (Path.cwd(), beside):
         if (file := folder / Path(sheet).expanduser()).is_file():
             return file.absolute()
-    raise InputError(f"clinical.sheet is {sheet}, which is no file here or beside the source.")
+    raise InputError(f"clinical.sheet is {sheet}, which is not a file here or beside the source.")
 
 
 def _usual_keys(layout: SheetFormat) -> list[str]:
-    own = [*headers_of("case", layout), "case", *headers_of("patient", layout)]
-    return own + headers_of("patient", SheetFormat())
+    mapped = [*headers_of("case", layout), "case", *headers_of("patient", layout)]
+    return mapped + headers_of("patient", SheetFormat())
 
 
 def _read(
@@ -116,38 +118,32 @@ def _read(
     keys: list[str],
     wanted: Sequence[str],
     known: Sequence[str],
-    encoding: str | None,
-) -> tuple[str, list[str], list[Row], list[str]]:
-    """The key's header, the wanted columns that the sheet has, its rows, and warnings."""
-    source = name_of(sheet)
-    header, lines, warnings = read_rows(
-        sheet, [keys], encoding, "Name the column that says whose row it is in --data.clinical.key."
-    )
-    names = list(map(folded, header))
+    layout: SheetFormat,
+    warnings: list[str],
+) -> tuple[str, list[str], list[Row]]:
+    """The header of the key column, the wanted columns that the sheet has, and its rows."""
+    advice = "Use --data.clinical.key to name the column with the case or the patient."
+    header, lines, remarks = read_rows(sheet, [keys], layout.encoding, advice)
+    warnings += remarks
+    source, names = name_of(sheet), list(map(folded, header))
     key = next(name for name in keys if folded(name) in names)
     twice = [name for name in [key, *wanted] if names.count(folded(name)) > 1]
     require(not twice, f"{source} has two columns named {some(twice)}. Rename one.")
-    positions = {
-        column_named(name, known) or visible(header[names.index(folded(name))]): index
-        for name in wanted
-        for index in range(len(names))
-        if names[index] == folded(name)
-    }
-    rows: list[Row] = []
-    for number, cells in lines:
-        row = {name: cells[index] for name, index in positions.items() if cells[index]}
-        # A row without a key is a total or a note. If it was a case's, that case has no row.
-        if owner := cells[names.index(folded(key))]:
-            rows.append((number, row | {_KEY: owner}))
-    return key, list(positions), rows, warnings + spoiled_cells(rows, [_KEY], source)[1]
+    found = {name: names.index(folded(name)) for name in wanted if folded(name) in names}
+    positions = {column_named(name, known) or visible(header[i]): i for name, i in found.items()}
+    rows = filled_cells(lines, positions | {_KEY: names.index(folded(key))})
+    # A row without a key is a total or a note. If it was meant for a case, that case has no row.
+    rows = [(number, row) for number, row in rows if _KEY in row]
+    damaged_cells(rows, [_KEY], source, warnings)
+    return key, list(positions), rows
 
 
 def _matching(
     key: str, cases: Sequence[Case], layout: SheetFormat, source: str
 ) -> tuple[Callable[[Case], str], Callable[[str], str]]:
-    """What of a case the key names, and the identity of a key's value.
+    """Two functions that make a case and a cell of the key column comparable.
 
-    The header tells, and never the values: case 7 need not be patient 7's.
+    Only the header decides what the key is, since case 7 need not belong to patient 7.
     """
     if column := column_named(key, cases[0].metadata):
         return lambda case: case.metadata[column], canonical

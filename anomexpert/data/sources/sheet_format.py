@@ -21,7 +21,7 @@ class SheetFormat:
     """How to read a sheet that does not follow our conventions.
 
     Args:
-        columns: The sheet's own name for any of case, image, label, split, patient, plane,
+        columns: The sheet's name for any of case, image, label, split, patient, plane,
             relevance and accession.
         image_folder: The folder that image paths start from, itself relative to the sheet.
         case_pattern: A regular expression whose first group, found in an image's file name, is
@@ -29,7 +29,7 @@ class SheetFormat:
         rename_labels: The class name for any label of the sheet.
         label_precedence: Where labels are per image: the classes, strongest first. A case takes the
             strongest of its images' labels.
-        same_patient: The patient for any patient id that is another name of theirs.
+        same_patient: Maps a patient's second id to their main id.
         dicom_folder: A tree of DICOM files, relative to the sheet. Each study in it is a case, and
             the sheet needs no case or image column.
         join_on: The column by which a row finds its studies in that tree.
@@ -58,12 +58,12 @@ class SheetFormat:
         try:
             groups = re.compile(self.case_pattern or "()").groups
         except re.error as error:
-            raise InputError(f"sheet.case_pattern is no regular expression: {error}.") from error
+            raise InputError(f"sheet.case_pattern is not a valid pattern: {error}.") from error
         require(groups, "sheet.case_pattern needs a (group) around the case id.")
 
 
 def required_headers(layout: SheetFormat, labelled: bool) -> list[list[str]]:
-    """For each column that the sheet must have, the headers that it may go by."""
+    """For each column that the sheet must have, the headers that are accepted for it."""
     keys = {"image"} if layout.case_pattern else {"case", "image"}
     needed = {*layout.columns, *([layout.join_on] if layout.dicom_folder else keys)}
     needed = needed | {"label"} if labelled else needed - {"label"}
@@ -71,7 +71,7 @@ def required_headers(layout: SheetFormat, labelled: bool) -> list[list[str]]:
 
 
 def column_positions(header: list[str], layout: SheetFormat, source: str) -> dict[str, int]:
-    """Where each role is, and each metadata column. One column can have several roles."""
+    """The position of each role and each metadata column. One column can have several roles."""
     keys = [folded(name) for name in header]
     uses = Counter(keys)
     positions = {}
@@ -87,7 +87,7 @@ def column_positions(header: list[str], layout: SheetFormat, source: str) -> dic
         if key and position not in taken:
             name = visible(header[position])
             seen[key] += 1
-            # None of them keeps the bare name, so that no setting picks one of two by chance.
+            # Columns of one name all get a number, so that no setting picks one by chance.
             if uses[key] > 1:
                 name = f"{name} ({seen[key]})"
             while name in positions or name.casefold() in ROLES:
@@ -110,7 +110,7 @@ def kept_metadata(
         f"sheet.keep_columns names {some(unknown)}, which {source} lacks. "
         f"Its metadata columns are {some(metadata, 20) or 'none'}.",
     )
-    # Results on drawn exams must say so, whatever is kept.
+    # Results on phantom exams must always be marked as synthetic.
     wanted = {"synthetic", *map(folded, layout.keep_columns)}
     return [name for name in metadata if wanted & {folded(name), folded(header[positions[name]])}]
 

@@ -16,7 +16,7 @@ from anomexpert.data.images.readers import is_still
 from anomexpert.data.metadata import MISSING
 from anomexpert.data.privacy import privacy_warnings
 from anomexpert.data.sources.case_rows import CaseMaker, CaseRows
-from anomexpert.data.sources.cells import Row, spellings_in, spoiled_cells
+from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells, spellings_in
 from anomexpert.data.sources.dicom_tree import joined_rows
 from anomexpert.data.sources.folders import images_in
 from anomexpert.data.sources.labels import flag_columns, layout_for, read_labels
@@ -28,13 +28,11 @@ from anomexpert.data.sources.sheet_format import (
     kept_metadata,
     required_headers,
 )
-from anomexpert.data.sources.tables import name_of, read_rows
+from anomexpert.data.sources.sheet_rows import name_of, read_rows
 from anomexpert.errors import InputError, require, some
 from anomexpert.tasks.target import SINGLE, TargetFormat
 
 __all__ = ["SheetFormat", "read_sheet"]
-
-_NO_IMAGE = "the image is empty. Fill it in, or remove the row."
 
 
 def read_sheet(
@@ -54,20 +52,16 @@ def read_sheet(
     flags = flag_columns(target, positions)
     metadata = kept_metadata(header, positions, layout, source)
     metadata = [name for name in metadata if name not in flags.values()]
-    rows: list[Row] = [
-        (number, {name: cells[index] for name, index in positions.items() if cells[index]})
-        for number, cells in lines
-    ]
+    rows = filled_cells(lines, positions)
     if target.kind == SINGLE:
         _rename_labels(rows, layout.rename_labels)
-    unfit = read_labels(rows, target, flags, layout.rename_labels)
-    if labelled:
-        cohort.problems += [f"{source}, {problem}" for problem in unfit]
+    invalid_labels = read_labels(rows, target, flags, layout.rename_labels)
     roles = [role for role in ROLES if role != "accession" or role == layout.join_on]
-    if not labelled:
+    if labelled:
+        cohort.problems += [f"{source}, {problem}" for problem in invalid_labels]
+    else:
         roles.remove("label")
-    spoiled, warnings = spoiled_cells(rows, roles, source)
-    cohort.warnings += warnings
+    damaged = damaged_cells(rows, roles, source, cohort.warnings)
 
     if isinstance(sheet, Path):
         folder, start = sheet.parent, "the sheet"
@@ -77,35 +71,32 @@ def read_sheet(
         tree = (folder / Path(layout.dicom_folder).expanduser()).absolute()
         rows = joined_rows(rows, tree, layout.join_on, source, cohort)
     for column in ("label", "patient", "plane", *metadata):
-        spelling, warnings = spellings_in(rows, column)
-        cohort.warnings += warnings
+        spelling = spellings_in(rows, column, cohort.warnings)
         for _, row in rows:
             if column in row:
                 row[column] = spelling[row[column]]
 
     finder = FileFinder(folder / Path(layout.image_folder).expanduser(), start)
     by_case = _gather(rows, layout, finder, source, cohort)
-    spelling, warnings = spellings_in(rows, "case")
-    cohort.warnings += warnings
-    spoiled_rows = {number for number, _ in spoiled}
-    cohort.incomplete |= {row.get("case", "") for number, row in rows if number in spoiled_rows}
+    spelling = spellings_in(rows, "case", cohort.warnings)
+    damaged_rows = {number for number, _ in damaged}
+    cohort.incomplete |= {row.get("case", "") for number, row in rows if number in damaged_rows}
     cohort.incomplete = {spelling.get(case_id, case_id) for case_id in cohort.incomplete}
-    needs_labels = labelled and not (keep_unlabelled or unfit)
+    needs_labels = labelled and not (keep_unlabelled or invalid_labels)
     blank = layout.rename_labels.get("", "") if labelled else ""
     CaseMaker(layout, metadata, needs_labels, source, blank).add_cases(cohort, by_case, spelling)
     _check_patients(cohort, by_case, [name for name in positions if name not in ROLES], source)
-
     cohort.warnings += privacy_warnings(cohort.cases)
 
-    refusals = [refusal for _, refusal in spoiled]
+    cell_problems = [problem for _, problem in damaged]
     if not labelled:
-        # No stored run rests on new exams, so there is no need to read them in spite of a doubt.
-        cohort.problems, cohort.doubts = refusals + cohort.problems + cohort.doubts, []
+        # Only a stored run may read cases in spite of a doubt, and no run rests on new exams.
+        cohort.problems, cohort.doubts = cell_problems + cohort.problems + cohort.doubts, []
     elif cohort.problems:
-        # A spoiled cell is often the cause of the other problems, and is then told first.
-        cohort.problems = refusals + cohort.problems
+        # A damaged cell is often the cause of the other problems, so it is reported first.
+        cohort.problems = cell_problems + cohort.problems
     else:
-        cohort.doubts = refusals + cohort.doubts
+        cohort.doubts = cell_problems + cohort.doubts
     if not (cohort.cases or cohort.problems):
         cohort.problems.append(f"{source} has a header and no rows.")
     return cohort
@@ -122,7 +113,7 @@ def _rename_labels(rows: Sequence[Row], names: dict[str, str]) -> None:
 def _gather(
     rows: Sequence[Row], layout: SheetFormat, finder: FileFinder, source: str, cohort: Cohort
 ) -> dict[str, CaseRows]:
-    """The rows by case, as each spells it. A row that cannot be used is a problem of `cohort`."""
+    """Group the rows by case id, as it is spelled. An unusable row is a problem of `cohort`."""
     by_case: dict[str, CaseRows] = defaultdict(CaseRows)
 
     def refuse(row: Row, reason: object) -> None:
@@ -132,7 +123,8 @@ def _gather(
     without_image = []
     for number, row in rows:
         try:
-            _read_split(row)
+            if "split" in row:
+                row["split"] = _split(row["split"])
             if "image" in row:
                 images = _read_images(row, str(number), layout, finder)
                 by_case[row["case"]].add(number, row, images)
@@ -141,21 +133,21 @@ def _gather(
         except InputError as error:
             refuse((number, row), error)
 
-    # REDCap and its like give a label or a patient's details a row of their own.
-    owners: dict[tuple[str, str], list[CaseRows]] = defaultdict(list)
-    for own in by_case.values():
+    # Systems such as REDCap put a label or a patient's details in a separate row, with no image.
+    cases_of: dict[tuple[str, str], list[CaseRows]] = defaultdict(list)
+    for case in by_case.values():
         for key in ("case", "patient"):
-            for value in own.values[key]:
-                owners[key, canonical(value)].append(own)
+            for value in case.values[key]:
+                cases_of[key, canonical(value)].append(case)
     for number, row in without_image:
         key = "case" if "case" in row else "patient"
-        cases = owners[key, canonical(row.get(key, ""))]
-        # A row that says nothing new, or speaks of an image, has lost its image.
-        if "plane" in row or "relevance" in row or not any(own.lacks(row) for own in cases):
-            refuse((number, row), _NO_IMAGE)
+        cases = cases_of[key, canonical(row.get(key, ""))]
+        # If the row describes an image, or adds nothing new, its image is missing by mistake.
+        if "plane" in row or "relevance" in row or not any(case.lacks(row) for case in cases):
+            refuse((number, row), "the image is empty. Fill it in, or remove the row.")
             continue
-        for own in cases:
-            own.add(number, row, [])
+        for case in cases:
+            case.add(number, row, [])
     if without_image and not cohort.problems:
         cohort.warnings.append(
             f"Rows without an image give their values to their case: {len(without_image)}, "
@@ -164,18 +156,16 @@ def _gather(
     return by_case
 
 
-def _read_split(row: dict[str, str]) -> None:
-    if "split" in row:
-        split = split_named(folded(row["split"]))
-        if split is None:
-            raise InputError(f"the split {row['split']!r} is not train, val or test.")
-        row["split"] = split
+def _split(text: str) -> str:
+    if split := split_named(folded(text)):
+        return split
+    raise InputError(f"the split {text!r} is not train, val or test.")
 
 
 def _read_images(
     row: dict[str, str], number: str, layout: SheetFormat, finder: FileFinder
 ) -> list[Image]:
-    """The row's images. With a `case_pattern`, the row gets its case from their name."""
+    """The row's images. With a `case_pattern`, the row's case is taken from the file name."""
     if layout.case_pattern:
         name = PureWindowsPath(row["image"]).name
         match = re.search(layout.case_pattern, name)
@@ -187,11 +177,9 @@ def _read_images(
     plane, relevance = row.get("plane", ""), _relevance(row.get("relevance"))
     if is_still(path) or path.is_file():
         return [Image(path, 0, plane, relevance, row=number)]
-    images = [
-        replace(image, plane=plane, relevance=relevance, row=number) for image in images_in(path)
-    ]
-    require(images, f"case {row['case']!r} has no images in {path}.")
-    return images
+    found = images_in(path)
+    require(found, f"case {row['case']!r} has no images in {path}.")
+    return [replace(image, plane=plane, relevance=relevance, row=number) for image in found]
 
 
 def _relevance(text: str | None) -> float:
@@ -206,7 +194,7 @@ def _relevance(text: str | None) -> float:
 def _check_patients(
     cohort: Cohort, by_case: dict[str, CaseRows], other_columns: list[str], source: str
 ) -> None:
-    named = {canonical(case_id) for case_id, own in by_case.items() if own.values["patient"]}
+    named = {canonical(case_id) for case_id, rows in by_case.items() if rows.values["patient"]}
     nameless = [case_id for case_id in by_case if canonical(case_id) not in named]
     if nameless and named:
         rows = [row for case_id in nameless for row in by_case[case_id].values["case"].values()]
@@ -217,6 +205,6 @@ def _check_patients(
     likely = [name for name in other_columns if re.search("patient|mrn", name.casefold())]
     if nameless and likely:
         cohort.warnings.append(
-            f"Each case counts as a patient of its own. If the column {some(likely)} says who the "
+            f"Each case counts as a separate patient. If the column {some(likely)} says who the "
             "patient is, name it patient, or map it in --data.sheet.columns."
         )

@@ -40,7 +40,7 @@ def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
     if is_bag(folder) and folder.is_file():
         cohort.cases.append(Case(name, (Image(folder.absolute()),), name))
         return
-    require(folder.is_dir(), f"{folder} is not a folder. Give one for each case, or one sheet.")
+    require(folder.is_dir(), f"{folder} is not a folder. Give a folder per case, or a sheet.")
     images = in_reading_order(images_in(folder.absolute()))
     require(images, f"Case folder {folder} has no images.")
 
@@ -72,10 +72,10 @@ def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
     if len(studies) < 2:
         cohort.cases.append(Case(name, images, name, accession="".join(accessions.values())))
         return
-    # Any of the studies may be the one that lacks a damaged file.
+    # A damaged file may belong to any of the studies, so each of them gets it.
     cohort.cases += [
-        Case(f"{name}/{uid}", in_reading_order(own + damaged), name, accession=accessions[uid])
-        for uid, own in studies.items()
+        Case(f"{name}/{uid}", in_reading_order(readable + damaged), name, accession=accessions[uid])
+        for uid, readable in studies.items()
     ]
     cohort.skipped += [Skipped(name, file, reason) for file, reason in others.items()]
     cohort.warnings.append(f"{folder} holds {len(studies)} DICOM studies. Each is a case.")

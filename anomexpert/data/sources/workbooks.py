@@ -25,15 +25,15 @@ Grid = dict[int, dict[int, str]]
 
 
 class _Rounded(str):
-    """The place of a number that is too long for Excel. It matters once its row is read."""
+    """The address of a cell whose number Excel has rounded. Reading its row is an error."""
 
 
 def worksheets(
     file: Path, is_header: Callable[[list[str]], bool], remarks: list[str]
 ) -> Iterator[Lines]:
-    """The rows of each visible worksheet. It is remarked if several have the header."""
+    """The rows of each visible worksheet. `remarks` gets a warning if several have the header."""
     with _reading(file), zipfile.ZipFile(file) as archive:
-        # Programs that write formulas without computing them ask for this, and store a zero.
+        # Programs that write formulas without computing them set this flag, and store a zero.
         is_stale = any(
             b'fullCalcOnLoad="1"' in archive.read(name)
             for name in archive.namelist()
@@ -58,13 +58,13 @@ def worksheets(
 @contextmanager
 def _reading(file: Path) -> Iterator[None]:
     with reading_workbook(file), warnings.catch_warnings():
-        # They tell of styles and extensions that would be lost on saving.
+        # openpyxl warns of styles and extensions that it would lose on saving. Nothing is saved.
         warnings.filterwarnings("ignore", module="openpyxl")
         yield
 
 
 def _first_rows(sheet: Any) -> list[list[str]]:
-    sheet.reset_dimensions()  # Some programs state them wrongly.
+    sheet.reset_dimensions()  # Some programs store wrong dimensions.
     rows = sheet.iter_rows(max_row=HEADER_SEARCH_ROWS, values_only=True)
     return [[str(value) for value in row if value is not None] for row in rows]
 

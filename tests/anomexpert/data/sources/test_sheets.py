@@ -80,6 +80,16 @@ def test_a_sheet_as_people_save_it_gives_the_clean_cases(
     assert described(folder / "sheet.csv") == CLEAN
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "name", ["Müller", "José", "Søren", "Weiß", "Åsa", "Œuvre", "O’Brien", "é"]
+)
+def test_a_short_western_sheet_keeps_its_names(folder, name, encoding):
+    """Statistical detectors misread many sheets of this size."""
+    (folder / "sheet.csv").write_text(f"case;image;label\nx;scans/a.png;{name}", encoding=encoding)
+    assert described(folder / "sheet.csv")[0][1] == name
+
+
 def test_another_encoding_can_be_named(folder):
     (folder / "sheet.csv").write_text("case,image,label\nx,scans/a.png,正常", encoding="gbk")
     assert described(folder / "sheet.csv", encoding="gbk")[0][1] == "正常"

@@ -22,14 +22,13 @@ from anomexpert.files.sheet_limits import (
     require_within_limits,
 )
 
-_USUAL = ["utf-8", "windows-1252"]
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
 class Table(NamedTuple):
     header: list[str]
     rows: Lines
-    """Each row that is not empty, up to the last named column, with its number in a spreadsheet."""
+    """The rows that are not empty, up to the last named column. Each has its row number."""
     warnings: list[str]
 
 
@@ -43,7 +42,7 @@ def read_rows(
     encoding: str | None,
     advice: str = "Rename one, or map it in --data.sheet.columns.",
 ) -> Table:
-    """The header is the first row with one of each group of `required` names, in any case."""
+    """The header is the first row that has a name from each group of `required`, in any case."""
 
     def missing_from(row: list[str]) -> list[Collection[str]]:
         names = set(map(folded, row))
@@ -57,13 +56,13 @@ def read_rows(
         for _, header in islice(rows, HEADER_SEARCH_ROWS):
             missing = missing_from(header)
             if not missing:
-                # Of a header in two tiers, the lower one has a name for every column.
+                # If the header has two rows, the lower one has a name for every column.
                 below = list(islice(rows, 1))
                 if below and any(isinstance(name, Spread) for name in header):
                     header = header if missing_from(below[0][1]) else below[0][1]
                 names = ["" if isinstance(name, Spread) else name for name in header]
                 return Table(names, _checked(chain(below, rows), header, source), warnings)
-            # The message must show the header, and no patient's row: the first of equals is kept.
+            # The error must show the header and not a patient's row, so of equals the first wins.
             header = [name for name in header if name and not isinstance(name, Spread)]
             if (-len(missing), len(header)) > (-len(closest[1]), len(closest[0])):
                 closest = (header, missing)
@@ -80,7 +79,7 @@ def _readings(
     is_header: Callable[[list[str]], bool],
     warnings: list[str],
 ) -> Iterator[Lines]:
-    """The ways to cut the sheet into rows. One of them shows the right columns."""
+    """The sheet's rows under each separator, or of each worksheet. One has the right columns."""
     if isinstance(sheet, pd.DataFrame):
         yield _frame_rows(sheet)
         return
@@ -93,21 +92,20 @@ def _readings(
 
         yield from worksheets(sheet, is_header, warnings)
         return
-    # Not a statistical detector, which can take a short UTF-8 sheet for Japanese.
-    named = [encoding] if encoding else []
-    decoded = UnicodeDammit(sheet.read_bytes(), named, user_encodings=_USUAL)
-    is_as_expected = str(decoded.original_encoding).startswith((encoding or "utf").lower())
-    if decoded.contains_replacement_characters or not is_as_expected:
-        warnings.append(
-            f"{sheet.name} is read as {decoded.original_encoding}. "
-            "If names look wrong, set --data.sheet.encoding."
-        )
+    # Statistical detectors misread short sheets. This call tries the encodings in a fixed order.
+    decoded = UnicodeDammit(
+        sheet.read_bytes(), [encoding] if encoding else [], user_encodings=["utf-8", "windows-1252"]
+    )
+    used = str(decoded.original_encoding)
+    if decoded.contains_replacement_characters or not used.startswith((encoding or "utf").lower()):
+        advice = "If names look wrong, set --data.sheet.encoding."
+        warnings.append(f"{sheet.name} is read as {used}. {advice}")
     for separator in SEPARATORS:
         yield _csv_rows(decoded.unicode_markup or "", separator, str(sheet))
 
 
 def _frame_rows(frame: pd.DataFrame) -> Lines:
-    """Through CSV, so that a frame and its saved file cannot be read differently."""
+    """The frame is converted to CSV first, so that it is read exactly as its saved file is."""
     source = name_of(frame)
     require(frame.columns.nlevels == 1, f"{source} has columns in several levels. Flatten them.")
     require(
@@ -122,7 +120,7 @@ def _frame_rows(frame: pd.DataFrame) -> Lines:
 
 
 def _csv_rows(text: str, separator: str, source: str) -> Lines:
-    # A quote that is never closed would take all later rows into its cell, and this mark too.
+    # An unclosed quote takes all later rows into its cell. The final \0 shows when that happens.
     lines = chain((line[0] for line in _LINE.finditer(text)), ["\0"])
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
