@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,8 @@ def in_chunks(
 ) -> Tensor:
     """`encode(pixels)`, keeping no chunk's activations: the backward pass computes them again.
 
-    A BatchNorm that trains normalises each chunk by itself, so it is chunked only if `size` is set.
+    BatchNorm in training would normalise each chunk separately. A network that has any is
+    therefore chunked only if `size` is set.
     """
     if size is None and len(pixels) <= LARGEST_WHOLE_BATCH:
         return encode(pixels)
@@ -26,17 +28,12 @@ def in_chunks(
     count = math.ceil(len(pixels) / (size or CHUNK_SIZE))
     if count == 1 or (norms and size is None):
         return encode(pixels)
-    return torch.cat(
-        [
-            checkpoint(
-                encode,
-                chunk,
-                use_reentrant=False,
-                context_fn=lambda: (nullcontext(), _statistics_set_aside(norms)),
-            )
-            for chunk in pixels.tensor_split(count)
-        ]
-    )
+
+    def recomputed(chunk: Tensor) -> Any:
+        contexts = nullcontext(), _statistics_set_aside(norms)
+        return checkpoint(encode, chunk, use_reentrant=False, context_fn=lambda: contexts)
+
+    return torch.cat([recomputed(chunk) for chunk in pixels.tensor_split(count)])
 
 
 def training_norms(network: nn.Module) -> list[_BatchNorm]:

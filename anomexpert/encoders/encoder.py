@@ -4,26 +4,28 @@ import hashlib
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, replace
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+import timm
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from anomexpert.encoders.backbones import build_backbone
 from anomexpert.encoders.chunks import in_chunks
 from anomexpert.encoders.config import RANDOM, EncoderConfig
 from anomexpert.encoders.freezing import freeze, freeze_unused
-from anomexpert.encoders.hugging_face import HuggingFaceNetwork
+from anomexpert.encoders.hugging_face import HuggingFaceNetwork, hugging_face_backbone
 from anomexpert.encoders.neck import Neck
-from anomexpert.encoders.own import description_of, own_copy
 from anomexpert.encoders.patches import encode_filled, require_droppable_patches
 from anomexpert.encoders.readout import Readout, read_out
 from anomexpert.encoders.shortcuts import training_shortcuts
 from anomexpert.encoders.structure import modules_to_trust
-from anomexpert.errors import InputError, first_line, require
+from anomexpert.encoders.timm_models import is_timm, timm_backbone
+from anomexpert.encoders.user_network import checked_copy, description_of
+from anomexpert.errors import InputError, first_line, require, some
 
 
 class Encoder(nn.Module):
@@ -38,9 +40,9 @@ class Encoder(nn.Module):
             config = EncoderConfig(network=config)
         self._structure: str | None = None
         if config.network is None:
-            self.backbone, config = build_backbone(config)
+            self.backbone, config = _build_backbone(config)
         else:
-            self.backbone, self._structure = own_copy(config.network, config)
+            self.backbone, self._structure = checked_copy(config.network, config)
             config = replace(config, name=type(config.network).__name__, architecture=None)
             config = config.normalising_by_default(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
         self.config, mean, std = config, config.mean, config.std
@@ -59,7 +61,7 @@ class Encoder(nn.Module):
             )
             self.width = self.neck.width
         self._frozen_modules = freeze(self.backbone, config)
-        # A user's network is left out: which of its layers run may depend on the image.
+        # This skips a user's network, since which of its layers run may depend on the image.
         is_hugging_face = isinstance(self.backbone, HuggingFaceNetwork)
         if config.readout or (is_hugging_face and config.pooling == "own"):
             freeze_unused(self.backbone, lambda: self.backbone_features(self._blank(1)))
@@ -81,7 +83,7 @@ class Encoder(nn.Module):
         """(images, 1 or 3, side, side) uint8 → what the backbone reads. Grey is broadcast."""
         colour = pixels.expand(-1, 3, -1, -1)
         images = colour.to(self.pixel_mean.dtype, copy=True, memory_format=torch.channels_last)
-        # A whole row of constants is vectorised; three of them, broadcast, are not.
+        # PyTorch vectorises a whole row of constants, but not three broadcast ones.
         mean, std = (
             constant.expand(1, 3, 1, pixels.shape[3]).contiguous(memory_format=torch.channels_last)
             for constant in (self.pixel_mean, self.pixel_std)
@@ -102,7 +104,7 @@ class Encoder(nn.Module):
             images = images.contiguous()  # Users' code calls `view`, which channels-last breaks.
         trains = self.training and torch.is_grad_enabled()
         if config.compile and trains:
-            # Or the graph would be built anew for the second number of images.
+            # Otherwise the graph would be compiled again for another number of images.
             torch._dynamo.maybe_mark_dynamic(images, 0)
             return _compiled()(self.backbone, images, config.readout)
         shortcuts = training_shortcuts(self.backbone, images, reads_head=config.readout is None)
@@ -146,7 +148,7 @@ class Encoder(nn.Module):
         return digest.hexdigest()[:16]
 
     def offline_config(self) -> EncoderConfig:
-        """Builds the same layers, for saved weights to fill, and names no local path."""
+        """A config that builds the same layers for saved weights, and names no local path."""
         name = Path(self.config.name).name if self.config.architecture else self.config.name
         return replace(self.config, name=name, weights=RANDOM, compile=False)
 
@@ -165,7 +167,7 @@ class Encoder(nn.Module):
     def _measure_width(self) -> int:
         name, side = self.config.name, self.image_size
         self.backbone.eval()
-        # A user's `squeeze()` goes wrong on one image, and a mean over the wrong axis on two.
+        # A user's `squeeze()` fails on one image, and a mean over the wrong axis fails on two.
         for count in (1,) if self.config.network is None else (1, 2):
             try:
                 output = self._encode(self._blank(count))
@@ -183,6 +185,30 @@ class Encoder(nn.Module):
                 f"({count}, width), and gives {found}. End it with pooling and nn.Flatten().",
             )
         return output.shape[1]
+
+
+def _build_backbone(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
+    """A headless network, and `config` with the normalisation and architecture of its weights."""
+    if config.feature_width:
+        return nn.Identity(), config.normalising_by_default([0] * 3, [1] * 3)
+    name = config.name
+    try:
+        if is_timm(config):
+            return timm_backbone(config)
+        if config.architecture or "/" in name or Path(name).is_dir():
+            return hugging_face_backbone(config)
+    except InputError:
+        raise
+    # The hub clients and weight readers share no base error.
+    except Exception as error:
+        raise InputError(
+            f"Cannot load the {config.weights!r} weights of encoder {name!r}: {first_line(error)}\n"
+            "Without access to the model hub, give a weights file as --model.encoder.weights, "
+            "or a downloaded timm or Hugging Face folder as --model.encoder.name."
+        ) from error
+    close = get_close_matches(name, timm.list_models())
+    hint = f" Close names: {some(close)}." if close else ""
+    raise InputError(f"Encoder {name!r} is not a timm model, a Hugging Face id or a folder.{hint}")
 
 
 def _call(network: nn.Module, images: Tensor, readout: Readout | None) -> Tensor:

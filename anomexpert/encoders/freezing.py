@@ -37,7 +37,7 @@ def freeze(backbone: nn.Module, config: EncoderConfig) -> list[nn.Module]:
 
 @torch.enable_grad()
 def freeze_unused(backbone: nn.Module, encode: Callable[[], Tensor]) -> None:
-    """DDP fails on a parameter that gets no gradient, such as one behind the last stage read."""
+    """Freeze what gets no gradient, such as layers after the last stage read. DDP fails on it."""
     trainable = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
     if not trainable or torch.is_inference_mode_enabled():
         return

@@ -13,11 +13,14 @@ from anomexpert.encoders.config import PRETRAINED, RANDOM, EncoderConfig
 from anomexpert.encoders.readout import Stage
 from anomexpert.errors import InputError, first_line, require, some
 
+# The pooler of ViT and DeiT. Their classifiers skip it, and most checkpoints leave it untrained.
+_DENSE_POOLER = "pooler.dense."
+
 
 class HuggingFaceNetwork(nn.Module):
-    """The model's own embedding: projected, if it has a projection, or else pooled in its way.
+    """The model's embedding: its projection if it has one, and otherwise its pooled output.
 
-    Without pooling of its own, or with `is_legacy`: the class token, or the mean over positions.
+    If it has neither, or with `is_legacy`, it is the class token, or else the mean over positions.
     """
 
     def __init__(self, model: Any, is_legacy: bool) -> None:
@@ -29,11 +32,11 @@ class HuggingFaceNetwork(nn.Module):
         names = [name for name, _ in model.named_parameters()]
         tokens = ("cls_token",) if is_legacy else ("cls_token", "class_embedding")
         self.has_class_token = any(token in name for token in tokens for name in names)
-        self.uses_pooler = not is_legacy and not any(map(_is_dense_pooler, names))
+        self.uses_pooler = not is_legacy and not any(n.startswith(_DENSE_POOLER) for n in names)
         self.reads_bgr = getattr(model.config, "reads_bgr", False)
         self.arguments = set(inspect.signature(self._tower.forward).parameters)
         if is_legacy:
-            # These and no others: the optimiser of an interrupted run lists all the rest.
+            # Freeze exactly these, since a stored run's optimiser lists all other parameters.
             for name, parameter in model.named_parameters():
                 if name.startswith("pooler.") or name.endswith("mask_token"):
                     parameter.requires_grad_(False)
@@ -43,7 +46,7 @@ class HuggingFaceNetwork(nn.Module):
         return getattr(self.model, "vision_model", self.model)
 
     def extra_repr(self) -> str:
-        """It enters the fingerprint of the feature cache."""
+        """This text is part of the encoder's fingerprint, and so of the feature cache's key."""
         return f"is_legacy={self.is_legacy}"
 
     def forward(self, images: Tensor) -> Tensor:
@@ -85,16 +88,11 @@ class HuggingFaceNetwork(nn.Module):
         if "interpolate_pos_encoding" in self.arguments:
             inputs["interpolate_pos_encoding"] = True
         if "noise" in self.arguments and not self.is_legacy:
-            # A masked autoencoder sorts its patches by this, which is otherwise random.
+            # A masked autoencoder sorts its patches by this noise, which is otherwise random.
             patches = (images.shape[3] // self._tower.config.patch_size) ** 2
             order = torch.arange(patches, device=images.device, dtype=torch.float32)
             inputs["noise"] = order.expand(images.shape[0], -1)
         return inputs
-
-
-def _is_dense_pooler(parameter_name: str) -> bool:
-    """ViT's and DeiT's, which their classifiers skip, and most checkpoints leave untrained."""
-    return parameter_name.startswith("pooler.dense.")
 
 
 def hugging_face_backbone(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
@@ -144,16 +142,14 @@ def _model(settings: Any, config: EncoderConfig) -> Any:
     saved_as = (settings.architectures or [""])[0]
     has_projection = saved_as.endswith("VisionModelWithProjection") and config.pooling == "own"
     kind = getattr(transformers, saved_as) if has_projection else transformers.AutoModel
+    if config.weights == RANDOM and has_projection:
+        return kind(settings)
     if config.weights == RANDOM:
-        return (
-            kind(settings)
-            if has_projection
-            else kind.from_config(settings, trust_remote_code=False)
-        )
+        return kind.from_config(settings, trust_remote_code=False)
     model, report = kind.from_pretrained(
         config.name, config=settings, output_loading_info=True, use_kernels=False
     )
-    may_lack = ("pooler." if config.pooling == "legacy" else "pooler.dense.", "text_")
+    may_lack = ("pooler." if config.pooling == "legacy" else _DENSE_POOLER, "text_")
     missing = sorted(
         key
         for key in report["missing_keys"]
@@ -178,8 +174,8 @@ def _with_its_preprocessing(config: EncoderConfig, settings: Any) -> EncoderConf
     if config.pooling == "legacy":
         return config.normalising_by_default(processor.image_mean, processor.image_std)
 
-    # Processors rescale, offset, normalise and swap channels by many flags. Plain colours show
-    # what those add up to.
+    # Processors have many flags to rescale, offset, normalise and swap channels. Their combined
+    # effect is measured on plain colours.
     colours = [Image.new("RGB", (64, 64), colour) for colour in ("black", "white", "red")]
     images = processor(images=colours, return_tensors="pt")["pixel_values"].double()
     black, white, red = images[:, :, images.shape[2] // 2, images.shape[3] // 2]
@@ -187,7 +183,7 @@ def _with_its_preprocessing(config: EncoderConfig, settings: Any) -> EncoderConf
     if (red - black).argmax() == 2:
         settings.reads_bgr, measured = True, measured.flip(1)
     stated = [getattr(processor, name, None) for name in ("image_mean", "image_std")]
-    # Where the stated values hold, they are the more exact.
+    # The stated values are more exact, so they are used if they agree with the measured ones.
     are_lists = all(isinstance(values, list | tuple) and len(values) == 3 for values in stated)
     holds = are_lists and measured.allclose(torch.tensor(stated).double(), atol=1e-5)
     return config.normalising_by_default(*(stated if holds else measured.tolist()))

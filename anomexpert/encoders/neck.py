@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 
 class Neck(nn.Module):
-    """Standardise, drop out, Lin, ReLU: what every method gets behind a frozen backbone.
+    """Standardise, dropout, linear, ReLU: what every method gets after a frozen backbone.
 
-    With a width of 0 it ends after the dropout. With `layers`, it standardises, and then has
-    Lin, ReLU and dropout for each of these widths.
+    With a width of 0 it ends after the dropout. With `layers`, it standardises, and then has a
+    linear layer, ReLU and dropout for each of these widths.
     """
 
     mean: Tensor

@@ -12,7 +12,7 @@ from torch.nn import functional
 from anomexpert.encoders.readout import Readout, Stage, pooled_stages, stage_positions
 from anomexpert.errors import require
 
-# A change here changes what saved models compute, and needs a setting of its own.
+# A change here changes what saved models compute, so it needs a new setting.
 EMPTY_LEVELS = 4
 CPU_GROUP, GPU_GROUP = 4, 64
 
@@ -30,9 +30,9 @@ def require_droppable_patches(network: nn.Module, name: str, side: int) -> None:
 
 
 def _filled_patches(network: Any, pixels: Tensor) -> Tensor:
-    """(images, patches): whether any pixel is brighter than the image's darkest, beyond noise.
+    """(images, patches): whether any pixel is clearly brighter than the image's darkest pixel.
 
-    Not than black, which a change of contrast lifts. A blank image keeps all of its patches.
+    The reference is not black, which a change of contrast lifts. A blank image keeps all patches.
     """
     levels = pixels.float().amax(dim=1, keepdim=True)
     brightest = functional.max_pool2d(levels, network.patch_embed.patch_size).flatten(1)
@@ -46,10 +46,10 @@ def encode_filled(network: Any, images: Tensor, pixels: Tensor, readout: Readout
     if torch.compiler.is_exporting():
         # A graph has fixed shapes, so there the empty patches are only masked.
         return _encode(network, images, filled, readout, skip=False)
-    # Images with about as many patches go together, since a group is padded to its fullest.
+    # A group is padded to its fullest image, so images with about as many patches go together.
     order = filled.sum(dim=1).argsort(stable=True)
     groups = order.split(CPU_GROUP if images.is_cpu else GPU_GROUP)
-    features = [_encode(network, images[own], filled[own], readout, skip=True) for own in groups]
+    features = [_encode(network, images[rows], filled[rows], readout, skip=True) for rows in groups]
     return torch.cat(features)[order.argsort()]
 
 
@@ -66,7 +66,7 @@ def _encode(
         tokens = tokens.gather(1, places)
 
     def in_place(tokens: Tensor) -> Tensor:
-        """All tokens. An empty patch gets the mean of the others, which leaves that unchanged."""
+        """All tokens in their places. Empty patches get the others' mean, so it does not change."""
         if skip:
             tokens = tokens.new_zeros(*real.shape, tokens.shape[2]).scatter(1, places, tokens)
         weights = filled[..., None].float()

@@ -9,28 +9,24 @@ from timm.models import VisionTransformer
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
-# Above it, the attention's matrices would take more memory than all other activations.
+# Above this side, the attention matrices would take more memory than all other activations.
 LARGEST_UNFUSED_SIDE = 256
 
 
 @contextmanager
 def training_shortcuts(network: nn.Module, images: Tensor, reads_head: bool) -> Iterator[None]:
-    """For one forward pass. `reads_head` says that the network's own embedding is all it gives."""
+    """For one forward pass. `reads_head` says that only the network's embedding is read."""
     with ExitStack() as undo:
+        # In bf16 on a CPU, the fused kernel is several times slower than two matrix products.
         is_bf16_on_cpu = images.is_cpu and torch.is_autocast_enabled("cpu")
         if is_bf16_on_cpu and images.shape[3] <= LARGEST_UNFUSED_SIDE:
-            _unfuse_attention(network, undo)
+            for layer in network.modules():
+                if isinstance(layer, Attention):
+                    undo.callback(vars(layer).update, fused_attn=layer.fused_attn)
+                    vars(layer).update(fused_attn=False)
         if reads_head and (block := _block_before_the_class_token(network)):
             undo.enter_context(block.norm2.register_forward_pre_hook(_class_token_alone))
         yield
-
-
-def _unfuse_attention(network: nn.Module, undo: ExitStack) -> None:
-    """In bf16 on a CPU, the fused kernel is several times slower than two matrix products."""
-    for layer in network.modules():
-        if isinstance(layer, Attention):
-            undo.callback(vars(layer).update, fused_attn=layer.fused_attn)
-            vars(layer).update(fused_attn=False)
 
 
 def _block_before_the_class_token(network: nn.Module) -> Block | None:

@@ -1,4 +1,4 @@
-"""A user's own network as text: its layers and attributes, without the values of its parameters.
+"""A user's network as text: its layers and attributes, without the values of its parameters.
 
 The text is what `torch.save` writes, and is read by PyTorch's weights-only loader. That loader may
 call whatever it is allowed to name, so each name is vetted first.
@@ -19,7 +19,7 @@ from torch import nn
 from anomexpert.errors import InputError, first_line, require
 from anomexpert.trust import OWN_PACKAGES, import_trusted, is_within, require_trusted
 
-# Making one of these has no effect but the value.
+# Constructing one of these has no side effects.
 PLAIN_TYPES = {
     *(f"builtins.{name}" for name in ("bool", "int", "float", "str", "list", "tuple", "dict")),
     *(f"builtins.{name}" for name in ("frozenset", "range", "slice")),
@@ -53,7 +53,7 @@ def rebuild(structure: str, trust: Sequence[str], file: object) -> nn.Module:
     # The archive reader, the unpickler and the user's classes share no base error.
     except Exception as error:
         raise InputError(f"{file}: cannot rebuild the network: {first_line(error)}") from error
-    require(isinstance(network, nn.Module), f"{file}: the encoder's network is no torch.nn.Module.")
+    require(isinstance(network, nn.Module), f"{file}: the network is not a torch.nn.Module.")
     return network  # type: ignore[no-any-return]
 
 
@@ -72,7 +72,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, np.generic):
             return type(value.item()), (value.item(),)
         if isinstance(value, BuiltinFunctionType) and value.__module__ == "torch":
-            return value.__name__  # Or torch.relu would be stored as a call of getattr.
+            return value.__name__  # Otherwise torch.relu would be stored as a call of getattr.
         return NotImplemented
 
 
@@ -89,7 +89,7 @@ def _vetted(path: str, trust: Sequence[str], file: object) -> Any:
     if path in _harmless():
         return import_trusted(path, [module], file)
     found = import_trusted(path, trust, file)
-    # A module's names include all that it imports. Ours are trusted unasked, and can write files.
+    # A module also exposes what it imports. This project's are always trusted, and can write files.
     require(
         getattr(found, "__module__", None) == module
         and not is_within(module, ("builtins", *OWN_PACKAGES)),

@@ -72,7 +72,7 @@ def _create(config: EncoderConfig, pretrained: bool = False) -> Any:
 
 
 def _from_repository(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
-    """The result names the architecture and its arguments, and so needs the repository no more."""
+    """The returned config names the architecture and its arguments, so it needs no repository."""
     has_source = config.name.startswith(_SOURCES)
     source, place = timm.models.parse_model_name(config.name) if has_source else (None, config.name)
     read_config: Callable[[str], Any]
@@ -84,13 +84,12 @@ def _from_repository(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
     preprocessing, name, arguments = read_config(place)
     arguments.pop("num_classes", None)
     resolved = replace(config, name=name, architecture={ARGUMENTS: arguments})
-    if config.weights == PRETRAINED:
-        network = _create(resolved)
-        _load(network, read_state(place), replace(resolved, weights=config.name))
-    elif config.weights == RANDOM:
+    if config.weights in (PRETRAINED, RANDOM):
         network = _create(resolved)
     else:
         network, resolved = _from_file(resolved)
+    if config.weights == PRETRAINED:
+        _load(network, read_state(place), replace(resolved, weights=config.name))
     preprocessing = timm.data.resolve_data_config(pretrained_cfg=preprocessing)
     return network, resolved.normalising_by_default(preprocessing["mean"], preprocessing["std"])
 
@@ -126,7 +125,7 @@ def _from_open_clip(state: State, config: EncoderConfig) -> tuple[nn.Module, Enc
     if head:
         bias = head.get("proj.bias", torch.zeros(len(head["proj.weight"])))
         trunk |= {f"{classifier}.weight": head["proj.weight"], f"{classifier}.bias": bias}
-    # Without a trunk, the tower is open_clip's own transformer, whose keys timm renames.
+    # Without a trunk, the tower is open_clip's transformer, whose keys timm renames.
     width = len(trunk.get(f"{classifier}.weight", ())) if trunk else state["visual.proj"].shape[1]
     config = replace(config, architecture={ARGUMENTS: _arguments(config) | {"num_classes": width}})
     network = _create(config)
@@ -138,7 +137,7 @@ def _with_open_clip_normalisation(config: EncoderConfig, has_trunk: bool) -> Enc
     if config.mean and config.std:
         return config
     unstated = f"{config.weights} is an open_clip file, which does not state its normalisation."
-    # Transformers of open_clip's own nearly all use CLIP's values. Towers from timm vary.
+    # Nearly all of open_clip's transformers use CLIP's values. Towers from timm vary.
     require(
         not has_trunk,
         f"{unstated} Set encoder.mean and encoder.std to those of its training: ImageNet's are "
@@ -154,14 +153,14 @@ def _with_open_clip_normalisation(config: EncoderConfig, has_trunk: bool) -> Enc
 
 
 def _load(network: nn.Module, state: State, config: EncoderConfig) -> None:
-    """Not through `create_model`, which leaves random whatever the file lacks."""
+    """`timm.create_model` is not used, since it leaves weights that the file lacks random."""
     # The filter renames old keys, and resizes position embeddings.
     adapt = getattr(inspect.getmodule(network), "checkpoint_filter_fn", None)
     report = network.load_state_dict(adapt(state, network) if adapt else state, strict=False)
     misfit = f"The weights {config.weights!r} are not for {config.name!r}"
     require(not report.missing_keys, f"{misfit}: they lack {some(report.missing_keys, 3)}.")
     if config.pooling == "own":
-        # A deeper network of the same family has all the keys too. Heads and decoders may go.
+        # A deeper network of the family has all the keys too. Spare heads and decoders are fine.
         heads = {name.partition(".")[0] for name in _classifiers(config.name)}
         body = tuple(f"{name}." for name, _ in network.named_children() if name not in heads)
         extra = [k for k in report.unexpected_keys if k.startswith(body) and k.endswith(".weight")]

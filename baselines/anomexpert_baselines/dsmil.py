@@ -20,11 +20,11 @@ class DSMIL(CaseClassifier):
         A_ik = softmax_i ⟨q_i, q_{i_k}⟩ / √128,  b = Lin([Σ_i A_i1 h_i … Σ_i A_iC h_i])
         loss = ½ BCE(b) + ½ BCE(m),  logits = log σ(b)
 
-    For grades or several labels a case, both streams have the task's own loss and b is the logits.
+    For grades or several labels per case, both streams use the task's loss, and b is the logits.
 
     Args:
-        loss: "ce" puts cross-entropy on both streams, and makes b the logits. A `criterion` does so
-            too, with itself in the place of cross-entropy.
+        loss: "ce" uses cross-entropy on both streams, and makes b the logits. A `criterion` does
+            the same, and takes the place of cross-entropy.
     """
 
     def __init__(self, loss: Literal["bce", "ce"] = "bce", **kwargs: Any) -> None:

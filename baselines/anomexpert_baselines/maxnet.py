@@ -35,6 +35,6 @@ class MaxNetMIL(CaseClassifier):
 
 
 def _winners_only(bags: Bags, values: Tensor) -> Tensor:
-    """Zero (cases, images, channels) but for each channel's maximum. The first of equals wins."""
+    """Set (cases, images, channels) to zero except for each channel's first maximum."""
     highest, winner = bags.fill(values, -torch.inf).max(dim=1, keepdim=True)
     return torch.zeros_like(values).scatter(1, winner, highest)

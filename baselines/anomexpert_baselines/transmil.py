@@ -16,14 +16,14 @@ LARGEST_SIDE_AS_MATRIX = 6
 
 
 class PyramidPositionEncoding(nn.Module):
-    """PPEG: G + conv₇(G) + conv₅(G) + conv₃(G), depthwise, on each bag's own s × s grid."""
+    """PPEG: G + conv₇(G) + conv₅(G) + conv₃(G), depthwise, on each bag's s × s grid."""
 
     def __init__(self) -> None:
         super().__init__()
         self.convs = nn.ModuleList(nn.Conv2d(WIDTH, WIDTH, k, groups=WIDTH) for k in (7, 5, 3))
 
     def forward(self, tokens: Tensor, square: Square) -> Tensor:
-        # A small grid sits in the corner of the largest; the zeros around it are its own padding.
+        # A small grid sits in the corner of the largest. The zeros around it act as its padding.
         side = int(square.sides.max())
         layout, cases = Bags(tokens, square.mask), torch.arange(len(tokens), device=tokens.device)
         cells = layout.real((cases[:, None] * side + square.rows) * side + square.columns)

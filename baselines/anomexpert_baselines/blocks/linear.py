@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# PyTorch multiplies with MKL, which on AMD's AVX-512 cores can have half the speed of oneDNN.
-# On Intel's, MKL is the quicker. AVX-512 bf16 without AMX means AMD, or Intel's rare Cooper Lake.
+# PyTorch multiplies with MKL. On AMD's AVX-512 cores, oneDNN can be twice as fast, and on Intel's
+# it is slower. AVX-512 bf16 without AMX means AMD, or Intel's rare Cooper Lake.
 USE_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.cpu._is_avx512_bf16_supported()
@@ -24,7 +24,7 @@ class WideLinear(nn.Linear):
 
 
 class _OneDnnLinear(torch.autograd.Function):
-    """Through `to_mkldnn`, every operand would be copied, and the weights' gradient twice."""
+    """Calls oneDNN directly. `to_mkldnn` would copy every operand, and one gradient twice."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -64,7 +64,7 @@ class Mamba2Block(nn.Module):
         return layout.real(torch.cat(outputs, dim=1))
 
     def _mix(self, tokens: Tensor, layout: Bags, past: _Past | None = None) -> Tensor:
-        """It moves `past` on to the end of these tokens."""
+        """If `past` is given, it is updated to the end of these tokens."""
         gate, mixed, steps = self.in_proj(tokens).split(
             [self.inner, self.conv1d.in_channels, self.heads], dim=1
         )

@@ -88,10 +88,13 @@ class NystromAttention(nn.Module):
 
 
 def _pseudo_inverse(matrix: Tensor, scale: Tensor) -> Tensor:
-    """Z ← Z · P(A Z), from Z = Aᵀ / scale."""
+    """Z ← Z · P(A Z), from Z = Aᵀ / scale, with P(Y) = ¼ (13 − Y (15 − Y (7 − Y)))."""
     inverse = matrix.mT / scale
+    identity = torch.eye(matrix.shape[-1], device=matrix.device)
     for _ in range(INVERSE_STEPS):
-        inverse = inverse @ _refinement(matrix @ inverse)
+        product = matrix @ inverse
+        inner = 15 * identity - product @ (7 * identity - product)
+        inverse = inverse @ (0.25 * (13 * identity - product @ inner))
     return inverse
 
 
@@ -100,9 +103,3 @@ def _refined(product: Tensor) -> Tensor:
     inner = product.baddbmm(product, product, beta=-3.5)
     linear = product.add(inner, alpha=-2.75 / 3.375)
     return linear.baddbmm(inner, inner, beta=3.375 / 4, alpha=-1 / 4)
-
-
-def _refinement(product: Tensor) -> Tensor:
-    """P(Y) = ¼ (13 − Y (15 − Y (7 − Y)))."""
-    identity = torch.eye(product.shape[-1], device=product.device)
-    return 0.25 * (13 * identity - product @ (15 * identity - product @ (7 * identity - product)))

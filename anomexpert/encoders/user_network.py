@@ -1,4 +1,4 @@
-"""A user's own network as the backbone: a checked copy, and all that its output depends on."""
+"""A user's network as the backbone: a checked copy, and all that its output depends on."""
 
 import copy
 import sys
@@ -16,10 +16,10 @@ from anomexpert.encoders.structure import modules_to_trust, rebuild, structure_o
 from anomexpert.errors import InputError, first_line
 
 
-def own_copy(network: nn.Module, config: EncoderConfig) -> tuple[nn.Module, str]:
+def checked_copy(network: nn.Module, config: EncoderConfig) -> tuple[nn.Module, str]:
     """A float32 copy on the CPU, and its structure.
 
-    The copy is made as loading will make it, so what cannot be saved fails before any training.
+    The copy is made in the same way as on loading, so a network that cannot be saved fails now.
     """
     name = type(network).__name__
     try:
@@ -47,9 +47,9 @@ def own_copy(network: nn.Module, config: EncoderConfig) -> tuple[nn.Module, str]
 
 
 def description_of(value: Any, seen: dict[int, Any] | None = None) -> Iterator[bytes]:
-    """The tensors, attributes and code within `value`, the same in every process.
+    """Bytes that describe the tensors, attributes and code in `value`, alike in every process.
 
-    A pickle is not: it depends on the order of sets, and on which equal strings are one object.
+    A pickle would differ: it depends on the order of sets, and on which strings are one object.
     """
     seen = {} if seen is None else seen
     if isinstance(value, Tensor):
@@ -87,7 +87,7 @@ def _parts(value: Any) -> Any:
 
 
 def _code(definition: type | FunctionType) -> list[Any]:
-    """Its file, for the helpers beside it, and what runs: a notebook's classes have no file."""
+    """Its source file, which has its helpers, and its bytecode, since a notebook has no file."""
     package = definition.__module__.partition(".")[0]
     if package == "torch" or package in sys.stdlib_module_names - {"__main__"}:
         return []
