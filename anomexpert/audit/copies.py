@@ -1,7 +1,7 @@
-"""Identical, resized and recompressed copies among thumbnails, in about linear time.
+"""Finds identical, resized and recompressed copies among thumbnails, in about linear time.
 
-Two images of one plane share their outlines, and two from one scanner their frame, but only copies
-share their fine texture. So pairs are proposed by coarse appearance, and confirmed by texture.
+Two images of one plane share their outlines, and two from one scanner share their frame. Only
+copies share their fine texture. So coarse appearance proposes pairs, and texture confirms them.
 """
 
 from collections.abc import Callable
@@ -12,22 +12,17 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
 Array = NDArray[Any]
-CENTRE = slice(8, 56)  # of 64 pixels: scanners write their text around it
+CENTRE = slice(8, 56)  # Of 64 pixels. Scanners write their text around it.
 ORDERINGS, NEIGHBOURS, HASH_BITS = 24, 3, 40
 COARSE_LIKENESS, TEXTURE_LIKENESS = 0.8, 0.8
 CHUNK = 4096
 
 
 def copy_groups(count: int, thumbnail: Callable[[int], Array]) -> Array:
-    """A group number for each of `count` 64 × 64 thumbnails. Copies share theirs."""
-    outlines = np.concatenate(
-        [
-            _outlines(
-                np.stack([_grey(thumbnail(i)) for i in range(start, min(start + CHUNK, count))])
-            )
-            for start in range(0, count, CHUNK)
-        ]
-    )
+    """A group number for each of `count` 64 × 64 thumbnails. Copies have the same number."""
+    chunks = (range(count)[start : start + CHUNK] for start in range(0, count, CHUNK))
+    greys = (np.stack([_grey(thumbnail(index)) for index in chunk]) for chunk in chunks)
+    outlines = np.concatenate(list(map(_outlines, greys)))
     confirmed = [
         pair
         for pair in _proposals(outlines).tolist()
@@ -58,17 +53,16 @@ def _outlines(greys: Array) -> Array:
 
 
 def _proposals(outlines: Array) -> Array:
-    """(pairs, 2). Sorted by a random-projection hash, like images end up side by side.
+    """(pairs, 2). Sorting by a random-projection hash puts similar images side by side.
 
-    Unlike hash buckets, a fixed number of neighbours cannot grow quadratically on uniform data.
+    Each is compared with a fixed number of neighbours. Hash buckets could grow quadratically.
     """
     random, found = np.random.default_rng(0), []
     centre = outlines.mean(axis=0)
     for _ in range(ORDERINGS):
         directions = random.standard_normal((outlines.shape[1], HASH_BITS), np.float32)
-        order = (
-            (outlines @ directions > centre @ directions) @ 2 ** np.arange(HASH_BITS)
-        ).argsort()
+        bits = outlines @ directions > centre @ directions
+        order = (bits @ 2 ** np.arange(HASH_BITS)).argsort()
         ordered = outlines[order]
         for step in range(1, NEIGHBOURS + 1):
             likeness = np.einsum("ij,ij->i", ordered[:-step], ordered[step:])

@@ -1,4 +1,4 @@
-"""Every check on a source, at once."""
+"""Runs every check on a source, and collects all findings."""
 
 import os
 from collections import Counter, defaultdict
@@ -11,16 +11,12 @@ import pandas as pd
 from scipy import stats
 
 from anomexpert.audit.copies import copy_groups
-from anomexpert.audit.shortcuts import (
-    Shortcut,
-    column_features,
-    find_shortcuts,
-    margin_features,
-)
+from anomexpert.audit.shortcuts import Shortcut, column_features, find_shortcuts, margin_features
 from anomexpert.data.cases import NO_IMAGE, Case, Image
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, images_of
-from anomexpert.data.images.frames import unreadable_message, with_frames
+from anomexpert.data.images.frames import with_frames
+from anomexpert.data.images.instances import unreadable_message
 from anomexpert.data.images.readers import is_image_file
 from anomexpert.data.images.shown import short_names
 from anomexpert.data.images.store import ArrayStore
@@ -45,13 +41,13 @@ Copies = list[tuple[Case, Image]]
 @dataclass
 class Audit:
     cases: list[Case] = field(default_factory=list)
-    """The readable ones, split as `fit` would split them."""
+    """The readable cases, split as `fit` would split them."""
     errors: list[str] = field(default_factory=list)
     """What would stop `fit` or invalidate its result."""
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     copies: dict[str, list[Copies]] = field(default_factory=lambda: defaultdict(list))
-    """Each set of copies of one image, under the widest boundary that it crosses."""
+    """The sets of copies, by the widest boundary that each crosses: split, patient or case."""
     shortcuts: list[Shortcut] = field(default_factory=list)
 
 
@@ -80,29 +76,27 @@ def audit(data: CaseBagDataModule) -> Audit:
         return found
 
     found.cases = cases = assign_splits(cohort.cases, data.split_plan)
-    found.errors += (
-        split_problems(cases) + target_problems(cases, data.target) + class_problems(cases)
-    )
+    found.errors += split_problems(cases)
+    found.errors += target_problems(cases, data.target) + class_problems(cases)
     for split, classes in absent_classes(cases).items():
         found.warnings.append(f"The {split} split has no case of {some(classes)}.")
     thumbnails = data.cache.pixels(images_of(cases), THUMBNAIL_SIDE)
     keys = data.cache.case_keys(cases)
-    # With no splits of its own, a source is checked as it is, and not as one seed splits it.
-    _check_copies(
-        found, cases if any(c.split for c in cohort.cases) else cohort.cases, keys, thumbnails
-    )
+    # If a source has no splits, its copies must not depend on how one seed happens to split it.
+    has_splits = any(case.split for case in cohort.cases)
+    _check_copies(found, cases if has_splits else cohort.cases, keys, thumbnails)
     if len({case.label for case in cases}) > 1:
         _check_shortcuts(found, keys, thumbnails, data.clinical.columns)
     return found
 
 
 def _files_without_rows(cases: Sequence[Case]) -> list[str]:
-    """Images in or beside the folders that the sheet names. Its own folder may hold anything."""
+    """Warn of images that no row names, in or beside the folders that the sheet does name."""
     named = {image.file for image in images_of(cases)}
     if not named:
         return []
     root = Path(os.path.commonpath([file.parent for file in named]))
-    # Paths that have nothing near in common must not start a search of the whole disk.
+    # If the paths have no close common folder, the search must not cover the whole disk.
     near = all(len(file.parts) - len(root.parts) <= 4 for file in named) and len(root.parts) > 2
     folders = [root] if near else {file.parent for file in named}
     unnamed = {image.file for folder in folders for image in images_in(folder)} - named
@@ -113,12 +107,12 @@ def _files_without_rows(cases: Sequence[Case]) -> list[str]:
 def _check_copies(
     found: Audit, cases: Sequence[Case], keys: list[list[str]], thumbnails: ArrayStore
 ) -> None:
-    distinct = list(dict.fromkeys(key for own in keys for key in own))
+    distinct = list(dict.fromkeys(key for case_keys in keys for key in case_keys))
     numbers = copy_groups(len(distinct), lambda index: thumbnails[distinct[index]])
     group_of = dict(zip(distinct, numbers.tolist(), strict=True))
     groups: dict[int, Copies] = defaultdict(list)
-    for case, own in zip(cases, keys, strict=True):
-        for image, key in zip(case.images, own, strict=True):
+    for case, case_keys in zip(cases, keys, strict=True):
+        for image, key in zip(case.images, case_keys, strict=True):
             groups[group_of[key]].append((case, image))
 
     for members in groups.values():
@@ -157,7 +151,7 @@ def _place(case: Case, image: Image, file: str) -> str:
 
 
 def _examples(members: Copies, side: str) -> Copies:
-    """The first member, one from another side, and then every other file of the group."""
+    """The first member, one with another value of `side`, and then the group's other files."""
     first = members[0]
     across = [m for m in members if getattr(m[0], side) != getattr(first[0], side)]
     second = next((m for m in across if m[1] != first[1]), across[0])
@@ -175,7 +169,7 @@ def _check_shortcuts(
         if len(set(values)) > 1:
             features[f"Column {column!r}"] = column_features(values)
     features["Image margins"] = np.stack(
-        [margin_features([thumbnails[key] for key in own]) for own in keys]
+        [margin_features([thumbnails[key] for key in case_keys]) for case_keys in keys]
     )
     found.shortcuts = find_shortcuts(cases, features)
     meant = {f"Column {name!r}" for name in cases[0].metadata if column_named(name, variables)}

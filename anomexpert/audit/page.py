@@ -1,6 +1,7 @@
 """An audit as a summary for the terminal, and as a page."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,21 +28,18 @@ def cohort_table(cases: Sequence[Case]) -> TextTable:
     private = {
         name: private_values(name, metadata[name].tolist(), patients) for name in metadata.columns
     }
-    members: dict[tuple[str, str], list[int]] = {}
+    members: dict[tuple[str, str], list[int]] = defaultdict(list)
     for index, case in enumerate(cases):
         for name in case.classes:
-            members.setdefault((case.split, name), []).append(index)
+            members[case.split, name].append(index)
     rows = []
     for split, label in sorted(members, key=lambda key: ((*SPLITS, "").index(key[0]), key[1])):
-        own = [cases[index] for index in members[split, label]]
-        counts = (len(own), len({case.patient for case in own}))
-        sizes = _median_and_range([len(case.images) for case in own])
-        columns = [
-            _described(metadata[name].iloc[members[split, label]], private[name])
-            for name in metadata.columns
-        ]
+        indices = members[split, label]
+        counts = (len(indices), len({patients[index] for index in indices}))
+        sizes = _median_and_range([len(cases[index].images) for index in indices])
+        columns = [_described(metadata[name].iloc[indices], private[name]) for name in private]
         rows.append(list(map(Cell, [f"{split}: {label}", *map(str, counts), sizes, *columns])))
-    header = ["Split and class", "Cases", "Patients", "Images a case", *metadata.columns]
+    header = ["Split and class", "Cases", "Patients", "Images per case", *metadata.columns]
     return TextTable("Cohort: median (range) of numbers, and the commonest text", header, rows)
 
 
@@ -62,11 +60,8 @@ def summary(found: Audit) -> str:
     lines = [f"{table.as_text()}\n" for table in tables if table.rows]
     if is_synthetic(found.cases):
         lines.append("These exams are SYNTHETIC.")
-    for kind, texts in (
-        ("ERROR", found.errors),
-        ("warning", found.warnings),
-        ("note", found.notes),
-    ):
+    levels = {"ERROR": found.errors, "warning": found.warnings, "note": found.notes}
+    for kind, texts in levels.items():
         lines += [f"{kind}: {text}" for text in texts[:SHOWN_IN_TERMINAL]]
         if texts[SHOWN_IN_TERMINAL:]:
             lines.append(f"{kind}: the page has {len(texts) - SHOWN_IN_TERMINAL} more.")
@@ -74,11 +69,11 @@ def summary(found: Audit) -> str:
 
 
 def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
-    by_class: dict[str, list[Case]] = {}
+    by_class: dict[str, list[Case]] = defaultdict(list)
     for case in found.cases:
-        by_class.setdefault(case.classes[0], []).append(case)
+        by_class[case.classes[0]].append(case)
     contact_sheet = [
-        (case, case.images[:: -(-len(case.images) // SHOWN_IMAGES_PER_CASE)])
+        (case, case.images[:: math.ceil(len(case.images) / SHOWN_IMAGES_PER_CASE)])
         for label in sorted(by_class)[:SHOWN_CLASSES]
         for case in by_class[label][:SHOWN_CASES_PER_CLASS]
     ]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
+from sklearn.linear_model import ridge_regression
 
 from anomexpert.data.cases import Case
 from anomexpert.data.metadata import as_numbers
@@ -66,9 +67,9 @@ def find_shortcuts(cases: Sequence[Case], features: dict[str, Array]) -> list[Sh
     tries = len(classes) if len(classes) > 2 else 1
     needed = np.maximum(SMALLEST_AUC, 0.5 + stats.norm.isf(FALSE_ALARMS / tries) * spread)
 
-    found = []
-    for name, matrix in features.items():
-        areas = _cross_validated_areas(matrix.astype(float), truth, test_folds)
+    found, matrices = [], [matrix.astype(float) for matrix in features.values()]
+    all_areas = _cross_validated_areas(matrices, truth, test_folds)
+    for name, areas in zip(features, all_areas, strict=True):
         if not np.isnan(areas).all():
             best = int(np.nanargmax(areas - needed))
             clear = bool(areas[best] >= needed[best])
@@ -78,19 +79,28 @@ def find_shortcuts(cases: Sequence[Case], features: dict[str, Array]) -> list[Sh
     return found
 
 
-def _cross_validated_areas(features: Array, truth: Array, test_folds: list[Array]) -> Array:
-    """Each class's AUC. Pairs are counted within a fold, since folds' scores are not comparable."""
-    ordered, pairs = np.zeros((2, truth.shape[1]))
+def _cross_validated_areas(matrices: list[Array], truth: Array, test_folds: list[Array]) -> Array:
+    """(matrices, classes): the share of (positive, negative) pairs that are in the right order.
+
+    This is the AUC. Pairs are counted within a fold, since two folds' scores are not comparable.
+    """
+    ordered, pairs = np.zeros((2, len(matrices), truth.shape[1]))
     for test in test_folds:
         if test.all() or not test.any():
             continue
-        scaled = (features - features[~test].mean(axis=0)) / (features[~test].std() + 1e-9)
-        train = scaled[~test]
-        penalty = features.shape[1] * np.eye(features.shape[1])
-        weights = np.linalg.solve(train.T @ train + penalty, train.T @ truth[~test])
-        ranks = stats.rankdata((scaled[test] @ weights).round(9), axis=0)
-        positives = truth[test].sum(axis=0)
-        ordered += (ranks * truth[test]).sum(axis=0) - positives * (positives + 1) / 2
-        pairs += positives * (test.sum() - positives)
+        scores = np.stack([_ridge_scores(matrix, truth, test) for matrix in matrices], axis=1)
+        for column, is_positive in enumerate(truth[test].T):
+            positive, negative = scores[is_positive, :, column], scores[~is_positive, :, column]
+            if len(positive) and len(negative):
+                # U counts the pairs for all matrices at once. `roc_auc_score` is ten times slower.
+                ordered[:, column] += stats.mannwhitneyu(positive, negative, method="asymptotic")[0]
+                pairs[:, column] += len(positive) * len(negative)
     with np.errstate(invalid="ignore"):
         return np.asarray(ordered / pairs)
+
+
+def _ridge_scores(features: Array, truth: Array, test: Array) -> Array:
+    """(test cases, classes). They are rounded, so that cases with equal features tie."""
+    scaled = (features - features[~test].mean(axis=0)) / (features[~test].std() + 1e-9)
+    weights = ridge_regression(scaled[~test], truth[~test], alpha=features.shape[1])
+    return np.asarray(scaled[test] @ np.atleast_2d(weights).T).round(9)

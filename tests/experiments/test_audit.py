@@ -81,7 +81,7 @@ def test_all_problems_are_listed_at_once(audit, make_exams, tmp_path, read_page)
     assert page.locator("ul.errors li").count() == 4 and page.locator("script").count() == 0
     assert page.locator("td", has_text="train: <script>").count() == 1
     assert page.locator("figure img").count() > 8
-    assert page.locator(".answer").inner_text() == "Not ready for training: 4 errors to mend"
+    assert page.locator(".answer").inner_text() == "Not ready for training: 4 errors to fix"
 
 
 def test_a_study_is_named_by_accession_patient_and_row(write_dicom, tmp_path):
