@@ -2,7 +2,7 @@
 
 A template extends `page.html`, and begins with its answer in a `<div class="lead">`. It shows
 tables with `show` of `table.html`, and charts and pictures with the macros of `figure.html`. The
-page then fits a phone and A4 paper, and ends with the meaning of each term of art that it uses.
+page then fits a phone and A4 paper, and ends with the meaning of each technical term that it uses.
 """
 
 import base64

@@ -15,7 +15,7 @@ from matplotlib.text import Text
 
 CHART_WIDTH = 3.7
 """In inches. A chart of this width fits a phone with its text at full size, and two fit A4."""
-OWN_FONT = "DejaVu Sans"
+DEFAULT_FONT = "DejaVu Sans"
 
 logger = logging.getLogger(__name__)
 
@@ -29,10 +29,10 @@ def figure_style() -> Iterator[None]:
 
 
 def figure_bytes(figure: Figure, kind: str) -> bytes:
-    """As "svg", "png" or "pdf". Any installed font draws what matplotlib's own lacks.
+    """The figure as "svg", "png" or "pdf". Installed fonts fill in what the default font lacks.
 
-    In a PNG or a PDF, a character that no font has is written as its code, with a warning. The
-    figure stays so: make its SVG first, for which the reader's browser may have a font.
+    In a PNG or a PDF, a character that no font has is written as its code, with a warning. That
+    changes the figure, so make its SVG first: the reader's browser may have a suitable font.
     """
     lacking = _choose_fonts(figure)
     if lacking and kind != "svg":
@@ -47,7 +47,7 @@ def figure_bytes(figure: Figure, kind: str) -> bytes:
 
 
 def _choose_fonts(figure: Figure) -> set[str]:
-    """Returns the characters that no font has."""
+    """Give each text the fonts that it needs. Return the characters that no font has."""
     for panel in figure.axes:
         # A tick has no text until it is asked for.
         panel.get_xticklabels()
@@ -56,28 +56,25 @@ def _choose_fonts(figure: Figure) -> set[str]:
     for text in figure.findobj(Text):
         families = {c: _family_with(c) for c in text.get_text() if not c.isascii()}
         lacking |= {character for character, family in families.items() if family is None}
-        if others := sorted({family for family in families.values() if family} - {OWN_FONT}):
-            text.set_fontfamily([OWN_FONT, *others, "sans-serif"])
+        if others := sorted({family for family in families.values() if family} - {DEFAULT_FONT}):
+            text.set_fontfamily([DEFAULT_FONT, *others, "sans-serif"])
     return lacking
 
 
 @cache
 def _family_with(character: str) -> str | None:
-    if font_manager.get_font(font_manager.findfont(OWN_FONT)).get_char_index(ord(character)):
-        return OWN_FONT
+    if font_manager.get_font(font_manager.findfont(DEFAULT_FONT)).get_char_index(ord(character)):
+        return DEFAULT_FONT
     for file in _installed_fonts():
         with suppress(OSError, RuntimeError):  # A font that matplotlib cannot use.
             font = FT2Font(file)
-            # A font of last resort has a box for every character.
-            if font.get_char_index(ord(character)) and "lastresort" not in _squeezed(font):
-                # Matplotlib's own list is as old as its first use on this machine.
+            # A "last resort" font draws a box for every character.
+            is_last_resort = "lastresort" in font.family_name.replace(" ", "").lower()
+            if font.get_char_index(ord(character)) and not is_last_resort:
+                # Matplotlib lists fonts only on its first use, and misses those installed later.
                 font_manager.fontManager.addfont(file)
                 return font.family_name
     return None
-
-
-def _squeezed(font: FT2Font) -> str:
-    return font.family_name.replace(" ", "").lower()
 
 
 @cache
@@ -99,6 +96,6 @@ def _write_as_codes(figure: Figure, characters: set[str]) -> None:
 @cache
 def _warn_once(example: str) -> None:
     logger.warning(
-        f"No installed font has some characters of your names, so PNG and PDF figures give their "
-        f"codes, such as {example}. Install one for that script, such as Noto Sans CJK."
+        "No installed font has some characters of your names, so PNG and PDF figures give their "
+        f"codes, such as {example}. Install a font for that script, such as Noto Sans CJK."
     )

@@ -1,4 +1,4 @@
-"""How a table of any width fits A4 paper. Widths are estimates, in digits."""
+"""Fits a table of any width on A4 paper. Widths are estimates, in units of one digit."""
 
 import unicodedata
 from dataclasses import dataclass
@@ -57,9 +57,9 @@ class Part:
 
 
 def parts_of(table: TextTable) -> list[Part]:
-    """The table whole if it fits, if need be with turned headers; else cut between columns.
+    """The whole table if it fits, with turned headers if needed. Otherwise it is cut into parts.
 
-    Each part begins with the first column.
+    Each part begins with the table's first column.
     """
     first, *others = (
         Column(name, [row[index] for row in table.rows]) for index, name in enumerate(table.header)

@@ -11,6 +11,7 @@ from anomexpert import pages
 from anomexpert.data.images.shown import ShownImage
 from anomexpert.pages import CHART_WIDTH, charts, figure_bytes, figure_style
 from anomexpert.pages.tables import Cell, TextTable
+from anomexpert.pages.words import terms_in
 
 TEMPLATE = """{% extends "page.html" %}{% from "table.html" import show %}
 {% from "figure.html" import bar, chart, picture %}
@@ -122,3 +123,16 @@ def test_with_no_such_font_a_name_is_given_by_its_code(installed_fonts, caplog):
         assert "肾 1" in figure_bytes(figure, "svg").decode() and not caplog.text
         assert figure_bytes(figure, "png") == figure_bytes(bars("(U+80BE) 1"), "png")
     assert "No installed font" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("html", "terms"),
+    [
+        ("<td>3 seeds</td><td>Macro F1</td>", ["F1", "Macro average", "Seed"]),
+        ("Recall of the calibrated model", ["Calibration", "Sensitivity, recall"]),
+        ("Two prototypes", ["Prototype, P0, P1…"]),
+        ('<p class="seed">f1.png, in mixed precision</p>', []),
+    ],
+)
+def test_a_page_explains_the_terms_that_it_uses(html, terms):
+    assert list(terms_in(html)) == terms
