@@ -30,6 +30,7 @@ def require_unused(folder: Path) -> None:
 
 @contextmanager
 def claiming(folder: Path, patience: float = LOCK_SECONDS) -> Iterator[None]:
+    """Lock the folder for this command, and remove what a killed command left half-written."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / LOCK).acquire(timeout=patience)
@@ -67,7 +68,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 
 def first_unused(folder: Path) -> Path:
-    """`folder`, or else `folder-2`, `folder-3` and so on. No other command is at work in it."""
+    """The first of `folder`, `folder-2`, `folder-3` and so on that is empty or does not exist."""
     candidate, number = folder, 1
     while candidate.is_file() or any(candidate.glob("*")):
         number += 1

@@ -1,4 +1,4 @@
-"""How large a sheet may be. It is measured in a stream, so that one past a limit costs little."""
+"""Limits on the size of a sheet. It is measured as a stream, so a refusal takes little memory."""
 
 import zipfile
 from collections import Counter
@@ -92,7 +92,7 @@ def _width(line: str) -> int:
 
 
 def _measure_workbook(archive: zipfile.ZipFile) -> None:
-    """Cells are counted by their tags, for the same reason."""
+    """Cells are counted by their XML tags, since parsing takes far longer."""
     parts = [part for part in archive.infolist() if "/media/" not in part.filename]
     require(
         sum(part.file_size for part in parts) <= MAX_BYTES,

@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and reading ours back."""
+"""Writes files whole or not at all, and reads the project's own files back."""
 
 import hashlib
 import json
@@ -8,11 +8,12 @@ import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from anomexpert.errors import InputError, first_line, require, some
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PARTIAL_SUFFIX = ".partial"
 # A spreadsheet would run such a cell. Leading apostrophes match too, so the escape can be undone.
@@ -42,11 +43,10 @@ def printable(name: object) -> str:
 
 
 def safe_name(name: str) -> str:
-    """A file name for any text. One that had to change ends in a digest, to keep it distinct."""
+    """A file name for any text. A name that had to change ends in a digest, to stay distinct."""
     safe = re.sub(r"[^A-Za-z0-9_=-]+", "-", name)[:60]
-    return (
-        safe if safe == name else f"{safe}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:4]}"
-    )
+    digest = hashlib.sha256(ascii(name).encode()).hexdigest()[:4]
+    return safe if safe == name else f"{safe}-{digest}"
 
 
 def write_bytes(target: Path, content: bytes | memoryview) -> None:
@@ -60,12 +60,12 @@ def write_text(target: Path, text: str) -> None:
 
 def write_json(target: Path, content: Mapping[str, Any]) -> None:
     text = json.dumps(_nan_to_null(content), indent=2, ensure_ascii=False) + "\n"
-    # For a file name that is not UTF-8, this gives the escapes that JSON has itself.
+    # The bytes of a file name that is not UTF-8 become JSON's \u escapes.
     write_bytes(target, text.encode(errors="backslashreplace"))
 
 
 def read_json(file: Path, format_version: int, keys: Sequence[str] = ()) -> dict[str, Any]:
-    """One of our files, which must have these `keys`."""
+    """Read a file that this project wrote. It must have these `keys`."""
     try:
         content: dict[str, Any] = json.loads(file.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
@@ -89,10 +89,10 @@ def require_format(content: Mapping[str, Any], newest: int, file: Path) -> None:
     )
 
 
-def write_table(target: Path, table: pd.DataFrame, for_excel: bool = False) -> None:
+def write_table(target: Path, table: "pd.DataFrame", for_excel: bool = False) -> None:
     """Write CSV in which text that looks like a formula has an apostrophe in front.
 
-    Excel reads UTF-8 only after a byte order mark, which some programs take for a header's start.
+    `for_excel` adds a byte order mark. Excel needs it for UTF-8, but it confuses other programs.
     """
 
     def escape(cell: Any) -> Any:
@@ -102,8 +102,9 @@ def write_table(target: Path, table: pd.DataFrame, for_excel: bool = False) -> N
     write_text(target, f"\ufeff{text}" if for_excel else text)
 
 
-def read_table(file: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
+def read_table(file: Path, columns: Sequence[str] = ()) -> "pd.DataFrame":
     """What `write_table` wrote, all as text, so that `007` and `NA` stay what they are."""
+    import pandas as pd  # It is slow to import, and the command line's first checks need none.
 
     def unescape(cell: Any) -> Any:
         return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

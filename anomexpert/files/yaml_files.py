@@ -14,20 +14,20 @@ MAX_BYTES = 2_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 50_000
 MAX_REPEATED_VALUES = 10_000
-"""Through aliases, with which a few lines can stand for billions of values."""
+"""An alias repeats values, so a few lines could otherwise stand for billions of them."""
 _CHARACTERS_PER_VALUE = 100
 # YAML reads 010 as eight, and 1:30 as ninety.
 _OTHER_BASE = re.compile(r"[-+]?(0+[1-7][0-7]+|.*:.*)")
 
 
 class _Loader(yaml.SafeLoader):
-    """Keeps a file within the limits, and refuses what YAML would misread without a word."""
+    """Keeps a file within the limits, and refuses what YAML would misread silently."""
 
     def __init__(self, stream: bytes) -> None:
         super().__init__(stream)
         self._depth = self._values = self._repeated = 0
         self._extent: dict[yaml.Node | None, tuple[int, int]] = {}
-        """The values in each finished node and its height, with its aliases written out."""
+        """For each finished node: its number of values and its height, with aliases expanded."""
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
@@ -53,7 +53,12 @@ class _Loader(yaml.SafeLoader):
 
     def _measured(self, node: Any) -> tuple[int, int]:
         if isinstance(node, yaml.ScalarNode):
-            _require_decimal(node)
+            _check(
+                not (node.tag.endswith((":int", ":float")) and _OTHER_BASE.fullmatch(node.value)),
+                f"YAML takes {node.value[:20]} for a number in base 8 or 60. Write a plain number, "
+                "or put text in quotes",
+                node,
+            )
             return 1 + len(node.value) // _CHARACTERS_PER_VALUE, 1
         children = node.value
         if isinstance(node, yaml.MappingNode):
@@ -69,15 +74,6 @@ class _Loader(yaml.SafeLoader):
         except (ValueError, KeyError, AttributeError, IndexError) as error:
             problem = f"a value is not what it looks like ({first_line(error)}). Put it in quotes"
             raise yaml.MarkedYAMLError(None, None, problem, node.start_mark) from error
-
-
-def _require_decimal(node: yaml.ScalarNode) -> None:
-    _check(
-        not (node.tag.endswith((":int", ":float")) and _OTHER_BASE.fullmatch(node.value)),
-        f"YAML takes {node.value[:20]} for a number in base 8 or 60. Write a plain number, or put "
-        "text in quotes",
-        node,
-    )
 
 
 def _require_distinct_keys(node: yaml.MappingNode) -> None:
@@ -116,7 +112,7 @@ def read_yaml(file: Path, numbered: bool = False) -> dict[str, Any]:
     require(isinstance(content, dict), f"{file} has no `name: value` settings.")
     for name in content:
         is_name = numbered or isinstance(name, str)
-        require(is_name, f"{file} has a setting named {name!r}, which is no name.")
+        require(is_name, f"{file} has a setting named {name!r}, but a name must be text.")
     twice = [name for name, count in Counter(_dotted_names(content)).items() if count > 1]
     require(not twice, f"{file} sets {some(twice)} twice: by a dotted name, and in its section.")
     return dict(content)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pandas as pd
 import pytest
 
@@ -18,3 +21,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         partial.write_text("ne")
         raise OSError("disk full")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_checks_before_a_command_load_neither_torch_nor_pandas():
+    script = (
+        "import sys; from anomexpert.files import folders, sheet_limits, yaml_files; "
+        "print('torch' in sys.modules, 'pandas' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"False", b"False"]
