@@ -11,7 +11,8 @@ export DATA OUT
 STUDY = $(BIN)/anomexpert benchmark --config $(1) --out "$${OUT:-runs/$(or $(2),$(1))}" \
 	$${DATA:+--data.source "$$DATA"} $(ARGS)
 
-.PHONY: setup demo benchmark paper ablation ablation-plus sensitivity speed docs test test-lowest lint
+.PHONY: setup demo benchmark paper ablation ablation-plus sensitivity speed docs test test-quick \
+	test-lowest lint
 
 setup: $(INSTALLED)
 
@@ -23,9 +24,8 @@ $(INSTALLED): pyproject.toml
 demo: $(INSTALLED)
 	$(BIN)/anomexpert fit --config first-look --out runs/first-look --resume
 
-# Not echoed, since a folder that `comparison` started goes on with that recipe, and not `strong`.
 benchmark: $(INSTALLED)
-	@$(call STUDY,strong,comparison)
+	$(call STUDY,strong,comparison)
 
 paper: $(INSTALLED)
 	$(call STUDY,paper-comparison)
@@ -33,9 +33,8 @@ paper: $(INSTALLED)
 ablation ablation-plus sensitivity: $(INSTALLED)
 	$(call STUDY,$@)
 
-speed: RELEASE ?= $(shell git rev-parse --quiet --verify 5e52109 2>/dev/null)
 speed: $(INSTALLED)
-	$(BIN)/anomexpert speed $${DATA:+--exams "$$DATA"} $(RELEASE:%=--release %) $(ARGS)
+	$(BIN)/anomexpert speed $(ARGS)
 
 docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict
@@ -43,6 +42,9 @@ docs: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/$(TEST) $(ARGS)
+
+test-quick: $(INSTALLED)
+	$(BIN)/$(TEST) -m "not slow" $(ARGS)
 
 # Each "name>=version" of pyproject.toml becomes the constraint name==version.
 $(LOWEST)/.installed: pyproject.toml

@@ -1,10 +1,9 @@
 """What flows through every method: a `CaseBatch` in, `Bags` between, a `Diagnosis` out."""
 
-from collections import namedtuple
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,21 +26,8 @@ class CaseBatch(NamedTuple):
     planes: tuple[str, ...] = ()
     """Each image's plane; empty where unknown."""
     case_ids: tuple[str, ...] = ()
-
-    @property
-    def variables(self) -> Tensor | None:
-        """(cases, clinical variables): a number or a category's index; NaN where missing."""
-        return None
-
-    def with_variables(self, variables: Tensor | None) -> "CaseBatch":
-        own: Any = self[: len(CaseBatch._fields)]
-        if variables is None:
-            return CaseBatch(*own)
-        return _ClinicalBatch(*own, variables)  # type: ignore[call-arg]
-
-
-class _ClinicalBatch(namedtuple("_Fields", [*CaseBatch._fields, "variables"]), CaseBatch):  # type: ignore[misc]
-    """One field longer. A `CaseBatch` keeps its length, since programs unpack it."""
+    variables: Tensor | None = None
+    """(cases, clinical variables): a number or a category's index; NaN where missing."""
 
 
 @dataclass(frozen=True)
@@ -133,14 +119,6 @@ class Diagnosis:
     """(cases, classes, prototypes): each class's weights, from a method that selects planes."""
     features: Tensor | None = None
     """(images, backbone width). Inference adds it to a single case's diagnosis."""
-
-    def __post_init__(self) -> None:
-        # Programs may also give or read these two as extras.
-        if self.selection is None:
-            object.__setattr__(self, "selection", self.extras.get("selection"))
-        named = {"selection": self.selection, "features": self.features}
-        given = {name: value for name, value in named.items() if value is not None}
-        object.__setattr__(self, "extras", self.extras | given)
 
     @classmethod
     def class_blind(

@@ -1,5 +1,6 @@
-"""`CaseClassifier`: what every method shares."""
+"""`CaseClassifier`: what every method shares, as the steps and hooks of a LightningModule."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -12,19 +13,24 @@ from torch import Tensor, nn
 
 from anomexpert.bags import CaseBatch, Diagnosis
 from anomexpert.data.cases import Case, is_synthetic
+from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.errors import require
-from anomexpert.inference.exams import predict_folder
-from anomexpert.inference.predictions import Prediction
+from anomexpert.inference.calibrating import calibrate
+from anomexpert.inference.decision import Prediction
+from anomexpert.inference.diagnosing import diagnose, embed, evaluating, finite_logits, on_device
+from anomexpert.inference.predictor import Predictor
+from anomexpert.inference.scoring import score
+from anomexpert.inference.trained_model import TrainedModel
+from anomexpert.presets.layers import default_encoder
 from anomexpert.ranks import mean_over_ranks
 from anomexpert.saving import checkpoints, loading
-from anomexpert.tasks.target import MULTILABEL, SINGLE, TargetFormat
+from anomexpert.tasks.target import SINGLE, TargetFormat
 from anomexpert.training import optimisation
-from anomexpert.training.data import data_module_of, training_data
+from anomexpert.training.clinical_weights import fit_clinical_term
+from anomexpert.training.data import cases_of, data_module_of, our_batches, training_data
 from anomexpert.training.losses import EpochLosses
 from anomexpert.training.optimisation import MakeOptimizer, MakeSchedule
-from anomexpert.training.regression import fit_clinical_term
-from anomexpert.training.scorer import Scorer
 from anomexpert.training.task_check import require_fitting_losses
 
 if TYPE_CHECKING:
@@ -33,8 +39,17 @@ else:
     # A config names its own module as `encoder.network`, and its parser needs one type here.
     AnyEncoder = EncoderConfig
 
+logger = logging.getLogger(__name__)
 
-class CaseClassifier(Scorer):
+
+class _OnTheCpu(list[Prediction]):
+    """Lightning moves what `predict_step` returns. Without `to`, it writes to frozen fields."""
+
+    def to(self, device: torch.device) -> list[Prediction]:
+        return list(self)
+
+
+class CaseClassifier(TrainedModel):
     """Owns the encoder, the optimiser, the steps and the metrics.
 
     A method takes its own hyperparameters, passes `**kwargs` up, and implements `aggregate`. It
@@ -43,7 +58,8 @@ class CaseClassifier(Scorer):
     Args:
         class_names: The classes, in the order of the logits.
         encoder: The image encoder's settings or, from Python, any module from images to vectors.
-        lr: Adam's first learning rate.
+            By default that of the recipe `strong`.
+        lr: Adam's first learning rate. By default 1e-3 behind a frozen backbone, and else 1e-4.
         min_lr: Where the cosine decay ends.
         weight_decay: Adam's weight decay.
         class_weighted: Weigh each case's loss by the inverse share of its class in training.
@@ -58,6 +74,9 @@ class CaseClassifier(Scorer):
     calibrates_after_fit = True
     """False saves the pass over all training and validation images that ends `Trainer.fit`."""
 
+    frozen_lr: ClassVar[float] = 1e-3
+    """The method's default learning rate behind a frozen backbone."""
+
     search_space: ClassVar[dict[str, Any]] = {
         "lr": {"times": 5},
         "weight_decay": (1e-5, 1e-2),
@@ -71,8 +90,8 @@ class CaseClassifier(Scorer):
     def __init__(
         self,
         class_names: list[str],
-        encoder: AnyEncoder = EncoderConfig(),  # noqa: B008 - it is immutable
-        lr: float = 1e-4,
+        encoder: AnyEncoder | None = None,
+        lr: float | None = None,
         min_lr: float = 1e-6,
         weight_decay: float = 1e-5,
         class_weighted: bool = False,
@@ -81,20 +100,32 @@ class CaseClassifier(Scorer):
         criterion: nn.Module | None = None,
         backbone_lr: float | None = None,
     ) -> None:
+        if encoder is None:
+            encoder = EncoderConfig(**default_encoder(type(self).__name__))
+        super().__init__(class_names, encoder if isinstance(encoder, Encoder) else Encoder(encoder))
+        lr = self.default_lr(self.encoder.config.frozen) if lr is None else lr
         require(backbone_lr is None or backbone_lr >= min_lr, "Need backbone_lr ≥ min_lr.")
         require(0 <= min_lr <= lr and weight_decay >= 0, "Need 0 ≤ min_lr ≤ lr, weight_decay ≥ 0.")
-        super().__init__(class_names, encoder if isinstance(encoder, Encoder) else Encoder(encoder))
         self._make_optimizer, self._make_schedule = optimizer, lr_scheduler
         self._criterion, self._criterion_is_used = criterion, False
         self.register_buffer("class_weights", torch.ones(self.num_classes))
         self._epoch_losses = EpochLosses()
+        self._validation: list[tuple[Tensor, Tensor]] = []
+        self._predictions: list[Prediction] = []
 
         # A checkpoint holds plain values only: no code, no dataclass and no NumPy string. A method
         # may have a plain argument of its own under one of these names.
         parts = {"optimizer": optimizer, "lr_scheduler": lr_scheduler, "criterion": criterion}
         given = [name for name, part in parts.items() if part is not None]
         self.save_hyperparameters(ignore=["encoder", *given], logger=False)
-        self.hparams.update(class_names=self.class_names, encoder=self.encoder.saved_config())
+        self.hparams.update(
+            class_names=self.class_names, encoder=self.encoder.saved_config(), lr=lr
+        )
+
+    @classmethod
+    def default_lr(cls, is_frozen: bool) -> float:
+        """A backbone that trains would lose what it has learned at the rate that suits a head."""
+        return cls.frozen_lr if is_frozen else 1e-4
 
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         """The named terms, already weighted, whose sum is minimised."""
@@ -105,17 +136,17 @@ class CaseClassifier(Scorer):
 
     def train_for(self, target: TargetFormat) -> None:
         """`use_target`, after a check that this method's losses can serve it."""
-        own = self.diagnostic_task.target.kind
+        kind = self.diagnostic_task.target.kind
         require(
-            own in (SINGLE, target.kind),
-            f"The model's target is of the kind {own}, so data.target.kind must be the same.",
+            kind in (SINGLE, target.kind),
+            f"The model's target is of the kind {kind}, so data.target.kind must be the same.",
         )
+        self.use_target(target)
         require(
-            target.kind != MULTILABEL
+            self.diagnostic_task.has_one_class_a_case
             or not isinstance(self._criterion, nn.CrossEntropyLoss | nn.NLLLoss),
             "This criterion takes one label a case. Use torch.nn.BCEWithLogitsLoss, or none.",
         )
-        self.use_target(target)
         if target.kind != SINGLE:
             require_fitting_losses(self, self._checked_losses)
 
@@ -158,7 +189,7 @@ class CaseClassifier(Scorer):
         self, folder: str | Path, variables: Mapping[str, object] | None = None
     ) -> Prediction:
         """Diagnose the exam whose files are in this folder, with its clinical variables by name."""
-        return predict_folder(self, Path(folder), variables or {})
+        return Predictor(self).predict_folder(Path(folder), variables or {})
 
     def setup(self, stage: str) -> None:
         self.check_trainer(self.trainer)
@@ -192,8 +223,8 @@ class CaseClassifier(Scorer):
             self.train_for(data.target)
             data.prepare(self)
             self.check_training_cases(data.cases_in("train"))
-            self.reading = data.cache.reading
-            self.trained_on_synthetic |= is_synthetic(data.cases_in("train"))
+            self.provenance.reading = data.cache.reading
+            self.provenance.trained_on_synthetic |= is_synthetic(data.cases_in("train"))
             self.note_seen(data.development_keys())
         self.forget_calibration()
         self._epoch_losses = EpochLosses()
@@ -228,11 +259,6 @@ class CaseClassifier(Scorer):
             terms = self._checked_losses(diagnosis, batch)
         return self._epoch_losses.add(terms, batch.case_ids)
 
-    def on_validation_start(self) -> None:
-        if self.trainer.state.fn == "fit":
-            self._epoch_losses.require_finite(self.current_epoch + 1)
-        super().on_validation_start()
-
     def on_train_epoch_end(self) -> None:
         self._epoch_losses.require_finite(self.current_epoch + 1)
         # Once an epoch: on cached features, logging each step takes a third of the time.
@@ -245,16 +271,95 @@ class CaseClassifier(Scorer):
         if self.calibrates_after_fit and has_validated:
             self.calibrate()
 
+    def calibrate(self) -> None:
+        """Fit the calibration on the Trainer's training and validation cases, if it has both."""
+        if inputs := training_data(self.trainer, self).calibration_inputs():
+            calibrate(self, *inputs)
+
+    def validation_step(self, batch: CaseBatch, batch_index: int) -> dict[str, Diagnosis]:
+        if self._trainer is None or self.trainer.state.fn == "fit":
+            diagnosis = self.forward(batch)
+        else:
+            (batch,) = embed(self, [batch])
+            self._predictions += self._predict(batch, self.trainer.val_dataloaders)
+            with evaluating(self):
+                diagnosis = self.forward(on_device(batch, self.device))
+        self._validation.append((finite_logits(diagnosis, batch), batch.labels.cpu()))
+        return {"diagnosis": diagnosis}
+
+    def on_validation_epoch_end(self) -> None:
+        logits, targets = (torch.cat(column) for column in zip(*self._validation, strict=True))
+        self._validation.clear()
+        task = self.diagnostic_task
+        probabilities = task.probabilities(logits)
+        scores = self._take_scores() or task.metrics(
+            probabilities.numpy(), targets.numpy(), task.decisions(probabilities).numpy()
+        )
+        scores["loss"] = task.case_losses(logits, targets).mean().item()
+        scores.pop("prototypes_used", None)  # A prototype method logs its own count.
+        for name, value in scores.items():
+            self.log(f"val/{name}", value, prog_bar=name == "f1")
+
+    def test_step(self, batch: CaseBatch, batch_index: int) -> None:
+        self._predictions += self._predict(batch, self.trainer.test_dataloaders)
+
+    def on_test_epoch_end(self) -> None:
+        for name, value in self._take_scores().items():
+            self.log(f"test/{name}", float(value))
+
+    def predict_step(self, batch: CaseBatch, batch_index: int) -> list[Prediction]:
+        return _OnTheCpu(self._predict(batch, self.trainer.predict_dataloaders))
+
+    def on_validation_start(self) -> None:
+        self._validation, self._predictions = [], []  # An error may have left some behind.
+        if self.trainer.state.fn == "fit":
+            self._epoch_losses.require_finite(self.current_epoch + 1)
+        else:
+            self._calibrate_if_needed()
+
+    def on_test_start(self) -> None:
+        self._predictions = []
+        self._calibrate_if_needed()
+        dataset = our_batches(self.trainer.test_dataloaders)
+        seen = [] if dataset is None else self.has_seen(dataset.keys)
+        if leaks := sum(bool(images.any()) for images in seen):
+            logger.warning(f"LEAK: images of {leaks} test cases trained or chose the model.")
+
+    def on_predict_start(self) -> None:
+        self._calibrate_if_needed()
+
+    def _calibrate_if_needed(self) -> None:
+        """A checkpoint from the middle of training has no calibration yet."""
+        data = data_module_of(self.trainer)
+        if self.calibration is None and data is not None and self._may_have_trained_on(data):
+            logger.info("The model has no calibration: fitting one on the validation cases.")
+            self.calibrate()
+
+    def _may_have_trained_on(self, data: CaseBagDataModule) -> bool:
+        """An external cohort must not stand in for the model's own validation cases."""
+        if data.training_problems():
+            return False
+        is_unknown = self.provenance.seen_images is None
+        return is_unknown or bool(self.has_seen([data.development_keys()])[0].all())
+
+    def _predict(self, batch: CaseBatch, loader: object) -> list[Prediction]:
+        pairs = zip(cases_of(batch, loader, self), diagnose(self, [batch]), strict=True)
+        return [self.decision_rule.decide(self.diagnostic_task, *pair) for pair in pairs]
+
+    def _take_scores(self) -> dict[str, float]:
+        predictions, self._predictions = self._predictions, []
+        return score(self, predictions) if predictions else {}
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.describe(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.take_up(self, checkpoint)
+        checkpoints.restore_for_trainer(self, checkpoint)
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: str | Path, **arguments: Any) -> Self:  # type: ignore[override]
         """`anomexpert.load`, trusting this class. Lightning's own would download the encoder."""
-        return loading.restore(cls, Path(checkpoint_path), [cls.__module__], arguments)
+        return loading.load_model(cls, Path(checkpoint_path), [cls.__module__], arguments)
 
 
 def load(path: str | Path, trust: Sequence[str] = (), **arguments: Any) -> CaseClassifier:
@@ -267,4 +372,4 @@ def load(path: str | Path, trust: Sequence[str] = (), **arguments: Any) -> CaseC
             `criterion` is code, which is not saved, so give it again.
     """
     trust = [trust] if isinstance(trust, str) else trust
-    return loading.restore(CaseClassifier, Path(path), trust, arguments)  # type: ignore[type-abstract]
+    return loading.load_model(CaseClassifier, Path(path), trust, arguments)  # type: ignore[type-abstract]

@@ -25,7 +25,7 @@ def log_softmax_over_ranks(scores: Tensor) -> Tensor:
     """`scores.log_softmax(dim=0)`, as if the rows of all ranks were stacked. It has no gradient."""
     if _ranks() == 1:
         return scores.log_softmax(dim=0)
-    own = scores.logsumexp(dim=0)
-    totals = [torch.empty_like(own) for _ in range(_ranks())]
-    distributed.all_gather(totals, own)
+    local = scores.logsumexp(dim=0)
+    totals = [torch.empty_like(local) for _ in range(_ranks())]
+    distributed.all_gather(totals, local)
     return scores - torch.stack(totals).logsumexp(dim=0)

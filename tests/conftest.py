@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import replace
 
 import lightning
 import numpy as np
@@ -200,6 +201,17 @@ def refusal(capsys):
         return error[error.index("error: ") :]
 
     return message
+
+
+@pytest.fixture(scope="session")
+def recalibrate():
+    """Changes these fields of a model's calibration."""
+
+    def change(model, **fields):
+        calibration = replace(model.calibration, **fields)
+        model.decision_rule = replace(model.decision_rule, calibration=calibration)
+
+    return change
 
 
 @pytest.fixture(scope="session")

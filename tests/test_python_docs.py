@@ -9,17 +9,17 @@ import pytest
 from sklearn.metrics import f1_score
 
 import anomexpert
+from anomexpert.presets import layers
 
 PAGE = Path(__file__).parents[1] / "docs/python.md"
 
 
 def smaller(code):
-    code = code.replace('"resnet18.a1_in1k"', '"test_resnet", "random", 32')
-    return code.replace("max_epochs=30", "max_epochs=3")
+    return code.replace("max_epochs=20", "max_epochs=3")
 
 
 def test_the_examples_run(exams, tmp_path, monkeypatch):
-    first, lab, own_parts, own_loader = re.findall(
+    first, by_recipe, in_memory, lab, own_parts, own_loader = re.findall(
         "```python\n(.*?)```", PAGE.read_text("utf-8"), re.S
     )
     assert len(first.splitlines()) < 25
@@ -29,6 +29,12 @@ def test_the_examples_run(exams, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "lab", raising=False)
+    small = {"name": "test_resnet", "weights": "random", "image_size": 32}
+    stack = [layers.default_layer(), {"model.encoder": small, "trainer.max_epochs": 2}]
+    default = {"model": "AnomExpertPlus"} | dict(
+        pair for layer in stack for pair in layers.assignments(layer)
+    )
+    monkeypatch.setattr(layers, "default_layer", lambda: default)
     names = {}
 
     exec(smaller(first), names)
@@ -38,6 +44,11 @@ def test_the_examples_run(exams, tmp_path, monkeypatch):
     assert names["scores"]["test/f1"] == pytest.approx(expected)
     assert names["prediction"].calibrated == names["model"].predict("new-exam").calibrated != {}
     assert (tmp_path / "model/model.onnx").exists()
+
+    exec(in_memory, names)
+    assert [found.calibrated for found in names["predictions"]] == [names["prediction"].calibrated]
+    exec(by_recipe.replace('"strong", ', ""), names)
+    assert names["model"].method_name == "DSMIL" and names["model"].calibration is not None
 
     exec(smaller(own_parts), names)
     trained, loaded = (names[name].predict("new-exam") for name in ("model", "again"))

@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
 SMALLER = "--model.encoder.weights=random --model.encoder.image_size=32 --trainer.max_epochs=2"
 

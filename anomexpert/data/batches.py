@@ -124,7 +124,8 @@ class CaseBatches(Dataset[CaseBatch]):
             torch.tensor([image.relevance for image in images]),
             tuple(image.plane for image in images),
             tuple(case.id for case in cases),
-        ).with_variables(None if self.variables is None else self.variables[indices])
+            None if self.variables is None else self.variables[indices],
+        )
 
 
 def already_batched(batch: CaseBatch) -> CaseBatch:

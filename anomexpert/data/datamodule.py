@@ -40,7 +40,7 @@ from anomexpert.data.splits import (
 from anomexpert.data.variables import values_of
 from anomexpert.errors import InputError, require
 from anomexpert.precision import full_float32
-from anomexpert.tasks.target import MULTILABEL, TargetFormat
+from anomexpert.tasks.target import TargetFormat
 
 if TYPE_CHECKING:
     Source = str | Path | pd.DataFrame
@@ -61,7 +61,7 @@ class CaseBagDataModule(LightningDataModule):
             Python also a DataFrame with a sheet's columns.
         batch_size: Cases per batch, over all devices together.
         max_train_images: Train on at most this many random images of a case. Evaluation uses all.
-        augment: Whether training images are augmented.
+        augment: Whether training images are augmented. By default they are if the backbone trains.
         augmentation: The ranges of the random crops, flips and colour changes.
         split: How cases are split.
         sheet: How to read a sheet that has its own conventions.
@@ -83,20 +83,20 @@ class CaseBagDataModule(LightningDataModule):
         source: Source = PHANTOM,
         batch_size: int = 8,
         max_train_images: int | None = 25,
-        augment: bool = True,
-        augmentation: Augmentation = Augmentation(),  # noqa: B008 - it is immutable
-        split: SplitPlan = SplitPlan(),  # noqa: B008
-        sheet: SheetFormat = SheetFormat(),  # noqa: B008
-        reading: ImageReading = ImageReading(),  # noqa: B008
+        augment: bool | None = None,
+        augmentation: Augmentation = Augmentation(),
+        split: SplitPlan = SplitPlan(),
+        sheet: SheetFormat = SheetFormat(),
+        reading: ImageReading = ImageReading(),
         skip_unreadable: bool = False,
         phantom_cases: int = 600,
         phantom_seed: int = 0,
         num_workers: int | None = None,
         cache_dir: str | None = None,
         predict_on: Literal["train", "val", "test", "all"] = "test",
-        target: TargetFormat = TargetFormat(),  # noqa: B008
-        select: CohortRules = CohortRules(),  # noqa: B008
-        clinical: ClinicalFormat = ClinicalFormat(),  # noqa: B008
+        target: TargetFormat = TargetFormat(),
+        select: CohortRules = CohortRules(),
+        clinical: ClinicalFormat = ClinicalFormat(),
     ) -> None:
         super().__init__()
         require(batch_size > 0 and (num_workers or 0) >= 0, "Need batch_size > 0, num_workers ≥ 0.")
@@ -107,13 +107,12 @@ class CaseBagDataModule(LightningDataModule):
         self.phantom_cases, self.phantom_seed = phantom_cases, phantom_seed
         self.batch_size, self.num_workers = batch_size, num_workers
         self.max_train_images = max_train_images
-        self.augmentation = augmentation if augment else None
+        self.augment, self.augmentation = augment, augmentation
         self.cache = ImageCache(cache_dir, reading)
         self.skip_unreadable, self.predict_on = skip_unreadable, predict_on
         self._seed = torch.initial_seed()
         self._next_epoch = 0
         self._adopted = False
-        self._doubts: set[str] = set()
 
     def list_files(self) -> Cohort:
         """The source's cases that the rules keep, before any image is opened."""
@@ -169,10 +168,7 @@ class CaseBagDataModule(LightningDataModule):
     @property
     def class_names(self) -> list[str]:
         raise_problems(self.training_problems())
-        names = {name for case in self.cases for name in case.classes}
-        if self.target.kind == MULTILABEL:
-            names.discard(self.target.normal_name)
-        return self.target.grades or sorted(names)
+        return self.target.classes_among(name for case in self.cases for name in case.classes)
 
     def cases_in(self, split: str) -> list[Case]:
         return [case for case in self.cases if case.split == split]
@@ -184,7 +180,6 @@ class CaseBagDataModule(LightningDataModule):
     def prepare(self, model: NeedsInputs) -> None:
         """Read every image now, so that a bad one stops a run before it starts."""
         raise_problems(self.training_problems())
-        self.require_same_reading(model)
         needs = model.input_needs()
         self._store(self.cases_in("train"), needs, for_training=True)
         self._store([case for case in self.cases if case.split in ("val", "test")], needs)
@@ -208,6 +203,7 @@ class CaseBagDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[CaseBatch]:
         cases = self.cases_in("train")
+        self._trainers_model().input_needs().warn_of_odd_values(cases)
         sampler = EpochSampler(len(cases), self._seed, self._next_epoch)
         return self.loader(cases, self._trainers_model(), sampler)
 
@@ -224,7 +220,6 @@ class CaseBagDataModule(LightningDataModule):
         self, cases: Sequence[Case], model: NeedsInputs, sampler: EpochSampler | None = None
     ) -> DataLoader[CaseBatch]:
         """Without a sampler: every image of these cases, in a fixed order, for evaluation."""
-        self.require_same_reading(model)
         needs, for_training = model.input_needs(), sampler is not None
         batches = CaseBatches(
             labelled_for(needs.task, cases),
@@ -233,13 +228,9 @@ class CaseBagDataModule(LightningDataModule):
             needs.task,
             needs.image_size,
             self.max_train_images,
-            self.augmentation,
+            self.augmentation if self.augments(needs) else None,
             values_of(needs.variables, cases),
         )
-        doubts = {doubt for variable in needs.variables for doubt in variable.doubts(cases)}
-        for doubt in sorted(doubts - self._doubts):
-            logger.warning(doubt)
-        self._doubts |= doubts
         on_gpu = needs.device.type == "cuda"
         # Workers that nobody asked for are forked, since others would run the user's script again.
         by_default = self.num_workers is None and on_gpu and sys.platform == "linux"
@@ -258,12 +249,8 @@ class CaseBagDataModule(LightningDataModule):
             generator=torch.Generator(),
         )
 
-    def require_same_reading(self, model: NeedsInputs) -> None:
-        reading = model.input_needs().reading
-        require(
-            reading in (None, self.cache.reading),
-            f"The model was trained with {reading}, so data.reading must be the same.",
-        )
+    def augments(self, needs: InputNeeds) -> bool:
+        return needs.frozen_encoder is None if self.augment is None else self.augment
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
@@ -272,7 +259,7 @@ class CaseBagDataModule(LightningDataModule):
             return super().transfer_batch_to_device(batch, device, dataloader_idx)
         # Lightning's own walks through every image's plane name, in search of tensors.
         fields: list[Any] = [sent(f, device) if torch.is_tensor(f) else f for f in batch]
-        return type(batch)(*fields)
+        return CaseBatch(*fields)
 
     def state_dict(self) -> dict[str, Any]:
         # After a resume, workers start on the first epoch before Lightning tells the sampler which.
@@ -292,6 +279,7 @@ class CaseBagDataModule(LightningDataModule):
     def _evaluation_loader(self, split: str) -> DataLoader[CaseBatch]:
         cases = self.source_cases if split == "all" else self.cases_in(split)
         require(cases, f"The source has no {split} cases.")
+        self._trainers_model().input_needs().warn_of_odd_values(cases)
         return self.loader(cases, self._trainers_model())
 
     def _batch_sampler(self, sampler: EpochSampler | None, cases: int) -> BatchSampler:
@@ -305,16 +293,17 @@ class CaseBagDataModule(LightningDataModule):
 
     def _cached_encoder(self, needs: InputNeeds, for_training: bool) -> FeatureExtractor | None:
         """The encoder whose cached features make the batches, or None if pixels do."""
-        return None if for_training and self.augmentation else needs.frozen_encoder
+        return None if for_training and self.augments(needs) else needs.frozen_encoder
 
     def _store(
         self, cases: Sequence[Case], needs: InputNeeds, for_training: bool = False
     ) -> ArrayStore:
+        needs.require_reading(self.cache.reading)
         images, side = images_of(cases), needs.image_size
         if (encoder := self._cached_encoder(needs, for_training)) is not None:
             with full_float32(needs.device):
                 store = self.cache.features(images, encoder)
-        elif for_training and self.augmentation:
+        elif for_training and self.augments(needs):
             store = self.cache.pixels(images, self.augmentation.source_side(side), True)
         else:
             store = self.cache.pixels(images, side)

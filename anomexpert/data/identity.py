@@ -75,7 +75,7 @@ def usual_spellings(groups: Iterable[list[str]]) -> dict[str, str]:
 def with_one_spelling(cohort: Cohort) -> Cohort:
     """The cohort with one name for each class and for each patient, whatever its source."""
     labels = grouped(case.label for case in cohort.cases)
-    patients = [own for own in grouped(case.patient for case in cohort.cases) if len(own) > 1]
+    patients = [ways for ways in grouped(case.patient for case in cohort.cases) if len(ways) > 1]
     label_of, patient_of = usual_spellings(labels), usual_spellings(patients)
     cases = [
         replace(

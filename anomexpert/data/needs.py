@@ -1,5 +1,6 @@
 """What a model asks of the data. The data knows no more of it than this."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -11,7 +12,10 @@ from anomexpert.data.identity import canonical
 from anomexpert.data.images.cache import FeatureExtractor
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.variables import Variable
-from anomexpert.tasks import MultiLabel, Task
+from anomexpert.errors import require
+from anomexpert.tasks import Task
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,17 @@ class InputNeeds:
     """How the files were read in training; None before any training."""
     variables: Sequence[Variable] = ()
 
+    def require_reading(self, reading: ImageReading) -> None:
+        require(
+            self.reading in (None, reading),
+            f"The model was trained with {self.reading}, so data.reading must be the same.",
+        )
+
+    def warn_of_odd_values(self, cases: Sequence[Case]) -> None:
+        for variable in self.variables:
+            for doubt in variable.doubts(cases):
+                logger.warning(doubt)
+
 
 class NeedsInputs(Protocol):
     def input_needs(self) -> InputNeeds: ...
@@ -36,14 +51,14 @@ def labelled_for(task: Task, cases: Sequence[Case]) -> list[Case]:
     spelling = {canonical(name): name for name in task.class_names}
 
     def respelled(case: Case) -> Case:
-        if isinstance(task, MultiLabel) and case.label:
-            names = case.diagnoses or task.classes_in(case.label)
-            names = [spelling.get(canonical(n), n) for n in names if not task.target.is_normal(n)]
-            label = task.target.label_of(names)
-            return replace(case, label=label, diagnoses=tuple(task.target.names_in(label)))
-        if task.knows(case.label):
+        if not case.label:
             return case
-        return replace(case, label=spelling.get(canonical(case.label), case.label))
+        label = task.label_of(
+            name if name in task.class_names else spelling.get(canonical(name), name)
+            for name in task.classes_in(case.label)
+        )
+        diagnoses = () if task.has_one_class_a_case else task.target.names_in(label)
+        return replace(case, label=label, diagnoses=tuple(diagnoses))
 
     relabelled = list(map(respelled, cases))
     raise_problems(

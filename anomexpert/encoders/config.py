@@ -21,7 +21,7 @@ _OF_A_BACKBONE = (
 
 @dataclass(frozen=True)
 class EncoderConfig:
-    """The image encoder.
+    """The image encoder. A model that is given none has that of the recipe `strong`.
 
     Args:
         name: A timm model, a Hugging Face id, or a downloaded folder of either.
@@ -46,9 +46,9 @@ class EncoderConfig:
             backbone trains.
         keep_neck: Have the neck even if the backbone is not frozen.
         freeze_batch_norm: Keep all BatchNorm statistics fixed while the backbone trains.
-        pooling: "own" is the model's own embedding. "legacy" is what models and runs that were
-            stored without this setting need. It reads a Hugging Face model's `cls_token` or else
-            its mean over positions, and takes any weights file for a plain timm one.
+        pooling: "own" is the model's own embedding. "legacy" reads a Hugging Face model's
+            `cls_token` or else its mean over positions, and takes any weights file for a plain
+            timm one. Some stored models need it.
         feature_width: The width of feature bags, which take the place of a backbone. The commands
             read it from the bags.
         neck_layers: The widths of a deeper neck, in place of neck_width. Each of its layers is
@@ -106,7 +106,7 @@ class EncoderConfig:
         require(self.std is None or min(self.std) > 0, "encoder.std must be above 0.")
         require(min(self.neck_layers or [1]) > 0, "encoder.neck_layers must be above 0.")
         require(
-            not self.neck_layers or self.neck_width == EncoderConfig.neck_width,
+            not self.neck_layers or self.neck_width in (0, EncoderConfig.neck_width),
             "encoder.neck_layers takes the place of neck_width: change it, or set it to null.",
         )
         require(
@@ -145,7 +145,7 @@ class EncoderConfig:
             saved.get("network") or saved.get("architecture") or timm.is_model(name),
             f"{file} names the encoder {name!r}, which this version of timm lacks.",
         )
-        settings: dict[str, Any] = {"pooling": "legacy", **saved, "weights": RANDOM}
+        settings: dict[str, Any] = {**saved, "weights": RANDOM}
         if saved.get("network") is not None:
             settings["network"] = rebuild(saved["network"], trust, file)
         return cls(**settings)

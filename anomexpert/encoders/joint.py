@@ -26,7 +26,7 @@ class JointEncoder(Encoder):
             spare.backbone = nn.Identity()
         self.config = replace(encoders[0].config, frozen=True, train_from=None)
         self.backbone, self.neck, self._frozen_modules = nn.Identity(), None, []
-        self.backbone_width = self.width = sum(own.backbone_width for own in self._encoders)
+        self.backbone_width = self.width = sum(encoder.backbone_width for encoder in self._encoders)
 
     @property
     def device(self) -> torch.device:
@@ -34,19 +34,26 @@ class JointEncoder(Encoder):
 
     def backbone_features(self, pixels: Tensor) -> Tensor:
         # These features are cached, so they must not depend on the mode.
-        return torch.cat([own.eval().backbone_features(pixels) for own in self._encoders], dim=1)
+        return torch.cat([part.eval().backbone_features(pixels) for part in self._encoders], dim=1)
 
     def parts(self, features: Tensor) -> list[Tensor]:
         """(images, backbone width) → each member's own backbone features."""
         if self.share_backbone:
             return [features] * self._count
-        return list(features.split([own.backbone_width for own in self._encoders], dim=1))
+        return list(features.split([encoder.backbone_width for encoder in self._encoders], dim=1))
 
     def fingerprint(self) -> str:
-        digests = [own.fingerprint() for own in self._encoders]
+        digests = [encoder.fingerprint() for encoder in self._encoders]
         if len(digests) == 1:
             return digests[0]
         return hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
 
     def saved_config(self) -> dict[str, Any]:
         return self._encoders[0].saved_config()
+
+
+def backbones_of(encoder: Encoder) -> list[Encoder]:
+    """The encoders whose features, side by side, are this one's. Each has its own image size."""
+    if not isinstance(encoder, JointEncoder):
+        return [encoder]
+    return [backbone for part in encoder._encoders for backbone in backbones_of(part)]

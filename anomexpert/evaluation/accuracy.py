@@ -34,31 +34,53 @@ class Sample:
 
     def share(self, hits: Array, among: Array) -> Estimate:
         """Of the cases `among`, the share that are `hits`."""
-        members = np.stack([hits & among, among])
-        found, total = (members.astype(np.float32) @ self.weights).astype(float)
-        with np.errstate(invalid="ignore"):
-            value, resampled = members[0].sum() / among.sum(), found / total
-        return estimate(value, resampled, self.count_patients(among))
+        value = _share(hits, among, _once(hits)).item()
+        return estimate(value, _share(hits, among, self.weights), self.count_patients(among))
 
     def auc(self, scores: Array, present: Array) -> Estimate:
-        def area(weights: Array) -> Array:
-            pairs = weights[present].sum(0, dtype=float) * weights[~present].sum(0, dtype=float)
-            with np.errstate(invalid="ignore"):
-                return np.asarray(ordered_pairs(scores, present, weights) / pairs)
-
         # So many pairs of a patient with and one without have no patient in common.
         independent_pairs = min(self.count_patients(present), self.count_patients(~present))
-        value = area(np.ones((len(scores), 1), np.float32)).item()
-        return estimate(value, area(self.weights), independent_pairs)
+        value = _area(scores, present, _once(scores)).item()
+        return estimate(value, _area(scores, present, self.weights), independent_pairs)
 
     def accuracy(self, present: Array, called: Array, scores: Array) -> dict[str, Estimate]:
-        return {
-            "sensitivity": self.share(called, present),
-            "specificity": self.share(~called, ~present),
-            "ppv": self.share(present, called),
-            "npv": self.share(~present, ~called),
-            "auc": self.auc(scores, present),
-        }
+        shares = {name: self.share(*groups) for name, groups in _groups(present, called).items()}
+        return shares | {"auc": self.auc(scores, present)}
+
+
+def detection_metrics(present: Array, called: Array, scores: Array) -> dict[str, float]:
+    """The measures without their intervals, and F1. What the cases leave undefined is NaN."""
+    once = _once(scores)
+    found = {name: _share(*groups, once) for name, groups in _groups(present, called).items()}
+    both_ways = np.r_[called, present], np.r_[present, called]
+    found |= {"f1": _share(*both_ways, np.r_[once, once]), "auc": _area(scores, present, once)}
+    return {name: value.item() for name, value in found.items()}
+
+
+def _groups(present: Array, called: Array) -> dict[str, tuple[Array, Array]]:
+    """Each measure is the share of the first group among the second."""
+    return {
+        "sensitivity": (called, present),
+        "specificity": (~called, ~present),
+        "ppv": (present, called),
+        "npv": (~present, ~called),
+    }
+
+
+def _once(cases: Array) -> Array:
+    return np.ones((len(cases), 1), np.float32)
+
+
+def _share(hits: Array, among: Array, weights: Array) -> Array:
+    found, total = (np.stack([hits & among, among]).astype(np.float32) @ weights).astype(float)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(found / total)
+
+
+def _area(scores: Array, present: Array, weights: Array) -> Array:
+    pairs = weights[present].sum(0, dtype=float) * weights[~present].sum(0, dtype=float)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(ordered_pairs(scores, present, weights) / pairs)
 
 
 def estimate(value: float, resampled: Array, patients: int) -> Estimate:
@@ -80,19 +102,3 @@ def exact_interval(hits: float, trials: int) -> tuple[float, float]:
     low = special.betaincinv(hits, trials - hits + 1, 0.025) if hits > 0 else 0
     high = special.betaincinv(hits + 1, trials - hits, 0.975) if hits < trials else 1
     return float(low), float(high)
-
-
-def curve_counts(scores: Array, present: Array) -> tuple[Array, Array, Array]:
-    """Each distinct score, falling, and the true and the false positives that reach it."""
-    negated, level = np.unique(-scores, return_inverse=True)
-    true, false = (np.bincount(level, group).cumsum() for group in (present, ~present))
-    return -negated, true, false
-
-
-def calibration_curve(probabilities: Array, present: Array) -> tuple[Array, Array]:
-    """Mean probability and observed share, in up to ten groups of ten or more cases by rank."""
-    groups = int(np.clip(len(present) // 10, 1, 10))
-    edges = np.quantile(probabilities, np.linspace(0, 1, groups + 1)[1:-1])
-    _, group = np.unique(edges.searchsorted(probabilities), return_inverse=True)
-    cases = np.bincount(group)
-    return np.bincount(group, probabilities) / cases, np.bincount(group, present) / cases

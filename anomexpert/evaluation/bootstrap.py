@@ -22,38 +22,28 @@ def patient_weights(
     return np.ascontiguousarray(draws.T[patient_of], dtype=np.float32)
 
 
-def weighted_metrics(probabilities: Array, labels: Array, weights: Array) -> dict[str, Array]:
-    """`classification_metrics` for every column of `weights` at once."""
-    identity = np.eye(probabilities.shape[1], dtype=np.float32)
-    is_true, is_predicted = identity[labels].T, identity[probabilities.argmax(axis=1)].T
-    return _macro_metrics(probabilities, is_true, is_predicted, weights)
-
-
-def weighted_diagnosis_metrics(
-    probabilities: Array, truth: Array, predicted: Array, weights: Array
-) -> dict[str, Array]:
-    """The same for (cases, diagnoses) of 0 and 1. A case is accurate if its whole row is right."""
-    is_true, is_predicted = truth.T.astype(np.float32), predicted.T.astype(np.float32)
-    return _macro_metrics(probabilities, is_true, is_predicted, weights)
-
-
-def weighted_grade_metrics(probabilities: Array, grades: Array, weights: Array) -> dict[str, Array]:
+def grade_metrics(grades: Array, predicted: Array, count: int, weights: Array) -> dict[str, Array]:
     """Cohen's kappa with quadratic weights, and the mean absolute error in steps of the scale."""
     shares = weights / weights.sum(axis=0, dtype=float)
-    predicted = probabilities.argmax(axis=1)
     # The mean squared distance of a true and a predicted grade that are drawn independently.
-    scale = np.arange(probabilities.shape[1])
-    true, called = ((own == scale[:, None]) @ shares for own in (grades, predicted))
+    scale = np.arange(count)
+    true, called = ((values == scale[:, None]) @ shares for values in (grades, predicted))
     by_chance = np.einsum("ij,ir,jr->r", (scale[:, None] - scale) ** 2, true, called)
     with np.errstate(invalid="ignore"):
         kappa = 1 - (predicted - grades) ** 2 @ shares / by_chance
     return {"kappa": kappa, "mae": np.abs(predicted - grades) @ shares}
 
 
-def _macro_metrics(
-    probabilities: Array, is_true: Array, is_predicted: Array, weights: Array
+def macro_metrics(
+    probabilities: Array, truth: Array, calls: Array, weights: Array
 ) -> dict[str, Array]:
-    """`is_true` and `is_predicted` are (classes, cases)."""
+    """The paper's five metrics of (cases, classes) arrays, for every column of `weights` at once.
+
+    A case is accurate if its whole row is right. Precision, recall and F1 are averaged over the
+    classes that are true or called at least once, as in scikit-learn. AUC is one-versus-rest,
+    averaged over the classes that some cases have and some lack.
+    """
+    is_true, is_predicted = truth.T.astype(np.float32), calls.T.astype(np.float32)
     cases = weights.sum(axis=0, dtype=float)
     true, predicted, hits = (
         (members @ weights).astype(float)
@@ -66,7 +56,7 @@ def _macro_metrics(
 
     pairs = true * (cases - true)
     ordered = np.stack(
-        [ordered_pairs(probabilities[:, c], own > 0, weights) for c, own in enumerate(is_true)]
+        [ordered_pairs(*pair, weights) for pair in zip(probabilities.T, truth.T, strict=True)]
     )
     with np.errstate(invalid="ignore"):
         auc = (ordered / np.maximum(pairs, 1)).sum(axis=0) / (pairs > 0).sum(axis=0)

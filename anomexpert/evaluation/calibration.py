@@ -62,9 +62,9 @@ def risk_coverage(probabilities: Array, labels: Array) -> tuple[Array, Array, Ar
 
 
 def referral_threshold(probabilities: Array, labels: Array, accuracy: float) -> float:
-    """The lowest confidence from which up the cases reach `accuracy`, and at least a half.
+    """The lowest threshold at which the cases that reach it have this accuracy; at least a half.
 
-    If none does, every case is to be referred, and the threshold is above any probability.
+    If there is none, every case is to be referred, and the threshold is above any probability.
     """
     confidence, _, risk = risk_coverage(probabilities, labels)
     enough = confidence[risk <= 1 - accuracy + 1e-9]

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.metrics import roc_curve
 
 from anomexpert.errors import InputError
-from anomexpert.evaluation.accuracy import curve_counts
 from anomexpert.evaluation.bootstrap import Array
 
 SENSITIVITY, SPECIFICITY, YOUDEN = "sensitivity", "specificity", "youden"
@@ -48,20 +48,20 @@ class ThresholdRule:
         return (needed, FEWEST_CASES) if self.measure == SENSITIVITY else (FEWEST_CASES, needed)
 
     def threshold(self, scores: Array, present: Array) -> float:
-        """A case is positive from this score up. There must be cases with and without.
+        """A case is positive if it reaches this score. There must be cases with and without.
 
         Of the points that reach the target, the best in the other measure wins, and then the best
         in the target's own. Youden's ties go to sensitivity.
         """
-        levels, true, false = curve_counts(scores, present)
-        sensitivity, specificity = np.r_[0, true / true[-1]], np.r_[1, 1 - false / false[-1]]
+        false_alarms, sensitivity, levels = roc_curve(present, scores, drop_intermediate=False)
+        specificity, levels = 1 - false_alarms, levels[1:]  # The first level is infinite.
         if self.measure == YOUDEN:
             merits = [sensitivity, (sensitivity + specificity).round(12)]
         else:
-            own, other = sensitivity, specificity
+            aimed, other = sensitivity, specificity
             if self.measure == SPECIFICITY:
-                own, other = other, own
-            merits = [own, other, own >= self.target - _ROUNDING]
+                aimed, other = other, aimed
+            merits = [aimed, other, aimed >= self.target - _ROUNDING]
         best = np.lexsort(merits)[-1]
         # Halfway between two scores, so that rounding on another machine moves no case across.
         above, below = np.r_[1, levels][best], np.r_[levels, 0][best]

@@ -12,12 +12,11 @@ from anomexpert.explain.case_page import case_page
 from anomexpert.explain.verdict import (
     confidence_in_words,
     exam_cautions,
-    label_in_words,
     model_cautions,
     verdict,
 )
 from anomexpert.files.storage import safe_name, write_text
-from anomexpert.inference.predictions import Prediction
+from anomexpert.inference.decision import Prediction
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import render
@@ -25,7 +24,7 @@ from anomexpert.pages.tables import Cell, TextTable
 
 
 def write_case_pages(
-    models: Sequence[CaseClassifier],
+    model: CaseClassifier,
     predictions: Sequence[Prediction],
     cohort: Cohort,
     cache: ImageCache,
@@ -42,9 +41,8 @@ def write_case_pages(
         if only is None or prediction.case.id in only:
             case = prediction.case.id
             pages[case] = f"cases/{number}-{safe_name(case)}.html"
-            write_text(out / pages[case], case_page(models, prediction, cache, skipped[case]))
+            write_text(out / pages[case], case_page(model, prediction, cache, skipped[case]))
 
-    model = models[0]
     referred, others = ([p for p in predictions if bool(p.refer) == to] for to in (True, False))
     groups = {"To refer": referred, "Not referred": others}
     index = render(
@@ -52,13 +50,13 @@ def write_case_pages(
         "index.html",
         count=len(predictions),
         referred=len(referred),
-        answers=Counter(verdict(models, p).answer for p in others).most_common(),
+        answers=Counter(verdict(model, p).answer for p in others).most_common(),
         incomplete=sum(bool(exam_cautions(model, p.case)) for p in predictions),
-        tables=[cases_table(title, model, own, pages) for title, own in groups.items() if own],
+        tables=[cases_table(title, model, rows, pages) for title, rows in groups.items() if rows],
         without_page=len(predictions) - len(pages),
         cohort=cohort,
         cautions=model_cautions(model),
-        synthetic=any(member.trained_on_synthetic for member in models),
+        synthetic=model.provenance.trained_on_synthetic,
     )
     write_text(out / "index.html", index)
     return pages
@@ -72,7 +70,7 @@ def cases_table(
     def cells(prediction: Prediction) -> dict[str, Cell]:
         case, task = prediction.case, model.diagnostic_task
         has_answer = prediction.refer != UNFAMILIAR
-        answer = label_in_words(task, prediction.predicted) if has_answer else "no diagnosis"
+        answer = task.label_in_words(prediction.predicted) if has_answer else "no diagnosis"
         is_wrong = has_answer and case.label not in ("", prediction.predicted)
         remarks = ["differs from the label"] if is_wrong else []
         if exam_cautions(model, case):
@@ -84,7 +82,7 @@ def cases_table(
             "Prediction": answer,
             "Confidence": confidence_in_words(prediction.confidence) if has_answer else "",
             "Operating point": f"{decision.result} for {decision.condition}" if decision else "",
-            "Label": label_in_words(task, case.label),
+            "Label": task.label_in_words(case.label),
             "Images": str(len(case.images)),
             "Remark": "; ".join(remarks),
         }

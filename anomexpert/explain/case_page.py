@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from anomexpert.data.cases import Image, Skipped
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import short_names, shown_images
-from anomexpert.explain.evidence import FileEvidence, disputed_classes, evidence_by_file
+from anomexpert.explain.evidence import (
+    FileEvidence,
+    disputed_classes,
+    evidence_by_file,
+    leading_classes,
+    variable_evidence,
+)
 from anomexpert.explain.prototypes import SelectedPlane, prototype_title, selected_planes
-from anomexpert.explain.verdict import exam_cautions, label_in_words, model_cautions, verdict
-from anomexpert.inference.predictions import Prediction, leading_classes, variable_evidence
-from anomexpert.inference.uncertainty import mean_thresholds
+from anomexpert.explain.verdict import exam_cautions, model_cautions, verdict
+from anomexpert.inference.decision import Prediction
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import render
 from anomexpert.pages.tables import Cell, TextTable
-from anomexpert.tasks import MultiLabel, Ordinal
 
 PICTURE_SIDE = 720
 MOST_ROWS_OF_A_BAG = 100
@@ -32,28 +36,29 @@ class _Section:
 
     @property
     def largest(self) -> float:
-        return max(abs(value) for own in self.files for value in own.frames.values()) or 1
+        return max(abs(value) for file in self.files for value in file.frames.values()) or 1
 
     @property
     def clips(self) -> list[FileEvidence]:
-        return [own for own in self.files if len(own.frames) > 1 and self.has_pictures]
+        return [file for file in self.files if len(file.frames) > 1 and self.has_pictures]
 
     @property
     def singles(self) -> dict[Image, float]:
         """The stills, or the strongest rows of feature bags."""
-        clips = {own.file for own in self.clips}
-        each = [item for own in self.files if own.file not in clips for item in own.frames.items()]
+        clips = {clip.file for clip in self.clips}
+        stills = (file for file in self.files if file.file not in clips)
+        each = [item for file in stills for item in file.frames.items()]
         each.sort(key=lambda item: -item[1])
         return dict(each if self.has_pictures else each[:MOST_ROWS_OF_A_BAG])
 
 
 def case_page(
-    models: Sequence[CaseClassifier],
+    model: CaseClassifier,
     prediction: Prediction,
     cache: ImageCache,
     skipped: Sequence[Skipped] = (),
 ) -> str:
-    model, case, assignments = models[0], prediction.case, prediction.diagnosis.assignments
+    case, assignments = prediction.case, prediction.diagnosis.assignments
     task, has_pictures = model.diagnostic_task, not cache.reading.feature_bags
     nearest = [] if assignments is None else assignments.argmax(dim=1).tolist()
     names = dict.fromkeys(leading_classes(model, prediction) + disputed_classes(model, prediction))
@@ -61,16 +66,16 @@ def case_page(
         __package__,
         "case.html",
         prediction=prediction,
-        verdict=verdict(models, prediction),
+        verdict=verdict(model, prediction),
         cautions=exam_cautions(model, case) + model_cautions(model),
         skipped=skipped,
         files=short_names([*(image.file for image in case.images), *(s.file for s in skipped)]),
-        methods=[member.method_name for member in models],
-        synthetic=any(member.trained_on_synthetic for member in models),
-        probabilities=_probabilities_table(models, prediction),
+        method=model.method_name,
+        synthetic=model.provenance.trained_on_synthetic,
+        probabilities=_probabilities_table(model, prediction),
         sections=[
             _Section(
-                label_in_words(task, name),
+                task.label_in_words(name),
                 evidence_by_file(model, prediction, name),
                 selected_planes(model, prediction, name),
                 variable_evidence(model, case, name),
@@ -78,9 +83,9 @@ def case_page(
             )
             for name in names
         ],
-        label=label_in_words(task, case.label),
-        multi_label=isinstance(task, MultiLabel),
-        values={own.name: own.text_of(case) for own in model.clinical_variables},
+        label=task.label_in_words(case.label),
+        multi_label=not task.has_one_class_a_case,
+        values={v.name: v.text_of(case) for v in model.clinical_variables},
         ignores_images=model.ignores_images,
         signed=model.evidence_is_signed,
         has_pictures=has_pictures,
@@ -90,24 +95,18 @@ def case_page(
     )
 
 
-def _probabilities_table(models: Sequence[CaseClassifier], prediction: Prediction) -> TextTable:
-    """Grades stay in their order, and each diagnosis of several stands beside its threshold."""
-    task, found = models[0].diagnostic_task, prediction.calibrated or prediction.probabilities
+def _probabilities_table(model: CaseClassifier, prediction: Prediction) -> TextTable:
+    task, found = model.diagnostic_task, prediction.calibrated or prediction.probabilities
     called = task.classes_in(prediction.predicted)
-    rows = {
-        name: [Cell(name, rank=int(name in called)), Cell(f"{p:.1%}", shade=p)]
-        for name, p in found.items()
-    }
+    thresholds = model.calibration.thresholds if model.calibration else None
+    columns = task.probability_rows(found, thresholds)
+    rows = [
+        [
+            Cell(name, rank=int(name in called)),
+            Cell(f"{found[name]:.1%}", shade=found[name]),
+            *map(Cell, further.values()),
+        ]
+        for name, further in columns.items()
+    ]
     title = "Probabilities" if prediction.calibrated else "Probabilities (not calibrated)"
-    if isinstance(task, Ordinal):
-        for index, row in enumerate(rows.values()):
-            row.append(Cell(f"{sum(list(found.values())[index:]):.1%}"))
-        return TextTable(title, ["Grade", "Probability", "This or worse"], list(rows.values()))
-    header = ["Class", "Probability"]
-    if isinstance(task, MultiLabel):
-        header = ["Diagnosis", "Probability", "Threshold", "Found"]
-        members = [(m.calibration, prediction.diagnosis) for m in models if m.calibration]
-        thresholds = mean_thresholds(members) if prediction.calibrated else None
-        for name, threshold in zip(rows, thresholds or [0.5] * len(rows), strict=True):
-            rows[name] += [Cell(f"{threshold:.1%}"), Cell("yes" if name in called else "no")]
-    return TextTable(title, header, [rows[name] for name in sorted(found, key=lambda n: -found[n])])
+    return TextTable(title, [task.class_noun, "Probability", *columns[task.class_names[0]]], rows)

@@ -1,11 +1,17 @@
-"""A case's images in the order of their evidence."""
+"""What spoke for and against a class: a case's images, and its clinical variables."""
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 
-from anomexpert.data.cases import Image
-from anomexpert.inference.predictions import Prediction, evidence_for
+import torch
+from torch import Tensor
+
+from anomexpert.bags import Diagnosis
+from anomexpert.data.cases import Case, Image
+from anomexpert.data.variables import values_of
+from anomexpert.inference.decision import Prediction
 from anomexpert.module import CaseClassifier
 
 
@@ -21,6 +27,33 @@ class FileEvidence:
         return sum(self.frames.values())
 
 
+def leading_classes(model: CaseClassifier, prediction: Prediction) -> list[str]:
+    """The predicted classes, likeliest first. With no diagnosis, the one that came nearest."""
+    probabilities = prediction.calibrated or prediction.probabilities
+    ranked = sorted(probabilities, key=lambda name: -probabilities[name])
+    predicted = model.diagnostic_task.classes_in(prediction.predicted)
+    return [name for name in ranked if name in predicted] or ranked[:1]
+
+
+def evidence_for(model: CaseClassifier, diagnosis: Diagnosis, class_name: str) -> Tensor:
+    """(images,). Evidence that adds up counts by how much it favours this class over the rest."""
+    index = model.class_names.index(class_name)
+    if not model.evidence_is_signed:
+        return diagnosis.evidence[:, index]
+    return model.diagnostic_task.in_favour(diagnosis.evidence, index)
+
+
+def variable_evidence(model: CaseClassifier, case: Case, class_name: str) -> dict[str, float]:
+    """How much each clinical variable favours this class. Of an ensemble, the members' mean."""
+    values = values_of(model.clinical_variables, [case])
+    if values is None:
+        return {}
+    parts = torch.cat([term.parts(values) for term in model.clinical_terms()]).mean(dim=0)
+    in_favour = model.diagnostic_task.in_favour(parts, model.class_names.index(class_name))
+    names = [variable.name for variable in model.clinical_variables]
+    return dict(zip(names, in_favour.tolist(), strict=True))
+
+
 def evidence_by_file(
     model: CaseClassifier, prediction: Prediction, class_name: str
 ) -> list[FileEvidence]:
@@ -29,7 +62,7 @@ def evidence_by_file(
     frames: dict[Path, dict[Image, float]] = defaultdict(dict)
     for image, value in zip(prediction.case.images, evidence, strict=True):
         frames[image.file][image] = value
-    return sorted((FileEvidence(*own) for own in frames.items()), key=lambda own: -own.total)
+    return sorted(starmap(FileEvidence, frames.items()), key=lambda file: -file.total)
 
 
 def misleading_images(model: CaseClassifier, error: Prediction) -> list[Image]:

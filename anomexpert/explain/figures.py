@@ -17,7 +17,7 @@ from anomexpert.data.images.cache import ImageCache, stack_pixels
 from anomexpert.evaluation.calibration import reliability, risk_coverage
 from anomexpert.explain.evidence import misleading_images
 from anomexpert.explain.prototypes import prototype_title
-from anomexpert.inference.predictions import Prediction
+from anomexpert.inference.decision import Prediction
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import CHART_WIDTH
 

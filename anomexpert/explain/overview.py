@@ -7,15 +7,15 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from anomexpert.data.cases import Cohort
-from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.data.cases import Cohort, Skipped
+from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import shown_images
 from anomexpert.explain.case_index import cases_table, write_case_pages
 from anomexpert.explain.evidence import misleading_images
 from anomexpert.explain.prototypes import mean_selection, prototype_members, prototype_title
-from anomexpert.explain.verdict import confidence_in_words, label_in_words, model_cautions
+from anomexpert.explain.verdict import confidence_in_words, model_cautions
 from anomexpert.files.storage import write_text
-from anomexpert.inference.predictions import Prediction
+from anomexpert.inference.decision import Prediction
 from anomexpert.inference.uncertainty import COLLAPSED, show_a_collapse
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import render
@@ -39,7 +39,8 @@ def write_overview(
     predictions: Sequence[Prediction],
     scores: dict[str, Any],
     figures: dict[str, Figure],
-    data: CaseBagDataModule,
+    cache: ImageCache,
+    skipped: Sequence[Skipped],
     out: Path,
 ) -> None:
     errors, members = errors_among(predictions), prototype_members(predictions)
@@ -52,8 +53,8 @@ def write_overview(
     wanted = {p.case.id for p in (*errors, *predictions[:OTHER_CASES_WITH_PAGES])}
     wanted |= {p.case.id for p in predictions if p.refer} | {cases[image].id for image in gallery}
     ids = {p.case.id for p in predictions}
-    cohort = Cohort(skipped=[file for file in data.cohort.skipped if file.case in ids])
-    pages = write_case_pages([model], predictions, cohort, data.cache, out, wanted)
+    cohort = Cohort(skipped=[file for file in skipped if file.case in ids])
+    pages = write_case_pages(model, predictions, cohort, cache, out, wanted)
 
     shown = gallery + [image for _, images in pictured for image in images]
     has_collapsed = show_a_collapse([p.diagnosis for p in predictions])
@@ -79,9 +80,9 @@ def write_overview(
         calibration=_calibration_table(scores),
         cases=cases,
         pages=pages,
-        shown=shown_images(shown, data.cache, PICTURE_SIDE),
+        shown=shown_images(shown, cache, PICTURE_SIDE),
         title_of=lambda number: prototype_title(model, number),
-        in_words=lambda label: label_in_words(model.diagnostic_task, label),
+        in_words=model.diagnostic_task.label_in_words,
         confidence=confidence_in_words,
     )
     write_text(out / "explain.html", page)
@@ -108,8 +109,8 @@ def _selection_table(
 
 def _planes_table(scores: dict[str, Any]) -> TextTable:
     rows = [
-        [name, f"{own['plane_accuracy']:.2f}", f"{own['plane_nmi']:.2f}", own["prototypes_used"]]
-        for name, own in (("Prototypes", scores["prototypes"]), ("k-means", scores["kmeans"]))
+        [name, f"{row['plane_accuracy']:.2f}", f"{row['plane_nmi']:.2f}", row["prototypes_used"]]
+        for name, row in (("Prototypes", scores["prototypes"]), ("k-means", scores["kmeans"]))
     ]
     return TextTable(
         "Against the true planes, beside k-means with the same encoder and as many groups",
@@ -120,7 +121,7 @@ def _planes_table(scores: dict[str, Any]) -> TextTable:
 
 def _calibration_table(scores: dict[str, Any]) -> TextTable:
     rows = [
-        [Cell(name), Cell(f"{own['ece']:.3f}"), Cell(f"{own['brier']:.3f}")]
-        for name, own in scores["calibration"].items()
+        [Cell(name), Cell(f"{row['ece']:.3f}"), Cell(f"{row['brier']:.3f}")]
+        for name, row in scores["calibration"].items()
     ]
     return TextTable("Lower is better", ["Probabilities", "Calibration error", "Brier score"], rows)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from anomexpert.data.cases import Image
-from anomexpert.inference.predictions import Prediction
+from anomexpert.inference.decision import Prediction
 from anomexpert.module import CaseClassifier
 
 MOST_PLANES, IMAGES_OF_A_PLANE = 6, 3
@@ -25,7 +25,7 @@ class SelectedPlane:
 
 
 def prototype_title(model: CaseClassifier, number: int) -> str:
-    name = model.prototype_names.get(number)
+    name = model.provenance.prototype_names.get(number)
     return f"{name} (P{number})" if name else f"P{number}"
 
 
@@ -35,8 +35,8 @@ def prototype_members(predictions: Sequence[Prediction]) -> dict[int, list[Image
     for prediction in predictions:
         if prediction.diagnosis.assignments is not None:
             firmness, nearest = prediction.diagnosis.assignments.max(dim=1)
-            own = zip(nearest.tolist(), (-firmness).tolist(), strict=True)
-            claims.update(zip(prediction.case.images, own, strict=True))
+            pairs = zip(nearest.tolist(), (-firmness).tolist(), strict=True)
+            claims.update(zip(prediction.case.images, pairs, strict=True))
     members: dict[int, list[Image]] = {}
     for image in sorted(claims, key=claims.__getitem__):
         members.setdefault(claims[image][0], []).append(image)

@@ -18,7 +18,8 @@ from anomexpert.explain import figures, scores
 from anomexpert.explain.overview import errors_among, write_overview
 from anomexpert.explain.prototypes import mean_selection, prototype_members
 from anomexpert.files.storage import write_bytes, write_json, write_text
-from anomexpert.inference.predictions import Prediction, diagnose, predict_cases
+from anomexpert.inference.decision import Prediction
+from anomexpert.inference.predictor import Predictor
 from anomexpert.inference.scoring import nearest_prototypes, with_planes
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.module import CaseClassifier
@@ -42,8 +43,8 @@ def explain(
     out: Path,
 ) -> dict[str, Any]:
     """Write the figures, the pages and `explanation.json`, and return the last."""
-    predictions = predict_cases(model, cases, data.loader(cases, model))
-    synthetic = is_synthetic(cases) or model.trained_on_synthetic
+    predictions = Predictor(model, data.cache).predict(cases)
+    synthetic = is_synthetic(cases) or model.provenance.trained_on_synthetic
     found = _Findings({"format_version": EXPLANATION_FORMAT, "synthetic": synthetic})
     split = cases[0].split or "test"
     found.scores |= {"method": model.method_name, "split": split, "cases": len(cases)}
@@ -57,7 +58,9 @@ def explain(
         _add_uncertainty(found, model, predictions)
         for figure in found.figures.values() if synthetic else ():
             figure.supxlabel("Synthetic data", x=0.995, ha="right", size=8, color="0.4")
-        write_overview(model, predictions, found.scores, found.figures, data, out)
+        write_overview(
+            model, predictions, found.scores, found.figures, data.cache, data.cohort.skipped, out
+        )
         for name, figure in found.figures.items():
             for kind in ("png", "pdf"):
                 write_bytes(out / f"{name}.{kind}", figure_bytes(figure, kind))
@@ -82,7 +85,7 @@ def _add_prototypes(
     found.figures["prototype-use"] = figures.prototype_use(model, nearest, count)
     if diagnoses[0].selection is not None:
         found.figures["selection"] = figures.selection_map(model, mean_selection(predictions))
-    names = {number: model.prototype_names.get(number, "") for number in range(count)}
+    names = {number: model.provenance.prototype_names.get(number, "") for number in range(count)}
     hint = "# Name the prototypes that you recognise, and copy this file into the run's folder.\n"
     write_text(out / PROTOTYPE_NAMES, hint + yaml.safe_dump(names, allow_unicode=True))
 
@@ -91,7 +94,7 @@ def _add_prototypes(
         found.figures["planes"] = figures.plane_map(model, scored, count)
     if scored and any(image.plane for case in training for image in case.images):
         training = without_repeats(training)
-        trained = diagnose(model, data.loader(training, model))
+        trained = Predictor(model, data.cache).diagnose(training)
         planes = name_prototypes(with_planes(training, nearest_prototypes(trained)))
         found.scores["prototypes"] = plane_metrics(planes, scored)
         found.scores["kmeans"] = scores.kmeans_plane_metrics(

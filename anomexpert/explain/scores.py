@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import stats
 from scipy.cluster import vq
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from anomexpert.bags import CaseBatch, features_of
 from anomexpert.data.variables import values_of
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
-from anomexpert.inference.predictions import Prediction, diagnose, evidence_for, leading_classes
+from anomexpert.explain.evidence import evidence_for, leading_classes
+from anomexpert.inference.decision import Prediction
+from anomexpert.inference.diagnosing import diagnose
+from anomexpert.inference.predictor import CASES_IN_A_BATCH
 from anomexpert.module import CaseClassifier
 
 REMOVED_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 RANDOM_DRAWS = 3
-CASES_IN_A_BATCH = 8
 
 
 def kmeans_plane_metrics(
@@ -31,8 +33,8 @@ def kmeans_plane_metrics(
     with warnings.catch_warnings(action="ignore"):  # An empty cluster is only one centre fewer.
         found, _ = vq.kmeans2(points[0], count, iter=30, minit="++", rng=0)
     labelled = [
-        list(zip(vq.vq(own, found)[0].tolist(), (plane for _, plane in images), strict=True))
-        for own, images in zip(points, (training, scored), strict=True)
+        list(zip(vq.vq(rows, found)[0].tolist(), (plane for _, plane in images), strict=True))
+        for rows, images in zip(points, (training, scored), strict=True)
     ]
     return plane_metrics(name_prototypes(labelled[0]), labelled[1])
 
@@ -47,10 +49,10 @@ def evidence_areas(model: CaseClassifier, predictions: Sequence[Prediction]) -> 
         each = [evidence_for(model, prediction.diagnosis, name) for name in true_classes]
         evidence = torch.stack(each).amax(dim=0).numpy()
         relevance = np.array([image.relevance for image in prediction.case.images])
-        relevant, others = evidence[relevance >= 0.5], evidence[relevance < 0.5]
-        if len(relevant) and len(others):
-            wins = stats.mannwhitneyu(relevant, others, method="asymptotic").statistic
-            areas.append(float(wins) / (len(relevant) * len(others)))
+        is_known = ~np.isnan(relevance)
+        is_relevant = relevance[is_known] >= 0.5
+        if is_relevant.any() and not is_relevant.all():
+            areas.append(float(roc_auc_score(is_relevant, evidence[is_known])))
     return areas
 
 
@@ -65,7 +67,7 @@ def deletion_curves(
 
     def batch(bags: Sequence[Tensor], cases: slice) -> CaseBatch:
         images = CaseBatch(torch.cat([*bags[cases]]), tuple(map(len, bags[cases])), torch.empty(0))
-        return images.with_variables(None if variables is None else variables[cases])
+        return images._replace(variables=None if variables is None else variables[cases])
 
     def curve(orders: Sequence[NDArray[Any]]) -> list[float]:
         means = []

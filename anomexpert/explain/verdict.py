@@ -1,19 +1,12 @@
 """One case's result in words."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anomexpert.data.cases import Case
+from anomexpert.inference.decision import Prediction
 from anomexpert.inference.operating_point import POSITIVE
-from anomexpert.inference.predictions import Prediction
-from anomexpert.inference.uncertainty import (
-    COLLAPSED,
-    UNCALIBRATED,
-    UNFAMILIAR,
-    least_confidence,
-)
+from anomexpert.inference.uncertainty import COLLAPSED, UNCALIBRATED, UNFAMILIAR
 from anomexpert.module import CaseClassifier
-from anomexpert.tasks import MultiLabel, Ordinal, Task
 
 
 @dataclass(frozen=True)
@@ -22,7 +15,7 @@ class Verdict:
     reasons: list[str]
 
 
-def verdict(models: Sequence[CaseClassifier], prediction: Prediction) -> Verdict:
+def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
     """A referral comes before whatever the model leans to."""
     if prediction.refer == UNFAMILIAR:
         reason = (
@@ -30,18 +23,18 @@ def verdict(models: Sequence[CaseClassifier], prediction: Prediction) -> Verdict
             "nothing here."
         )
         return Verdict("Refer: unfamiliar images, no diagnosis", [reason])
-    task = models[0].diagnostic_task
-    label = label_in_words(task, prediction.predicted)
-    least = least_confidence([model.calibration for model in models if model.calibration])
-    own, threshold = _told_apart(prediction.confidence, least or 0)
-    confidence = f"a confidence of {own}"
-    if isinstance(task, MultiLabel):
+    task = model.diagnostic_task
+    label = task.label_in_words(prediction.predicted)
+    least = model.calibration.confidence_threshold if model.calibration else 0
+    percentage, threshold = _told_apart(prediction.confidence, least)
+    confidence = f"a confidence of {percentage}"
+    if not task.has_one_class_a_case:
         confidence += " that it has every diagnosis right"
     leaning = f"It leans to {label}, with {confidence}."
     if prediction.refer == UNCALIBRATED:
         reason = "This model has no calibration, so that figure may be far off."
         return Verdict("Refer: the model cannot tell when it is unsure", [leaning, reason])
-    if least is None:
+    if least > 1:
         rule = (
             "No confidence was accurate enough on the validation cases, so every case is referred."
         )
@@ -56,13 +49,6 @@ def verdict(models: Sequence[CaseClassifier], prediction: Prediction) -> Verdict
         likeliest = f"Without that threshold it would say {label}, with {confidence}."
         return Verdict(f"Positive for {decision.condition}", [*decided, likeliest, rule])
     return Verdict(label, [f"This is the model's prediction, with {confidence}.", *decided, rule])
-
-
-def label_in_words(task: Task, label: str) -> str:
-    """A bare 2 says little."""
-    if not label[:1].isdigit() or isinstance(task, MultiLabel):
-        return label
-    return f"Grade {label}" if isinstance(task, Ordinal) else f"Class {label}"
 
 
 def exam_cautions(model: CaseClassifier, case: Case) -> list[str]:

@@ -8,19 +8,19 @@ from torch import Tensor
 
 from anomexpert.bags import CaseBatch
 from anomexpert.evaluation.metrics import name_prototypes
-from anomexpert.inference.diagnoser import Diagnoser
-from anomexpert.inference.predictions import diagnose, embed
+from anomexpert.inference.diagnosing import diagnose, embed
 from anomexpert.inference.scoring import nearest_prototypes
+from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import Calibration
 
 
 def calibrate(
-    model: Diagnoser,
+    model: TrainedModel,
     training: Iterable[CaseBatch],
     validation: Iterable[CaseBatch],
     leaked: Tensor | None = None,
 ) -> None:
-    """Set the model's `calibration`, `operating_point` and `prototype_planes`.
+    """Fit the model's decision rule, and name the planes of its prototypes.
 
     `leaked` says, for each training image, whether validation has it too.
     """
@@ -33,15 +33,14 @@ def calibrate(
     # distances would make every new exam unfamiliar.
     if leaked is not None and not leaked.all():
         familiar = familiar[~leaked]
-    model.calibration = Calibration.fit(task, familiar, diagnoses, targets, model.referral_accuracy)
     logits = torch.stack([diagnosis.logits for diagnosis in diagnoses])
-    calibrated = model.calibration.probabilities(task, logits)
-    model.operating_point = model.operating_point.fixed(task, calibrated, targets)
+    images = Calibration.of_images(familiar, diagnoses)
+    model.decision_rule = model.decision_rule.fitted(task, images, logits, targets)
     if diagnoses[0].assignments is not None:
-        model.prototype_planes = commonest_planes(model, training)
+        model.provenance.prototype_planes = _commonest_planes(model, training)
 
 
-def _weigh_images(model: Diagnoser, validation: Sequence[CaseBatch]) -> None:
+def _weigh_images(model: TrainedModel, validation: Sequence[CaseBatch]) -> None:
     term = model.clinical_term
     # Variables that were found to say nothing leave the images' logits as they are.
     if term is None or term.alone or not term.weight.any():
@@ -55,7 +54,7 @@ def _weigh_images(model: Diagnoser, validation: Sequence[CaseBatch]) -> None:
     )
 
 
-def commonest_planes(model: Diagnoser, batches: Sequence[CaseBatch]) -> dict[int, str]:
+def _commonest_planes(model: TrainedModel, batches: Sequence[CaseBatch]) -> dict[int, str]:
     """For each prototype that is nearest to an image of known plane."""
     batches = [batch for batch in batches if any(batch.planes)]
     nearest = chain.from_iterable(nearest_prototypes(diagnose(model, batches)))

@@ -9,8 +9,9 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
 from anomexpert.bags import Diagnosis
+from anomexpert.data.identity import folded
 from anomexpert.data.variables import FARTHEST, Variable, lacking
-from anomexpert.errors import InputError
+from anomexpert.errors import InputError, require
 from anomexpert.tasks import Task
 
 # Above zero, so that the evidence still ranks the images.
@@ -38,7 +39,7 @@ class ClinicalTerm(nn.Module):
         self.variables, self.alone = list(variables), alone
         self.image_weight = 0.0 if alone else 1.0
         self.read_as = self.variables
-        """By whose categories the values are numbered. In an ensemble, those of all members."""
+        """What the columns of the values are. In an ensemble, the variables of all members."""
         self._widths = [2 if v.categories is None else len(v.categories) + 1 for v in variables]
         self.register_buffer("weight", torch.zeros(sum(self._widths), classes), persistent=False)
         self.register_buffer("intercept", torch.zeros(classes), persistent=False)
@@ -46,11 +47,11 @@ class ClinicalTerm(nn.Module):
     def forward(self, diagnosis: Diagnosis, values: Tensor | None, signed: bool) -> Diagnosis:
         """`signed` evidence is in logits, and is scaled with them."""
         if values is None:
-            raise InputError(lacking([own.name for own in self.variables], "The batch"))
+            raise InputError(lacking([v.name for v in self.variables], "The batch"))
         share = self.image_weight
-        own = (1 - share) * self.intercept + self.design(values) @ self.weight
+        offset = (1 - share) * self.intercept + self.design(values) @ self.weight
         evidence = share * diagnosis.evidence if signed or self.alone else diagnosis.evidence
-        return replace(diagnosis, logits=share * diagnosis.logits + own, evidence=evidence)
+        return replace(diagnosis, logits=share * diagnosis.logits + offset, evidence=evidence)
 
     def weigh_images(self, task: Task, logits: Tensor, values: Tensor, targets: Tensor) -> None:
         """Set the α of least loss, from these cases' logits at α = 1.
@@ -68,23 +69,31 @@ class ClinicalTerm(nn.Module):
     def design(self, values: Tensor) -> Tensor:
         """(cases, variables) → x (cases, columns)."""
         columns = []
-        for index, (own, read) in enumerate(zip(self.variables, self.read_as, strict=True)):
-            value = values[:, index]
-            if own.categories is None or read.categories is None:
+        for variable, index in zip(self.variables, self._places(), strict=True):
+            value, numbered = values[:, index], self.read_as[index].categories
+            if variable.categories is None or numbered is None:
                 is_known = ~value.isnan()
-                centred = [((value - own.mean) / (own.std or 1)).clamp(-FARTHEST, FARTHEST)]
+                standard = (value - variable.mean) / (variable.std or 1)
+                centred = [standard.clamp(-FARTHEST, FARTHEST)]
             else:
-                matches = [value == read.categories.index(name) for name in own.categories]
-                is_known = sum((m.float() for m in matches), torch.zeros_like(value)) > 0
-                centred = [m.float() - share for m, share in zip(matches, own.shares, strict=True)]
+                matches = [(value == numbered.index(name)).float() for name in variable.categories]
+                is_known = sum(matches, torch.zeros_like(value)) > 0
+                centred = [m - share for m, share in zip(matches, variable.shares, strict=True)]
             columns += [torch.where(is_known, column, 0.0) for column in centred]
-            columns.append((~is_known).float() - own.missing_share)
+            columns.append((~is_known).float() - variable.missing_share)
         return torch.stack(columns, dim=1)
 
     def parts(self, values: Tensor) -> Tensor:
         """(cases, variables, classes): what each variable adds to each logit."""
-        each = self.design(values.to(self.weight.device))[:, :, None] * self.weight
-        return torch.stack([own.sum(dim=1) for own in each.split(self._widths, dim=1)], dim=1).cpu()
+        each = (self.design(values.to(self.weight.device))[:, :, None] * self.weight).cpu()
+        parts = each.new_zeros(*values.shape, len(self.intercept))
+        for index, columns in zip(self._places(), each.split(self._widths, dim=1), strict=True):
+            parts[:, index] = columns.sum(dim=1)
+        return parts
+
+    def _places(self) -> list[int]:
+        names = [folded(variable.name) for variable in self.read_as]
+        return [names.index(folded(variable.name)) for variable in self.variables]
 
     def description(self) -> dict[str, Any]:
         return {
@@ -97,7 +106,7 @@ class ClinicalTerm(nn.Module):
 
     @classmethod
     def from_description(cls, saved: Mapping[str, Any]) -> "ClinicalTerm":
-        variables = [Variable(**own) for own in saved["variables"]]
+        variables = [Variable(**fields) for fields in saved["variables"]]
         term = cls(variables, len(saved["intercept"]), saved["alone"])
         term.image_weight = saved["image_weight"]
         term.weight.copy_(torch.tensor(saved["weight"]))
@@ -106,14 +115,18 @@ class ClinicalTerm(nn.Module):
 
 
 def read_alike(terms: Sequence[ClinicalTerm]) -> None:
-    """Number the categories of several folds in one way, so that all can take the same values."""
-
-    def joint(versions: tuple[Variable, ...]) -> Variable:
-        if versions[0].categories is None:
-            return versions[0]
-        names = sorted({name for own in versions for name in own.categories or ()})
-        return replace(versions[0], categories=names, shares=[])
-
-    variables = list(map(joint, zip(*(term.variables for term in terms), strict=True)))
+    """List the variables of several models, and their categories, in one way for all of them."""
+    joint: dict[str, Variable] = {}
+    for variable in (variable for term in terms for variable in term.variables):
+        first = joint.setdefault(folded(variable.name), variable)
+        require(
+            (first.categories is None) == (variable.categories is None),
+            f"One model reads {variable.name!r} as a number, and another as a category.",
+        )
+        if first.categories is not None:
+            names = sorted({*first.categories, *(variable.categories or ())})
+            first = replace(first, categories=names, shares=[])
+        sentinels = list(dict.fromkeys(first.sentinels + variable.sentinels))
+        joint[folded(variable.name)] = replace(first, sentinels=sentinels)
     for term in terms:
-        term.read_as = variables
+        term.read_as = list(joint.values())

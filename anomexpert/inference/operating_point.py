@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 from torch import Tensor
 
-from anomexpert.errors import InputError
+from anomexpert.data.identity import folded
+from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.thresholds import ThresholdRule, threshold_text
-from anomexpert.inference.conditions import Condition, positive_condition
 from anomexpert.tasks import Task
+from anomexpert.tasks.condition import ANY_ANOMALY, Condition
 
 POSITIVE, NEGATIVE = "positive", "negative"
 
@@ -71,7 +71,7 @@ class OperatingPoint:
         condition = self.condition(task)
         if condition is None or self.rule is None:
             return self.unfixed()
-        having = int(condition.is_in(task, labels).sum()) // repeats
+        having = int(task.has(condition, labels).sum()) // repeats
         lacking = len(labels) // repeats - having
         return replace(self.unfixed(), cases_with=having, cases_without=lacking)
 
@@ -82,7 +82,10 @@ class OperatingPoint:
         point, condition = self.counted(task, labels, repeats), self.condition(task)
         if not (condition and self.rule and point.cases_with and point.cases_without):
             return point
-        scores, present = condition.scores(task, calibrated.numpy()), condition.is_in(task, labels)
+        scores, present = (
+            task.probability_of(condition, calibrated.numpy()),
+            task.has(condition, labels),
+        )
         threshold = ThresholdRule.parse(self.rule).threshold(scores, present)
         return replace(
             point,
@@ -91,6 +94,14 @@ class OperatingPoint:
             specificity=float((scores[~present] < threshold).mean()),
         )
 
+    def decide(self, task: Task, calibrated: Tensor) -> Decision | None:
+        """From one case's probabilities. None without a threshold."""
+        condition = self.condition(task)
+        if condition is None or self.threshold is None:
+            return None
+        score = task.probability_of(condition, calibrated[None].numpy()).item()
+        return Decision(condition.name, score, self.threshold)
+
     def in_words(self, task: Task) -> str:
         """Empty without a threshold."""
         condition = self.condition(task)
@@ -98,8 +109,8 @@ class OperatingPoint:
             return ""
         cases = "out-of-fold predictions" if self.out_of_fold else "validation cases"
         return (
-            f"A case is positive for {condition.name} from a calibrated probability of "
-            f"{threshold_text(self.threshold)} up. This operating point was fixed for "
+            f"A case is positive for {condition.name} if its calibrated probability is at least "
+            f"{threshold_text(self.threshold)}. This operating point was fixed for "
             f"{ThresholdRule.parse(self.rule)} on the {cases} ({self.cases_with:,} with the "
             f"condition, {self.cases_without:,} without), where sensitivity was "
             f"{self.sensitivity:.1%} and specificity {self.specificity:.1%}."
@@ -124,17 +135,21 @@ class OperatingPoint:
         )
 
 
-def decide(task: Task, points: Sequence[OperatingPoint], calibrated: Tensor) -> Decision | None:
-    """From one case's probabilities. Models that share a rule decide at their mean threshold."""
-    thresholds = [point.threshold for point in points if point.threshold is not None]
-    if len(thresholds) < len(points) or not share_a_rule(task, points):
-        return None
-    condition = points[0].condition(task)
-    assert condition is not None
-    score = condition.scores(task, calibrated[None].numpy()).item()
-    return Decision(condition.name, score, fmean(thresholds))
-
-
-def share_a_rule(task: Task, points: Sequence[OperatingPoint]) -> bool:
-    aims = {(p.condition(task), p.rule and str(ThresholdRule.parse(p.rule))) for p in points}
-    return len(aims) == 1
+def positive_condition(task: Task, positive: str | None) -> Condition | None:
+    """What `positive` names. By default any anomaly, which takes a normal class."""
+    names, anomaly = task.class_names, task.any_anomaly()
+    if positive is None:
+        return anomaly
+    named = [name for name in names if name == positive]
+    named = named or [name for name in names if folded(name) == folded(positive)]
+    if not named and folded(positive) == ANY_ANOMALY:
+        require(
+            anomaly, f"positive is {ANY_ANOMALY!r}: name the normal class as data.target.normal."
+        )
+        return anomaly
+    require(
+        len(named) == 1,
+        f"positive is {positive!r}. Give one of the classes {some(names, 20)}"
+        + (f", or {ANY_ANOMALY!r}." if anomaly else "."),
+    )
+    return task.condition_named(named[0])

@@ -9,12 +9,12 @@ from anomexpert.bags import Diagnosis
 from anomexpert.data.cases import Case
 from anomexpert.errors import require, some
 from anomexpert.evaluation.metrics import plane_metrics
-from anomexpert.inference.diagnoser import Diagnoser
-from anomexpert.inference.predictions import Prediction
+from anomexpert.inference.decision import Prediction
+from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 
 
-def score(model: Diagnoser, predictions: Sequence[Prediction]) -> dict[str, float]:
+def score(model: TrainedModel, predictions: Sequence[Prediction]) -> dict[str, float]:
     """The five metrics are those of the uncalibrated probabilities, as in the paper.
 
     Multi-label decisions are those of `predicted`, made with the thresholds from validation.
@@ -28,14 +28,16 @@ def score(model: Diagnoser, predictions: Sequence[Prediction]) -> dict[str, floa
         return torch.tensor([list(values.values()) for values in by_class], dtype=torch.float64)
 
     predicted = task.targets([p.predicted for p in predictions])
-    scores = task.metrics(stacked([p.probabilities for p in predictions]), targets, predicted)
+    plain = stacked([p.probabilities for p in predictions])
+    scores = task.metrics(plain.numpy(), targets.numpy(), predicted.numpy())
     if model.calibration:
         scores |= task.calibration_metrics(stacked([p.calibrated for p in predictions]), targets)
         for reason in (UNCERTAIN, UNFAMILIAR):
             scores[reason] = sum(p.refer == reason for p in predictions) / len(predictions)
-    if model.prototype_planes and any(image.plane for case in cases for image in case.images):
+    planes = model.provenance.prototype_planes
+    if planes and any(image.plane for case in cases for image in case.images):
         nearest = nearest_prototypes([prediction.diagnosis for prediction in predictions])
-        scores |= plane_metrics(model.prototype_planes, with_planes(cases, nearest))
+        scores |= plane_metrics(planes, with_planes(cases, nearest))
     return scores
 
 
@@ -43,8 +45,8 @@ def with_planes(cases: Sequence[Case], values: Sequence[Any]) -> list[tuple[Any,
     """(value, true plane) of each distinct image whose plane is known. `values` is one per case."""
     distinct = {
         image: (value, image.plane)
-        for case, own in zip(cases, values, strict=True)
-        for image, value in zip(case.images, own, strict=True)
+        for case, of_case in zip(cases, values, strict=True)
+        for image, value in zip(case.images, of_case, strict=True)
         if image.plane
     }
     return list(distinct.values())

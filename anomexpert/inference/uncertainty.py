@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, median_low
-from typing import NamedTuple
+from statistics import median_low
 
 import torch
 from torch import Tensor
@@ -34,31 +33,21 @@ class Calibration:
     centre: Tensor
     whitening: Tensor
     thresholds: Thresholds = None
-    """Multi-label: the calibrated probability from which up each diagnosis is made."""
+    """Multi-label: the least calibrated probability at which each diagnosis is made."""
     exam_sizes: list[int] | None = None
-    """The fewest and the median images of the validation cases. Format 1 lacks it."""
+    """The fewest and the median images of the validation cases, if they are known."""
     prototypes_collapsed: bool = False
 
     @classmethod
-    def fit(
-        cls,
-        task: Task,
-        training: Tensor,
-        validation: Sequence[Diagnosis],
-        targets: Tensor,
-        accuracy: float,
-    ) -> "Calibration":
-        """`training` is (images, width) backbone features. Thresholds come from `validation`."""
-        logits = torch.stack([diagnosis.logits for diagnosis in validation])
-        temperature, referral, thresholds = fit_confidence(task, logits, targets, accuracy)
-
+    def of_images(cls, training: Tensor, validation: Sequence[Diagnosis]) -> "Calibration":
+        """What is familiar, from (images, width) backbone features. It changes no probability."""
         centre, spread = training.mean(dim=0), training.std(dim=0, correction=0)
         spread = spread + 0.1 * spread.mean() + 1e-6  # Some channels are all but dead.
         standard = ((training - centre) / spread).double()
         variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
         whitening = (axes * (variances + SHRINKAGE).rsqrt()).float() / spread[:, None]
 
-        fitted = cls(temperature, referral, 0.0, centre, whitening.contiguous(), thresholds)
+        fitted = cls(1.0, 0.5, 0.0, centre, whitening.contiguous())
         distances = torch.tensor([fitted.distance(diagnosis) for diagnosis in validation])
         limit = distances.mean() + UNFAMILIAR_DEVIATIONS * distances.std(correction=0)
         sizes = [len(diagnosis.evidence) for diagnosis in validation]
@@ -68,6 +57,16 @@ class Calibration:
             exam_sizes=[min(sizes), median_low(sizes)],
             prototypes_collapsed=show_a_collapse(validation),
         )
+
+    def with_confidence(
+        self, task: Task, logits: Tensor, targets: Tensor, accuracy: float
+    ) -> "Calibration":
+        """With the temperature and the thresholds that suit these cases."""
+        tempered = replace(self, temperature=task.fit_temperature(logits, targets))
+        probabilities = tempered.probabilities(task, logits)
+        thresholds = task.fit_thresholds(probabilities, targets)
+        referral = task.referral_threshold(probabilities, targets, accuracy, thresholds)
+        return replace(tempered, thresholds=thresholds, confidence_threshold=referral)
 
     def probabilities(self, task: Task, logits: Tensor) -> Tensor:
         return task.probabilities(logits / logits.new_tensor(self.temperature))
@@ -79,46 +78,6 @@ class Calibration:
         whitened = (features - self.centre) @ self.whitening
         distance: float = whitened.norm(dim=1).log1p().mean().item()
         return distance
-
-
-class Confidence(NamedTuple):
-    """The part of a `Calibration` that follows from logits and labels."""
-
-    temperature: float | list[float]
-    confidence_threshold: float
-    thresholds: Thresholds
-
-
-def fit_confidence(task: Task, logits: Tensor, targets: Tensor, accuracy: float) -> Confidence:
-    temperature = task.fit_temperature(logits, targets)
-    probabilities = task.probabilities(logits / logits.new_tensor(temperature))
-    thresholds = task.fit_thresholds(probabilities, targets)
-    referral = task.referral_threshold(probabilities, targets, accuracy, thresholds)
-    return Confidence(temperature, referral, thresholds)
-
-
-def mean_thresholds(members: Sequence[tuple[Calibration, Diagnosis]]) -> Thresholds:
-    each = [own.thresholds for own, _ in members if own.thresholds]
-    return [fmean(column) for column in zip(*each, strict=True)] or None
-
-
-def assess(task: Task, members: Sequence[tuple[Calibration, Diagnosis]]) -> tuple[Tensor, str]:
-    """One case's calibrated probabilities, averaged over the models, and why to refer it, if so."""
-    tempered = torch.stack([d.logits / d.logits.new_tensor(own.temperature) for own, d in members])
-    probabilities = task.probabilities(tempered).mean(dim=0)
-    strangers = sum(own.distance(found) > own.distance_threshold for own, found in members)
-    if 2 * strangers >= len(members):
-        return probabilities, UNFAMILIAR
-    least = least_confidence([own for own, _ in members])
-    _, confidence = task.decide(probabilities, mean_thresholds(members))
-    return probabilities, "" if least is not None and confidence >= least else UNCERTAIN
-
-
-def least_confidence(calibrations: Sequence[Calibration]) -> float | None:
-    """Below it, a case is referred. None if every case is."""
-    # A model that refers everything has no threshold to average with those of the others.
-    thresholds = [own.confidence_threshold for own in calibrations if own.confidence_threshold <= 1]
-    return fmean(thresholds) if thresholds else None
 
 
 def prototypes_in_effect(nearest: Tensor, prototypes: int) -> tuple[float, bool]:

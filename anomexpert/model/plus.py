@@ -35,9 +35,10 @@ class AnomExpertPlus(PrototypeMethod):
         jitter: How far training moves each image, as a share of the gap between two others.
         presence: False is the ablation without the presence term.
         findings: False is the ablation without the finding term, and so without a selection.
-        finding_width: The width of g = ReLU(Lin(h)), a layer for the findings alone. By default
-            g(h) = h. With `encoder.neck_width` 0, planes are then linear in the backbone's
-            features, which leaves them less room to memorise images.
+        finding_width: The width of g = ReLU(Lin(h)), a layer for the findings alone. With null,
+            g(h) = h. With `encoder.neck_width` 0, planes are linear in the backbone's features,
+            which leaves them less room to memorise images.
+        weight_decay: Adam's weight decay.
     """
 
     search_space = PrototypeMethod.search_space | {
@@ -54,7 +55,8 @@ class AnomExpertPlus(PrototypeMethod):
         jitter: float = 0.3,
         presence: bool = True,
         findings: bool = True,
-        finding_width: int | None = None,
+        finding_width: int | None = 128,
+        weight_decay: float = 3e-3,
         **kwargs: Any,
     ) -> None:
         require(
@@ -63,7 +65,7 @@ class AnomExpertPlus(PrototypeMethod):
         )
         require(finding_width is None or finding_width > 0, "Need finding_width > 0.")
         require(presence or findings, "With neither presence nor findings, nothing is diagnosed.")
-        super().__init__(**kwargs)
+        super().__init__(weight_decay=weight_decay, **kwargs)
         self.top_k, self.jitter = min(top_k, num_prototypes), jitter
         self.image_loss_weight = image_loss_weight
         features, table = self.encoder.width, (num_prototypes, self.num_classes)

@@ -8,12 +8,13 @@ from typing import Any
 import lightning
 import torch
 
+from anomexpert import upgrade
 from anomexpert.errors import InputError, require, some
 from anomexpert.files.storage import require_format, write_bytes
-from anomexpert.inference.diagnoser import CHECKPOINT_FORMAT, Diagnoser
+from anomexpert.inference.trained_model import TrainedModel
 
 
-def save(model: Diagnoser, file: str | Path) -> None:
+def save(model: TrainedModel, file: str | Path) -> None:
     """Write a model, with its calibration, as a checkpoint for `load` or a Trainer's ckpt_path."""
     checkpoint = {
         "state_dict": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
@@ -23,13 +24,13 @@ def save(model: Diagnoser, file: str | Path) -> None:
     write_checkpoint(checkpoint, Path(file))
 
 
-def describe(model: Diagnoser, checkpoint: dict[str, Any]) -> None:
+def describe(model: TrainedModel, checkpoint: dict[str, Any]) -> None:
     checkpoint["anomexpert"] = model.description()
     # Lightning's own copy of the arguments could name a local file.
     checkpoint["hyper_parameters"] = checkpoint["anomexpert"]["init_args"]
 
 
-def take_up(model: Diagnoser, checkpoint: dict[str, Any]) -> None:
+def restore_for_trainer(model: TrainedModel, checkpoint: dict[str, Any]) -> None:
     """For a Trainer's `ckpt_path`, of which Lightning restores the weights and no more."""
     saved, file = checkpoint.get("anomexpert"), model.trainer.ckpt_path
     if saved is None:
@@ -42,9 +43,7 @@ def take_up(model: Diagnoser, checkpoint: dict[str, Any]) -> None:
         f"{file} has the classes {some(classes)}, and the model {some(model.class_names)}.",
     )
     if model.trainer.state.fn != "fit":
-        # The weights first, since new ones end a calibration.
-        model.load_state_dict(checkpoint["state_dict"], model.strict_loading)
-        model.restore_description(saved)
+        model.restore(checkpoint["state_dict"], upgrade.description(saved))
 
 
 def write_checkpoint(checkpoint: dict[str, Any], file: Path) -> None:
@@ -69,8 +68,8 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
         isinstance(checkpoint, dict) and "anomexpert" in checkpoint,
         f"{file} is not an AnomExpert checkpoint.",
     )
-    require_format(checkpoint["anomexpert"], CHECKPOINT_FORMAT, file)
-    return checkpoint
+    require_format(checkpoint["anomexpert"], upgrade.MODEL_FORMAT, file)
+    return checkpoint | {"anomexpert": upgrade.description(checkpoint["anomexpert"])}
 
 
 def require_undamaged(file: Path) -> None:

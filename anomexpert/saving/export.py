@@ -10,20 +10,21 @@ import yaml
 from safetensors import SafetensorError
 from torch import Tensor
 
+from anomexpert import upgrade
 from anomexpert.errors import InputError, first_line, require
 from anomexpert.files.folders import new_folder
 from anomexpert.files.storage import read_json, write_bytes, write_json, write_text
-from anomexpert.inference.diagnoser import DESCRIBED, Diagnoser
+from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.saving.onnx import NotExportable, write_onnx
 
-EXPORT_FORMAT = 2
 DESCRIPTION, WEIGHTS, ONNX = "model.json", "model.safetensors", "model.onnx"
 PROTOTYPE_NAMES = "prototypes.yaml"
+_DESCRIBED = ("class_path", "init_args", "trained_on_synthetic", "reading", "calibration")
 
 logger = logging.getLogger(__name__)
 
 
-def export(model: Diagnoser, folder: str | Path, onnx: bool = True) -> None:
+def export(model: TrainedModel, folder: str | Path, onnx: bool = True) -> None:
     """Write a model into a new folder, for `load`. If that fails, nothing is left behind.
 
     Args:
@@ -35,7 +36,7 @@ def export(model: Diagnoser, folder: str | Path, onnx: bool = True) -> None:
         write_export(model, staging, onnx)
 
 
-def write_export(model: Diagnoser, folder: Path, onnx: bool, **about: Any) -> None:
+def write_export(model: TrainedModel, folder: Path, onnx: bool, **about: Any) -> None:
     """`about` goes into `model.json`, for readers other than `load`."""
     if onnx:
         try:
@@ -46,12 +47,11 @@ def write_export(model: Diagnoser, folder: Path, onnx: bool, **about: Any) -> No
     saved = _without_tensors(model.description(), tensors)
     weights = safetensors.torch.save({n: t.cpu().contiguous().clone() for n, t in tensors.items()})
     write_bytes(folder / WEIGHTS, weights)
-    if model.prototype_names:
-        names = yaml.safe_dump(model.prototype_names, allow_unicode=True)
+    if model.provenance.prototype_names:
+        names = yaml.safe_dump(model.provenance.prototype_names, allow_unicode=True)
         write_text(folder / PROTOTYPE_NAMES, names)
     config = model.encoder.config
     saved |= about | {
-        "format_version": EXPORT_FORMAT,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
         "classes": model.class_names,
         "preprocessing": {"image_size": config.image_size, "mean": config.mean, "std": config.std},
@@ -80,19 +80,18 @@ def _without_tensors(
 
 def read_export(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The description and the weights, as a checkpoint would hold them."""
-    saved = read_json(folder / DESCRIPTION, EXPORT_FORMAT, DESCRIBED)
+    saved = upgrade.description(read_json(folder / DESCRIPTION, upgrade.MODEL_FORMAT, _DESCRIBED))
     try:
         weights = (folder / WEIGHTS).read_bytes()
-        tensors = safetensors.torch.load(weights)
+        tensors = upgrade.exported_tensors(safetensors.torch.load(weights))
     except (SafetensorError, OSError) as error:
         raise InputError(f"Cannot read {folder / WEIGHTS}: {first_line(error)}") from error
-    # Format 1 has no checksum.
     require(
         saved.get("weights_sha256") in (None, hashlib.sha256(weights).hexdigest()),
         f"{folder / WEIGHTS} is damaged, or is of another model, and was not loaded. "
         "Copy or export it again.",
     )
-    for key in [key for key in tensors if key.startswith(("/", "calibration/"))]:
+    for key in [key for key in tensors if key.startswith("/")]:
         *sections, name = key.removeprefix("/").split("/")
         section = saved
         for step in sections:

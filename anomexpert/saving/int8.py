@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from anomexpert.bags import CaseBatch
+from anomexpert.data.cases import Case
 from anomexpert.files.storage import replacing
-from anomexpert.inference.diagnoser import Diagnoser
-from anomexpert.inference.predictions import diagnose
+from anomexpert.inference.diagnosing import diagnose
+from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.saving.onnx import onnx_logits
 
 
@@ -47,27 +48,18 @@ def write_int8(float_file: Path, file: Path) -> None:
 
 
 def agreement(
-    model: Diagnoser, file: Path, cases: Iterable[Tensor], variables: Tensor | None = None
+    model: TrainedModel, file: Path, cases: Iterable[Tensor], variables: Tensor | None = None
 ) -> Agreement:
     """Between an ONNX file and the model, on each case's uint8 pixels and row of variables."""
-    probabilities = model.diagnostic_task.probabilities
-    run, logits = onnx_logits(file), []
-    for index, pixels in enumerate(cases):
-        own = None if variables is None else variables[index]
-        batch = CaseBatch(pixels, (len(pixels),), torch.empty(0))
-        (expected,) = diagnose(model, [batch.with_variables(None if own is None else own[None])])
-        logits.append((run(pixels, own), expected.logits))
-    pairs = [(probabilities(found), probabilities(expected)) for found, expected in logits]
-    return Agreement(
-        len(pairs),
-        sum(_label(model, found) == _label(model, expected) for found, expected in logits),
-        max((found - expected).abs().max().item() for found, expected in pairs),
-    )
-
-
-def _label(model: Diagnoser, logits: Tensor) -> str:
-    task, calibration = model.diagnostic_task, model.calibration
-    if calibration is None:
-        return task.decide(task.probabilities(logits))[0]
-    calibrated = task.probabilities(logits / logits.new_tensor(calibration.temperature))
-    return task.decide(calibrated, calibration.thresholds)[0]
+    task, run = model.diagnostic_task, onnx_logits(file)
+    count, same_class, largest_change = 0, 0, 0.0
+    for count, pixels in enumerate(cases, 1):
+        values = None if variables is None else variables[count - 1 : count]
+        batch = CaseBatch(pixels, (len(pixels),), torch.empty(0), variables=values)
+        (exact,) = diagnose(model, [batch])
+        rough = replace(exact, logits=run(pixels, None if values is None else values[0]))
+        results = (model.decision_rule.decide(task, Case("", (), ""), d) for d in (exact, rough))
+        same_class += len({result.predicted for result in results}) == 1
+        change = task.probabilities(rough.logits) - task.probabilities(exact.logits)
+        largest_change = max(largest_change, change.abs().max().item())
+    return Agreement(count, same_class, largest_change)

@@ -5,27 +5,23 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from pydantic import ValidationError
 
+from anomexpert import upgrade
 from anomexpert.bags import Bags
 from anomexpert.encoders import EncoderConfig
 from anomexpert.errors import InputError, require
 from anomexpert.files.yaml_files import read_yaml
-from anomexpert.inference.diagnoser import Diagnoser
+from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.saving.checkpoints import read_checkpoint
 from anomexpert.saving.export import DESCRIPTION, PROTOTYPE_NAMES, read_export
 from anomexpert.trust import import_trusted
 
-Model = TypeVar("Model", bound=Diagnoser)
+Model = TypeVar("Model", bound=TrainedModel)
 _CRITERION = "_criterion."
 
 
-def is_model(path: Path) -> bool:
-    return path.suffix == ".ckpt" or any(
-        (path / name).is_file() for name in ("best.ckpt", DESCRIPTION)
-    )
-
-
-def restore(
+def load_model(
     kind: type[Model], path: Path, trust: Sequence[str], arguments: Mapping[str, Any]
 ) -> Model:
     """The model at `path`, which must be a `kind`. `arguments` replace those that it saved."""
@@ -34,19 +30,20 @@ def restore(
     else:
         checkpoint = read_checkpoint(path / "best.ckpt" if path.is_dir() else path)
         saved, weights = checkpoint["anomexpert"], checkpoint["state_dict"]
-    model = rebuild(kind, saved, trust, path, arguments)
+    model = _rebuild(kind, saved, trust, path, arguments)
     # A criterion can have tensors of its own, and is not rebuilt.
     criterion = {name: t for name, t in model.state_dict().items() if name.startswith(_CRITERION)}
-    model.load_state_dict(
-        {name: t for name, t in weights.items() if not name.startswith(_CRITERION)} | criterion
-    )
-    model.restore_description(saved)
+    weights = {name: t for name, t in weights.items() if not name.startswith(_CRITERION)}
+    try:
+        model.restore(weights | criterion, saved)
+    except (KeyError, ValidationError) as error:
+        raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
     if (names := (path if path.is_dir() else path.parent) / PROTOTYPE_NAMES).is_file():
-        model.prototype_names = _prototype_names(names, model)
+        model.provenance.prototype_names = _prototype_names(names, model)
     return model.eval()
 
 
-def rebuild(
+def _rebuild(
     kind: type[Model],
     saved: Mapping[str, Any],
     trust: Sequence[str],
@@ -58,15 +55,16 @@ def rebuild(
     if not (isinstance(method, type) and issubclass(method, kind)):
         raise InputError(f"{path} names {saved['class_path']}, which is not a {kind.__name__}.")
     if "members" in saved:
-        members = [rebuild(kind, member, trust, path, {}) for member in saved["members"]]
-        return method.of(members, saved["share_backbone"])  # type: ignore[attr-defined, no-any-return]
+        members = [_rebuild(kind, member, trust, path, {}) for member in saved["members"]]
+        return method.from_layers(members, saved["share_backbone"])  # type: ignore[attr-defined, no-any-return]
     encoder = EncoderConfig.from_saved(saved["init_args"]["encoder"], trust, path)
-    model = method(**{**saved["init_args"], "encoder": encoder, **arguments})
+    stored = upgrade.arguments(method, saved["init_args"])
+    model = method(**{**stored, "encoder": encoder, **arguments})
     model.restore_clinical_term(saved)
     return model
 
 
-def _prototype_names(file: Path, model: Diagnoser) -> dict[int, str]:
+def _prototype_names(file: Path, model: TrainedModel) -> dict[int, str]:
     with torch.no_grad():
         bag = Bags.from_flat(torch.ones(1, model.encoder.width), [1])
         assignments = model.eval().aggregate(bag).assignments

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from anomexpert.bags import Bags
 from anomexpert.files.storage import write_bytes
-from anomexpert.inference.diagnoser import Diagnoser
-from anomexpert.inference.predictions import evaluating
+from anomexpert.inference.diagnosing import evaluating
+from anomexpert.inference.trained_model import TrainedModel
 
 CHECKED_SIZES = (1, 5, 17)
 
@@ -43,7 +43,7 @@ class _OneBag(Bags):
 
 
 class _OneCase(nn.Module):
-    def __init__(self, model: Diagnoser) -> None:
+    def __init__(self, model: TrainedModel) -> None:
         super().__init__()
         self.model = model
 
@@ -57,7 +57,7 @@ class _OneCase(nn.Module):
         return diagnosis.logits[0], diagnosis.evidence[0]
 
 
-def write_onnx(model: Diagnoser, file: Path) -> None:
+def write_onnx(model: TrainedModel, file: Path) -> None:
     """uint8 `pixels` (images, 3, side, side) → `logits` (classes,), `evidence` (images, classes).
 
     A model of feature bags takes float32 `features` (instances, width) instead.
@@ -72,7 +72,7 @@ def write_onnx(model: Diagnoser, file: Path) -> None:
         model.to(device)
 
 
-def _checked_onnx(model: Diagnoser) -> bytes:
+def _checked_onnx(model: TrainedModel) -> bytes:
     if not all(map(find_spec, ("onnxscript", "onnxruntime"))):
         raise NotExportable("it needs anomexpert's [onnx] extra")
     network, side = _OneCase(model).eval(), model.encoder.config.image_size
@@ -95,11 +95,11 @@ def _checked_onnx(model: Diagnoser) -> bytes:
     return content
 
 
-def _made_up_variables(model: Diagnoser, turn: int) -> list[Tensor]:
+def _made_up_variables(model: TrainedModel, turn: int) -> list[Tensor]:
     """No input, or one in which all are missing at turn 0, and differ in later turns."""
     values = [
-        own.mean + turn * own.std if own.categories is None else turn - 1.0
-        for own in model.clinical_variables
+        variable.mean + turn * variable.std if variable.categories is None else turn - 1.0
+        for variable in model.clinical_variables
     ]
     return [torch.tensor(values) * (1 if turn else torch.nan)] if values else []
 

@@ -1,6 +1,6 @@
 """Any number of diagnoses a case. A normal case has none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from anomexpert.errors import require
 from anomexpert.evaluation import calibration
-from anomexpert.evaluation.bootstrap import weighted_diagnosis_metrics
+from anomexpert.evaluation.bootstrap import Array
 from anomexpert.tasks.task import UNKNOWN, Task, Thresholds
 
 
@@ -21,6 +21,14 @@ class MultiLabel(Task):
     written for one label a case fails on them, and does not compute something else.
     """
 
+    has_one_class_a_case = False
+    class_noun = "Diagnosis"
+    answer = "any of {} diagnoses, or none"
+    notes = (
+        "A case is accurate if all of its diagnoses are right. The other scores are means over the "
+        "diagnoses, whose thresholds were set on the validation cases.",
+    )
+
     def __post_init__(self) -> None:
         require(
             not any(map(self.target.is_normal, self.class_names)),
@@ -29,6 +37,9 @@ class MultiLabel(Task):
 
     def classes_in(self, label: str) -> list[str]:
         return [name for name in self.target.names_in(label) if not self.target.is_normal(name)]
+
+    def label_of(self, classes: Iterable[str]) -> str:
+        return self.target.label_of(classes)
 
     def targets(self, labels: Sequence[str]) -> Tensor:
         targets = torch.zeros(len(labels), len(self.class_names), dtype=torch.int8)
@@ -44,6 +55,9 @@ class MultiLabel(Task):
             return "" if UNKNOWN in row else self.target.label_of(present)
 
         return [label(row) for row in targets.tolist()]
+
+    def indicators(self, targets: Array) -> Array:
+        return targets > 0
 
     def case_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         """The sum over the diagnoses: −log P(the whole answer), as with cross-entropy."""
@@ -70,6 +84,10 @@ class MultiLabel(Task):
         present, absent = -functional.softplus(-logits), -functional.softplus(logits)
         return present.logsumexp(dim=0) - absent.logsumexp(dim=0)
 
+    def in_favour(self, logits: Tensor, index: int) -> Tensor:
+        """Diagnoses that can occur together do not compete."""
+        return logits[:, index]
+
     def decisions(self, probabilities: Tensor, thresholds: Thresholds = None) -> Tensor:
         return (probabilities >= probabilities.new_tensor(thresholds or 0.5)).to(torch.int8)
 
@@ -85,34 +103,40 @@ class MultiLabel(Task):
         is_wrong = (predicted != targets).any(dim=1)
         return self.confidences(probabilities, predicted)[:, None], is_wrong.long()
 
-    def metrics(
-        self, probabilities: Tensor, targets: Tensor, predicted: Tensor | None = None
-    ) -> dict[str, float]:
-        predicted = self.decisions(probabilities) if predicted is None else predicted
-        scores = weighted_diagnosis_metrics(
-            probabilities.numpy(), targets.numpy(), predicted.numpy(), np.ones((len(targets), 1))
-        )
-        return {name: value.item() for name, value in scores.items()}
-
     def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]:
         """Means over the diagnoses."""
         errors = [
-            calibration.calibration_metrics(np.column_stack([1 - own, own]), truth)["ece"]
-            for own, truth in zip(probabilities.numpy().T, targets.numpy().T, strict=True)
+            calibration.calibration_metrics(np.column_stack([1 - column, column]), truth)["ece"]
+            for column, truth in zip(probabilities.numpy().T, targets.numpy().T, strict=True)
         ]
         return {"ece": fmean(errors), "brier": (probabilities - targets).square().mean().item()}
 
     def fit_temperature(self, logits: Tensor, targets: Tensor) -> list[float]:
         """One for each diagnosis. It stays 1 unless there are cases both with and without."""
         return [
-            calibration.fit_temperature(np.column_stack([np.zeros_like(own), own]), truth)
+            calibration.fit_temperature(np.column_stack([np.zeros_like(column), column]), truth)
             if 0 < truth.mean() < 1
             else 1.0
-            for own, truth in zip(logits.numpy().T, targets.numpy().T, strict=True)
+            for column, truth in zip(logits.numpy().T, targets.numpy().T, strict=True)
         ]
 
     def fit_thresholds(self, probabilities: Tensor, targets: Tensor) -> list[float]:
         return [
-            calibration.best_f1_threshold(own, truth > 0)
-            for own, truth in zip(probabilities.numpy().T, targets.numpy().T, strict=True)
+            calibration.best_f1_threshold(column, truth > 0)
+            for column, truth in zip(probabilities.numpy().T, targets.numpy().T, strict=True)
         ]
+
+    def probability_rows(
+        self, probabilities: Mapping[str, float], thresholds: Thresholds
+    ) -> dict[str, dict[str, str]]:
+        rows = super().probability_rows(probabilities, thresholds)
+        for name, least in zip(self.class_names, thresholds or [0.5] * len(rows), strict=True):
+            is_found = probabilities[name] >= least
+            rows[name] = {"Threshold": f"{least:.1%}", "Found": "yes" if is_found else "no"}
+        return rows
+
+    def _probability_of_any(self, probabilities: Array) -> Array:
+        """Several diagnoses count as independent."""
+        if probabilities.shape[1] == 1:
+            return probabilities[:, 0]
+        return np.asarray(1 - (1 - probabilities).prod(axis=1))

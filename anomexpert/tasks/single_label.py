@@ -1,14 +1,15 @@
 """One diagnosis a case."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from anomexpert.evaluation import calibration
-from anomexpert.evaluation.metrics import classification_metrics
+from anomexpert.evaluation.bootstrap import Array
 from anomexpert.tasks.task import UNKNOWN, Task, Thresholds
 
 # A probability that was rounded to 0 has no logarithm.
@@ -21,11 +22,18 @@ class SingleLabel(Task):
     def classes_in(self, label: str) -> list[str]:
         return [label] if label else []
 
+    def label_of(self, classes: Iterable[str]) -> str:
+        (label,) = classes
+        return label
+
     def targets(self, labels: Sequence[str]) -> Tensor:
         return torch.tensor([self.class_names.index(name) if name else UNKNOWN for name in labels])
 
     def labels(self, targets: Tensor) -> list[str]:
         return ["" if index == UNKNOWN else self.class_names[index] for index in targets.tolist()]
+
+    def indicators(self, targets: Array) -> Array:
+        return np.asarray(targets[:, None] == np.arange(len(self.class_names)))
 
     def case_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(logits, targets, reduction="none")
@@ -46,16 +54,16 @@ class SingleLabel(Task):
     def mean_logits(self, logits: Tensor) -> Tensor:
         return logits.log_softmax(dim=2).logsumexp(dim=0) - math.log(logits.shape[0])
 
+    def in_favour(self, logits: Tensor, index: int) -> Tensor:
+        """Only the lead over the other classes changes a probability."""
+        others = (logits.sum(dim=1) - logits[:, index]) / (len(self.class_names) - 1)
+        return logits[:, index] - others
+
     def decisions(self, probabilities: Tensor, thresholds: Thresholds = None) -> Tensor:
         return probabilities.argmax(dim=1)
 
     def confidences(self, probabilities: Tensor, predicted: Tensor) -> Tensor:
         return probabilities.gather(1, predicted[:, None])[:, 0]
-
-    def metrics(
-        self, probabilities: Tensor, targets: Tensor, predicted: Tensor | None = None
-    ) -> dict[str, float]:
-        return classification_metrics(probabilities.numpy(), targets.numpy())
 
     def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]:
         return calibration.calibration_metrics(probabilities.numpy(), targets.numpy())

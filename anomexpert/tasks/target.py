@@ -72,6 +72,11 @@ class TargetFormat:
         """The parts of a multi-label cell, each once."""
         return sorted({name.strip() for name in label.split(self.separator)} - {""})
 
+    def classes_among(self, names: Iterable[str]) -> list[str]:
+        """The classes of a model whose cases have these names in their labels."""
+        without_a_logit = {self.normal_name} if self.kind == MULTILABEL else set()
+        return self.grades or sorted(set(names) - without_a_logit)
+
     def label_of(self, diagnoses: Iterable[str]) -> str:
         """The one way in which a set of diagnoses is written."""
         between = f"{self.separator} " if self.separator in (";", ",") else self.separator

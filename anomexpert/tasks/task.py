@@ -1,17 +1,22 @@
 """All that depends on the kind of label, so that no method and no command has to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
+import numpy as np
 from torch import Tensor
 
 from anomexpert.evaluation import calibration
+from anomexpert.evaluation.bootstrap import Array, macro_metrics
+from anomexpert.evaluation.metrics import METRICS
+from anomexpert.tasks.condition import ANY_ANOMALY, Condition
 from anomexpert.tasks.target import TargetFormat
 
 UNKNOWN = -1
 Thresholds = list[float] | None
-"""For a task that decides on each class by itself: the probability from which up it is present."""
+"""For a task that decides on each class by itself: the least probability that makes it present."""
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,30 @@ class Task(ABC):
     class_names: Sequence[str]
     target: TargetFormat = field(default_factory=TargetFormat)
 
+    has_one_class_a_case: ClassVar[bool] = True
+    """Whether the classes exclude each other, as a confusion matrix or a softmax assumes."""
+    metric_names: ClassVar[tuple[str, ...]] = METRICS
+    class_noun: ClassVar[str] = "Class"
+    answer: ClassVar[str] = "one of {} classes"
+    """What a model gives a case, with a place for the number of classes."""
+    notes: ClassVar[tuple[str, ...]] = ()
+    """What a reader of the scores has to know."""
+
     def __post_init__(self) -> None:  # noqa: B027
         """A subclass's checks. A dataclass calls this only if its own class has it."""
 
     @abstractmethod
     def classes_in(self, label: str) -> list[str]:
         """The classes that a label names."""
+
+    @abstractmethod
+    def label_of(self, classes: Iterable[str]) -> str:
+        """The inverse of `classes_in`."""
+
+    def label_in_words(self, label: str) -> str:
+        """A bare 2 says little."""
+        is_bare = self.has_one_class_a_case and label[:1].isdigit()
+        return f"{self.class_noun} {label}" if is_bare else label
 
     def knows(self, label: str) -> bool:
         """Whether the label has a target. The empty label, for "unknown", always has one."""
@@ -43,6 +66,10 @@ class Task(ABC):
     @abstractmethod
     def labels(self, targets: Tensor) -> list[str]:
         """The inverse of `targets`."""
+
+    @abstractmethod
+    def indicators(self, targets: Array) -> Array:
+        """(cases, classes): whether each case has each class."""
 
     @abstractmethod
     def case_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -68,6 +95,10 @@ class Task(ABC):
         """(models, cases, classes) → the logits of the models' mean probabilities."""
 
     @abstractmethod
+    def in_favour(self, logits: Tensor, index: int) -> Tensor:
+        """(parts, classes) parts of the logits → how much each speaks for one class."""
+
+    @abstractmethod
     def decisions(self, probabilities: Tensor, thresholds: Thresholds = None) -> Tensor:
         """Each case's prediction, as a target."""
 
@@ -86,11 +117,17 @@ class Task(ABC):
         """Probabilities whose largest is the confidence, and the index that would be right."""
         return probabilities, targets
 
-    @abstractmethod
-    def metrics(
-        self, probabilities: Tensor, targets: Tensor, predicted: Tensor | None = None
-    ) -> dict[str, float]:
-        """`predicted` holds decisions that were made with thresholds, if the task has any."""
+    def metrics(self, probabilities: Array, targets: Array, predicted: Array) -> dict[str, float]:
+        once = np.ones((len(targets), 1))
+        scores = self.resampled_metrics(probabilities, targets, predicted, once)
+        return {name: values.item() for name, values in scores.items()}
+
+    def resampled_metrics(
+        self, probabilities: Array, targets: Array, predicted: Array, weights: Array
+    ) -> dict[str, Array]:
+        """`metric_names`, for each column of (cases, resamples) weights."""
+        truth, calls = self.indicators(targets), self.indicators(predicted)
+        return macro_metrics(probabilities, truth, calls, weights)
 
     @abstractmethod
     def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]: ...
@@ -105,6 +142,43 @@ class Task(ABC):
     def referral_threshold(
         self, probabilities: Tensor, targets: Tensor, accuracy: float, thresholds: Thresholds = None
     ) -> float:
-        """The confidence from which up the decisions reach `accuracy`; above 1 if none does."""
+        """The lowest confidence at which the decisions reach `accuracy`; above 1 if none does."""
         choices, right = self.as_choices(probabilities, targets, thresholds)
         return calibration.referral_threshold(choices.numpy(), right.numpy(), accuracy)
+
+    def probability_rows(
+        self, probabilities: Mapping[str, float], thresholds: Thresholds
+    ) -> dict[str, dict[str, str]]:
+        """For a case's page: the classes in the order shown, each with any further columns."""
+        return {name: {} for name in sorted(probabilities, key=lambda name: -probabilities[name])}
+
+    def any_anomaly(self) -> Condition | None:
+        """None without a normal class. A single anomaly goes by its own name."""
+        anomalies = tuple(name for name in self.class_names if not self.target.is_normal(name))
+        if len(anomalies) == len(self.class_names) and self.has_one_class_a_case:
+            return None
+        return Condition(anomalies[0] if len(anomalies) == 1 else ANY_ANOMALY, anomalies)
+
+    def conditions(self) -> list[Condition]:
+        """Any anomaly, and each class. No two have the same classes."""
+        anomaly = self.any_anomaly()
+        each = [Condition(name, (name,)) for name in self.class_names]
+        return [anomaly, *(c for c in each if c != anomaly)] if anomaly else each
+
+    def condition_named(self, class_name: str) -> Condition:
+        """What the setting `positive` means by this class."""
+        return Condition(class_name, (class_name,))
+
+    def has(self, condition: Condition, labels: Iterable[str]) -> Array:
+        """Whether each label names one of the condition's classes."""
+        return np.array(
+            [bool({*self.classes_in(label)} & {*condition.classes}) for label in labels]
+        )
+
+    def probability_of(self, condition: Condition, probabilities: Array) -> Array:
+        """(cases, classes) → (cases,)."""
+        columns = [self.class_names.index(name) for name in condition.classes]
+        return self._probability_of_any(probabilities[:, columns])
+
+    def _probability_of_any(self, probabilities: Array) -> Array:
+        return np.asarray(probabilities.sum(axis=1).clip(max=1))

@@ -15,8 +15,8 @@ from anomexpert.data.cases import Case, without_repeats
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.needs import labelled_for
 from anomexpert.errors import InputError
-from anomexpert.inference.diagnoser import Diagnoser
-from anomexpert.inference.predictions import embed, evaluating
+from anomexpert.inference.diagnosing import embed, evaluating
+from anomexpert.inference.trained_model import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class OurData:
     """From a `CaseBagDataModule`."""
 
     data: CaseBagDataModule
-    model: Diagnoser
+    model: TrainedModel
 
     def training_targets(self) -> Tensor:
         task = self.model.diagnostic_task
@@ -54,7 +54,7 @@ class UsersData:
     """From a user's own loaders of `CaseBatch`es, which are read once more for the purpose."""
 
     trainer: Trainer
-    model: Diagnoser
+    model: TrainedModel
 
     def training_targets(self) -> Tensor:
         return torch.cat([batch.labels for batch in self._training_pass])
@@ -92,7 +92,7 @@ def data_module_of(trainer: Trainer) -> CaseBagDataModule | None:
     return data if isinstance(data, CaseBagDataModule) else None
 
 
-def training_data(trainer: Trainer, model: Diagnoser) -> OurData | UsersData:
+def training_data(trainer: Trainer, model: TrainedModel) -> OurData | UsersData:
     data = data_module_of(trainer)
     return UsersData(trainer, model) if data is None else OurData(data, model)
 
@@ -105,7 +105,7 @@ def our_batches(loader: object) -> CaseBatches | None:
     return dataset if isinstance(dataset, CaseBatches) else None
 
 
-def cases_of(batch: CaseBatch, loader: object, model: Diagnoser) -> list[Case]:
+def cases_of(batch: CaseBatch, loader: object, model: TrainedModel) -> list[Case]:
     """Of a user's own loader, no more is known than the ids and the labels."""
     if (dataset := our_batches(loader)) is not None:
         return [dataset.by_id[case_id] for case_id in batch.case_ids]

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.errors import InputError, first_line, require
-from anomexpert.inference.diagnoser import Diagnoser
-from anomexpert.tasks import MultiLabel, TargetFormat
+from anomexpert.inference.trained_model import TrainedModel
+from anomexpert.tasks import TargetFormat
 
 Losses = Callable[[Diagnosis, CaseBatch], object]
 
 
-def require_fitting_losses(model: Diagnoser, losses: Losses) -> None:
+def require_fitting_losses(model: TrainedModel, losses: Losses) -> None:
     """Try them on made-up cases. The model and the random state stay as they are."""
     task = model.diagnostic_task
     cannot = f"{model.method_name} cannot serve a target of the kind {task.target.kind}"
@@ -30,12 +30,12 @@ def require_fitting_losses(model: Diagnoser, losses: Losses) -> None:
             ) from error
         return  # They need a running Trainer, so the first step of training will tell.
     require(
-        not (isinstance(task, MultiLabel) and logits.logsumexp(dim=1).abs().max() < 1e-5),
+        task.has_one_class_a_case or logits.logsumexp(dim=1).abs().max() >= 1e-5,
         f"{cannot}: its logits are a log-softmax, which leaves room for one diagnosis only.",
     )
 
 
-def _works_with_one_label(model: Diagnoser, losses: Losses) -> bool:
+def _works_with_one_label(model: TrainedModel, losses: Losses) -> bool:
     target = model.diagnostic_task.target
     model.use_target(TargetFormat())
     try:
@@ -48,7 +48,7 @@ def _works_with_one_label(model: Diagnoser, losses: Losses) -> bool:
 
 
 @torch.no_grad()
-def _try_losses(model: Diagnoser, losses: Losses) -> Tensor:
+def _try_losses(model: TrainedModel, losses: Losses) -> Tensor:
     # Cases, images and classes all differ in number, so that no wrong shape broadcasts by chance.
     labels = [*model.class_names, model.class_names[0]]
     sizes = (len(labels) + 1,) * len(labels)

@@ -31,11 +31,13 @@ class AAclsMIL(CaseClassifier):
         text_encoder: A Hugging Face id or folder.
         text_pooling: "max_token_id" is the released code's rule.
         text_embeddings: A precomputed vector for each class name, in place of the three above.
-        keep_threshold: β.
+        keep_threshold: β. The published 1 drops half of the images, so that a plane which is
+            present looks absent.
         prompt_loss_weight: The weight of PPL.
         residual: The released code adds the attention's output to itself; true adds its input.
     """
 
+    frozen_lr = 2e-4
     search_space = CaseClassifier.search_space | {
         "keep_threshold": [0.5, 0.75, 1.0],
         "prompt_loss_weight": {"times": 10},
@@ -49,7 +51,7 @@ class AAclsMIL(CaseClassifier):
         text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2",
         text_pooling: Pooling = "mean",
         text_embeddings: dict[str, list[float]] | None = None,
-        keep_threshold: float = 1.0,
+        keep_threshold: float = 0.5,
         prompt_loss_weight: float = 0.1,
         residual: bool = False,
         **kwargs: Any,

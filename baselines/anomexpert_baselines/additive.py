@@ -28,9 +28,9 @@ class AdditiveMIL(CaseClassifier):
     Args:
         hidden_widths: The hidden layers of both the attention scorer and ψ.
         input_scale: s in ψ(s · a_i · h_i) / s, which is the same ψ with its biases divided by s.
-            At 1 the biases outweigh a_i · h_i, which shrinks with the size of the bag.
-        score_scale: Multiplies the attention's scores. At 1, attention can settle on single images
-            before ψ has learned which of them matter.
+            At the published 1, the biases outweigh a_i · h_i, which shrinks with the bag's size.
+        score_scale: Multiplies the attention's scores. At the published 1, attention can settle on
+            single images before ψ has learned which of them matter.
     """
 
     search_space = CaseClassifier.search_space | {"hidden_widths": [[128], [256], [256, 256]]}
@@ -38,8 +38,8 @@ class AdditiveMIL(CaseClassifier):
     def __init__(
         self,
         hidden_widths: tuple[int, ...] = (256, 256),
-        input_scale: float = 1.0,
-        score_scale: float = 1.0,
+        input_scale: float = 32.0,
+        score_scale: float = 0.1,
         **kwargs: Any,
     ) -> None:
         require(min(input_scale, score_scale) > 0, "Need input_scale, score_scale > 0.")

@@ -29,8 +29,8 @@ class SAMIL(CaseClassifier):
         relevant_planes: Gives ρ to images with a plane and no relevance: 1 if listed, else 0.
         attention_loss_weight: λ.
         relevance_temperature: τ.
-        score_scale: Multiplies e and f. At 1, Adam's first steps can put all attention on one
-            image, after which the others get no gradient.
+        score_scale: Multiplies e and f. At the published 1, Adam's first steps can put all
+            attention on one image, after which the others get no gradient.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class SAMIL(CaseClassifier):
         relevant_planes: list[str] | None = None,
         attention_loss_weight: float = 15.0,
         relevance_temperature: float = 0.1,
-        score_scale: float = 1.0,
+        score_scale: float = 0.09,
         **kwargs: Any,
     ) -> None:
         require(

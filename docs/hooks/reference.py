@@ -8,15 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import anomexpert
+from anomexpert.presets.layers import PRESETS
+from anomexpert.presets.names import packaged_methods
 from anomexpert_experiments.cli import COMMANDS, main, parsers
-from anomexpert_experiments.configs import PRESETS
-from anomexpert_experiments.runs.arguments import METHODS
+from anomexpert_experiments.studies import STUDY_PRESETS
 
-README = Path(__file__).parents[2] / "README.md"
+ROOT = Path(__file__).parents[2]
 
 
 def readme() -> str:
-    return README.read_text("utf-8").replace("](docs/", "](")
+    return _as_page("README.md")
+
+
+def changelog() -> str:
+    return _as_page("CHANGELOG.md")
+
+
+def _as_page(name: str) -> str:
+    text = (ROOT / name).read_text("utf-8")
+    return text.replace("](docs/", "](").replace("](CHANGELOG.md", "](changelog.md")
 
 
 def commands() -> str:
@@ -28,14 +38,16 @@ def commands() -> str:
 
 def settings() -> str:
     sections = [_section("Data, training and tracking", _help("--help-all"))]
-    return "".join(sections + [_section(name, _help(f"--model.help={name}")) for name in METHODS])
+    return "".join(
+        sections + [_section(name, _help(f"--model.help={name}")) for name in packaged_methods()]
+    )
 
 
 def presets() -> str:
-    files = sorted(PRESETS.glob("*.yaml")) + sorted(PRESETS.glob("studies/*.yaml"))
     return "".join(
-        _section(f"Preset {file.relative_to(PRESETS)}", file.read_text("utf-8"), "yaml")
-        for file in files
+        _section(f"{kind} {file.name}", file.read_text("utf-8"), "yaml")
+        for kind, folder in (("Preset", PRESETS), ("Study", STUDY_PRESETS))
+        for file in sorted(folder.glob("*.yaml"))
     )
 
 
@@ -51,7 +63,9 @@ def library() -> str:
 def on_page_markdown(markdown: str, **_: Any) -> str:
     """Replace `<!-- generated: NAME -->` with what the function of that name gives."""
     os.environ["COLUMNS"] = "90"  # The width to which help is wrapped.
-    parts = {part.__name__: part for part in (readme, commands, settings, presets, library)}
+    parts = {
+        part.__name__: part for part in (readme, changelog, commands, settings, presets, library)
+    }
     return re.sub(r"<!-- generated: (\w+) -->", lambda found: parts[found[1]](), markdown)
 
 

@@ -37,8 +37,9 @@ def set_up_messages() -> None:
         logging.getLogger(package).setLevel(logging.INFO)
     for package in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(package).setLevel(logging.WARNING)
-    # A study splits its cases again for every variant.
-    logging.getLogger("anomexpert.data.splits").filters = [_FirstTimeOnly()]
+    # A study splits its cases again for every variant, and a run reads its variables again.
+    for module in ("anomexpert.data.splits", "anomexpert.data.needs"):
+        logging.getLogger(module).filters = [_FirstTimeOnly()]
     logging.getLogger("submitit").setLevel(logging.ERROR)
     # Its warnings name no file, and can quote a header's values.
     logging.getLogger("pydicom").setLevel(logging.ERROR)

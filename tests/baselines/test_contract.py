@@ -28,6 +28,7 @@ METHODS = [
 
 @pytest.mark.parametrize("check", testing.CHECKS)
 @pytest.mark.parametrize(("method", "hyperparameters"), METHODS)
+@pytest.mark.slow
 def test_contract(check, method, hyperparameters):
     check(method, **hyperparameters)
 

@@ -7,6 +7,8 @@ import pytest
 
 import anomexpert_baselines
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_method_keeps_its_tensors_on_its_device(exams):
     program = Path(__file__).with_name("pretend_device.py")

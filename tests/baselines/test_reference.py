@@ -8,6 +8,8 @@ from torch import nn
 
 import anomexpert_baselines as baselines
 from anomexpert import Bags, CaseBatch, EncoderConfig
+from anomexpert.files.yaml_files import read_yaml
+from anomexpert.presets.layers import PRESETS
 
 NORMS = (nn.LayerNorm, nn.BatchNorm1d, nn.RMSNorm)
 
@@ -17,7 +19,9 @@ def build(name, width, classes, text=None, **options):
     if text is not None:
         options["text_embeddings"] = dict(zip(names, text.tolist(), strict=True))
     encoder = EncoderConfig("test_resnet", "random", 32, frozen=True, neck_width=width)
-    model = getattr(baselines, name)(class_names=names, encoder=encoder, **options)
+    # The reference outputs are those of the published code, which the paper's recipe restores.
+    published = read_yaml(PRESETS / "paper-vit-small.yaml")["methods"].get(name, {})
+    model = getattr(baselines, name)(class_names=names, encoder=encoder, **published | options)
     model.encoder = nn.Identity()
     return model.eval()
 
@@ -167,6 +171,7 @@ def test_parameter_counts_of_the_variants():
         ("Mamba2MIL", "resnet50", 34_549_098),
     ],
 )
+@pytest.mark.slow
 def test_parameter_counts_with_the_papers_backbones(name, backbone, total):
     names = list("abcdefghi")
     text = {"text_embeddings": dict.fromkeys(names, [1.0] * 768)} if name == "AAclsMIL" else {}

@@ -29,7 +29,8 @@ def divide_additive(model):
 def test_other_weights_undo_the_scales(method, scales, make_up_for):
     torch.manual_seed(0)
     common = {"class_names": ["a", "b"], "encoder": EncoderConfig("test_resnet", "random", 32)}
-    plain, scaled = method(**common).eval(), method(**common, **scales).eval()
+    plain = method(**common, **dict.fromkeys(scales, 1)).eval()
+    scaled = method(**common, **scales).eval()
     scaled.load_state_dict(plain.state_dict())
     bags = Bags.from_flat(5 * torch.randn(9, plain.encoder.width), (4, 5))
     expected = plain.aggregate(bags).evidence

@@ -10,13 +10,20 @@ import numpy as np
 import pytest
 import yaml
 
+from anomexpert import Recipe
+from anomexpert_experiments.cli import flags, parsers
+
 
 @pytest.fixture(scope="session")
 def tiny(exams, tmp_path_factory):
     """A config that trains in a second."""
     encoder = {"name": "test_resnet", "weights": "random", "image_size": 32, "frozen": True}
     config = {
-        "model": {"init_args": {"encoder": encoder, "lr": 0.003}},
+        "model": {
+            "class_path": "AnomExpert",
+            "init_args": {"encoder": encoder | {"readout": None, "neck_width": 256}, "lr": 0.003},
+        },
+        "choose_epoch": "f1",
         "data": {"source": str(exams), "augment": False, "batch_size": 4},
         "trainer": {"max_epochs": 3},
         "wandb": {"mode": "disabled"},
@@ -24,6 +31,17 @@ def tiny(exams, tmp_path_factory):
     file = tmp_path_factory.mktemp("config") / "tiny.yaml"
     file.write_text(yaml.safe_dump(config))
     return file
+
+
+@pytest.fixture(scope="session")
+def recipe_of():
+    """The recipe of `anomexpert fit` with these arguments."""
+
+    def parsed(*arguments):
+        given = flags.parse(parsers.fit(), list(map(str, arguments)))
+        return Recipe(*given.config, *given.settings)
+
+    return parsed
 
 
 @pytest.fixture(scope="session")

@@ -41,6 +41,7 @@ def with_copy(phantom, tmp_path, splits):
     return folder / "sheet.csv"
 
 
+@pytest.mark.slow
 def test_different_images_of_one_plane_are_no_copies(audit, phantom):
     status, text = audit(phantom)
     assert status == 0 and "One image" not in text and "SYNTHETIC" in text
@@ -57,6 +58,7 @@ def test_without_splits_a_copy_under_two_patients_is_a_warning(audit, phantom, t
     assert status == 0 and text.count("warning: One image is under two patients") == 1
 
 
+@pytest.mark.slow
 def test_all_problems_are_listed_at_once(audit, make_exams, tmp_path, read_page):
     sheet = make_exams(tmp_path / "data", labels=("<script>", "spot"))
     table = pd.read_csv(sheet).assign(patient=lambda t: t["case"].replace("secret23", "secret02"))

@@ -1,17 +1,32 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
-RELEASE = Path(__file__).with_name("5e52109")
 STORED_ROOT = "/tmp/anomexpert-release"
 
 
 @pytest.fixture
-def stored(tmp_path):
-    """A copy of what the release stored, whose configs name the copy's data."""
-    copy = shutil.copytree(RELEASE, tmp_path / "release")
-    for config in copy.rglob("*.yaml"):
-        text = config.read_text(encoding="utf-8")
-        config.write_text(text.replace(STORED_ROOT, str(copy)), encoding="utf-8")
-    return copy
+def copy_of(tmp_path):
+    """A copy of what a release stored, whose configs name the copy's data."""
+
+    def copied(release):
+        copy = shutil.copytree(Path(__file__).with_name(release), tmp_path / "release")
+        for config in copy.rglob("*.yaml"):
+            text = config.read_text(encoding="utf-8")
+            config.write_text(text.replace(STORED_ROOT, str(copy)), encoding="utf-8")
+        return copy
+
+    return copied
+
+
+@pytest.fixture(scope="session")
+def assert_same_table():
+    """The second file's columns must be in the first, with the same values."""
+
+    def check(found, expected, ignoring=()):
+        old = pd.read_csv(expected).drop(columns=list(ignoring))
+        pd.testing.assert_frame_equal(pd.read_csv(found)[old.columns], old, atol=1e-5, rtol=0)
+
+    return check

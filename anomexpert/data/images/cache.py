@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 from anomexpert.data.cases import Case, Image
 from anomexpert.data.images.bag_files import BagStore, read_bag
 from anomexpert.data.images.readers import Contents, ImageReading, inspect, read_pictures
-from anomexpert.data.images.store import ArrayStore
+from anomexpert.data.images.store import ArrayStore, MemoryStore
 from anomexpert.errors import first_line, require
 
 CACHE_FORMAT = 2
@@ -145,27 +145,22 @@ class ImageCache:
             return self._given_features(images, encoder.feature_width)
         device = encoder.device
         store = self.feature_store(encoder)
-        missing = {
-            key: image
-            for key, image in zip(self.keys(images), images, strict=True)
-            if key not in store
-        }
-        if not missing:
-            return store
-        pixels = self.pixels(list(missing.values()), encoder.image_size)
-
         step = CPU_BATCH if device.type == "cpu" else GPU_BATCH
 
         @torch.no_grad()
-        def encode(keys: list[str]) -> list[NDArray[Any]]:
-            features: list[NDArray[Any]] = []
-            for start in range(0, len(keys), step):
-                batch = stack_pixels([pixels[key] for key in keys[start : start + step]])
-                encoded = encoder.backbone_features(batch.to(device))
-                features.extend(encoded.contiguous().cpu().numpy())
-            return features
+        def encode(part: list[Image]) -> list[NDArray[Any] | None]:
+            pixels, keys = self.pixels(part, encoder.image_size), self.keys(part)
+            readable = [key for key in keys if key in pixels]
+            features: dict[str, NDArray[Any]] = {}
+            for start in range(0, len(readable), step):
+                batch = readable[start : start + step]
+                stacked = stack_pixels([pixels[key] for key in batch])
+                encoded = encoder.backbone_features(stacked.to(device)).contiguous().cpu()
+                features.update(zip(batch, encoded.numpy(), strict=True))
+            return [features.get(key) for key in keys]
 
-        store.fill({key: key for key in missing if key in pixels}, encode, "Encoding images")
+        store.fill(dict(zip(self.keys(images), images, strict=True)), encode, "Encoding images")
+        self._blame_copies(images)
         return store
 
     def size_in_bytes(self) -> int:
@@ -234,6 +229,21 @@ class ImageCache:
         except Exception as error:
             self.unreadable.setdefault(file, first_line(error))
             return None
+
+
+class _MemoryBagStore(BagStore, MemoryStore):
+    """Feature bags in memory."""
+
+
+class MemoryCache(ImageCache):
+    """Writes nothing to disk. It keeps features, and lets go of pixels once they are used."""
+
+    def __init__(self, reading: ImageReading) -> None:
+        super().__init__(None, reading)
+
+    def _store(self, name: str, kind: type[ArrayStore] = ArrayStore) -> ArrayStore:
+        store = _MemoryBagStore() if kind is BagStore else MemoryStore()
+        return store if name.startswith("pixels") else self._stores.setdefault(name, store)
 
 
 def images_of(cases: Iterable[Case]) -> list[Image]:

@@ -4,7 +4,7 @@ import logging
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -66,14 +66,7 @@ class ArrayStore:
         """Store `compute`'s array for each missing key. One whose result is None stays missing."""
         if all(key in self for key in items):
             return
-        with ExitStack() as held:
-            with _writing(self.folder):
-                self.folder.mkdir(parents=True, exist_ok=True)
-                # All who share the cache take this lock. Older filelock keeps it for its owner.
-                held.enter_context(FileLock(self.folder / "lock", mode=0o666))
-            for leftover in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
-                _remove(leftover)
-            self._open_new_shards()
+        with self._writing_alone():
             missing = [key for key in items if key not in self]
             step = self.shard_size or SHARD_SIZE
             with tqdm(total=len(missing), desc=description, disable=None, leave=False) as progress:
@@ -83,7 +76,19 @@ class ArrayStore:
                     if arrays := {key: array for key, array in results if array is not None}:
                         self._add_shard(arrays)
                     progress.update(len(keys))
+
+    def _writing_alone(self) -> AbstractContextManager[Any]:
+        """Wait for any other writer, and open what was written before and within the block."""
+        with ExitStack() as held:
+            with _writing(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                # All who share the cache take this lock. Older filelock keeps it for its owner.
+                held.enter_context(FileLock(self.folder / "lock", mode=0o666))
+            for leftover in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
+                _remove(leftover)
             self._open_new_shards()
+            held.callback(self._open_new_shards)
+            return held.pop_all()
 
     def _add_shard(self, arrays: dict[str, NDArray[Any]]) -> None:
         # safetensors' own writer makes files that only their owner can read.
@@ -115,6 +120,25 @@ class ArrayStore:
         self._shard_of = {
             key: other for other, shard in self._shards.items() for key in shard.offset_keys()
         }
+
+
+class MemoryStore(ArrayStore):
+    """Keeps its arrays in memory, and writes nothing."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[str, NDArray[Any]] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._arrays
+
+    def __getitem__(self, key: str) -> NDArray[Any]:
+        return self._arrays[key]
+
+    def _writing_alone(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _add_shard(self, arrays: dict[str, NDArray[Any]]) -> None:
+        self._arrays |= arrays
 
 
 def _checksum(file: Path) -> int:

@@ -20,7 +20,7 @@ def read_source(
     source: str | Path | pd.DataFrame,
     sheet: SheetFormat,
     labelled: bool = True,
-    target: TargetFormat = TargetFormat(),  # noqa: B008 - it is immutable
+    target: TargetFormat = TargetFormat(),
     keep_unlabelled: bool = False,
 ) -> Cohort:
     """A DataFrame is read as if it were saved as CSV in the working directory."""

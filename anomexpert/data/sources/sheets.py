@@ -39,7 +39,7 @@ def read_sheet(
     sheet: Path | pd.DataFrame,
     layout: SheetFormat,
     labelled: bool = True,
-    target: TargetFormat = TargetFormat(),  # noqa: B008 - it is immutable
+    target: TargetFormat = TargetFormat(),
     keep_unlabelled: bool = False,
 ) -> Cohort:
     """With `keep_unlabelled`, a labelled sheet may have cases without a label."""

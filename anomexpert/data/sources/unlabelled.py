@@ -20,7 +20,7 @@ NO_STUDY = "its folder holds several DICOM studies, and it names none of them"
 def read_exams(
     paths: Sequence[Path],
     layout: SheetFormat,
-    target: TargetFormat = TargetFormat(),  # noqa: B008 - it is immutable
+    target: TargetFormat = TargetFormat(),
 ) -> Cohort:
     """A folder is one case, unless it holds several DICOM studies: then each is `FOLDER/UID`."""
     if len(paths) == 1 and paths[0].is_file() and not (is_bag(paths[0]) or is_image_file(paths[0])):

@@ -6,14 +6,13 @@ from difflib import get_close_matches
 from importlib import import_module
 
 from anomexpert.errors import InputError
-from anomexpert_experiments.cli import parsers
-from anomexpert_experiments.cli.preflight import check_files
+from anomexpert_experiments.cli import flags, parsers, preflight
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.processor import spin_briefly
 
 COMMANDS = {
     "audit": "find broken files, leaks and shortcuts in a source",
-    "fit": "train a method, and test its best epoch",
+    "fit": "train a method, and test it",
     "test": "score a trained run on its test split or on another source",
     "predict": "diagnose exams that have no label",
     "explain": "draw and score what a run has learned",
@@ -48,13 +47,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             close = get_close_matches(command, COMMANDS, n=1) or ["--help"]
             raise InputError(f"There is no command {command!r}. Try `anomexpert {close[0]}`.")
         name = command.replace("-", "_")
-        if "-h" in arguments or "--help" in arguments:
-            getattr(parsers, name)().parse_known_args(arguments)  # It prints the help, and exits.
+        given = flags.parse(getattr(parsers, name)(), arguments)
+        preflight.check(command, given)
         spin_briefly()
-        check_files(command, arguments)
         module = import_module(f"{__name__}.{name}")
         set_up_messages()
-        return int(module.main(arguments) or 0)
+        return int(module.main(given) or 0)
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

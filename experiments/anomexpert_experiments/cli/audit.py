@@ -1,5 +1,6 @@
 """`anomexpert audit`."""
 
+from argparse import Namespace
 from pathlib import Path
 
 from anomexpert.audit.findings import audit
@@ -7,18 +8,14 @@ from anomexpert.audit.page import audit_page, summary
 from anomexpert.errors import require
 from anomexpert.files.folders import claiming, first_unused
 from anomexpert.files.storage import write_text
-from anomexpert_experiments.cli import options, parsers
 from anomexpert_experiments.runs.opening import DataOptions
 
 
-def main(arguments: list[str]) -> int:
-    given, told = options.parse(parsers.audit(), arguments)
+def main(given: Namespace) -> int:
     page = (given.out or first_unused(Path("runs/audit"))) / "audit.html"
     taken = f"{page} exists, and is left as it is. Choose another --out."
     require(not page.exists(), taken)
-    data = DataOptions(told.configs, [*told.overrides, f"--data.source={given.source}"]).applied_to(
-        {}
-    )
+    data = DataOptions.of(given).applied_to({}, {"data.source": given.source})
     found = audit(data)
     with claiming(page.parent):
         require(not page.exists(), taken)

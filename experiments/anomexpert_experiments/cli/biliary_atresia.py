@@ -1,13 +1,13 @@
 """`anomexpert biliary-atresia`."""
 
+from argparse import Namespace
+
 from anomexpert.errors import require
 from anomexpert.files.storage import write_table
-from anomexpert_experiments.cli import parsers
 from anomexpert_experiments.public_sets.biliary_atresia import biliary_atresia_cases
 
 
-def main(arguments: list[str]) -> None:
-    given = parsers.biliary_atresia().parse_args(arguments)
+def main(given: Namespace) -> None:
     require(
         not given.out.exists(), f"{given.out} exists, and is left as it is. Choose another --out."
     )

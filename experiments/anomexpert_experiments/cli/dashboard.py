@@ -1,13 +1,13 @@
 """`anomexpert dashboard`."""
 
+from argparse import Namespace
+
 from anomexpert.errors import require
 from anomexpert.files.storage import write_text
-from anomexpert_experiments.cli import parsers
 from anomexpert_experiments.studies.dashboards import dashboards, publish
 
 
-def main(arguments: list[str]) -> None:
-    given = parsers.dashboard().parse_args(arguments)
+def main(given: Namespace) -> None:
     require(given.entity or not given.online, "--online needs your W&B user or team as --entity.")
     for name, workspace in dashboards(given.entity, given.project, given.study).items():
         if given.online:

@@ -1,37 +1,40 @@
 """`anomexpert fit`."""
 
+from argparse import Namespace
 from pathlib import Path
 
+import yaml
+
+from anomexpert import Recipe
 from anomexpert.errors import require
 from anomexpert.files.folders import first_unused
-from anomexpert_experiments.cli import parsers
+from anomexpert.presets.names import packaged_methods
+from anomexpert.recipe.parsing import as_input_errors, recipe_parser
+from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
+from anomexpert_experiments.runs.resuming import stored_base
 from anomexpert_experiments.runs.scoring import summary
-from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.training import fit
 
 
-def main(arguments: list[str]) -> None:
-    options, overrides = parsers.fit().parse_known_args(arguments)
-
-    require(options.out or not options.resume, "--resume needs the run's folder as --out.")
-    if options.resume and not options.config:
-        stored = options.out / "config.yaml"
-        require(stored.is_file(), f"There is no run to resume in {options.out}.")
-        options.config = [stored]
-    if options.online:
-        overrides.append("--wandb.mode=online")
-    if options.help_all:
-        overrides.append("--help")
-    settings = RunSettings([*(f"--config={config}" for config in options.config), *overrides])
-    folder = options.out or first_unused(Path("runs/run"))
-    results = fit(settings, folder, options.resume)
+def main(given: Namespace) -> None:
+    if given.help_all or given.model_help:
+        method = packaged_methods().get(given.model_help, given.model_help)
+        with as_input_errors():  # The parser prints the help, and exits.
+            recipe_parser().parse_args([f"--model.help={method}" if method else "--help"])
+    require(given.out or not given.resume, "--resume needs the run's folder as --out.")
+    base = stored_base(given.out, bool(given.config)) if given.resume else None
+    recipe = Recipe(*given.config, *given.settings, base=base)
+    if given.print_config:
+        print(yaml.safe_dump(recipe.given, sort_keys=False, allow_unicode=True))
+        return
+    folder = given.out or first_unused(Path("runs/run"))
+    results = fit(recipe, folder, given.resume)
     if results is None:
         return
-
-    cache = settings.datamodule.cache
-    print(f"\n{results['method']}, best epoch {results['best_epoch']}\n{summary(results)}")
-    print(f"\n{write_report(folder)}\n")
+    cache = recipe.source.cache
+    print(f"\n{results['method']}, epoch {results['best_epoch']}\n{summary(results)}")
+    print(f"\n{write_report(Stored(folder))}\n")
     print(f"Run:   {folder} ({FILES}, metrics.json, best.ckpt, predictions)")
     print(f"Cache: {cache.folder} ({cache.size_in_bytes() / 1e6:,.0f} MB; safe to delete)")
     print(f"Open:  {folder / 'report.html'}")

@@ -10,9 +10,7 @@ _FIT_EPILOG = """Any setting can be overridden by its dotted name:
   --model.lr 3e-4  --model.encoder.name resnet50  --trainer.max_epochs 10
   --optimizer AdamW  --optimizer.lr 1e-3  --lr_scheduler StepLR  --lr_scheduler.step_size 10
   --seed_everything 1
-  --evaluate_test false        leave the test split untouched
-  --print_config               print every setting, and stop
-  --model.help NAME            describe a method's settings"""
+  --evaluate_test false        leave the test split untouched"""
 MEASUREMENTS = (
     *("help", "cached", "busy", "epoch", "bf16", "bags", "margins"),
     *("augmentation", "scale", "memory", "inference", "small-study", "study"),
@@ -33,7 +31,7 @@ def audit() -> ArgumentParser:
 def fit() -> ArgumentParser:
     parser = ArgumentParser(
         "anomexpert fit",
-        description="Train a method, and test its best epoch.",
+        description="Train a method, and test it. By default AnomExpertPlus, on the recipe strong.",
         epilog=_FIT_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -43,13 +41,18 @@ def fit() -> ArgumentParser:
         "--config",
         action="append",
         default=[],
-        help="a YAML file or a preset (strong, finetune, features, first-look, frozen, fast, "
-        "demo, paper-vit-small, paper-vit-tiny)",
+        help="a YAML file or a preset (finetune, features, first-look, paper-vit-small, "
+        "paper-vit-tiny), on top of the recipe strong",
     )
     parser.add_argument("--out", type=Path, help="the run's folder (default: a new one in runs/)")
     parser.add_argument("--resume", action="store_true", help="continue the run in --out, if any")
     parser.add_argument("--online", action="store_true", help="send the curves and scores to W&B")
     parser.add_argument("--help-all", action="store_true", help="describe every setting")
+    parser.add_argument(
+        "--model.help", dest="model_help", metavar="NAME", help="describe a method's settings"
+    )
+    parser.add_argument("--print_config", action="store_true", help="print every setting, and stop")
+    parser.set_defaults(settings_prefix="--")
     return parser
 
 
@@ -68,7 +71,7 @@ def predict() -> ArgumentParser:
         "predict", "Diagnose exams that have no label. The exit status is 1 if some could not be."
     )
     parser.add_argument(
-        "runs", type=Path, metavar="RUN", help="a run or an export; several are an ensemble"
+        "run", type=Path, metavar="RUN", help="a run or an export; several are an ensemble"
     )
     parser.add_argument(
         "exams", type=Path, nargs="+", metavar="CASE_FOLDER", help="one for each case, or one sheet"
@@ -112,9 +115,8 @@ def benchmark() -> ArgumentParser:
     parser.add_argument(
         "-c",
         "--config",
-        default="comparison",
-        help="a study's YAML, or comparison (the default), strong, paper-comparison, "
-        "ablation, ablation-plus, sensitivity",
+        help="a study's YAML, or strong, paper-comparison, ablation, ablation-plus, sensitivity, "
+        "clinical (default: the study in --out, or else strong)",
     )
     parser.add_argument("--out", type=Path, help="the study's folder (default: runs/STUDY)")
     parser.add_argument("--base", nargs="+", metavar="CONFIG", help="in place of the study's base")
@@ -137,6 +139,7 @@ def benchmark() -> ArgumentParser:
     )
     parser.add_argument("--dry-run", action="store_true", help="check and list the runs")
     parser.add_argument("--online", action="store_true", help="send curves and scores to W&B")
+    parser.set_defaults(settings_prefix="--")
     return parser
 
 
@@ -147,6 +150,7 @@ def report() -> ArgumentParser:
     )
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="a study, a run or a test")
     parser.add_argument("--positive", metavar="CLASS", help="what a run's report leads with")
+    parser.add_argument("--method", metavar="NAME", help="of a study: this row's accuracy report")
     return parser
 
 
@@ -200,7 +204,7 @@ def biliary_atresia() -> ArgumentParser:
 
 
 def _command_parser(command: str, description: str) -> ArgumentParser:
-    """A parser whose unknown arguments are `--data.*` settings."""
+    """A parser that also takes `--data.*` settings."""
     parser = ArgumentParser(
         f"anomexpert {command}",
         description=description,
@@ -210,6 +214,7 @@ def _command_parser(command: str, description: str) -> ArgumentParser:
     parser.add_argument(
         "-c", "--config", action="append", default=[], help="a file or preset with data settings"
     )
+    parser.set_defaults(settings_prefix="--data.")
     return parser
 
 

@@ -1,31 +1,32 @@
 """`anomexpert predict`."""
 
 import sys
+from argparse import Namespace
 from itertools import takewhile
 from pathlib import Path
 
 from anomexpert import Prediction
+from anomexpert.ensemble import Ensemble
 from anomexpert.errors import require
 from anomexpert.files.folders import first_unused, new_folder
 from anomexpert.inference.uncertainty import UNFAMILIAR
-from anomexpert.saving.loading import is_model
-from anomexpert_experiments.cli import options, parsers
-from anomexpert_experiments.runs.opening import loaded_model
+from anomexpert.saving.export import DESCRIPTION
+from anomexpert_experiments.runs.opening import DataOptions, loaded_model
 from anomexpert_experiments.runs.predicting import write_predictions
 
 SHOWN_IN_TERMINAL = 20
 
 
-def main(arguments: list[str]) -> int:
-    given, data = options.parse(parsers.predict(), arguments)
+def main(given: Namespace) -> int:
     out = given.out or first_unused(Path("predictions"))
-    runs = [given.runs, *takewhile(is_model, given.exams)]
+    runs = [given.run, *takewhile(_is_model, given.exams)]
     exams = given.exams[len(runs) - 1 :]
     require(exams, "Give the exams after the runs: a folder for each case, or one sheet.")
 
     with new_folder(out) as files:
         models = [loaded_model(run, given.trust, given.device) for run in runs]
-        predictions, cohort = write_predictions(models, exams, data, files)
+        model = Ensemble.of(models) if models[1:] else models[0]
+        predictions, cohort = write_predictions(model, exams, DataOptions.of(given), files)
 
     print("\n".join([*map(_line, predictions[:SHOWN_IN_TERMINAL]), *cohort.warnings]))
     if cohort.excluded:
@@ -34,7 +35,7 @@ def main(arguments: list[str]) -> int:
         print(f"Files left out: {len(cohort.skipped)}, which skipped.csv lists.")
     for skipped in cohort.skipped[:SHOWN_IN_TERMINAL]:
         print(f"  {skipped.file}: {skipped.reason}")
-    if any(model.trained_on_synthetic for model in models):
+    if model.provenance.trained_on_synthetic:
         print("This model was trained on SYNTHETIC data, and knows nothing about real exams.")
     print(
         f"Written to {out}: index.html, a page for each case, predictions.csv and .json. "
@@ -43,6 +44,10 @@ def main(arguments: list[str]) -> int:
     for problem in cohort.problems:
         print(f"not diagnosed: {problem}", file=sys.stderr)
     return int(bool(cohort.problems))
+
+
+def _is_model(path: Path) -> bool:
+    return path.suffix == ".ckpt" or any((path / n).is_file() for n in ("best.ckpt", DESCRIPTION))
 
 
 def _line(prediction: Prediction) -> str:

@@ -1,36 +1,71 @@
-"""Checks on a command's files that need not wait for torch, whose import takes 10 s and 1 GB."""
+"""Checks on a command's flags and files that need not wait for torch, whose import takes 10 s."""
 
-from collections.abc import Sequence
+from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
+from anomexpert.errors import InputError, require
 from anomexpert.files.sheet_limits import WORKBOOK_SUFFIXES, require_within_limits
 from anomexpert.files.yaml_files import read_yaml
-from anomexpert_experiments.configs import flattened
+from anomexpert.presets import layers
+from anomexpert.presets.checks import require_known_names
+from anomexpert.presets.layers import Settings, find_config, listed
+from anomexpert.presets.names import packaged_methods, problem_with
+from anomexpert_experiments.studies import DEFAULT_STUDY, INDEX, STUDY_PRESETS
 
-_CONFIGS = (".yaml", ".yml")
+_INPUTS = ("run", "folder", "sheet")
 _SHEETS = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
-_USE_A_CONFIGS_SOURCE = ("fit", "benchmark", "test")
 
 
-def check_files(command: str, arguments: Sequence[str]) -> None:
-    """Refuse a config or a sheet that is past a limit. Their readers check them again."""
-    values = [word.partition("=")[2] if word.startswith("-") else word for word in arguments]
-    sources = []
-    for file in _files(values, _CONFIGS):
-        config = read_yaml(file)
-        bases = [] if "--base" in arguments else _files(config.get("base"), _CONFIGS, file.parent)
-        for settings in map(flattened, [*map(read_yaml, bases), config]):
-            sources += [settings[key] for key in settings if key.endswith("data.source")]
-    is_overridden = any(word.startswith("--data.source") for word in arguments)
-    if command in _USE_A_CONFIGS_SOURCE and not is_overridden:
-        values += sources[-1:]
-    for sheet in _files(values, _SHEETS):
-        require_within_limits(sheet)
+def check(command: str, given: Namespace) -> None:
+    """Refuse a mistyped setting, a missing file, or one past a limit. Their readers check again."""
+    if command == "benchmark":
+        stack = _study_layers(given)
+    else:
+        stack = [*_read(getattr(given, "config", [])), *given.settings]
+    if command == "fit":
+        resumed = [given.out / "config.yaml"] if given.resume and given.out else []
+        stored = _read([file for file in resumed if file.is_file()])
+        require_known_names([layers.default_layer(), *stored, *stack])
+    else:
+        require_known_names([s for s in given.settings if command != "benchmark"])
+
+    values = dict(pair for layer in stack for pair in layers.assignments(layer))
+    source = getattr(given, "source", None) or values.get("data.source") or "phantom"
+    files = [path for name in _INPUTS for path in listed(getattr(given, name, None))]
+    if command == "predict":
+        # One missing exam must not keep the others from being diagnosed.
+        files += [exam for exam in given.exams if exam.exists()] or given.exams
+    elif source != "phantom":
+        files.append(Path(str(source)))
+    for file in map(Path.expanduser, files):
+        require(file.exists(), f"{file} does not exist.")
+        if file.is_file() and file.suffix.lower() in _SHEETS:
+            require_within_limits(file)
 
 
-def _files(names: Any, suffixes: tuple[str, ...], folder: Path = Path()) -> list[Path]:
-    """Of one name or a list, those that are files of this kind."""
-    texts = map(str, names if isinstance(names, list) else [names])
-    paths = [folder / Path(text).expanduser() for text in texts if text.lower().endswith(suffixes)]
-    return [path for path in paths if path.is_file()]
+def _read(configs: list[str | Path], folder: Path = Path()) -> list[Settings]:
+    files = [find_config(name, relative_to=folder) for name in configs]
+    return [layer for file in files for layer in layers.with_base(read_yaml(file))]
+
+
+def _study_layers(given: Namespace) -> list[Settings]:
+    """What all variants share. A typed setting must suit at least one method."""
+    is_stored = bool(given.out) and (given.out / INDEX).is_file()
+    try:
+        file = find_config(given.config or DEFAULT_STUDY, STUDY_PRESETS)
+        study = read_yaml(file)
+        bases = _read(
+            given.base or [str(name) for name in listed(study.get("base"))],
+            Path() if given.base else file.parent,
+        )
+    except InputError as error:
+        hint = f" To continue {given.out} as it was defined, give neither --config nor --base."
+        raise InputError(f"{error}{hint if is_stored else ''}") from error
+    typed_method = layers.named_method(given.settings)
+    may_have_own_method = is_stored or file.parent != STUDY_PRESETS or typed_method
+    for name in layers.names_in(given.settings):
+        methods = [typed_method] if may_have_own_method else packaged_methods()
+        problems = [problem_with(name, method) for method in methods]
+        require(not all(problems), str(problems[0]))
+    shared = study.get("settings")
+    return [*bases, shared if isinstance(shared, dict) else {}, *given.settings]

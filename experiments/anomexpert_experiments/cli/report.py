@@ -1,61 +1,28 @@
 """`anomexpert report`."""
 
-from pathlib import Path
-
-import pandas as pd
+from argparse import Namespace
 
 from anomexpert.errors import require
-from anomexpert.files.storage import write_table, write_text
-from anomexpert_experiments.cli import parsers
-from anomexpert_experiments.reports import formats
+from anomexpert_experiments.reports.accuracy.folds import method_of_study
+from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
-from anomexpert_experiments.reports.page import report_page
-from anomexpert_experiments.reports.protocol import notes
-from anomexpert_experiments.reports.results import StudyResults, read_results
-from anomexpert_experiments.reports.sanity import read_sanity
-from anomexpert_experiments.reports.summary import runs_table, summary_table
-from anomexpert_experiments.reports.tables import differences_table, grades_tables, paper_table
-from anomexpert_experiments.reports.tuning import read_tuning
-from anomexpert_experiments.reports.verdict import verdict
+from anomexpert_experiments.reports.study_files import write_study_report
+from anomexpert_experiments.studies import INDEX
 
 
-def main(arguments: list[str]) -> int:
-    given = parsers.report().parse_args(arguments)
-    if (given.folder / "metrics.json").is_file():
-        print(f"{write_report(given.folder, given.positive)}\nWritten to {given.folder}: {FILES}")
-        return 0
+def main(given: Namespace) -> int:
+    is_run = (given.folder / "metrics.json").is_file()
     require(
-        (given.folder / "study.json").is_file(),
+        is_run or (given.folder / INDEX).is_file(),
         f"{given.folder} is not a study, a finished run or the result of a test: it has no "
         "study.json and no metrics.json.",
     )
-    require(
-        given.positive is None, "--positive is for one run: give a folder in the study's runs/."
-    )
-    results, _ = report(given.folder)
+    require(not (is_run and given.method), f"--method is for a study, and {given.folder} is none.")
+    if is_run or given.method:
+        stored = Stored(given.folder) if is_run else method_of_study(given.folder, given.method)
+        print(f"{write_report(stored, given.positive)}\nWritten to {stored.out}: {FILES}")
+        return 0
+    require(given.positive is None, "--positive is for one run or one --method of a study.")
+    results, _, text = write_study_report(given.folder)
+    print(text)
     return int(not results.complete)
-
-
-def report(folder: Path) -> tuple[StudyResults, pd.DataFrame]:
-    results = read_results(folder)
-    summary = summary_table(results)
-    tables = [paper_table(results, summary), differences_table(results, summary)]
-    tables += grades_tables(results, summary)
-    remarks = notes(results)
-    if sanity := read_sanity(results):
-        tables.append(sanity.table(results))
-        remarks += sanity.notes(results, summary)
-        write_table(folder / "sanity.csv", sanity.scores)
-    if tuning := read_tuning(results):
-        tables.append(tuning.table())
-        remarks += tuning.notes()
-        write_table(folder / "tuning.csv", tuning.trials())
-    answer = " ".join(verdict(results, summary))
-    write_table(folder / "runs.csv", runs_table(results))
-    write_table(folder / "table.csv", summary)
-    write_text(folder / "table.md", formats.markdown(tables, [answer, *remarks]))
-    write_text(folder / "table.tex", formats.latex(tables, [answer, *remarks]))
-    write_text(folder / "report.html", report_page(results, summary, tables, remarks))
-    print(formats.terminal(tables, [answer, *remarks]))
-    print(f"Written to {folder}: report.html, table.md, table.csv, table.tex, runs.csv")
-    return results, summary

@@ -1,13 +1,13 @@
 """`anomexpert speed`."""
 
 import tempfile
+from argparse import Namespace
 from pathlib import Path
 
 import pandas as pd
 
 from anomexpert.errors import require
 from anomexpert.files.storage import write_table
-from anomexpert_experiments.cli import parsers
 from anomexpert_experiments.speed import cached, epochs, large_bags, pixels, waiting
 from anomexpert_experiments.speed.measuring import Bench, Row
 from anomexpert_experiments.speed.samples import USUAL_CASE, draw_images
@@ -30,8 +30,7 @@ MEASUREMENTS = {
 MOST_IMAGES = 256
 
 
-def main(arguments: list[str]) -> None:
-    given = parsers.speed().parse_args(arguments)
+def main(given: Namespace) -> None:
     require(not given.out.is_dir(), f"{given.out} is a folder: give a file as --out.")
     require(0 < given.size <= 1, "--size must be above 0, and at most 1.")
     images = sorted(given.images.glob("*.[pP][nN][gG]"))[:MOST_IMAGES] if given.images else []

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from anomexpert.data.sources.paths import FileFinder
-from anomexpert.data.sources.tables import read_rows
+from anomexpert.data.sources.sheet_rows import read_rows
 from anomexpert.errors import InputError, require
 
 PLANES = ("abdomen", "brain", "femur", "thorax")
@@ -68,7 +68,7 @@ def _pools(published: Path) -> dict[tuple[str, str], list[Path]]:
     columns = ("image_name", "patient_num", "plane")
     header, rows, _ = read_rows(published, [[name] for name in columns], None)
     positions = [[name.casefold() for name in header].index(column) for column in columns]
-    split_of = {residue: split for split, own in PATIENT_RESIDUES.items() for residue in own}
+    split_of = {residue: split for split, group in PATIENT_RESIDUES.items() for residue in group}
     finder = FileFinder(published.parent / "Images")
     pools = defaultdict(list)
     for number, cells in sorted(rows, key=lambda row: row[1][positions[0]]):

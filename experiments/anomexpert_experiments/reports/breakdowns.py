@@ -8,56 +8,39 @@ import pandas as pd
 
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import is_identifying, private_values
-from anomexpert.evaluation.metrics import detection_metrics
-from anomexpert.inference.tables import is_own_column
+from anomexpert.evaluation.accuracy import detection_metrics
+from anomexpert.inference.prediction_files import is_our_column
 from anomexpert.pages.tables import Cell, TextTable
 from anomexpert.pages.words import counted
-from anomexpert.tasks import MultiLabel
-from anomexpert_experiments.reports.results import Repeat, StudyResults
-from anomexpert_experiments.reports.tables import percent
+from anomexpert_experiments.reports.accuracy.measure_tables import (
+    confusion_table,
+    marked,
+    text_table,
+)
+from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.reports.study_tables import percent
 
 MOST_GROUPS = 30
 MOST_NUMERIC_VALUES = 8
 SMALLEST_GROUP = 5
 
 
-def class_tables(method: str, repeats: list[Repeat]) -> list[TextTable]:
-    """Diagnoses that can occur together have no confusion matrix."""
-    scores = _class_scores(method, repeats)
-    is_multi_label = isinstance(repeats[0].task, MultiLabel)
-    return [scores] if is_multi_label else [scores, _confusion_table(method, repeats)]
-
-
-def _confusion_table(method: str, repeats: list[Repeat]) -> TextTable:
-    """Of one seed, since a mean would count parts of cases, and a sum each case many times."""
-    first = repeats[0]
-    identity = np.eye(len(first.classes), dtype=int)
-    counts = identity[first.labels].T @ identity[first.predicted]
-    rows = [
-        [Cell(name), *(Cell(str(n or "·"), shade=n / max(own.sum(), 1)) for n in own)]
-        for name, own in zip(first.classes, counts, strict=True)
-    ]
-    which = f", in the first of its {len(repeats)} seeds" if len(repeats) > 1 else ""
-    return TextTable(
-        f"What {method} called the cases of each class{which}",
-        ["True class", *(f"Called {name}" for name in first.classes)],
-        rows,
-    )
-
-
-def _class_scores(method: str, repeats: list[Repeat]) -> TextTable:
+def class_tables(method: str, repeats: list[ScoredCases]) -> list[TextTable]:
     rows = []
-    for index, name in enumerate(repeats[0].classes):
-        present = repeats[0].has(name)
-        scores = pd.DataFrame(
-            detection_metrics(r.probabilities[:, index], present, r.has(name, "predicted"))
-            for r in repeats
-        )
-        means = (Cell(percent(mean)) for mean in scores.mean())
-        rows.append([Cell(name), Cell(str(present.sum())), *means])
+    for seeds in zip(*(repeat.of_each_class for repeat in repeats), strict=True):
+        scores = pd.DataFrame(detection_metrics(q.present, q.called, q.scores) for q in seeds)
+        rows.append([marked(seeds[0]), seeds[0].present.sum(), *map(percent, scores.mean())])
     header = ["Class", "Cases", "Sensitivity", "Specificity", "PPV", "NPV", "F1", "AUC"]
     title = f"{method}: each class against the rest, in %, over {counted(len(repeats), 'seed')}"
-    return TextTable(title, header, rows)
+    if any(question.at_operating_point for question in repeats[0].of_each_class):
+        title += " († at the operating point)"
+    tables = [text_table(title, header, rows)]
+    # Of one seed, since a mean would count parts of cases, and a sum each case many times.
+    if (counts := repeats[0].confusion()) is not None:
+        which = f", in the first of its {len(repeats)} seeds," if len(repeats) > 1 else ""
+        tables.append(confusion_table(repeats[0], counts, f"Confusion matrix of {method}{which}"))
+    return tables
 
 
 def metadata_tables(results: StudyResults) -> list[TextTable]:
@@ -71,7 +54,7 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
     first = results.repeats.get(results.reference, next(iter(results.repeats.values())))[0].table
     tables = []
     for column in first.columns:
-        if is_own_column(column) or first[column].nunique() < 2:
+        if is_our_column(column) or first[column].nunique() < 2:
             continue
         values, patients = first[column].tolist(), first["patient"].tolist()
         if is_identifying(column, values, patients):

@@ -7,11 +7,10 @@ import pandas as pd
 
 from anomexpert import CaseClassifier
 from anomexpert.evaluation.metrics import METRICS
-from anomexpert.tasks.target import MULTILABEL, ORDINAL, SINGLE
 from anomexpert_experiments.reports.formats import markdown_text
 from anomexpert_experiments.reports.protocol import training_protocol
-from anomexpert_experiments.reports.tables import TITLES, percent
-from anomexpert_experiments.runs.scoring import MULTI_LABEL_NOTE, PREDICTION_FILES, data_notes
+from anomexpert_experiments.reports.study_tables import TITLES, percent
+from anomexpert_experiments.runs.scoring import PREDICTION_FILES, data_notes
 
 CARD = """# {method} for whole ultrasound exams
 
@@ -44,11 +43,6 @@ print(prediction.predicted, prediction.calibrated, prediction.refer)
 
 {notes}
 """
-ANSWERS = {
-    SINGLE: "one of {count} classes",
-    ORDINAL: "one of {count} grades",
-    MULTILABEL: "any of {count} diagnoses, or none",
-}
 DECIDING = (
     "A diagnosis is made if sigmoid(logit / temperature) reaches its threshold. `calibration` in "
     "`model.json` lists both."
@@ -103,19 +97,19 @@ def model_card(
     support = results["support"]
     scored = [split for split in (*PREDICTION_FILES, OUT_OF_FOLD) if split in results]
     notes = [*map(markdown_text, data_notes(results) + results["caveats"]), *LIMITS]
-    task, point = model.diagnostic_task, model.operating_point
+    task, point = model.diagnostic_task, model.decision_rule.operating_point
     notes += map(markdown_text, filter(None, [point.in_words(task), point.caution(task)]))
-    kind = task.target.kind
-    if kind == MULTILABEL:
-        notes += [MULTI_LABEL_NOTE, DECIDING]
-    for split in scored if kind == ORDINAL else ():
+    notes += task.notes
+    if model.calibration and model.calibration.thresholds:
+        notes.append(DECIDING)
+    for split in (split for split in scored if "kappa" in results[split]):
         kappa, error = results[split]["kappa"], results[split]["mae"]
         agreement = "undefined" if pd.isna(kappa) else f"{kappa:.3f}"
         notes.append(
             f"On {split} cases: quadratic kappa {agreement}, mean error {error:.3f} grades."
         )
-    if model.seen_images is not None:
-        notes.append(FINGERPRINTS.format(count=len(model.seen_images)))
+    if model.provenance.seen_images is not None:
+        notes.append(FINGERPRINTS.format(count=len(model.provenance.seen_images)))
     if modules := model.modules_to_trust():
         flags = " ".join(f"--trust {module}" for module in modules)
         notes.append(OWN_CODE.format(modules=", ".join(f"`{m}`" for m in modules), flags=flags))
@@ -130,13 +124,13 @@ def model_card(
         variables=f", {dict.fromkeys(names)}" if names else "",
         trust=f", trust={json.dumps(modules)}" if modules else "",
         method=markdown_text(results["method"]),
-        answer=ANSWERS[kind].format(count=model.num_classes),
+        answer=task.answer.format(model.num_classes),
         protocol=markdown_text(training_protocol(config)),
         parameters=results["parameters"],
         splits=" | ".join(f"{split} cases" for split in support),
         rules="---:|" * len(support),
         support="\n".join(
-            f"| {markdown_text(name)} | {' | '.join(str(own[name]) for own in support.values())} |"
+            f"| {markdown_text(name)} | {' | '.join(str(n[name]) for n in support.values())} |"
             for name in model.class_names
         ),
         scoring=FOLDS if OUT_OF_FOLD in results else ONE_RUN,

@@ -20,7 +20,7 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
     """Of a run, or of the ensemble of a study's folds, whose `config` is that of one member."""
     data = config["data"]
     training = f"Training: {training_protocol(config)}."
-    has_images = data.get("clinical", {}).get("use") != VARIABLES
+    has_images = data["clinical"]["use"] != VARIABLES
     inputs = _inputs(data) if has_images else "The model read no images."
     if has_images and config["model"]["init_args"].get("class_weighted"):
         training += " Cases were weighted by the inverse share of their class."
@@ -32,8 +32,7 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
             "The final model averages the probabilities of the models of all folds and seeds.",
         )
     epoch = f", and epoch {results['best_epoch']} was kept" if has_images else ""
-    # Runs of format 1 have one class a case, and do not count their cases otherwise.
-    sizes = results.get("cases") or {s: sum(n.values()) for s, n in results["support"].items()}
+    sizes = results["cases"]
     return Development(
         f"The model was trained on {counted(sizes['train'], 'case')} and chosen on "
         f"{counted(sizes['val'], 'validation case')}. "
@@ -47,7 +46,7 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
 def _split(plan: dict[str, Any], source_splits: list[str] | None) -> str:
     dealt = f"at random by patient, stratified by class (split seed {plan['seed']})"
     if plan["folds"]:
-        within = ", leaving out the test split" if plan.get("keep_test") else ""
+        within = ", leaving out the test split" if plan["keep_test"] else ""
         return (
             f"Cases were dealt into {plan['folds']} folds {dealt}{within}, and fold "
             f"{plan['fold']} (counted from 0) served as the test set."
@@ -64,7 +63,7 @@ def _split(plan: dict[str, Any], source_splits: list[str] | None) -> str:
 
 def _inputs(data: dict[str, Any]) -> str:
     reading, most = data["reading"], data["max_train_images"]
-    if reading.get("feature_bags"):
+    if reading["feature_bags"]:
         unit, sentences = "instances", ["A case was a bag of precomputed features."]
     else:
         unit = "images"

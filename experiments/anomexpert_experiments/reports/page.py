@@ -7,9 +7,9 @@ import pandas as pd
 
 from anomexpert.pages import figure_style, render
 from anomexpert.pages.tables import TextTable
-from anomexpert_experiments.reports import breakdowns, figures
+from anomexpert_experiments.reports import breakdowns, study_figures
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.reports.tables import intervals_table, planes_table
+from anomexpert_experiments.reports.study_tables import intervals_table, planes_table
 from anomexpert_experiments.reports.verdict import verdict
 
 ALERT = re.compile(r"^(SYNTHETIC|INCOMPLETE|LEAK|COLLAPSED|MIXED)\b| do(es)? not beat ")
@@ -29,11 +29,11 @@ def report_page(
             is_ranked=any(table.is_ranked for table in tables),
             notes=notes,
             details=[intervals_table(results, summary), planes_table(summary)],
-            classes={m: breakdowns.class_tables(m, own) for m, own in results.repeats.items()},
+            classes={m: breakdowns.class_tables(m, seeds) for m, seeds in results.repeats.items()},
             metadata=breakdowns.metadata_tables(results),
             smallest_group=breakdowns.SMALLEST_GROUP,
             time=breakdowns.time_table(results),
-            sweeps=figures.sweep_figures(results, summary),
-            roc=figures.roc_figures(results),
-            training=figures.training_figures(results),
+            sweeps=study_figures.sweep_figures(results, summary),
+            roc=study_figures.roc_figures(results),
+            training=study_figures.training_figures(results),
         )

@@ -11,12 +11,11 @@ from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert.inference.uncertainty import COLLAPSED
 from anomexpert.pages.words import counted
-from anomexpert.tasks import MultiLabel
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.tuning import read_tuning
 from anomexpert_experiments.runs.checkpointing import CHOICES
-from anomexpert_experiments.runs.records import encoder_name, environment_of, started_precision
-from anomexpert_experiments.runs.scoring import MULTI_LABEL_NOTE, data_notes
+from anomexpert_experiments.runs.records import encoder_name, environment_of
+from anomexpert_experiments.runs.scoring import data_notes
 
 
 def protocols(results: StudyResults) -> dict[str, str]:
@@ -32,9 +31,9 @@ def protocols(results: StudyResults) -> dict[str, str]:
 
 def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
     model, data = config["model"]["init_args"], config["data"]
-    encoder, clinical = model["encoder"], data.get("clinical", {})
-    variables = "" if clinical.get("use") == IMAGES else ", ".join(clinical.get("columns", ()))
-    if clinical.get("use") == VARIABLES:
+    encoder, clinical = model["encoder"], data["clinical"]
+    variables = "" if clinical["use"] == IMAGES else ", ".join(clinical["columns"])
+    if clinical["use"] == VARIABLES:
         return f"a ridge logistic regression on {variables}, without the images"
     weights = {PRETRAINED: "", RANDOM: " with RANDOM weights"}
     if encoder["frozen"]:
@@ -43,16 +42,16 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
         training = f"fine-tuned from {encoder['train_from']} on"
     else:
         training = "trained end to end"
-    if epochs := config.get("frozen_start", {}).get("epochs"):
+    if epochs := config["frozen_start"]["epochs"]:
         training += f" after {epochs} frozen epochs"
     origin = weights.get(encoder["weights"], " with weights from a local file")
     backbone = "" if encoder.get("feature_width") else f" at {encoder['image_size']} px{origin}"
     return (
         f"{encoder_name(encoder)}{backbone}"
-        f"{_features(encoder)}, {training}; {_reading(data.get('reading', {}))}"
+        f"{_features(encoder)}, {training}; {_reading(data['reading'])}"
         f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model, tuned)} "
         f"for up to {config['trainer']['max_epochs']} epochs; "
-        f"{CHOICES[config.get('choose_epoch', 'f1')]}"
+        f"{CHOICES[config['choose_epoch']]}"
         + (f"; added to a ridge logistic regression on {variables}" if variables else "")
     )
 
@@ -101,7 +100,7 @@ def _optimisation(model: dict[str, Any], tuned: bool) -> str:
 
 def scored_on(results: StudyResults) -> str:
     if results.folds:
-        keeps_test = any(r.config["data"]["split"].get("keep_test") for r in results.finished()[:1])
+        keeps_test = any(r.config["data"]["split"]["keep_test"] for r in results.finished()[:1])
         within = " without the test split" if keeps_test else ""
         return (
             f"{results.folds}-fold cross-validation by patient{within}, "
@@ -123,7 +122,7 @@ def notes(results: StudyResults) -> list[str]:
     if runs := [f"{counted(count, 'run')} of {method}" for method, count in collapsed.items()]:
         found.append(f"{COLLAPSED} This holds for {', '.join(runs)}.")
 
-    precisions = sorted({str(started_precision(run.folder)) for run in finished})
+    precisions = sorted({environment_of(run.folder)["precision"] for run in finished})
     if len(precisions) > 1:
         found.append(f"MIXED PRECISIONS: {some(precisions)}. See each run's environment.json.")
 
@@ -131,7 +130,7 @@ def notes(results: StudyResults) -> list[str]:
     if len(releases) > 1:
         found.append(f"MIXED RELEASES of anomexpert: {some(releases)}.")
 
-    readings = [ImageReading(**run.config["data"].get("reading", {})) for run in finished]
+    readings = [ImageReading(**run.config["data"]["reading"]) for run in finished]
     frames = {reading.frames_per_clip for reading in readings if not reading.feature_bags}
     if frames == {usual := ImageReading().frames_per_clip}:
         found.append(f"Any video is read at up to {usual} frames per clip.")
@@ -151,10 +150,9 @@ def notes(results: StudyResults) -> list[str]:
             f"Data: {source}, scored on {scored_on(results)}: "
             f"{len(repeat.table)} cases of {patients} patients."
         )
-        if absent := [name for name in repeat.classes if not repeat.has(name).any()]:
+        if absent := [q.name for q in repeat.of_each_class if not q.present.any()]:
             found.append(f"No scored case is {some(absent)}; AUC averages the other classes.")
-        if isinstance(repeat.task, MultiLabel):
-            found.append(MULTI_LABEL_NOTE)
+        found += repeat.task.notes
     found.append(
         "Precision, recall, F1 and AUC are macro averages. Intervals come from "
         f"{RESAMPLES} resamples of the patients; differences resample the seeds too."

@@ -7,10 +7,11 @@ import pandas as pd
 from anomexpert.errors import require
 from anomexpert.evaluation.metrics import METRICS
 from anomexpert.files.storage import read_json
-from anomexpert.inference.tables import PROBABILITY_PREFIX
+from anomexpert.inference.prediction_files import PROBABILITY_PREFIX
 from anomexpert.pages.tables import Cell, TextTable
-from anomexpert_experiments.reports.results import Repeat, RunResult, StudyResults
-from anomexpert_experiments.reports.tables import (
+from anomexpert_experiments.reports.results import RunResult, StudyResults
+from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.reports.study_tables import (
     COMPARED_TITLES,
     percent,
     qualifier,
@@ -45,7 +46,7 @@ class Sanity:
 
     def notes(self, results: StudyResults, summary: pd.DataFrame) -> list[str]:
         cases = results.repeats[self.method][0].cases
-        paired = [method for method, own in results.repeats.items() if own[0].cases == cases]
+        paired = [method for method, seeds in results.repeats.items() if seeds[0].cases == cases]
         means = summary.set_index("method").loc[paired]
         found = []
         for metric in dict.fromkeys([results.metric, "auc"]):
@@ -65,7 +66,7 @@ class Sanity:
         for (_, words), bar in zip(ROWS.values(), self.scores[f"{metric}_mean"], strict=True):
             # Compared as printed, so that the words agree with the tables.
             behind = [
-                str(m) for m, own in means.items() if round(100 * own, 1) <= round(100 * bar, 1)
+                str(m) for m, mean in means.items() if round(100 * mean, 1) <= round(100 * bar, 1)
             ]
             if behind:
                 verb = "does" if len(behind) == 1 else "do"
@@ -79,7 +80,7 @@ class Sanity:
 
 
 def read_sanity(results: StudyResults) -> Sanity | None:
-    """None for a study that is unfinished, or older than these rows."""
+    """None for a study that has no such rows."""
     for method in sorted(results.repeats, key=lambda method: method != results.reference):
         runs = [run for run in results.runs if run.method == method]
         if all(run.metrics and (run.folder / SANITY_FILE).exists() for run in runs):
@@ -98,7 +99,7 @@ def read_sanity(results: StudyResults) -> Sanity | None:
     return None
 
 
-def _repeat(folds: list[RunResult], row: str, split: str, like: Repeat) -> Repeat:
+def _repeat(folds: list[RunResult], row: str, split: str, like: ScoredCases) -> ScoredCases:
     """One row's predictions, pooled over the folds of a seed, for the cases of `like`."""
     answers: dict[str, list[str | float]] = {}
     for run in folds:
@@ -109,6 +110,6 @@ def _repeat(folds: list[RunResult], row: str, split: str, like: Repeat) -> Repea
         f"{folds[0].folder / SANITY_FILE} is damaged, or that of another fold is. Delete them, "
         "and call benchmark again.",
     )
-    columns = ["predicted", *(PROBABILITY_PREFIX + name for name in like.classes)]
+    columns = ["predicted", *(PROBABILITY_PREFIX + name for name in like.task.class_names)]
     table = pd.DataFrame([answers[case] for case in like.table["case"]], columns=columns)
-    return Repeat(like.table[["case", "patient", "label"]].join(table), like.task)
+    return ScoredCases(like.table[["case", "patient", "label"]].join(table), like.task)

@@ -8,7 +8,8 @@ import pandas as pd
 from anomexpert.evaluation import bootstrap
 from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert_experiments.reports.protocol import protocols, scored_on
-from anomexpert_experiments.reports.results import Repeat, StudyResults
+from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs.scoring import data_notes
 
 PLANE_METRICS = ("plane_accuracy", "plane_nmi", "prototypes_used")
@@ -53,17 +54,11 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
         scores = pd.DataFrame(each, columns=names, dtype=float)
         for metric in names:
             means = resampled[method][metric].mean(axis=0) if method in resampled else np.array([])
-            row[f"{metric}_mean"], row[f"{metric}_std"] = (
-                scores[metric].mean(),
-                scores[metric].std(),
-            )
+            row |= _mean_and_std(scores, metric)
             row[f"{metric}_low"], row[f"{metric}_high"] = bootstrap.interval(means)
         planes = pd.DataFrame([run.metrics[results.split] for run in finished])
         for metric in filter(planes.columns.__contains__, PLANE_METRICS):
-            row[f"{metric}_mean"], row[f"{metric}_std"] = (
-                planes[metric].mean(),
-                planes[metric].std(),
-            )
+            row |= _mean_and_std(planes, metric)
         notes = [n for run in finished for n in data_notes(run.metrics) + run.metrics["caveats"]]
         row["notes"] = " ".join(dict.fromkeys(notes))
         rows[method] = row | {"protocol": protocol_of.get(method, "")}
@@ -81,16 +76,18 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
     )
 
 
+def _mean_and_std(scores: pd.DataFrame, metric: str) -> dict[str, float]:
+    return {f"{metric}_mean": scores[metric].mean(), f"{metric}_std": scores[metric].std()}
+
+
 def claims_significance(results: StudyResults) -> bool:
     """Not where cases are dependent, and not on the split that chose the checkpoints."""
     return results.split == "test" and not results.cases_share_images
 
 
-def _resample(repeats: list[Repeat]) -> dict[str, bootstrap.Array]:
-    """Each metric as (seeds, resamples). The fixed seed gives equal cases equal resamples."""
-    patients = repeats[0].table["patient"].tolist()
-    weights = bootstrap.patient_weights(patients, np.random.default_rng(0))
-    scores = [repeat.resampled_scores(weights) for repeat in repeats]
+def _resample(repeats: list[ScoredCases]) -> dict[str, bootstrap.Array]:
+    """Each metric as (seeds, resamples)."""
+    scores = [repeat.resampled_scores(repeats[0].sample.weights) for repeat in repeats]
     return {metric: np.stack([score[metric] for score in scores]) for metric in scores[0]}
 
 

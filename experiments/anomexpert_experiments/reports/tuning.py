@@ -62,9 +62,11 @@ class Tuning:
     def table(self) -> TextTable:
         rows = []
         for method in self.results.variants:
-            own = [search for run, search in self.searches if run.method == method]
-            won = [s["trials"][s["winner"]]["settings"] for s in own if s["winner"] is not None]
-            for name, space in own[0]["space"].items() if won else ():
+            searches = [search for run, search in self.searches if run.method == method]
+            won = [
+                s["trials"][s["winner"]]["settings"] for s in searches if s["winner"] is not None
+            ]
+            for name, space in searches[0]["space"].items() if won else ():
                 tried = map(_text, space.get("choices") or space["range"])
                 rows.append(
                     [

@@ -4,8 +4,8 @@ import pandas as pd
 
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.study_tables import COMPARED_TITLES, percent
 from anomexpert_experiments.reports.summary import SIGNIFICANCE, claims_significance
-from anomexpert_experiments.reports.tables import COMPARED_TITLES, percent
 
 
 def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:

@@ -30,8 +30,8 @@ def word_document(tables: Sequence[TextTable], text: Mapping[str, Sequence[str]]
         for part in parts_of(table):
             document.add_heading(_plain(table.title), 3)
             grid = document.add_table(0, len(part.columns), "Light List")
-            for own, column in zip(grid.columns, part.columns, strict=True):
-                own.width = Mm(TEXT_WIDTH * column.width / part.width)
+            for in_word, column in zip(grid.columns, part.columns, strict=True):
+                in_word.width = Mm(TEXT_WIDTH * column.width / part.width)
             texts = ([c.name, *(cell.text for cell in c.cells)] for c in part.columns)
             for row in zip(*texts, strict=True):
                 for cell, content in zip(grid.add_row().cells, row, strict=True):

@@ -8,7 +8,7 @@ import logging
 import math
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 import torch
@@ -19,9 +19,9 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from anomexpert import CaseClassifier
 from anomexpert.errors import require
 from anomexpert.files.storage import write_table
+from anomexpert.presets.options import EpochChoice
 from anomexpert.saving.checkpoints import read_checkpoint, save, write_checkpoint
 
-Choice = Literal["f1", "auc", "loss", "last"]
 CHOICES = {
     "f1": "the epoch with the best validation macro-F1",
     "auc": "the epoch with the best validation AUC",
@@ -75,7 +75,7 @@ class EpochRecorder(Checkpoint):
     """Writes `best.ckpt`, `last.ckpt` and `history.csv`, at epoch ends only."""
 
     def __init__(
-        self, folder: Path, seed: int, patience: int | None, choice: Choice = "f1"
+        self, folder: Path, seed: int, patience: int | None, choice: EpochChoice = "f1"
     ) -> None:
         self.folder, self.seed, self.patience, self.choice = folder, seed, patience, choice
         self.history: list[dict[str, float]] = []
@@ -107,7 +107,7 @@ class EpochRecorder(Checkpoint):
         save(model, self.folder / "best.ckpt")
 
     def restore(self) -> Path | None:
-        """Take up the state of `last.ckpt`, and return that file if there is one."""
+        """Restore the state of `last.ckpt`, and return that file if there is one."""
         last = self.folder / "last.ckpt"
         if not last.exists():
             return None

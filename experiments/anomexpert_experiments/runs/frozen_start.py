@@ -1,33 +1,12 @@
 """Fine-tuning that starts from a head which was trained on the frozen backbone."""
 
 import copy
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from anomexpert import CaseClassifier
 from anomexpert.errors import require
-from anomexpert.saving.checkpoints import read_checkpoint
+from anomexpert.presets.options import FrozenStart
 
 FOLDER = "frozen-start"
-
-
-@dataclass(frozen=True)
-class FrozenStart:
-    """A first stage on cached features. Its other settings are those of the run.
-
-    Args:
-        epochs: Its length, or 0 for no such stage.
-        lr: Its learning rate.
-        batch_size: Its cases per batch.
-    """
-
-    epochs: int = 0
-    lr: float = 1e-3
-    batch_size: int = 8
-
-    def __post_init__(self) -> None:
-        require(self.epochs >= 0, "frozen_start.epochs must be 0 or more.")
 
 
 def require_possible(resolved: dict[str, Any]) -> None:
@@ -35,7 +14,7 @@ def require_possible(resolved: dict[str, Any]) -> None:
     require(
         not encoder["frozen"],
         "frozen_start leads up to fine-tuning, and model.encoder.frozen is set. "
-        "Use --config strong, or set frozen_start.epochs to 0.",
+        "Set it to false, or set frozen_start.epochs to 0.",
     )
     require(
         encoder["keep_neck"] or encoder["neck_width"] is None,
@@ -57,10 +36,3 @@ def first_stage(resolved: dict[str, Any], device: list[int] | int) -> dict[str, 
     config["trainer"]["plugins"] = "lightning.pytorch.plugins.environments.LightningEnvironment"
     config["frozen_start"]["epochs"], config["wandb"]["mode"] = 0, "disabled"
     return config | {"evaluate_test": False, "operating_point": None}
-
-
-def take_weights(model: CaseClassifier, run: Path) -> None:
-    """Make the model what the first stage of this run ended with."""
-    checkpoint = read_checkpoint(run / FOLDER / "best.ckpt")
-    model.load_state_dict(checkpoint["state_dict"])
-    model.restore_description(checkpoint["anomexpert"])

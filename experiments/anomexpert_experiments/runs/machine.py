@@ -1,13 +1,13 @@
 """Fitting a run to the machine: its device, its precision, and who starts its processes."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from lightning.fabric.plugins.precision.precision import _PRECISION_INPUT
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
@@ -16,23 +16,12 @@ from lightning.pytorch.plugins.environments import (
 )
 
 from anomexpert.errors import InputError, first_line, require
+from anomexpert.presets.layers import listed
+from anomexpert.recipe.parsing import as_input_errors
 from anomexpert_experiments.processor import usable_cores
+from anomexpert_experiments.runs.checkpointing import DurableCheckpointIO
 
 AUTO = "auto"
-
-
-class TrainerOptions(Trainer):
-    """Lightning's Trainer. This class only tells the parser that `precision` may be `auto`."""
-
-    def __init__(
-        self, *, precision: _PRECISION_INPUT | Literal["auto"] | None = None, **kwargs: Any
-    ) -> None:
-        """
-        Args:
-            precision: 32-true, bf16-mixed or 16-mixed. By default pixels are trained in bf16 on a
-                GPU that has it. With auto, they also are on a CPU that has it.
-        """
-        super().__init__(**kwargs)
 
 
 class FlushDenormals(Callback):
@@ -51,11 +40,14 @@ class FlushDenormals(Callback):
     on_exception = on_train_batch_end
 
 
-def make_trainer(options: dict[str, Any], started_in: str | None, sees_pixels: bool) -> Trainer:
+def make_trainer(
+    options: dict[str, Any], callbacks: list[Callback], started_in: str | None, sees_pixels: bool
+) -> Trainer:
     """A Trainer that can run here, or an InputError that says what to change.
 
     Args:
-        options: The Trainer's arguments, with `plugins` as a list.
+        options: The Trainer's arguments, as a recipe gives them.
+        callbacks: Ours, which come after the user's.
         started_in: The precision of the run that is resumed, if one is.
         sees_pixels: Whether training runs the encoder, as opposed to reading cached features.
     """
@@ -68,15 +60,20 @@ def make_trainer(options: dict[str, Any], started_in: str | None, sees_pixels: b
     if precision in (None, AUTO):
         fast = sees_pixels and bf16_is_faster(accelerator, also_on_cpu=precision == AUTO)
         precision = started_in or ("bf16-mixed" if fast else "32-true")
-    plugins = [*options["plugins"], *_launcher(options)]
+    plugins = [*listed(options["plugins"]), DurableCheckpointIO(), *_launcher(options)]
     # Deterministic mode would also fill every new tensor with NaN, which only costs time.
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     chosen: dict[str, Any] = {
         "accelerator": accelerator,
         "precision": precision,
         "plugins": plugins,
+        "callbacks": [*listed(options["callbacks"]), FlushDenormals(), *callbacks],
+        "use_distributed_sampler": False,
     }
-    trainer = Trainer(**{**options, **chosen})
+    if options["enable_progress_bar"] is None:
+        chosen["enable_progress_bar"] = sys.stdout.isatty()
+    with as_input_errors():
+        trainer = Trainer(**options | chosen)
     if not any(isinstance(plugin, LightningEnvironment) for plugin in plugins):
         _require_a_task_for_each_device(trainer)
     working_device(trainer.strategy.root_device, "--trainer.accelerator")
@@ -144,7 +141,7 @@ def _srun_tasks() -> int:
 
 def _launcher(options: dict[str, Any]) -> list[ClusterEnvironment]:
     """In any Slurm job, Lightning assumes that srun has started a process for each device."""
-    is_chosen = any(isinstance(plugin, ClusterEnvironment) for plugin in options["plugins"])
+    is_chosen = any(isinstance(plugin, ClusterEnvironment) for plugin in listed(options["plugins"]))
     if is_chosen or TorchElasticEnvironment.detect() or not SLURMEnvironment.detect():
         return []
     if _srun_tasks() > 1:

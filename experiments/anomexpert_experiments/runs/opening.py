@@ -1,5 +1,6 @@
 """A trained model with its data, from a run's folder or from an export."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,33 +9,36 @@ from typing import Any
 from anomexpert import CaseBagDataModule, CaseClassifier, ImageReading, load
 from anomexpert.data.sources import PHANTOM
 from anomexpert.errors import require
+from anomexpert.files.folders import first_unused
 from anomexpert.files.storage import read_json
-from anomexpert.files.yaml_files import read_yaml
-from anomexpert.saving.export import DESCRIPTION, EXPORT_FORMAT
-from anomexpert_experiments.configs import find_config, flattened
+from anomexpert.presets.layers import Settings, names_in
+from anomexpert.recipe.parsing import data_module
+from anomexpert.recipe.recipe import read_layers
+from anomexpert.saving.export import DESCRIPTION
+from anomexpert.upgrade import MODEL_FORMAT
 from anomexpert_experiments.reports.development import Development, development_of
-from anomexpert_experiments.runs import machine, records, settings, stored_data
+from anomexpert_experiments.runs import machine, records, stored_data
 
 
 @dataclass(frozen=True)
 class DataOptions:
     """What a command was told about its data: config files, and `--data.*` arguments."""
 
-    configs: Sequence[str] = ()
-    overrides: Sequence[str] = ()
+    configs: Sequence[Settings]
+    flags: Sequence[Settings]
 
-    def applied_to(self, stored: dict[str, Any]) -> CaseBagDataModule:
-        return settings.data_module([{"data": stored}, *self._sections()], self.overrides)
+    @classmethod
+    def of(cls, given: Namespace) -> "DataOptions":
+        return cls(read_layers(given.config), given.settings)
 
-    def types(self, setting: str) -> bool:
-        return any(argument.startswith(f"--data.{setting}") for argument in self.overrides)
+    def applied_to(self, stored: Settings, *last: Settings) -> CaseBagDataModule:
+        return data_module({"data": stored}, *self.configs, *self.flags, *last)
+
+    def has_flag(self, setting: str) -> bool:
+        return any(name.startswith(f"data.{setting}") for name in names_in(self.flags))
 
     def names_a_source(self) -> bool:
-        return self.types("source") or any("data.source" in flattened(s) for s in self._sections())
-
-    def _sections(self) -> list[dict[str, Any]]:
-        files = [read_yaml(find_config(name)) for name in self.configs]
-        return [{key: file[key] for key in file if key.split(".")[0] == "data"} for file in files]
+        return "data.source" in names_in([*self.configs, *self.flags])
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Trained:
     """None for an export, which keeps nothing of its data."""
     config: dict[str, Any]
     results: dict[str, Any]
-    exported: Development = Development()  # noqa: RUF009 - it is immutable
+    exported: Development = Development()
     """What an export says of its making."""
 
     def development(self) -> Development:
@@ -54,7 +58,7 @@ class Trained:
         """The data that the run was trained on, wherever it lies now."""
         assert self.run is not None
         data = options.applied_to(self.config["data"])
-        stored_data.follow_format_one(self.run, data)
+        stored_data.adopt_started_cases(self.run, data)
         stored_data.require_same_data(self.run, stored_data.splits_table(data.cases, data.cache))
         return data
 
@@ -82,14 +86,19 @@ class Trained:
 def open_trained(path: Path, trust: Sequence[str], device: str) -> Trained:
     if (path / DESCRIPTION).is_file():
         model = loaded_model(path, trust, device)
-        told = read_json(path / DESCRIPTION, EXPORT_FORMAT).get("development", {})
+        told = read_json(path / DESCRIPTION, MODEL_FORMAT).get("development", {})
         return Trained(model, None, {}, {}, Development(**told))
     results = records.results_of(path)
     model = loaded_model(path, trust, device)
-    # Checkpoints of format 1 leave these to the run's results.
+    # A checkpoint may lack these, which its run's results always have.
     planes = results.get("prototype_planes", {})
-    model.prototype_planes = {int(number): plane for number, plane in planes.items()}
+    model.provenance.prototype_planes = {int(number): plane for number, plane in planes.items()}
     return Trained(model, path, records.config_of(path), results)
+
+
+def default_out(trained: Path, command: str) -> Path:
+    """In the run's folder. An export is handed on, so it must not collect case ids and images."""
+    return first_unused((Path() if (trained / DESCRIPTION).is_file() else trained) / command)
 
 
 def loaded_model(path: Path, trust: Sequence[str], device: str) -> CaseClassifier:
@@ -97,4 +106,4 @@ def loaded_model(path: Path, trust: Sequence[str], device: str) -> CaseClassifie
 
 
 def reading_of(model: CaseClassifier) -> dict[str, Any]:
-    return asdict(model.reading or ImageReading())
+    return asdict(model.provenance.reading or ImageReading())

@@ -1,17 +1,15 @@
 """`predict`: exams without labels, to tables and a page for each."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from anomexpert import CaseClassifier, Prediction
+from anomexpert import CaseClassifier, Prediction, Predictor
 from anomexpert.data.cases import Cohort, raise_problems
 from anomexpert.explain.case_index import write_case_pages
 from anomexpert.files.storage import write_json, write_table
-from anomexpert.inference.exams import predict_exams
-from anomexpert.inference.tables import evidence_table, predictions_table
+from anomexpert.inference.prediction_files import evidence_table, predictions_table
 from anomexpert_experiments.runs.opening import DataOptions, reading_of
 from anomexpert_experiments.runs.records import record_excluded, record_skipped
 
@@ -19,24 +17,26 @@ PREDICTIONS_FORMAT = 1
 
 
 def write_predictions(
-    models: Sequence[CaseClassifier], exams: Sequence[Path], options: DataOptions, out: Path
+    model: CaseClassifier, exams: Sequence[Path], options: DataOptions, out: Path
 ) -> tuple[list[Prediction], Cohort]:
-    with tempfile.TemporaryDirectory() as cache:
-        data = options.applied_to({"cache_dir": cache, "reading": reading_of(models[0])})
-        predictions, cohort = predict_exams(models, data, exams)
-        if not predictions:
-            raise_problems(cohort.problems or ["No image could be read."])
-        pages = write_case_pages(models, predictions, cohort, data.cache, out)
-
-    write_table(out / "evidence.csv", evidence_table(models[0], predictions))
+    data = options.applied_to({"reading": reading_of(model)})
+    # Patients' images stay off the disk, unless the user names a cache.
+    predictor = Predictor(model, data.cache if options.has_flag("cache_dir") else None)
+    model.input_needs().require_reading(data.cache.reading)
+    cohort = predictor.read(exams, data.sheet, data.select, data.clinical, data.skip_unreadable)
+    if not cohort.cases:
+        raise_problems(cohort.problems or ["No image could be read."])
+    predictions = predictor.predict(cohort.cases)
+    pages = write_case_pages(model, predictions, cohort, predictor.cache, out)
+    write_table(out / "evidence.csv", evidence_table(model, predictions))
     write_table(out / "predictions.csv", predictions_table(predictions))
     record_skipped(cohort.skipped, out)
     write_json(
         out / "predictions.json",
         {
             "format_version": PREDICTIONS_FORMAT,
-            "trained_on_synthetic": any(model.trained_on_synthetic for model in models),
-            "cases": [_entry(own, pages[own.case.id]) for own in predictions],
+            "trained_on_synthetic": model.provenance.trained_on_synthetic,
+            "cases": [_entry(found, pages[found.case.id]) for found in predictions],
             "excluded": record_excluded(cohort.excluded, out),
             "problems": cohort.problems,
         },

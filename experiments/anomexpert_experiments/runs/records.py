@@ -15,21 +15,22 @@ import pandas as pd
 import torch
 from lightning import Trainer
 
+from anomexpert import upgrade
 from anomexpert.data.cases import Case, Excluded, Skipped
+from anomexpert.data.fingerprints import digest
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.selection import count_reasons
 from anomexpert.errors import require
 from anomexpert.files.storage import printable, read_json, require_entries, write_table
-from anomexpert.files.yaml_files import read_yaml
+from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.processor import usable_cores
 
-RUN_FORMAT = 2
 PACKAGES = ("anomexpert", "torch", "lightning", "timm", "torchmetrics", "numpy", "pillow")
 _RESULTS = ("val", "method", "parameters", "best_epoch", "classes", "support", "caveats")
 
 
-def read_metrics(run: Path) -> dict[str, Any]:
-    return read_json(run / "metrics.json", RUN_FORMAT, _RESULTS)
+def read_metrics(folder: Path, needed: Sequence[str] = _RESULTS) -> dict[str, Any]:
+    return upgrade.metrics(read_json(folder / "metrics.json", RUN_FORMAT, needed))
 
 
 def results_of(run: Path) -> dict[str, Any]:
@@ -41,7 +42,7 @@ def results_of(run: Path) -> dict[str, Any]:
 
 
 def config_of(run: Path) -> dict[str, Any]:
-    config = read_yaml(run / "config.yaml")
+    config = upgrade.read_config(run / "config.yaml")
     # `wandb` is the last section, which a file that was cut short lacks.
     require_entries(config, ("model", "data", "trainer", "wandb"), run / "config.yaml")
     return config
@@ -51,16 +52,6 @@ def environment_of(run: Path) -> dict[str, Any]:
     """Empty if the run has not started."""
     file = run / "environment.json"
     return read_json(file, RUN_FORMAT, ("id", "packages")) if file.exists() else {}
-
-
-def format_of(run: Path) -> int:
-    return int(environment_of(run).get("format_version", RUN_FORMAT))
-
-
-def started_precision(run: Path) -> str | None:
-    """That of the run, if it has started. One that names none was in float32."""
-    environment = environment_of(run)
-    return environment.get("precision", "32-true") if environment else None
 
 
 def environment(trainer: Trainer, resolved: dict[str, Any]) -> dict[str, Any]:
@@ -86,9 +77,9 @@ def package_versions() -> dict[str, str]:
 
 def encoder_name(settings: dict[str, Any]) -> str:
     """From the encoder's section of a config, without any folders."""
-    if width := settings.get("feature_width"):
+    if width := settings["feature_width"]:
         return f"feature bags of width {width}"
-    if network := settings.get("network"):
+    if network := settings["network"]:
         return str(network["class_path"]).rpartition(".")[2]
     return Path(settings["name"]).name
 
@@ -121,10 +112,6 @@ def record_excluded(excluded: Sequence[Excluded], folder: Path) -> dict[str, int
     if excluded:
         write_table(folder / "excluded.csv", pd.DataFrame(excluded))
     return count_reasons(excluded)
-
-
-def digest(plain_value: object) -> str:
-    return hashlib.sha256(ascii(plain_value).encode()).hexdigest()[:16]
 
 
 def shared_images(

@@ -1,14 +1,14 @@
 """Whether the settings and the software are still those with which a run was started."""
 
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from anomexpert.errors import require
 from anomexpert.files.folders import require_unused
-from anomexpert_experiments.configs import flattened
+from anomexpert.presets.layers import Settings, flattened
 from anomexpert_experiments.runs import records
-from anomexpert_experiments.runs.settings import RunSettings
 
 # How a run is carried out, as opposed to what it computes. The data is compared by its content.
 INCIDENTAL = (
@@ -25,19 +25,25 @@ INCIDENTAL = (
 )
 
 
+def stored_base(run: Path, has_config: bool) -> list[Settings] | None:
+    """What takes the place of the default recipe when a run is resumed, if anything does.
+
+    Without a config, the run's own settings do. So they do under another release, whose defaults
+    may differ. Otherwise the config must give the run's settings by itself.
+    """
+    if not (run / "config.yaml").is_file():
+        require(has_config, f"There is no run to resume in {run}.")
+        return None
+    release = records.environment_of(run).get("packages", {}).get("anomexpert")
+    return None if has_config and release == version("anomexpert") else [records.config_of(run)]
+
+
 def require_same_settings(folder: Path, resolved: dict[str, Any]) -> None:
     """A new entry in a setting such as `sheet.rename_labels` shows in `require_same_data`."""
     if not (folder / "config.yaml").is_file():
         require_unused(folder)
         return
-    stored = records.config_of(folder)
-    if flattened(resolved).keys() - flattened(stored).keys():
-        # A setting that is newer than the run had its default there.
-        then = RunSettings(stored)
-        if records.format_of(folder) == 1:
-            then.keep_format_one_pooling()
-        stored = then.resolved()
-    changes = list(_changes(stored, resolved))
+    changes = list(_changes(records.config_of(folder), resolved))
     environment = records.environment_of(folder)
     if environment and environment.get("local_weights") != records.local_weights(resolved):
         changes.append("the encoder's weights file differs")

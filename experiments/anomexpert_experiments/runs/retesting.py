@@ -1,19 +1,21 @@
 """`test` and `explain`: a trained model on its own test split or on another source."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from anomexpert import CaseBagDataModule, CohortRules, SplitPlan
+from anomexpert import CaseBagDataModule, CohortRules, SplitPlan, upgrade
 from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.data.identity import canonical
 from anomexpert.data.needs import labelled_for
 from anomexpert.errors import InputError, require, some
 from anomexpert.explain.report import explain
-from anomexpert.files.storage import read_json, write_json
+from anomexpert.files.storage import write_json
+from anomexpert.recipe.parsing import data_module
 from anomexpert_experiments.runs import records, scoring, stored_data
 from anomexpert_experiments.runs.cohort_file import write_cohort
 from anomexpert_experiments.runs.opening import DataOptions, Trained
@@ -34,16 +36,16 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     """Write `metrics.json` and the predictions into `out`, and return the former."""
     model, scored = trained.model, _cases_to_score(trained, options)
     data, cases = scored.data, labelled_for(model.diagnostic_task, scored.cases)
-    scores = scoring.score_and_write(model, data, cases, out / "predictions.csv")
+    scores = scoring.score_and_write(model, data.cache, cases, out / "predictions.csv")
     scored_ids = {canonical(case.id) for case in cases}
     others = [case for case in data.cohort.cases if canonical(case.id) not in scored_ids]
     listed = [replace(c, split="test") for c in cases] + [replace(c, split="") for c in others]
     write_cohort(listed, out)
     earlier = trained.results if scored.is_stored_split else {}
     results = {
-        "format_version": records.RUN_FORMAT,
+        "format_version": upgrade.RUN_FORMAT,
         "test": scores,
-        "synthetic": is_synthetic(cases) or model.trained_on_synthetic,
+        "synthetic": is_synthetic(cases) or model.provenance.trained_on_synthetic,
         **scoring.about(model),
         "best_epoch": trained.results.get("best_epoch"),
         "support": {"test": scoring.support(cases, model.class_names)},
@@ -62,7 +64,7 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
         **_leaks(trained, scored),
     }
     write_json(out / "metrics.json", results)
-    return read_json(out / "metrics.json", records.RUN_FORMAT)
+    return records.read_metrics(out, ())
 
 
 def explain_trained(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
@@ -87,7 +89,7 @@ def _cases_to_score(trained: Trained, options: DataOptions) -> _Scored:
         moved := _moved_with_rules(trained, trained.run, options, data)
     ):
         return moved
-    is_split = options.types("split") or data.split_plan != SplitPlan()
+    is_split = options.has_flag("split") or data.split_plan != SplitPlan()
     if trained.run is not None and not is_split and _is_moved_source(trained.run, data):
         return _stored_test_split(trained.run, data)
     if is_split or any(case.split for case in data.source_cases):
@@ -102,8 +104,8 @@ def _moved_with_rules(
     trained: Trained, run: Path, options: DataOptions, data: CaseBagDataModule
 ) -> _Scored | None:
     """The run's rules of inclusion hold for its own source at another path, and for no other."""
-    rules = trained.config["data"].get("select", {})
-    is_told = options.types("split") or data.split_plan != SplitPlan()
+    rules = trained.config["data"]["select"]
+    is_told = options.has_flag("split") or data.split_plan != SplitPlan()
     if is_told or data.select != CohortRules() or CohortRules(**rules) == CohortRules():
         return None
     ruled = trained.other_data(options)
@@ -120,7 +122,7 @@ def _was_developed_on_default_split(trained: Trained, data: CaseBagDataModule) -
     if trained.run is not None or not all(case.label for case in data.source_cases):
         return False
     seen = trained.model.has_seen(data.cache.case_keys(data.source_cases))
-    unseen = {case.id for case, own in zip(data.source_cases, seen, strict=True) if not own.all()}
+    unseen = {case.id for case, has in zip(data.source_cases, seen, strict=True) if not has.all()}
     if len(unseen) in (0, len(seen)):
         return False
     return unseen == {case.id for case in data.cases_in("test")}
@@ -140,8 +142,7 @@ def _test_cases(data: CaseBagDataModule) -> list[Case]:
 
 
 def _cases_as_read_for(run: Path, data: CaseBagDataModule) -> list[Case]:
-    is_first = records.format_of(run) == 1
-    return stored_data.cases_as_first_read(run, data) if is_first else data.source_cases
+    return upgrade.cases_of_run(run, data) or data.source_cases
 
 
 def _is_moved_source(run: Path, data: CaseBagDataModule) -> bool:
@@ -167,9 +168,9 @@ def _stored_test_split(run: Path, data: CaseBagDataModule) -> _Scored:
 
 def _leaks(trained: Trained, scored: _Scored) -> dict[str, Any]:
     model, run = trained.model, trained.run
-    if model.seen_images is None and run is not None:
+    if model.provenance.seen_images is None and run is not None:
         _recall_seen_images(trained, run, scored)
-    seen = [bool(own.any()) for own in model.has_seen(scored.data.cache.case_keys(scored.cases))]
+    seen = [bool(has.any()) for has in model.has_seen(scored.data.cache.case_keys(scored.cases))]
     patients: set[str] = set()
     if run is not None:
         stored = stored_data.read_splits(run).query("split != 'test'")
@@ -182,21 +183,15 @@ def _leaks(trained: Trained, scored: _Scored) -> dict[str, Any]:
             canonical(case.patient) in patients and not has_images
             for case, has_images in zip(scored.cases, seen, strict=True)
         ),
-        "training_images_unknown": model.seen_images is None,
+        "training_images_unknown": model.provenance.seen_images is None,
     }
 
 
 def _recall_seen_images(trained: Trained, run: Path, scored: _Scored) -> None:
-    """A checkpoint of format 1 does not list them, but the run's source may still have them."""
-    stored = stored_data.read_splits(run).query("split != 'test'")
-    try:
+    """For a model that does not list them. The run's source may still have them."""
+    with suppress(InputError, OSError):
         data = scored.data
         if not scored.is_stored_split:
-            own = trained.config["data"] | {"cache_dir": str(data.cache.folder.parent)}
-            data = DataOptions().applied_to(own)
-        cases = [case for case in _cases_as_read_for(run, data) if case.split != "test"]
-    except (InputError, OSError):
-        return
-    now = stored_data.splits_table(cases, data.cache)
-    if stored["images_digest"].isin(now["images_digest"]).all():
-        trained.model.note_seen(key for keys in data.cache.case_keys(cases) for key in keys)
+            data = data_module(trained.config, {"data.cache_dir": str(data.cache.folder.parent)})
+        if (keys := upgrade.seen_keys(run, data)) is not None:
+            trained.model.note_seen(keys)

@@ -7,23 +7,21 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from anomexpert import CaseBagDataModule, CaseClassifier
+import numpy as np
+import pandas as pd
+
+from anomexpert import CaseClassifier, Prediction, Predictor
 from anomexpert.data.cases import Case
+from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.selection import in_words
-from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
+from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.files.storage import write_table
-from anomexpert.inference.operating_point import OperatingPoint
-from anomexpert.inference.predictions import predict_cases
+from anomexpert.inference.prediction_files import evidence_table, predictions_table
 from anomexpert.inference.scoring import score
-from anomexpert.inference.tables import diagnoses_table, evidence_table, predictions_table
 from anomexpert.inference.uncertainty import COLLAPSED, UNCERTAIN, UNFAMILIAR
-from anomexpert.tasks import MultiLabel, TargetFormat, Task, task_for
+from anomexpert.tasks import TargetFormat, Task, task_for
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
-MULTI_LABEL_NOTE = (
-    "A case is accurate if all of its diagnoses are right. The other scores are means over the "
-    "diagnoses, whose thresholds were set on the validation cases."
-)
 _DATA_NOTES = {
     "synthetic": "SYNTHETIC data: these figures say nothing about real exams.",
     "images_in_two_splits": "LEAK: {} images are in two splits, so these figures are too good.",
@@ -40,19 +38,34 @@ _DATA_NOTES = {
 
 
 def score_and_write(
-    model: CaseClassifier, data: CaseBagDataModule, cases: Sequence[Case], predictions_file: Path
+    model: CaseClassifier, cache: ImageCache, cases: Sequence[Case], predictions_file: Path
 ) -> dict[str, float]:
     """The evidence goes into a file beside the predictions."""
-    predictions = predict_cases(model, cases, data.loader(cases, model))
+    predictions = Predictor(model, cache).predict(cases)
     write_table(predictions_file, predictions_table(predictions))
     write_table(
         predictions_file.with_name(predictions_file.name.replace("predictions", "evidence")),
         evidence_table(model, predictions),
     )
-    if isinstance(model.diagnostic_task, MultiLabel):
+    if not model.diagnostic_task.has_one_class_a_case:
         file = predictions_file.with_name(predictions_file.name.replace("predictions", "diagnoses"))
-        write_table(file, diagnoses_table(model, predictions))
+        write_table(file, _diagnoses_table(model, predictions))
     return score(model, predictions)
+
+
+def _diagnoses_table(model: CaseClassifier, predictions: Sequence[Prediction]) -> pd.DataFrame:
+    """Of a multi-label model: one row per diagnosis, with its cases, threshold and metrics."""
+    task = model.diagnostic_task
+    truth = task.targets([p.case.label for p in predictions]).numpy() > 0
+    called = task.targets([p.predicted for p in predictions]).numpy() > 0
+    probabilities = np.array([list(p.probabilities.values()) for p in predictions])
+    table = pd.DataFrame(map(detection_metrics, truth.T, called.T, probabilities.T))
+    table.insert(0, "class", model.class_names)
+    table.insert(1, "cases", truth.sum(axis=0))
+    if model.calibration:
+        table["temperature"] = model.calibration.temperature
+        table["threshold"] = model.calibration.thresholds
+    return table
 
 
 def about(model: CaseClassifier) -> dict[str, Any]:
@@ -68,7 +81,7 @@ def about(model: CaseClassifier) -> dict[str, Any]:
         "classes": model.class_names,
         "target": asdict(model.diagnostic_task.target),
         "thresholds": model.calibration.thresholds if model.calibration else None,
-        "operating_point": asdict(model.operating_point),
+        "operating_point": asdict(model.decision_rule.operating_point),
     }
 
 
@@ -78,32 +91,19 @@ def support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]
 
 
 def task_of(results: dict[str, Any]) -> Task:
-    return task_for(TargetFormat(**results.get("target", {})), results["classes"])
-
-
-def operating_point_of(results: dict[str, Any]) -> OperatingPoint:
-    return OperatingPoint(**results.get("operating_point", {}))
-
-
-def cases_scored(results: dict[str, Any], split: str) -> int:
-    """With several labels a case, the support does not add up to it. Earlier runs had one."""
-    return int(results.get("cases", {}).get(split, sum(results["support"][split].values())))
+    return task_for(TargetFormat(**results["target"]), results["classes"])
 
 
 def summary(results: dict[str, Any]) -> str:
     """The contents of `metrics.json`, for a person."""
-    kind = results.get("target", {}).get("kind")
-    names = (*METRICS, *GRADE_METRICS) if kind == "ordinal" else METRICS
+    task = task_of(results)
+    names = task.metric_names
     lines = [f"{'':5}{'cases':>6}" + "".join(f"{name:>11}" for name in names)]
-    notes = data_notes(results)
-    if kind == "multilabel":
-        notes.append(f"{MULTI_LABEL_NOTE} The diagnoses.csv files score each one.")
+    notes = [*data_notes(results), *task.notes]
     for split in filter(results.__contains__, PREDICTION_FILES):
         scores, counts = results[split], results["support"][split]
         cells = ("undefined" if scores[name] is None else f"{scores[name]:.3f}" for name in names)
-        lines.append(
-            f"{split:5}{cases_scored(results, split):6}" + "".join(f"{c:>11}" for c in cells)
-        )
+        lines.append(f"{split:5}{results['cases'][split]:6}" + "".join(f"{c:>11}" for c in cells))
         if "plane_accuracy" in scores:
             notes.append(
                 f"Planes in {split}: accuracy {scores['plane_accuracy']:.3f}, "

@@ -4,9 +4,8 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from lightning import LightningModule, Trainer
@@ -16,34 +15,14 @@ from anomexpert.data.cases import Case
 from anomexpert.data.privacy import identifying_columns
 from anomexpert.errors import InputError, first_line
 from anomexpert.files.storage import read_table
-from anomexpert.inference.tables import metadata_column
-from anomexpert_experiments.configs import flattened
+from anomexpert.inference.prediction_files import metadata_column
+from anomexpert.presets.layers import flattened
+from anomexpert.presets.options import Tracking
 from anomexpert_experiments.runs.checkpointing import EpochRecorder
 from anomexpert_experiments.runs.records import encoder_name
 
 if TYPE_CHECKING:
     from wandb import Run
-
-
-@dataclass(frozen=True)
-class Tracking:
-    """Weights & Biases.
-
-    Args:
-        mode: Offline needs no account, and writes into the run's folder.
-        project: The W&B project.
-        entity: The W&B user or team.
-        study: The group of this run.
-        variant: Its job type within the group; by default the method.
-        share_predictions: Also log the predictions, with their case ids and harmless metadata.
-    """
-
-    mode: Literal["offline", "online", "disabled"] = "offline"
-    project: str = "anomexpert"
-    entity: str | None = None
-    study: str | None = None
-    variant: str | None = None
-    share_predictions: bool = False
 
 
 @contextmanager

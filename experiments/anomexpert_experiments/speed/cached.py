@@ -7,7 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from anomexpert.data.phantom.exams import PAPER_CASES
-from anomexpert_experiments.cli import fit
+from anomexpert.errors import require
+from anomexpert_experiments.cli import (
+    fit,  # noqa: F401 - its import is not to be timed
+    main,
+)
 from anomexpert_experiments.speed.measuring import Bench, Row, one_thread, seconds, with_peak_memory
 from anomexpert_experiments.speed.samples import FEWEST_CASES, write_tiny_exams
 
@@ -57,6 +61,7 @@ def cached_exams(bench: Bench, cases: int) -> list[str]:
 
 @one_thread()
 def _fit_seconds(flags: list[str], run: Path, epochs: int) -> float:
-    recipe = ["--config=strong", "--model=AnomExpert", f"--trainer.max_epochs={epochs}"]
+    command = ["fit", "--model=AnomExpert", f"--trainer.max_epochs={epochs}", *flags]
+    command += ["--wandb.mode=disabled", f"--out={run}"]
     with redirect_stdout(StringIO()):
-        return seconds(lambda: fit.main([*recipe, *flags, "--wandb.mode=disabled", f"--out={run}"]))
+        return seconds(lambda: require(main(command) == 0, "`anomexpert fit` failed."))

@@ -8,7 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from anomexpert import CaseBagDataModule
 from anomexpert.data.images.cache import images_of
-from anomexpert_experiments.runs.machine import FlushDenormals, bf16_is_faster, make_trainer
+from anomexpert_experiments.runs.machine import bf16_is_faster, make_trainer
 from anomexpert_experiments.speed import plain, samples
 from anomexpert_experiments.speed.measuring import DEVICE, ON_GPU, Bench, Row, now, seconds
 
@@ -85,10 +85,10 @@ def _relative_speed(
         "enable_model_summary": False,
         "enable_progress_bar": False,
         "limit_val_batches": 0,
-        "callbacks": [FlushDenormals(), clock],
+        "callbacks": [],
         "plugins": [],
     }
-    trainer = make_trainer(options, started_in=None, sees_pixels=True)
+    trainer = make_trainer(options, [clock], started_in=None, sees_pixels=True)
     trainer.fit(samples.untrained(ENCODER, data.class_names), data)
     ours, theirs = map(median, zip(*clock.times[WARM_UP_EPOCHS:], strict=True))
     images = len(images_of(data.cases_in("train")))

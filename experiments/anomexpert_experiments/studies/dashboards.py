@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from anomexpert.data.fingerprints import digest
 from anomexpert.errors import InputError, first_line
 from anomexpert.evaluation.metrics import METRICS
-from anomexpert_experiments.runs.records import digest
-from anomexpert_experiments.runs.tracking import Tracking, log_table, project_name, wandb_run
+from anomexpert.presets.options import Tracking
+from anomexpert_experiments.runs.tracking import log_table, project_name, wandb_run
 
 if TYPE_CHECKING:
     from wandb_workspaces.workspaces import Workspace

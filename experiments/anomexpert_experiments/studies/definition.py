@@ -1,6 +1,7 @@
-"""A study as its YAML states it."""
+"""A study, as its YAML states it or as its folder stores it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -9,21 +10,21 @@ import jsonargparse
 
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import METRICS
-from anomexpert.files.storage import read_json
 from anomexpert.files.yaml_files import read_yaml
-from anomexpert_experiments.configs import PRESETS, find_config
-from anomexpert_experiments.reports.results import STUDY_FORMAT
-from anomexpert_experiments.runs.settings import as_input_errors
+from anomexpert.presets.layers import DEFAULT_PRESET, Settings, default_layer, find_config, listed
+from anomexpert.recipe.parsing import as_input_errors
+from anomexpert_experiments.reports.results import read_index
+from anomexpert_experiments.studies import STUDY_PRESETS
 
 MAX_VARIANTS = 1_000
 MAX_RUNS = 10_000
 
 
 @dataclass(frozen=True)
-class Study:
+class StudyFile:
     """Variants of a base config, each trained with every seed. The keys are in docs/studies.md."""
 
-    base: str | list[str] = "frozen"
+    base: str | list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     variants: dict[str, dict[str, Any] | None] = field(default_factory=dict)
     grid: dict[str, list[Any]] = field(default_factory=dict)
@@ -35,7 +36,6 @@ class Study:
     metric: str = "f1"
     keep_test: bool = False
     tune: int = 0
-    replaces: str | None = None
 
     def __post_init__(self) -> None:
         require(0 < len(self.seeds) == len(set(self.seeds)), "Give one or more different seeds.")
@@ -64,42 +64,72 @@ class Study:
             f"{MAX_RUNS:,}. Split it into several.",
         )
 
+
+@dataclass(frozen=True)
+class Study(StudyFile):
+    """With what its folder already holds."""
+
+    name: str = ""
+    stored: dict[str, Any] = field(default_factory=dict)
+    """The folder's `study.json`, if it has one."""
+    is_as_stored: bool = False
+    """Whether the variants are the stored ones, as opposed to those of a file or a preset."""
+
     @property
     def recipe(self) -> str:
         """The names of the base configs."""
-        bases = [self.base] if isinstance(self.base, str) else self.base
-        return " + ".join(Path(base).stem for base in bases)
+        named = " + ".join(Path(base).stem for base in listed(self.base))
+        return str(named or self.stored.get("recipe", DEFAULT_PRESET) or "that of its runs")
+
+    @property
+    def default_layers(self) -> list[Settings]:
+        """The default recipe of the day on which the study began."""
+        return list(self.stored.get("base") or [default_layer()])
+
+    def layers_under(self, variant: str) -> list[Settings]:
+        if not self.is_as_stored:
+            return self.default_layers
+        require(
+            variant in self.stored["recipes"],
+            "It had not begun, and its settings are not stored. Give the study's file as --config.",
+        )
+        return list(self.stored["recipes"][variant])
 
 
-def study_for(study: Study, file: Path, out: Path) -> tuple[Study, Path]:
-    """This study or, in a folder that was started by the study which it replaces, that one."""
-    if study.replaces and (out / "study.json").exists():
-        started = read_json(out / "study.json", STUDY_FORMAT, ["name"])["name"]
-        if started == study.replaces:
-            return read_study(study.replaces)
-    return study, file
+def continued(study: Study, out: Path, is_named: bool, methods: Sequence[str]) -> Study:
+    """The study in `out`, unless the command names a study, a base or other methods."""
+    index = read_index(out)
+    if is_named or not set(methods) <= index["variants"].keys():
+        return replace(study, stored=index)
+    kept = ("name", "folds", "leave_one_out", "reference", "metric", "keep_test", "tune")
+    return Study(
+        variants=dict.fromkeys(index["variants"]),
+        seeds=list(dict.fromkeys(run["seed"] for run in index["runs"])),
+        stored=index,
+        is_as_stored=True,
+        **{name: index[name] for name in kept},
+    )
 
 
-def read_study(name: str) -> tuple[Study, Path]:
+def read_study(name: str) -> Study:
     """The study in a file or a preset, with the paths of its base configs resolved."""
-    file = find_config(name, PRESETS / "studies")
+    file = find_config(name, STUDY_PRESETS)
     content = read_yaml(file)
-    keys = [key.name for key in fields(Study)]
+    keys = [key.name for key in fields(StudyFile)]
     unknown = [key for key in content if key not in keys]
     require(
-        not unknown, f"{file} has the unknown key {some(unknown)}. A study has {some(keys, 10)}."
+        not unknown, f"{file} has the unknown key {some(unknown)}. A study has {some(keys, 12)}."
     )
     blank = [key for key in ("base", "seeds") if key in content and content[key] in (None, "")]
     require(not blank, f"{file} has no value for {some(blank)}. Give one, or remove the line.")
     # A section whose entries are all commented out is null.
     content = {key: value for key, value in content.items() if value is not None}
     parser = jsonargparse.ArgumentParser(exit_on_error=False)
-    parser.add_argument("--study", type=Study)
+    parser.add_argument("--study", type=StudyFile)
     try:
         with as_input_errors():
-            study: Study = parser.instantiate(parser.parse_object({"study": content})).study
-        bases = [study.base] if isinstance(study.base, str) else study.base
-        found = [str(find_config(base, relative_to=file.parent)) for base in bases]
-        return replace(study, base=found), file
+            study = parser.instantiate(parser.parse_object({"study": content})).study
+        bases = [str(find_config(base, relative_to=file.parent)) for base in listed(study.base)]
+        return Study(**vars(study) | {"base": bases}, name=file.stem)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error

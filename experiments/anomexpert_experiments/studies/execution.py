@@ -19,11 +19,11 @@ from statistics import fmean
 import torch
 from tqdm import tqdm
 
+from anomexpert import Recipe
 from anomexpert.errors import InputError, first_line
 from anomexpert.files.storage import write_text
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.processor import usable_cores
-from anomexpert_experiments.runs.settings import RunSettings
 from anomexpert_experiments.runs.training import TERMINATED, fit
 from anomexpert_experiments.studies.planning import PlannedRun
 
@@ -78,9 +78,8 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
     active: dict[int, _Job] = {}
     try:
         while waiting or active:
-            for slot in [slot for slot in range(machine.jobs) if slot not in active][
-                : len(waiting)
-            ]:
+            free = [slot for slot in range(machine.jobs) if slot not in active]
+            for slot in free[: len(waiting)]:
                 run, gpu = waiting.pop(0), slot % machine.gpus if machine.gpus else None
                 run.folder.with_suffix(".error").unlink(missing_ok=True)
                 process = context.Process(target=_work, args=(run, machine.threads, gpu))  # type: ignore[attr-defined]
@@ -144,7 +143,7 @@ def carry_out(run: PlannedRun) -> None:
         os.dup2(log.fileno(), 2)
     set_up_messages()
     try:
-        fit(RunSettings(run.config), run.folder, resume=True)
+        fit(Recipe(base=[run.config]), run.folder, resume=True)
     except Exception as error:
         traceback.print_exc()
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "

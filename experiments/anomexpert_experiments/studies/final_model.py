@@ -15,26 +15,22 @@ from anomexpert_experiments.runs import scoring
 from anomexpert_experiments.runs.opening import Trained
 
 
-def is_study(path: Path) -> bool:
-    return (path / "study.json").is_file()
-
-
 def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Trained:
     """Of all folds and seeds of one row, with its out-of-fold scores as the results."""
     study = read_results(folder)
     method = _finished_method(study, method, folder)
     runs, repeats = study.finished(method), study.repeats[method]
     probabilities = torch.cat([torch.tensor(repeat.probabilities) for repeat in repeats])
-    model = Ensemble.of_folds(
-        [load(run.folder, trust) for run in runs],
+    model = Ensemble.of([load(run.folder, trust) for run in runs])
+    model.fit_rule_out_of_fold(
         repeats[0].task.logits_of(probabilities),
         torch.cat([torch.tensor(repeat.labels) for repeat in repeats]),
         len(repeats),
     )
     scores = [repeat.scores() for repeat in repeats]
-    counts = {name: int(repeats[0].has(name).sum()) for name in model.class_names}
+    counts = {q.name: int(q.present.sum()) for q in repeats[0].of_each_class}
     results = {
-        OUT_OF_FOLD: {name: fmean(own[name] for own in scores) for name in scores[0]},
+        OUT_OF_FOLD: {name: fmean(of_seed[name] for of_seed in scores) for name in scores[0]},
         **scoring.about(model),
         "support": {OUT_OF_FOLD: counts},
         "excluded": runs[0].metrics.get("excluded"),

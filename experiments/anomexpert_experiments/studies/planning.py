@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from anomexpert import CaseBagDataModule, SplitPlan
+from anomexpert import CaseBagDataModule, SplitPlan, upgrade
 from anomexpert.data.cases import raise_problems
 from anomexpert.data.splits import spelling_problems
 from anomexpert.errors import require, some
 from anomexpert.files.storage import safe_name
-from anomexpert_experiments.runs import records, resuming, stored_data
+from anomexpert_experiments.runs import resuming, stored_data
 from anomexpert_experiments.studies.definition import Study
 from anomexpert_experiments.studies.variants import Variant, blaming
 
@@ -39,14 +39,11 @@ class PlannedRun:
         return name if self.trial is None else f"{name}, trial {self.trial}"
 
 
-def plan(study: Study, name: str, variants: Sequence[Variant], out: Path) -> list[PlannedRun]:
+def plan(study: Study, variants: Sequence[Variant], out: Path) -> list[PlannedRun]:
     runs = []
-    # All runs of a study encode alike, whichever release starts them.
-    has_format_one = any(records.format_of(run) == 1 for run in out.glob("runs/*/seed-*"))
+    name = out.resolve().name
     for variant in variants:
-        if has_format_one:
-            variant.settings.keep_format_one_pooling()
-        resolved, data = variant.settings.resolved(), variant.settings.data_module()
+        resolved, data = variant.recipe.settings, variant.recipe.source
         with blaming(variant.name):
             require(
                 resolved["evaluate_test"] or not (study.folds or study.leave_one_out),
@@ -77,11 +74,10 @@ def require_continuable(runs: Sequence[PlannedRun], variants: Sequence[Variant])
     """Raises on a bad split, and on a folder that holds a run of other settings or other data."""
     splits_tables: dict[str, pd.DataFrame] = {}
     for variant in variants:
-        data = variant.settings.data_module()
+        data = variant.recipe.source
         for run in (run for run in runs if run.variant == variant.name):
             resuming.require_same_settings(run.folder, run.config)
-            if records.format_of(run.folder) == 1 and (run.folder / "splits.csv").exists():
-                cases = stored_data.cases_as_first_read(run.folder, data)
+            if (cases := upgrade.cases_of_run(run.folder, data)) is not None:
                 table = stored_data.splits_table(cases, data.cache)
             else:
                 key = repr(run.config["data"])

@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from anomexpert import CaseBagDataModule, SplitPlan
+from anomexpert import CaseBagDataModule, SplitPlan, upgrade
 from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import images_of
 from anomexpert.encoders import Encoder
 from anomexpert.files.storage import write_json
 from anomexpert.precision import full_float32
 from anomexpert.tasks import Task
+from anomexpert.training.regression import logistic_regression
 from anomexpert_experiments.reports.sanity import SANITY_FILE, SANITY_FORMAT
-from anomexpert_experiments.runs import records
 from anomexpert_experiments.studies.planning import PlannedRun
 from anomexpert_experiments.studies.variants import Variant
 
@@ -45,18 +44,17 @@ def add_sanity_rows(
 ) -> None:
     """Into the runs of the reference or, if it has failed, of the first variant that has not."""
     for variant in sorted(variants, key=lambda variant: variant.name != reference):
-        own = [run for run in runs if run.variant == variant.name]
-        # A run of format 1 may have read its cases in another way than today's readers do.
-        if all(run.done and records.format_of(run.folder) > 1 for run in own):
-            if left := [run for run in own if not (run.folder / SANITY_FILE).exists()]:
+        its_runs = [run for run in runs if run.variant == variant.name]
+        if all(run.done and not upgrade.has_earlier_readers(run.folder) for run in its_runs):
+            if left := [run for run in its_runs if not (run.folder / SANITY_FILE).exists()]:
                 logger.info("Fitting the sanity rows.")
                 _write_rows(variant, left, device)
             return
 
 
 def _write_rows(variant: Variant, runs: Sequence[PlannedRun], device: str) -> None:
-    variant.settings.build()
-    data, model = variant.settings.datamodule, variant.settings.model
+    data = variant.recipe.make_data()
+    model = variant.recipe.make_model(data)
     features = frozen_features(data, model.encoder.to(device).eval())
     by_split: dict[str, dict[str, Any]] = {}
     for run in runs:
@@ -76,12 +74,12 @@ def frozen_features(data: CaseBagDataModule, encoder: Encoder) -> dict[str, Case
     keys = cache.case_keys(cases)
     # After a study on Slurm this machine may have no GPU, and the jobs' features are at hand.
     store = None if encoder.feature_width else cache.feature_store(encoder, "cuda")
-    if store is None or not all(key in store for own in keys for key in own):
+    if store is None or not all(key in store for case in keys for key in case):
         with full_float32(encoder.device):
             store = cache.features(images_of(cases), encoder)
     most, found = math.ceil(MOST_IMAGES / len(cases)), {}
-    for case, own in zip(cases, keys, strict=True):
-        bag = torch.from_numpy(np.stack([store[key] for key in own]))
+    for case, case_keys in zip(cases, keys, strict=True):
+        bag = torch.from_numpy(np.stack([store[key] for key in case_keys]))
         evenly_spaced = torch.linspace(0, len(bag) - 1, min(most, len(bag))).round().long()
         found[case.id] = CaseFeatures(bag[evenly_spaced], bag.mean(dim=0))
     return found
@@ -96,8 +94,7 @@ def sanity_rows(
 
     commonest = Counter(task.labels(targets[train])).most_common(1)[0][0]
     always = task.targets([commonest] * len(cases))
-    certain = always if always.ndim == 2 else functional.one_hot(always, len(task.class_names))
-    rows = {"majority": (certain.double(), always)}
+    rows = {"majority": (torch.tensor(task.indicators(always.numpy())).double(), always)}
 
     size = torch.tensor([math.log(len(case.images)) for case in cases], dtype=torch.float64)
     size -= size[train].median()
@@ -115,7 +112,7 @@ def sanity_rows(
 
     def by_case(probabilities: Tensor, predicted: Tensor, split: str) -> dict[str, Any]:
         answers = zip(cases, task.labels(predicted), probabilities.tolist(), strict=True)
-        return {case.id: [label, *own] for case, label, own in answers if case.split == split}
+        return {case.id: [label, *row] for case, label, row in answers if case.split == split}
 
     return {split: {name: by_case(*row, split) for name, row in rows.items()} for split in scored}
 
@@ -137,21 +134,8 @@ def regression(inputs: Tensor, targets: Tensor, c: float, task: Task) -> Callabl
     mean, spread = inputs.mean(dim=0), inputs.std(dim=0, correction=0)
     # A column that is constant in training has only its rounding errors to offer.
     spread = torch.where(spread > 1e-6, spread, torch.inf)
-    standardised, classes = (inputs - mean) / spread, len(task.class_names)
-    if classes == 2 and targets.ndim == 1:
-        c /= 2  # A softmax shares one logit's weights between two, which halves their penalty.
-    weights = inputs.new_zeros(inputs.shape[1], classes, requires_grad=True)
-    bias = inputs.new_zeros(classes, requires_grad=True)
-    optimizer = torch.optim.LBFGS(
-        [weights, bias], max_iter=200, history_size=10, line_search_fn="strong_wolfe"
-    )
-
-    def objective() -> Tensor:
-        optimizer.zero_grad()
-        losses = task.case_losses(standardised @ weights + bias, targets)
-        loss = (losses.sum() + weights.square().sum() / (2 * c)) / len(inputs)
-        loss.backward()
-        return loss
-
-    optimizer.step(objective)
-    return lambda new: ((new - mean) / spread @ weights + bias).detach()
+    # A softmax shares one logit's weights between two classes, which halves their penalty.
+    is_binary = len(task.class_names) == 2 and task.has_one_class_a_case
+    penalty = (2 if is_binary else 1) / c
+    weights, bias = logistic_regression(task, (inputs - mean) / spread, targets, penalty)
+    return lambda new: (new - mean) / spread @ weights + bias

@@ -1,14 +1,12 @@
 """The settings that tuning varies for a method, and Optuna's proposals for them."""
 
 import copy
-import pkgutil
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from anomexpert.errors import require, some
-from anomexpert_experiments.configs import flattened
+from anomexpert.presets.layers import assign, assignments, flattened
 from anomexpert_experiments.reports.tuning import STARTUP_TRIALS
 from anomexpert_experiments.studies.variants import Variant
 
@@ -75,11 +73,18 @@ class SearchSpace:
         return min(max(float(f"{drawn:.2g}"), values[0]), values[1])
 
 
-def space_of(variant: Variant) -> SearchSpace:
-    """Its method's `search_space`, less what the study sets itself and what has no effect."""
-    model = variant.settings.resolved()["model"]
-    arguments, current = model["init_args"], flattened(model["init_args"])
-    declared = pkgutil.resolve_name(model["class_path"]).search_space
+def space_of(variant: Variant, searched: Sequence[str] | None) -> SearchSpace:
+    """Its method's `search_space`, less what the study sets itself and what has no effect.
+
+    A stored study no longer tells what it set itself, and gives the names that it `searched`.
+    """
+    arguments = variant.recipe.settings["model"]["init_args"]
+    current, declared = flattened(arguments), variant.recipe.method.search_space
+    # Tuning such a setting would undo an ablation, or what the user has typed.
+    changed = flattened(dict(pair for layer in variant.changes for pair in assignments(layer)))
+    fixed = {_last_part(name) for name in changed if name.startswith("model.")}
+    if searched is not None:
+        fixed |= set(map(_last_part, declared)) - set(map(_last_part, searched))
     require(isinstance(declared, dict), "search_space must be a dict of settings and their values.")
     unknown = [name for name in declared if name not in current]
     require(not unknown, f"Its search_space has {some(unknown)}, which is no setting of the model.")
@@ -88,7 +93,7 @@ def space_of(variant: Variant) -> SearchSpace:
     has_neck = (encoder["frozen"] or encoder["keep_neck"]) and encoder["neck_width"] is not None
     ranges = {}
     for name, values in declared.items():
-        if _is_set(name, variant.arguments) or (name == "encoder.neck_dropout" and not has_neck):
+        if _last_part(name) in fixed or (name == "encoder.neck_dropout" and not has_neck):
             continue
         if name in _ADAMS_OWN and arguments["optimizer"]:
             name = f"optimizer.init_args.{name}"
@@ -102,19 +107,12 @@ def space_of(variant: Variant) -> SearchSpace:
 def with_settings(config: dict[str, Any], settings: Settings) -> dict[str, Any]:
     config = copy.deepcopy(config)
     for name, value in settings.items():
-        *sections, last = name.split(".")
-        section = config["model"]["init_args"]
-        for key in sections:
-            section = section[key]
-        section[last] = value
+        assign(config["model"]["init_args"], name.replace(".init_args", ""), value)
     return config
 
 
-def _is_set(name: str, arguments: Sequence[str]) -> bool:
-    """Tuning such a setting would undo an ablation, or what the user has typed."""
-    pattern = rf"""[.{{,\s"']{re.escape(name.rpartition(".")[2])}["']?\s*(=|:|$)"""
-    of_model = [text for text in arguments if text.startswith(("--model", "--optimizer", "{"))]
-    return any(re.search(pattern, text) for text in of_model)
+def _last_part(name: str) -> str:
+    return name.rpartition(".")[2]
 
 
 def _checked(name: str, values: Any, current: Any) -> list[Any] | tuple[Any, Any]:

@@ -120,14 +120,15 @@ def plan_searches(
     searches = []
     for variant in variants:
         with blaming(variant.name):
-            space = space_of(variant)
+            searched = study.stored["searched"] if study.is_as_stored else {}
+            space = space_of(variant, searched.get(variant.name))
         by_folder: dict[Path, list[PlannedRun]] = {}
         for run in runs:
             if run.variant == variant.name:
                 folder = search_folder(run.folder, run.fold, bool(study.folds))
                 by_folder.setdefault(folder, []).append(run)
-        for folder, own in by_folder.items():
-            search = Search(folder, own, space, study.metric, study.tune, [], None)
+        for folder, of_split in by_folder.items():
+            search = Search(folder, of_split, space, study.metric, study.tune, [], None)
             _restore(search)
             searches.append(search)
     total = len(runs) + study.tune * len(searches)

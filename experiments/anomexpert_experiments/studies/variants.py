@@ -3,14 +3,13 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from anomexpert import CaseBagDataModule
+from anomexpert import CaseBagDataModule, Recipe
 from anomexpert.errors import InputError, require, some
-from anomexpert_experiments.configs import flattened
-from anomexpert_experiments.runs.settings import RunSettings
+from anomexpert.presets.layers import Settings, assignments, flattened, listed
 from anomexpert_experiments.studies.definition import Study
 
 MAX_CHANGES = 1_000
@@ -19,14 +18,14 @@ MAX_CHANGES = 1_000
 @dataclass(frozen=True)
 class Variant:
     name: str
-    settings: RunSettings
-    swept: dict[str, Any] = field(default_factory=dict)
+    recipe: Recipe
+    swept: dict[str, Any]
     """Where it lies on the sensitivity curve of each of these settings."""
-    arguments: Sequence[str] = ()
+    changes: Sequence[Settings]
     """What the study and the command line set on top of the base configs."""
 
 
-def expand(study: Study, overrides: Sequence[str], selected: Sequence[str]) -> list[Variant]:
+def expand(study: Study, overrides: Sequence[Settings], selected: Sequence[str]) -> list[Variant]:
     """Parse the `selected` variants, or all."""
     named = {name: changes or {} for name, changes in study.variants.items()}
     if study.grid:
@@ -40,41 +39,35 @@ def expand(study: Study, overrides: Sequence[str], selected: Sequence[str]) -> l
     reference = study.reference or next(iter(named))
     require(reference in named, f"The reference {reference!r} is not one of {some(named, 20)}.")
 
-    def arguments_of(name: str) -> list[str]:
-        # The class comes first, since its own settings are unknown before it.
-        changes = flattened(study.settings) | flattened(named[name])
+    def changes_of(name: str) -> list[Settings]:
+        changes = dict(assignments(study.settings)) | dict(assignments(named[name]))
         require(
             len(changes) <= MAX_CHANGES,
             f"Variant {name!r} changes over {MAX_CHANGES:,} settings, which is the limit.",
         )
-        ordered = sorted(changes.items(), key=lambda item: item[0] != "model")
-        return [*(f"--{key}={_as_typed(value)}" for key, value in ordered), *overrides]
+        return [changes, *overrides]
 
     sources: dict[str, CaseBagDataModule] = {}
 
-    def parse(name: str) -> RunSettings:
-        arguments = arguments_of(name)
+    def parse(name: str) -> Recipe:
+        configs = [*listed(study.base), *changes_of(name)]
         with blaming(name):
-            return RunSettings([*(f"--config={base}" for base in study.base), *arguments], sources)
+            return Recipe(*configs, base=study.layers_under(name), sources=sources)
 
-    swept: dict[str, dict[str, Any]] = {}
+    swept: dict[str, dict[str, Any]] = study.stored["variants"] if study.is_as_stored else {}
     if study.sweep:
-        resolved = flattened(parse(reference).resolved())
+        resolved = flattened(parse(reference).settings)
         usual = {key.replace(".init_args", ""): value for key, value in resolved.items()}
         swept[reference] = {key: usual.get(key.replace(".init_args", "")) for key in study.sweep}
         for key, values in study.sweep.items():
             for point in ({key: value} for value in values if value != swept[reference][key]):
-                named[_point_name(point)], swept[_point_name(point)] = (
-                    named[reference] | point,
-                    point,
-                )
+                named[_point_name(point)] = named[reference] | point
+                swept[_point_name(point)] = point
 
     unknown = [name for name in selected if name not in named]
     require(not unknown, f"The study has no {some(unknown)}. It has {some(named, 20)}.")
     names = [name for name in named if name in selected or not selected]
-    variants = [
-        Variant(name, parse(name), swept.get(name, {}), arguments_of(name)) for name in names
-    ]
+    variants = [Variant(name, parse(name), swept.get(name, {}), changes_of(name)) for name in names]
     _refuse_twins(variants)
     return variants
 
@@ -91,7 +84,7 @@ def _refuse_twins(variants: Sequence[Variant]) -> None:
     """An override such as `--model X` would otherwise put one method's results under ten names."""
     first_with: dict[str, str] = {}
     for variant in variants:
-        twin = first_with.setdefault(repr(variant.settings.resolved()), variant.name)
+        twin = first_with.setdefault(repr(variant.recipe.settings), variant.name)
         require(
             twin == variant.name,
             f"Variants {twin!r} and {variant.name!r} have the same settings. Does an override undo "

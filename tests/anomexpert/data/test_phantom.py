@@ -38,6 +38,7 @@ def thumbnail(image):
     return np.asarray(image.resize((64, 64)), dtype=float)
 
 
+@pytest.mark.slow
 def test_sheet_describes_the_files(sheet):
     rows = pd.read_csv(sheet)
     assert sheet.name == "phantom.csv"
@@ -55,6 +56,7 @@ def test_sheet_describes_the_files(sheet):
         assert (image.mode, image.size) == ("L", (224, 224))
 
 
+@pytest.mark.slow
 def test_relabelling_changes_only_the_relevant_images(sheet, tmp_path, monkeypatch):
     monkeypatch.setattr(exams, "class_counts", lambda cases: {"Normal": cases})
     rows, all_normal = pd.read_csv(sheet), pd.read_csv(write_phantom(tmp_path, cases=27))

@@ -57,6 +57,7 @@ def test_batch_norm_is_not_chunked_unasked():
 
 
 @pytest.mark.parametrize("train_from", [None, "blocks.1"])
+@pytest.mark.slow
 def test_one_compiled_graph_serves_all_numbers_of_images(train_from):
     torch.compiler.reset()
     encoder, graphs = Encoder(replace(VIT, compile=True, train_from=train_from)), []

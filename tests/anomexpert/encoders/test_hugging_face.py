@@ -7,7 +7,7 @@ import transformers as hf
 from PIL import Image
 from torch.testing import assert_close
 
-from anomexpert import EncoderConfig, InputError
+from anomexpert import EncoderConfig, InputError, upgrade
 from anomexpert.encoders import Encoder, Readout
 
 PIXELS = torch.randint(256, (3, 3, 32, 32), generator=torch.Generator().manual_seed(0)).byte()
@@ -139,9 +139,9 @@ def test_a_model_stored_without_a_pooling_keeps_its_mean(layout, positions, tmp_
     model, images = saved_in(tmp_path, layout)
     encoder = Encoder(EncoderConfig(str(tmp_path), image_size=32))
     saved = encoder.saved_config()
-    old = reloaded(
-        encoder, {key: saved[key] for key in list(saved)[: list(saved).index("network")]}
-    )
+    first = {key: saved[key] for key in list(saved)[: list(saved).index("network")]}
+    description = upgrade.description({"format_version": 1, "init_args": {"encoder": first}})
+    old = reloaded(encoder, description["init_args"]["encoder"])
     expected = model(images).last_hidden_state.mean(positions)
     assert_close(old(PIXELS), expected, atol=1e-4, rtol=1e-4)
     assert old.fingerprint() != encoder.fingerprint()

@@ -204,6 +204,7 @@ def test_the_fingerprint_follows_the_code_of_a_class_without_a_file(lab):
     assert fingerprint(lab) != before
 
 
+@pytest.mark.slow
 def test_the_fingerprint_is_the_same_in_another_process(lab, tmp_path):
     program = (
         "import torch, my_lab; from anomexpert.encoders import *; torch.manual_seed(0);"

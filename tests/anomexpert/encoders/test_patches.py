@@ -60,6 +60,7 @@ def test_full_and_blank_images_keep_their_features_in_a_cache_of_their_own(reado
     assert dropping.fingerprint() != whole.fingerprint()
 
 
+@pytest.mark.slow
 def test_an_export_and_its_onnx_drop_the_same_patches(tmp_path):
     model, pixels = AnomExpert(class_names=["a", "b"], encoder=DROPPING).eval(), frames()
     batch = CaseBatch(pixels, (len(pixels),), torch.zeros(1))

@@ -154,6 +154,7 @@ def test_fine_tuning_can_start_from_a_frozen_encoder():
 
 
 @pytest.mark.parametrize("config", [RESNET, VIT])
+@pytest.mark.slow
 def test_onnx_agrees(config, tmp_path):
     pytest.importorskip("onnxruntime")
     encoder = replace(config, image_size=32, mirror=True, frozen=True)

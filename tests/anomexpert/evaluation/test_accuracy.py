@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn import metrics
-from sklearn.calibration import calibration_curve as their_calibration_curve
 
 from anomexpert.errors import InputError
-from anomexpert.evaluation.accuracy import Sample, calibration_curve, curve_counts
+from anomexpert.evaluation.accuracy import Sample
 from anomexpert.evaluation.bootstrap import patient_weights
 from anomexpert.evaluation.thresholds import ThresholdRule
 
@@ -70,15 +69,6 @@ def test_what_no_case_defines_is_nan():
     found = sample(range(6)).accuracy(nobody, nobody, np.linspace(0, 0.4, 6))
     undefined = [name for name, estimate in found.items() if np.isnan(estimate).all()]
     assert undefined == ["sensitivity", "ppv", "auc"]
-
-
-def test_the_curves_are_those_of_scikit_learn():
-    present, scores = cases(200)
-    levels, true, false = curve_counts(scores, present)
-    theirs = np.array(metrics.roc_curve(present, scores, drop_intermediate=False))[:, 1:]
-    assert np.array([false / false[-1], true / true[-1], levels]) == pytest.approx(theirs)
-    observed, mean = their_calibration_curve(present, scores, n_bins=10, strategy="quantile")
-    assert np.array(calibration_curve(scores, present)) == pytest.approx(np.array([mean, observed]))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,12 +4,17 @@ from scipy import stats
 from sklearn import metrics as sklearn
 
 from anomexpert.evaluation import bootstrap
-from anomexpert.evaluation.metrics import classification_metrics
+from anomexpert.tasks.single_label import SingleLabel
 
 
 def accuracies(correct, weights):
     """(seeds, cases) → (seeds, resamples)."""
     return correct @ weights / weights.sum(axis=0)
+
+
+def resampled(probabilities, labels, weights):
+    task = SingleLabel(list("abcd")[: probabilities.shape[1]])
+    return task.resampled_metrics(probabilities, labels, probabilities.argmax(axis=1), weights)
 
 
 def test_weights_act_like_repeated_cases():
@@ -19,12 +24,15 @@ def test_weights_act_like_repeated_cases():
     probabilities = scores / scores.sum(axis=1, keepdims=True)
     weights = bootstrap.patient_weights([f"p{case // 2}" for case in range(25)], random, 20)
     assert (weights[0] == weights[1]).all() and not weights[-1].all()
-    found = bootstrap.weighted_metrics(probabilities, labels, weights)
+    found = resampled(probabilities, labels, weights)
     for column, counts in enumerate(weights.T.astype(int)):
-        expected = classification_metrics(probabilities.repeat(counts, 0), labels.repeat(counts))
+        repeated = probabilities.repeat(counts, 0), labels.repeat(counts)
+        expected = resampled(*repeated, np.ones((counts.sum(), 1)))
+        expected = {name: value.item() for name, value in expected.items()}
         assert {name: found[name][column] for name in found} == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_interval_and_paired_difference_equal_scipys():
     random = np.random.default_rng(1)
     labels = random.integers(2, size=150)
@@ -33,9 +41,7 @@ def test_interval_and_paired_difference_equal_scipys():
         stats.norm.cdf(s * labels + shared + random.normal(size=150) / 2) for s in (1.5, 1)
     )
     weights = bootstrap.patient_weights(list(map(str, range(150))), random, 5000)
-    first, second = (
-        bootstrap.weighted_metrics(np.c_[1 - p, p], labels, weights)["auc"] for p in (good, poor)
-    )
+    first, second = (resampled(np.c_[1 - p, p], labels, weights)["auc"] for p in (good, poor))
 
     def areas(truth, good, poor):
         area = sklearn.auc(*sklearn.roc_curve(truth, good)[:2])

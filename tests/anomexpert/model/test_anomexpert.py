@@ -44,7 +44,7 @@ def test_reference_outputs_in_evaluation(build, bags):
     diagnosis = build().eval().aggregate(bags)
     assert_near(diagnosis.logits, [[1.3796, -0.3998, -0.4813], [1.8190, -0.7033, -1.0401]])
     assert diagnosis.extras["present"].sum(dim=1).tolist() == [30, 29]
-    selected = [row.nonzero().flatten().tolist() for row in diagnosis.extras["selection"][0]]
+    selected = [row.nonzero().flatten().tolist() for row in diagnosis.selection[0]]
     assert selected == [[5, 11, 21, 27], [10, 12, 25, 27], [5, 16, 26, 29]]
 
 
@@ -109,7 +109,7 @@ def test_without_sinkhorn_training_assigns_like_evaluation(build, bags):
 
 
 def test_dense_selection_keeps_every_present_plane(build, bags):
-    selection = build(sparse_selection=False).eval().aggregate(bags).extras["selection"]
+    selection = build(sparse_selection=False).eval().aggregate(bags).selection
     assert (selection > 0).sum(dim=2).tolist() == [[30] * 3, [29] * 3]
 
 

@@ -37,7 +37,7 @@ def test_it_computes_its_equations(finding_width):
         finding = np.average(scores, weights=softmax(scores) * assignments[:, planes].sum(axis=1))
         expected = 10 * (matches @ weights["presence"][:, c] + weights["bias"][c]) + finding
         assert diagnosis.logits[0, c].item() == pytest.approx(expected, abs=1e-4)
-        selection = diagnosis.extras["selection"][0, c].detach().numpy()
+        selection = diagnosis.selection[0, c].detach().numpy()
         assert set(np.flatnonzero(selection)) == set(planes) and selection.sum() == pytest.approx(1)
 
     loss = model.losses(diagnosis, CaseBatch(features, (7,), torch.tensor([1])))["image"]

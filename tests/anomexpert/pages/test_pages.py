@@ -40,6 +40,7 @@ def table(header, text):
     return TextTable("A caption that is longer than a phone is wide " * 2, ["Class", *header], rows)
 
 
+@pytest.mark.slow
 def test_a_crowded_page_loses_nothing(read_page, program, tmp_path):
     tables = [
         table([f"Holoprosencephaly type {n}" for n in range(30)], "{}"),

@@ -32,6 +32,7 @@ def altered(trained, tmp_path, **changes):
 
 
 @pytest.mark.parametrize("load", [anomexpert.load, AnomExpert.load_from_checkpoint])
+@pytest.mark.slow
 def test_a_model_built_in_python_reloads(trained, load):
     model, data, file = trained
     batch = next(iter(data.loader(data.cases, model)))

@@ -83,6 +83,7 @@ def test_the_files_get_the_modes_of_the_users_umask(model, tmp_path, umask, mode
 
 
 @pytest.mark.parametrize("kind", ["file", "folder", "local-dir", "hugging face", "own", "text"])
+@pytest.mark.slow
 def test_no_saved_file_names_a_local_path(kind, stock_trainer, exams, text_encoder, tmp_path):
     home = tmp_path / "home-of-alice"
     folder, network = home / "encoder", timm.create_model("test_resnet", num_classes=0)

@@ -44,9 +44,9 @@ def test_kappa_and_mae_are_scikit_learns_also_when_a_grade_is_absent():
             "mae": metrics.mean_absolute_error(true, called, sample_weight=weights),
         }
 
-    found = ORDINAL.metrics(torch.tensor(probabilities), torch.tensor(true))
+    found = ORDINAL.metrics(probabilities, true, called)
     assert {name: found[name] for name in ("kappa", "mae")} == pytest.approx(expected(None))
-    resampled = bootstrap.weighted_grade_metrics(probabilities, true, WEIGHTS)
+    resampled = bootstrap.grade_metrics(true, called, probabilities.shape[1], WEIGHTS)
     assert {n: v[1] for n, v in resampled.items()} == pytest.approx(expected(WEIGHTS[:, 1]))
 
 
@@ -72,9 +72,9 @@ def test_multi_label_scores_are_scikit_learns():
         }
 
     given, truth = torch.tensor(probabilities), torch.tensor(PRESENT)
-    found = MULTI.metrics(given, truth, MULTI.decisions(given, thresholds))
+    found = MULTI.metrics(probabilities, PRESENT, MULTI.decisions(given, thresholds).numpy())
     assert found == pytest.approx(expected(None))
-    resampled = bootstrap.weighted_diagnosis_metrics(probabilities, PRESENT, called, WEIGHTS)
+    resampled = MULTI.resampled_metrics(probabilities, PRESENT, called, WEIGHTS)
     assert {n: v[1] for n, v in resampled.items()} == pytest.approx(expected(WEIGHTS[:, 1]))
     loss = sum(map(metrics.log_loss, PRESENT.T, probabilities.T))
     assert MULTI.case_losses(torch.tensor(LOGITS), truth).mean().item() == pytest.approx(loss)

@@ -5,7 +5,7 @@ from scipy.special import softmax
 from sklearn import metrics
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 
-from anomexpert.tasks import SingleLabel
+from anomexpert.tasks.single_label import SingleLabel
 
 TASK = SingleLabel(["cyst", "clear", "spot"])
 LOGITS = torch.randn(40, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
@@ -38,7 +38,9 @@ def test_the_metrics_are_scikit_learns():
         "accuracy": metrics.accuracy_score(TARGETS, predicted),
         "auc": metrics.roc_auc_score(TARGETS, probabilities, multi_class="ovr"),
     }
-    assert TASK.metrics(TASK.probabilities(LOGITS), TARGETS) == pytest.approx(expected)
+    given = TASK.probabilities(LOGITS)
+    found = TASK.metrics(given.numpy(), TARGETS.numpy(), TASK.decisions(given).numpy())
+    assert found == pytest.approx(expected)
 
 
 def test_the_temperature_makes_the_confidence_equal_the_accuracy():

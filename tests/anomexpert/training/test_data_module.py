@@ -1,7 +1,5 @@
 """What a model takes from a `CaseBagDataModule` in a stock Trainer, also a second time."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,12 +65,14 @@ def test_further_training_refuses_another_reading(stock_trainer, exams, checkpoi
     blanked = data_from(exams, reading=ImageReading(blank_margins=(0.25, 0, 0, 0)))
     with pytest.raises(InputError, match="reading must be the same"):
         stock_trainer().fit(model, blanked)
-    assert model.reading == ImageReading()
+    assert model.provenance.reading == ImageReading()
 
 
-def test_further_training_calibrates_the_new_weights(stock_trainer, exams, checkpoint, tmp_path):
+def test_further_training_calibrates_the_new_weights(
+    recalibrate, stock_trainer, exams, checkpoint, tmp_path
+):
     model, data = anomexpert.load(checkpoint), data_from(exams, predict_on="val")
-    model.calibration = replace(model.calibration, temperature=99.0)  # No fit gives so much.
+    recalibrate(model, temperature=99.0)  # No fit gives so much.
     midway = ModelCheckpoint(tmp_path, "midway")
     stock_trainer(2, callbacks=[midway], enable_checkpointing=True).fit(model, data)
 

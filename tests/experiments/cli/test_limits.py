@@ -11,10 +11,14 @@ import pytest
 
 from anomexpert import InputError, SheetFormat
 from anomexpert.data.sources import read_source
-from anomexpert_experiments.cli.preflight import check_files
+from anomexpert_experiments.cli import flags, parsers, preflight
 
 HEADER = b"case,image,label"
 ALIASES = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+
+
+def check_files(command, arguments):
+    preflight.check(command, flags.parse(getattr(parsers, command)(), arguments))
 
 
 def capped_refusal(*arguments):
@@ -64,6 +68,7 @@ SHEETS = {
 
 
 @pytest.mark.parametrize("message", SHEETS)
+@pytest.mark.slow
 def test_a_sheet_past_a_limit(tmp_path, message):
     write, suffix, *sizes = SHEETS[message]
     sheet = write(tmp_path / f"sheet.{suffix}", *sizes)
@@ -83,7 +88,7 @@ def test_a_config_past_a_limit(tmp_path, command, text):
 def test_a_sheet_that_a_studys_base_names_is_checked_unless_it_is_overridden(tmp_path):
     sheet = write_empty(tmp_path / "sheet.csv", 500_000_001)
     (tmp_path / "base.yaml").write_text(f"data: {{source: {sheet}}}")
-    (tmp_path / "study.yaml").write_text("base: [frozen, base.yaml]")
+    (tmp_path / "study.yaml").write_text("base: [strong, base.yaml]")
     arguments = ["--config", str(tmp_path / "study.yaml")]
     assert "sheet's limit" in capped_refusal("benchmark", *arguments)
     check_files("benchmark", [*arguments, "--data.source", "phantom"])

@@ -12,6 +12,8 @@ import pytest
 from anomexpert_experiments.runs.tracking import CurveMirror, Tracking, public_settings
 from anomexpert_experiments.studies.dashboards import log_study
 
+pytestmark = pytest.mark.slow
+
 DASHBOARD = ("dashboard", "--online", "--entity", "lab")
 
 
@@ -99,7 +101,8 @@ def test_numbers_that_name_something_in_the_data_are_no_public_settings():
         "sheet": {"rename_labels": {"Müller": 1}},
         "select": {"where": {"patient": 4711}},
     }
-    model = {"class_path": "Method", "init_args": {"encoder": {"name": "/home/me/vit"}}}
+    encoder = {"name": "/home/me/vit", "feature_width": None, "network": None}
+    model = {"class_path": "Method", "init_args": {"encoder": encoder}}
     resolved = {"model": model, "data": data, "seed_everything": 0, "trainer": {"max_epochs": 1}}
     public = public_settings(resolved)
     assert {key: value for key, value in public.items() if key.startswith("data")} == {

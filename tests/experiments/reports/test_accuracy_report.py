@@ -20,7 +20,7 @@ from anomexpert_experiments.reports.accuracy.findings import Findings
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.words import Methods
 
-pytestmark = pytest.mark.xdist_group("accuracy_report")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("accuracy_report")]
 ODD = r"=<b>$x_1$ & 5% \input{y}"
 QUICK = ["--trainer.max_epochs=3", "--wandb.mode=disabled"]
 FIT = ["fit", "--config=features", "--model=AttentionMIL", *QUICK]
@@ -187,18 +187,19 @@ def test_an_export_takes_its_threshold_and_its_methods_to_another_cohort(run, cl
     assert np.isnan(values(out, ODD)[0])
     assert flow(Findings(Stored(out)))[0].leaving == ["Excluded: 1", "1 with no usable image"]
     assert f"trained on {results(run)['cases']['train']} cases" in page(out)
-    assert f"probability of {threshold:.4g} up" in (model / "README.md").read_text()
+    assert f"probability is at least {threshold:.4g}" in (model / "README.md").read_text()
     decision = anomexpert.load(model).predict(sheet.parent / "1.npy").decision
     assert (decision.threshold, decision.result) == (threshold, table["operating_decision"][0])
 
 
-def test_the_page_of_a_positive_case_says_so_whatever_is_most_probable(run):
+def test_the_page_of_a_positive_case_says_so_whatever_is_most_probable(recalibrate, run):
     model = anomexpert.load(run)
-    model.calibration = replace(model.calibration, confidence_threshold=0, distance_threshold=99)
-    model.operating_point = replace(model.operating_point, threshold=0)
+    recalibrate(model, confidence_threshold=0, distance_threshold=99)
+    point = replace(model.decision_rule.operating_point, threshold=0)
+    model.decision_rule = replace(model.decision_rule, operating_point=point)
     prediction = model.predict(run.parent / "0.npy")
     assert prediction.predicted == "Normal"
-    assert verdict([model], prediction).answer == "Positive for any anomaly"
+    assert verdict(model, prediction).answer == "Positive for any anomaly"
 
 
 def test_a_report_is_made_again_from_the_files_alone(run, cli, refusal, tmp_path):

@@ -13,13 +13,12 @@ import yaml
 from sklearn import metrics as sklearn
 
 from anomexpert_experiments.reports.breakdowns import groups_of
-from anomexpert_experiments.reports.figures import FALSE_POSITIVE_RATES, roc_curve
 from anomexpert_experiments.reports.results import read_results
+from anomexpert_experiments.reports.study_tables import paper_table
 from anomexpert_experiments.reports.summary import summary_table
-from anomexpert_experiments.reports.tables import paper_table
 from anomexpert_experiments.reports.verdict import verdict
 
-pytestmark = pytest.mark.xdist_group("reports")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("reports")]
 CLASSES = ("<script>document.title='run'</script>", "=cost_$5 & $6 #1")
 METHOD = r"=[a]_b|<b>%&\input{x} λ 心é"
 
@@ -121,14 +120,6 @@ def test_shared_images_claim_no_significance(cli, copy):
     assert "No method can be called better, since the scored cases share images." in text
 
 
-def test_roc_curve_equals_scikit_learns():
-    random = np.random.default_rng(0)
-    positive = random.random(211) < 0.3
-    scores = (random.random(211) + positive / 2).round(1)
-    expected = np.interp(FALSE_POSITIVE_RATES, *sklearn.roc_curve(positive, scores)[:2])
-    assert roc_curve(scores, positive) == pytest.approx(expected)
-
-
 def test_a_study_of_mixed_precisions_says_so(cli, copy):
     assert "MIXED" not in (copy / "table.md").read_text()
     file = copy / "runs/AnomExpert/seed-1/environment.json"
@@ -171,10 +162,10 @@ def test_the_page_in_a_browser(study, read_page):
         f"{100 * (~called[~truth]).mean():.1f}",
     ]
     matrix = page.locator("details[open] table").last
-    assert matrix.locator("th").all_inner_texts()[1:] == [f"Called {name}" for name in CLASSES]
+    assert matrix.locator("th").all_inner_texts()[1:] == list(CLASSES)
     first = (runs[0][column].str.lstrip("'") for column in ("label", "predicted"))
     counts = sklearn.confusion_matrix(*first, labels=CLASSES)
-    assert matrix.locator("td + td").all_inner_texts() == [str(n or "·") for n in counts.flat]
+    assert matrix.locator("td + td").all_inner_texts() == [str(n) for n in counts.flat]
 
 
 def test_wandb_mirrors_the_run(study, read_wandb):

@@ -1,12 +1,12 @@
 import pytest
 
-from anomexpert_experiments.runs.settings import RunSettings
+from anomexpert import Recipe
 
 BLANKS = {
-    "data.augment has no value": "data:\n  augment:",
+    "data.batch_size has no value": "data:\n  batch_size:",
     "data.split.seed has no value": "data:\n  split:\n    seed:",
-    "data.sheet has no value": "data:\n  sheet:",
-    "model.lr has no value": "model: {init_args: {lr: }}",
+    "`data.sheet` needs": "data:\n  sheet:",
+    "model.min_lr has no value": "model: {init_args: {min_lr: }}",
     "model.encoder.frozen has no value": "model: {init_args: {encoder: {frozen: }}}",
     "evaluate_test has no value": "evaluate_test:",
     "`trainer` needs": "trainer:",
@@ -28,5 +28,5 @@ def test_the_other_commands_check_their_data_settings(refusal, exams, tmp_path):
 
 def test_an_optional_setting_can_be_left_blank(tmp_path):
     (tmp_path / "config.yaml").write_text("patience:\ndata:\n  max_train_images:")
-    resolved = RunSettings([f"--config={tmp_path / 'config.yaml'}"]).resolved()
+    resolved = Recipe(tmp_path / "config.yaml").given
     assert resolved["patience"] is None and resolved["data"]["max_train_images"] is None

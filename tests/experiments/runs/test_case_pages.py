@@ -9,26 +9,24 @@ import pytest
 import torch
 
 import anomexpert
-from anomexpert import CaseBagDataModule, Diagnosis
+from anomexpert import Diagnosis, Predictor
 from anomexpert.data.cases import Case, Cohort, Image
 from anomexpert.data.images.shown import short_names
 from anomexpert.explain.case_index import write_case_pages
 from anomexpert.explain.verdict import exam_cautions, verdict
-from anomexpert.inference.exams import predict_exams
 from anomexpert.inference.operating_point import Decision
-from anomexpert.inference.predictions import conclude
 from anomexpert.tasks import TargetFormat
+
+pytestmark = pytest.mark.slow
 
 UID = "1.2.826.0.1.3680043.8.498." + "7" * 38
 
 
 @pytest.fixture
-def model(run):
+def model(recalibrate, run):
     """It finds no exam unfamiliar, and refers one below 80%."""
     model = anomexpert.load(run)
-    model.calibration = replace(
-        model.calibration, temperature=1.0, confidence_threshold=0.8, distance_threshold=np.inf
-    )
+    recalibrate(model, temperature=1.0, confidence_threshold=0.8, distance_threshold=np.inf)
     return model
 
 
@@ -46,19 +44,20 @@ def exam(write_dicom, tmp_path_factory):
 def with_logits(model, case, logits):
     features = torch.zeros(len(case.images), len(model.calibration.centre))
     evidence = torch.zeros(len(case.images), len(logits))
-    return conclude([model], case, [Diagnosis(torch.tensor(logits), evidence, features=features)])
+    diagnosis = Diagnosis(torch.tensor(logits), evidence, features=features)
+    return model.decision_rule.decide(model.diagnostic_task, case, diagnosis)
 
 
-def test_a_referral_comes_first_and_states_its_threshold(model):
+def test_a_referral_comes_first_and_states_its_threshold(recalibrate, model):
     def said(probability):
         logits = np.log([probability, 1 - probability]).tolist()
-        found = verdict([model], with_logits(model, Case("c", (Image(Path("a")),), "c"), logits))
+        found = verdict(model, with_logits(model, Case("c", (Image(Path("a")),), "c"), logits))
         return " ".join([f"{found.answer}:", *found.reasons])
 
     assert re.match(r"Refer: .* leans to clear, .* of 70.0%.* below 80.0%", said(0.7))
     assert re.match(r"Refer: .* of 79.99%.* below 80.00%", said(0.7999))
     assert re.match(r"spot: .* of over 99.9%.* below 80.0%", said(1e-5))
-    model.calibration = replace(model.calibration, confidence_threshold=2.0)
+    recalibrate(model, confidence_threshold=2.0)
     assert re.match(r"Refer: .* every case is referred", said(0.99))
 
 
@@ -67,23 +66,23 @@ def test_the_index_counts_a_positive_case_as_its_page_does(model, exams, tmp_pat
     found = replace(
         with_logits(model, case, [np.log(9), 0.0]), decision=Decision("spot", 0.1, 0.05)
     )
-    cache = CaseBagDataModule(cache_dir=str(tmp_path / "cache")).cache
-    write_case_pages([model], [found], Cohort(), cache, tmp_path)
+    cache = Predictor(model).cache
+    write_case_pages(model, [found], Cohort(), cache, tmp_path)
     assert found.predicted == "clear"
     assert "predictions: Positive for spot (1)." in (tmp_path / "index.html").read_text()
 
 
-def test_a_part_of_an_exam_gets_a_caution(model, run):
+def test_a_part_of_an_exam_gets_a_caution(recalibrate, model, run):
     def cautions(files, frames):
         images = tuple(Image(Path(str(n)), k) for n in range(files) for k in range(frames))
         return " ".join(exam_cautions(model, Case("c", images, "c")))
 
     sizes = [line.split(",")[0] for line in (run / "val-evidence.csv").read_text().split()[1:]]
     assert model.calibration.exam_sizes[0] == min(map(sizes.count, sizes))
-    model.calibration = replace(model.calibration, exam_sizes=[10, 48])
+    recalibrate(model, exam_sizes=[10, 48])
     assert cautions(6, 8) == cautions(3, 8) == ""
     assert "typically 48; this one has 16" in cautions(2, 8)
-    model.calibration = replace(model.calibration, exam_sizes=None)
+    recalibrate(model, exam_sizes=None)
     assert "a single clip" in cautions(1, 8) and not cautions(2, 8)
 
 
@@ -94,9 +93,10 @@ def test_files_are_told_apart_by_as_few_folders_as_it_takes():
 
 
 def test_a_clip_has_a_total_and_every_image_enlarges(model, exam, tmp_path, read_page):
-    data = CaseBagDataModule(cache_dir=str(tmp_path / "cache"))
-    (found,), cohort = predict_exams([model], data, [exam])
-    pages = write_case_pages([model], [found], cohort, data.cache, tmp_path)
+    predictor = Predictor(model)
+    cohort = predictor.read([exam])
+    (found,) = predictor.predict(cohort.cases)
+    pages = write_case_pages(model, [found], cohort, predictor.cache, tmp_path)
     page = read_page(tmp_path / pages[UID])
     assert page.title() == "Case accession A7"
     assert "notes.txt" in page.locator(".caution").last.inner_text()
@@ -131,13 +131,15 @@ def test_a_clip_has_a_total_and_every_image_enlarges(model, exam, tmp_path, read
         ),
     ],
 )
-def test_grades_and_diagnoses(model, exams, tmp_path, open_page, target, logits, answer, cells):
+def test_grades_and_diagnoses(
+    recalibrate, model, exams, tmp_path, open_page, target, logits, answer, cells
+):
     model.class_names = ["0", "1"]
     model.use_target(target)
-    model.calibration = replace(model.calibration, thresholds=[0.3, 0.7])
+    recalibrate(model, thresholds=[0.3, 0.7])
     case = Case("c", (Image(exams.parent / "secret00/0.png"),), "c")
-    cache = CaseBagDataModule(cache_dir=str(tmp_path / "cache")).cache
-    write_case_pages([model], [with_logits(model, case, logits)], Cohort(), cache, tmp_path)
+    cache = Predictor(model).cache
+    write_case_pages(model, [with_logits(model, case, logits)], Cohort(), cache, tmp_path)
     page = open_page(tmp_path / "cases/1-c.html")
     assert page.locator(".answer").inner_text() == answer
     assert page.locator(".classes td").all_inner_texts() == cells

@@ -13,13 +13,13 @@ from sklearn.metrics import roc_auc_score
 import anomexpert
 import anomexpert_baselines
 from anomexpert.data.variables import values_of
+from anomexpert.explain.evidence import variable_evidence
 from anomexpert.inference.calibrating import calibrate
-from anomexpert.inference.predictions import variable_evidence
-from anomexpert.training import regression
+from anomexpert.presets.names import packaged_methods
+from anomexpert.training import clinical_weights
 from anomexpert_baselines import MeanNetMIL
-from anomexpert_experiments.runs.arguments import METHODS
 
-pytestmark = pytest.mark.xdist_group("clinical_runs")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("clinical_runs")]
 NOISE = [f"noise{number}" for number in range(5)]
 ENCODER = anomexpert.EncoderConfig(frozen=True, feature_width=6, neck_width=None)
 
@@ -115,7 +115,7 @@ def test_no_statistic_comes_from_test_cases(cohort, fit):
 
 
 def test_the_variables_alone_are_scikit_learns_logistic_regression(cohort, fit, monkeypatch):
-    monkeypatch.setattr(regression, "PENALTIES", (10.0,))
+    monkeypatch.setattr(clinical_weights, "PENALTIES", (10.0,))
     data = data_of(cohort, ["marker", "noise0"], use="variables")
     model, cases = fit(data, 1), data.cases_in("train")
     values = values_of(model.clinical_variables, cases)
@@ -133,19 +133,19 @@ def test_every_method_takes_variables_for_every_task(cohort, kind):
     data = data_of(cohort.assign(label=np.take(names, grade))[:240], ["marker"])
     data.target = anomexpert.TargetFormat(kind, order=names if kind == "ordinal" else [])
     term = None
-    for name in METHODS:
+    for name in packaged_methods():
         method = getattr(anomexpert_baselines, name, None) or getattr(anomexpert, name)
         texts = {own: torch.randn(16).tolist() for own in data.class_names}
         own = {"text_embeddings": texts} if name == "AAclsMIL" else {}
         model = method(class_names=data.class_names, encoder=ENCODER, **own)
         model.train_for(data.target)
         if term is None:
-            regression.fit_clinical_term(model, data, model.class_weights)
+            clinical_weights.fit_clinical_term(model, data, model.class_weights)
         term = model.clinical_term = term or model.clinical_term
         batch = next(iter(data.loader(data.cases_in("val"), model)))
         model.training_step(batch, 0).backward()
         task, logits = model.diagnostic_task, model.eval()(batch).logits
-        plain = model(batch.with_variables(batch.variables[:1].expand(20, 1))).logits
+        plain = model(batch._replace(variables=batch.variables[:1].expand(20, 1))).logits
         losses = [task.case_losses(own, batch.labels).mean() for own in (logits, plain)]
         assert losses[0] < losses[1] / 2, name
 
@@ -197,7 +197,7 @@ def test_the_variables_travel_with_the_ensemble_and_its_onnx_file(study, cli, tm
 
     def probabilities(model, spo2):
         values = torch.tensor([[spo2, model.clinical_variables[1].categories.index("c")]])
-        return model(batch.with_variables(values)).logits.softmax(dim=1)[0].detach().numpy()
+        return model(batch._replace(variables=values)).logits.softmax(dim=1)[0].detach().numpy()
 
     means = {}
     for spo2 in (88.0, 99.0, np.nan):

@@ -11,9 +11,8 @@ import torch
 from sklearn import metrics
 
 import anomexpert
-from anomexpert_experiments.runs.opening import DataOptions
 
-pytestmark = pytest.mark.xdist_group("cohort_runs")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cohort_runs")]
 SEVERAL = ["--data.target.kind", "multilabel"]
 GRADES = ["--data.target", "{kind: ordinal, order: [none, mild, bad]}"]
 STUDY = ["--folds", 3, "--keep-test", "--seeds", 1, "--jobs", 1]
@@ -153,10 +152,10 @@ def test_exclusions_are_stored_and_follow_only_the_runs_own_source(cli, tiny, ex
     assert results(tmp_path / "west")["cases"] == {"test": 8}
 
 
-def test_values_in_quotes_stay_text_and_the_preset_of_grades_is_in_order():
+def test_values_in_quotes_stay_text_and_the_preset_of_grades_is_in_order(recipe_of):
     typed = ["--data.select.where={marks: 'No', code: '007', dose: [1, '2.50']}"]
     typed.append("--data.sheet.rename_labels={'': Normal}")
-    data = DataOptions(["bus-uclm-grades"], typed).applied_to({})
+    data = recipe_of("--config=bus-uclm-grades", *typed).source
     assert data.select.where == {"marks": "No", "code": "007", "dose": [1, "2.50"]}
     assert data.sheet.rename_labels == {"": "Normal"}
     assert data.target.grades == ["Normal", "Benign", "Malignant"]

@@ -12,6 +12,8 @@ from lightning.pytorch.utilities import rank_zero_only
 import anomexpert
 from anomexpert.data.batches import EpochSampler, RankBatches
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("cases", "ranks"), [(16, 2), (17, 2), (19, 2), (18, 3), (3, 3)])
 def test_the_ranks_share_out_each_case_once_in_equally_many_steps(cases, ranks):
@@ -33,7 +35,7 @@ def test_two_processes_learn_what_one_does_also_after_a_kill(cli, tiny, interrup
     assert not (two / "metrics.json").exists()
     command = [Path(sys.executable).with_name("anomexpert"), *map(str, arguments)]
     output = subprocess.run(command, check=True, capture_output=True, text=True, timeout=150)
-    assert output.stdout.count("best epoch") == 1 and "resuming" in output.stderr
+    assert output.stdout.count("AnomExpert, epoch") == 1 and "resuming" in output.stderr
     assert json.loads((two / "environment.json").read_text())["devices"] == 2
 
     for name in ("history.csv", "predictions.csv"):

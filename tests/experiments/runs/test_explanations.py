@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from anomexpert.saving.int8 import agreement, write_int8
 from anomexpert.saving.onnx import write_onnx
 from anomexpert_experiments.cli import main
 
-pytestmark = pytest.mark.xdist_group("explanations")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("explanations")]
 CLASSES = ("<script>document.title='run'</script>", "$spot$")
 NAME = "<b>four-chamber</b>"
 
@@ -173,13 +172,13 @@ def test_a_case_that_lacks_one_of_its_rows_is_not_diagnosed(runs, planted, tmp_p
     assert pd.read_csv(tmp_path / "out/predictions.csv")["case"].tolist() == ["a"]
 
 
-def test_a_case_below_the_threshold_is_uncertain(runs, planted):
+def test_a_case_below_the_threshold_is_uncertain(recalibrate, runs, planted):
     model, exam = anomexpert.load(runs / "AttentionMIL"), planted / "secret0"
     first = model.predict(exam)
     tempered = np.array([*first.probabilities.values()]) ** (1 / model.calibration.temperature)
     confidence = tempered.max() / tempered.sum()
     for margin, refer in ((1e-9, "uncertain"), (-1e-9, "")):
-        model.calibration = replace(model.calibration, confidence_threshold=confidence + margin)
+        recalibrate(model, confidence_threshold=confidence + margin)
         assert model.predict(exam).refer == refer
 
 
@@ -189,9 +188,9 @@ def test_an_ensemble_averages_its_members(cli, refusal, runs, run, planted, tmp_
     row = pd.read_csv(tmp_path / "out/predictions.csv").iloc[0]
     alone = [anomexpert.load(member).predict(exam) for member in members]
     assert row["p_$spot$"] == pytest.approx(np.mean([p.probabilities["$spot$"] for p in alone]))
-    assert row["calibrated_$spot$"] == pytest.approx(
-        np.mean([p.calibrated["$spot$"] for p in alone])
-    )
+    temperature = np.prod([anomexpert.load(m).calibration.temperature for m in members]) ** 0.5
+    odds = (row["p_$spot$"] / (1 - row["p_$spot$"])) ** (1 / temperature)
+    assert row["calibrated_$spot$"] == pytest.approx(odds / (1 + odds))
     assert "same classes" in refusal("predict", members[0], run, exam, "--out", tmp_path / "other")
 
 
@@ -219,7 +218,7 @@ def test_an_export_predicts_alike_and_holds_no_id_or_path(
     assert f"| {100 * f1:.1f} |" in card and "<script>" not in card
     assert (tmp_path / "model-int8.onnx").exists() == ("is approximate" in card) == exported
     original, copy = (anomexpert.load(path) for path in (runs / method, tmp_path))
-    assert copy.prototype_names == original.prototype_names
+    assert copy.provenance.prototype_names == original.provenance.prototype_names
     assert (
         copy.predict(planted / "secret5").calibrated
         == original.predict(planted / "secret5").calibrated

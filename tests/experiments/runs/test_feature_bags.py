@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 import anomexpert
-from anomexpert_experiments.runs.arguments import METHODS
-from anomexpert_experiments.runs.settings import RunSettings
+from anomexpert.presets.names import packaged_methods
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +59,14 @@ def test_an_export_tests_and_predicts_as_its_run(cli, trained, bags, tmp_path):
     assert "feature bags of width 6" in (tmp_path / "model/README.md").read_text()
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "AAclsMIL"])
-def test_every_method_trains_on_bags(method, bags, stock_trainer):
-    settings = RunSettings(["--config=features", f"--model={method}", *bags.options])
-    settings.build()
-    before = settings.model.encoder.neck.layers[0].weight.clone()
-    stock_trainer(limit_train_batches=1).fit(settings.model, settings.datamodule)
-    assert not settings.model.encoder.neck.layers[0].weight.equal(before)
+@pytest.mark.parametrize("method", [name for name in packaged_methods() if name != "AAclsMIL"])
+def test_every_method_trains_on_bags(recipe_of, method, bags, stock_trainer):
+    recipe = recipe_of("--config=features", f"--model={method}", *bags.options)
+    data = recipe.make_data()
+    model = recipe.make_model(data)
+    before = model.encoder.neck.layers[0].weight.clone()
+    stock_trainer(limit_train_batches=1).fit(model, data)
+    assert not model.encoder.neck.layers[0].weight.equal(before)
 
 
 def test_a_studys_folds_make_an_ensemble_that_explains(cli, bags, tmp_path):
@@ -82,7 +84,7 @@ def test_a_studys_folds_make_an_ensemble_that_explains(cli, bags, tmp_path):
 
 def test_what_needs_pictures_is_refused(refusal, trained, bags, exams, tmp_path):
     fit = ["fit", *bags.options, "--out", tmp_path / "run"]
-    assert "--config features" in refusal(*fit, "--config=frozen")
+    assert "--config features" in refusal(*fit)
     assert "no pictures" in refusal(*fit, "--config=features", "--data.augment=true")
     assert "no backbone" in refusal(*fit, "--config=features", "--model.encoder.name=resnet50")
     assert "not a feature bag" in refusal("test", trained, "--data.source", exams)

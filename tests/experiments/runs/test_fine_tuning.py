@@ -8,6 +8,8 @@ import torch
 import anomexpert
 from anomexpert_experiments.runs.checkpointing import EpochRecorder
 
+pytestmark = pytest.mark.slow
+
 TUNED = [
     *("--model.encoder.frozen", "false", "--model.encoder.keep_neck", "true"),
     *("--model.encoder.freeze_batch_norm", "true", "--data.augment", "true"),
@@ -70,5 +72,5 @@ def test_the_backbone_moves_at_its_own_rate_and_a_killed_run_resumes(
 
 def test_a_frozen_start_needs_something_to_fine_tune(refusal, tiny, tmp_path):
     command = ["fit", "--config", tiny, "--frozen_start.epochs", 1, "--out", tmp_path]
-    assert "--config strong" in refusal(*command)
+    assert "frozen is set" in refusal(*command)
     assert "keep_neck" in refusal(*command, "--model.encoder.frozen", "false")

@@ -10,7 +10,8 @@ import yaml
 from sklearn.metrics import f1_score
 
 import anomexpert
-from anomexpert_experiments.runs.settings import RunSettings
+
+pytestmark = pytest.mark.slow
 
 
 def metrics(folder):
@@ -132,7 +133,7 @@ def test_a_diverging_loss_names_its_cases(refusal, tiny, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ("--config frozn", "'frozen'"),
+        ("--config strng", "'strong'"),
         ("--model TransMILL", "TransMILL"),
         ("--model.top_kk 3", "top_kk"),
         ("--model.top_k 0", "top_k"),
@@ -140,7 +141,8 @@ def test_a_diverging_loss_names_its_cases(refusal, tiny, tmp_path):
         ("--data.source nowhere.csv", "nowhere.csv"),
         ("--model.encoder.name resnet81", "resnet18"),
         ("--model.encoder.name resnet18 --model.encoder.weights pretrained", "Cannot load"),
-        ("--seed_everything true", "whole number"),
+        ("--seed_everything true", "seed_everything"),
+        ("--seed_everything -1", "whole number"),
         ("--trainer.devices 5", "batch_size"),
         ("--trainer.devices 2 --trainer.strategy ddp_spawn", "ddp"),
         ("--trainer.precision bf16-true", "bf16-mixed"),
@@ -161,7 +163,7 @@ def test_a_key_set_twice_is_refused(refusal, tmp_path):
 
 @pytest.mark.parametrize(
     "preset",
-    ["strong", "finetune", "first-look", "demo", "frozen", "paper-vit-small", "paper-vit-tiny"],
+    ["strong", "finetune", "first-look", "paper-vit-small", "paper-vit-tiny"],
 )
 def test_each_preset_runs(cli, exams, tmp_path, preset):
     toy = "--model.encoder.weights=random --model.encoder.image_size=32 --trainer.max_epochs=1"
@@ -169,18 +171,17 @@ def test_each_preset_runs(cli, exams, tmp_path, preset):
     cli("fit", "--config", preset, "--data.source", exams, "--out", tmp_path, *toy.split())
     encoder = anomexpert.load(tmp_path).encoder.config
     assert encoder.mean == ([0.5] * 3 if "vit" in preset else [0.485, 0.456, 0.406])
-    assert encoder.frozen == (preset in ("frozen", "strong", "first-look"))
+    assert encoder.frozen == (preset in ("strong", "first-look"))
 
 
-def test_a_method_keeps_the_presets_recipe():
-    model = RunSettings(["--model", "TransMIL", "--config", "frozen"]).resolved()["model"]
+def test_a_method_keeps_the_presets_recipe(recipe_of):
+    model = recipe_of("--model", "TransMIL", "--config", "paper-vit-tiny").given["model"]
     assert model["class_path"].endswith(".TransMIL")
-    assert (model["init_args"]["lr"], model["init_args"]["encoder"]["frozen"]) == (1e-3, True)
+    assert (model["init_args"]["lr"], model["init_args"]["encoder"]["frozen"]) == (1e-4, False)
 
 
 def test_print_config(cli, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        cli("fit", "--config", "paper-vit-tiny", "--model.top_k", 2, "--print_config")
+    cli("fit", "--config", "paper-vit-tiny", "--model.top_k", 2, "--print_config")
     config = yaml.safe_load(capsys.readouterr().out)
     assert (config["model"]["init_args"]["top_k"], config["trainer"]["max_epochs"]) == (2, 60)
 
@@ -189,7 +190,9 @@ def test_phantom_results_are_labelled_synthetic(cli, tiny, tmp_path, capsys):
     phantom = ("--data.source=phantom", "--data.phantom_cases=27", "--trainer.max_epochs=1")
     cli("fit", "--config", tiny, "--out", tmp_path, *phantom, "--trainer.precision=bf16-mixed")
     assert "SYNTHETIC" in capsys.readouterr().out
-    assert metrics(tmp_path)["synthetic"] and anomexpert.load(tmp_path).trained_on_synthetic
+    assert (
+        metrics(tmp_path)["synthetic"] and anomexpert.load(tmp_path).provenance.trained_on_synthetic
+    )
     assert set(pd.read_csv(tmp_path / "predictions.csv")["synthetic"]) == {"yes"}
 
 
@@ -257,7 +260,13 @@ def test_replaced_weights_and_new_descriptions_are_changes(
     assert "weights file differs" in refusal(*fit)
 
 
-def test_null_switches_an_encoder_setting_off():
+def test_null_switches_an_encoder_setting_off(recipe_of):
     nulls = ["--model.encoder.train_from", "null", "--model.encoder.neck_width=null"]
-    encoder = RunSettings(["-c", "demo", *nulls]).resolved()["model"]["init_args"]["encoder"]
-    assert (encoder["train_from"], encoder["neck_width"], encoder["image_size"]) == (None, None, 96)
+    encoder = recipe_of("-c", "first-look", "--model.encoder.train_from=layer4", *nulls).given[
+        "model"
+    ]["init_args"]["encoder"]
+    assert (encoder["train_from"], encoder["neck_width"], encoder["image_size"]) == (
+        None,
+        None,
+        128,
+    )

@@ -10,17 +10,15 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.utilities import rank_zero_only
 
 from anomexpert.errors import InputError
-from anomexpert_experiments.runs.settings import RunSettings
+from anomexpert_experiments.runs.training import Run
 
 BATCH_JOB = {"JOB_ID": 7, "JOB_NAME": "job.sh", "PROCID": 0, "LOCALID": 0, "NODEID": 0}
 
 
 @pytest.fixture
-def trainer(tiny, tmp_path):
+def trainer(recipe_of, tiny, tmp_path):
     def make(*overrides):
-        settings = RunSettings([f"--config={tiny}", *overrides])
-        settings.build()
-        return settings.make_trainer(tmp_path, [])
+        return Run(recipe_of(f"--config={tiny}", *overrides), tmp_path).trainer
 
     return make
 
@@ -88,6 +86,7 @@ def test_a_mac_trains_on_its_cpu_unless_asked(trainer, monkeypatch):
         {"NTASKS": 1, "STEP_NUM_TASKS": 1},
     ],
 )
+@pytest.mark.slow
 def test_a_lone_command_in_a_slurm_job_starts_its_own_processes(trainer, slurm, job, devices):
     slurm(**job)
     made = trainer("--trainer.accelerator=cpu", f"--trainer.devices={devices}")
@@ -143,7 +142,7 @@ def test_the_chosen_precision_is_recorded_and_kept(cli, trainer, tiny, tmp_path,
     assert trainer(*asked).precision == "bf16-mixed"
 
 
-def test_denormal_numbers_are_zero_in_a_training_step_and_nowhere_else(tiny, tmp_path):
+def test_denormal_numbers_are_zero_in_a_training_step_and_nowhere_else(recipe_of, tiny, tmp_path):
     kept = {}
 
     def note(where):
@@ -153,8 +152,8 @@ def test_denormal_numbers_are_zero_in_a_training_step_and_nowhere_else(tiny, tmp
         on_before_backward=lambda *_: note("step"),
         on_validation_start=lambda *_: note("validation"),
     )
-    settings = RunSettings([f"--config={tiny}", "--trainer.max_epochs=1"])
-    settings.build()
-    settings.make_trainer(tmp_path, [probe]).fit(settings.model, settings.datamodule)
+    run = Run(recipe_of(f"--config={tiny}", "--trainer.max_epochs=1"), tmp_path)
+    run.trainer.callbacks.append(probe)
+    run.trainer.fit(run.model, run.data)
     note("afterwards")
     assert kept == {"step": False, "validation": True, "afterwards": True}

@@ -12,6 +12,8 @@ import pytest
 
 from anomexpert_experiments.cli import test as test_command
 
+pytestmark = pytest.mark.slow
+
 LATIN = os.fsdecode(b"M\xfcller")
 
 

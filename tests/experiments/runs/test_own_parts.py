@@ -14,12 +14,13 @@ import torch
 import yaml
 
 import anomexpert
-from anomexpert_experiments.runs.settings import RunSettings
 
 LAB = """
 from torch import nn
 
 from anomexpert_baselines import MeanNetMIL
+
+pytestmark = pytest.mark.slow
 
 
 class Narrow(MeanNetMIL):
@@ -54,17 +55,21 @@ def lab(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("base", ["none", "preset", "run", "file"])
-def test_an_own_method_keeps_its_own_defaults(lab, run, tmp_path, base):
+def test_an_own_method_keeps_its_own_defaults(recipe_of, lab, run, tmp_path, base):
     (tmp_path / "own.yaml").write_text("model: {class_path: our_lab.Narrow}")
     arguments = {
         "none": ["--model", "our_lab.Narrow"],
-        "preset": ["-c", "frozen", "--model", "our_lab.Narrow"],
+        "preset": ["-c", "paper-vit-tiny", "--model", "our_lab.Narrow"],
         "run": ["-c", f"{run}/config.yaml", "--model=our_lab.Narrow"],
-        "file": ["-c", "frozen", "-c", f"{tmp_path}/own.yaml"],
+        "file": ["-c", "paper-vit-tiny", "-c", f"{tmp_path}/own.yaml"],
     }[base]
-    own = RunSettings(arguments).resolved()["model"]["init_args"]
-    assert (own["width"], own["top_k"], own["encoder"]["frozen"]) == (64, 1, base != "none")
-    assert RunSettings([*arguments, "--model.top_k=4"]).config.model.init_args.top_k == 4
+    own = recipe_of(*arguments).given["model"]["init_args"]
+    assert (own["width"], own["top_k"], own["encoder"]["frozen"]) == (
+        64,
+        1,
+        base in ("none", "run"),
+    )
+    assert recipe_of(*arguments, "--model.top_k=4").given["model"]["init_args"]["top_k"] == 4
 
 
 def test_parts_from_a_config_train_as_those_from_arguments(
@@ -96,13 +101,13 @@ def test_parts_from_a_config_train_as_those_from_arguments(
     assert "SGD at 0.04 with ExponentialLR and CrossEntropyLoss" in card
 
 
-def test_typed_parts_equal_those_of_a_config(tmp_path):
+def test_typed_parts_equal_those_of_a_config(recipe_of, tmp_path):
     (tmp_path / "parts.yaml").write_text(yaml.safe_dump(PARTS))
-    typed = RunSettings(TYPED_PARTS.split()).resolved()
-    assert typed == RunSettings([f"--config={tmp_path}/parts.yaml"]).resolved()
+    typed = recipe_of(*TYPED_PARTS.split()).given
+    assert typed == recipe_of(f"--config={tmp_path}/parts.yaml").given
     assert typed["model"]["init_args"]["optimizer"]["init_args"]["momentum"] == 0.9
     with pytest.raises(anomexpert.InputError, match="no effect on another optimiser"):
-        RunSettings([*TYPED_PARTS.split(), "--model.lr", "0.1"])
+        recipe_of(*TYPED_PARTS.split(), "--model.lr", "0.1")
 
 
 def test_own_code_needs_trust_and_the_card_says_which(cli, refusal, lab, tiny, exams, tmp_path):

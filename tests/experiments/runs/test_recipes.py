@@ -1,19 +1,23 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 from PIL import Image
 
-from anomexpert import EncoderConfig, InputError
+from anomexpert import CaseBagDataModule, EncoderConfig, InputError, Recipe
 from anomexpert.encoders import Encoder
+from anomexpert.presets.names import packaged_methods
 from anomexpert_experiments.runs.frozen_start import first_stage
-from anomexpert_experiments.runs.settings import RunSettings
 
 SIZED = "--model.encoder.image_size=64"
 
 
-def model_of(*arguments):
-    return RunSettings(list(arguments)).resolved()["model"]
+@pytest.fixture
+def model_of(recipe_of):
+    return lambda *arguments: recipe_of(*arguments).settings["model"]
 
 
 @pytest.mark.parametrize(
@@ -27,43 +31,105 @@ def model_of(*arguments):
         ((600, 800), ["--model.encoder={image_size: 320}"], 320),
     ],
 )
-def test_small_images_are_at_most_doubled_unless_a_size_is_given(shape, typed, side, tmp_path):
+def test_small_images_are_at_most_doubled_unless_a_size_is_given(
+    model_of, shape, typed, side, tmp_path
+):
     for number, own in enumerate([shape, shape, (900, 900)]):
         Image.fromarray(np.full(own, 50 + number, np.uint8)).save(tmp_path / f"{number}.png")
     rows = {"case": ["a", "b", "c"], "image": ["0.png", "1.png", "2.png"], "label": "x"}
     pd.DataFrame(rows).to_csv(tmp_path / "exams.csv", index=False)
-    model = model_of("--config=strong", f"--data.source={tmp_path / 'exams.csv'}", *typed)
+    model = model_of(f"--data.source={tmp_path / 'exams.csv'}", *typed)
     assert model["init_args"]["encoder"]["image_size"] == side
 
 
-def test_a_recipes_settings_for_one_method_reach_no_other():
-    plus = model_of("--config=strong", SIZED)["init_args"]
-    other = model_of("--config=strong", "--model=DSMIL", SIZED)["init_args"]
+def test_a_recipes_settings_for_one_method_reach_no_other(model_of):
+    plus = model_of(SIZED)["init_args"]
+    other = model_of("--model=DSMIL", SIZED)["init_args"]
     assert (plus["encoder"]["neck_width"], other["encoder"]["neck_width"]) == (0, 256)
     assert plus["encoder"]["readout"] == other["encoder"]["readout"] is not None
     assert other["weight_decay"] == 1e-5
-    assert model_of("--config=strong", "--model=AnomExpertPlus", SIZED)["init_args"] == plus
-    assert model_of("--config=strong", "--model.weight_decay=1", SIZED)["init_args"] == plus | {
-        "weight_decay": 1
-    }
+    assert model_of("--model=AnomExpertPlus", SIZED)["init_args"] == plus
+    assert model_of("--model.weight_decay=1", SIZED)["init_args"] == plus | {"weight_decay": 1}
 
 
-def test_a_misspelt_method_in_a_recipe_is_refused(tmp_path):
+def test_a_misspelt_method_in_a_recipe_is_refused(model_of, tmp_path):
     (tmp_path / "mine.yaml").write_text("methods: {DSMill: {lr: 0.1}}")
     with pytest.raises(InputError, match="`methods` names 'DSMill'"):
         model_of(f"--config={tmp_path / 'mine.yaml'}")
 
 
-@pytest.mark.parametrize("method", ["AnomExpertPlus", "MeanNetMIL"])
-def test_finetune_starts_with_strong(method):
+@pytest.mark.parametrize("method", ["AnomExpertPlus", "MeanNetMIL", "AAclsMIL"])
+def test_finetune_starts_with_strong(recipe_of, method):
     typed = [f"--model={method}", SIZED]
-    strong = RunSettings(["--config=strong", *typed]).resolved()
-    start = first_stage(RunSettings(["--config=finetune", *typed]).resolved(), 1)
+    strong = recipe_of(*typed).given
+    start = Recipe(base=[first_stage(recipe_of("--config=finetune", *typed).given, 1)]).given
     without_effect_when_frozen = {"keep_neck": False, "freeze_batch_norm": False}
     start["model"]["init_args"]["encoder"] |= without_effect_when_frozen
     assert start["model"] == strong["model"] and start["choose_epoch"] == strong["choose_epoch"]
     assert start["trainer"]["max_epochs"] == strong["trainer"]["max_epochs"]
     assert start["data"] | {"augmentation": None} == strong["data"] | {"augmentation": None}
+
+
+def test_the_default_is_the_best_frozen_recipe(recipe_of):
+    given = recipe_of().given
+    model = given["model"]["init_args"]
+    assert given == recipe_of("--config=strong").given
+    assert given["model"]["class_path"] == "anomexpert.AnomExpertPlus"
+    assert (model["lr"], model["weight_decay"], model["finding_width"]) == (1e-3, 3e-3, 128)
+    assert model["encoder"]["frozen"] and model["encoder"]["readout"]["stages"] == [-3, -2]
+    assert (given["data"]["augment"], given["choose_epoch"]) == (False, "last")
+
+
+@pytest.mark.parametrize("method", [name for name in packaged_methods() if name != "AAclsMIL"])
+def test_python_has_the_defaults_of_the_commands(method, exams, monkeypatch):
+    create = timm.create_model  # The tests download no weights.
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, *_, **kw: create("resnet18", num_classes=0)
+    )
+    recipe = Recipe({"model": method, "data.source": str(exams), "model.encoder.image_size": 224})
+    by_recipe = recipe.make_model(recipe.make_data())
+    by_default = recipe.method(class_names=by_recipe.class_names)
+    assert json.dumps(by_default.hparams, sort_keys=True) == json.dumps(
+        by_recipe.hparams, sort_keys=True
+    )
+    assert not CaseBagDataModule(exams).augments(by_default.input_needs())
+
+
+REPAIRS = {
+    "SAMIL": {"score_scale": (0.09, 1)},
+    "AdditiveMIL": {"score_scale": (0.1, 1), "input_scale": (32, 1)},
+    "AAclsMIL": {"keep_threshold": (0.5, 1), "lr": (2e-4, 1e-4)},
+}
+
+
+@pytest.mark.parametrize("method", REPAIRS)
+@pytest.mark.parametrize("paper", ["paper-vit-small", "paper-vit-tiny"])
+def test_a_baseline_is_repaired_except_in_the_papers_recipe(method, paper):
+    ours, papers = (Recipe(*preset, {"model": method}).given for preset in ([], [paper]))
+    for name, values in REPAIRS[method].items():
+        assert (ours["model"]["init_args"][name], papers["model"]["init_args"][name]) == values
+    encoder = papers["model"]["init_args"]["encoder"]
+    assert (encoder["frozen"], encoder["readout"], papers["choose_epoch"]) == (False, None, "f1")
+
+
+@pytest.mark.parametrize("asked", [{"train_from": "layer4"}, {"network": "torch.nn.Flatten"}])
+def test_a_backbone_that_is_meant_to_train_does(asked):
+    given = Recipe({"model.encoder": asked}).given
+    model = given["model"]["init_args"]
+    assert (model["encoder"]["frozen"], model["encoder"]["readout"]) == (False, None)
+    assert (model["lr"], given["data"]["augment"]) == (1e-4, True)
+
+
+def test_flags_add_to_a_list_of_classes(recipe_of):
+    typed = "--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor val/f1"
+    typed += " --trainer.callbacks+=Timer --trainer.callbacks.interval=epoch"
+    first, second = recipe_of(*typed.split()).trainer_arguments()["callbacks"]
+    assert (first.monitor, type(second).__name__) == ("val/f1", "Timer")
+
+
+def test_text_that_looks_like_a_number_stays_text(recipe_of):
+    given = recipe_of("--wandb.study", "007", "--data.sheet.case_pattern", "[A-Z]+(x)").given
+    assert (given["wandb"]["study"], given["data"]["sheet"]["case_pattern"]) == ("007", "[A-Z]+(x)")
 
 
 def test_a_neck_of_no_width_only_standardises():

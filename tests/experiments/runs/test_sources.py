@@ -9,7 +9,7 @@ import PIL.Image
 import pytest
 
 import anomexpert
-from anomexpert_experiments.runs.opening import DataOptions
+from anomexpert import Recipe
 
 
 def test_an_exam_gets_the_same_prediction_as_png_and_as_dicom(
@@ -27,9 +27,10 @@ def test_an_exam_gets_the_same_prediction_as_png_and_as_dicom(
     assert evidence[["file", "frame"]].to_numpy().tolist() == [[str(loop), n] for n in range(6)]
 
 
+@pytest.mark.slow
 def test_blanking_is_saved_with_the_model(cli, refusal, tiny, exams, tmp_path):
     cli("fit", "-c", tiny, "--out", tmp_path / "run", "--data.reading.blank_margins=[0.25,0,0,0]")
-    assert anomexpert.load(tmp_path / "run").reading.blank_margins == (0.25, 0, 0, 0)
+    assert anomexpert.load(tmp_path / "run").provenance.reading.blank_margins == (0.25, 0, 0, 0)
     expected = pd.read_csv(tmp_path / "run/predictions.csv").iloc[0]
     stamped = shutil.copytree(exams.parent / expected["case"], tmp_path / "stamped")
     for file in stamped.iterdir():
@@ -80,9 +81,7 @@ def test_the_bus_uclm_preset(tmp_path):
         f"{n}.png;8x6;{label}\n" for n, label in rows.items()
     )
     (tmp_path / "INFO.csv").write_text(text, encoding="utf-8-sig")
-    cases = (
-        DataOptions(["bus-uclm"]).applied_to({"source": str(tmp_path / "INFO.csv")}).source_cases
-    )
+    cases = Recipe("bus-uclm", {"data.source": str(tmp_path / "INFO.csv")}).source.source_cases
     assert [(c.id, c.patient, c.label, [i.relevance for i in c.images]) for c in cases] == [
         ("ABCD", "ABCD", "malignant", [0, 1]),
         ("CHCO", "CHVI", "not malignant", [0]),

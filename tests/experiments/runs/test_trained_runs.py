@@ -7,6 +7,8 @@ import pandas as pd
 import PIL.Image
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def metrics(folder):
     return json.loads((folder / "metrics.json").read_text())

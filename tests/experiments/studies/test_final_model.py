@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 import anomexpert
 from anomexpert import CaseBagDataModule, CaseBatch
 
-pytestmark = pytest.mark.xdist_group("final_model")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("final_model")]
 PROBABILITIES = ["p_clear", "p_spot"]
 FINE_TUNED = [
     *("--model.encoder.frozen", "false", "--model.encoder.keep_neck", "true"),

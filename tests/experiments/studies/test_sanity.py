@@ -67,6 +67,7 @@ def test_each_row_learns_what_it_reads_and_nothing_from_the_test_labels(target, 
     assert sanity_rows(relabelled, features, task, ["val", "test"])["test"] == rows
 
 
+@pytest.mark.slow
 def test_a_study_says_which_method_does_not_beat_them(cli, bags, tmp_path):
     (tmp_path / "study.yaml").write_text(
         "{base: features, seeds: [0], folds: 3, settings: {trainer.max_epochs: 1},"
@@ -95,6 +96,7 @@ def test_a_study_says_which_method_does_not_beat_them(cli, bags, tmp_path):
         (["--data.target.kind=ordinal", "--data.target.order=[0,1,2]"], [0, 1, 0, 2]),
     ],
 )
+@pytest.mark.slow
 def test_studies_of_other_tasks_have_the_rows(cli, bags, tmp_path, target, labels):
     sheet = pd.read_csv(bags.sheet).assign(label=labels * 10)
     sheet["image"] = [bags.sheet.with_name(name) for name in sheet["image"]]

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 import yaml
 
+pytestmark = pytest.mark.slow
+
 # A scheduler for one job, which it runs again if the job has asked for that.
 SCHEDULER = {
     "sbatch": """

@@ -7,13 +7,17 @@ import signal
 import pandas as pd
 import pytest
 import yaml
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 from anomexpert import CaseBagDataModule
 from anomexpert_experiments.cli import main
+from anomexpert_experiments.studies import STUDY_PRESETS
 from anomexpert_experiments.studies.definition import read_study
 from anomexpert_experiments.studies.variants import expand
 
+pytestmark = pytest.mark.slow
+
+SIZED = {"model.encoder.image_size": 64}
 PAIR = {"AnomExpert": {}, "Max": {"model": "MaxNetMIL"}}
 
 
@@ -86,6 +90,16 @@ def test_changes_are_never_mixed_with_old_results(cli, refusal, benchmark, exams
     assert "data has changed" in refusal(*command)
 
 
+def test_a_study_goes_on_from_its_folder_whatever_becomes_of_its_files(cli, benchmark, tmp_path):
+    cli(*benchmark(settings={"model.lr": 0.02}, seeds=[3]))
+    before = (tmp_path / "study/table.csv").read_text()
+    (tmp_path / "study.yaml").unlink()
+    shutil.rmtree(tmp_path / "study/runs/Max")
+    cli("benchmark", "--out", tmp_path / "study")
+    assert (tmp_path / "study/table.csv").read_text() == before
+    assert "Adam at 0.02" in before
+
+
 def test_a_failed_run_is_marked_and_the_rest_go_on(benchmark, tmp_path):
     assert main(benchmark(variants={"wild": {"model.lr": 1e30}} | PAIR, seeds=[0])) == 1
     runs = pd.read_csv(tmp_path / "study/runs.csv")
@@ -128,6 +142,17 @@ def test_cross_validation_reports_each_case_once_for_each_seed(cli, benchmark, t
     row = pd.read_csv(tmp_path / "study/table.csv").iloc[0]
     assert (row["runs"], row["f1_mean"]) == (6, pytest.approx(sum(scores) / 2))
 
+    cli("report", tmp_path / "study", "--method", "Max", "--positive", "spot")
+    report = tmp_path / "study/runs/Max/report-of-folds"
+    pooled = pd.concat(map(pd.read_csv, tmp_path.glob("study/runs/Max/seed-0-*/predictions.csv")))
+    found = pd.read_csv(report / "accuracy.csv").set_index(["class", "measure"])["value"]
+    is_ill = pooled["label"] == "spot"
+    assert found["spot", "auc"] == pytest.approx(roc_auc_score(is_ill, pooled["p_spot"]))
+    assert found["spot", "sensitivity"] == pytest.approx(
+        (pooled["predicted"][is_ill] == "spot").mean()
+    )
+    assert "We analysed 24 test cases" in (report / "report.html").read_text()
+
 
 def test_leave_one_site_out(cli, benchmark, tmp_path):
     cli(*benchmark(leave_one_out="site", seeds=[0]), "--methods", "Max")
@@ -147,19 +172,23 @@ def test_a_dry_run_lists_a_grid_and_writes_nothing(cli, benchmark, tmp_path, cap
 
 @pytest.mark.parametrize(
     ("name", "rows"),
-    [("comparison", 11), ("ablation", 5), ("ablation-plus", 6), ("sensitivity", 13)],
+    [("strong", 11), ("ablation", 5), ("ablation-plus", 10), ("sensitivity", 13)],
 )
 def test_the_packaged_studies(name, rows):
-    study, _ = read_study(name)
-    configs = [variant.settings.resolved() for variant in expand(study, [], [])]
+    study = read_study(name)
+    configs = [variant.recipe.given for variant in expand(study, [SIZED], [])]
     assert (len(configs), len(study.seeds)) == (rows, 5)
     assert {config["evaluate_test"] for config in configs} == {name != "sensitivity"}
-    shared = [(c["data"], c["trainer"], c["model"]["init_args"]["encoder"]) for c in configs]
-    assert all(settings == shared[0] for settings in shared)
+    shared = [
+        (c["data"], c["trainer"], c["model"]["init_args"]["encoder"]["frozen"]) for c in configs
+    ]
+    assert all(settings == shared[0] for settings in shared) and shared[0][2]
+    method = {"ablation": "AnomExpert", "sensitivity": "AnomExpert"}.get(name, "AnomExpertPlus")
+    assert configs[-1]["model"]["class_path"] == f"anomexpert.{method}"
 
 
 def test_the_papers_protocol_at_toy_size(cli, exams, text_encoder, tmp_path):
-    _, file = read_study("paper-comparison")
+    file = STUDY_PRESETS / "paper-comparison.yaml"
     study = file.read_text().replace("google-bert/bert-base-uncased", text_encoder)
     (tmp_path / "paper.yaml").write_text(study)
     toy = "--model.encoder.weights=random --model.encoder.image_size=32 --trainer.max_epochs=1"
@@ -184,9 +213,8 @@ def test_the_papers_protocol_at_toy_size(cli, exams, text_encoder, tmp_path):
 
 
 def test_no_method_inherits_a_default_from_another():
-    """The parser carries same-named settings over from the default method."""
-    for variant in expand(read_study("comparison")[0], [], []):
-        model = variant.settings.resolved()["model"]
+    for variant in expand(read_study("strong"), [SIZED], []):
+        model = variant.recipe.given["model"]
         own = inspect.signature(pydoc.locate(model["class_path"])).parameters
         names = own.keys() & model["init_args"].keys()
         saved_defaults = json.loads(json.dumps({n: own[n].default for n in names}))

@@ -31,5 +31,5 @@ def test_a_mistake_or_a_limit_is_named(refusal, tmp_path, message):
 
 def test_a_section_that_is_commented_out_is_empty(tmp_path):
     (tmp_path / "study.yaml").write_text("settings:\n  # model.lr: 0.1\ngrid:\nseeds: [3]")
-    study, _ = read_study(str(tmp_path / "study.yaml"))
+    study = read_study(str(tmp_path / "study.yaml"))
     assert (study.settings, study.grid, study.seeds) == ({}, {}, [3])

@@ -32,6 +32,7 @@ def test_the_report_names_only_the_samplers_that_ran(budget, others):
     assert trial_sources(budget) == "1 with its untuned recipe" + others
 
 
+@pytest.mark.slow
 def test_a_killed_tuning_ends_as_an_unbroken_one(
     cli, refusal, bags, interrupt, read_wandb, tmp_path
 ):
@@ -73,7 +74,7 @@ def planned(tiny, tmp_path):
     def searches(**keys):
         study = Study([str(tiny)], seeds=[0, 1], tune=6, **keys)
         variants = expand(study, [], [])
-        runs = plan(study, "study", variants, tmp_path)
+        runs = plan(study, variants, tmp_path)
         return plan_searches(study, variants, runs, tmp_path)
 
     return searches
@@ -139,15 +140,17 @@ def test_proposals_follow_the_scores():
 def test_what_a_study_sets_is_not_tuned(tiny):
     def space(*overrides, **changes):
         (variant,) = expand(Study([str(tiny)], variants={"one": changes}), overrides, [])
-        return space_of(variant).ranges
+        return space_of(variant, None).ranges
 
     assert space(model="MeanNetMIL").keys() == COMMON
     assert space()["lr"] == (0.0006, 0.015)
-    assert space("--model.lr", "0.1", **{"model.top_k": 4}).keys() == {
+    assert space({"model.lr": "0.1"}, **{"model.top_k": 4}).keys() == {
         *COMMON - {"lr"},
         "num_prototypes",
     }
-    assert space("--model.encoder.frozen=false", "--optimizer=SGD", model="MeanNetMIL").keys() == {
+    assert space(
+        {"model.encoder.frozen": False}, {"optimizer": "SGD"}, model="MeanNetMIL"
+    ).keys() == {
         "optimizer.init_args.lr",
         "optimizer.init_args.weight_decay",
     }
@@ -159,7 +162,7 @@ def test_trials_start_from_a_recipes_settings_for_the_method(tiny, tmp_path):
     bases, named = [str(tiny), str(tmp_path / "recipe.yaml")], {"one": {"model": "AttentionMIL"}}
     study = Study(bases, variants=named, seeds=[0], tune=4)
     variants = expand(study, [], [])
-    runs = plan(study, "study", variants, tmp_path)
+    runs = plan(study, variants, tmp_path)
     (search,) = plan_searches(study, variants, runs, tmp_path)
     search.propose_up_to(4)
     first, *others = [trial.config["model"]["init_args"] for trial in search.trials()]
@@ -169,8 +172,8 @@ def test_trials_start_from_a_recipes_settings_for_the_method(tiny, tmp_path):
 
 
 def test_every_packaged_space_is_sound(tiny):
-    for variant in expand(replace(read_study("comparison")[0], base=[str(tiny)]), [], []):
-        assert space_of(variant).propose(1, []).keys() >= COMMON
+    for variant in expand(replace(read_study("strong"), base=[str(tiny)]), [], []):
+        assert space_of(variant, None).propose(1, []).keys() >= COMMON
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,7 @@ from anomexpert.data.privacy import private_values
 from anomexpert.data.splits import KEPT
 from anomexpert.pages.tables import TextTable
 from anomexpert.pages.words import counted
-from anomexpert.tasks import MultiLabel
-from anomexpert_experiments.reports.accuracy import tables
+from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.findings import Findings
 from anomexpert_experiments.reports.accuracy.stored import SPLIT_NAMES, Stored
 from anomexpert_experiments.reports.breakdowns import MOST_NUMERIC_VALUES, SMALLEST_GROUP, groups_of
@@ -54,7 +53,7 @@ def flow(findings: Findings) -> list[Step]:
             f"Without: {alarms + clear:,}\n{clear:,} cleared, {alarms:,} wrongly flagged"
         )
     else:
-        right = findings.is_right
+        right = findings.scored.is_right
         outcome = f"{right.sum():,} rightly classified, {(~right).sum():,} wrongly"
     return [*steps, Step(outcome, [])]
 
@@ -83,7 +82,7 @@ def cohort_table(stored: Stored) -> TextTable:
         medians("Images per case", images),
     ]
     classes = cohort["label"].map(stored.task.classes_in)
-    if isinstance(stored.task, MultiLabel):
+    if not stored.task.has_one_class_a_case:
         rows.append(shares(f"Label: {stored.task.target.normal_name}", classes.str.len() == 0))
     for name in stored.task.class_names:
         rows.append(shares(f"Label: {name}", pd.Series([name in c for c in classes], cohort.index)))
@@ -129,16 +128,19 @@ def _groups(
 
 
 def subgroups_table(findings: Findings) -> TextTable | None:
-    stored, main, cases = findings.stored, findings.main, findings.table["case"]
+    stored, main, cases = findings.stored, findings.main, findings.scored.table["case"]
     divisions = [
-        (name, _groups(stored, name, own, SMALLEST_GROUP)) for name, own in _metadata(stored, cases)
+        (name, _groups(stored, name, values, SMALLEST_GROUP))
+        for name, values in _metadata(stored, cases)
     ]
     images = stored.cohort["images"][cases].astype(str)
     divisions.append(("Images per case", groups_of(images, set(), SMALLEST_GROUP)))
-    if findings.is_calibrated:
-        divisions.append(("Referred", findings.table["refer"].replace("", "no").astype("category")))
+    if findings.scored.is_calibrated:
+        divisions.append(
+            ("Referred", findings.scored.table["refer"].replace("", "no").astype("category"))
+        )
     measures = ["sensitivity", "specificity", "auc"] if main else []
-    if main is None or not findings.is_binary:
+    if main is None or not findings.scored.is_binary:
         measures.append("accuracy")
     rows = []
     for column, groups in divisions:
@@ -146,10 +148,10 @@ def subgroups_table(findings: Findings) -> TextTable | None:
             chosen = (groups == name).to_numpy()
             if not chosen.any():
                 continue
-            found = {"accuracy": findings.sample.share(findings.is_right, chosen)}
+            found = {"accuracy": findings.scored.sample.share(findings.scored.is_right, chosen)}
             sizes = [chosen.sum()]
             if main:
-                found |= main.among(chosen).estimates
+                found |= findings.scored.estimates(main, chosen)
                 sizes.append(main.present[chosen].sum())
             cells = (tables.with_interval(measure, found[measure]) for measure in measures)
             rows.append([f"{column}: {name}", *sizes, *cells])

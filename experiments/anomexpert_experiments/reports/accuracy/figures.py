@@ -8,13 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import precision_recall_curve, roc_curve
 
-from anomexpert.evaluation.accuracy import calibration_curve, curve_counts
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.pages import CHART_WIDTH
 from anomexpert.pages.layout import width_of
 from anomexpert_experiments.reports.accuracy.cohort import Step
-from anomexpert_experiments.reports.accuracy.findings import Findings, Question
+from anomexpert_experiments.reports.accuracy.findings import Findings
+from anomexpert_experiments.reports.scored import Question
 
 CURVES_IN_A_FIGURE = 9
 # In inches.
@@ -32,23 +34,23 @@ class Chart(NamedTuple):
 def curve_charts(findings: Findings) -> Iterator[Chart]:
     """Conditions that all cases have, or none, have no curve."""
     main = findings.main
-    others = [question for question in findings.questions if question is not main]
+    others = [question for question in findings.scored.questions if question is not main]
     questions = [main, *others] if main else others
-    if findings.is_binary:
+    if findings.scored.is_binary:
         questions = [main or others[-1]]  # The other class's curves say the same.
     questions = [question for question in questions if question.has_both]
-    kind = "calibrated" if findings.is_calibrated else "uncalibrated"
+    kind = "calibrated" if findings.scored.is_calibrated else "uncalibrated"
     kinds = {
         "roc": (_roc, "ROC curve.", "A dot marks the reported sensitivity and specificity."),
         "precision-recall": (_precision, "Precision and recall.", "Dotted: the share of cases."),
         "calibration": (_calibration, "Calibration.", f"Cases grouped by {kind} probability."),
     }
     for page, start in enumerate(range(0, len(questions), CURVES_IN_A_FIGURE), 1):
-        own = questions[start : start + CURVES_IN_A_FIGURE]
+        shown = questions[start : start + CURVES_IN_A_FIGURE]
         for name, (draw, title, text) in kinds.items():
             if page > 1:
                 name, text = f"{name}-{page}", f"Part {page}. {text}"
-            yield Chart(name, _curves(own, main, draw), title, text)
+            yield Chart(name, _curves(shown, main, draw), title, text)
 
 
 def _curves(
@@ -76,25 +78,26 @@ def _curves(
 
 
 def _roc(panel: Axes, question: Question, colour: str) -> None:
-    _, true, false = curve_counts(question.scores, question.present)
-    panel.plot(np.r_[0, false / false[-1]], np.r_[0, true / true[-1]], color=colour, linewidth=1.3)
-    found = question.estimates
-    panel.plot(1 - found["specificity"].value, found["sensitivity"].value, "o", color=colour)
+    false_alarms, sensitivity, _ = roc_curve(question.present, question.scores)
+    panel.plot(false_alarms, sensitivity, color=colour, linewidth=1.3)
+    called, present = question.called, question.present
+    panel.plot(called[~present].mean(), called[present].mean(), "o", color=colour)
     _diagonal(panel, "1 − specificity", "Sensitivity")
 
 
 def _precision(panel: Axes, question: Question, colour: str) -> None:
-    _, true, false = curve_counts(question.scores, question.present)
-    precision = true / (true + false)
-    recall, precision = np.r_[0, true / true[-1]], np.r_[precision[0], precision]
-    panel.step(recall, precision, where="pre", color=colour, linewidth=1.3)
+    precision, recall, _ = precision_recall_curve(question.present, question.scores)
+    panel.step(recall, precision, where="post", color=colour, linewidth=1.3)
     panel.axhline(question.present.mean(), color=colour, linestyle=":", linewidth=0.8)
     panel.set(xlabel="Recall (sensitivity)", ylabel="Precision (PPV)")
 
 
 def _calibration(panel: Axes, question: Question, colour: str) -> None:
-    curve = calibration_curve(question.calibrated, question.present)
-    panel.plot(*curve, "o-", color=colour, linewidth=1.3, markersize=4)
+    groups = int(np.clip(len(question.present) // 10, 1, 10))
+    observed, predicted = calibration_curve(
+        question.present, question.calibrated, n_bins=groups, strategy="quantile"
+    )
+    panel.plot(predicted, observed, "o-", color=colour, linewidth=1.3, markersize=4)
     _diagonal(panel, "Mean predicted probability", "Observed share")
 
 

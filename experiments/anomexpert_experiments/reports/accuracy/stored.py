@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
+from anomexpert import upgrade
 from anomexpert.data.privacy import is_identifying
 from anomexpert.data.sources.dicom_tree import NO_ROW
 from anomexpert.errors import require
-from anomexpert.files.storage import read_json, read_table
-from anomexpert.inference.tables import is_own_column
+from anomexpert.files.storage import read_table
 from anomexpert.tasks import Task
 from anomexpert_experiments.reports.development import Development, development_of
-from anomexpert_experiments.reports.results import read_predictions
+from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs import cohort_file, records, scoring
 from anomexpert_experiments.runs.cohort_file import METADATA_PREFIX
 
@@ -29,7 +29,12 @@ class Stored:
     @cached_property
     def results(self) -> dict[str, Any]:
         needed = ("method", "parameters", "classes", "support")
-        return read_json(self.folder / "metrics.json", records.RUN_FORMAT, needed)
+        return records.read_metrics(self.folder, needed)
+
+    @property
+    def out(self) -> Path:
+        """Where the report goes."""
+        return self.folder
 
     @property
     def is_fit(self) -> bool:
@@ -45,9 +50,13 @@ class Stored:
         return scoring.task_of(self.results)
 
     @cached_property
-    def predictions(self) -> dict[str, pd.DataFrame]:
+    def predictions(self) -> dict[str, ScoredCases]:
         splits = filter(self.results.__contains__, scoring.PREDICTION_FILES)
-        return {split: read_predictions(self.folder, self.results, split) for split in splits}
+        return {split: ScoredCases.read(self.folder, self.results, split) for split in splits}
+
+    @property
+    def operating_point_in_words(self) -> str:
+        return self.predictions[self.split].point.in_words(self.task)
 
     @cached_property
     def development(self) -> Development:
@@ -72,10 +81,12 @@ class Stored:
         if (self.folder / cohort_file.COHORT).exists():
             table = read_table(self.folder / cohort_file.COHORT, cohort_file.COLUMNS)
         else:
-            table = self._cohort_of_earlier_release()
+            table = upgrade.cohort(
+                self.folder, pd.concat(s.table for s in self.predictions.values())
+            )
         for split, scored in self.predictions.items():
             require(
-                sorted(table["case"][table["split"] == split]) == sorted(scored["case"]),
+                sorted(table["case"][table["split"] == split]) == sorted(scored.table["case"]),
                 f"{self.folder} is damaged: its predictions and its list of {split} cases differ.",
             )
         return table.set_index("case")
@@ -107,15 +118,5 @@ class Stored:
 
     @property
     def knows_source(self) -> bool:
-        """A `test` of an earlier release lists only the cases that it scored."""
+        """Whether the cases that were not scored are recorded too."""
         return self.is_fit or (self.folder / cohort_file.COHORT).exists()
-
-    def _cohort_of_earlier_release(self) -> pd.DataFrame:
-        scored = pd.concat(self.predictions.values())
-        if self.is_fit:
-            table = read_table(self.folder / "splits.csv", cohort_file.COLUMNS)
-        else:
-            images = read_table(self.folder / "evidence.csv", ["case"])["case"].value_counts()
-            table = scored.assign(split="test", images=scored["case"].map(images))
-        metadata = scored.set_index("case").loc[:, lambda own: ~own.columns.map(is_own_column)]
-        return table[list(cohort_file.COLUMNS)].join(metadata.add_prefix(METADATA_PREFIX), "case")

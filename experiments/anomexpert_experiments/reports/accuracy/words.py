@@ -9,10 +9,9 @@ from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert.evaluation.thresholds import FEWEST_CASES, ThresholdRule, threshold_text
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.words import counted
-from anomexpert.tasks import MultiLabel, Ordinal
 from anomexpert_experiments.reports.accuracy.cohort import MOST_COLUMNS
 from anomexpert_experiments.reports.accuracy.findings import Findings
-from anomexpert_experiments.reports.accuracy.tables import IN_PERCENT, number
+from anomexpert_experiments.reports.accuracy.measure_tables import IN_PERCENT, number
 from anomexpert_experiments.runs.scoring import data_notes
 
 _NAMES = {"ppv": "PPV", "npv": "NPV", "auc": "AUC"}
@@ -40,7 +39,7 @@ class Methods(NamedTuple):
 def answer(findings: Findings) -> str:
     kind = "case" if findings.stored.split == "test" else "validation case"
     if (main := findings.main) is None:
-        right = findings.is_right
+        right = findings.scored.is_right
         return f"The model classified {right.sum():,} of {counted(len(right), kind)} rightly."
     hits, missed, alarms, clear = main.counts
     if not hits + missed:
@@ -52,11 +51,8 @@ def answer(findings: Findings) -> str:
 
 
 def figures_in_words(findings: Findings) -> str:
-    if main := findings.main:
-        estimates = main.estimates
-    else:
-        right = findings.is_right
-        estimates = {"accuracy": findings.sample.share(right, np.ones_like(right))}
+    scored, main = findings.scored, findings.main
+    estimates = scored.estimates(main) if main else {"accuracy": scored.accuracy}
     defined = [item for item in estimates.items() if not np.isnan(item[1].value)]
     text = ", ".join(_estimate(*item, is_first=not index) for index, item in enumerate(defined))
     scores = findings.stored.results[findings.stored.split]
@@ -82,25 +78,25 @@ def warnings(findings: Findings) -> list[str]:
         )
     if results.get("images_of_two_patients"):
         found.append("Some patients share images, so the intervals are too narrow.")
-    found.append(findings.point.caution(stored.task))
+    found.append(findings.scored.point.caution(stored.task))
     if main := findings.main:
         groups = {"with": main.present, "without": ~main.present}
         for word, group in groups.items():
-            if 0 < (patients := main.sample.count_patients(group)) < FEWEST_CASES:
+            if 0 < (patients := findings.scored.sample.count_patients(group)) < FEWEST_CASES:
                 found.append(
                     f"FEW PATIENTS: {patients} {word} {main.name}. The figures and their "
                     "intervals are rough."
                 )
-    return [*filter(None, found), *results.get("caveats", [])]
+    return [*filter(None, found), *results["caveats"]]
 
 
 def missed_aim(findings: Findings) -> str:
-    point = findings.point
+    point = findings.scored.point
     condition = point.condition(findings.stored.task)
-    if condition is None or point.rule is None or point.threshold is None:
+    if condition is None or point.rule is None or not findings.scored.overruled:
         return ""
     rule = ThresholdRule.parse(point.rule)
-    found = findings.question(condition).estimates.get(rule.measure)
+    found = findings.scored.estimates(findings.scored.question(condition)).get(rule.measure)
     if found is None or not found.value < rule.target:
         return ""
     return (
@@ -146,7 +142,7 @@ def methods(findings: Findings) -> Methods:
 
 
 def _data(findings: Findings) -> str:
-    stored, table = findings.stored, findings.table
+    stored, table = findings.stored, findings.scored.table
     source = f" from {stored.source}" if stored.source else ""
     kind = "test case" if stored.split == "test" else "validation case"
     text = (
@@ -172,10 +168,7 @@ def _exclusions(findings: Findings) -> str:
 
 def _model(findings: Findings) -> str:
     task, results = findings.stored.task, findings.stored.results
-    count = len(task.class_names)
-    output = f"one of {count} {'grades' if isinstance(task, Ordinal) else 'classes'}"
-    if isinstance(task, MultiLabel):
-        output = f"any of {count} diagnoses, or none"
+    output = task.answer.format(len(task.class_names))
     return (
         f"The model was {results['method']}, with {results['parameters']:,} parameters. It gave "
         f"each case {output}."
@@ -184,29 +177,29 @@ def _model(findings: Findings) -> str:
 
 def _thresholds(findings: Findings) -> str:
     stored = findings.stored
-    point = findings.point.in_words(stored.task)
-    cases = "out-of-fold predictions" if findings.point.out_of_fold else "validation cases"
+    point = stored.operating_point_in_words
+    cases = "out-of-fold predictions" if findings.scored.point.out_of_fold else "validation cases"
     sentences = []
-    if findings.is_calibrated:
+    if findings.scored.is_calibrated:
         sentences.append(f"Probabilities were calibrated by temperature scaling on the {cases}.")
-    if not isinstance(stored.task, MultiLabel):
-        if not (point and findings.is_binary):
+    if stored.task.has_one_class_a_case:
+        if not (point and findings.scored.is_binary):
             sentences.append("A case was given its most probable class.")
     elif thresholds := stored.results.get("thresholds"):
         pairs = zip(stored.task.class_names, map(threshold_text, thresholds), strict=True)
         sentences.append(
-            "Each diagnosis was made from the calibrated probability up that had the best F1 on "
-            f"them ({'; '.join(map(': '.join, pairs))})."
+            "Each diagnosis was made if its calibrated probability reached the threshold that had "
+            f"the best F1 on them ({'; '.join(map(': '.join, pairs))})."
         )
-    elif not findings.is_calibrated:
-        sentences.append("Each diagnosis was made from a probability of 0.5 up.")
+    elif not findings.scored.is_calibrated:
+        sentences.append("Each diagnosis was made if its probability was at least 0.5.")
     return " ".join(filter(None, [*sentences, point]))
 
 
 def _referral(findings: Findings) -> str:
-    if not findings.is_calibrated:
+    if not findings.scored.is_calibrated:
         return ""
-    refer = findings.table["refer"]
+    refer = findings.scored.table["refer"]
     return (
         f"The model would refer {counted((refer == UNCERTAIN).sum(), 'case')} as uncertain and "
         f"{(refer == UNFAMILIAR).sum():,} as unlike its training images; all were analysed with "

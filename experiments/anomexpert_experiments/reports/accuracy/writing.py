@@ -1,7 +1,6 @@
 """`report.html`, `accuracy.csv`, and the folder `report/` with the parts of a manuscript."""
 
 import textwrap
-from pathlib import Path
 
 import pandas as pd
 
@@ -9,7 +8,8 @@ from anomexpert.files.storage import write_bytes, write_table, write_text
 from anomexpert.pages import figure_bytes, figure_style, render
 from anomexpert.pages.tables import TextTable
 from anomexpert_experiments.reports import formats
-from anomexpert_experiments.reports.accuracy import cohort, figures, tables, words
+from anomexpert_experiments.reports.accuracy import cohort, figures, words
+from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.checklist import checklist
 from anomexpert_experiments.reports.accuracy.findings import Findings
 from anomexpert_experiments.reports.accuracy.stored import Stored
@@ -19,9 +19,9 @@ PARTS = "report"
 FILES = f"report.html, accuracy.csv, {PARTS}/"
 
 
-def write_report(folder: Path, positive: str | None = None) -> str:
-    """Of a finished `fit` or `test`, into its folder. Returns the answer, for a terminal."""
-    findings = Findings(Stored(folder), positive)
+def write_report(stored: Stored, positive: str | None = None) -> str:
+    """Into `stored.out`. Returns the answer, for a terminal."""
+    findings, folder = Findings(stored, positive), stored.out
     answer = [words.answer(findings), words.figures_in_words(findings)]
     answer += filter(None, [words.missed_aim(findings)])
     warnings, methods = words.warnings(findings), words.methods(findings)
@@ -31,15 +31,15 @@ def write_report(folder: Path, positive: str | None = None) -> str:
         curves = list(figures.curve_charts(findings))
         drawn = {"flow": figures.flow_figure(cohort.flow(findings))}
         drawn |= {chart.name: chart.figure for chart in curves}
-        if (counts := tables.confusion_counts(findings)) is not None:
-            drawn["confusion"] = figures.confusion_figure(counts, findings.stored.task.class_names)
+        if (counts := findings.scored.confusion()) is not None:
+            drawn["confusion"] = figures.confusion_figure(counts, stored.task.class_names)
         page = render(
             "anomexpert_experiments.reports",
             "accuracy.html",
             findings=findings,
             answer=answer,
             warnings=warnings,
-            operating_point=findings.point.in_words(findings.stored.task),
+            operating_point=stored.operating_point_in_words,
             methods=methods,
             tables=named,
             subgroups_note=words.subgroups_note(findings),
@@ -54,22 +54,23 @@ def write_report(folder: Path, positive: str | None = None) -> str:
     text = {"Results": [*warnings, " ".join(answer)], "Methods": [str(methods)]}
     write_text(parts / "tables.tex", formats.latex(list(named.values()), [], text))
     write_bytes(parts / "tables.docx", word_document(list(named.values()), text))
-    write_table(folder / "accuracy.csv", findings.accuracy_table())
+    write_table(folder / "accuracy.csv", findings.scored.accuracy_table())
     write_text(folder / "report.html", page)
-    caution = findings.point.caution(findings.stored.task)
+    caution = findings.scored.point.caution(stored.task)
     return "\n".join(textwrap.fill(line, 100) for line in [*answer, caution] if line)
 
 
 def _tables(findings: Findings, methods: words.Methods) -> dict[str, TextTable]:
     """By the names of their files."""
-    named = {"conditions": tables.accuracy_table(findings.questions, "Diagnostic accuracy")}
-    if findings.overruled:
+    scored = findings.scored
+    named = {"conditions": tables.accuracy_table(scored, scored.questions, "Diagnostic accuracy")}
+    if scored.overruled:
         title = "The same conditions by the model's own predictions, without the operating point"
-        named["predicted"] = tables.accuracy_table(findings.overruled, title)
-    named["counts"] = tables.counts_table(findings.questions)
-    if (counts := tables.confusion_counts(findings)) is not None:
-        named["confusion"] = tables.confusion_table(findings, counts)
-    named["overall"] = tables.overall_table(findings)
+        named["predicted"] = tables.accuracy_table(scored, scored.overruled, title)
+    named["counts"] = tables.counts_table(scored.questions)
+    if (counts := scored.confusion()) is not None:
+        named["confusion"] = tables.confusion_table(scored, counts)
+    named["overall"] = tables.overall_table(findings.stored)
     named["cohort"] = cohort.cohort_table(findings.stored)
     if subgroups := cohort.subgroups_table(findings):
         named["subgroups"] = subgroups

@@ -7,9 +7,9 @@ import pytest
 from pydicom import uid
 
 from anomexpert import CaseBagDataModule, InputError, SheetFormat
-from anomexpert.data.images.format_one import images_as_first_read
 from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.sources.unlabelled import read_exams
+from anomexpert.upgrade.first_images import images_as_first_read
 
 EIGHT_OF_TWELVE = [0, 2, 3, 5, 6, 8, 9, 11]
 

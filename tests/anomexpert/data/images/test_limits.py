@@ -72,6 +72,7 @@ def jpeg_of_a_failed_copy():
         (jpeg_of_a_failed_copy, "header is damaged"),
     ],
 )
+@pytest.mark.slow
 def test_a_file_past_a_limit_is_refused_quickly(tmp_path, content, cause):
     (tmp_path / "file").write_bytes(content())
     command = [sys.executable, "-c", INSPECT, tmp_path / "file"]

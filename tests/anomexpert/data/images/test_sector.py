@@ -52,10 +52,10 @@ def test_a_picture_with_no_sector_or_no_margin_stays_whole(tmp_path, size, level
 def test_the_crop_has_its_own_cache_and_travels_with_a_model(tmp_path):
     frame()[0].save(tmp_path / "frame.png")
     model = AnomExpert(class_names=["a", "b"], encoder=EncoderConfig("test_vit", "random", 32))
-    model.reading = CROPPING
+    model.provenance.reading = CROPPING
     anomexpert.export(model, tmp_path / "export", onnx=False)
     images, brightest = [Image(tmp_path / "frame.png")], []
-    for reading in (ImageReading(), anomexpert.load(tmp_path / "export").reading):
+    for reading in (ImageReading(), anomexpert.load(tmp_path / "export").provenance.reading):
         cache = ImageCache(tmp_path / "cache", reading)
         brightest.append(cache.pixels(images, 224)[cache.keys(images)[0]].max())
     assert brightest[0] == 255 and brightest[1] < 200

@@ -33,6 +33,7 @@ def test_different_identities_keep_different_keys():
 
 @seeded
 @given(st.text())
+@pytest.mark.slow
 def test_a_key_is_its_own_key_in_every_unicode_form(text):
     assert canonical(canonical(text)) == canonical(text)
     assert canonical(unicodedata.normalize("NFD", text)) == canonical(text)

@@ -9,9 +9,9 @@ from anomexpert.audit.page import summary
 from anomexpert.data.cases import Case
 from anomexpert.data.privacy import identifying_columns
 from anomexpert.data.sources.unlabelled import read_exams
-from anomexpert.tasks import SingleLabel
+from anomexpert.tasks.single_label import SingleLabel
 from anomexpert_experiments.reports.breakdowns import metadata_tables
-from anomexpert_experiments.reports.results import Repeat
+from anomexpert_experiments.reports.scored import ScoredCases
 
 SHEET = """case,image,label,Mother name,site,synthetic
 a,e1,A,Ada Quill,north,yes
@@ -85,7 +85,7 @@ def test_text_that_one_patient_alone_has_is_in_no_table():
 
     columns = dict.fromkeys(("case", "patient", "label", "predicted"), tuple("abcdefg"))
     table = pd.DataFrame(columns | {"info": info + ["twin"] * 3})
-    repeat = Repeat(table, SingleLabel(list("abcdefg")))
+    repeat = ScoredCases(table, SingleLabel(list("abcdefg")))
     (table,) = metadata_tables(SimpleNamespace(reference="M", repeats={"M": [repeat]}))
     assert {row[0].text for row in table.rows} == {"(empty)", "(other)", "twin"}
 
@@ -109,7 +109,7 @@ def test_a_report_has_no_breakdown_by_an_identifier():
     table = pd.DataFrame(columns | {"Mother name": ["Ada", "Bo"], "site": ["north", "south"]})
     table = pd.concat([table.assign(case=table["case"] + str(n)) for n in range(5)])
     results = SimpleNamespace(
-        reference="M", repeats={"M": [Repeat(table, SingleLabel(["a", "b"]))]}
+        reference="M", repeats={"M": [ScoredCases(table, SingleLabel(["a", "b"]))]}
     )
     assert [found.header[0] for found in metadata_tables(results)] == ["site"]
 

@@ -1,0 +1,67 @@
+"""Predictions as the tables that the commands write."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+
+from anomexpert.files.storage import printable
+from anomexpert.inference.decision import Prediction
+from anomexpert.inference.trained_model import TrainedModel
+
+PROBABILITY_PREFIX, CALIBRATED_PREFIX = "p_", "calibrated_"
+SCORE, DECISION = "operating_score", "operating_decision"
+
+
+def is_our_column(name: str) -> bool:
+    """Whether a column of the predictions table is ours, as opposed to metadata."""
+    named = name in ("case", "patient", "label", "predicted", "refer", SCORE, DECISION)
+    return named or name.startswith((PROBABILITY_PREFIX, CALIBRATED_PREFIX))
+
+
+def metadata_column(name: str) -> str:
+    """What a source's column is called in the predictions table."""
+    return f"sheet_{name}" if is_our_column(name) else name
+
+
+def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
+    """One row per case: who, the label if known, the prediction, probabilities and metadata."""
+    labelled = any(prediction.case.label for prediction in predictions)
+
+    def row(prediction: Prediction) -> dict[str, Any]:
+        case = prediction.case
+        cells: dict[str, Any] = {"case": case.id, "patient": case.patient}
+        if labelled:
+            cells["label"] = case.label
+        cells["predicted"] = prediction.predicted
+        cells |= {PROBABILITY_PREFIX + name: p for name, p in prediction.probabilities.items()}
+        cells |= {CALIBRATED_PREFIX + name: p for name, p in prediction.calibrated.items()}
+        cells["refer"] = prediction.refer
+        if decision := prediction.decision:
+            cells |= {SCORE: decision.score, DECISION: decision.result}
+        for name, text in case.metadata.items():
+            cells[metadata_column(name)] = text
+        return cells
+
+    return pd.DataFrame(map(row, predictions))
+
+
+def evidence_table(model: TrainedModel, predictions: Sequence[Prediction]) -> pd.DataFrame:
+    """One row per image: its file and frame, its evidence for each class, and its prototype."""
+    table = pd.DataFrame(
+        [
+            (prediction.case.id, printable(image.file), image.frame)
+            for prediction in predictions
+            for image in prediction.case.images
+        ],
+        columns=["case", "file", "frame"],
+    )
+    diagnoses = [prediction.diagnosis for prediction in predictions]
+    evidence = torch.cat([diagnosis.evidence for diagnosis in diagnoses])
+    table[[f"evidence_{name}" for name in model.class_names]] = evidence.numpy()
+    if assignments := [d.assignments for d in diagnoses if d.assignments is not None]:
+        table["prototype"] = torch.cat(assignments).argmax(dim=1).numpy()
+        if model.provenance.prototype_names:
+            table["prototype_name"] = table["prototype"].map(model.provenance.prototype_names)
+    return table

@@ -1,0 +1,1 @@
+"""The packaged presets, and how configs are merged. Nothing here imports torch."""

@@ -1,0 +1,21 @@
+# `strong`, and then the backbone is fine-tuned too. If no epoch is as good on validation
+# as the start, the start is kept.
+model:
+  init_args:
+    encoder:
+      frozen: false
+      keep_neck: true
+      freeze_batch_norm: true
+    lr: 2.0e-4
+    backbone_lr: 5.0e-5
+frozen_start: {epochs: 20}
+data:
+  augmentation:
+    min_crop_area: 0.5
+    rotation: 10
+    zoom: 0.1
+    brightness: 0.3
+    contrast: 0.3
+trainer:
+  max_epochs: 8
+  precision: auto

@@ -1,0 +1,137 @@
+"""Settings as plain nested values, merged in order: the default recipe, presets, files, flags."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from anomexpert.errors import InputError, require, some
+from anomexpert.files.yaml_files import read_yaml
+from anomexpert.presets.names import SECTIONS
+
+Settings = dict[str, Any]
+"""Nested as in a config file. Any name may be dotted, and `init_args` may be left out."""
+
+PRESETS = Path(__file__).parent
+DEFAULT_PRESET = "strong"
+# LightningCLI has these at the top level. Here the model takes them, as it does in Python.
+_MODEL_PARTS = ("optimizer", "lr_scheduler")
+
+
+def find_config(name: str | Path, presets: Path = PRESETS, relative_to: Path = Path()) -> Path:
+    """The file of that name if there is one, and otherwise the preset."""
+    for file in (relative_to / Path(name).expanduser(), presets / f"{name}.yaml"):
+        if file.is_file():
+            return file.absolute()
+    names = sorted(file.stem for file in presets.glob("*.yaml"))
+    raise InputError(
+        f"{str(name)!r} is neither a file nor one of the presets {some(names, limit=20)}."
+    )
+
+
+def with_base(config: Settings) -> list[Settings]:
+    """The config, after the preset that its `base` names, if it names one."""
+    if "base" not in config:
+        return [config]
+    preset = read_yaml(find_config(str(config["base"]), relative_to=PRESETS))
+    return [*with_base(preset), {name: config[name] for name in config if name != "base"}]
+
+
+def default_layer() -> Settings:
+    return read_yaml(PRESETS / f"{DEFAULT_PRESET}.yaml")
+
+
+def assignments(layer: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting under its dotted name. That of the method is `model`.
+
+    Sections are taken apart, so that they merge. Any other value replaces an earlier one whole.
+    """
+    for key, value in layer.items():
+        name = f"{prefix}{key}".replace(".init_args", "").removesuffix(".class_path")
+        if name.split(".")[0] in _MODEL_PARTS:
+            name = f"model.{name}"
+        is_mapping = isinstance(value, Mapping)
+        if is_mapping and (name in SECTIONS or list(value) == ["init_args"] or key == "init_args"):
+            yield from assignments(value, f"{name}.")
+        else:
+            yield name, value
+
+
+def named_method(layers: Iterable[Mapping[str, Any]]) -> str:
+    """The last one that these layers name, or the empty string."""
+    named = [value for layer in layers for name, value in assignments(layer) if name == "model"]
+    return str(named[-1]) if named else ""
+
+
+def short_name(method: str) -> str:
+    return method.rpartition(".")[2]
+
+
+def for_method(layer: Mapping[str, Any], method: str) -> list[tuple[str, Any]]:
+    """A layer's assignments, and then those that its section `methods` has for this method."""
+    methods = layer.get("methods") or {}
+    require(
+        isinstance(methods, dict) and all(isinstance(entry, dict) for entry in methods.values()),
+        "`methods` takes each method's name with its settings, as in {DSMIL: {lr: 0.001}}.",
+    )
+    found = [(name, value) for name, value in assignments(layer) if name != "methods"]
+    for name, settings in methods.items():
+        if short_name(str(name)) == short_name(method):
+            found += assignments(settings, "model.")
+    return found
+
+
+def merged(pairs: Iterable[tuple[str, Any]]) -> Settings:
+    """Nested settings in which the last assignment wins. `model` holds the method's arguments."""
+    settings: Settings = {}
+    for name, value in pairs:
+        if name != "model":
+            assign(settings, name, copy.deepcopy(value))
+    return settings
+
+
+def assign(section: Settings, name: str, value: Any) -> None:
+    """As in LightningCLI, `callbacks+` appends, and `callbacks.patience` sets the last entry's."""
+    first, _, rest = name.partition(".")
+    if rest:
+        section.setdefault(first, None)
+        assign(_entries(section, first), rest, value)
+    elif first.endswith("+"):
+        section[first[:-1]] = listed(section.get(first[:-1])) + listed(value)
+    else:
+        section[first] = value
+
+
+def _entries(holder: Any, key: str | int) -> Settings:
+    """The mapping at `holder[key]` or, if that names a class, the arguments of the class."""
+    value = holder[key] or {}
+    if isinstance(value, list):
+        return _entries(value, -1)
+    holder[key] = value = value if isinstance(value, dict) else {"class_path": value}
+    entries: Settings = value.setdefault("init_args", {}) if "class_path" in value else value
+    return entries
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def default_encoder(method: str) -> Settings:
+    """The encoder's settings that the default recipe gives this method."""
+    return dict(merged(for_method(default_layer(), method))["model"]["encoder"])
+
+
+def names_in(layers: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The dotted names of all settings that these layers give."""
+    return [name for layer in layers for name, _ in assignments(layer)]
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Settings:
+    """Nested settings under dotted names, down to the last level."""
+    flat: Settings = {}
+    for name, value in settings.items():
+        if isinstance(value, dict) and value:
+            flat |= flattened(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat

@@ -1,0 +1,86 @@
+"""The settings of a run that belong neither to the data, the model nor the Trainer."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from anomexpert.errors import require
+
+EpochChoice = Literal["f1", "auc", "loss", "last"]
+
+
+@dataclass(frozen=True)
+class FrozenStart:
+    """A first stage on cached features. Its other settings are those of the run.
+
+    Args:
+        epochs: Its length, or 0 for no such stage.
+        lr: Its learning rate; by default the method's own for a frozen backbone.
+        batch_size: Its cases per batch.
+    """
+
+    epochs: int = 0
+    lr: float | None = None
+    batch_size: int = 8
+
+    def __post_init__(self) -> None:
+        require(self.epochs >= 0, "frozen_start.epochs must be 0 or more.")
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """Weights & Biases.
+
+    Args:
+        mode: Offline needs no account, and writes into the run's folder.
+        project: The W&B project.
+        entity: The W&B user or team.
+        study: The group of this run.
+        variant: Its job type within the group; by default the method.
+        share_predictions: Also log the predictions, with their case ids and harmless metadata.
+    """
+
+    mode: Literal["offline", "online", "disabled"] = "offline"
+    project: str = "anomexpert"
+    entity: str | None = None
+    study: str | None = None
+    variant: str | None = None
+    share_predictions: bool = False
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The run.
+
+    Args:
+        seed_everything: The seed of training. That of the split is data.split.seed.
+        choose_epoch: Keep the last epoch, or that with the best of this validation score. A
+            hundred validation cases are too few to choose among epochs.
+        patience: Stop this many epochs after the chosen one.
+        max_upscale: Unless encoder.image_size is given, it is at most this multiple of the side
+            of the images.
+        evaluate_test: False leaves the test split untouched, as all tuning should.
+        referral_accuracy: Refer so many validation cases as uncertain that the rest are this
+            accurate.
+        positive: The class to be found, or a grade or worse. By default any anomaly.
+        operating_point: sensitivity=0.95, specificity=0.9 or youden: a threshold for the positive
+            class, fixed on the validation cases.
+    """
+
+    seed_everything: int = 0
+    choose_epoch: EpochChoice = "last"
+    patience: int | None = 20
+    max_upscale: float | None = 2.0
+    frozen_start: FrozenStart = FrozenStart()
+    evaluate_test: bool = True
+    referral_accuracy: float = 0.95
+    positive: str | int | float | None = None
+    operating_point: str | None = None
+    wandb: Tracking = Tracking()
+
+    def __post_init__(self) -> None:
+        require(
+            0 <= self.seed_everything < 2**32,
+            "seed_everything must be a whole number from 0 to 4294967295.",
+        )
+        require(self.max_upscale is None or self.max_upscale > 0, "max_upscale must be above 0.")
+        require(0 <= self.referral_accuracy <= 1, "referral_accuracy must be from 0 to 1.")

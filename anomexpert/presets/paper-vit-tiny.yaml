@@ -1,0 +1,6 @@
+# The paper's recipe with ViT-tiny, end to end. It needs a GPU.
+base: paper-vit-small
+model:
+  init_args:
+    encoder:
+      name: vit_tiny_patch16_224.augreg_in21k_ft_in1k

@@ -1,0 +1,85 @@
+"""From merged settings to typed ones, by the parser of LightningCLI."""
+
+import argparse
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Literal
+
+from jsonargparse import ArgumentParser
+from lightning import Trainer
+from lightning.fabric.plugins.precision.precision import _PRECISION_INPUT
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.errors import InputError
+from anomexpert.module import CaseClassifier
+from anomexpert.presets.checks import require_known_names
+from anomexpert.presets.layers import Settings, assignments, merged
+from anomexpert.presets.options import RunOptions
+from anomexpert.recipe.blanks import require_values
+
+TRAINER_DEFAULTS = {
+    "devices": 1,
+    "logger": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "deterministic": "warn",
+}
+
+
+@cache
+def recipe_parser() -> ArgumentParser:
+    """Its `instantiate` makes the arguments of the model and the Trainer, and not those two."""
+    parser = ArgumentParser(prog="anomexpert fit", exit_on_error=False)
+    parser.add_class_arguments(
+        Trainer, "trainer", skip={"precision"}, fail_untyped=False, instantiate=False
+    )
+    parser.add_argument(
+        "--trainer.precision",
+        type=_PRECISION_INPUT | Literal["auto"] | None,
+        help="32-true, bf16-mixed or 16-mixed. By default pixels are trained in bf16 on a GPU that "
+        "has it. With auto, they also are on a CPU that has it.",
+    )
+    parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
+    parser.add_subclass_arguments(
+        CaseClassifier, "model", skip={"class_names"}, fail_untyped=False, instantiate=False
+    )
+    parser.add_class_arguments(CaseBagDataModule, "data", instantiate=False)
+    parser.add_class_arguments(RunOptions, instantiate=False)
+    return parser
+
+
+def data_module(*layers: Settings) -> CaseBagDataModule:
+    """From the `data` settings of these layers. Any others are passed over."""
+    pairs = [pair for layer in layers for pair in assignments(layer)]
+    pairs = [(name, value) for name, value in pairs if name.split(".")[0] == "data"]
+    require_known_names([dict(pairs)])
+    settings = merged(pairs)
+    require_values(settings.get("data", {}), CaseBagDataModule, "data.")
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(CaseBagDataModule, "data")
+    with as_input_errors():
+        data: CaseBagDataModule = parser.instantiate(parser.parse_object(settings)).data
+    return data
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """What the parser and the Trainer say of a bad setting, without their tracebacks."""
+    try:
+        yield
+    except (argparse.ArgumentError, MisconfigurationException, ValueError) as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, InputError):
+            cause = cause.__cause__
+        raise InputError(str(cause or _without_noise(str(error)))) from error
+
+
+def _without_noise(message: str) -> str:
+    """jsonargparse lists every type that it tried. Keep the setting, the value and the reason."""
+    noise = r"(Does not validate|Subtypes:|Errors:|Given value type|Given value: (Nest|Names|\{)|$)"
+    lines = [line.strip(" -") for line in message.splitlines() if "NoneType" not in line]
+    text = " ".join(dict.fromkeys(line for line in lines if not re.match(noise, line)))
+    return re.sub(r"<class '(.*?)'>", r"\1", text).replace("Parser key", "Setting")[:600]

@@ -1,0 +1,70 @@
+"""The cases of a run of format 1. Today's readers merge more spellings, and open more files."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from anomexpert.data.cases import Case, raise_problems
+from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.data.fingerprints import digest
+from anomexpert.data.identity import canonical
+from anomexpert.errors import some
+from anomexpert.files.storage import read_table
+from anomexpert.upgrade.first_images import images_as_first_read
+from anomexpert.upgrade.runs import format_of
+
+_COLUMNS = ("case", "patient", "label", "split", "images_digest")
+
+logger = logging.getLogger(__name__)
+
+
+def has_earlier_readers(run: Path) -> bool:
+    """Whether its cases, and the digests of their metadata, may differ from today's."""
+    return format_of(run) == 1 and (run / "splits.csv").exists()
+
+
+def cases_of_run(run: Path, data: CaseBagDataModule) -> list[Case] | None:
+    """The cases and splits with which the run was started; None if today's readers give them.
+
+    A difference that the readers do not explain stays, so that it shows as a change of the data.
+    """
+    if not has_earlier_readers(run):
+        return None
+    raise_problems(data.cohort.problems)
+    by_id = {canonical(case.id): case for case in data.cohort.cases}
+    stored = read_table(run / "splits.csv", _COLUMNS).to_dict("records")
+    pairs = [(row, by_id[key]) for row in stored if (key := canonical(row["case"])) in by_id]
+    case_keys = data.cache.case_keys([case for _, case in pairs])
+    cases, read_otherwise = [], []
+    for (row, case), keys in zip(pairs, case_keys, strict=True):
+        then = replace(case, id=row["case"], split=row["split"])
+        if canonical(row["label"]) == canonical(case.label):
+            then = replace(then, label=row["label"])
+        if canonical(row["patient"]) == canonical(case.patient):
+            then = replace(then, patient=row["patient"])
+        if digest(sorted(keys)) != row["images_digest"]:
+            images = images_as_first_read(case, data.cache)
+            if digest(sorted(data.cache.keys(images))) == row["images_digest"]:
+                then = replace(then, images=images)
+        if replace(then, split=case.split) != case:
+            read_otherwise.append(then.id)
+        cases.append(then)
+    for doubt in data.cohort.doubts:
+        logger.warning(f"A new run would be refused: {doubt}")
+    if read_otherwise:
+        logger.warning(
+            f"Cases {some(read_otherwise)} are read as the release that started {run} read them. "
+            "A new run would find other images or identities in them."
+        )
+    if added := len(data.cohort.cases) - len(cases):
+        logger.warning(f"Cases that {run} was not started with, and leaves out: {added}.")
+    return cases
+
+
+def seen_keys(run: Path, data: CaseBagDataModule) -> list[str] | None:
+    """The images that trained or chose a model which lists none, if `data` still has them all."""
+    cases = [case for case in cases_of_run(run, data) or () if case.split != "test"]
+    case_keys = data.cache.case_keys(cases)
+    stored = read_table(run / "splits.csv", _COLUMNS).query("split != 'test'")
+    has_all = set(stored["images_digest"]) <= {digest(sorted(keys)) for keys in case_keys}
+    return [key for keys in case_keys for key in keys] if has_all else None

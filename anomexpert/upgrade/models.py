@@ -1,0 +1,41 @@
+"""Checkpoints and exports."""
+
+import inspect
+from typing import Any
+
+from torch import Tensor
+
+from anomexpert.upgrade.earlier import EARLIER, filled
+
+MODEL_FORMAT = 2
+
+
+def description(saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 lists no training images, and its exports have no checksum."""
+    if saved["format_version"] == MODEL_FORMAT:
+        return saved
+    config = EARLIER["config"]
+    lacking = EARLIER["description"] | {
+        "init_args": {"encoder": config["model"]["init_args"]["encoder"]},
+        "reading": config["data"]["reading"],
+        "target": config["data"]["target"],
+        "calibration": EARLIER["calibration"],
+    }
+    return filled(saved, lacking) | {"format_version": MODEL_FORMAT}
+
+
+def arguments(method: type, stored: dict[str, Any]) -> dict[str, Any]:
+    """With the arguments that the method, or one that it derives from, has gained since."""
+    for ancestor in method.__mro__:
+        if ancestor.__module__.startswith("anomexpert") and _takes_keywords(method):
+            stored = EARLIER["method_arguments"].get(ancestor.__name__, {}) | stored
+    return stored
+
+
+def _takes_keywords(method: type) -> bool:
+    return inspect.getfullargspec(method).varkw is not None
+
+
+def exported_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Format 1 names the calibration's tensors without the leading slash."""
+    return {f"/{n}" if n.startswith("calibration/") else n: t for n, t in tensors.items()}

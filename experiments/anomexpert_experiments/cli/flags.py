@@ -1,0 +1,43 @@
+"""From what a user typed to a command's options, and the settings among them."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from anomexpert.errors import InputError, require
+from anomexpert.presets.names import SECTIONS
+
+
+def parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
+    """Any flag that begins with the parser's `settings_prefix` and is not its own is a setting.
+
+    `settings` in the result has one layer for each, in the order in which they were typed.
+    """
+    prefix = parser.get_default("settings_prefix")
+    options, settings, remaining = [], [], iter(arguments)
+    for argument in remaining:
+        flag, has_value, text = argument.partition("=")
+        if not (prefix and flag.startswith(prefix)) or flag in parser._option_string_actions:
+            options.append(argument)
+            continue
+        text = text if has_value else next(remaining, "--")
+        require(has_value or not text.startswith("--"), f"{flag} is unknown, or lacks its value.")
+        settings.append({flag[2:]: _value(flag[2:], text)})
+    given = parser.parse_intermixed_args(options)
+    if getattr(given, "online", False):
+        settings.append({"wandb.mode": "online"})
+    given.settings = settings
+    return given
+
+
+def _value(name: str, text: str) -> Any:
+    """Text stays text, since only the parser knows whether `007` is a number. A section cannot."""
+    is_section = name.replace(".init_args", "") in (*SECTIONS, "optimizer", "lr_scheduler")
+    if not (is_section and text.startswith("{")):
+        return None if text == "null" else text
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"--{name} is not of the form {{name: value, name: value}}.") from error

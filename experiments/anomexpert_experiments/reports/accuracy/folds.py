@@ -1,0 +1,76 @@
+"""A study's method, as the accuracy report reads it: its first seed, pooled over the folds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anomexpert.data.splits import KEPT
+from anomexpert.errors import require, some
+from anomexpert.evaluation.thresholds import ThresholdRule
+from anomexpert.files.storage import write_table
+from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.development import Development
+from anomexpert_experiments.reports.protocol import scored_on
+from anomexpert_experiments.reports.results import RunResult, StudyResults, read_results
+from anomexpert_experiments.reports.scored import ScoredCases
+
+
+def method_of_study(folder: Path, method: str) -> Stored:
+    study = read_results(folder)
+    require(method in study.repeats, f"Give --method as one of {some(study.repeats, 20)}.")
+    runs = study.complete_seeds(method)[0]
+    if len(runs) == 1:
+        return Stored(runs[0].folder)
+    pooled = PooledFolds(runs[0].folder, study, runs)
+    write_table(pooled.out / "predictions.csv", pooled.predictions["test"].table)
+    return pooled
+
+
+@dataclass(frozen=True)
+class PooledFolds(Stored):
+    """What all folds share is read from the first, which is `folder`."""
+
+    study: StudyResults
+    runs: list[RunResult]
+
+    @property
+    def out(self) -> Path:
+        return self.folder.parent / "report-of-folds"
+
+    @cached_property
+    def predictions(self) -> dict[str, ScoredCases]:
+        return {"test": self.study.repeats[self.runs[0].method][0]}
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        worst = ("images_in_two_splits", "images_of_two_patients", "prototypes_collapsed")
+        return (
+            self.runs[0].metrics
+            | {name: max(run.metrics.get(name, 0) for run in self.runs) for name in worst}
+            | {"test": self.predictions["test"].scores(), "thresholds": None}
+        )
+
+    @cached_property
+    def cohort(self) -> pd.DataFrame:
+        cohort = Stored(self.folder).cohort
+        is_scored = cohort.index.isin(self.predictions["test"].table["case"])
+        return cohort.assign(split=["test" if scored else KEPT for scored in is_scored])
+
+    @cached_property
+    def development(self) -> Development:
+        return Stored(self.folder).development._replace(
+            partitions=f"Cases were scored on {scored_on(self.study)}. The model that scored a "
+            "case had neither trained on it nor been calibrated by it.",
+            selection=f"One model was trained for each fold, with seed {self.runs[0].seed}.",
+        )
+
+    @property
+    def operating_point_in_words(self) -> str:
+        scored = self.predictions["test"]
+        if not (scored.overruled and scored.point.rule):
+            return ""
+        aim = ThresholdRule.parse(scored.point.rule)
+        return f"Each fold's operating point was fixed for {aim} on that fold's validation cases."

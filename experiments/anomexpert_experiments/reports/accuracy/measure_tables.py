@@ -1,0 +1,116 @@
+"""The measures of accuracy, as tables for people."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anomexpert.evaluation.accuracy import MEASURES, Estimate
+from anomexpert.evaluation.bootstrap import Array, interval
+from anomexpert.pages.tables import Cell, TextTable
+from anomexpert_experiments.reports.accuracy.stored import SPLIT_NAMES, Stored
+from anomexpert_experiments.reports.scored import Question, ScoredCases
+from anomexpert_experiments.reports.study_tables import percent
+
+HEADERS = dict(zip(MEASURES, ("Sensitivity", "Specificity", "PPV", "NPV", "AUC"), strict=True))
+OVERALL = {
+    "accuracy": "Accuracy",
+    "precision": "Macro precision",
+    "recall": "Macro recall",
+    "f1": "Macro F1",
+    "auc": "Macro AUC",
+    "kappa": "Quadratic kappa",
+    "mae": "Mean error in grades",
+    "ece": "Calibration error",
+    "brier": "Brier score",
+}
+IN_PERCENT = ("accuracy", "precision", "recall", "f1", *MEASURES[:4])
+UNITS = "95% intervals in brackets"
+LONGEST_CLASS_HEADER = 60
+
+
+def text_table(title: str, header: list[str], rows: Sequence[Sequence[Any]]) -> TextTable:
+    return TextTable(title, header, [[Cell(str(value)) for value in row] for row in rows])
+
+
+def number(measure: str, value: float) -> str:
+    return percent(value) if measure in IN_PERCENT else f"{value:.3f}".replace("-", "−")
+
+
+def with_interval(measure: str, found: Estimate) -> str:
+    """On two lines, so that five measures fit across a page."""
+    if np.isnan(found.value):
+        return "–"
+    value, low, high = (number(measure, part) for part in found)
+    between = " to " if found.low < 0 else "–"
+    return f"{value}\n({low}{between}{high})" if found.low < found.high else value
+
+
+def header_of(measure: str) -> str:
+    name = HEADERS.get(measure) or OVERALL[measure]
+    return f"{name}, %" if measure in IN_PERCENT else name
+
+
+def accuracy_table(scored: ScoredCases, questions: Sequence[Question], title: str) -> TextTable:
+    rows = [
+        [
+            marked(q),
+            *(with_interval(measure, found) for measure, found in scored.estimates(q).items()),
+        ]
+        for q in questions
+    ]
+    if any(q.at_operating_point for q in questions):
+        title += " († at the operating point)"
+    return text_table(f"{title}; {UNITS}", ["Condition", *map(header_of, MEASURES)], rows)
+
+
+def counts_table(questions: Sequence[Question]) -> TextTable:
+    return text_table(
+        "Cases behind each figure: true and false positives (TP, FP) and negatives (TN, FN)",
+        ["Condition", "With", "Without", "TP", "FN", "FP", "TN"],
+        [[marked(q), q.present.sum(), (~q.present).sum(), *q.counts] for q in questions],
+    )
+
+
+def marked(question: Question) -> str:
+    return f"{question.name} †" if question.at_operating_point else question.name
+
+
+def confusion_table(
+    scored: ScoredCases, counts: Array, subject: str = "Confusion matrix"
+) -> TextTable:
+    names = header = list(scored.task.class_names)
+    if len("".join(names)) > LONGEST_CLASS_HEADER:
+        header = [str(index + 1) for index in range(len(names))]
+        names = [f"{index}. {name}" for index, name in zip(header, names, strict=True)]
+    rows = [
+        [Cell(name), *(Cell(str(n), shade=n / max(row.sum(), 1)) for n in row)]
+        for name, row in zip(names, counts, strict=True)
+    ]
+    is_decided = scored.is_binary and scored.overruled
+    rule = "at the operating point" if is_decided else "by the most probable class"
+    title = f"{subject} in cases, {rule}: rows are the reference, columns the model"
+    return TextTable(title, ["Reference", *header], rows)
+
+
+def overall_table(stored: Stored) -> TextTable:
+    columns = {}
+    for split, scored in stored.predictions.items():
+        resampled = scored.resampled_scores(scored.sample.weights)
+        column = {
+            name: Estimate(
+                np.nan if value is None else value, *interval(resampled.get(name, np.empty(0)))
+            )
+            for name, value in stored.results[split].items()
+            if name in OVERALL
+        }
+        column["accuracy"] = scored.accuracy
+        columns[SPLIT_NAMES[split]] = {
+            OVERALL[name] + (", %" if name in IN_PERCENT else ""): with_interval(name, column[name])
+            for name in OVERALL
+            if name in column
+        }
+    rows = pd.DataFrame(columns).reset_index().to_numpy().tolist()
+    title = f"All classes together, by the model's own predictions; {UNITS}"
+    return text_table(title, ["Measure", *columns], rows)

@@ -1,0 +1,193 @@
+"""A table of predictions with labels, from which every figure of accuracy is computed.
+
+It may hold one split of a run, an external test, or the folds of a study's method.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anomexpert.errors import require
+from anomexpert.evaluation.accuracy import Estimate, Sample
+from anomexpert.evaluation.bootstrap import Array, patient_weights
+from anomexpert.files.storage import read_table
+from anomexpert.inference.operating_point import POSITIVE, OperatingPoint
+from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
+from anomexpert.tasks import Task
+from anomexpert.tasks.condition import Condition
+from anomexpert_experiments.runs.scoring import PREDICTION_FILES, task_of
+
+
+@dataclass(frozen=True)
+class Question:
+    """A condition as a yes-or-no question. The arrays have one entry for each case."""
+
+    condition: Condition
+    present: Array
+    called: Array
+    scores: Array
+    """Uncalibrated, like those of the AUC in `metrics.json`."""
+    calibrated: Array
+    at_operating_point: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.condition.name
+
+    @property
+    def counts(self) -> list[int]:
+        """True positives, false negatives, false positives and true negatives."""
+        return list(map(int, np.bincount(2 * ~self.present + ~self.called, minlength=4)))
+
+    @property
+    def has_both(self) -> bool:
+        return bool(self.present.any() and not self.present.all())
+
+
+@dataclass(frozen=True)
+class ScoredCases:
+    table: pd.DataFrame
+    task: Task
+    point: OperatingPoint = OperatingPoint()
+
+    @classmethod
+    def read(cls, folder: Path, results: dict[str, Any], split: str) -> "ScoredCases":
+        """One split of a run or a test, whose `metrics.json` is `results`."""
+        file, task = folder / PREDICTION_FILES[split], task_of(results)
+        point = OperatingPoint(**results["operating_point"])
+        probabilities = [PROBABILITY_PREFIX + name for name in task.class_names]
+        needed = ["case", "patient", "label", "predicted", *probabilities]
+        table = read_table(file, needed if point.threshold is None else [*needed, DECISION])
+        numbers = table[probabilities].apply(pd.to_numeric, errors="coerce").dropna()
+        count = results["cases"][split]
+        require(
+            len(numbers) == len(table) == count
+            and all(label and task.knows(label) for label in set(table["label"])),
+            f"{file} is damaged: it does not hold the {count} cases that the run scored.",
+        )
+        return cls(table, task, point)
+
+    @property
+    def cases(self) -> tuple[tuple[str, ...], ...]:
+        """Two tables can be paired if this is equal."""
+        return tuple(tuple(self.table[column]) for column in ("case", "patient", "label"))
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The fixed seed gives equal cases equal resamples."""
+        patients = self.table["patient"].tolist()
+        return Sample(np.array(patients), patient_weights(patients, np.random.default_rng(0)))
+
+    @cached_property
+    def probabilities(self) -> Array:
+        return self._by_class(PROBABILITY_PREFIX)
+
+    @cached_property
+    def labels(self) -> Array:
+        return self.task.targets(self.table["label"].tolist()).numpy()
+
+    @cached_property
+    def predicted(self) -> Array:
+        return self.task.targets(self.table["predicted"].tolist()).numpy()
+
+    def scores(self) -> dict[str, float]:
+        return self.task.metrics(self.probabilities, self.labels, self.predicted)
+
+    def resampled_scores(self, weights: Array) -> dict[str, Array]:
+        return self.task.resampled_metrics(self.probabilities, self.labels, self.predicted, weights)
+
+    @property
+    def is_right(self) -> Array:
+        return (self.table["label"] == self.table["predicted"]).to_numpy()
+
+    @property
+    def accuracy(self) -> Estimate:
+        return self.sample.share(self.is_right, np.ones(len(self.table), bool))
+
+    @property
+    def is_calibrated(self) -> bool:
+        return CALIBRATED_PREFIX + self.task.class_names[0] in self.table
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.task.class_names) == 2 and self.task.has_one_class_a_case
+
+    @cached_property
+    def as_predicted(self) -> list[Question]:
+        """Called as the column `predicted` says."""
+        task = self.task
+        calibrated = self._by_class(CALIBRATED_PREFIX) if self.is_calibrated else self.probabilities
+        return [
+            Question(
+                condition,
+                task.has(condition, self.table["label"]),
+                task.has(condition, self.table["predicted"]),
+                task.probability_of(condition, self.probabilities),
+                task.probability_of(condition, calibrated),
+            )
+            for condition in task.conditions()
+        ]
+
+    @cached_property
+    def questions(self) -> list[Question]:
+        """The operating point, if all cases have one, calls its condition and the opposite."""
+        task, decided = self.task, self.point.condition(self.task)
+        if decided is None or DECISION not in self.table or self.table[DECISION].isna().any():
+            return self.as_predicted
+        is_positive = (self.table[DECISION] == POSITIVE).to_numpy()
+        calls = {decided.classes: is_positive}
+        if task.has_one_class_a_case:
+            calls[tuple(c for c in task.class_names if c not in decided.classes)] = ~is_positive
+        return [
+            replace(q, called=calls[q.condition.classes], at_operating_point=True)
+            if q.condition.classes in calls
+            else q
+            for q in self.as_predicted
+        ]
+
+    @property
+    def of_each_class(self) -> list[Question]:
+        return [self.question(Condition(name, (name,))) for name in self.task.class_names]
+
+    @cached_property
+    def overruled(self) -> list[Question]:
+        """What the operating point's questions would be without it."""
+        pairs = zip(self.as_predicted, self.questions, strict=True)
+        return [plain for plain, decided in pairs if decided.at_operating_point]
+
+    def question(self, condition: Condition) -> Question:
+        return next(q for q in self.questions if q.condition.classes == condition.classes)
+
+    def estimates(self, question: Question, among: Array | None = None) -> dict[str, Estimate]:
+        """Its measures with their intervals, in all cases or in those `among`."""
+        among = np.ones(len(self.table), bool) if among is None else among
+        answers = (question.present[among], question.called[among], question.scores[among])
+        return self.sample.part(among).accuracy(*answers)
+
+    def confusion(self) -> Array | None:
+        """Cases by (true class, called class). Diagnoses that occur together have none."""
+        if not self.task.has_one_class_a_case:
+            return None
+        # With two classes the operating point, if there is one, names the class.
+        called = self.of_each_class[1].called.astype(int) if self.is_binary else self.predicted
+        return np.asarray(self.task.indicators(self.labels).T @ (1 * self.task.indicators(called)))
+
+    def _by_class(self, prefix: str) -> Array:
+        return self.table[[prefix + name for name in self.task.class_names]].to_numpy(float)
+
+    def accuracy_table(self) -> pd.DataFrame:
+        """`accuracy.csv`."""
+        rows = [
+            (q.name, m, *found) for q in self.questions for m, found in self.estimates(q).items()
+        ]
+        rows += [
+            (q.name, f"predicted_{measure}", *found)
+            for q in self.overruled
+            for measure, found in self.estimates(q).items()
+            if measure != "auc"
+        ]
+        return pd.DataFrame(rows, columns=["class", "measure", "value", "low", "high"])

@@ -1,0 +1,113 @@
+"""The curves of a study, each a figure of its own, by its title."""
+
+import math
+import textwrap
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
+
+from anomexpert.evaluation.bootstrap import Array
+from anomexpert.pages import CHART_WIDTH
+from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.study_tables import COMPARED_TITLES
+
+# The false positive rates at which the seeds' curves are averaged.
+RATES = np.linspace(0, 1, 201)
+PANEL_HEIGHT, LINE_HEIGHT = 2.7, 0.19
+LEGEND_LETTERS = 36
+
+
+def roc_figures(results: StudyResults) -> dict[str, Figure]:
+    curves: dict[str, dict[str, tuple[Array, Array]]] = {}
+    for method, repeats in results.repeats.items():
+        for seeds in zip(*(repeat.of_each_class for repeat in repeats), strict=True):
+            if seeds[0].has_both:
+                each = [np.interp(RATES, *roc_curve(q.present, q.scores)[:2]) for q in seeds]
+                curve = np.r_[0, RATES], np.r_[0, np.mean(each, axis=0)]
+                curves.setdefault(seeds[0].name, {})[method] = curve
+    figures = {}
+    for name, by_method in curves.items():
+        figures[name], panel = _lines(results, by_method)
+        panel.plot([0, 1], [0, 1], ":", color="0.7", linewidth=1)
+        panel.set(xlabel="1 − specificity", ylabel="Sensitivity")
+    return figures
+
+
+def training_figures(results: StudyResults) -> dict[str, Figure]:
+    titles = {
+        "train/loss": "Training loss (each method's own)",
+        "val/loss": "Validation loss (the same for all)",
+        "val/f1": "Validation macro-F1",
+    }
+    means = {}
+    for method in results.repeats:
+        histories = [run.history for run in results.finished(method)]
+        # Up to the first early stop, so that every point averages the same runs.
+        means[method] = pd.concat(histories).groupby("epoch").mean().head(min(map(len, histories)))
+    figures = {}
+    for key, title in titles.items() if means else ():
+        known = {method: history[key].dropna() for method, history in means.items()}
+        curves = {method: (y.index.to_numpy(), y.to_numpy()) for method, y in known.items()}
+        figures[title], panel = _lines(results, curves)
+        panel.set(xlabel="Epoch")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figures
+
+
+def sweep_figures(results: StudyResults, summary: pd.DataFrame) -> dict[str, Figure]:
+    """All have the same scale, so that the settings can be compared."""
+    scores = 100 * summary.set_index("method")[[f"{results.metric}_mean", f"{results.metric}_std"]]
+    figures: dict[str, Figure] = {}
+    for setting in dict.fromkeys(key for swept in results.variants.values() for key in swept):
+        values = {
+            name: swept[setting] for name, swept in results.variants.items() if setting in swept
+        }
+        names = list(values)
+        if all(isinstance(value, int | float) for value in values.values()):
+            names.sort(key=values.__getitem__)
+        means, spreads = scores.loc[names].to_numpy(float).T
+        figures[setting], panel = _panel(PANEL_HEIGHT)
+        panel.errorbar(range(len(names)), means, np.nan_to_num(spreads), marker="o", capsize=3)
+        letters = max(6, LEGEND_LETTERS // len(names))
+        panel.set_xticks(range(len(names)), [textwrap.fill(str(values[n]), letters) for n in names])
+        panel.set(ylabel=f"{COMPARED_TITLES[results.metric]} (%), {results.split}")
+    limits = [limit for figure in figures.values() for limit in figure.axes[0].get_ylim()]
+    for figure in figures.values():
+        figure.axes[0].set_ylim(min(limits), max(limits))
+    return figures
+
+
+def _panel(height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(CHART_WIDTH, height), layout="constrained")
+    panel = figure.add_subplot()
+    panel.spines[["top", "right"]].set_visible(False)
+    return figure, panel
+
+
+def _lines(results: StudyResults, curves: Mapping[str, tuple[Array, Array]]) -> tuple[Figure, Axes]:
+    """A line for each method, above their legend."""
+    # A label that starts with an underscore would be left out.
+    labels = [f" {textwrap.fill(method, LEGEND_LETTERS)}" for method in curves]
+    columns = 2 if max(map(len, labels)) <= LEGEND_LETTERS / 2 else 1
+    rows = math.ceil(sum(1 + label.count("\n") for label in labels) / columns)
+    figure, panel = _panel(PANEL_HEIGHT + LINE_HEIGHT * rows)
+    lines = [panel.add_line(_line(results, method, *curve)) for method, curve in curves.items()]
+    panel.autoscale_view()
+    figure.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)
+    return figure, panel
+
+
+def _line(results: StudyResults, method: str, x: Array, y: Array) -> Line2D:
+    marker = "o" if len(x) == 1 else ""
+    if method == results.reference:
+        return Line2D(x, y, color="black", linewidth=2, marker=marker)
+    lap, colour = divmod(list(results.variants).index(method), 10)
+    line = Line2D(x, y, color=f"C{colour}", linewidth=1.2, marker=marker)
+    line.set_linestyle((0, (4, lap)) if lap else "solid")
+    return line

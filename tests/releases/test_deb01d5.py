@@ -1,0 +1,88 @@
+"""What release deb01d5 stored opens, resumes and predicts with the numbers that it gave then."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+import torch
+
+SAME_INITIAL_WEIGHTS = pytest.mark.skipif(
+    torch.__version__ < "2.14", reason="This version draws other weights from the same seed."
+)
+
+
+@pytest.fixture
+def stored(copy_of):
+    return copy_of("deb01d5")
+
+
+@pytest.mark.parametrize(
+    ("model", "first"),
+    [
+        *((name, name) for name in ("finished", "multilabel", "ordinal", "ensemble")),
+        ("export", "finished"),
+    ],
+)
+def test_each_kind_of_model_decides_as_before(cli, stored, assert_same_table, model, first):
+    sheet = stored / f"{model if model in ('multilabel', 'ordinal') else 'exams'}.csv"
+    cli("predict", stored / model, sheet, "--out", stored / "again")
+    for name, ignoring in (("predictions.csv", []), ("evidence.csv", ["file"])):
+        assert_same_table(stored / "again" / name, stored / "predicted" / first / name, ignoring)
+
+
+@pytest.mark.parametrize("run", ["finished", "multilabel", "ordinal"])
+def test_a_run_is_tested_and_reported_as_before(cli, stored, assert_same_table, run):
+    cli("test", stored / run, "--out", stored / "again")
+    for name in ("predictions.csv", "accuracy.csv", *["diagnoses.csv"] * (run == "multilabel")):
+        assert_same_table(stored / "again" / name, stored / run / name)
+    old, new = (json.loads((stored / f / "metrics.json").read_text()) for f in (run, "again"))
+    assert new["test"] == pytest.approx(old["test"], abs=1e-5)
+
+
+def test_a_stored_test_gets_its_report(cli, stored, assert_same_table):
+    before = shutil.move(stored / "tested/accuracy.csv", stored / "before.csv")
+    cli("report", stored / "tested")
+    assert_same_table(stored / "tested/accuracy.csv", before)
+
+
+def test_the_folds_give_the_same_ensemble_again(cli, stored, assert_same_table):
+    cli("export", stored / "folds", "--no-onnx", "--out", stored / "new")
+    cli("predict", stored / "new", stored / "exams.csv", "--out", stored / "again")
+    expected = stored / "predicted/ensemble/predictions.csv"
+    assert_same_table(stored / "again/predictions.csv", expected)
+
+
+@pytest.mark.parametrize("as_typed", [False, True])
+@pytest.mark.slow
+def test_an_interrupted_run_ends_as_the_unbroken_one_did(cli, stored, assert_same_table, as_typed):
+    run = stored / "interrupted"
+    assert len(pd.read_csv(run / "history.csv")) == 3
+    first_command = ("--config", stored / "tiny.yaml", "--model.width=8", "--positive=spot")
+    cli("fit", *(first_command if as_typed else ()), "--resume", "--out", run)
+    assert_same_table(run / "history.csv", stored / "finished/history.csv", ["seconds"])
+    assert_same_table(run / "predictions.csv", stored / "finished/predictions.csv")
+
+
+@SAME_INITIAL_WEIGHTS
+@pytest.mark.parametrize("name", ["comparison", "strong", "ablation"])
+@pytest.mark.slow
+def test_a_half_finished_study_goes_on_without_its_preset(cli, stored, assert_same_table, name):
+    """`comparison` is tuned, `strong` has settings for single methods, and `ablation` folds."""
+    study = stored / "studies" / name
+    assert len(list(study.glob("runs/*/*/metrics.json"))) == 1
+    cli("benchmark", "--out", study, "--jobs=1")
+    assert_same_table(study / "runs.csv", study.with_suffix(".csv"), ["seconds"])
+    assert (
+        f"Recipe: {'strong' if name == 'strong' else 'frozen'}." in (study / "table.md").read_text()
+    )
+
+    # It has stored its definition by now, and goes on from that.
+    shutil.rmtree(next(study.glob("runs/A*/seed-*/")))
+    cli("benchmark", "--out", study, "--jobs=1")
+    assert_same_table(study / "runs.csv", study.with_suffix(".csv"), ["seconds"])
+
+
+def test_a_deleted_preset_is_refused_with_the_way_on(refusal, stored):
+    message = refusal("benchmark", "--config=comparison", "--out", stored / "studies/comparison")
+    assert "give neither --config nor --base" in message
