@@ -63,3 +63,4 @@ nav:
       - phantom.md
       - api.md
       - development.md
+      - changelog.md
