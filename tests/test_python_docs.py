@@ -11,6 +11,8 @@ from sklearn.metrics import f1_score
 import anomexpert
 from anomexpert.presets import layers
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[1] / "docs/python.md"
 
 

@@ -12,6 +12,8 @@ from lightning.pytorch.utilities import rank_zero_only
 from anomexpert.errors import InputError
 from anomexpert_experiments.runs.training import Run
 
+pytestmark = pytest.mark.slow
+
 BATCH_JOB = {"JOB_ID": 7, "JOB_NAME": "job.sh", "PROCID": 0, "LOCALID": 0, "NODEID": 0}
 
 

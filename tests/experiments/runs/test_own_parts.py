@@ -15,12 +15,12 @@ import yaml
 
 import anomexpert
 
+pytestmark = pytest.mark.slow
+
 LAB = """
 from torch import nn
 
 from anomexpert_baselines import MeanNetMIL
-
-pytestmark = pytest.mark.slow
 
 
 class Narrow(MeanNetMIL):
