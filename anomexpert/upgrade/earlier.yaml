@@ -53,14 +53,34 @@ defaults:
   model:
     class_path: AnomExpert
     init_args:
-      encoder: {name: resnet18.a1_in1k, frozen: false, neck_width: 256, readout: null}
+      encoder:
+        {name: resnet18.a1_in1k, weights: pretrained, frozen: false, neck_width: 256,
+         neck_dropout: 0.3, readout: null, mirror: false, keep_neck: false,
+         freeze_batch_norm: false, drop_empty_patches: false}
       lr: 1.0e-4
+      min_lr: 1.0e-6
       weight_decay: 1.0e-5
-  data: {augment: true, clinical: {use: both}}
-  trainer: {max_epochs: 60}
+      class_weighted: false
+  data:
+    batch_size: 8
+    max_train_images: 25
+    augment: true
+    augmentation:
+      {min_crop_area: 0.4, flip: 0.5, rotation: 15.0, zoom: 0.2, brightness: 0.4, contrast: 0.4,
+       grey: 0.2}
+    split: {seed: 0}
+    reading: {frames_per_clip: 8, crop_to_scan: false, crop_to_sector: false}
+    skip_unreadable: false
+    phantom_cases: 600
+    phantom_seed: 0
+    clinical: {use: both}
+  trainer: {max_epochs: 60, accumulate_grad_batches: 1, gradient_clip_val: null}
+  patience: 20
   choose_epoch: f1
   max_upscale: null
-  frozen_start: {lr: 0.001}
+  frozen_start: {epochs: 0, lr: 0.001, batch_size: 8}
+  evaluate_test: true
+  referral_accuracy: 0.95
   methods:
     AnomExpert:
       {num_prototypes: 30, top_k: 4, width: 256, prototype_loss_weight: 0.1, sinkhorn: true,
