@@ -32,11 +32,11 @@ def _on_one_thread() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Random changes to training images. The defaults are the paper's.
+    """Random changes to training images. The defaults are the paper's, except for `flip`.
 
     Args:
         min_crop_area: The smallest share of the image that a crop keeps.
-        flip: The probability of a horizontal flip.
+        flip: The probability of a mirror image, which hides situs and the side of the heart.
         rotation: The largest rotation, in degrees.
         zoom: The largest change of scale.
         brightness: The largest change of brightness.
@@ -45,7 +45,7 @@ class Augmentation:
     """
 
     min_crop_area: float = 0.4
-    flip: float = 0.5
+    flip: float = 0.0
     rotation: float = 15.0
     zoom: float = 0.2
     brightness: float = 0.4

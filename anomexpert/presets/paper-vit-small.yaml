@@ -20,6 +20,7 @@ data:
   batch_size: 8
   max_train_images: 25
   augment: true
+  augmentation: {flip: 0.5}
   num_workers: 4
 trainer:
   max_epochs: 60

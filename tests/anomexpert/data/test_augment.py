@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import stats
 from torchvision.transforms import RandomResizedCrop
 
-from anomexpert import Augmentation
+from anomexpert import Augmentation, Recipe
 
 STILL = dict.fromkeys(("flip", "rotation", "zoom", "brightness", "contrast", "grey"), 0)
 STILL["min_crop_area"] = 1
@@ -35,13 +35,21 @@ def test_crops_are_distributed_like_torchvisions():
 
 
 def test_rotation_zoom_and_flip_have_the_papers_ranges():
-    linear = warps(Augmentation(min_crop_area=1), 100, 100)[:, :, :2]
+    linear = warps(Augmentation(min_crop_area=1, flip=0.5), 100, 100)[:, :, :2]
     angles = np.degrees(np.arctan2(linear[:, 1, 0], linear[:, 1, 1]))
     zooms = np.abs(np.linalg.det(linear)) ** -0.5
     assert (angles.min(), angles.max()) == pytest.approx((-15, 15), abs=0.2)
     assert (zooms.min(), zooms.max()) == pytest.approx((0.8, 1.2), abs=0.01)
     assert (np.linalg.det(linear) < 0).mean() == pytest.approx(0.5, abs=0.04)
     assert Augmentation().source_side(224) == 354
+
+
+@pytest.mark.parametrize(
+    ("preset", "share"), [("strong", 0), ("finetune", 0), ("paper-vit-tiny", 0.5)]
+)
+def test_only_the_papers_recipe_mirrors(preset, share):
+    linear = warps(Recipe(preset).source.augmentation, 100, 100)[:, :, :2]
+    assert (np.linalg.det(linear) < 0).mean() == pytest.approx(share, rel=0.1)
 
 
 def test_a_flip_is_exact():
@@ -75,7 +83,7 @@ def test_the_warp_is_pillows():
 def test_opencv_keeps_the_user_s_threads():
     script = (
         "import cv2, numpy; cv2.setNumThreads(3)\n"
-        "from anomexpert import Augmentation\n"
+        "from anomexpert import Augmentation, Recipe\n"
         "Augmentation().apply(numpy.zeros((9, 9), 'uint8'), 8, numpy.random.default_rng(0))\n"
         "print(cv2.getNumThreads())"
     )
