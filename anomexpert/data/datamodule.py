@@ -118,7 +118,8 @@ class CaseBagDataModule(LightningDataModule):
         """The source's cases that the rules keep, before any image is opened."""
         source, layout, labelled = self.source, self.sheet, self.predict_on != "all"
         if isinstance(source, str) and source == PHANTOM:
-            source = phantom_sheet(self.cache.folder, self.phantom_cases, self.phantom_seed)
+            folder = self.cache.private_folder()
+            source = phantom_sheet(folder, self.phantom_cases, self.phantom_seed)
             layout = SheetFormat()
         cohort = read_source(source, layout, labelled, self.target, self.select.may_drop_unlabelled)
         cohort = with_target(with_printable_names(cohort), self.target)

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,13 +19,15 @@ from platformdirs import user_cache_path
 from anomexpert.data.cases import Case, Image
 from anomexpert.data.images.bag_files import BagStore, read_bag
 from anomexpert.data.images.readers import Contents, ImageReading, inspect, read_pictures
-from anomexpert.data.images.store import ArrayStore, MemoryStore
+from anomexpert.data.images.store import ArrayStore, MemoryStore, writing
 from anomexpert.errors import first_line, require
 
-CACHE_FORMAT = 2
+CACHE_FORMAT = 3
 # A CPU is fastest while the activations fit its cache.
 CPU_BATCH, GPU_BATCH = 4, 64
 THUMBNAIL_SIDE = 64
+# What `chmod g+ws` sets.
+_SHARED_WITH_GROUP = stat.S_IWGRP | stat.S_ISGID
 Result = TypeVar("Result")
 
 
@@ -62,6 +65,15 @@ class ImageCache:
         self.unreadable: dict[Path, str] = {}
         self._stores: dict[str, ArrayStore] = {}
         self._digests: dict[Path, str] = {}
+
+    def private_folder(self) -> Path:
+        """`folder`, made if need be. Only its owner may open it, unless it is made for a group."""
+        root = self.folder.parent
+        with writing(self.folder):
+            root.mkdir(0o700, parents=True, exist_ok=True)
+            is_shared = root.stat().st_mode & _SHARED_WITH_GROUP == _SHARED_WITH_GROUP
+            self.folder.mkdir(0o770 if is_shared else 0o700, exist_ok=True)
+        return self.folder
 
     def keys(self, images: Sequence[Image]) -> list[str]:
         """What each image is stored under. Copies of a file have equal keys."""
@@ -206,7 +218,7 @@ class ImageCache:
 
     def _store(self, name: str, kind: type[ArrayStore] = ArrayStore) -> ArrayStore:
         if name not in self._stores:
-            self._stores[name] = kind(self.folder / name)
+            self._stores[name] = kind(self.private_folder() / name)
         return self._stores[name]
 
     def _blame_copies(self, images: Sequence[Image]) -> None:

@@ -80,7 +80,7 @@ class ArrayStore:
     def _writing_alone(self) -> AbstractContextManager[Any]:
         """Wait for any other writer, and open what was written before and within the block."""
         with ExitStack() as held:
-            with _writing(self.folder):
+            with writing(self.folder):
                 self.folder.mkdir(parents=True, exist_ok=True)
                 # All who share the cache take this lock. Older filelock keeps it for its owner.
                 held.enter_context(FileLock(self.folder / "lock", mode=0o666))
@@ -94,7 +94,7 @@ class ArrayStore:
         # safetensors' own writer makes files that only their owner can read.
         content = save(arrays)
         file = self.folder / f"{uuid.uuid4().hex}-{zlib.crc32(content):08x}.safetensors"
-        with _writing(file), replacing(file) as partial:
+        with writing(file), replacing(file) as partial:
             partial.write_bytes(content)
         self._checked.add(file.name)
 
@@ -160,7 +160,7 @@ def _remove(file: Path) -> None:
 
 
 @contextmanager
-def _writing(target: Path) -> Iterator[None]:
+def writing(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -37,7 +37,6 @@ def read_source(
 def phantom_sheet(cache: Path, cases: int, seed: int) -> Path:
     """The sheet of a phantom, which is drawn on first use."""
     folder = cache / f"phantom-v{PHANTOM_VERSION}-{cases}-cases-seed-{seed}"
-    cache.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             write_phantom(folder.with_suffix(".partial"), cases, seed).parent.rename(folder)

@@ -4,6 +4,7 @@ import pickle
 import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -151,6 +152,21 @@ def test_every_store_notices_damage(tmp_path):
     for shard in shards:
         shard.write_bytes(shard.read_bytes()[:-8] + b"\x01" * 8)
     assert len(shards) == 4 and everything() == before
+
+
+@pytest.mark.parametrize(
+    ("root_mode", "expected"), [(0o755, 0o700), (0o775, 0o700), (0o1777, 0o700), (0o2775, 0o770)]
+)
+@pytest.mark.parametrize("source", ["phantom", "files"])
+def test_other_users_cannot_open_the_cache(tmp_path, root_mode, expected, source):
+    tmp_path.chmod(root_mode)
+    data = CaseBagDataModule(cache_dir=str(tmp_path), phantom_cases=30)
+    umask = os.umask(0)
+    try:
+        data.list_files() if source == "phantom" else data.cache.keys([Image(Path(__file__))])
+    finally:
+        os.umask(umask)
+    assert [folder.stat().st_mode & 0o777 for folder in tmp_path.iterdir()] == [expected]
 
 
 def test_a_group_can_share_the_cache(tmp_path):
