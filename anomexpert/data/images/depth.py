@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+# Calipers and text can be drawn at any brightness, and cover at most this share of a scan.
+_SHARE_OF_MARKS = 0.01
+
 
 class Levels(NamedTuple):
     """The stored values that become 0 and 255."""
@@ -27,14 +30,22 @@ class Levels(NamedTuple):
 
 
 def levels_in_use(frames: Iterable[NDArray[Any]], bits: int = 16, signed: bool = False) -> Levels:
-    """The levels of the smallest depth that holds all these frames.
+    """The levels of the smallest depth that holds all these frames, except for marks on them.
 
     Pass every frame of the file, so that a value becomes the same grey whichever frames are read.
     """
     fitting = [Levels.of(depth, sign) for depth in range(8, bits, 4) for sign in (False, signed)]
     for frame in frames:
-        low, high = int(frame.min()), int(frame.max())
-        fitting = [levels for levels in fitting if levels.black <= low and high <= levels.white]
+        fitting = [levels for levels in fitting if holds(levels, frame, bits)]
         if not fitting:
             return Levels.of(bits, signed)
     return fitting[0]
+
+
+def holds(levels: Levels, frame: NDArray[Any], bits: int) -> bool:
+    """Whether only marks lie outside: the pure white of a greater depth, and a few other pixels."""
+    depths = range(12, bits + 1, 4)
+    whites = [Levels.of(depth, signed).white for depth in depths for signed in (False, True)]
+    too_bright = np.count_nonzero(~np.isin(frame[frame > levels.white], whites))
+    are_few = too_bright <= _SHARE_OF_MARKS * np.count_nonzero(frame)
+    return bool(are_few and frame.min() >= levels.black)

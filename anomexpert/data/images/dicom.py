@@ -2,7 +2,8 @@
 
 import io
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
@@ -29,6 +30,8 @@ class Study(NamedTuple):
     uid: str
     patient: str
     accession: str
+    date: str
+    """YYYYMMDD, or empty."""
 
 
 class PixelData(NamedTuple):
@@ -112,8 +115,22 @@ def is_loop(header: pydicom.Dataset) -> bool:
 
 
 def study_of(header: pydicom.Dataset) -> Study:
-    names = ("StudyInstanceUID", "PatientID", "AccessionNumber")
+    names = ("StudyInstanceUID", "PatientID", "AccessionNumber", "StudyDate")
     return Study(*(str(header.get(name) or "").strip() for name in names))
+
+
+def scattered_exams(file_counts: Mapping[Study, int]) -> list[list[Study]]:
+    """Groups of studies that seem to be one exam, to whose files an anonymiser gave a UID each."""
+    alike = defaultdict(list)
+    for study, files in file_counts.items():
+        if files == 1:
+            alike[study.patient, study.accession, study.date].append(study)
+    # With neither an accession nor a date, two such studies may well be two visits.
+    return [
+        studies
+        for (patient, accession, date), studies in alike.items()
+        if len(studies) >= (2 if accession or (patient and date) else 3)
+    ]
 
 
 def scan_region(header: pydicom.Dataset) -> Box | None:
@@ -124,7 +141,7 @@ def scan_region(header: pydicom.Dataset) -> Box | None:
         for region in header.get("SequenceOfUltrasoundRegions") or []
         if region.get("RegionSpatialFormat") == _IMAGE_REGION
     ]
-    if not boxes:
+    if not (boxes and all(isinstance(corner, int) for box in boxes for corner in box)):
         return None
     (left, top), (right, bottom) = np.min(boxes, axis=0)[:2], np.max(boxes, axis=0)[2:]
     if not (0 <= left < right <= header.Columns and 0 <= top < bottom <= header.Rows):

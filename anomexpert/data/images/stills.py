@@ -17,7 +17,7 @@ from PIL.GifImagePlugin import GifImageFile
 from PIL.ImageFile import ImageFile
 
 from anomexpert.data.images import limits
-from anomexpert.data.images.depth import Levels, levels_in_use
+from anomexpert.data.images.depth import Levels, holds, levels_in_use
 from anomexpert.errors import InputError, require
 
 _COMMON_FORMATS = ("PNG", "JPEG", "MPO", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "JPEG2000")
@@ -84,7 +84,7 @@ def read_frames(file: Path, frames: Sequence[int]) -> Iterator[PIL.Image.Image]:
             for frame in frames:
                 yield PIL.Image.fromarray(levels.to_eight_bits(_deep_grey(page(pages[frame]))))
         # Pillow keeps the high byte of 16-bit colour, which is right if all 16 bits are in use.
-        elif deep_colour and all(np.asarray(page(n))[..., :3].max() < 16 for n in pages):
+        elif deep_colour and all(_may_have_12_bits(page(n)) for n in pages):
             levels = levels_in_use(_deep_colour(file, n, page(n))[0] for n in pages)
             for frame in frames:
                 colour, opacity = _deep_colour(file, pages[frame], page(pages[frame]))
@@ -144,8 +144,12 @@ def _count_frames(opened: ImageFile) -> int:
 
 def _on_black(picture: PIL.Image.Image) -> PIL.Image.Image:
     if picture.has_transparency_data:
-        black = PIL.Image.new("RGBA", picture.size, "black")
-        picture = PIL.Image.alpha_composite(black, picture.convert("RGBA"))
+        picture = picture.convert("RGBA")
+        # Some programs leave the opacity at 0 or 1 throughout. So its highest value is opaque.
+        opacity = np.asarray(picture.getchannel("A"), np.float32)
+        shares = opacity / opacity.max() if opacity.any() else np.ones_like(opacity)
+        picture.putalpha(PIL.Image.fromarray(np.rint(255 * shares).astype(np.uint8)))
+        picture = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "black"), picture)
     return picture if picture.mode == "L" else picture.convert("RGB")
 
 
@@ -164,6 +168,11 @@ def _has_deep_colour(opened: ImageFile) -> bool:
     if opened.format == "PNG":
         return ";16" in str(opened.tile[0][3])
     return 16 in getattr(opened, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, ())
+
+
+def _may_have_12_bits(high_bytes: PIL.Image.Image) -> bool:
+    brightest_possible = np.asarray(high_bytes, np.uint16)[..., :3] * 256 + 255
+    return holds(Levels.of(12), brightest_possible, 16)
 
 
 def _deep_colour(

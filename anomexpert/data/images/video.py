@@ -10,6 +10,7 @@ from typing import Any
 import av
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import Type as SideData
 from av.stream import Disposition
 from numpy.typing import NDArray
 
@@ -77,11 +78,23 @@ def read_frames(source: Source, frames: Sequence[int]) -> Iterator[NDArray[Any]]
             pixels = levels.to_eight_bits(frame.to_ndarray())
         else:
             pixels = frame.to_ndarray(format="rgb24")
-        yield np.rot90(pixels, round(frame.rotation / 90))
+        yield _as_displayed(pixels, frame)
         del wanted[0]
         if not wanted:
             return
     raise InputError(f"it ends before frame {wanted[0]}")
+
+
+def _as_displayed(pixels: NDArray[Any], frame: av.VideoFrame) -> NDArray[Any]:
+    """The display matrix takes the point (x, y) to (a x + c y, b x + d y), so it can mirror."""
+    matrix = frame.side_data.get(SideData.DISPLAYMATRIX)
+    if matrix is None:
+        return pixels
+    (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
+    rightwards, downwards = a, d
+    if abs(b) > abs(a):
+        pixels, rightwards, downwards = pixels.swapaxes(0, 1), c, b
+    return pixels[:: -1 if downwards < 0 else 1, :: -1 if rightwards < 0 else 1]
 
 
 def _decoded(source: Source) -> Iterator[av.VideoFrame]:

@@ -23,10 +23,22 @@ _ERROR_VALUE = re.compile(
 )
 _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?[eE]\+\d{2,3}")
 _IDS = ("case", "patient", "accession")
+_NAMES = (*_IDS, "label", "plane")
+# What Excel writes to a CSV file for a typed 1-2, in English and in German.
+_MONTH = "(Jan|Feb|Mar|Mrz|Apr|May|Mai|Jun|Jul|Aug|Sep|Oct|Okt|Nov|Dec|Dez)"
+_DAY_AND_MONTH = re.compile(rf"\d\d?(-|\. ){_MONTH}")
+# An id may look like these, and a label may not.
+_OTHER_DATE = re.compile(
+    rf"{_MONTH}[- ]\d\d|\d\d?[./]\d\d?[./]\d{{4}}|\d{{4}}-\d\d-\d\d|\d\d?:\d\d:00"
+)
 
 
 class Spread(str):
     """The text of a merged cell, in a column to the right of its first."""
+
+
+class DateCell(str):
+    """The text of a cell that a workbook stores as a day, or as a time of day."""
 
 
 def filled_cells(lines: Lines, positions: dict[str, int]) -> list[Row]:
@@ -44,6 +56,7 @@ def damaged_cells(
     problems, emptied = [], defaultdict(list)
     for number, row in rows:
         for name, text in list(row.items()):
+            row[name] = str(text)  # A DateCell goes no further.
             is_error = _ERROR_VALUE.fullmatch(text)
             if name not in roles:
                 if is_error:
@@ -57,6 +70,11 @@ def damaged_cells(
                 cause = f"{text!r}, a spreadsheet's error value. Fix the formula, or type the value"
             elif name in _IDS and _ROUNDED_NUMBER.fullmatch(text):
                 cause = f"{text!r}, a rounded number. Store the column as text, and fill it again"
+            elif name in _NAMES and _is_date(text, name):
+                cause = (
+                    f"{text!r}, a date or a time. Excel makes one of an entry such as 1-2. Store "
+                    "the column as text, and fill it again"
+                )
             else:
                 continue
             problems.append((number, f"{source}, row {number}: the {name} is {cause}."))
@@ -66,6 +84,12 @@ def damaged_cells(
         for name, numbers in emptied.items()
     ]
     return problems
+
+
+def _is_date(text: str, role: str) -> bool:
+    if isinstance(text, DateCell) or _DAY_AND_MONTH.fullmatch(text):
+        return True
+    return role not in _IDS and bool(_OTHER_DATE.fullmatch(text))
 
 
 def spellings_in(rows: Sequence[Row], column: str, warnings: list[str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """A tree of DICOM files, grouped by study and joined to the rows of a label sheet."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -90,6 +90,7 @@ def joined_rows(
 def _visits_in(tree: Path, key: str, cohort: Cohort) -> dict[str, list[Visit]]:
     """The studies of each patient or accession. Files without a study are noted in `cohort`."""
     visits: dict[str, dict[str, Visit]] = defaultdict(dict)
+    file_counts: Counter[dicom.Study] = Counter()
     for image in tqdm(images_in(tree), "Reading DICOM headers", disable=None, leave=False):
         try:
             if not is_dicom(image.file):
@@ -101,13 +102,21 @@ def _visits_in(tree: Path, key: str, cohort: Cohort) -> dict[str, list[Visit]]:
                 cohort.skipped.append(Skipped(study.uid, image.file, NO_IMAGE))
                 continue
             require(study.uid, "it has no StudyInstanceUID")
-            visit = Visit(study.uid, study.accession, str(header.get("StudyDate") or ""))
         # Parsers raise errors of every kind on a damaged file.
         except Exception as error:
             cohort.unplaced.append(Skipped("", image.file, first_line(error)))
             continue
+        file_counts[study] += 1
+        visit = Visit(study.uid, study.accession, study.date)
         visit = visits[canonical(getattr(study, key))].setdefault(study.uid, visit)
         visit.files[image.file] = study.patient
+    if scattered := dicom.scattered_exams(file_counts):
+        cohort.doubts.append(
+            f"{tree} seems to have a StudyInstanceUID for each file, as some anonymisers write "
+            f"them: patient {scattered[0][0].patient!r} has {len(scattered[0])} studies of one "
+            "file, with the same date and accession. Each would be a case. Export them with one "
+            "UID for each exam, or list them in a sheet with case and image columns."
+        )
     return {value: list(by_uid.values()) for value, by_uid in visits.items()}
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from bs4 import UnicodeDammit
 
 from anomexpert.data.identity import folded, visible
-from anomexpert.data.sources.cells import HEADER_SEARCH_ROWS, Lines, RowName, Spread
+from anomexpert.data.sources.cells import HEADER_SEARCH_ROWS, DateCell, Lines, RowName, Spread
 from anomexpert.errors import InputError, first_line, require, some
 from anomexpert.files.sheet_limits import (
     MAX_COLUMNS,
@@ -151,4 +151,5 @@ def _checked(rows: Lines, header: list[str], source: str) -> Lines:
         if any(row) and row[:width] != header[:width]:
             height += 1
             require_few_cells(height, width, source)
-            yield number, [*map(str, row[:width]), *[""] * (width - len(row))]
+            cells = [cell if isinstance(cell, DateCell) else str(cell) for cell in row[:width]]
+            yield number, cells + [""] * (width - len(row))

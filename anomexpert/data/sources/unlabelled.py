@@ -46,6 +46,7 @@ def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
 
     patients, damaged, others, accessions = set(), [], {}, {}
     studies: dict[str, list[Image]] = defaultdict(list)
+    file_counts: Counter[dicom.Study] = Counter()
     for image in images:
         try:
             if not (image.file.is_file() and dicom.looks_like_dicom(image.file)):
@@ -59,6 +60,7 @@ def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
             elif study.uid:
                 studies[study.uid].append(image)
                 accessions[study.uid] = study.accession
+                file_counts[study] += 1
             else:
                 others[image.file] = NO_STUDY
         except Exception:  # A damaged file is reported when it is decoded.
@@ -68,6 +70,11 @@ def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
         len(patients) < 2,
         f"{folder} holds files of the patients {some(sorted(patients))}. Give one folder for each "
         "case, or a sheet with --data.sheet.dicom_folder.",
+    )
+    require(
+        not dicom.scattered_exams(file_counts),
+        f"{folder} seems to have a StudyInstanceUID for each file, as some anonymisers write them. "
+        "To say which files are one exam, give a sheet with case and image columns.",
     )
     if len(studies) < 2:
         cohort.cases.append(Case(name, images, name, accession="".join(accessions.values())))

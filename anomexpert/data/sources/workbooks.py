@@ -6,7 +6,7 @@ import zipfile
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
-from anomexpert.data.sources.cells import HEADER_SEARCH_ROWS, UNCOMPUTED, Lines, Spread
+from anomexpert.data.sources.cells import HEADER_SEARCH_ROWS, UNCOMPUTED, DateCell, Lines, Spread
 from anomexpert.errors import InputError, some
 from anomexpert.files.sheet_limits import reading_workbook, require_few_cells
 
@@ -133,7 +133,10 @@ def _rows(grid: Grid, file: Path) -> Lines:
 def _shown(cell: Any) -> str:
     value = cell.value
     if isinstance(value, datetime):
-        return value.isoformat(sep=" ").removesuffix(" 00:00:00")
+        is_whole_day = value.time() == time()
+        return DateCell(value.date()) if is_whole_day else value.isoformat(sep=" ")
+    if isinstance(value, time | timedelta):
+        return DateCell(value)
     if type(value) not in (int, float) or value != int(value):
         # Excel writes a carriage return in this way, and openpyxl leaves it.
         return str(value).replace("_x000D_", "\r")

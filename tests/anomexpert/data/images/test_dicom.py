@@ -84,6 +84,10 @@ def test_cropping_and_blanking(write_dicom, tmp_path):
     assert np.array_equal(pixels_of(valid, crop_to_scan=True), RAMP[4:20, 10:40])
     assert np.array_equal(pixels_of(too_large, crop_to_scan=True), RAMP)
     assert [inspect(file).has_scan_region for file in (valid, too_large)] == [True, False]
+    blank = write_dicom(
+        tmp_path / "c", RAMP, SequenceOfUltrasoundRegions=[region(1, 9, None, 20, 20)]
+    )
+    assert np.array_equal(pixels_of(blank, crop_to_scan=True), RAMP)
     expected = RAMP.copy()
     expected[:8] = expected[:, -6:] = 0
     assert np.array_equal(pixels_of(valid, blank_margins=(0.25, 0.125, 0, 0)), expected)

@@ -107,6 +107,26 @@ def test_transparent_is_black_whatever_lies_under_it(cards, tmp_path, mode):
     cards.check(tmp_path / "a.png", cards.grey, within=0)
 
 
+@pytest.mark.parametrize("opacity", [0, 1, 127])
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_an_opacity_that_was_left_low_darkens_nothing(cards, tmp_path, mode, opacity):
+    picture = PIL.Image.fromarray(cards.grey).convert(mode)
+    picture.putalpha(opacity)
+    picture.save(tmp_path / "a.png")
+    cards.check(tmp_path / "a.png", cards.grey)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("bits", [8, 12])
+@pytest.mark.parametrize(("mark", "rows", "columns"), [(65535, 8, 64), (50000, 1, 5)])
+def test_marks_darken_no_deep_file(cards, tmp_path, channels, bits, mark, rows, columns):
+    deep = np.rint(cards.grey / 255 * (2**bits - 1)).astype(np.uint16)
+    deep[:rows, :columns] = mark
+    cv2.imwrite(str(tmp_path / "a.png"), np.dstack([deep] * channels))
+    cards.check(tmp_path / "a.png", cards.grey)
+    assert cards.read(tmp_path / "a.png")[0, 0, 0] == 255
+
+
 def test_postscript_is_never_run(cards, tmp_path):
     PIL.Image.fromarray(cards.colour).save(tmp_path / "a.png", "EPS")
     with pytest.raises(InputError, match="formats that are read: DICOM, PNG"):

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -27,6 +29,33 @@ def test_a_video_is_read_whatever_its_name(
 ):
     file = write_clip(tmp_path / name, cards.loop, container, codec, pixels, **FINE)
     cards.check(file, cards.loop, within=4)
+
+
+# The matrices of ISO 14496-12 as (a, b, c, d), where y grows downwards.
+@pytest.mark.parametrize(
+    ("matrix", "quarters"),
+    [
+        ((1, 0, 0, 1), (0, 1, 2, 3)),
+        ((-1, 0, 0, 1), (1, 0, 3, 2)),
+        ((1, 0, 0, -1), (2, 3, 0, 1)),
+        ((-1, 0, 0, -1), (3, 2, 1, 0)),
+        ((0, 1, -1, 0), (2, 0, 3, 1)),
+        ((0, -1, 1, 0), (1, 3, 0, 2)),
+        ((0, 1, 1, 0), (0, 2, 1, 3)),
+        ((0, -1, -1, 0), (3, 1, 2, 0)),
+    ],
+)
+def test_a_video_is_read_as_a_player_shows_it(cards, write_clip, tmp_path, matrix, quarters):
+    def packed(a, b, c, d):
+        return struct.pack(">9i", a << 16, b << 16, 0, c << 16, d << 16, 0, 0, 0, 1 << 30)
+
+    file = write_clip(tmp_path / "clip.mp4", [cards.colour], "mp4", "libx264")
+    before, _, after = file.read_bytes().rpartition(packed(1, 0, 0, 1))
+    file.write_bytes(before + packed(*matrix) + after)
+    (picture,) = cards.read(file)
+    corners = picture[[4, 4, -4, -4], [4, -4, 4, -4]]
+    assert corners == pytest.approx(np.array(cards.COLOURS)[list(quarters)], abs=8)
+    assert picture.shape[:2] == ((48, 64) if matrix[0] else (64, 48))
 
 
 def test_a_title_need_not_be_utf_8(cards, write_clip, tmp_path):

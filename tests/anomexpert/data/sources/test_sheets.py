@@ -2,6 +2,7 @@ import contextlib
 import csv
 import io
 import math
+from datetime import datetime, time
 
 import openpyxl
 import pytest
@@ -188,3 +189,22 @@ def test_a_likely_patient_column_is_pointed_out(folder):
 def test_a_key_that_yaml_made_a_number_is_refused():
     with pytest.raises(InputError, match="quotes around '2'"):
         SheetFormat(rename_labels={2: "benign"})
+
+
+@pytest.mark.parametrize("column", ["case", "patient", "label"])
+@pytest.mark.parametrize("cell", [datetime(2024, 1, 2), time(1, 2), "02-Jan", "2. Mrz"])
+def test_an_entry_that_excel_made_a_date_is_refused(write_xlsx, column, cell):
+    row = {"case": "c", "image": "e1", "patient": "p", "label": "1-2"} | {column: cell}
+    sheet = write_xlsx([list(row), list(row.values())])
+    with pytest.raises(InputError, match=f"row 2: the {column} is '.*', a date or a time"):
+        read_sheet(sheet, SheetFormat()).sound_cases()
+
+
+def test_a_date_may_be_a_note_or_a_typed_id_and_never_a_label(write_xlsx, read_csv):
+    rows = [["case", "image", "label", "seen"], ["2024-01-02", "e1", "1-2", datetime(2024, 1, 2)]]
+    (case,) = read_sheet(write_xlsx(rows), SheetFormat()).sound_cases()
+    assert (case.id, case.label, case.metadata) == ("2024-01-02", "1-2", {"seen": "2024-01-02"})
+    assert type(case.metadata["seen"]) is str
+    for label in ("2024-01-02", "02.01.2024", "1/2/2024", "Jan-24"):
+        with pytest.raises(InputError, match="a date or a time"):
+            read_csv(f"case,image,label\nc,e1,{label}").sound_cases()

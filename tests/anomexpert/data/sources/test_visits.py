@@ -3,6 +3,7 @@ import pytest
 
 from anomexpert import InputError, SheetFormat
 from anomexpert.data.sources import read_source
+from anomexpert.data.sources.unlabelled import read_exams
 
 HEADER = "patient,label,accession,scan date,weeks,site"
 
@@ -83,3 +84,16 @@ def test_a_file_of_no_study_is_named(joined, write_dicom, tmp_path):
         ("photo.png", "it is not DICOM, and so belongs to no study"),
         ("orphan", "it has no StudyInstanceUID"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("tags", "files"), [({"AccessionNumber": "A7"}, 2), ({"StudyDate": "20240715"}, 2), ({}, 3)]
+)
+def test_a_uid_for_each_file_is_refused(joined, write_dicom, tmp_path, tags, files):
+    for number in range(files):
+        ids = {"StudyInstanceUID": f"2.{number}", "PatientID": "7"}
+        write_dicom(tmp_path / f"pacs/7/{number}", np.eye(8, dtype=np.uint8), **tags, **ids)
+    with pytest.raises(InputError, match=f"UID for each file.*'7' has {files} studies"):
+        joined("7,A,,,,").sound_cases()
+    with pytest.raises(InputError, match="UID for each file"):
+        read_exams([tmp_path / "pacs/7"], SheetFormat()).sound_cases()
