@@ -53,7 +53,7 @@ def labelled_for(task: Task, cases: Sequence[Case]) -> list[Case]:
     def respelled(case: Case) -> Case:
         if not case.label:
             return case
-        label = task.label_of(
+        label = task.target.label_of(
             name if name in task.class_names else spelling.get(canonical(name), name)
             for name in task.classes_in(case.label)
         )

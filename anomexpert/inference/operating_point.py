@@ -8,8 +8,7 @@ from torch import Tensor
 from anomexpert.data.identity import folded
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.thresholds import ThresholdRule, threshold_text
-from anomexpert.tasks import Task
-from anomexpert.tasks.condition import ANY_ANOMALY, Condition
+from anomexpert.tasks.task import ANY_ANOMALY, Condition, Task
 
 POSITIVE, NEGATIVE = "positive", "negative"
 

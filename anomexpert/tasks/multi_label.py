@@ -1,6 +1,6 @@
 """Any number of diagnoses a case. A normal case has none."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -38,9 +38,6 @@ class MultiLabel(Task):
     def classes_in(self, label: str) -> list[str]:
         return [name for name in self.target.names_in(label) if not self.target.is_normal(name)]
 
-    def label_of(self, classes: Iterable[str]) -> str:
-        return self.target.label_of(classes)
-
     def targets(self, labels: Sequence[str]) -> Tensor:
         targets = torch.zeros(len(labels), len(self.class_names), dtype=torch.int8)
         for row, label in zip(targets, labels, strict=True):
@@ -64,10 +61,6 @@ class MultiLabel(Task):
         return functional.binary_cross_entropy_with_logits(
             logits, targets.to(logits.dtype), reduction="none"
         ).sum(dim=1)
-
-    def class_weights(self, training_targets: Tensor) -> Tensor:
-        counts = training_targets.sum(dim=0)
-        return counts.sum() / (len(counts) * counts.clamp(min=1))
 
     def case_weights(self, class_weights: Tensor, targets: Tensor) -> Tensor:
         """The mean weight of a case's diagnoses, and 1 for a normal case."""
@@ -94,14 +87,6 @@ class MultiLabel(Task):
     def confidences(self, probabilities: Tensor, predicted: Tensor) -> Tensor:
         """The probability that every decision is right, if the diagnoses are independent."""
         return torch.where(predicted > 0, probabilities, 1 - probabilities).prod(dim=1)
-
-    def as_choices(
-        self, probabilities: Tensor, targets: Tensor, thresholds: Thresholds = None
-    ) -> tuple[Tensor, Tensor]:
-        """The whole answer is class 0, and a case in which any part of it is wrong has class 1."""
-        predicted = self.decisions(probabilities, thresholds)
-        is_wrong = (predicted != targets).any(dim=1)
-        return self.confidences(probabilities, predicted)[:, None], is_wrong.long()
 
     def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]:
         """Means over the diagnoses."""

@@ -8,9 +8,8 @@ from torch import Tensor
 from anomexpert.errors import require, some
 from anomexpert.evaluation.bootstrap import Array, grade_metrics
 from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
-from anomexpert.tasks.condition import Condition
 from anomexpert.tasks.single_label import SingleLabel
-from anomexpert.tasks.task import Thresholds
+from anomexpert.tasks.task import Condition, Thresholds
 
 
 class Ordinal(SingleLabel):
@@ -55,7 +54,7 @@ class Ordinal(SingleLabel):
         }
 
     def conditions(self) -> list[Condition]:
-        """Also each grade or worse."""
+        """Those of a single label, and each grade or worse."""
         found = {condition.classes: condition for condition in super().conditions()}
         for index, grade in enumerate(self.class_names[1:], 1):
             classes = tuple(self.class_names[index:])

@@ -1,7 +1,7 @@
 """One diagnosis a case."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -22,10 +22,6 @@ class SingleLabel(Task):
     def classes_in(self, label: str) -> list[str]:
         return [label] if label else []
 
-    def label_of(self, classes: Iterable[str]) -> str:
-        (label,) = classes
-        return label
-
     def targets(self, labels: Sequence[str]) -> Tensor:
         return torch.tensor([self.class_names.index(name) if name else UNKNOWN for name in labels])
 
@@ -37,10 +33,6 @@ class SingleLabel(Task):
 
     def case_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(logits, targets, reduction="none")
-
-    def class_weights(self, training_targets: Tensor) -> Tensor:
-        counts = training_targets.bincount(minlength=len(self.class_names))
-        return counts.sum() / (len(counts) * counts.clamp(min=1))
 
     def case_weights(self, class_weights: Tensor, targets: Tensor) -> Tensor:
         return class_weights[targets]

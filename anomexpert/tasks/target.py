@@ -78,7 +78,7 @@ class TargetFormat:
         return self.grades or sorted(set(names) - without_a_logit)
 
     def label_of(self, diagnoses: Iterable[str]) -> str:
-        """The one way in which a set of diagnoses is written."""
+        """The label of a case with these diagnoses. Each set has one spelling."""
         between = f"{self.separator} " if self.separator in (";", ",") else self.separator
         return between.join(sorted(set(diagnoses))) or self.normal_name
 

@@ -6,17 +6,26 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from anomexpert.evaluation import calibration
 from anomexpert.evaluation.bootstrap import Array, macro_metrics
 from anomexpert.evaluation.metrics import METRICS
-from anomexpert.tasks.condition import ANY_ANOMALY, Condition
 from anomexpert.tasks.target import TargetFormat
 
 UNKNOWN = -1
+ANY_ANOMALY = "any anomaly"
 Thresholds = list[float] | None
 """For a task that decides on each class by itself: the least probability that makes it present."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A class, a grade or worse, or any anomaly. A case has it if it has any of `classes`."""
+
+    name: str
+    classes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -46,12 +55,8 @@ class Task(ABC):
     def classes_in(self, label: str) -> list[str]:
         """The classes that a label names."""
 
-    @abstractmethod
-    def label_of(self, classes: Iterable[str]) -> str:
-        """The inverse of `classes_in`."""
-
     def label_in_words(self, label: str) -> str:
-        """A bare 2 says little."""
+        """A label that starts with a digit gets its noun: "2" becomes "Grade 2"."""
         is_bare = self.has_one_class_a_case and label[:1].isdigit()
         return f"{self.class_noun} {label}" if is_bare else label
 
@@ -75,9 +80,10 @@ class Task(ABC):
     def case_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         """(cases,), before any weighting."""
 
-    @abstractmethod
     def class_weights(self, training_targets: Tensor) -> Tensor:
         """(classes,) weights under which every class counts the same."""
+        counts = torch.from_numpy(self.indicators(training_targets.cpu().numpy())).sum(dim=0)
+        return counts.sum() / (len(counts) * counts.clamp(min=1))
 
     @abstractmethod
     def case_weights(self, class_weights: Tensor, targets: Tensor) -> Tensor:
@@ -114,8 +120,10 @@ class Task(ABC):
     def as_choices(
         self, probabilities: Tensor, targets: Tensor, thresholds: Thresholds = None
     ) -> tuple[Tensor, Tensor]:
-        """Probabilities whose largest is the confidence, and the index that would be right."""
-        return probabilities, targets
+        """The whole answer is class 0, and a case in which any part of it is wrong has class 1."""
+        predicted = self.decisions(probabilities, thresholds)
+        is_wrong = (predicted != targets).reshape(len(targets), -1).any(dim=1)
+        return self.confidences(probabilities, predicted)[:, None], is_wrong.long()
 
     def metrics(self, probabilities: Array, targets: Array, predicted: Array) -> dict[str, float]:
         once = np.ones((len(targets), 1))

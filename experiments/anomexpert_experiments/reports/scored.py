@@ -17,8 +17,7 @@ from anomexpert.evaluation.bootstrap import Array, patient_weights
 from anomexpert.files.storage import read_table
 from anomexpert.inference.operating_point import POSITIVE, OperatingPoint
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
-from anomexpert.tasks import Task
-from anomexpert.tasks.condition import Condition
+from anomexpert.tasks.task import Condition, Task
 from anomexpert_experiments.runs.scoring import PREDICTION_FILES, task_of
 
 
