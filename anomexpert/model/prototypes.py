@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from anomexpert.model.sinkhorn import sinkhorn
-from anomexpert.ranks import mean_over_ranks
+from anomexpert.ranks import log_softmax_over_ranks, mean_over_ranks
 
 ASSIGNMENT_TEMPERATURE = 0.05
 FIRST_LOSS_TEMPERATURE = 0.07
@@ -31,13 +30,9 @@ class PlanePrototypes(nn.Module):
         self.log_scale = nn.Parameter(torch.tensor(-math.log(FIRST_LOSS_TEMPERATURE)))
         self.balanced = balanced
 
-    def similarity(self, embeddings: Tensor) -> Tensor:
-        """S: (images, width) → (images, prototypes)."""
-        return normalize(embeddings, dim=1) @ normalize(self.vectors, dim=1).T
-
     def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """(images, width) → A (images, prototypes), and L_proto."""
-        similarity = self.similarity(embeddings)
+        similarity = normalize(embeddings, dim=1) @ normalize(self.vectors, dim=1).T
         sharpened = similarity.detach() / ASSIGNMENT_TEMPERATURE
         if self.training and self.balanced:
             assignments = sinkhorn(sharpened, SINKHORN_ROUNDS)
@@ -46,3 +41,14 @@ class PlanePrototypes(nn.Module):
         log_predicted = (similarity * self.log_scale.exp()).log_softmax(dim=1)
         losses = -(assignments * log_predicted).sum(dim=1)
         return assignments, mean_over_ranks(losses) if self.training else losses.mean()
+
+
+def sinkhorn(log_scores: Tensor, rounds: int) -> Tensor:
+    """Scale exp(log_scores), (images, prototypes), towards equal use of the prototypes.
+
+    Each round makes the prototypes' totals equal, and then each image's total 1. The log domain
+    keeps a small temperature from overflowing. Under DDP, the totals are those of the whole batch.
+    """
+    for _ in range(rounds):
+        log_scores = log_softmax_over_ranks(log_scores).log_softmax(dim=1)
+    return log_scores.exp()

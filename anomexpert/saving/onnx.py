@@ -29,8 +29,8 @@ class NotExportable(Exception):
 class _OneBag(Bags):
     """A bag without padding needs no masking, whose data-dependent shapes ONNX cannot follow."""
 
-    def flat(self) -> Tensor:
-        return self.features[0]
+    def real(self, values: Tensor) -> Tensor:
+        return values[0]
 
     def pad(self, values: Tensor) -> Tensor:
         return values[None]

@@ -93,8 +93,7 @@ class AAclsMIL(CaseClassifier):
         mixed = self.experts(Bags(self.norm(tokens), functional.pad(kept, (1, 0), value=True)))
         state = mixed + (self.class_token if self.residual else mixed)
         logits = self.classifier(state + self.feed_forward(state))
-        extras = {"similarity": similarity, "kept": kept, "confidence": evidence.amax(dim=2)}
-        return Diagnosis(logits, evidence, extras=extras)
+        return Diagnosis(logits, evidence, extras={"similarity": similarity, "kept": kept})
 
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         kept = diagnosis.extras["kept"]

@@ -1,6 +1,5 @@
 """AdditiveMIL (Javed et al., NeurIPS 2022)."""
 
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -47,18 +46,18 @@ class AdditiveMIL(CaseClassifier):
         self.input_scale, self.score_scale = input_scale, score_scale
         widths = (self.encoder.width, *hidden_widths)
         self.scorer, self.predictor = nn.Sequential(), nn.Sequential()
-        for narrow, wide in pairwise(widths):
-            self.scorer.extend([nn.Linear(narrow, wide), _BatchNorm(wide), nn.LeakyReLU(0.2)])
-            self.predictor.extend([nn.Linear(narrow, wide), nn.ReLU()])
+        for before, after in pairwise(widths):
+            self.scorer.extend([nn.Linear(before, after), _BatchNorm(after), nn.LeakyReLU(0.2)])
+            self.predictor.extend([nn.Linear(before, after), nn.ReLU()])
         self.scorer.append(nn.Linear(widths[-1], 1))
         self.predictor.append(nn.Linear(widths[-1], self.num_classes))
 
     def aggregate(self, bags: Bags) -> Diagnosis:
         features = bags.flat()
         attention = bags.softmax(self.score_scale * bags.pad(self.scorer(features)))
-        weights = self.input_scale * replace(bags, features=attention).flat()
+        weights = self.input_scale * bags.real(attention)
         evidence = bags.pad(self.predictor(weights * features) / self.input_scale)
-        return Diagnosis(evidence.sum(dim=1), evidence, extras={"attention": attention[..., 0]})
+        return Diagnosis(evidence.sum(dim=1), evidence)
 
     def evidence_bias(self) -> Tensor:
         return self.class_weights.new_zeros(self.num_classes)

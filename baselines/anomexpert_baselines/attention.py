@@ -33,3 +33,8 @@ class AttentionMIL(CaseClassifier):
             hidden = hidden * self.gate(features).sigmoid()
         attention = bags.softmax(bags.pad(self.score(hidden)[:, 0]))
         return Diagnosis.class_blind(self.classifier(bags.pool(attention)), attention)
+
+
+def tanh_scorer(width: int, hidden: int) -> nn.Sequential:
+    """The ungated score, which other baselines use too: (..., width) → (..., 1)."""
+    return nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, 1))

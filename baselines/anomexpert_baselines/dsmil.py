@@ -51,12 +51,7 @@ class DSMIL(CaseClassifier):
         critical_queries = queries.take_along_dim(critical[:, :, None], dim=1)
         attention = bags.softmax(queries @ critical_queries.mT / math.sqrt(QUERY_WIDTH))
         bag_logits = self.classifier((attention.mT @ bags.pad(features)).flatten(1))
-        extras = {
-            "bag_logits": bag_logits,
-            "max_logits": max_logits,
-            "instance_logits": instance_logits,
-            "critical_images": critical,
-        }
+        extras = {"bag_logits": bag_logits, "max_logits": max_logits}
         logits = functional.logsigmoid(bag_logits) if self._is_one_hot() else bag_logits
         return Diagnosis(logits, attention, extras=extras)
 

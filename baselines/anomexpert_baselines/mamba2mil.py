@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from anomexpert import Bags, CaseClassifier, Diagnosis
+from anomexpert_baselines.attention import tanh_scorer
 from anomexpert_baselines.blocks.linear import WideLinear
 from anomexpert_baselines.blocks.mamba2 import Mamba2Block
-from anomexpert_baselines.blocks.scoring import tanh_scorer
 from anomexpert_baselines.blocks.square import Square, fold, take
 
 WIDTH = 512

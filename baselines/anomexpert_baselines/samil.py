@@ -11,7 +11,7 @@ from anomexpert import Bags, CaseBatch, CaseClassifier, Diagnosis
 from anomexpert.data.cases import Case
 from anomexpert.errors import require, some
 from anomexpert.ranks import mean_over_ranks
-from anomexpert_baselines.blocks.scoring import tanh_scorer
+from anomexpert_baselines.attention import tanh_scorer
 
 WIDTH = 500
 RAMP_SHARE = 0.4
@@ -68,8 +68,7 @@ class SAMIL(CaseClassifier):
         free_scores = self.score_scale * bags.pad(self.free_scorer(deep)[:, 0])
         attention = bags.softmax(view_scores + free_scores)
         logits = self.classifier(bags.with_flat(deep).pool(attention))
-        extras = {"view_scores": view_scores, "view_attention": bags.softmax(view_scores)}
-        return Diagnosis.class_blind(logits, attention, extras)
+        return Diagnosis.class_blind(logits, attention, {"view_scores": view_scores})
 
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         losses = super().losses(diagnosis, batch)

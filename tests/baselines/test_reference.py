@@ -104,7 +104,7 @@ def test_samil_divergence_covers_the_labelled_images_alone(reference, labelled):
     model, diagnosis = reference("SAMIL", supervised_attention=True)
     relevance = torch.tensor([0.5] * labelled + [math.nan] * (7 - labelled))
     loss = model.losses(diagnosis, one_case(relevance=relevance))["attention"]
-    pair = diagnosis.extras["view_attention"][0, :2]
+    pair = diagnosis.extras["view_scores"][0].softmax(dim=0)[:2]
     expected = (0.5 * (0.5 * pair.sum() / pair).log()).sum().item() if labelled == 2 else 0
     assert loss.item() / 15 == pytest.approx(expected, abs=1e-5)
     loss.backward()

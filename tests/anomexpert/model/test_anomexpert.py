@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from anomexpert import AnomExpert, Bags, CaseBatch, EncoderConfig
-from anomexpert.model.sinkhorn import sinkhorn
+from anomexpert.model.prototypes import sinkhorn
 
 # Its neck makes this encoder 32 wide, like the reference features.
 ENCODER = EncoderConfig("test_resnet", "random", image_size=32, frozen=True, neck_width=32)
