@@ -13,7 +13,7 @@ from anomexpert.encoders.structure import rebuild
 from anomexpert.errors import require, some
 
 PRETRAINED, RANDOM = "pretrained", "random"
-_OF_A_BACKBONE = (
+_BACKBONE_SETTINGS = (
     *("name", "image_size", "architecture", "network"),
     *("readout", "mirror", "drop_empty_patches"),
 )
@@ -119,7 +119,7 @@ class EncoderConfig:
     def _require_no_backbone(self) -> None:
         require((self.feature_width or 0) > 0, "encoder.feature_width must be above 0.")
         require(self.frozen, "Feature bags have no backbone to train: set encoder.frozen.")
-        idle = [name for name in _OF_A_BACKBONE if getattr(self, name) != getattr(type(self), name)]
+        idle = [key for key in _BACKBONE_SETTINGS if getattr(self, key) != getattr(type(self), key)]
         if self.weights not in (PRETRAINED, RANDOM):
             idle.append("weights")
         require(not idle, f"Feature bags have no backbone: remove the encoder's {some(idle)}.")

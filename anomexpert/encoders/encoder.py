@@ -45,13 +45,13 @@ class Encoder(nn.Module):
             self.backbone, self._structure = checked_copy(config.network, config)
             config = replace(config, name=type(config.network).__name__, architecture=None)
             config = config.normalising_by_default(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-        self.config, mean, std = config, config.mean, config.std
+        self.config = config
         if config.drop_empty_patches:
             require_droppable_patches(self.backbone, config.name, config.image_size)
         if config.frozen and config.network is None:
             self.backbone.to(memory_format=torch.channels_last)
-        self.register_buffer("pixel_mean", 255 * torch.tensor(mean).view(3, 1, 1), False)
-        self.register_buffer("pixel_std", 255 * torch.tensor(std).view(3, 1, 1), False)
+        self.register_buffer("pixel_mean", 255 * torch.tensor(config.mean).view(3, 1, 1), False)
+        self.register_buffer("pixel_std", 255 * torch.tensor(config.std).view(3, 1, 1), False)
 
         self.backbone_width = self.width = config.feature_width or self._measure_width()
         self.neck: Neck | None = None
@@ -147,14 +147,11 @@ class Encoder(nn.Module):
             digest.update(b"drop_empty_patches")
         return digest.hexdigest()[:16]
 
-    def offline_config(self) -> EncoderConfig:
-        """A config that builds the same layers for saved weights, and names no local path."""
-        name = Path(self.config.name).name if self.config.architecture else self.config.name
-        return replace(self.config, name=name, weights=RANDOM, compile=False)
-
     def saved_config(self) -> dict[str, Any]:
-        """`offline_config` as plain values, for `EncoderConfig.from_saved`."""
-        return asdict(replace(self.offline_config(), network=None)) | {"network": self._structure}
+        """Plain values for `EncoderConfig.from_saved`, with no download and no local path."""
+        name = Path(self.config.name).name if self.config.architecture else self.config.name
+        offline = replace(self.config, name=name, weights=RANDOM, compile=False, network=None)
+        return asdict(offline) | {"network": self._structure}
 
     def modules_to_trust(self) -> list[str]:
         """What loading this encoder needs in `trust`."""

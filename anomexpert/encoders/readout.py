@@ -77,11 +77,11 @@ def _timm_stages(network: nn.Module, images: Tensor, readout: Readout) -> list[S
     found = intermediates(
         images, indices=ordered, norm=True, stop_early=True, intermediates_only=True, **options
     )
-    stages = [
-        Stage(one[0], one[1][:, 0]) if isinstance(one, tuple) else Stage(one) for one in found
-    ]
-    by_position = dict(zip(ordered, stages, strict=True))
-    return [by_position[position] for position in positions]
+    stages = {
+        position: Stage(output[0], output[1][:, 0]) if isinstance(output, tuple) else Stage(output)
+        for position, output in zip(ordered, found, strict=True)
+    }
+    return [stages[position] for position in positions]
 
 
 def stage_positions(stages: Sequence[int], count: int) -> list[int]:

@@ -43,7 +43,7 @@ def rebuild(structure: str, trust: Sequence[str], file: object) -> nn.Module:
         require_trusted(modules_to_trust(structure), trust, file)
         allowed: list[Any] = [(_vetted(path, trust, file), path) for path in _names_in(structure)]
         # Leaving `safe_globals` would also withdraw what the program had allowed before.
-        allowed = [one for one in allowed if one not in torch.serialization.get_safe_globals()]
+        allowed = [pair for pair in allowed if pair not in torch.serialization.get_safe_globals()]
         with torch.serialization.safe_globals(allowed):
             network = torch.load(_stream(structure), map_location="cpu", weights_only=True)
         for parameter in network.parameters():
@@ -108,6 +108,5 @@ def _harmless() -> frozenset[str]:
     ]
     operations = torch.overrides.get_overridable_functions()
     functions = [*operations[torch], *operations[nn.functional], nn.functional.hardswish]
-    return frozenset(
-        PLAIN_TYPES | {f"{one.__module__}.{one.__name__}" for one in layers + functions}
-    )
+    paths = {f"{known.__module__}.{known.__name__}" for known in layers + functions}
+    return frozenset(PLAIN_TYPES | paths)

@@ -43,10 +43,7 @@ def timm_backbone(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
     name = config.name.removeprefix("timm/")
     if config.architecture is None and not timm.is_model(name):
         return _from_repository(config)
-    if config.weights in (PRETRAINED, RANDOM):
-        network = _create(config, pretrained=config.weights == PRETRAINED)
-    else:
-        network, config = _from_file(config)
+    network, config = _build(config, download=config.weights == PRETRAINED)
     preprocessing = timm.data.resolve_model_data_config(network)
     return network, config.normalising_by_default(preprocessing["mean"], preprocessing["std"])
 
@@ -84,17 +81,17 @@ def _from_repository(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
     preprocessing, name, arguments = read_config(place)
     arguments.pop("num_classes", None)
     resolved = replace(config, name=name, architecture={ARGUMENTS: arguments})
-    if config.weights in (PRETRAINED, RANDOM):
-        network = _create(resolved)
-    else:
-        network, resolved = _from_file(resolved)
+    network, resolved = _build(resolved, download=False)
     if config.weights == PRETRAINED:
         _load(network, read_state(place), replace(resolved, weights=config.name))
     preprocessing = timm.data.resolve_data_config(pretrained_cfg=preprocessing)
     return network, resolved.normalising_by_default(preprocessing["mean"], preprocessing["std"])
 
 
-def _from_file(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
+def _build(config: EncoderConfig, download: bool) -> tuple[nn.Module, EncoderConfig]:
+    """The network, with the weights of the user's file if `config.weights` names one."""
+    if config.weights in (PRETRAINED, RANDOM):
+        return _create(config, pretrained=download), config
     file = Path(config.weights)
     require(file.is_file(), f"The encoder's weights file {file} does not exist.")
     if file.suffix.lower() in (".npz", ".npy"):

@@ -70,4 +70,4 @@ def test_one_compiled_graph_serves_all_numbers_of_images(train_from):
         features = [encoder(pixels(count)) for count in (5, 17, 94)]
     assert len(graphs) == 1
     assert_close(features[1], encoder.eval()(pixels(17)))
-    assert not encoder.offline_config().compile
+    assert not encoder.saved_config()["compile"]

@@ -51,8 +51,8 @@ def test_hugging_face_encoder_and_its_offline_copy(hugging_face_folder):
     trained = [name for name, parameter in encoder.named_parameters() if parameter.requires_grad]
     assert trained and all("layer.1" in name or "layernorm" in name for name in trained)
 
-    assert str(folder) not in repr(encoder.offline_config())
-    copy = Encoder(encoder.offline_config()).eval()
+    assert str(folder) not in repr(encoder.saved_config())
+    copy = Encoder(EncoderConfig.from_saved(encoder.saved_config(), [], folder)).eval()
     copy.load_state_dict(encoder.state_dict())
     assert_close(copy(PIXELS), expected, atol=1e-4, rtol=0)
 
