@@ -16,7 +16,6 @@ from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.errors import require
-from anomexpert.inference.calibrating import calibrate
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.diagnosing import diagnose, embed, evaluating, finite_logits, on_device
 from anomexpert.inference.predictor import Predictor
@@ -26,12 +25,10 @@ from anomexpert.presets.layers import default_encoder
 from anomexpert.ranks import mean_over_ranks
 from anomexpert.saving import checkpoints, loading
 from anomexpert.tasks.target import SINGLE, TargetFormat
-from anomexpert.training import optimisation
 from anomexpert.training.clinical_weights import fit_clinical_term
 from anomexpert.training.data import cases_of, data_module_of, our_batches, training_data
-from anomexpert.training.losses import EpochLosses
-from anomexpert.training.optimisation import MakeOptimizer, MakeSchedule
-from anomexpert.training.task_check import require_fitting_losses
+from anomexpert.training.losses import EpochLosses, require_fitting_losses
+from anomexpert.training.optimisation import MakeOptimizer, MakeSchedule, optimizer_and_schedule
 
 if TYPE_CHECKING:
     AnyEncoder = EncoderConfig | nn.Module
@@ -239,19 +236,7 @@ class CaseClassifier(TrainedModel):
             neck.standardise_like(source.training_features())
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        parameters = optimisation.parameter_groups(
-            self, self.encoder.backbone, self.hparams["backbone_lr"]
-        )
-        if self._make_optimizer is None:
-            rate, decay = self.hparams["lr"], self.hparams["weight_decay"]
-            optimizer = optimisation.adam(parameters, self.trainer, rate, decay)
-        else:
-            optimizer = self._make_optimizer(parameters)
-        if self._make_schedule is None:
-            schedule = optimisation.cosine_decay(optimizer, self.trainer, self.hparams["min_lr"])
-        else:
-            schedule = self._make_schedule(optimizer)
-        return optimisation.for_lightning(optimizer, schedule)
+        return optimizer_and_schedule(self, self._make_optimizer, self._make_schedule)
 
     def training_step(self, batch: CaseBatch, batch_index: int) -> Tensor:
         diagnosis = self.forward(batch)
@@ -273,8 +258,7 @@ class CaseClassifier(TrainedModel):
 
     def calibrate(self) -> None:
         """Fit the calibration on the Trainer's training and validation cases, if it has both."""
-        if inputs := training_data(self.trainer, self).calibration_inputs():
-            calibrate(self, *inputs)
+        training_data(self.trainer, self).calibrate()
 
     def validation_step(self, batch: CaseBatch, batch_index: int) -> dict[str, Diagnosis]:
         if self._trainer is None or self.trainer.state.fn == "fit":

@@ -1,9 +1,10 @@
 """The data of a Trainer, as a model reads its class weights and statistics from it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
+from typing import Any
 
 import torch
 from lightning import Trainer
@@ -15,6 +16,7 @@ from anomexpert.data.cases import Case, without_repeats
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.needs import labelled_for
 from anomexpert.errors import InputError
+from anomexpert.inference.calibrating import calibrate
 from anomexpert.inference.diagnosing import embed, evaluating
 from anomexpert.inference.trained_model import TrainedModel
 
@@ -36,17 +38,14 @@ class OurData:
         with evaluating(self.model):
             return self.data.distinct_features(self.data.cases_in("train"), self.model.encoder)
 
-    def calibration_inputs(self) -> tuple[Iterable[CaseBatch], Iterable[CaseBatch], Tensor]:
-        """Training and validation batches, and which training images validation has too."""
+    def calibrate(self) -> None:
         training = without_repeats(self.data.cases_in("train"))
         validation = self.data.cases_in("val")
         validation_keys = set(chain.from_iterable(self.data.cache.case_keys(validation)))
         training_keys = chain.from_iterable(self.data.cache.case_keys(training))
-        return (
-            self.data.loader(training, self.model),
-            self.data.loader(validation, self.model),
-            torch.tensor([key in validation_keys for key in training_keys]),
-        )
+        leaked = torch.tensor([key in validation_keys for key in training_keys])
+        loader = partial(self.data.loader, model=self.model)
+        calibrate(self.model, loader(training), loader(validation), leaked)
 
 
 @dataclass(frozen=True)
@@ -62,9 +61,11 @@ class UsersData:
     def training_features(self) -> Tensor:
         return torch.cat([batch.inputs for batch in self._training_pass])
 
-    def calibration_inputs(self) -> tuple[Iterable[CaseBatch], Iterable[CaseBatch]] | None:
-        loaders = (self.trainer.train_dataloader, self.trainer.val_dataloaders)
-        return loaders if all(map(self._can_read_again, loaders)) else None  # type: ignore[return-value]
+    def calibrate(self) -> None:
+        training: Any = self.trainer.train_dataloader
+        validation: Any = self.trainer.val_dataloaders
+        if self._can_read_again(training) and self._can_read_again(validation):
+            calibrate(self.model, training, validation)
 
     @cached_property
     def _training_pass(self) -> list[CaseBatch]:

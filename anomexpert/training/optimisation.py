@@ -3,52 +3,51 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
-from lightning import Trainer
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import nn
-from torch.optim import Optimizer, lr_scheduler
+from torch.optim import Adam, Optimizer, lr_scheduler
 
 from anomexpert.errors import require
+from anomexpert.inference.trained_model import TrainedModel
 
 # The forms in which LightningCLI passes a class with its arguments.
 MakeOptimizer = Callable[[Iterable[Any]], Optimizer]
 MakeSchedule = Callable[[Optimizer], lr_scheduler.LRScheduler]
-_BY_STEP = (lr_scheduler.OneCycleLR, lr_scheduler.CyclicLR)
+_DEFINED_IN_BATCHES = (lr_scheduler.OneCycleLR, lr_scheduler.CyclicLR)
 
 
-def parameter_groups(model: nn.Module, backbone: nn.Module, backbone_lr: float | None) -> list[Any]:
-    """The trainable parameters or, if the backbone has its own rate, the head's group and its."""
-    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    pretrained = set(backbone.parameters())
-    if backbone_lr is None or pretrained.isdisjoint(trainable):
-        return trainable
-    return [
-        {"params": [parameter for parameter in trainable if parameter not in pretrained]},
-        {
-            "params": [parameter for parameter in trainable if parameter in pretrained],
-            "lr": backbone_lr,
-            "weight_decay": 0.0,
-        },
-    ]
+def optimizer_and_schedule(
+    model: TrainedModel, make_optimizer: MakeOptimizer | None, make_schedule: MakeSchedule | None
+) -> OptimizerLRScheduler:
+    """By default Adam with a cosine decay, from the model's hyperparameters."""
+    settings, trainer = model.hparams, model.trainer
+    parameters = _parameter_groups(model, settings["backbone_lr"])
+    if make_optimizer is not None:
+        optimizer = make_optimizer(parameters)
+    else:
+        # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
+        fused = not trainer.gradient_clip_val
+        rate, decay = settings["lr"], settings["weight_decay"]
+        optimizer = Adam(parameters, lr=rate, weight_decay=decay, fused=fused)
+    if make_schedule is not None:
+        schedule = make_schedule(optimizer)
+    else:
+        epochs = trainer.max_epochs or 0
+        require(epochs > 0, "The cosine decay needs a length: set --trainer.max_epochs above 0.")
+        schedule = lr_scheduler.CosineAnnealingLR(optimizer, epochs, settings["min_lr"])
 
-
-def adam(parameters: list[Any], trainer: Trainer, lr: float, weight_decay: float) -> Optimizer:
-    # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
-    fused = not trainer.gradient_clip_val
-    return torch.optim.Adam(parameters, lr=lr, weight_decay=weight_decay, fused=fused)
-
-
-def cosine_decay(optimizer: Optimizer, trainer: Trainer, min_lr: float) -> lr_scheduler.LRScheduler:
-    epochs = trainer.max_epochs or 0
-    require(epochs > 0, "The cosine decay needs a length: set --trainer.max_epochs above 0.")
-    return lr_scheduler.CosineAnnealingLR(optimizer, epochs, min_lr)
-
-
-def for_lightning(optimizer: Optimizer, schedule: lr_scheduler.LRScheduler) -> OptimizerLRScheduler:
-    """A schedule steps once an epoch, unless it is defined in batches."""
-    interval = "step" if isinstance(schedule, _BY_STEP) else "epoch"
+    interval = "step" if isinstance(schedule, _DEFINED_IN_BATCHES) else "epoch"
     stepping: Any = {"scheduler": schedule, "interval": interval}
     if isinstance(schedule, lr_scheduler.ReduceLROnPlateau):
         stepping["monitor"] = "val/loss" if schedule.mode == "min" else "val/f1"
     return {"optimizer": optimizer, "lr_scheduler": stepping}
+
+
+def _parameter_groups(model: TrainedModel, backbone_lr: float | None) -> list[Any]:
+    """The trainable parameters. A backbone with a rate of its own gets a second group."""
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    pretrained = set(model.encoder.backbone.parameters())
+    if backbone_lr is None or pretrained.isdisjoint(trainable):
+        return trainable
+    head = [parameter for parameter in trainable if parameter not in pretrained]
+    backbone = [parameter for parameter in trainable if parameter in pretrained]
+    return [{"params": head}, {"params": backbone, "lr": backbone_lr, "weight_decay": 0.0}]

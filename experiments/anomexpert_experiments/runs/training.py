@@ -15,7 +15,6 @@ from anomexpert.encoders.chunks import training_norms
 from anomexpert.errors import require
 from anomexpert.files import folders
 from anomexpert.files.storage import read_table, write_json, write_table, write_text
-from anomexpert.inference.calibrating import calibrate
 from anomexpert.saving.checkpoints import describe, read_checkpoint, write_checkpoint
 from anomexpert.training.data import OurData
 from anomexpert.upgrade import CONFIG_HEADER, RUN_FORMAT
@@ -196,9 +195,7 @@ def _score_chosen_epoch(run: Run) -> dict[str, Any]:
     require(is_validated, "No epoch was validated, so none can be chosen as the best.")
     best = _restore_best(run, folder)
     model.note_seen(data.development_keys())
-    calibrate(
-        model.to(run.trainer.strategy.root_device), *OurData(data, model).calibration_inputs()
-    )
+    OurData(data, model.to(run.trainer.strategy.root_device)).calibrate()
     describe(model, best)
     write_checkpoint(best, folder / "best.ckpt")
     write_cohort(data.cases, folder)
