@@ -1,6 +1,5 @@
-"""`CaseClassifier`: what every method shares, as the steps and hooks of a LightningModule."""
+"""`CaseClassifier`: the settings, the loss and the training that every method shares."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,20 +12,17 @@ from torch import Tensor, nn
 
 from anomexpert.bags import CaseBatch, Diagnosis
 from anomexpert.data.cases import Case, is_synthetic
-from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.errors import require
 from anomexpert.inference.decision import Prediction
-from anomexpert.inference.diagnosing import diagnose, embed, evaluating, finite_logits, on_device
 from anomexpert.inference.predictor import Predictor
-from anomexpert.inference.scoring import score
-from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.presets.layers import default_encoder
 from anomexpert.ranks import mean_over_ranks
 from anomexpert.saving import checkpoints, loading
 from anomexpert.tasks.target import SINGLE, TargetFormat
 from anomexpert.training.clinical_weights import fit_clinical_term
-from anomexpert.training.data import cases_of, data_module_of, our_batches, training_data
+from anomexpert.training.data import data_module_of, training_data
+from anomexpert.training.evaluation_steps import EvaluationSteps
 from anomexpert.training.losses import EpochLosses, require_fitting_losses
 from anomexpert.training.optimisation import MakeOptimizer, MakeSchedule, optimizer_and_schedule
 
@@ -36,17 +32,8 @@ else:
     # A config names its own module as `encoder.network`, and its parser needs one type here.
     AnyEncoder = EncoderConfig
 
-logger = logging.getLogger(__name__)
 
-
-class _OnTheCpu(list[Prediction]):
-    """Lightning moves what `predict_step` returns. Without `to`, it writes to frozen fields."""
-
-    def to(self, device: torch.device) -> list[Prediction]:
-        return list(self)
-
-
-class CaseClassifier(TrainedModel):
+class CaseClassifier(EvaluationSteps):
     """Owns the encoder, the optimiser, the steps and the metrics.
 
     A method takes its own hyperparameters, passes `**kwargs` up, and implements `aggregate`. It
@@ -107,8 +94,6 @@ class CaseClassifier(TrainedModel):
         self._criterion, self._criterion_is_used = criterion, False
         self.register_buffer("class_weights", torch.ones(self.num_classes))
         self._epoch_losses = EpochLosses()
-        self._validation: list[tuple[Tensor, Tensor]] = []
-        self._predictions: list[Prediction] = []
 
         # A checkpoint holds plain values only: no code, no dataclass and no NumPy string. A method
         # may have a plain argument of its own under one of these names.
@@ -260,79 +245,10 @@ class CaseClassifier(TrainedModel):
         """Fit the calibration on the Trainer's training and validation cases, if it has both."""
         training_data(self.trainer, self).calibrate()
 
-    def validation_step(self, batch: CaseBatch, batch_index: int) -> dict[str, Diagnosis]:
-        if self._trainer is None or self.trainer.state.fn == "fit":
-            diagnosis = self.forward(batch)
-        else:
-            (batch,) = embed(self, [batch])
-            self._predictions += self._predict(batch, self.trainer.val_dataloaders)
-            with evaluating(self):
-                diagnosis = self.forward(on_device(batch, self.device))
-        self._validation.append((finite_logits(diagnosis, batch), batch.labels.cpu()))
-        return {"diagnosis": diagnosis}
-
-    def on_validation_epoch_end(self) -> None:
-        logits, targets = (torch.cat(column) for column in zip(*self._validation, strict=True))
-        self._validation.clear()
-        task = self.diagnostic_task
-        probabilities = task.probabilities(logits)
-        scores = self._take_scores() or task.metrics(
-            probabilities.numpy(), targets.numpy(), task.decisions(probabilities).numpy()
-        )
-        scores["loss"] = task.case_losses(logits, targets).mean().item()
-        scores.pop("prototypes_used", None)  # A prototype method logs its own count.
-        for name, value in scores.items():
-            self.log(f"val/{name}", value, prog_bar=name == "f1")
-
-    def test_step(self, batch: CaseBatch, batch_index: int) -> None:
-        self._predictions += self._predict(batch, self.trainer.test_dataloaders)
-
-    def on_test_epoch_end(self) -> None:
-        for name, value in self._take_scores().items():
-            self.log(f"test/{name}", float(value))
-
-    def predict_step(self, batch: CaseBatch, batch_index: int) -> list[Prediction]:
-        return _OnTheCpu(self._predict(batch, self.trainer.predict_dataloaders))
-
     def on_validation_start(self) -> None:
-        self._validation, self._predictions = [], []  # An error may have left some behind.
+        super().on_validation_start()
         if self.trainer.state.fn == "fit":
             self._epoch_losses.require_finite(self.current_epoch + 1)
-        else:
-            self._calibrate_if_needed()
-
-    def on_test_start(self) -> None:
-        self._predictions = []
-        self._calibrate_if_needed()
-        dataset = our_batches(self.trainer.test_dataloaders)
-        seen = [] if dataset is None else self.has_seen(dataset.keys)
-        if leaks := sum(bool(images.any()) for images in seen):
-            logger.warning(f"LEAK: images of {leaks} test cases trained or chose the model.")
-
-    def on_predict_start(self) -> None:
-        self._calibrate_if_needed()
-
-    def _calibrate_if_needed(self) -> None:
-        """A checkpoint from the middle of training has no calibration yet."""
-        data = data_module_of(self.trainer)
-        if self.calibration is None and data is not None and self._may_have_trained_on(data):
-            logger.info("The model has no calibration: fitting one on the validation cases.")
-            self.calibrate()
-
-    def _may_have_trained_on(self, data: CaseBagDataModule) -> bool:
-        """An external cohort must not stand in for the model's own validation cases."""
-        if data.training_problems():
-            return False
-        is_unknown = self.provenance.seen_images is None
-        return is_unknown or bool(self.has_seen([data.development_keys()])[0].all())
-
-    def _predict(self, batch: CaseBatch, loader: object) -> list[Prediction]:
-        pairs = zip(cases_of(batch, loader, self), diagnose(self, [batch]), strict=True)
-        return [self.decision_rule.decide(self.diagnostic_task, *pair) for pair in pairs]
-
-    def _take_scores(self) -> dict[str, float]:
-        predictions, self._predictions = self._predictions, []
-        return score(self, predictions) if predictions else {}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.describe(self, checkpoint)

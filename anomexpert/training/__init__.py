@@ -1,1 +1,1 @@
-"""What a model takes from its Trainer: its data, its optimiser and its schedule."""
+"""How a model works with a Trainer: its data, losses, optimiser and evaluation steps."""

@@ -11,8 +11,7 @@ from lightning import Trainer
 from torch import Tensor
 
 from anomexpert.bags import CaseBatch
-from anomexpert.data.batches import CaseBatches
-from anomexpert.data.cases import Case, without_repeats
+from anomexpert.data.cases import without_repeats
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.needs import labelled_for
 from anomexpert.errors import InputError
@@ -96,23 +95,3 @@ def data_module_of(trainer: Trainer) -> CaseBagDataModule | None:
 def training_data(trainer: Trainer, model: TrainedModel) -> OurData | UsersData:
     data = data_module_of(trainer)
     return UsersData(trainer, model) if data is None else OurData(data, model)
-
-
-def our_batches(loader: object) -> CaseBatches | None:
-    """The data set behind a loader that a `CaseBagDataModule` made."""
-    if isinstance(loader, Sequence) and len(loader) == 1:
-        loader = loader[0]
-    dataset = getattr(loader, "dataset", None)
-    return dataset if isinstance(dataset, CaseBatches) else None
-
-
-def cases_of(batch: CaseBatch, loader: object, model: TrainedModel) -> list[Case]:
-    """Of a user's own loader, no more is known than the ids and the labels."""
-    if (dataset := our_batches(loader)) is not None:
-        return [dataset.by_id[case_id] for case_id in batch.case_ids]
-    unknown = [""] * len(batch.sizes)
-    labels = model.diagnostic_task.labels(batch.labels) or unknown
-    return [
-        Case(case_id, (), case_id, label)
-        for case_id, label in zip(batch.case_ids or unknown, labels, strict=True)
-    ]
