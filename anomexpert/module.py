@@ -213,6 +213,8 @@ class CaseClassifier(EvaluationSteps):
         source = training_data(self.trainer, self)
         if self.hparams["class_weighted"]:
             self.weigh_classes(source.training_targets())
+        else:
+            self.class_weights.fill_(1)  # A loaded model has those of its earlier training.
         if data is not None:
             fit_clinical_term(self, data, self.class_weights)
         neck = self.encoder.neck

@@ -102,3 +102,13 @@ def test_a_checkpoint_loads_without_the_parts(stock_trainer, tmp_path):
         assert anomexpert.load(tmp_path / "own.ckpt", **again)(BATCH).logits.equal(
             model(BATCH).logits
         )
+
+
+def test_further_training_can_switch_the_class_weights_off(stock_trainer, tmp_path):
+    weighted = new_model(class_weighted=True)
+    weighted.weigh_classes(BATCH.labels)
+    anomexpert.save(weighted, tmp_path / "best.ckpt")
+    model = anomexpert.load(tmp_path, class_weighted=False)
+    stock_trainer(limit_val_batches=0).fit(model, loader())
+    plain = nn.functional.cross_entropy(model(BATCH).logits, BATCH.labels)
+    assert_close(model.training_step(BATCH, 0), plain)
