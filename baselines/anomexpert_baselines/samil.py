@@ -116,4 +116,5 @@ class SAMIL(CaseClassifier):
     def _ramp(self) -> float:
         if self._trainer is None:
             return 1.0
-        return min(1.0, self.current_epoch / (RAMP_SHARE * (self.trainer.max_epochs or 1)))
+        epochs = max(self.trainer.max_epochs or 1, 1)  # It is −1 if only steps or time are limited.
+        return min(1.0, self.current_epoch / (RAMP_SHARE * epochs))

@@ -2,6 +2,7 @@
 
 import math
 
+import lightning
 import pytest
 import torch
 from torch import nn
@@ -109,6 +110,14 @@ def test_samil_divergence_covers_the_labelled_images_alone(reference, labelled):
     assert loss.item() / 15 == pytest.approx(expected, abs=1e-5)
     loss.backward()
     assert model.view_scorer[0].weight.grad.isfinite().all()
+
+
+def test_samil_attention_loss_is_positive_with_no_limit_on_epochs(reference):
+    model, diagnosis = reference("SAMIL", supervised_attention=True)
+    model.trainer = lightning.Trainer(accelerator="cpu", max_epochs=-1, max_steps=9, logger=False)
+    model.trainer.fit_loop.epoch_progress.current.completed = 2
+    batch = one_case(relevance=torch.tensor([1, 0, 0, 1, 0.5, 0, 0]))
+    assert model.losses(diagnosis, batch)["attention"].item() / 15 == near(1.3105)
 
 
 def test_samil_ignores_image_labels_unless_switched_on(reference):
