@@ -13,7 +13,7 @@ from anomexpert.data.cases import Case
 from anomexpert.files.storage import replacing
 from anomexpert.inference.diagnosing import diagnose
 from anomexpert.inference.trained_model import TrainedModel
-from anomexpert.saving.onnx import onnx_logits
+from anomexpert.saving.onnx import onnx_logits, without_logging
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,9 @@ def write_int8(float_file: Path, file: Path) -> None:
     graph = onnx.load(float_file)
     # The quantiser transposes some weights, and then trips over their recorded shapes.
     del graph.graph.value_info[:]
-    logging.disable(logging.WARNING)
-    try:
-        with replacing(file) as partial:
-            # Without the reduced range, the sums overflow on CPUs that lack VNNI.
-            quantize_dynamic(graph, partial, ["MatMul"], per_channel=True, reduce_range=True)
-    finally:
-        logging.disable(logging.NOTSET)
+    with without_logging(logging.WARNING), replacing(file) as partial:
+        # Without the reduced range, the sums overflow on CPUs that lack VNNI.
+        quantize_dynamic(graph, partial, ["MatMul"], per_channel=True, reduce_range=True)
 
 
 def agreement(

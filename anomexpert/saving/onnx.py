@@ -1,10 +1,10 @@
 """One case's pixels to its logits, as ONNX with a dynamic number of images."""
 
-import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
 from importlib.util import find_spec
 from itertools import starmap
 from pathlib import Path
@@ -122,22 +122,32 @@ def onnx_logits(model: Path | bytes) -> Callable[..., Tensor]:
     return run
 
 
+@contextmanager
+def without_logging(level: int) -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(max(level, before))
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
 def _serialised(network: nn.Module, example: tuple[Tensor, ...]) -> bytes:
     names = ["features" if example[0].ndim == 2 else "pixels", "variables"]
     # On a failure the exporter prints whole graphs, and on success it warns of its own internals.
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            program = torch.onnx.export(
-                network,
-                example,
-                input_names=names[: len(example)],
-                output_names=["logits", "evidence"],
-                dynamic_shapes=({0: torch.export.Dim("images", min=1)}, None)[: len(example)],
-                verbose=False,
-            )
-    finally:
-        logging.disable(logging.NOTSET)
+    with (
+        without_logging(logging.ERROR),
+        warnings.catch_warnings(action="ignore"),
+        redirect_stderr(io.StringIO()),
+    ):
+        program = torch.onnx.export(
+            network,
+            example,
+            input_names=names[: len(example)],
+            output_names=["logits", "evidence"],
+            dynamic_shapes=({0: torch.export.Dim("images", min=1)}, None)[: len(example)],
+            verbose=False,
+        )
     assert program is not None
     proto = program.model_proto
     _strip_notes(proto)

@@ -1,5 +1,6 @@
 """Saved models that are damaged, that meet a full disk, or that go to a colleague."""
 
+import logging
 import os
 import shutil
 import stat
@@ -120,3 +121,14 @@ def test_no_saved_file_names_a_local_path(kind, stock_trainer, exams, text_encod
         )
     exam = exams.parent / "secret00"
     assert anomexpert.load(out).predict(exam).calibrated == model.predict(exam).calibrated
+
+
+@pytest.mark.slow
+def test_an_export_leaves_logging_as_the_program_set_it(model, tmp_path):
+    logging.disable(logging.INFO)
+    try:
+        anomexpert.export(model, tmp_path)
+        assert (tmp_path / "model.onnx").is_file()
+        assert logging.root.manager.disable == logging.INFO
+    finally:
+        logging.disable(logging.NOTSET)
