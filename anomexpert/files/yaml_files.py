@@ -20,10 +20,10 @@ _CHARACTERS_PER_VALUE = 100
 _OTHER_BASE = re.compile(r"[-+]?(0+[1-7][0-7]+|.*:.*)")
 
 
-class _Loader(yaml.SafeLoader):
+class StrictLoader(yaml.SafeLoader):
     """Keeps a file within the limits, and refuses what YAML would misread silently."""
 
-    def __init__(self, stream: bytes) -> None:
+    def __init__(self, stream: bytes | str) -> None:
         super().__init__(stream)
         self._depth = self._values = self._repeated = 0
         self._extent: dict[yaml.Node | None, tuple[int, int]] = {}
@@ -97,7 +97,7 @@ def read_yaml(file: Path, numbered: bool = False) -> dict[str, Any]:
         text = stream.read(MAX_BYTES + 1)
     require(len(text) <= MAX_BYTES, f"{file} is past a YAML file's limit of {MAX_BYTES:,} bytes.")
     try:
-        content = yaml.load(text, _Loader)
+        content = yaml.load(text, StrictLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         problem = str(error.problem)

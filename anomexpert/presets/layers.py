@@ -16,6 +16,8 @@ PRESETS = Path(__file__).parent
 DEFAULT_PRESET = "strong"
 # LightningCLI has these at the top level. Here the model takes them, as it does in Python.
 _MODEL_PARTS = ("optimizer", "lr_scheduler")
+CLASS_SETTINGS = (*_MODEL_PARTS, "network")
+"""These name a class, and hold its arguments."""
 
 
 def find_config(name: str | Path, presets: Path = PRESETS, relative_to: Path = Path()) -> Path:
@@ -98,8 +100,24 @@ def assign(section: Settings, name: str, value: Any) -> None:
         assign(_entries(section, first), rest, value)
     elif first.endswith("+"):
         section[first[:-1]] = listed(section.get(first[:-1])) + listed(value)
+    elif first in CLASS_SETTINGS and section.get(first) and value:
+        section[first] = _merged_class(_spelled_out(section[first]), _spelled_out(value))
     else:
         section[first] = value
+
+
+def _spelled_out(value: Any) -> Settings:
+    """A class's name, its arguments, or both, as `class_path` and `init_args`."""
+    if not isinstance(value, dict):
+        return {"class_path": value}
+    return value if "class_path" in value else {"init_args": value}
+
+
+def _merged_class(earlier: Settings, later: Settings) -> Settings:
+    """A class keeps the arguments that it was given, until another class is named."""
+    named = {short_name(str(v["class_path"])) for v in (earlier, later) if "class_path" in v}
+    arguments = (earlier.get("init_args") or {}) | (later.get("init_args") or {})
+    return later if len(named) > 1 else earlier | later | {"init_args": arguments}
 
 
 def _entries(holder: Any, key: str | int) -> Settings:

@@ -36,9 +36,6 @@ from anomexpert.trust import OWN_PACKAGES
 Config = str | Path | Settings
 
 _PATHS = ("source", "weights", "_dir", "_file", "encoder.name", "encoder", "clinical.sheet")
-# Whoever gives one of these means a backbone that trains, which the default recipe's does not.
-_ASK_FOR_TRAINING = ("model.encoder.network", "model.encoder.train_from")
-_TRAINED_BACKBONE: Settings = {"model.encoder.frozen": False, "model.encoder.readout": None}
 
 
 class Recipe:
@@ -165,10 +162,16 @@ def _base_under(given: Sequence[Settings], base: Sequence[Settings] | None) -> l
     default = [layers.default_layer()]
     if base is not None and base != default:
         return list(base)
-    last_values = dict(pair for layer in given for pair in layers.assignments(layer))
-    return (
-        [*default, _TRAINED_BACKBONE] if any(map(last_values.get, _ASK_FOR_TRAINING)) else default
-    )
+    asked = dict(pair for layer in given for pair in layers.assignments(layer))
+    has_network = asked.get("model.encoder.network")
+    if not (has_network or asked.get("model.encoder.train_from")):
+        return default
+    # Either setting asks for a backbone that trains, and the default recipe's does not.
+    encoder: Settings = {"frozen": False}
+    # A frozen start is the default recipe itself, so it keeps the read-out of a packaged backbone.
+    if has_network or not asked.get("frozen_start.epochs"):
+        encoder["readout"] = None
+    return [*default, {"model.encoder": encoder}]
 
 
 def _method_class(name: str) -> type[CaseClassifier]:

@@ -7,6 +7,8 @@ from typing import Any
 import yaml
 
 from anomexpert.errors import InputError, require
+from anomexpert.files.yaml_files import StrictLoader
+from anomexpert.presets.layers import CLASS_SETTINGS
 from anomexpert.presets.names import SECTIONS
 
 
@@ -33,11 +35,15 @@ def parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
 
 
 def _value(name: str, text: str) -> Any:
-    """Text stays text, since only the parser knows whether `007` is a number. A section cannot."""
-    is_section = name.replace(".init_args", "") in (*SECTIONS, "optimizer", "lr_scheduler")
-    if not (is_section and text.startswith("{")):
+    """Text stays text, since only the parser knows whether `007` is a number.
+
+    A section or a class in braces is read here, since it has to be merged with other settings.
+    """
+    is_merged = name.replace(".init_args", "") in SECTIONS or name.endswith(CLASS_SETTINGS)
+    if not (is_merged and text.startswith("{")):
         return None if text == "null" else text
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, StrictLoader)
     except yaml.YAMLError as error:
-        raise InputError(f"--{name} is not of the form {{name: value, name: value}}.") from error
+        form, problem = "{name: value, name: value}", getattr(error, "problem", error)
+        raise InputError(f"--{name} is not of the form {form}: {problem}.") from error

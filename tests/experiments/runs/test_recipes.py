@@ -120,6 +120,39 @@ def test_a_backbone_that_is_meant_to_train_does(asked):
     assert (model["lr"], given["data"]["augment"]) == (1e-4, True)
 
 
+def test_finetune_from_a_later_layer_still_starts_with_strong(recipe_of):
+    partly = recipe_of("--config=finetune", "--model.encoder.train_from=layer3").given
+    readout = recipe_of().given["model"]["init_args"]["encoder"]["readout"]
+    assert partly["model"]["init_args"]["encoder"]["readout"] == readout
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        (["--optimizer=SGD"], ("SGD", 0.5, 0.25)),
+        (["--optimizer={lr: 0.1}"], ("SGD", 0.1, 0.25)),
+        (["--model.optimizer={class_path: SGD, init_args: {lr: 0.1}}"], ("SGD", 0.1, 0.25)),
+        (["--optimizer=AdamW"], ("AdamW", 1e-3, 1e-2)),
+        (["--optimizer=null", "--optimizer.lr=0.1", "--optimizer=AdamW"], ("AdamW", 0.1, 1e-2)),
+    ],
+)
+def test_an_optimiser_keeps_its_settings_until_another_is_named(
+    recipe_of, typed, expected, tmp_path
+):
+    file = tmp_path / "sgd.yaml"
+    file.write_text(
+        "optimizer: {class_path: torch.optim.SGD, init_args: {lr: 0.5, weight_decay: 0.25}}"
+    )
+    optimizer = recipe_of("-c", file, *typed).given["model"]["init_args"]["optimizer"]
+    path, given = optimizer["class_path"], optimizer["init_args"]
+    assert (path.rpartition(".")[2], given["lr"], given["weight_decay"]) == expected
+
+
+def test_a_number_in_braces_is_not_read_in_base_eight(recipe_of):
+    with pytest.raises(InputError, match="base 8"):
+        recipe_of("--data.split={seed: 010}")
+
+
 def test_flags_add_to_a_list_of_classes(recipe_of):
     typed = "--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor val/f1"
     typed += " --trainer.callbacks+=Timer --trainer.callbacks.interval=epoch"
