@@ -36,7 +36,7 @@ class Ensemble(CaseClassifier):
         ensemble.members = nn.ModuleList(members)
         ensemble.use_target(members[0].diagnostic_task.target)
         read_alike(ensemble.clinical_terms())
-        return ensemble.eval()
+        return ensemble.to(members[0].device).eval()
 
     @classmethod
     def of(cls, members: Sequence[CaseClassifier]) -> Self:
