@@ -15,17 +15,16 @@ LOCK = ".lock"
 LOCK_SECONDS = 8
 
 
-def is_unused(folder: Path) -> bool:
-    return not folder.exists() or (
-        folder.is_dir()
-        and all(file.name.endswith((LOCK, PARTIAL_SUFFIX)) for file in folder.iterdir())
-    )
+def require_absent(file: Path) -> None:
+    require(not file.exists(), f"{file} exists, and is left as it is. Choose another --out.")
 
 
 def require_unused(folder: Path) -> None:
-    require(
-        is_unused(folder), f"{folder} is not empty, and is left as it is. Choose another --out."
+    is_unused = not folder.exists() or (
+        folder.is_dir()
+        and all(file.name.endswith((LOCK, PARTIAL_SUFFIX)) for file in folder.iterdir())
     )
+    require(is_unused, f"{folder} is not empty, and is left as it is. Choose another --out.")
 
 
 @contextmanager

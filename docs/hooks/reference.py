@@ -10,7 +10,8 @@ from typing import Any
 import anomexpert
 from anomexpert.presets.layers import PRESETS
 from anomexpert.presets.names import packaged_methods
-from anomexpert_experiments.cli import COMMANDS, main, parsers
+from anomexpert_experiments.cli import COMMANDS, main
+from anomexpert_experiments.cli.parsers import parser_of
 from anomexpert_experiments.studies import STUDY_PRESETS
 
 ROOT = Path(__file__).parents[2]
@@ -30,10 +31,7 @@ def _as_page(name: str) -> str:
 
 
 def commands() -> str:
-    return "".join(
-        _section(command, getattr(parsers, command.replace("-", "_"))().format_help())
-        for command in COMMANDS
-    )
+    return "".join(_section(command, parser_of(command).format_help()) for command in COMMANDS)
 
 
 def settings() -> str:

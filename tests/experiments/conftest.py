@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from anomexpert import Recipe
-from anomexpert_experiments.cli import flags, parsers
+from anomexpert_experiments.cli import flags
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +38,7 @@ def recipe_of():
     """The recipe of `anomexpert fit` with these arguments."""
 
     def parsed(*arguments):
-        given = flags.parse(parsers.fit(), list(map(str, arguments)))
+        given = flags.parse("fit", list(map(str, arguments)))
         return Recipe(*given.config, *given.settings)
 
     return parsed

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from importlib import import_module
 
 from anomexpert.errors import InputError
-from anomexpert_experiments.cli import flags, parsers, preflight
+from anomexpert_experiments.cli import flags, preflight
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.processor import spin_briefly
 
@@ -46,11 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command not in COMMANDS:
             close = get_close_matches(command, COMMANDS, n=1) or ["--help"]
             raise InputError(f"There is no command {command!r}. Try `anomexpert {close[0]}`.")
-        name = command.replace("-", "_")
-        given = flags.parse(getattr(parsers, name)(), arguments)
+        given = flags.parse(command, arguments)
         preflight.check(command, given)
         spin_briefly()
-        module = import_module(f"{__name__}.{name}")
+        module = import_module(f"{__name__}.{command.replace('-', '_')}")
         set_up_messages()
         return int(module.main(given) or 0)
     except (InputError, OSError) as error:

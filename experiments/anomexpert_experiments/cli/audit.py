@@ -5,20 +5,18 @@ from pathlib import Path
 
 from anomexpert.audit.findings import audit
 from anomexpert.audit.page import audit_page, summary
-from anomexpert.errors import require
-from anomexpert.files.folders import claiming, first_unused
+from anomexpert.files.folders import claiming, first_unused, require_absent
 from anomexpert.files.storage import write_text
 from anomexpert_experiments.runs.opening import DataOptions
 
 
 def main(given: Namespace) -> int:
     page = (given.out or first_unused(Path("runs/audit"))) / "audit.html"
-    taken = f"{page} exists, and is left as it is. Choose another --out."
-    require(not page.exists(), taken)
+    require_absent(page)
     data = DataOptions.of(given).applied_to({}, {"data.source": given.source})
     found = audit(data)
     with claiming(page.parent):
-        require(not page.exists(), taken)
+        require_absent(page)
         write_text(page, audit_page(found, Path(given.source).name, data.cache))
     print(f"{summary(found)}\nWritten to {page}")
     return int(bool(found.errors))

@@ -1,6 +1,6 @@
 """From what a user typed to a command's options, and the settings among them."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +10,15 @@ from anomexpert.errors import InputError, require
 from anomexpert.files.yaml_files import StrictLoader
 from anomexpert.presets.layers import CLASS_SETTINGS
 from anomexpert.presets.names import SECTIONS
+from anomexpert_experiments.cli.parsers import parser_of
 
 
-def parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
+def parse(command: str, arguments: Sequence[str]) -> Namespace:
     """Any flag that begins with the parser's `settings_prefix` and is not its own is a setting.
 
     `settings` in the result has one layer for each, in the order in which they were typed.
     """
+    parser = parser_of(command)
     prefix = parser.get_default("settings_prefix")
     options, settings, remaining = [], [], iter(arguments)
     for argument in remaining:

@@ -3,14 +3,13 @@
 from argparse import Namespace
 
 from anomexpert.errors import require
+from anomexpert.files.folders import require_absent
 from anomexpert.files.storage import write_table
 from anomexpert_experiments.public_sets.missing_plane import missing_plane_exams
 
 
 def main(given: Namespace) -> None:
-    require(
-        not given.out.exists(), f"{given.out} exists, and is left as it is. Choose another --out."
-    )
+    require_absent(given.out)
     require(given.seed >= 0, "--seed must be at least 0.")
     exams = missing_plane_exams(given.sheet.resolve(), given.out.resolve().parent, given.seed)
     write_table(given.out, exams)

@@ -1,7 +1,9 @@
-"""Each command's flags. They stand apart from the commands, so that `--help` needs no torch."""
+"""Each command's flags. They stand apart from the commands, so that `--help` needs no torch.
 
-import argparse
-from argparse import ArgumentParser
+A command has a function of its name here. That function's docstring is its description in the help.
+"""
+
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from pathlib import Path
 
 _FIT_EPILOG = """Any setting can be overridden by its dotted name:
@@ -17,25 +19,29 @@ MEASUREMENTS = (
 )
 
 
-def audit() -> ArgumentParser:
-    parser = _command_parser(
-        "audit",
-        "List a source's broken files, leaks and shortcuts. The exit status is 1 if any of them "
-        "would stop training or invalidate its result.",
+def parser_of(command: str) -> ArgumentParser:
+    add_flags = globals()[command.replace("-", "_")]
+    parser = ArgumentParser(
+        f"anomexpert {command}", description=add_flags.__doc__, allow_abbrev=False
     )
-    parser.add_argument("source", metavar="SOURCE", help="phantom, a folder or a sheet")
-    parser.add_argument("--out", type=Path, help="the page's folder (default: a new one in runs/)")
+    add_flags(parser)
     return parser
 
 
-def fit() -> ArgumentParser:
-    parser = ArgumentParser(
-        "anomexpert fit",
-        description="Train a method, and test it. By default AnomExpertPlus, on the recipe strong.",
-        epilog=_FIT_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+def audit(parser: ArgumentParser) -> None:
+    """List a source's broken files, leaks and shortcuts.
+
+    The exit status is 1 if any of them would stop training or invalidate its result.
+    """
+    _add_data_options(parser)
+    parser.add_argument("source", metavar="SOURCE", help="phantom, a folder or a sheet")
+    parser.add_argument("--out", type=Path, help="the page's folder (default: a new one in runs/)")
+
+
+def fit(parser: ArgumentParser) -> None:
+    """Train a method, and test it. By default AnomExpertPlus, on the recipe strong."""
+    parser.epilog = _FIT_EPILOG
+    parser.formatter_class = RawDescriptionHelpFormatter
     parser.add_argument(
         "-c",
         "--config",
@@ -53,23 +59,19 @@ def fit() -> ArgumentParser:
     )
     parser.add_argument("--print_config", action="store_true", help="print every setting, and stop")
     parser.set_defaults(settings_prefix="--")
-    return parser
 
 
-def test() -> ArgumentParser:
-    parser = _command_parser(
-        "test",
-        "Score a run on its test split. With --data.source OTHER, score the test split of that "
-        "source, or all of it if it has no splits.",
-    )
+def test(parser: ArgumentParser) -> None:
+    """Score a run on its test split.
+
+    With --data.source OTHER, score the test split of that source, or all of it if it has no splits.
+    """
     _add_run_options(parser, "the folder of a trained run, or an export")
-    return parser
 
 
-def predict() -> ArgumentParser:
-    parser = _command_parser(
-        "predict", "Diagnose exams that have no label. The exit status is 1 if some could not be."
-    )
+def predict(parser: ArgumentParser) -> None:
+    """Diagnose exams that have no label. The exit status is 1 if some could not be."""
+    _add_data_options(parser)
     parser.add_argument(
         "run", type=Path, metavar="RUN", help="a run or an export; several are an ensemble"
     )
@@ -78,23 +80,18 @@ def predict() -> ArgumentParser:
     )
     parser.add_argument("--out", type=Path, help="default: a new folder, predictions")
     _add_model_options(parser)
-    return parser
 
 
-def explain() -> ArgumentParser:
-    parser = _command_parser(
-        "explain",
-        "Draw and score what a run has learned, on its test cases; on its validation cases if it "
-        "left the test split untouched.",
-    )
+def explain(parser: ArgumentParser) -> None:
+    """Draw and score what a run has learned.
+
+    It uses the test cases, or the validation cases if the run left the test split untouched.
+    """
     _add_run_options(parser, "the folder of a trained run, or an export with --data.source")
-    return parser
 
 
-def export() -> ArgumentParser:
-    parser = _command_parser(
-        "export", "Write a model as a folder to hand on, with no case id and no path."
-    )
+def export(parser: ArgumentParser) -> None:
+    """Write a model as a folder to hand on, with no case id and no path."""
     _add_run_options(parser, "a trained run, or a study for the ensemble of its folds")
     parser.add_argument("--method", metavar="NAME", help="the row of a study that has several")
     onnx = parser.add_mutually_exclusive_group()
@@ -102,16 +99,11 @@ def export() -> ArgumentParser:
     onnx.add_argument(
         "--int8", action="store_true", help="add model-int8.onnx, checked on validation cases"
     )
-    return parser
 
 
-def benchmark() -> ArgumentParser:
-    parser = ArgumentParser(
-        "anomexpert benchmark",
-        description="Run a study and write its tables. Call it again to continue.",
-        epilog="Any setting of fit applies to every run: --data.source exams.csv",
-        allow_abbrev=False,
-    )
+def benchmark(parser: ArgumentParser) -> None:
+    """Run a study and write its tables. Call it again to continue."""
+    parser.epilog = "Any setting of fit applies to every run: --data.source exams.csv"
     parser.add_argument(
         "-c",
         "--config",
@@ -140,82 +132,59 @@ def benchmark() -> ArgumentParser:
     parser.add_argument("--dry-run", action="store_true", help="check and list the runs")
     parser.add_argument("--online", action="store_true", help="send curves and scores to W&B")
     parser.set_defaults(settings_prefix="--")
-    return parser
 
 
-def report() -> ArgumentParser:
-    parser = ArgumentParser(
-        "anomexpert report",
-        description="Write the tables and the page of a study, a run or a test from its files.",
-    )
+def report(parser: ArgumentParser) -> None:
+    """Write the tables and the page of a study, a run or a test from its files."""
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="a study, a run or a test")
     parser.add_argument("--positive", metavar="CLASS", help="what a run's report leads with")
     parser.add_argument("--method", metavar="NAME", help="of a study: this row's accuracy report")
-    return parser
 
 
-def dashboard() -> ArgumentParser:
-    parser = ArgumentParser(
-        "anomexpert dashboard",
-        description="Create the comparison and ablation dashboards. Without --online, their "
-        "definitions are only written to files.",
-    )
+def dashboard(parser: ArgumentParser) -> None:
+    """Create the comparison and ablation dashboards.
+
+    Without --online, their definitions are only written to files.
+    """
     parser.add_argument("--online", action="store_true", help="save them in W&B")
     parser.add_argument("--entity", default="", help="your W&B user or team")
     parser.add_argument("--project", default="anomexpert")
     parser.add_argument("--study", help="show this study alone: the name of its --out folder")
     parser.add_argument("--out", type=Path, default=Path("runs/dashboards"))
-    return parser
 
 
-def speed() -> ArgumentParser:
-    parser = ArgumentParser(
-        "anomexpert speed", description="Measure speed and memory. Keep the machine quiet."
-    )
+def speed(parser: ArgumentParser) -> None:
+    """Measure speed and memory. Keep the machine quiet."""
     parser.add_argument("--images", type=Path, help="a folder of PNGs (default: made-up ones)")
     parser.add_argument(
         "--size", type=float, default=1.0, help="the share of the usual cases, for a brief look"
     )
     parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, default=list(MEASUREMENTS))
     parser.add_argument("--out", type=Path, default=Path("runs/speed.csv"), help="the table's file")
-    return parser
 
 
-def missing_plane() -> ArgumentParser:
-    parser = ArgumentParser(
-        "anomexpert missing-plane",
-        description="Build 900 exams from FETAL_PLANES_DB, labelled with the plane they lack.",
-    )
+def missing_plane(parser: ArgumentParser) -> None:
+    """Build 900 exams from FETAL_PLANES_DB, labelled with the plane they lack."""
     parser.add_argument("sheet", type=Path, help="FETAL_PLANES_DB_data.csv, beside its Images")
     parser.add_argument("--out", type=Path, default=Path("missing-plane.csv"), help="the new sheet")
     parser.add_argument("--seed", type=int, default=0)
-    return parser
 
 
-def biliary_atresia() -> ArgumentParser:
-    parser = ArgumentParser(
-        "anomexpert biliary-atresia",
-        description="Write the sheet of Zhou et al.'s gallbladder images, with their external "
-        "cohort as the test split.",
-    )
+def biliary_atresia(parser: ArgumentParser) -> None:
+    """Write the sheet of Zhou et al.'s gallbladder images.
+
+    Their external cohort is the test split.
+    """
     parser.add_argument("folder", type=Path, help="the downloaded repository, or its data folder")
     parser.add_argument("--out", type=Path, default=Path("cases.csv"), help="the new sheet")
-    return parser
 
 
-def _command_parser(command: str, description: str) -> ArgumentParser:
-    """A parser that also takes `--data.*` settings."""
-    parser = ArgumentParser(
-        f"anomexpert {command}",
-        description=description,
-        epilog="The --data.* settings of fit apply, such as --data.sheet.encoding cp1252.",
-        allow_abbrev=False,
-    )
+def _add_data_options(parser: ArgumentParser) -> None:
+    parser.epilog = "The --data.* settings of fit apply, such as --data.sheet.encoding cp1252."
     parser.add_argument(
         "-c", "--config", action="append", default=[], help="a file or preset with data settings"
     )
     parser.set_defaults(settings_prefix="--data.")
-    return parser
 
 
 def _add_model_options(parser: ArgumentParser) -> None:
@@ -230,6 +199,7 @@ def _add_model_options(parser: ArgumentParser) -> None:
 
 
 def _add_run_options(parser: ArgumentParser, what: str) -> None:
+    _add_data_options(parser)
     parser.add_argument("run", type=Path, metavar="RUN", help=what)
     parser.add_argument(
         "--out", type=Path, help="default: a new folder in a run, or here for an export"

@@ -26,8 +26,8 @@ def check(command: str, given: Namespace) -> None:
         resumed = [given.out / "config.yaml"] if given.resume and given.out else []
         stored = _read([file for file in resumed if file.is_file()])
         require_known_names([layers.default_layer(), *stored, *stack])
-    else:
-        require_known_names([s for s in given.settings if command != "benchmark"])
+    elif command != "benchmark":
+        require_known_names(given.settings)
 
     values = dict(pair for layer in stack for pair in layers.assignments(layer))
     source = getattr(given, "source", None) or values.get("data.source") or "phantom"

@@ -11,14 +11,14 @@ import pytest
 
 from anomexpert import InputError, SheetFormat
 from anomexpert.data.sources import read_source
-from anomexpert_experiments.cli import flags, parsers, preflight
+from anomexpert_experiments.cli import flags, preflight
 
 HEADER = b"case,image,label"
 ALIASES = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 
 def check_files(command, arguments):
-    preflight.check(command, flags.parse(getattr(parsers, command)(), arguments))
+    preflight.check(command, flags.parse(command, arguments))
 
 
 def capped_refusal(*arguments):

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from anomexpert_experiments.cli import parsers, speed
+from anomexpert_experiments.cli import flags, speed
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def test_it_draws_images_if_none_are_given_and_measures_each_row_once(cli, tmp_p
 
 
 def test_every_row_that_the_help_offers_exists():
-    assert set(parsers.speed().parse_args([]).only) == speed.MEASUREMENTS.keys()
+    assert set(flags.parse("speed", []).only) == speed.MEASUREMENTS.keys()
 
 
 def test_bad_options_are_refused(refusal, tmp_path):
