@@ -1,19 +1,36 @@
 """Settings as plain nested values, merged in order: the default recipe, presets, files, flags."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from anomexpert.errors import InputError, require, some
 from anomexpert.files.yaml_files import read_yaml
-from anomexpert.presets.names import SECTIONS
 
 Settings = dict[str, Any]
 """Nested as in a config file. Any name may be dotted, and `init_args` may be left out."""
 
 PRESETS = Path(__file__).parent
 DEFAULT_PRESET = "strong"
+SECTIONS = {
+    "": "RunOptions",
+    "data": "CaseBagDataModule",
+    "data.augmentation": "Augmentation",
+    "data.clinical": "ClinicalFormat",
+    "data.reading": "ImageReading",
+    "data.select": "CohortRules",
+    "data.sheet": "SheetFormat",
+    "data.split": "SplitPlan",
+    "data.target": "TargetFormat",
+    "frozen_start": "FrozenStart",
+    "model": "CaseClassifier",
+    "model.encoder": "EncoderConfig",
+    "model.encoder.readout": "Readout",
+    "trainer": "Trainer",
+    "wandb": "Tracking",
+}
+"""Each section of a config, and the class whose arguments it holds."""
 # LightningCLI has these at the top level. Here the model takes them, as it does in Python.
 _MODEL_PARTS = ("optimizer", "lr_scheduler")
 CLASS_SETTINGS = (*_MODEL_PARTS, "network")
@@ -59,10 +76,14 @@ def assignments(layer: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield name, value
 
 
+def last_values(layers: Iterable[Mapping[str, Any]]) -> Settings:
+    """Each setting that these layers give, under its dotted name, with the last value given."""
+    return dict(pair for layer in layers for pair in assignments(layer))
+
+
 def named_method(layers: Iterable[Mapping[str, Any]]) -> str:
     """The last one that these layers name, or the empty string."""
-    named = [value for layer in layers for name, value in assignments(layer) if name == "model"]
-    return str(named[-1]) if named else ""
+    return str(last_values(layers).get("model", ""))
 
 
 def short_name(method: str) -> str:
@@ -137,11 +158,6 @@ def listed(value: Any) -> list[Any]:
 def default_encoder(method: str) -> Settings:
     """The encoder's settings that the default recipe gives this method."""
     return dict(merged(for_method(default_layer(), method))["model"]["encoder"])
-
-
-def names_in(layers: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The dotted names of all settings that these layers give."""
-    return [name for layer in layers for name, _ in assignments(layer)]
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> Settings:

@@ -5,30 +5,14 @@ Importing those classes takes ten seconds, which is too long to wait for news of
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-SECTIONS = {
-    "": "RunOptions",
-    "data": "CaseBagDataModule",
-    "data.augmentation": "Augmentation",
-    "data.clinical": "ClinicalFormat",
-    "data.reading": "ImageReading",
-    "data.select": "CohortRules",
-    "data.sheet": "SheetFormat",
-    "data.split": "SplitPlan",
-    "data.target": "TargetFormat",
-    "frozen_start": "FrozenStart",
-    "model": "CaseClassifier",
-    "model.encoder": "EncoderConfig",
-    "model.encoder.readout": "Readout",
-    "trainer": "Trainer",
-    "wandb": "Tracking",
-}
-"""Each section of a config, and the class whose arguments it holds."""
+from anomexpert.errors import InputError, require, some
+from anomexpert.presets.layers import SECTIONS, Settings, for_method, named_method, short_name
 
 
 @cache
@@ -43,9 +27,32 @@ def packaged_methods() -> dict[str, str]:
     return paths
 
 
+def require_known_names(layers: Sequence[Settings]) -> None:
+    """Every method and every setting that the layers name must exist."""
+    method, packaged = named_method(layers), packaged_methods()
+    require(
+        not method or "." in method or method in packaged,
+        f"There is no class {method!r}. Give a class path, or a method: {', '.join(packaged)}.",
+    )
+    for layer in layers:
+        # A layer may hold the settings of its own method, although a later one names another.
+        owner = named_method([layer]) or method
+        for name, value in for_method(layer, owner):
+            if problem := problem_with(name, owner):
+                raise InputError(problem)
+            is_optional = value is None and name == "model.encoder.readout"
+            require(
+                name not in SECTIONS or is_optional or (name == "model" and value),
+                f"`{name}` needs `name: value` settings under it. Give some, or remove the line.",
+            )
+        named = map(str, layer.get("methods") or {})
+        unknown = [n for n in named if "." not in n and n not in (*packaged, short_name(method))]
+        require(not unknown, f"`methods` names {some(unknown)}. Give a name or a class path.")
+
+
 def problem_with(name: str, method: str) -> str | None:
     """Why there is no such setting. Of a user's own method, only the parser can tell."""
-    section, method = "", method.rpartition(".")[2] if _is_packaged(method) else ""
+    section, method = "", short_name(method) if _is_packaged(method) else ""
     for part in name.removesuffix("+").split("."):
         if section not in SECTIONS:
             break

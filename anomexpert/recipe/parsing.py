@@ -1,11 +1,14 @@
 """From merged settings to typed ones, by the parser of LightningCLI."""
 
 import argparse
+import inspect
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from functools import cache
-from typing import Literal
+from types import NoneType
+from typing import Any, Literal, get_args
 
 from jsonargparse import ArgumentParser
 from lightning import Trainer
@@ -13,12 +16,11 @@ from lightning.fabric.plugins.precision.precision import _PRECISION_INPUT
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from anomexpert.data.datamodule import CaseBagDataModule
-from anomexpert.errors import InputError
+from anomexpert.errors import InputError, require
 from anomexpert.module import CaseClassifier
-from anomexpert.presets.checks import require_known_names
 from anomexpert.presets.layers import Settings, assignments, merged
+from anomexpert.presets.names import require_known_names
 from anomexpert.presets.options import RunOptions
-from anomexpert.recipe.blanks import require_values
 
 TRAINER_DEFAULTS = {
     "devices": 1,
@@ -63,6 +65,39 @@ def data_module(*layers: Settings) -> CaseBagDataModule:
     with as_input_errors():
         data: CaseBagDataModule = parser.instantiate(parser.parse_object(settings)).data
     return data
+
+
+def require_values(settings: dict[str, Any], owner: type, prefix: str) -> None:
+    """Refuse a null among the arguments of `owner`, at any depth, unless their type allows it.
+
+    The parser lets any setting be null, so a YAML line with no value could switch something off.
+    """
+    for name, parameter in parameters_of(owner).items():
+        value = settings.get(name, parameter.default)
+        require(
+            value is not None or _may_be_none(parameter),
+            f"The setting {prefix}{name} has no value. Give one, or remove the line.",
+        )
+        for kind in (parameter.annotation, *get_args(parameter.annotation)):
+            if isinstance(value, dict) and isinstance(kind, type) and is_dataclass(kind):
+                require_values(value, kind, f"{prefix}{name}.")
+
+
+def parameters_of(owner: type) -> dict[str, inspect.Parameter]:
+    """Those of its constructor, and of the constructors that it passes `**kwargs` up to."""
+    return {
+        name: parameter
+        for base in reversed(owner.__mro__)
+        if "__init__" in vars(base)
+        for name, parameter in inspect.signature(vars(base)["__init__"]).parameters.items()
+    }
+
+
+def _may_be_none(parameter: inspect.Parameter) -> bool:
+    kind = parameter.annotation
+    is_unknown = kind in (parameter.empty, Any) or isinstance(kind, str)
+    has_no_default = parameter.default is None or parameter.default is parameter.empty
+    return is_unknown or has_no_default or NoneType in get_args(kind)
 
 
 @contextmanager

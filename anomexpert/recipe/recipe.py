@@ -25,12 +25,16 @@ from anomexpert.inference.decision import DecisionRule
 from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.module import CaseClassifier
 from anomexpert.presets import layers
-from anomexpert.presets.checks import require_known_names
 from anomexpert.presets.layers import Settings
-from anomexpert.presets.names import packaged_methods
+from anomexpert.presets.names import packaged_methods, require_known_names
 from anomexpert.presets.options import FrozenStart, RunOptions, Tracking
-from anomexpert.recipe.blanks import parameters_of, require_values
-from anomexpert.recipe.parsing import as_input_errors, data_module, recipe_parser
+from anomexpert.recipe.parsing import (
+    as_input_errors,
+    data_module,
+    parameters_of,
+    recipe_parser,
+    require_values,
+)
 from anomexpert.trust import OWN_PACKAGES
 
 Config = str | Path | Settings
@@ -162,7 +166,7 @@ def _base_under(given: Sequence[Settings], base: Sequence[Settings] | None) -> l
     default = [layers.default_layer()]
     if base is not None and base != default:
         return list(base)
-    asked = dict(pair for layer in given for pair in layers.assignments(layer))
+    asked = layers.last_values(given)
     has_network = asked.get("model.encoder.network")
     if not (has_network or asked.get("model.encoder.train_from")):
         return default
@@ -232,7 +236,7 @@ def _refuse_settings_without_effect(settings: Settings, configs: Sequence[Config
     )
     # A preset or a file may well hold Adam's settings, for when no other optimiser is named.
     overrides = [config for config in configs if isinstance(config, dict)]
-    adams = [n for n in layers.names_in(overrides) if n in ("model.lr", "model.weight_decay")]
+    adams = [n for n in layers.last_values(overrides) if n in ("model.lr", "model.weight_decay")]
     require(
         not (adams and settings["model"]["init_args"].get("optimizer")),
         f"{some(adams)} would have no effect on another optimiser. "

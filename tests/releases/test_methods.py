@@ -14,7 +14,7 @@ from anomexpert.inference.decision import DecisionRule
 from anomexpert.inference.trained_model import Provenance
 from anomexpert.presets.layers import flattened
 from anomexpert.presets.names import packaged_methods
-from anomexpert.recipe.blanks import parameters_of
+from anomexpert.recipe.parsing import parameters_of
 from anomexpert.saving.checkpoints import read_checkpoint
 
 RELEASES = [Path(__file__).with_name(name) for name in ("5e52109", "deb01d5")]

@@ -8,8 +8,7 @@ import yaml
 
 from anomexpert.errors import InputError, require
 from anomexpert.files.yaml_files import StrictLoader
-from anomexpert.presets.layers import CLASS_SETTINGS
-from anomexpert.presets.names import SECTIONS
+from anomexpert.presets.layers import CLASS_SETTINGS, SECTIONS
 from anomexpert_experiments.cli.parsers import parser_of
 
 

@@ -7,9 +7,8 @@ from anomexpert.errors import InputError, require
 from anomexpert.files.sheet_limits import WORKBOOK_SUFFIXES, require_within_limits
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert.presets import layers
-from anomexpert.presets.checks import require_known_names
 from anomexpert.presets.layers import Settings, find_config, listed
-from anomexpert.presets.names import packaged_methods, problem_with
+from anomexpert.presets.names import packaged_methods, problem_with, require_known_names
 from anomexpert_experiments.studies import DEFAULT_STUDY, INDEX, STUDY_PRESETS
 
 _INPUTS = ("run", "folder", "sheet")
@@ -29,13 +28,12 @@ def check(command: str, given: Namespace) -> None:
     elif command != "benchmark":
         require_known_names(given.settings)
 
-    values = dict(pair for layer in stack for pair in layers.assignments(layer))
-    source = getattr(given, "source", None) or values.get("data.source") or "phantom"
+    source = getattr(given, "source", None) or layers.last_values(stack).get("data.source")
     files = [path for name in _INPUTS for path in listed(getattr(given, name, None))]
     if command == "predict":
         # One missing exam must not keep the others from being diagnosed.
         files += [exam for exam in given.exams if exam.exists()] or given.exams
-    elif source != "phantom":
+    elif source and source != "phantom":
         files.append(Path(str(source)))
     for file in map(Path.expanduser, files):
         require(file.exists(), f"{file} does not exist.")
@@ -63,7 +61,7 @@ def _study_layers(given: Namespace) -> list[Settings]:
         raise InputError(f"{error}{hint if is_stored else ''}") from error
     typed_method = layers.named_method(given.settings)
     may_have_own_method = is_stored or file.parent != STUDY_PRESETS or typed_method
-    for name in layers.names_in(given.settings):
+    for name in layers.last_values(given.settings):
         methods = [typed_method] if may_have_own_method else packaged_methods()
         problems = [problem_with(name, method) for method in methods]
         require(not all(problems), str(problems[0]))

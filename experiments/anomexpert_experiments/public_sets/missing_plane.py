@@ -37,16 +37,9 @@ def missing_plane_exams(published: Path, relative_to: Path, seed: int) -> pd.Dat
             lacking = (None, *PLANES)[index % (1 + len(PLANES))]
             label = f"no {lacking}" if lacking else "complete"
             present = {plane: pools[split, plane] for plane in PLANES if plane != lacking}
-            rows += [
-                (
-                    f"exam{number:04d}",
-                    Path(os.path.relpath(file, relative_to)).as_posix(),
-                    label,
-                    split,
-                    plane,
-                )
-                for plane, file in _draw_exam(present, random)
-            ]
+            for plane, file in _draw_exam(present, random):
+                image = Path(os.path.relpath(file, relative_to)).as_posix()
+                rows.append((f"exam{number:04d}", image, label, split, plane))
     return pd.DataFrame(rows, columns=["case", "image", "label", "split", "plane"])
 
 

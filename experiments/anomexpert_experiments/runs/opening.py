@@ -11,7 +11,7 @@ from anomexpert.data.sources import PHANTOM
 from anomexpert.errors import require
 from anomexpert.files.folders import first_unused
 from anomexpert.files.storage import read_json
-from anomexpert.presets.layers import Settings, names_in
+from anomexpert.presets.layers import Settings, last_values
 from anomexpert.recipe.parsing import data_module
 from anomexpert.recipe.recipe import read_layers
 from anomexpert.saving.export import DESCRIPTION
@@ -35,10 +35,10 @@ class DataOptions:
         return data_module({"data": stored}, *self.configs, *self.flags, *last)
 
     def has_flag(self, setting: str) -> bool:
-        return any(name.startswith(f"data.{setting}") for name in names_in(self.flags))
+        return any(name.startswith(f"data.{setting}") for name in last_values(self.flags))
 
     def names_a_source(self) -> bool:
-        return "data.source" in names_in([*self.configs, *self.flags])
+        return "data.source" in last_values([*self.configs, *self.flags])
 
 
 @dataclass(frozen=True)

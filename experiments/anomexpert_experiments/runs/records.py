@@ -19,6 +19,7 @@ from anomexpert import upgrade
 from anomexpert.data.cases import Case, Excluded, Skipped
 from anomexpert.data.fingerprints import digest
 from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.privacy import identifying_columns
 from anomexpert.data.selection import count_reasons
 from anomexpert.errors import require
 from anomexpert.files.storage import printable, read_json, require_entries, write_table
@@ -26,6 +27,9 @@ from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.processor import usable_cores
 
 PACKAGES = ("anomexpert", "torch", "lightning", "timm", "torchmetrics", "numpy", "pillow")
+COHORT = "cohort.csv"
+COHORT_COLUMNS = ("case", "patient", "label", "split", "images")
+METADATA_PREFIX = "sheet_"
 _RESULTS = ("val", "method", "parameters", "best_epoch", "classes", "support", "caveats")
 
 
@@ -99,6 +103,17 @@ def local_weights(resolved: dict[str, Any]) -> str | None:
 def _file_digest(file: Path, changed: int) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def write_cohort(cases: Sequence[Case], folder: Path) -> None:
+    """Every case that the rules kept, with the metadata that a report may show."""
+    hidden = identifying_columns(cases)
+    rows = [
+        dict(zip(COHORT_COLUMNS, (c.id, c.patient, c.label, c.split, len(c.images)), strict=True))
+        | {METADATA_PREFIX + name: text for name, text in c.metadata.items() if name not in hidden}
+        for c in cases
+    ]
+    write_table(folder / COHORT, pd.DataFrame(rows))
 
 
 def record_skipped(skipped: Sequence[Skipped], folder: Path) -> int:

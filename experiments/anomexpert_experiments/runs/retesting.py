@@ -17,7 +17,6 @@ from anomexpert.explain.report import explain
 from anomexpert.files.storage import write_json
 from anomexpert.recipe.parsing import data_module
 from anomexpert_experiments.runs import records, scoring, stored_data
-from anomexpert_experiments.runs.cohort_file import write_cohort
 from anomexpert_experiments.runs.opening import DataOptions, Trained
 
 logger = logging.getLogger(__name__)
@@ -36,26 +35,18 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     """Write `metrics.json` and the predictions into `out`, and return the former."""
     model, scored = trained.model, _cases_to_score(trained, options)
     data, cases = scored.data, labelled_for(model.diagnostic_task, scored.cases)
-    scores = scoring.score_and_write(model, data.cache, cases, out / "predictions.csv")
+    results = scoring.score_splits(model, data, {"test": cases}, out)
     scored_ids = {canonical(case.id) for case in cases}
     others = [case for case in data.cohort.cases if canonical(case.id) not in scored_ids]
     listed = [replace(c, split="test") for c in cases] + [replace(c, split="") for c in others]
-    write_cohort(listed, out)
+    records.write_cohort(listed, out)
     earlier = trained.results if scored.is_stored_split else {}
-    results = {
-        "format_version": upgrade.RUN_FORMAT,
-        "test": scores,
+    shared = records.shared_images(cases, data.cache)
+    results |= {
         "synthetic": is_synthetic(cases) or model.provenance.trained_on_synthetic,
-        **scoring.about(model),
         "best_epoch": trained.results.get("best_epoch"),
-        "support": {"test": scoring.support(cases, model.class_names)},
-        "cases": {"test": len(cases)},
-        "excluded": records.record_excluded(data.cohort.excluded, out),
-        "skipped_files": records.record_skipped(data.cohort.skipped, out),
         "images_in_two_splits": earlier.get("images_in_two_splits", 0),
-        "images_of_two_patients": records.shared_images(cases, data.cache)[
-            "images_of_two_patients"
-        ],
+        "images_of_two_patients": shared["images_of_two_patients"],
         "caveats": trained.results.get("caveats", model.caveats()),
         "source": Path(str(data.source)).name,
         "development": trained.development()._asdict(),
@@ -80,18 +71,14 @@ def explain_trained(trained: Trained, options: DataOptions, out: Path) -> dict[s
 
 
 def _cases_to_score(trained: Trained, options: DataOptions) -> _Scored:
-    if trained.run is not None:
+    if run := trained.run:
         data = options.applied_to(trained.config["data"])
         if trained.is_own_path(data):
-            return _from_own_source(trained, trained.run, data)
+            return _from_own_source(trained, run, data)
     data = trained.other_data(options)
-    if trained.run is not None and (
-        moved := _moved_with_rules(trained, trained.run, options, data)
-    ):
-        return moved
     is_split = options.has_flag("split") or data.split_plan != SplitPlan()
-    if trained.run is not None and not is_split and _is_moved_source(trained.run, data):
-        return _stored_test_split(trained.run, data)
+    if run and not is_split and (moved := _as_moved_source(trained, run, options, data)):
+        return _stored_test_split(run, moved)
     if is_split or any(case.split for case in data.source_cases):
         return _Scored(data, _test_cases(data))
     if _was_developed_on_default_split(trained, data):
@@ -100,21 +87,18 @@ def _cases_to_score(trained: Trained, options: DataOptions) -> _Scored:
     return _Scored(data, data.source_cases)
 
 
-def _moved_with_rules(
+def _as_moved_source(
     trained: Trained, run: Path, options: DataOptions, data: CaseBagDataModule
-) -> _Scored | None:
-    """The run's rules of inclusion hold for its own source at another path, and for no other."""
-    rules = trained.config["data"]["select"]
-    is_told = options.has_flag("split") or data.split_plan != SplitPlan()
-    if is_told or data.select != CohortRules() or CohortRules(**rules) == CohortRules():
-        return None
-    ruled = trained.other_data(options)
-    ruled.select = CohortRules(**rules)
-    try:
-        is_own = _is_moved_source(run, ruled)
-    except InputError:
-        return None
-    return _stored_test_split(run, ruled) if is_own else None
+) -> CaseBagDataModule | None:
+    """The run's own source, if `data` is that at another path. Then the run's rules still hold."""
+    rules = CohortRules(**trained.config["data"]["select"])
+    if data.select == CohortRules() and rules != CohortRules():
+        with_rules = trained.other_data(options)
+        with_rules.select = rules
+        with suppress(InputError):  # Another source may lack the columns that the rules name.
+            if _has_cases_of(run, with_rules):
+                return with_rules
+    return data if _has_cases_of(run, data) else None
 
 
 def _was_developed_on_default_split(trained: Trained, data: CaseBagDataModule) -> bool:
@@ -145,7 +129,7 @@ def _cases_as_read_for(run: Path, data: CaseBagDataModule) -> list[Case]:
     return upgrade.cases_of_run(run, data) or data.source_cases
 
 
-def _is_moved_source(run: Path, data: CaseBagDataModule) -> bool:
+def _has_cases_of(run: Path, data: CaseBagDataModule) -> bool:
     """Whether it has the run's cases with their images, and no others."""
     stored = stored_data.read_splits(run)
     if set(map(canonical, stored["case"])) != {canonical(c.id) for c in data.cohort.cases}:

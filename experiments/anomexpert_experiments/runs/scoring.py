@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anomexpert import CaseClassifier, Prediction, Predictor
+from anomexpert import CaseBagDataModule, CaseClassifier, Prediction, Predictor
 from anomexpert.data.cases import Case
-from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.selection import in_words
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.files.storage import write_table
@@ -20,6 +19,8 @@ from anomexpert.inference.prediction_files import evidence_table, predictions_ta
 from anomexpert.inference.scoring import score
 from anomexpert.inference.uncertainty import COLLAPSED, UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import TargetFormat, Task, task_for
+from anomexpert.upgrade import RUN_FORMAT
+from anomexpert_experiments.runs.records import record_excluded, record_skipped
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
 _DATA_NOTES = {
@@ -37,20 +38,31 @@ _DATA_NOTES = {
 }
 
 
-def score_and_write(
-    model: CaseClassifier, cache: ImageCache, cases: Sequence[Case], predictions_file: Path
-) -> dict[str, float]:
-    """The evidence goes into a file beside the predictions."""
-    predictions = Predictor(model, cache).predict(cases)
-    write_table(predictions_file, predictions_table(predictions))
-    write_table(
-        predictions_file.with_name(predictions_file.name.replace("predictions", "evidence")),
-        evidence_table(model, predictions),
-    )
-    if not model.diagnostic_task.has_one_class_a_case:
-        file = predictions_file.with_name(predictions_file.name.replace("predictions", "diagnoses"))
-        write_table(file, _diagnoses_table(model, predictions))
-    return score(model, predictions)
+def score_splits(
+    model: CaseClassifier, data: CaseBagDataModule, cases: dict[str, list[Case]], folder: Path
+) -> dict[str, Any]:
+    """Write the tables of each split's cases, and return what every `metrics.json` holds.
+
+    Training cases are only counted.
+    """
+    scores = {}
+    for split in filter(cases.__contains__, PREDICTION_FILES):
+        predictions = Predictor(model, data.cache).predict(cases[split])
+        prefix = PREDICTION_FILES[split].removesuffix("predictions.csv")
+        write_table(folder / f"{prefix}predictions.csv", predictions_table(predictions))
+        write_table(folder / f"{prefix}evidence.csv", evidence_table(model, predictions))
+        if not model.diagnostic_task.has_one_class_a_case:
+            write_table(folder / f"{prefix}diagnoses.csv", _diagnoses_table(model, predictions))
+        scores[split] = score(model, predictions)
+    return {
+        "format_version": RUN_FORMAT,
+        **scores,
+        **about(model),
+        "support": {split: _support(cases[split], model.class_names) for split in cases},
+        "cases": {split: len(cases[split]) for split in cases},
+        "excluded": record_excluded(data.cohort.excluded, folder),
+        "skipped_files": record_skipped(data.cohort.skipped, folder),
+    }
 
 
 def _diagnoses_table(model: CaseClassifier, predictions: Sequence[Prediction]) -> pd.DataFrame:
@@ -85,7 +97,7 @@ def about(model: CaseClassifier) -> dict[str, Any]:
     }
 
 
-def support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]:
+def _support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]:
     counts = Counter(name for case in cases for name in case.classes)
     return {name: counts[name] for name in class_names}
 

@@ -29,7 +29,6 @@ from anomexpert_experiments.runs import (
     tracking,
 )
 from anomexpert_experiments.runs.checkpointing import MONITOR, EpochRecorder
-from anomexpert_experiments.runs.cohort_file import write_cohort
 
 TERMINATED, INTERRUPTED = 143, 130
 
@@ -91,10 +90,10 @@ def fit(recipe: Recipe, folder: Path, resume: bool = False) -> dict[str, Any] | 
 
 
 def _check_folder(recipe: Recipe, folder: Path, resume: bool) -> None:
-    if not (folder / "config.yaml").exists():
-        folders.require_unused(folder)
-        return
-    require(resume, f"{folder} already holds a run. Add --resume, or choose another --out.")
+    require(
+        resume or not (folder / "config.yaml").exists(),
+        f"{folder} already holds a run. Add --resume, or choose another --out.",
+    )
     resuming.require_same_settings(folder, recipe.settings)
 
 
@@ -201,22 +200,11 @@ def _score_chosen_epoch(run: Run) -> dict[str, Any]:
     )
     describe(model, best)
     write_checkpoint(best, folder / "best.ckpt")
-    write_cohort(data.cases, folder)
+    records.write_cohort(data.cases, folder)
     cases = {split: data.cases_in(split) for split in ("train", *run.scored_splits)}
-    files = {split: folder / scoring.PREDICTION_FILES[split] for split in run.scored_splits}
-    return {
-        "format_version": RUN_FORMAT,
-        **{
-            split: scoring.score_and_write(model, data.cache, cases[split], file)
-            for split, file in files.items()
-        },
+    return scoring.score_splits(model, data, cases, folder) | {
         "synthetic": is_synthetic(data.cases),
-        **scoring.about(model),
         "best_epoch": best.get("epoch", -1) + 1,
-        "support": {split: scoring.support(cases[split], model.class_names) for split in cases},
-        "cases": {split: len(cases[split]) for split in cases},
         "source_splits": sorted({case.split for case in data.cohort.cases} - {""}),
-        "excluded": records.record_excluded(data.cohort.excluded, folder),
         "prototype_planes": model.provenance.prototype_planes,
-        "skipped_files": records.record_skipped(data.cohort.skipped, folder),
     }

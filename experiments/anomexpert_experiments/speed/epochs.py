@@ -6,7 +6,7 @@ from statistics import median
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from anomexpert import CaseBagDataModule
+from anomexpert import CaseBagDataModule, Recipe
 from anomexpert.data.images.cache import images_of
 from anomexpert_experiments.runs.machine import bf16_is_faster, make_trainer
 from anomexpert_experiments.speed import plain, samples
@@ -73,21 +73,15 @@ def _relative_speed(
 ) -> tuple[float, str]:
     """Train as `fit` does. Return our speed as a multiple of the rival's, and the details."""
     clock = _TakingTurns(rival)
-    options = {
+    settings = {
         "accelerator": DEVICE.type,
-        "devices": 1,
-        "num_nodes": 1,
         "precision": precision,
-        "deterministic": "warn",
         "max_epochs": EPOCHS,
-        "logger": False,
         "enable_checkpointing": False,
-        "enable_model_summary": False,
         "enable_progress_bar": False,
         "limit_val_batches": 0,
-        "callbacks": [],
-        "plugins": [],
     }
+    options = Recipe({"trainer": settings}).trainer_arguments()
     trainer = make_trainer(options, [clock], started_in=None, sees_pixels=True)
     trainer.fit(samples.untrained(ENCODER, data.class_names), data)
     ours, theirs = map(median, zip(*clock.times[WARM_UP_EPOCHS:], strict=True))

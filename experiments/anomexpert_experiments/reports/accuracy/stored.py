@@ -16,8 +16,8 @@ from anomexpert.files.storage import read_table
 from anomexpert.tasks import Task
 from anomexpert_experiments.reports.development import Development, development_of
 from anomexpert_experiments.reports.scored import ScoredCases
-from anomexpert_experiments.runs import cohort_file, records, scoring
-from anomexpert_experiments.runs.cohort_file import METADATA_PREFIX
+from anomexpert_experiments.runs import records, scoring
+from anomexpert_experiments.runs.records import METADATA_PREFIX
 
 SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
 
@@ -78,8 +78,8 @@ class Stored:
     @cached_property
     def cohort(self) -> pd.DataFrame:
         """By case. Metadata that was not recorded is NaN, and an empty cell is empty text."""
-        if (self.folder / cohort_file.COHORT).exists():
-            table = read_table(self.folder / cohort_file.COHORT, cohort_file.COLUMNS)
+        if (self.folder / records.COHORT).exists():
+            table = read_table(self.folder / records.COHORT, records.COHORT_COLUMNS)
         else:
             table = upgrade.cohort(
                 self.folder, pd.concat(s.table for s in self.predictions.values())
@@ -119,4 +119,4 @@ class Stored:
     @property
     def knows_source(self) -> bool:
         """Whether the cases that were not scored are recorded too."""
-        return self.is_fit or (self.folder / cohort_file.COHORT).exists()
+        return self.is_fit or (self.folder / records.COHORT).exists()
