@@ -30,7 +30,7 @@ class Ensemble(CaseClassifier):
 
     @classmethod
     def from_layers(cls, members: Sequence[CaseClassifier], share_backbone: bool) -> Self:
-        """With no decision rule yet. The members become its parts, and no longer work alone."""
+        """Join the members, with no decision rule yet. They no longer work alone after that."""
         encoder = JointEncoder([member.encoder for member in members], share_backbone)
         ensemble = cls(members[0].class_names, encoder)
         ensemble.members = nn.ModuleList(members)
@@ -40,7 +40,7 @@ class Ensemble(CaseClassifier):
 
     @classmethod
     def of(cls, members: Sequence[CaseClassifier]) -> Self:
-        """Of trained models. Its decision rule is the mean of theirs."""
+        """Join trained models. The decision rule is the mean of theirs."""
         first, histories = members[0], [member.provenance for member in members]
         require(
             len({(*m.class_names, m.diagnostic_task.target.kind) for m in members}) == 1,
@@ -62,7 +62,7 @@ class Ensemble(CaseClassifier):
         return ensemble
 
     def fit_rule_out_of_fold(self, logits: Tensor, targets: Tensor, repeats: int) -> None:
-        """On each case's logits from a member that neither trained on it nor was chosen by it."""
+        """Each case's logits must come from a member that it neither trained nor chose."""
         rule = self._models()[0].decision_rule
         if rule.calibration is None:
             raise InputError("The models of an ensemble must be calibrated.")

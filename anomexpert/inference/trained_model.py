@@ -71,7 +71,7 @@ class TrainedModel(LightningModule, ABC):
         return self.decision_rule.calibration
 
     def clinical_terms(self) -> list[ClinicalTerm]:
-        """None or one, and in an ensemble one for each member."""
+        """A model has at most one. An ensemble has those of its members."""
         return [] if self.clinical_term is None else [self.clinical_term]
 
     @property
@@ -148,13 +148,13 @@ class TrainedModel(LightningModule, ABC):
         return fingerprints([]) if seen is None else seen
 
     def forget_calibration(self) -> None:
-        """For when the weights change: these describe the old ones."""
+        """Call it when the weights change, since the calibration describes the old ones."""
         self.decision_rule, self.provenance.prototype_planes = self.decision_rule.unfitted(), {}
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
-        """Other weights than the present ones end the calibration."""
+        """Loading weights that differ from the present ones drops the calibration."""
         if self.calibration and not self._has_weights(state_dict):
             self.forget_calibration()
         return super().load_state_dict(state_dict, strict, assign)

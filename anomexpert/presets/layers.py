@@ -33,7 +33,7 @@ SECTIONS = {
 """Each section of a config, and the class whose arguments it holds."""
 # LightningCLI has these at the top level. Here the model takes them, as it does in Python.
 _MODEL_PARTS = ("optimizer", "lr_scheduler")
-CLASS_SETTINGS = (*_MODEL_PARTS, "network")
+CLASS_SETTINGS = ("model.optimizer", "model.lr_scheduler", "model.encoder.network")
 """These name a class, and hold its arguments."""
 
 
@@ -109,19 +109,19 @@ def merged(pairs: Iterable[tuple[str, Any]]) -> Settings:
     settings: Settings = {}
     for name, value in pairs:
         if name != "model":
-            assign(settings, name, copy.deepcopy(value))
+            assign(settings, name, copy.deepcopy(value), name in CLASS_SETTINGS)
     return settings
 
 
-def assign(section: Settings, name: str, value: Any) -> None:
+def assign(section: Settings, name: str, value: Any, is_class: bool = False) -> None:
     """As in LightningCLI, `callbacks+` appends, and `callbacks.patience` sets the last entry's."""
     first, _, rest = name.partition(".")
     if rest:
         section.setdefault(first, None)
-        assign(_entries(section, first), rest, value)
+        assign(_entries(section, first), rest, value, is_class)
     elif first.endswith("+"):
         section[first[:-1]] = listed(section.get(first[:-1])) + listed(value)
-    elif first in CLASS_SETTINGS and section.get(first) and value:
+    elif is_class and section.get(first) and value:
         section[first] = _merged_class(_spelled_out(section[first]), _spelled_out(value))
     else:
         section[first] = value

@@ -53,14 +53,14 @@ class RunOptions:
 
     Args:
         seed_everything: The seed of training. That of the split is data.split.seed.
-        choose_epoch: Keep the last epoch, or that with the best of this validation score. A
+        choose_epoch: Keep the last epoch, or the one with the best validation F1, AUC or loss. A
             hundred validation cases are too few to choose among epochs.
         patience: Stop this many epochs after the chosen one.
         max_upscale: Unless encoder.image_size is given, it is at most this multiple of the side
             of the images.
         evaluate_test: False leaves the test split untouched, as all tuning should.
-        referral_accuracy: Refer so many validation cases as uncertain that the rest are this
-            accurate.
+        referral_accuracy: Cases below a confidence threshold are referred as uncertain. The
+            threshold is the lowest at which the remaining validation cases are this accurate.
         positive: The class to be found, or a grade or worse. By default any anomaly.
         operating_point: sensitivity=0.95, specificity=0.9 or youden: a threshold for the positive
             class, fixed on the validation cases.

@@ -33,7 +33,7 @@ TRAINER_DEFAULTS = {
 
 @cache
 def recipe_parser() -> ArgumentParser:
-    """Its `instantiate` makes the arguments of the model and the Trainer, and not those two."""
+    """Its `instantiate` makes only the arguments. The caller makes the model and the Trainer."""
     parser = ArgumentParser(prog="anomexpert fit", exit_on_error=False)
     parser.add_class_arguments(
         Trainer, "trainer", skip={"precision"}, fail_untyped=False, instantiate=False
@@ -54,7 +54,7 @@ def recipe_parser() -> ArgumentParser:
 
 
 def data_module(*layers: Settings) -> CaseBagDataModule:
-    """From the `data` settings of these layers. Any others are passed over."""
+    """Make a data module from the `data` settings of these layers, and ignore their others."""
     pairs = [pair for layer in layers for pair in assignments(layer)]
     pairs = [(name, value) for name, value in pairs if name.split(".")[0] == "data"]
     require_known_names([dict(pairs)])
@@ -102,7 +102,7 @@ def _may_be_none(parameter: inspect.Parameter) -> bool:
 
 @contextmanager
 def as_input_errors() -> Iterator[None]:
-    """What the parser and the Trainer say of a bad setting, without their tracebacks."""
+    """Turn the parser's or the Trainer's error about a bad setting into an InputError."""
     try:
         yield
     except (argparse.ArgumentError, MisconfigurationException, ValueError) as error:

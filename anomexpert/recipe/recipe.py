@@ -70,7 +70,7 @@ class Recipe:
         self._has_image_size = "model.encoder.image_size" in dict(pairs)
         self._config = self._parsed(layers.merged(pairs))
         self.given: Settings = yaml.safe_load(recipe_parser().dump(self._config, skip_unset=False))
-        """Every setting as a plain value, before the data has had its say."""
+        """Every setting as a plain value. Unlike `settings`, it does not depend on the data."""
         sections = {"frozen_start": FrozenStart, "wandb": Tracking}
         self.options = RunOptions(
             **{field.name: self.given[field.name] for field in fields(RunOptions)}
@@ -190,8 +190,8 @@ def _method_class(name: str) -> type[CaseClassifier]:
 
 def _class_path(method: type) -> str:
     is_packaged = method.__module__.split(".")[0] in OWN_PACKAGES
-    own_path = f"{method.__module__}.{method.__qualname__}"
-    return packaged_methods().get(method.__name__, own_path) if is_packaged else own_path
+    defined_at = f"{method.__module__}.{method.__qualname__}"
+    return packaged_methods().get(method.__name__, defined_at) if is_packaged else defined_at
 
 
 def _assignments_for(method: type[CaseClassifier], layer: Settings) -> Iterator[tuple[str, Any]]:
@@ -234,11 +234,11 @@ def _refuse_settings_without_effect(settings: Settings, configs: Sequence[Config
         not re.search("spawn|fork|notebook", str(trainer["strategy"])),
         "For several devices, leave --trainer.strategy at auto or set it to ddp.",
     )
-    # A preset or a file may well hold Adam's settings, for when no other optimiser is named.
+    # Only flags are refused. A preset or a file may hold these settings for the default, Adam.
     overrides = [config for config in configs if isinstance(config, dict)]
-    adams = [n for n in layers.last_values(overrides) if n in ("model.lr", "model.weight_decay")]
+    of_adam = [n for n in ("model.lr", "model.weight_decay") if n in layers.last_values(overrides)]
     require(
-        not (adams and settings["model"]["init_args"].get("optimizer")),
-        f"{some(adams)} would have no effect on another optimiser. "
+        not (of_adam and settings["model"]["init_args"].get("optimizer")),
+        f"{some(of_adam)} would have no effect on another optimiser. "
         "Set that optimiser's, as in --optimizer.lr 0.01.",
     )

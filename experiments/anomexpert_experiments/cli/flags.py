@@ -8,7 +8,7 @@ import yaml
 
 from anomexpert.errors import InputError, require
 from anomexpert.files.yaml_files import StrictLoader
-from anomexpert.presets.layers import CLASS_SETTINGS, SECTIONS
+from anomexpert.presets.layers import CLASS_SETTINGS, SECTIONS, last_values
 from anomexpert_experiments.cli.parsers import parser_of
 
 
@@ -40,7 +40,8 @@ def _value(name: str, text: str) -> Any:
 
     A section or a class in braces is read here, since it has to be merged with other settings.
     """
-    is_merged = name.replace(".init_args", "") in SECTIONS or name.endswith(CLASS_SETTINGS)
+    (full_name,) = last_values([{name: text}])
+    is_merged = full_name in SECTIONS or full_name in CLASS_SETTINGS
     if not (is_merged and text.startswith("{")):
         return None if text == "null" else text
     try:

@@ -16,7 +16,7 @@ _SHEETS = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 
 
 def check(command: str, given: Namespace) -> None:
-    """Refuse a mistyped setting, a missing file, or one past a limit. Their readers check again."""
+    """Refuse a mistyped setting, a missing file, or a file that is past a limit."""
     if command == "benchmark":
         stack = _study_layers(given)
     else:

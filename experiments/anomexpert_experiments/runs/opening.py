@@ -49,7 +49,7 @@ class Trained:
     config: dict[str, Any]
     results: dict[str, Any]
     exported: Development = Development()
-    """What an export says of its making."""
+    """How an export's model was developed. For a run, the config and the results say that."""
 
     def development(self) -> Development:
         return development_of(self.config, self.results) if self.config else self.exported
@@ -67,16 +67,14 @@ class Trained:
         require(options.names_a_source(), "An export has no data of its own: give --data.source.")
         stored = self.config.get("data") or {"reading": reading_of(self.model)}
         target = asdict(self.model.diagnostic_task.target)
-        # Not the run's second sheet either: another cohort may use the same patient numbers.
+        # The run's clinical sheet is left out too: another cohort may use the same patient numbers.
         afresh: dict[str, Any] = {"sheet": {}, "split": {}, "select": {}, "clinical": {}}
         data = options.applied_to(stored | afresh | {"target": target})
         data.clinical = data.clinical.for_model(self.model.clinical_variables)
         return data
 
     def is_own_path(self, data: CaseBagDataModule) -> bool:
-        stored = self.config.get("data")
-        if stored is None:
-            return False
+        stored = self.config["data"]
         if data.source == stored["source"] == PHANTOM:
             phantom = (stored["phantom_cases"], stored["phantom_seed"])
             return phantom == (data.phantom_cases, data.phantom_seed)
@@ -86,18 +84,18 @@ class Trained:
 def open_trained(path: Path, trust: Sequence[str], device: str) -> Trained:
     if (path / DESCRIPTION).is_file():
         model = loaded_model(path, trust, device)
-        told = read_json(path / DESCRIPTION, MODEL_FORMAT).get("development", {})
-        return Trained(model, None, {}, {}, Development(**told))
+        development = read_json(path / DESCRIPTION, MODEL_FORMAT).get("development", {})
+        return Trained(model, None, {}, {}, Development(**development))
     results = records.results_of(path)
     model = loaded_model(path, trust, device)
-    # A checkpoint may lack these, which its run's results always have.
+    # The run's results always have the prototypes' planes, and its checkpoint may lack them.
     planes = results.get("prototype_planes", {})
     model.provenance.prototype_planes = {int(number): plane for number, plane in planes.items()}
     return Trained(model, path, records.config_of(path), results)
 
 
 def default_out(trained: Path, command: str) -> Path:
-    """In the run's folder. An export is handed on, so it must not collect case ids and images."""
+    """A folder in the run. An export is handed on, so it must not collect case ids and images."""
     return first_unused((Path() if (trained / DESCRIPTION).is_file() else trained) / command)
 
 

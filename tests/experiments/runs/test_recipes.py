@@ -148,6 +148,11 @@ def test_an_optimiser_keeps_its_settings_until_another_is_named(
     assert (path.rpartition(".")[2], given["lr"], given["weight_decay"]) == expected
 
 
+def test_a_column_may_have_the_name_of_a_setting(recipe_of):
+    typed = ["--data.split.hold_out.network=east", "--data.split.hold_out.network=west"]
+    assert recipe_of(*typed).given["data"]["split"]["hold_out"] == {"network": "west"}
+
+
 def test_a_number_in_braces_is_not_read_in_base_eight(recipe_of):
     with pytest.raises(InputError, match="base 8"):
         recipe_of("--data.split={seed: 010}")
