@@ -1,21 +1,40 @@
 """Settings as plain nested values, merged in order: the default recipe, presets, files, flags."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from anomexpert.errors import InputError, require, some
 from anomexpert.files.yaml_files import read_yaml
-from anomexpert.presets.names import SECTIONS
 
 Settings = dict[str, Any]
 """Nested as in a config file. Any name may be dotted, and `init_args` may be left out."""
 
 PRESETS = Path(__file__).parent
 DEFAULT_PRESET = "strong"
+SECTIONS = {
+    "": "RunOptions",
+    "data": "CaseBagDataModule",
+    "data.augmentation": "Augmentation",
+    "data.clinical": "ClinicalFormat",
+    "data.reading": "ImageReading",
+    "data.select": "CohortRules",
+    "data.sheet": "SheetFormat",
+    "data.split": "SplitPlan",
+    "data.target": "TargetFormat",
+    "frozen_start": "FrozenStart",
+    "model": "CaseClassifier",
+    "model.encoder": "EncoderConfig",
+    "model.encoder.readout": "Readout",
+    "trainer": "Trainer",
+    "wandb": "Tracking",
+}
+"""Each section of a config, and the class whose arguments it holds."""
 # LightningCLI has these at the top level. Here the model takes them, as it does in Python.
 _MODEL_PARTS = ("optimizer", "lr_scheduler")
+CLASS_SETTINGS = ("model.optimizer", "model.lr_scheduler", "model.encoder.network")
+"""These name a class, and hold its arguments."""
 
 
 def find_config(name: str | Path, presets: Path = PRESETS, relative_to: Path = Path()) -> Path:
@@ -57,10 +76,14 @@ def assignments(layer: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield name, value
 
 
+def last_values(layers: Iterable[Mapping[str, Any]]) -> Settings:
+    """Each setting that these layers give, under its dotted name, with the last value given."""
+    return dict(pair for layer in layers for pair in assignments(layer))
+
+
 def named_method(layers: Iterable[Mapping[str, Any]]) -> str:
     """The last one that these layers name, or the empty string."""
-    named = [value for layer in layers for name, value in assignments(layer) if name == "model"]
-    return str(named[-1]) if named else ""
+    return str(last_values(layers).get("model", ""))
 
 
 def short_name(method: str) -> str:
@@ -86,20 +109,36 @@ def merged(pairs: Iterable[tuple[str, Any]]) -> Settings:
     settings: Settings = {}
     for name, value in pairs:
         if name != "model":
-            assign(settings, name, copy.deepcopy(value))
+            assign(settings, name, copy.deepcopy(value), name in CLASS_SETTINGS)
     return settings
 
 
-def assign(section: Settings, name: str, value: Any) -> None:
+def assign(section: Settings, name: str, value: Any, is_class: bool = False) -> None:
     """As in LightningCLI, `callbacks+` appends, and `callbacks.patience` sets the last entry's."""
     first, _, rest = name.partition(".")
     if rest:
         section.setdefault(first, None)
-        assign(_entries(section, first), rest, value)
+        assign(_entries(section, first), rest, value, is_class)
     elif first.endswith("+"):
         section[first[:-1]] = listed(section.get(first[:-1])) + listed(value)
+    elif is_class and section.get(first) and value:
+        section[first] = _merged_class(_spelled_out(section[first]), _spelled_out(value))
     else:
         section[first] = value
+
+
+def _spelled_out(value: Any) -> Settings:
+    """A class's name, its arguments, or both, as `class_path` and `init_args`."""
+    if not isinstance(value, dict):
+        return {"class_path": value}
+    return value if "class_path" in value else {"init_args": value}
+
+
+def _merged_class(earlier: Settings, later: Settings) -> Settings:
+    """A class keeps the arguments that it was given, until another class is named."""
+    named = {short_name(str(v["class_path"])) for v in (earlier, later) if "class_path" in v}
+    arguments = (earlier.get("init_args") or {}) | (later.get("init_args") or {})
+    return later if len(named) > 1 else earlier | later | {"init_args": arguments}
 
 
 def _entries(holder: Any, key: str | int) -> Settings:
@@ -119,11 +158,6 @@ def listed(value: Any) -> list[Any]:
 def default_encoder(method: str) -> Settings:
     """The encoder's settings that the default recipe gives this method."""
     return dict(merged(for_method(default_layer(), method))["model"]["encoder"])
-
-
-def names_in(layers: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The dotted names of all settings that these layers give."""
-    return [name for layer in layers for name, _ in assignments(layer)]
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> Settings:
