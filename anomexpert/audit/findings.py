@@ -53,7 +53,7 @@ class Audit:
 
 def audit(data: CaseBagDataModule) -> Audit:
     listed = data.list_files()
-    cohort = with_frames(listed, data.cache, skip_unreadable=True)
+    cohort = with_frames(listed, data.cache, skip_unreadable=True, scans_only=data.scans_only)
     found = Audit(errors=cohort.problems + cohort.doubts, warnings=cohort.warnings)
     reasons = Counter(skipped.reason for skipped in cohort.skipped)
     by_id = {case.id: case for case in listed.cases}

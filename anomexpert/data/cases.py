@@ -11,6 +11,8 @@ from anomexpert.errors import InputError
 
 SPLITS = ("train", "val", "test")
 NO_IMAGE = "it is a report or a DICOMDIR, with no image"
+OTHER_MODALITY = "its DICOM modality is not ultrasound"
+MASK = "it is a mask or a blank picture, and no scan"
 _UID = re.compile(r"(?<![\d.])(?=[\d.]{24})[012](\.\d+){2,}")
 _SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 

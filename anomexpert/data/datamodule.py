@@ -67,6 +67,7 @@ class CaseBagDataModule(LightningDataModule):
         sheet: How to read a sheet that has its own conventions.
         reading: What of each file the model sees.
         skip_unreadable: Leave out files that cannot be read, and list them in skipped.csv.
+        scans_only: Leave out masks and other modalities than ultrasound, and list them there too.
         phantom_cases: The size of the phantom.
         phantom_seed: The seed of the phantom.
         num_workers: Processes that prepare batches of pixels: by default 4 for a GPU on Linux,
@@ -97,6 +98,7 @@ class CaseBagDataModule(LightningDataModule):
         target: TargetFormat = TargetFormat(),
         select: CohortRules = CohortRules(),
         clinical: ClinicalFormat = ClinicalFormat(),
+        scans_only: bool = True,
     ) -> None:
         super().__init__()
         require(batch_size > 0 and (num_workers or 0) >= 0, "Need batch_size > 0, num_workers ≥ 0.")
@@ -110,6 +112,7 @@ class CaseBagDataModule(LightningDataModule):
         self.augment, self.augmentation = augment, augmentation
         self.cache = ImageCache(cache_dir, reading)
         self.skip_unreadable, self.predict_on = skip_unreadable, predict_on
+        self.scans_only = scans_only
         self._seed = torch.initial_seed()
         self._next_epoch = 0
         self._adopted = False
@@ -121,7 +124,10 @@ class CaseBagDataModule(LightningDataModule):
             folder = self.cache.private_folder()
             source = phantom_sheet(folder, self.phantom_cases, self.phantom_seed)
             layout = SheetFormat()
-        cohort = read_source(source, layout, labelled, self.target, self.select.may_drop_unlabelled)
+        may_lack_labels = self.select.may_drop_unlabelled
+        cohort = read_source(
+            source, layout, labelled, self.target, may_lack_labels, self.scans_only
+        )
         cohort = with_target(with_printable_names(cohort), self.target)
         return chosen_with_variables(cohort, self.clinical, self.select, layout, source, labelled)
 
@@ -129,7 +135,7 @@ class CaseBagDataModule(LightningDataModule):
     def cohort(self) -> Cohort:
         listed = self.list_files()
         raise_problems(listed.problems)
-        cohort = with_frames(listed, self.cache, self.skip_unreadable)
+        cohort = with_frames(listed, self.cache, self.skip_unreadable, self.scans_only)
         for reason, count in Counter(skipped.reason for skipped in cohort.skipped).most_common(5):
             logger.warning(f"Files skipped: {count}, since {reason}.")
         if emptied := len(listed.cases) - len(cohort.cases):

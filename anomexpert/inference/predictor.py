@@ -56,18 +56,19 @@ class Predictor:
         select: CohortRules = CohortRules(),
         clinical: ClinicalFormat = ClinicalFormat(),
         skip_unreadable: bool = False,
+        scans_only: bool = True,
     ) -> Cohort:
         """The exams in these case folders, or in one sheet.
 
         A case that cannot be diagnosed is left out of `cases`, and named in `problems`.
         """
         task, files = self.model.diagnostic_task, list(map(Path, paths))
-        listed = with_printable_names(read_exams(files, sheet, task.target))
+        listed = with_printable_names(read_exams(files, sheet, task.target, scans_only))
         if not task.has_one_class_a_case:
             listed = with_target(listed, task.target)
         clinical = clinical.for_model(self.model.clinical_variables)
         listed = chosen_with_variables(listed, clinical, select, sheet, files[0], False)
-        cohort = with_frames(listed, self.cache, skip_unreadable)
+        cohort = with_frames(listed, self.cache, skip_unreadable, scans_only)
         self._encode(cohort.cases)
         unreadable = {case.id: unreadable_problems([case], self.cache) for case in cohort.cases}
         return replace(

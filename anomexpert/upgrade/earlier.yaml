@@ -1,5 +1,9 @@
 # Facts about earlier releases. Nothing here is a default of today, and no value may change.
 
+# What runs of formats 1 and 2 do not state.
+second_config:
+  data: {scans_only: false}
+
 # What runs and models of format 1 do not state, with the values that they had in effect.
 config:
   model:
@@ -71,6 +75,7 @@ defaults:
     split: {seed: 0}
     reading: {frames_per_clip: 8, crop_to_scan: false, crop_to_sector: false}
     skip_unreadable: false
+    scans_only: false
     phantom_cases: 600
     phantom_seed: 0
     clinical: {use: both}

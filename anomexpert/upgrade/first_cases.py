@@ -11,7 +11,7 @@ from anomexpert.data.identity import canonical
 from anomexpert.errors import some
 from anomexpert.files.storage import read_table
 from anomexpert.upgrade.first_images import images_as_first_read
-from anomexpert.upgrade.runs import format_of
+from anomexpert.upgrade.runs import RUN_FORMAT, format_of
 
 _COLUMNS = ("case", "patient", "label", "split", "images_digest")
 
@@ -28,7 +28,9 @@ def cases_of_run(run: Path, data: CaseBagDataModule) -> list[Case] | None:
 
     A difference that the readers do not explain stays, so that it shows as a change of the data.
     """
-    if not has_earlier_readers(run):
+    # An earlier release accepted some data that is now refused.
+    was_accepted = format_of(run) < RUN_FORMAT and (run / "splits.csv").exists()
+    if not (has_earlier_readers(run) or (was_accepted and data.cohort.doubts)):
         return None
     raise_problems(data.cohort.problems)
     by_id = {canonical(case.id): case for case in data.cohort.cases}

@@ -10,7 +10,7 @@ from anomexpert.files.storage import read_json, read_table, require_format
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert.upgrade.earlier import EARLIER, filled
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 CONFIG_HEADER = "# AnomExpert run, format "
 _COHORT_COLUMNS = ["case", "patient", "label", "split", "images"]
 
@@ -29,6 +29,9 @@ def read_config(file: Path) -> dict[str, Any]:
     require_format({"format_version": version}, RUN_FORMAT, file)
     if version == RUN_FORMAT or not isinstance(config.get("model"), dict):
         return config
+    config = filled(config, EARLIER["second_config"])
+    if version > 1:
+        return config
     method = str(config["model"].get("class_path")).rpartition(".")[2]
     gained = {"model": {"init_args": EARLIER["method_arguments"].get(method, {})}}
     return filled(filled(config, gained), EARLIER["config"])
@@ -36,7 +39,7 @@ def read_config(file: Path) -> dict[str, Any]:
 
 def metrics(results: dict[str, Any]) -> dict[str, Any]:
     """Format 1 has one class a case, so the support adds up to the number of cases."""
-    if results["format_version"] == RUN_FORMAT:
+    if results["format_version"] > 1:
         return results
     return {
         "target": EARLIER["config"]["data"]["target"],

@@ -1,11 +1,15 @@
 """What release deb01d5 stored opens, resumes and predicts with the numbers that it gave then."""
 
 import json
+import re
 import shutil
 
 import pandas as pd
+import PIL.Image
 import pytest
 import torch
+
+from anomexpert import Recipe
 
 SAME_INITIAL_WEIGHTS = pytest.mark.skipif(
     torch.__version__ < "2.14", reason="This version draws other weights from the same seed."
@@ -86,3 +90,18 @@ def test_a_half_finished_study_goes_on_without_its_preset(cli, stored, assert_sa
 def test_a_deleted_preset_is_refused_with_the_way_on(refusal, stored):
     message = refusal("benchmark", "--config=comparison", "--out", stored / "studies/comparison")
     assert "give neither --config nor --base" in message
+
+
+def test_a_run_keeps_a_case_that_a_new_run_would_refuse(cli, refusal, stored, assert_same_table):
+    run = stored / "finished"
+    for file in (stored / "exams.csv", *run.glob("*.csv")):
+        file.write_text(re.sub(r"(?m)^c0,", "01-Jan,", file.read_text()))
+    assert "a date" in refusal("fit", "--config", run / "config.yaml", "--out", stored / "new")
+    cli("test", run, "--out", stored / "again")
+    assert_same_table(stored / "again/accuracy.csv", run / "accuracy.csv")
+
+
+def test_a_run_keeps_its_masks(stored):
+    PIL.Image.new("L", (16, 16)).save(stored / "exams/00/mask.png")
+    recipe = Recipe(stored / "finished/config.yaml")
+    assert "mask.png" in {image.file.name for image in recipe.source.source_cases[0].images}

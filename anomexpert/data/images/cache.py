@@ -18,6 +18,7 @@ from platformdirs import user_cache_path
 
 from anomexpert.data.cases import Case, Image
 from anomexpert.data.images.bag_files import BagStore, read_bag
+from anomexpert.data.images.masks import is_mask
 from anomexpert.data.images.readers import Contents, ImageReading, inspect, read_pictures
 from anomexpert.data.images.store import ArrayStore, MemoryStore, writing
 from anomexpert.errors import first_line, require
@@ -130,12 +131,12 @@ class ImageCache:
 
     def contents(self, files: list[Path]) -> dict[Path, Contents]:
         """What each file holds, if that can be read."""
-        store = self._store("contents")
-        keys = self.keys([Image(file) for file in files])
-        count = partial(self._for_each, lambda file: np.array(inspect(file)))
-        store.fill(dict(zip(keys, files, strict=True)), count, "Counting frames")
-        found = {file: store[key] for key, file in zip(keys, files, strict=True) if key in store}
+        found = self._facts("contents", inspect, files, "Counting frames")
         return {file: Contents(int(row[0]), *map(bool, row[1:])) for file, row in found.items()}
+
+    def masks_among(self, files: list[Path]) -> list[Path]:
+        found = self._facts("masks", lambda file: [is_mask(file)], files, "Looking for masks")
+        return [file for file, row in found.items() if row[0]]
 
     def bag_shapes(self, files: list[Path]) -> dict[Path, tuple[int, int]]:
         """(instances, width) of each feature bag that can be read."""
@@ -177,6 +178,15 @@ class ImageCache:
 
     def size_in_bytes(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob("*/*.safetensors"))
+
+    def _facts(
+        self, name: str, find: Callable[[Path], Sequence[int]], files: list[Path], description: str
+    ) -> dict[Path, NDArray[Any]]:
+        """What `find` gives for each file that can be read."""
+        store, keys = self._store(name), self.keys([Image(file) for file in files])
+        compute = partial(self._for_each, lambda file: np.array(find(file)))
+        store.fill(dict(zip(keys, files, strict=True)), compute, description)
+        return {file: store[key] for key, file in zip(keys, files, strict=True) if key in store}
 
     def _given_features(self, images: Sequence[Image], width: int | None) -> ArrayStore:
         require(

@@ -21,6 +21,8 @@ from anomexpert.errors import InputError, require
 
 Box = tuple[int, int, int, int]
 _IMAGE_REGION = 1
+# Converters write OT for "other" and SC for "secondary capture", or leave the modality out.
+_MAYBE_ULTRASOUND = ("US", "IVUS", "BDUS", "EC", "DD", "CD", "OT", "SC", "")
 _PIXEL_DATA, _FLOAT_PIXEL_DATA = 0x7FE00010, (0x7FE00008, 0x7FE00009)
 # Without a preamble, a file starts with group 2 or 8, in either byte order.
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
@@ -107,6 +109,11 @@ def frame_count(header: pydicom.Dataset) -> int:
 
 def is_secondary_capture(header: pydicom.Dataset) -> bool:
     return "Secondary Capture" in _sop_class(header).name or "ConversionType" in header
+
+
+def is_other_modality(header: pydicom.Dataset) -> bool:
+    """Whether it is known to be no ultrasound scan: an MR image or a segmentation, for example."""
+    return str(header.get("Modality") or "").strip().upper() not in _MAYBE_ULTRASOUND
 
 
 def is_loop(header: pydicom.Dataset) -> bool:

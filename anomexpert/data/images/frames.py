@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from anomexpert.data.cases import NO_IMAGE, Case, Cohort, Image, Skipped
+from anomexpert.data.cases import MASK, NO_IMAGE, OTHER_MODALITY, Case, Cohort, Image, Skipped
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
 from anomexpert.data.images.instances import unreadable_message, with_instances
+from anomexpert.data.images.masks import possible_masks
 from anomexpert.data.images.readers import Contents, is_image_file, is_one_frame
 from anomexpert.errors import some
 
@@ -15,7 +16,9 @@ _ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".tar.gz", ".dcm.gz", ".iso"
 _VOLUMES = (".mha", ".mhd", ".nii", ".nii.gz", ".nrrd", ".nhdr", ".vol", ".mvl", ".4dv")
 
 
-def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Cohort:
+def with_frames(
+    cohort: Cohort, cache: ImageCache, skip_unreadable: bool, scans_only: bool
+) -> Cohort:
     """A file that holds no picture is always left out, and listed among the skipped.
 
     Without `skip_unreadable`, a damaged file stays, and is reported when it is decoded.
@@ -27,18 +30,21 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
     pictureless = {file: reason for file in uncounted if (reason := why_no_picture(file))}
     contents = cache.contents([file for file in uncounted if file not in pictureless])
     pictureless |= {file: NO_IMAGE for file, found in contents.items() if not found.frames}
-    warnings = cohort.warnings + _remarks(len(files) - len(pictureless), contents, cache)
+    no_scans = _no_scans(cohort.cases, contents, cache) if scans_only else {}
+    unused = pictureless | no_scans
+    contents = {file: found for file, found in contents.items() if file not in unused}
+    warnings = cohort.warnings + _remarks(len(files) - len(unused), contents, cache)
     result = replace(cohort.without_cases(), warnings=warnings, unplaced=[])
     if skip_unreadable:
         result.skipped += cohort.unplaced
     else:
         result.problems += [unreadable_message(None, s.file, s.reason) for s in cohort.unplaced]
 
-    if not (uncounted or skip_unreadable):
+    if not (uncounted or unused or skip_unreadable):
         return replace(result, cases=cohort.cases)
 
     def frames_of(image: Image) -> list[Image]:
-        if image.file in pictureless:
+        if image.file in unused:
             return []
         found = contents.get(image.file)
         frames = [0] if found is None else cache.reading.frames_of(found.frames)
@@ -54,18 +60,32 @@ def with_frames(cohort: Cohort, cache: ImageCache, skip_unreadable: bool) -> Coh
         kept = tuple(image for image in images if image.file not in unreadable)
         left_out = {image.file for image in case.images} - {image.file for image in kept}
         skipped = [
-            Skipped(case.id, file, pictureless.get(file) or unreadable[file])
+            Skipped(case.id, file, unused.get(file) or unreadable[file])
             for file in sorted(left_out)
         ]
         result.skipped += skipped
         if kept:
             result.cases.append(replace(case, images=kept))
-        elif not left_out & unreadable.keys():
+        elif not any(file in unreadable or file in no_scans for file in left_out):
             reasons = "; ".join(f"{each.file}: {each.reason}" for each in skipped[:3])
             result.problems.append(
                 f"Case {case.cited} has no images ({reasons}). Fill or remove it."
             )
+    if no_scans and not result.cases:
+        result.problems.append(
+            f"No case has an ultrasound scan: {some(no_scans, 2)} and the others are masks, or of "
+            "another modality. To read them all the same, set --data.scans_only false."
+        )
     return result
+
+
+def _no_scans(
+    cases: Sequence[Case], contents: dict[Path, Contents], cache: ImageCache
+) -> dict[Path, str]:
+    """The pictures that are no ultrasound scans, each with the reason."""
+    foreign = [file for file, found in contents.items() if found.is_other_modality]
+    masks = cache.masks_among(sorted(set(possible_masks(cases))))
+    return dict.fromkeys(foreign, OTHER_MODALITY) | dict.fromkeys(masks, MASK)
 
 
 def why_no_picture(file: Path) -> str | None:

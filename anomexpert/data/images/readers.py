@@ -74,6 +74,7 @@ class Contents(NamedTuple):
     has_scan_region: bool = False
     is_secondary_capture: bool = False
     is_flat: bool = False
+    is_other_modality: bool = False
 
 
 def kind_of(file: Path) -> Kind | None:
@@ -133,6 +134,7 @@ def inspect(file: Path) -> Contents:
             bool(dicom.scan_region(header)),
             dicom.is_secondary_capture(header),
             frames.is_flat(),
+            dicom.is_other_modality(header),
         )
 
 

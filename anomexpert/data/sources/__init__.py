@@ -22,6 +22,7 @@ def read_source(
     labelled: bool = True,
     target: TargetFormat = TargetFormat(),
     keep_unlabelled: bool = False,
+    scans_only: bool = True,
 ) -> Cohort:
     """A DataFrame is read as if it were saved as CSV in the working directory."""
     if not isinstance(source, pd.DataFrame):
@@ -31,7 +32,8 @@ def read_source(
         if source.is_dir():
             require(not target.columns, f"target.columns needs a sheet, and {source} is a folder.")
             return with_one_spelling(read_folder(source))
-    return with_one_spelling(read_sheet(source, sheet, labelled, target, keep_unlabelled))
+    cohort = read_sheet(source, sheet, labelled, target, keep_unlabelled, scans_only)
+    return with_one_spelling(cohort)
 
 
 def phantom_sheet(cache: Path, cases: int, seed: int) -> Path:

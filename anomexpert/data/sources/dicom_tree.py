@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from anomexpert.data.cases import NO_IMAGE, Cohort, Skipped
+from anomexpert.data.cases import NO_IMAGE, OTHER_MODALITY, Cohort, Skipped
 from anomexpert.data.identity import canonical
 from anomexpert.data.images import dicom
 from anomexpert.data.images.readers import is_dicom
@@ -42,14 +42,16 @@ class Visit:
 
 
 def joined_rows(
-    rows: Sequence[Row], tree: Path, key: str, source: str, cohort: Cohort
+    rows: Sequence[Row], tree: Path, key: str, source: str, cohort: Cohort, scans_only: bool
 ) -> list[Row]:
     """Each row once for every file of its studies, with `case`, `patient` and `image` filled in.
 
     A row that matches no study becomes a problem of `cohort`. A study with no row is skipped.
     """
     require(tree.is_dir(), f"sheet.dicom_folder {tree} is not a folder.")
-    visits = _visits_in(tree, key, cohort)
+    visits = _visits_in(tree, key, cohort, scans_only)
+    has_others = any(skipped.reason == OTHER_MODALITY for skipped in cohort.skipped)
+    kind = "ultrasound study" if has_others else "study"
     matched: dict[str, list[Row]] = defaultdict(list)
     for number, row in rows:
         value = row.get(key, "")
@@ -57,7 +59,7 @@ def joined_rows(
             matched[canonical(value)].append((number, row))
         else:
             cohort.problems.append(
-                f"{source}, row {number}: no study in {tree} has the {key} {value!r}. "
+                f"{source}, row {number}: no {kind} in {tree} has the {key} {value!r}. "
                 "Check leading zeros, or remove the row."
             )
     for value, studies in visits.items():
@@ -87,7 +89,7 @@ def joined_rows(
     return joined
 
 
-def _visits_in(tree: Path, key: str, cohort: Cohort) -> dict[str, list[Visit]]:
+def _visits_in(tree: Path, key: str, cohort: Cohort, scans_only: bool) -> dict[str, list[Visit]]:
     """The studies of each patient or accession. Files without a study are noted in `cohort`."""
     visits: dict[str, dict[str, Visit]] = defaultdict(dict)
     file_counts: Counter[dicom.Study] = Counter()
@@ -100,6 +102,9 @@ def _visits_in(tree: Path, key: str, cohort: Cohort) -> dict[str, list[Visit]]:
             study = dicom.study_of(header)
             if not dicom.frame_count(header):
                 cohort.skipped.append(Skipped(study.uid, image.file, NO_IMAGE))
+                continue
+            if scans_only and dicom.is_other_modality(header):
+                cohort.skipped.append(Skipped("", image.file, OTHER_MODALITY))
                 continue
             require(study.uid, "it has no StudyInstanceUID")
         # Parsers raise errors of every kind on a damaged file.

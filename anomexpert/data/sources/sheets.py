@@ -41,6 +41,7 @@ def read_sheet(
     labelled: bool = True,
     target: TargetFormat = TargetFormat(),
     keep_unlabelled: bool = False,
+    scans_only: bool = True,
 ) -> Cohort:
     """With `keep_unlabelled`, a labelled sheet may have cases without a label."""
     source, layout = name_of(sheet), layout_for(target, layout)
@@ -69,7 +70,7 @@ def read_sheet(
         folder, start = Path.cwd(), "the working directory"
     if layout.dicom_folder:
         tree = (folder / Path(layout.dicom_folder).expanduser()).absolute()
-        rows = joined_rows(rows, tree, layout.join_on, source, cohort)
+        rows = joined_rows(rows, tree, layout.join_on, source, cohort, scans_only)
     for column in ("label", "patient", "plane", *metadata):
         spelling = spellings_in(rows, column, cohort.warnings)
         for _, row in rows:

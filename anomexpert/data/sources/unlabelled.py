@@ -21,10 +21,12 @@ def read_exams(
     paths: Sequence[Path],
     layout: SheetFormat,
     target: TargetFormat = TargetFormat(),
+    scans_only: bool = True,
 ) -> Cohort:
     """A folder is one case, unless it holds several DICOM studies: then each is `FOLDER/UID`."""
     if len(paths) == 1 and paths[0].is_file() and not (is_bag(paths[0]) or is_image_file(paths[0])):
-        return read_sheet(paths[0].absolute(), layout, labelled=False, target=target)
+        sheet = paths[0].absolute()
+        return read_sheet(sheet, layout, labelled=False, target=target, scans_only=scans_only)
     names = Counter(path.resolve().name for path in paths)
     cohort = Cohort()
     for folder in paths:
@@ -60,7 +62,7 @@ def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:
             elif study.uid:
                 studies[study.uid].append(image)
                 accessions[study.uid] = study.accession
-                file_counts[study] += 1
+                file_counts[study] += not dicom.is_other_modality(header)
             else:
                 others[image.file] = NO_STUDY
         except Exception:  # A damaged file is reported when it is decoded.

@@ -23,7 +23,9 @@ def write_predictions(
     # Patients' images stay off the disk, unless the user names a cache.
     predictor = Predictor(model, data.cache if options.has_flag("cache_dir") else None)
     model.input_needs().require_reading(data.cache.reading)
-    cohort = predictor.read(exams, data.sheet, data.select, data.clinical, data.skip_unreadable)
+    cohort = predictor.read(
+        exams, data.sheet, data.select, data.clinical, data.skip_unreadable, data.scans_only
+    )
     if not cohort.cases:
         raise_problems(cohort.problems or ["No image could be read."])
     predictions = predictor.predict(cohort.cases)

@@ -98,7 +98,7 @@ def test_a_secondary_capture_stays_and_is_remarked(cards, write_dicom, exam, dat
 
 def test_each_study_of_a_folder_is_a_case_to_predict(cards, write_dicom, exam, data):
     def cohort():
-        return with_frames(read_exams([exam], SheetFormat()), data.cache, skip_unreadable=False)
+        return with_frames(read_exams([exam], SheetFormat()), data.cache, False, scans_only=True)
 
     def cases():
         return {case.id: list(frames_by_name(case.images)) for case in cohort().cases}
