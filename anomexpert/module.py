@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from anomexpert.bags import CaseBatch, Diagnosis
 from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.encoders import Encoder, EncoderConfig
+from anomexpert.encoders.chunks import training_norms
 from anomexpert.errors import require
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.predictor import Predictor
@@ -184,6 +185,13 @@ class CaseClassifier(EvaluationSteps):
                 'Several devices need strategy="ddp" and use_distributed_sampler=False, since '
                 "Lightning's sampler would count some cases twice.",
             )
+            will_train = trainer.state.fn in (None, "fit")
+            require(
+                trainer.strategy._layer_sync or not (will_train and training_norms(self)),
+                "BatchNorm would see each device's cases alone, and learn something else than on "
+                "one device. Set --model.encoder.freeze_batch_norm true or, on GPUs, "
+                "--trainer.sync_batchnorm true.",
+            )
         require(
             trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
             "The head keeps float32 weights: set --trainer.precision to 32-true, bf16-mixed "
@@ -201,6 +209,7 @@ class CaseClassifier(EvaluationSteps):
         self.to(self.trainer.strategy.root_device)
         if not self.training:
             self.train()  # A loaded model is in evaluation mode, and Lightning would leave it so.
+            self.check_trainer(self.trainer)
         if (data := data_module_of(self.trainer)) is not None:
             self.train_for(data.target)
             data.prepare(self)
@@ -218,8 +227,8 @@ class CaseClassifier(EvaluationSteps):
         if data is not None:
             fit_clinical_term(self, data, self.class_weights)
         neck = self.encoder.neck
-        # A backbone that trains keeps the scale on which its head was started.
-        if neck is not None and (self.encoder.config.frozen or not neck.is_standardised):
+        # A head that has trained needs the scale on which it did.
+        if neck is not None and not neck.is_standardised:
             neck.standardise_like(source.training_features())
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

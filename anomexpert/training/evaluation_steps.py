@@ -16,6 +16,7 @@ from anomexpert.inference.decision import Prediction
 from anomexpert.inference.diagnosing import diagnose, embed, evaluating, finite_logits, on_device
 from anomexpert.inference.scoring import score
 from anomexpert.inference.trained_model import TrainedModel
+from anomexpert.precision import full_float32
 from anomexpert.training.data import data_module_of
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,9 @@ class EvaluationSteps(TrainedModel):
 
     def validation_step(self, batch: CaseBatch, batch_index: int) -> dict[str, Diagnosis]:
         if self._trainer is None or self.trainer.state.fn == "fit":
-            diagnosis = self.forward(batch)
+            # As in the final scores, and in those of a frozen start that an epoch must match.
+            with full_float32(self.device):
+                diagnosis = self.forward(batch)
         else:
             (batch,) = embed(self, [batch])
             self._predictions += self._predict(batch, self.trainer.val_dataloaders)

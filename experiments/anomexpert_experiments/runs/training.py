@@ -11,7 +11,6 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from anomexpert import Recipe
 from anomexpert.data.cases import is_synthetic
-from anomexpert.encoders.chunks import training_norms
 from anomexpert.errors import require
 from anomexpert.files import folders
 from anomexpert.files.storage import read_table, write_json, write_table, write_text
@@ -146,9 +145,6 @@ def _announce(run: Run, is_resumed: bool, caveats: list[str], leaked_images: int
     logger.info(f"{type(model).__name__} on {sizes} cases of {model.num_classes} classes, {start}.")
     task, labels = model.diagnostic_task, [case.label for case in data.cases_in("val")]
     warnings = [*caveats, model.decision_rule.operating_point.counted(task, labels).caution(task)]
-    apart = run.trainer.world_size > 1 and not run.recipe.given["trainer"]["sync_batchnorm"]
-    if apart and training_norms(model):
-        warnings.append("BatchNorm sees each device's cases alone, unlike on a single device.")
     if leaked_images:
         warnings.append(f"{leaked_images} images are in two splits. `anomexpert audit` lists them.")
     for warning in filter(None, warnings):

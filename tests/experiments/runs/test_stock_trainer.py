@@ -66,3 +66,25 @@ def test_fit_trains_and_calibrates_as_the_command_does(cli, stock_trainer, tiny,
     torch.testing.assert_close(model.state_dict(), expected.state_dict())
     torch.testing.assert_close(vars(model.calibration), vars(expected.calibration))
     assert_same_results(trainer, model, data, tmp_path)
+
+
+def test_further_training_at_a_rate_of_zero_changes_nothing(stock_trainer, run, exams):
+    before, model = anomexpert.load(run), anomexpert.load(run, lr=0.0, min_lr=0.0)
+    other_split = CaseBagDataModule(exams, split=anomexpert.SplitPlan(seed=5))
+    stock_trainer().fit(model, other_split)
+    folder = other_split.cases[0].images[0].file.parent
+    assert model.predict(folder).probabilities == pytest.approx(
+        before.predict(folder).probabilities
+    )
+
+
+def test_validation_within_a_bf16_fit_is_float32(stock_trainer, exams):
+    encoder = EncoderConfig("test_resnet", "random", 32)
+    model, data = (
+        AnomExpert(class_names=["clear", "spot"], encoder=encoder),
+        CaseBagDataModule(exams),
+    )
+    trainer = stock_trainer(precision="bf16-mixed")
+    trainer.fit(model, data)
+    (afterwards,) = stock_trainer().validate(model, data, verbose=False)
+    assert trainer.callback_metrics["val/loss"] == pytest.approx(afterwards["val/loss"], abs=1e-6)
