@@ -7,6 +7,7 @@ import copy
 import logging
 import math
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -145,7 +146,7 @@ class EpochRecorder(Checkpoint):
             trainer.should_stop = epoch >= (trainer.min_epochs or 0)
         self.finished = trainer.should_stop or epoch == trainer.max_epochs
         if trainer.is_global_zero:
-            write_table(self.folder / "history.csv", pd.DataFrame(self.history))
+            self._write_history()
         if self.finished or save_is_due:
             now = time.monotonic()
             trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
@@ -154,6 +155,17 @@ class EpochRecorder(Checkpoint):
             shown = dict.fromkeys(["train/loss", MONITOR, f"val/{self.choice}"])
             scores = [f"{name} {row[name]:.3f}" for name in shown if name in row]
             logger.info(f"Epoch {epoch}/{trainer.max_epochs}: {', '.join(scores)}")
+
+    def _write_history(self) -> None:
+        table, spare = pd.DataFrame(self.history), self.folder / "history-latest.csv"
+        try:
+            write_table(self.folder / "history.csv", table)
+        except PermissionError:  # On Windows, Excel locks a file while it shows it.
+            write_table(spare, table)
+            logger.warning(f"history.csv is open in another program. {spare} has all epochs.")
+        else:
+            with suppress(OSError):
+                spare.unlink()
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "finished": self.finished}

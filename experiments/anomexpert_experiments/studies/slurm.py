@@ -1,4 +1,4 @@
-"""Carrying out runs as one Slurm job array."""
+"""Carrying out runs as Slurm job arrays."""
 
 import logging
 import os
@@ -21,6 +21,8 @@ from anomexpert_experiments.studies.planning import PlannedRun
 DEFAULTS = {"job_name": "anomexpert", "time": 240, "cpus_per_task": 4, "gpus_per_node": 1}
 LISTS, SWITCHES = ("setup", "teardown", "srun_args"), {"true": True, "false": False}
 MOST_TIME_LIMITS = 20
+# Slurm's MaxArraySize is 1,001 by default.
+MOST_TASKS_IN_AN_ARRAY = 1_000
 POLL_SECONDS = 2
 
 logger = logging.getLogger(__name__)
@@ -70,11 +72,17 @@ def slurm_executor(
 def submit(runs: Sequence[PlannedRun], executor: submitit.SlurmExecutor) -> None:
     """Wait for the runs. If this command is stopped, so are they, and the next call resumes."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    # One array at a time, since --jobs can limit only the tasks of one.
+    for start in range(0, len(runs), MOST_TASKS_IN_AN_ARRAY):
+        _submit_array(runs[start : start + MOST_TASKS_IN_AN_ARRAY], executor)
+
+
+def _submit_array(runs: Sequence[PlannedRun], executor: submitit.SlurmExecutor) -> None:
     for run in runs:
         run.folder.with_suffix(".error").unlink(missing_ok=True)
     try:
         placed = [replace(run, folder=run.folder.absolute()) for run in runs]
-        jobs = executor.map_array(_Resumable(), placed) if runs else []  # type: ignore[no-untyped-call]
+        jobs = executor.map_array(_Resumable(), placed)  # type: ignore[no-untyped-call]
     except FailedJobError as error:
         raise InputError(f"Slurm refused the jobs: {first_line(error)}") from error
     waiting = dict(zip(jobs, runs, strict=True))

@@ -2,7 +2,9 @@
 
 import json
 import os
+from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.accelerators import MPSAccelerator
@@ -159,3 +161,23 @@ def test_denormal_numbers_are_zero_in_a_training_step_and_nowhere_else(recipe_of
     run.trainer.fit(run.model, run.data)
     note("afterwards")
     assert kept == {"step": False, "validation": True, "afterwards": True}
+
+
+def test_batch_norm_does_not_train_apart_on_several_devices(trainer):
+    several = ("--trainer.devices=2", "--trainer.accelerator=cpu", "--model.encoder.frozen=false")
+    with pytest.raises(InputError, match="BatchNorm would see each device's cases alone"):
+        trainer(*several)
+    assert trainer(*several, "--model.encoder.freeze_batch_norm=true").world_size == 2
+
+
+def test_a_history_that_is_open_in_excel_stops_no_run(cli, tiny, tmp_path, monkeypatch):
+    replace = Path.replace
+
+    def replace_unless_locked(partial, target):
+        if target.name == "history.csv" and target.exists():
+            raise PermissionError(13, "Access is denied")
+        replace(partial, target)
+
+    monkeypatch.setattr(Path, "replace", replace_unless_locked)
+    cli("fit", "--config", tiny, "--out", tmp_path)
+    assert list(pd.read_csv(tmp_path / "history-latest.csv")["epoch"]) == [1, 2, 3]

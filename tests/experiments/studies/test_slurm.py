@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 import yaml
 
+from anomexpert_experiments.studies import slurm
+
 pytestmark = pytest.mark.slow
 
 # A scheduler for one job, which it runs again if the job has asked for that.
@@ -84,6 +86,14 @@ def test_trials_go_as_an_array_and_then_the_run_with_their_winner(cli, study, tm
     config = yaml.safe_load((tmp_path / "out/runs/base/seed-0/config.yaml").read_text())
     assert trials["done"].all()
     assert trials.query("chosen")["lr"].item() == config["model"]["init_args"]["lr"]
+
+
+def test_no_array_is_larger_than_slurm_allows(cli, study, tmp_path, monkeypatch):
+    monkeypatch.setattr(slurm, "MOST_TASKS_IN_AN_ARRAY", 2)
+    (tmp_path / "bin/sbatch").write_text(SBATCH_FOR_ARRAYS)
+    cli(*study, "--seeds", 0, 1, 2, "--trainer.max_epochs=1")
+    assert (tmp_path / "submitted").read_text().split() == ["2", "1"]
+    assert list(pd.read_csv(tmp_path / "out/runs.csv")["seed"])[:3] == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
