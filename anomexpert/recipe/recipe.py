@@ -25,20 +25,21 @@ from anomexpert.inference.decision import DecisionRule
 from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.module import CaseClassifier
 from anomexpert.presets import layers
-from anomexpert.presets.checks import require_known_names
 from anomexpert.presets.layers import Settings
-from anomexpert.presets.names import packaged_methods
+from anomexpert.presets.names import packaged_methods, require_known_names
 from anomexpert.presets.options import FrozenStart, RunOptions, Tracking
-from anomexpert.recipe.blanks import parameters_of, require_values
-from anomexpert.recipe.parsing import as_input_errors, data_module, recipe_parser
+from anomexpert.recipe.parsing import (
+    as_input_errors,
+    data_module,
+    parameters_of,
+    recipe_parser,
+    require_values,
+)
 from anomexpert.trust import OWN_PACKAGES
 
 Config = str | Path | Settings
 
 _PATHS = ("source", "weights", "_dir", "_file", "encoder.name", "encoder", "clinical.sheet")
-# Whoever gives one of these means a backbone that trains, which the default recipe's does not.
-_ASK_FOR_TRAINING = ("model.encoder.network", "model.encoder.train_from")
-_TRAINED_BACKBONE: Settings = {"model.encoder.frozen": False, "model.encoder.readout": None}
 
 
 class Recipe:
@@ -69,7 +70,7 @@ class Recipe:
         self._has_image_size = "model.encoder.image_size" in dict(pairs)
         self._config = self._parsed(layers.merged(pairs))
         self.given: Settings = yaml.safe_load(recipe_parser().dump(self._config, skip_unset=False))
-        """Every setting as a plain value, before the data has had its say."""
+        """Every setting as a plain value. Unlike `settings`, it does not depend on the data."""
         sections = {"frozen_start": FrozenStart, "wandb": Tracking}
         self.options = RunOptions(
             **{field.name: self.given[field.name] for field in fields(RunOptions)}
@@ -165,10 +166,16 @@ def _base_under(given: Sequence[Settings], base: Sequence[Settings] | None) -> l
     default = [layers.default_layer()]
     if base is not None and base != default:
         return list(base)
-    last_values = dict(pair for layer in given for pair in layers.assignments(layer))
-    return (
-        [*default, _TRAINED_BACKBONE] if any(map(last_values.get, _ASK_FOR_TRAINING)) else default
-    )
+    asked = layers.last_values(given)
+    has_network = asked.get("model.encoder.network")
+    if not (has_network or asked.get("model.encoder.train_from")):
+        return default
+    # Either setting asks for a backbone that trains, and the default recipe's does not.
+    encoder: Settings = {"frozen": False}
+    # A frozen start is the default recipe itself, so it keeps the read-out of a packaged backbone.
+    if has_network or not asked.get("frozen_start.epochs"):
+        encoder["readout"] = None
+    return [*default, {"model.encoder": encoder}]
 
 
 def _method_class(name: str) -> type[CaseClassifier]:
@@ -183,8 +190,8 @@ def _method_class(name: str) -> type[CaseClassifier]:
 
 def _class_path(method: type) -> str:
     is_packaged = method.__module__.split(".")[0] in OWN_PACKAGES
-    own_path = f"{method.__module__}.{method.__qualname__}"
-    return packaged_methods().get(method.__name__, own_path) if is_packaged else own_path
+    defined_at = f"{method.__module__}.{method.__qualname__}"
+    return packaged_methods().get(method.__name__, defined_at) if is_packaged else defined_at
 
 
 def _assignments_for(method: type[CaseClassifier], layer: Settings) -> Iterator[tuple[str, Any]]:
@@ -227,11 +234,11 @@ def _refuse_settings_without_effect(settings: Settings, configs: Sequence[Config
         not re.search("spawn|fork|notebook", str(trainer["strategy"])),
         "For several devices, leave --trainer.strategy at auto or set it to ddp.",
     )
-    # A preset or a file may well hold Adam's settings, for when no other optimiser is named.
+    # Only flags are refused. A preset or a file may hold these settings for the default, Adam.
     overrides = [config for config in configs if isinstance(config, dict)]
-    adams = [n for n in layers.names_in(overrides) if n in ("model.lr", "model.weight_decay")]
+    of_adam = [n for n in ("model.lr", "model.weight_decay") if n in layers.last_values(overrides)]
     require(
-        not (adams and settings["model"]["init_args"].get("optimizer")),
-        f"{some(adams)} would have no effect on another optimiser. "
+        not (of_adam and settings["model"]["init_args"].get("optimizer")),
+        f"{some(of_adam)} would have no effect on another optimiser. "
         "Set that optimiser's, as in --optimizer.lr 0.01.",
     )

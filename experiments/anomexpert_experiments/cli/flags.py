@@ -1,20 +1,23 @@
 """From what a user typed to a command's options, and the settings among them."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
 import yaml
 
 from anomexpert.errors import InputError, require
-from anomexpert.presets.names import SECTIONS
+from anomexpert.files.yaml_files import StrictLoader
+from anomexpert.presets.layers import CLASS_SETTINGS, SECTIONS, last_values
+from anomexpert_experiments.cli.parsers import parser_of
 
 
-def parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
+def parse(command: str, arguments: Sequence[str]) -> Namespace:
     """Any flag that begins with the parser's `settings_prefix` and is not its own is a setting.
 
     `settings` in the result has one layer for each, in the order in which they were typed.
     """
+    parser = parser_of(command)
     prefix = parser.get_default("settings_prefix")
     options, settings, remaining = [], [], iter(arguments)
     for argument in remaining:
@@ -33,11 +36,16 @@ def parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
 
 
 def _value(name: str, text: str) -> Any:
-    """Text stays text, since only the parser knows whether `007` is a number. A section cannot."""
-    is_section = name.replace(".init_args", "") in (*SECTIONS, "optimizer", "lr_scheduler")
-    if not (is_section and text.startswith("{")):
+    """Text stays text, since only the parser knows whether `007` is a number.
+
+    A section or a class in braces is read here, since it has to be merged with other settings.
+    """
+    (full_name,) = last_values([{name: text}])
+    is_merged = full_name in SECTIONS or full_name in CLASS_SETTINGS
+    if not (is_merged and text.startswith("{")):
         return None if text == "null" else text
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, StrictLoader)
     except yaml.YAMLError as error:
-        raise InputError(f"--{name} is not of the form {{name: value, name: value}}.") from error
+        form, problem = "{name: value, name: value}", getattr(error, "problem", error)
+        raise InputError(f"--{name} is not of the form {form}: {problem}.") from error
