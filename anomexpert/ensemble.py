@@ -107,10 +107,10 @@ class Ensemble(CaseClassifier):
         return all(member.ignores_images for member in self._models())
 
     def caveats(self) -> list[str]:
-        return self._models()[0].caveats()
+        return list(dict.fromkeys(text for member in self._models() for text in member.caveats()))
 
     def modules_to_trust(self) -> list[str]:
-        return self._models()[0].modules_to_trust()
+        return sorted({name for member in self._models() for name in member.modules_to_trust()})
 
     def configure_model(self) -> None:
         require(self.trainer.state.fn != "fit", "An ensemble cannot train. Train its members.")

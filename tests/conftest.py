@@ -6,6 +6,12 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
 
+# Before the imports, since libraries read these when they are imported.
+os.environ["WANDB_MODE"] = "offline"
+os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The tests run side by side, and so do the commands that they start.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 import lightning
 import numpy as np
 import pandas as pd
@@ -16,10 +22,6 @@ from PIL import Image
 from anomexpert.files.storage import printable
 from anomexpert_experiments.cli import main
 
-os.environ["WANDB_MODE"] = "offline"
-os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-# The tests run side by side, and so do the commands that they start.
-os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
 

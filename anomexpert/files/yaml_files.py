@@ -91,6 +91,15 @@ def _check(condition: bool, problem: str, place: yaml.Node | yaml.Event) -> None
         raise yaml.MarkedYAMLError(None, None, problem, mark)
 
 
+def read_braces(name: str, text: str) -> Any:
+    """The mapping that a user typed as a setting's value."""
+    try:
+        return yaml.load(text, StrictLoader)
+    except yaml.YAMLError as error:
+        form, problem = "{name: value, name: value}", getattr(error, "problem", error)
+        raise InputError(f"{name} is not of the form {form}: {problem}.") from error
+
+
 def read_yaml(file: Path, numbered: bool = False) -> dict[str, Any]:
     """With `numbered`, the keys may be numbers too."""
     with file.open("rb") as stream:

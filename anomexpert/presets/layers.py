@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from anomexpert.errors import InputError, require, some
-from anomexpert.files.yaml_files import read_yaml
+from anomexpert.files.yaml_files import read_braces, read_yaml
 
 Settings = dict[str, Any]
 """Nested as in a config file. Any name may be dotted, and `init_args` may be left out."""
@@ -52,7 +52,9 @@ def with_base(config: Settings) -> list[Settings]:
     """The config, after the preset that its `base` names, if it names one."""
     if "base" not in config:
         return [config]
-    preset = read_yaml(find_config(str(config["base"]), relative_to=PRESETS))
+    file = find_config(str(config["base"]), relative_to=PRESETS)
+    require(file.parent == PRESETS, f"`base` names a preset. Give {file} as another --config.")
+    preset = read_yaml(file)
     return [*with_base(preset), {name: config[name] for name in config if name != "base"}]
 
 
@@ -144,6 +146,8 @@ def _merged_class(earlier: Settings, later: Settings) -> Settings:
 def _entries(holder: Any, key: str | int) -> Settings:
     """The mapping at `holder[key]` or, if that names a class, the arguments of the class."""
     value = holder[key] or {}
+    if isinstance(value, str) and value.startswith("{"):
+        value = read_braces(str(key), value)
     if isinstance(value, list):
         return _entries(value, -1)
     holder[key] = value = value if isinstance(value, dict) else {"class_path": value}

@@ -91,6 +91,13 @@ class Recipe:
             encoder["image_size"] = upscaled_side(images, self.source.cache, factor, largest)
         return settings
 
+    def as_yaml(self) -> str:
+        """A config for this recipe. It leaves the image size open, if that follows the data."""
+        settings = copy.deepcopy(self.given)
+        if self.options.max_upscale and not self._has_image_size:
+            del settings["model"]["init_args"]["encoder"]["image_size"]
+        return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
     @property
     def source(self) -> CaseBagDataModule:
         """The data, for looking at its cases. Train on that of `make_data`."""

@@ -3,8 +3,6 @@
 from argparse import Namespace
 from pathlib import Path
 
-import yaml
-
 from anomexpert import Recipe
 from anomexpert.errors import require
 from anomexpert.files.folders import first_unused
@@ -26,7 +24,7 @@ def main(given: Namespace) -> None:
     base = stored_base(given.out, bool(given.config)) if given.resume else None
     recipe = Recipe(*given.config, *given.settings, base=base)
     if given.print_config:
-        print(yaml.safe_dump(recipe.given, sort_keys=False, allow_unicode=True))
+        print(recipe.as_yaml())
         return
     folder = given.out or first_unused(Path("runs/run"))
     results = fit(recipe, folder, given.resume)

@@ -4,10 +4,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-import yaml
-
-from anomexpert.errors import InputError, require
-from anomexpert.files.yaml_files import StrictLoader
+from anomexpert.errors import require
+from anomexpert.files.yaml_files import read_braces
 from anomexpert.presets.layers import CLASS_SETTINGS, SECTIONS, last_values
 from anomexpert_experiments.cli.parsers import parser_of
 
@@ -44,8 +42,4 @@ def _value(name: str, text: str) -> Any:
     is_merged = full_name in SECTIONS or full_name in CLASS_SETTINGS
     if not (is_merged and text.startswith("{")):
         return None if text == "null" else text
-    try:
-        return yaml.load(text, StrictLoader)
-    except yaml.YAMLError as error:
-        form, problem = "{name: value, name: value}", getattr(error, "problem", error)
-        raise InputError(f"--{name} is not of the form {form}: {problem}.") from error
+    return read_braces(f"--{name}", text)

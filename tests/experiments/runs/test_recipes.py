@@ -32,14 +32,27 @@ def model_of(recipe_of):
     ],
 )
 def test_small_images_are_at_most_doubled_unless_a_size_is_given(
-    model_of, shape, typed, side, tmp_path
+    cli, capsys, model_of, shape, typed, side, tmp_path
 ):
-    for number, own in enumerate([shape, shape, (900, 900)]):
-        Image.fromarray(np.full(own, 50 + number, np.uint8)).save(tmp_path / f"{number}.png")
+    for number, size in enumerate([shape, shape, (900, 900)]):
+        Image.fromarray(np.full(size, 50 + number, np.uint8)).save(tmp_path / f"{number}.png")
     rows = {"case": ["a", "b", "c"], "image": ["0.png", "1.png", "2.png"], "label": "x"}
     pd.DataFrame(rows).to_csv(tmp_path / "exams.csv", index=False)
     model = model_of(f"--data.source={tmp_path / 'exams.csv'}", *typed)
     assert model["init_args"]["encoder"]["image_size"] == side
+    cli("fit", f"--data.source={tmp_path / 'exams.csv'}", *typed, "--print_config")
+    (tmp_path / "printed.yaml").write_text(capsys.readouterr().out)
+    assert model_of("--config", tmp_path / "printed.yaml") == model
+
+
+def test_an_entry_joins_a_mapping_that_was_typed_in_braces(recipe_of):
+    recipe = recipe_of("--data.sheet.rename_labels={a: b}", "--data.sheet.rename_labels.c=d")
+    assert recipe.given["data"]["sheet"]["rename_labels"] == {"a": "b", "c": "d"}
+
+
+def test_a_file_is_no_base(refusal, tmp_path):
+    (tmp_path / "a.yaml").write_text(f"base: {tmp_path / 'a.yaml'}")
+    assert "`base` names a preset" in refusal("fit", "--config", tmp_path / "a.yaml")
 
 
 def test_a_recipes_settings_for_one_method_reach_no_other(model_of):
