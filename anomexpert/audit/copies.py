@@ -5,13 +5,12 @@ copies share their fine texture. So coarse appearance proposes pairs, and textur
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
-Array = NDArray[Any]
+from anomexpert.evaluation.bootstrap import Array
+
 CENTRE = slice(8, 56)  # Of 64 pixels. Scanners write their text around it.
 ORDERINGS, NEIGHBOURS, HASH_BITS = 24, 3, 40
 COARSE_LIKENESS, TEXTURE_LIKENESS = 0.8, 0.8

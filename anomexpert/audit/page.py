@@ -14,7 +14,7 @@ from anomexpert.data.images.shown import shown_images
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import identifying_columns, private_values
 from anomexpert.pages import render
-from anomexpert.pages.tables import Cell, TextTable
+from anomexpert.pages.text_table import TextTable
 
 SHOWN_IN_TERMINAL = 15
 SHOWN_COPIES, SHOWN_CASES_PER_CLASS, SHOWN_IMAGES_PER_CASE, SHOWN_CLASSES = 12, 2, 8, 30
@@ -38,7 +38,7 @@ def cohort_table(cases: Sequence[Case]) -> TextTable:
         counts = (len(indices), len({patients[index] for index in indices}))
         sizes = _median_and_range([len(cases[index].images) for index in indices])
         columns = [_described(metadata[name].iloc[indices], private[name]) for name in private]
-        rows.append(list(map(Cell, [f"{split}: {label}", *map(str, counts), sizes, *columns])))
+        rows.append([f"{split}: {label}", *counts, sizes, *columns])
     header = ["Split and class", "Cases", "Patients", "Images per case", *metadata.columns]
     return TextTable("Cohort: median (range) of numbers, and the commonest text", header, rows)
 
@@ -48,11 +48,8 @@ def shortcuts_table(found: Audit) -> TextTable:
         [s.name, f"{s.auc:.2f}", s.best_class, f"{s.best_auc:.2f}", "yes" if s.clear else "no"]
         for s in found.shortcuts
     ]
-    return TextTable(
-        "Shortcuts: cross-validated AUC of each alone; chance is 0.50",
-        ["Predictor", "AUC", "Most exposed class", "Its AUC", "Clearly above chance"],
-        [list(map(Cell, row)) for row in rows],
-    )
+    header = ["Predictor", "AUC", "Most exposed class", "Its AUC", "Clearly above chance"]
+    return TextTable("Shortcuts: cross-validated AUC of each alone; chance is 0.50", header, rows)
 
 
 def summary(found: Audit) -> str:

@@ -3,19 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import stats
 from sklearn.linear_model import ridge_regression
 
 from anomexpert.data.cases import Case
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.splits import SplitPlan, assign_splits
+from anomexpert.evaluation.bootstrap import Array
 
-Array = NDArray[Any]
 FOLDS, REPEATS = 5, 4
 SMALLEST_AUC, FALSE_ALARMS = 0.6, 0.01
 MOST_CATEGORIES = 100
@@ -59,10 +57,9 @@ def find_shortcuts(cases: Sequence[Case], features: dict[str, Array]) -> list[Sh
         for fold in range(FOLDS)
     ]
     # The spread of an AUC under chance, counting patients and not their cases.
-    inside = np.array([len({c.patient for c in cases if name in c.classes}) for name in classes])
-    outside = np.array(
-        [len({c.patient for c in cases if name not in c.classes}) for name in classes]
-    )
+    patients = np.array([case.patient for case in cases])
+    inside = np.array([len(set(patients[has_class])) for has_class in truth.T])
+    outside = np.array([len(set(patients[~has_class])) for has_class in truth.T])
     spread = np.sqrt((inside + outside + 1) / (12 * inside * outside))
     tries = len(classes) if len(classes) > 2 else 1
     needed = np.maximum(SMALLEST_AUC, 0.5 + stats.norm.isf(FALSE_ALARMS / tries) * spread)

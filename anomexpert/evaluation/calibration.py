@@ -1,12 +1,10 @@
 """How far a model's confidence can be trusted, and where to stop trusting it."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy import optimize, special
 
-Array = NDArray[Any]
+from anomexpert.evaluation.bootstrap import Array
+
 BINS = 10
 # A small validation set without an error would drive the temperature to zero.
 TEMPERATURES = (0.5, 20.0)

@@ -1,25 +1,23 @@
 """The figures of `explain`."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
 from anomexpert.data.cases import Image
 from anomexpert.data.images.cache import ImageCache, stack_pixels
+from anomexpert.evaluation.bootstrap import Array
 from anomexpert.evaluation.calibration import reliability, risk_coverage
 from anomexpert.explain.evidence import misleading_images
 from anomexpert.explain.prototypes import prototype_title
 from anomexpert.inference.decision import Prediction
 from anomexpert.module import CaseClassifier
-from anomexpert.pages import CHART_WIDTH
+from anomexpert.pages.charts import new_chart
 
 WIDTH, CHART_HEIGHT = 11, 3.0
 PICTURE_SIDE, IN_A_STRIP, STRIPS_IN_A_ROW = 128, 4, 3
@@ -29,13 +27,10 @@ Strip = tuple[str, Sequence[Image]]
 
 def gallery(model: CaseClassifier, members: dict[int, list[Image]], cache: ImageCache) -> Figure:
     """For each prototype in use, the images that it claims most firmly."""
-    return _strips(
-        [
-            (f"{prototype_title(model, k)}: {len(members[k])} images", members[k])
-            for k in sorted(members)
-        ],
-        cache,
-    )
+    strips: list[Strip] = []
+    for number, images in sorted(members.items()):
+        strips.append((f"{prototype_title(model, number)}: {len(images)} images", images))
+    return _strips(strips, cache)
 
 
 def confident_errors(
@@ -60,11 +55,12 @@ def plane_map(model: CaseClassifier, images: Sequence[tuple[int, str]], prototyp
     return _heat_map(model, counts.to_numpy(), list(counts.index), "Images")
 
 
-def prototype_use(model: CaseClassifier, nearest: Sequence[int], prototypes: int) -> Figure:
-    figure, panel = _panel(WIDTH, 2.8)
-    counts = Counter(nearest)
-    panel.bar(range(prototypes), [counts[number] for number in range(prototypes)])
-    panel.axhline(len(nearest) / prototypes, linestyle=":", color="0.4", label="even use")
+def prototype_use(model: CaseClassifier, images: Sequence[int]) -> Figure:
+    """From the number of images that are nearest to each prototype."""
+    figure, panel = new_chart(2.8, WIDTH)
+    prototypes = len(images)
+    panel.bar(range(prototypes), images)
+    panel.axhline(sum(images) / prototypes, linestyle=":", color="0.4", label="even use")
     panel.set(ylabel="Images", xlim=(-0.6, prototypes - 0.4))
     panel.legend(frameon=False)
     _label_prototypes(panel, model, prototypes)
@@ -72,7 +68,7 @@ def prototype_use(model: CaseClassifier, nearest: Sequence[int], prototypes: int
 
 
 def deletion(curves: dict[str, list[float]]) -> Figure:
-    figure, panel = _panel(CHART_WIDTH, CHART_HEIGHT)
+    figure, panel = new_chart(CHART_HEIGHT)
     removed = 100 * np.array(curves["removed"])
     panel.plot(removed, curves["strongest_first"], "o-", label="strongest evidence first")
     panel.plot(removed, curves["random"], "o--", color="0.5", label="at random")
@@ -81,8 +77,8 @@ def deletion(curves: dict[str, list[float]]) -> Figure:
     return figure
 
 
-def reliability_plot(versions: dict[str, tuple[NDArray[Any], NDArray[Any]]]) -> Figure:
-    figure, panel = _panel(CHART_WIDTH, CHART_HEIGHT)
+def reliability_plot(versions: dict[str, tuple[Array, Array]]) -> Figure:
+    figure, panel = new_chart(CHART_HEIGHT)
     panel.plot([0, 1], [0, 1], ":", color="0.6")
     for name, (values, labels) in versions.items():
         confidence, accuracy, cases = reliability(values, labels)
@@ -93,8 +89,8 @@ def reliability_plot(versions: dict[str, tuple[NDArray[Any], NDArray[Any]]]) -> 
     return figure
 
 
-def risk_plot(probabilities: NDArray[Any], labels: NDArray[Any], threshold: float | None) -> Figure:
-    figure, panel = _panel(CHART_WIDTH, CHART_HEIGHT)
+def risk_plot(probabilities: Array, labels: Array, threshold: float | None) -> Figure:
+    figure, panel = new_chart(CHART_HEIGHT)
     confidence, coverage, risk = risk_coverage(probabilities, labels)
     panel.plot(100 * coverage, 100 * risk)
     if threshold is not None and (kept := int((confidence >= threshold).sum())):
@@ -105,17 +101,8 @@ def risk_plot(probabilities: NDArray[Any], labels: NDArray[Any], threshold: floa
     return figure
 
 
-def _panel(width: float, height: float) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(width, height), layout="constrained")
-    panel = figure.add_subplot()
-    panel.spines[["top", "right"]].set_visible(False)
-    return figure, panel
-
-
-def _heat_map(
-    model: CaseClassifier, values: NDArray[Any], rows: Sequence[str], unit: str
-) -> Figure:
-    figure, panel = _panel(WIDTH, 1.6 + 0.3 * len(rows))
+def _heat_map(model: CaseClassifier, values: Array, rows: Sequence[str], unit: str) -> Figure:
+    figure, panel = new_chart(1.6 + 0.3 * len(rows), WIDTH)
     figure.colorbar(panel.pcolormesh(values, cmap="Blues", vmin=0), label=unit, pad=0.01)
     if values.dtype.kind == "i":
         for row, column in np.argwhere(values):

@@ -2,17 +2,16 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.cluster import vq
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from anomexpert.bags import CaseBatch, features_of
 from anomexpert.data.variables import values_of
+from anomexpert.evaluation.bootstrap import Array
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.explain.evidence import evidence_for, leading_classes
 from anomexpert.inference.decision import Prediction
@@ -69,21 +68,18 @@ def deletion_curves(
         images = CaseBatch(torch.cat([*bags[cases]]), tuple(map(len, bags[cases])), torch.empty(0))
         return images._replace(variables=None if variables is None else variables[cases])
 
-    def curve(orders: Sequence[NDArray[Any]]) -> list[float]:
+    def curve(orders: Sequence[Array]) -> list[float]:
         means = []
         for share in REMOVED_SHARES:
             bags = [
-                features_of(p.diagnosis)[
-                    np.sort(order[min(round(share * len(order)), len(order) - 1) :])
-                ]
+                _without_first(features_of(p.diagnosis), order, share)
                 for p, order in zip(predictions, orders, strict=True)
             ]
             starts = range(0, len(bags), CASES_IN_A_BATCH)
             batches = [batch(bags, slice(start, start + CASES_IN_A_BATCH)) for start in starts]
             logits = torch.stack([diagnosis.logits for diagnosis in diagnose(model, batches)])
-            means.append(
-                model.diagnostic_task.probabilities(logits)[range(len(bags)), classes].mean().item()
-            )
+            probabilities = model.diagnostic_task.probabilities(logits)
+            means.append(probabilities[range(len(bags)), classes].mean().item())
         return means
 
     strongest = [
@@ -96,3 +92,8 @@ def deletion_curves(
         "strongest_first": curve(strongest),
         "random": np.mean(shuffled, axis=0).tolist(),
     }
+
+
+def _without_first(bag: Tensor, order: Array, share: float) -> Tensor:
+    removed = min(round(share * len(order)), len(order) - 1)
+    return bag[np.sort(order[removed:])]

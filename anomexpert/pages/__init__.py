@@ -16,11 +16,9 @@ import PIL.Image
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from anomexpert.pages.charts import CHART_WIDTH, figure_bytes, figure_style
-from anomexpert.pages.layout import parts_of
+from anomexpert.pages.charts import figure_bytes
+from anomexpert.pages.text_table import parts_of
 from anomexpert.pages.words import counted, terms_in
-
-__all__ = ["CHART_WIDTH", "figure_bytes", "figure_style", "render"]
 
 
 def render(package: str, template: str, **values: Any) -> str:

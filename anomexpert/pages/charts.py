@@ -9,6 +9,7 @@ from functools import cache
 
 import matplotlib
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
@@ -26,6 +27,14 @@ def figure_style() -> Iterator[None]:
     style = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
     with matplotlib.rc_context(style):  # type: ignore[arg-type]
         yield
+
+
+def new_chart(height: float, width: float = CHART_WIDTH) -> tuple[Figure, Axes]:
+    """A figure with one panel, in inches."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    panel = figure.add_subplot()
+    panel.spines[["top", "right"]].set_visible(False)
+    return figure, panel
 
 
 def figure_bytes(figure: Figure, kind: str) -> bytes:

@@ -10,7 +10,7 @@ from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import is_identifying, private_values
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.inference.prediction_files import is_our_column
-from anomexpert.pages.tables import Cell, TextTable
+from anomexpert.pages.text_table import Cell, TextTable
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.accuracy.measure_tables import (
     confusion_table,

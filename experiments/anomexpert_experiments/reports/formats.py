@@ -8,8 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from anomexpert.pages.layout import Column, parts_of
-from anomexpert.pages.tables import TextTable
+from anomexpert.pages.text_table import Column, TextTable, parts_of
 
 
 def terminal(tables: Sequence[TextTable], notes: Sequence[str]) -> str:

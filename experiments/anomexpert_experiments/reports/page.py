@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from anomexpert.pages import figure_style, render
-from anomexpert.pages.tables import TextTable
+from anomexpert.pages import render
+from anomexpert.pages.charts import figure_style
+from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports import breakdowns, study_figures
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.study_tables import intervals_table, planes_table

@@ -8,7 +8,7 @@ from anomexpert.errors import require
 from anomexpert.evaluation.metrics import METRICS
 from anomexpert.files.storage import read_json
 from anomexpert.inference.prediction_files import PROBABILITY_PREFIX
-from anomexpert.pages.tables import Cell, TextTable
+from anomexpert.pages.text_table import Cell, TextTable
 from anomexpert_experiments.reports.results import RunResult, StudyResults
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.reports.study_tables import (

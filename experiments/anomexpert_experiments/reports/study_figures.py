@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from anomexpert.evaluation.bootstrap import Array
-from anomexpert.pages import CHART_WIDTH
+from anomexpert.pages.charts import new_chart
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.study_tables import COMPARED_TITLES
 
@@ -72,7 +72,7 @@ def sweep_figures(results: StudyResults, summary: pd.DataFrame) -> dict[str, Fig
         if all(isinstance(value, int | float) for value in values.values()):
             names.sort(key=values.__getitem__)
         means, spreads = scores.loc[names].to_numpy(float).T
-        figures[setting], panel = _panel(PANEL_HEIGHT)
+        figures[setting], panel = new_chart(PANEL_HEIGHT)
         panel.errorbar(range(len(names)), means, np.nan_to_num(spreads), marker="o", capsize=3)
         letters = max(6, LEGEND_LETTERS // len(names))
         panel.set_xticks(range(len(names)), [textwrap.fill(str(values[n]), letters) for n in names])
@@ -83,20 +83,13 @@ def sweep_figures(results: StudyResults, summary: pd.DataFrame) -> dict[str, Fig
     return figures
 
 
-def _panel(height: float) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(CHART_WIDTH, height), layout="constrained")
-    panel = figure.add_subplot()
-    panel.spines[["top", "right"]].set_visible(False)
-    return figure, panel
-
-
 def _lines(results: StudyResults, curves: Mapping[str, tuple[Array, Array]]) -> tuple[Figure, Axes]:
     """A line for each method, above their legend."""
     # A label that starts with an underscore would be left out.
     labels = [f" {textwrap.fill(method, LEGEND_LETTERS)}" for method in curves]
     columns = 2 if max(map(len, labels)) <= LEGEND_LETTERS / 2 else 1
     rows = math.ceil(sum(1 + label.count("\n") for label in labels) / columns)
-    figure, panel = _panel(PANEL_HEIGHT + LINE_HEIGHT * rows)
+    figure, panel = new_chart(PANEL_HEIGHT + LINE_HEIGHT * rows)
     lines = [panel.add_line(_line(results, method, *curve)) for method, curve in curves.items()]
     panel.autoscale_view()
     figure.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
-from anomexpert.pages.tables import Cell, TextTable
+from anomexpert.pages.text_table import Cell, TextTable
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.summary import SIGNIFICANCE, claims_significance
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from anomexpert.files.storage import read_json, safe_name
-from anomexpert.pages.tables import Cell, TextTable
+from anomexpert.pages.text_table import Cell, TextTable
 from anomexpert_experiments.reports.results import RunResult, StudyResults
 
 SEARCH_FILE, SEARCH_FORMAT = "search.json", 1

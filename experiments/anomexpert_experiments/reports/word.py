@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 import docx
 from docx.shared import Mm, Pt
 
-from anomexpert.pages.layout import parts_of
-from anomexpert.pages.tables import TextTable
+from anomexpert.pages.text_table import TextTable, parts_of
 
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 TEXT_WIDTH = 180  # In mm, on A4.

@@ -7,7 +7,7 @@ from typing import Any
 
 from anomexpert import CaseClassifier, Prediction, Predictor
 from anomexpert.data.cases import Cohort, raise_problems
-from anomexpert.explain.case_index import write_case_pages
+from anomexpert.explain.case_pages import write_case_pages
 from anomexpert.files.storage import write_json, write_table
 from anomexpert.inference.prediction_files import evidence_table, predictions_table
 from anomexpert_experiments.runs.opening import DataOptions, reading_of

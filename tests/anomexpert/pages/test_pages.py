@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 
 from anomexpert import pages
 from anomexpert.data.images.shown import ShownImage
-from anomexpert.pages import CHART_WIDTH, charts, figure_bytes, figure_style
-from anomexpert.pages.tables import Cell, TextTable
+from anomexpert.pages import charts
+from anomexpert.pages.charts import CHART_WIDTH, figure_bytes, figure_style
+from anomexpert.pages.text_table import Cell, TextTable
 from anomexpert.pages.words import terms_in
 
 TEMPLATE = """{% extends "page.html" %}{% from "table.html" import show %}

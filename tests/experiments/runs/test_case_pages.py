@@ -12,7 +12,7 @@ import anomexpert
 from anomexpert import Diagnosis, Predictor
 from anomexpert.data.cases import Case, Cohort, Image
 from anomexpert.data.images.shown import short_names
-from anomexpert.explain.case_index import write_case_pages
+from anomexpert.explain.case_pages import write_case_pages
 from anomexpert.explain.verdict import exam_cautions, verdict
 from anomexpert.inference.operating_point import Decision
 from anomexpert.tasks import TargetFormat

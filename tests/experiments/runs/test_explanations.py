@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import anomexpert
 from anomexpert import CaseBatch, EncoderConfig
-from anomexpert.explain import overview
+from anomexpert.explain import report
 from anomexpert.saving.int8 import agreement, write_int8
 from anomexpert.saving.onnx import write_onnx
 from anomexpert_experiments.cli import main
@@ -99,7 +99,7 @@ def test_explain_shows_errors_and_keeps_off_an_untouched_test_split(
     cli, tiny, tmp_path, open_page, monkeypatch
 ):
     cli("fit", "-c", tiny, "--out", tmp_path, "--evaluate_test=false", "--model.lr=1e-6")
-    monkeypatch.setattr(overview, "OTHER_CASES_WITH_PAGES", 0)
+    monkeypatch.setattr(report, "OTHER_CASES_WITH_PAGES", 0)
     cli("explain", tmp_path)
     scores = json.loads((tmp_path / "explain/explanation.json").read_text())
     table = pd.read_csv(tmp_path / "val-predictions.csv")
@@ -117,7 +117,7 @@ def test_explain_shows_errors_and_keeps_off_an_untouched_test_split(
     page.wait_for_url("**/cases/*")
     assert page.title() == f"Case {case}" and page.locator("a.file", has_text=file).count() == 1
 
-    monkeypatch.setattr(overview, "ERRORS_WITH_PICTURES", 0)
+    monkeypatch.setattr(report, "ERRORS_WITH_PICTURES", 0)
     cli("explain", tmp_path, "--out", tmp_path / "listed")
     links = open_page(tmp_path / "listed/explain.html").locator("td a[href^=cases]")
     assert sorted(links.all_inner_texts()) == wrong

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from anomexpert.pages.tables import TextTable
+from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports.accuracy.measure_tables import text_table
 from anomexpert_experiments.reports.accuracy.words import Methods
 

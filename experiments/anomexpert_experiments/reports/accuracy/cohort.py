@@ -9,7 +9,7 @@ import pandas as pd
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import private_values
 from anomexpert.data.splits import KEPT
-from anomexpert.pages.tables import TextTable
+from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.findings import Findings

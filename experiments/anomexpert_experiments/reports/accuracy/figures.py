@@ -12,8 +12,8 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from anomexpert.evaluation.bootstrap import Array
-from anomexpert.pages import CHART_WIDTH
-from anomexpert.pages.layout import width_of
+from anomexpert.pages.charts import CHART_WIDTH
+from anomexpert.pages.text_table import width_of
 from anomexpert_experiments.reports.accuracy.cohort import Step
 from anomexpert_experiments.reports.accuracy.findings import Findings
 from anomexpert_experiments.reports.scored import Question

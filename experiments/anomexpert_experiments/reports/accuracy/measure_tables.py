@@ -8,7 +8,7 @@ import pandas as pd
 
 from anomexpert.evaluation.accuracy import MEASURES, Estimate
 from anomexpert.evaluation.bootstrap import Array, interval
-from anomexpert.pages.tables import Cell, TextTable
+from anomexpert.pages.text_table import Cell, TextTable
 from anomexpert_experiments.reports.accuracy.stored import SPLIT_NAMES, Stored
 from anomexpert_experiments.reports.scored import Question, ScoredCases
 from anomexpert_experiments.reports.study_tables import percent

@@ -5,8 +5,9 @@ import textwrap
 import pandas as pd
 
 from anomexpert.files.storage import write_bytes, write_table, write_text
-from anomexpert.pages import figure_bytes, figure_style, render
-from anomexpert.pages.tables import TextTable
+from anomexpert.pages import render
+from anomexpert.pages.charts import figure_bytes, figure_style
+from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports import formats
 from anomexpert_experiments.reports.accuracy import cohort, figures, words
 from anomexpert_experiments.reports.accuracy import measure_tables as tables

@@ -1,13 +1,48 @@
-"""Fits a table of any width on A4 paper. Widths are estimates, in units of one digit."""
+"""A table of text, and how it is fitted on A4 paper. Widths are estimates, in digits."""
 
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
-
-from anomexpert.pages.tables import Cell, TextTable
 
 PAPER, PHONE, PADDING = 96, 38, 2
 LONGEST_UNBROKEN = 18
 LONGEST_UNDER_TURNED_HEADER = 6
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    rank: int = 0
+    """1 for the best of its column, 2 for the second."""
+    shade: float = 0.0
+    """How strongly a page colours it, from 0 to 1."""
+    link: str = ""
+    """The address that it leads to on a page."""
+
+
+@dataclass(init=False)
+class TextTable:
+    title: str
+    header: list[str]
+    rows: list[list[Cell]]
+
+    def __init__(self, title: str, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+        """A value that is not a `Cell` becomes one with its text."""
+        self.title, self.header = title, list(header)
+        self.rows = [[v if isinstance(v, Cell) else Cell(str(v)) for v in row] for row in rows]
+
+    @property
+    def is_ranked(self) -> bool:
+        return any(cell.rank for row in self.rows for cell in row)
+
+    def as_text(self) -> str:
+        """With `*` after the best of a column, and `+` after the second."""
+        marks = ("  ", " *", " +")
+        rows = [[f"{name}  " for name in self.header]]
+        rows += [[cell.text + marks[cell.rank] for cell in row] for row in self.rows]
+        first, *widths = (max(map(len, column)) + 1 for column in zip(*rows, strict=True))
+        lines = [row[0].ljust(first) + "".join(map(str.rjust, row[1:], widths)) for row in rows]
+        return "\n".join([self.title, *map(str.rstrip, lines)])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,187 @@
+"""A page for each case, and the index that leads to them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from anomexpert.data.cases import Cohort, Image, Skipped
+from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.images.shown import short_names, shown_images
+from anomexpert.explain.evidence import (
+    FileEvidence,
+    disputed_classes,
+    evidence_by_file,
+    leading_classes,
+    variable_evidence,
+)
+from anomexpert.explain.prototypes import SelectedPlane, prototype_title, selected_planes
+from anomexpert.explain.verdict import (
+    confidence_in_words,
+    exam_cautions,
+    model_cautions,
+    verdict,
+)
+from anomexpert.files.storage import safe_name, write_text
+from anomexpert.inference.decision import Prediction
+from anomexpert.inference.uncertainty import UNFAMILIAR
+from anomexpert.module import CaseClassifier
+from anomexpert.pages import render
+from anomexpert.pages.text_table import Cell, TextTable
+
+PICTURE_SIDE = 720
+MOST_ROWS_OF_A_BAG = 100
+
+
+def write_case_pages(
+    model: CaseClassifier,
+    predictions: Sequence[Prediction],
+    cohort: Cohort,
+    cache: ImageCache,
+    out: Path,
+    only: Container[str] | None = None,
+) -> dict[str, str]:
+    """Write `index.html` and `cases/`, and return each case's page, by its id."""
+    skipped = defaultdict(list)
+    for file in cohort.skipped:
+        skipped[file.case].append(file)
+    pages = {}
+    progress = tqdm(predictions, "Writing pages", disable=None, leave=False, delay=1)
+    for number, prediction in enumerate(progress, 1):
+        if only is None or prediction.case.id in only:
+            case = prediction.case.id
+            pages[case] = f"cases/{number}-{safe_name(case)}.html"
+            write_text(out / pages[case], _case_page(model, prediction, cache, skipped[case]))
+
+    referred, others = ([p for p in predictions if bool(p.refer) == to] for to in (True, False))
+    groups = {"To refer": referred, "Not referred": others}
+    index = render(
+        __package__,
+        "index.html",
+        count=len(predictions),
+        referred=len(referred),
+        answers=Counter(verdict(model, p).answer for p in others).most_common(),
+        incomplete=sum(bool(exam_cautions(model, p.case)) for p in predictions),
+        tables=[cases_table(title, model, rows, pages) for title, rows in groups.items() if rows],
+        without_page=len(predictions) - len(pages),
+        cohort=cohort,
+        cautions=model_cautions(model),
+        synthetic=model.provenance.trained_on_synthetic,
+    )
+    write_text(out / "index.html", index)
+    return pages
+
+
+def cases_table(
+    title: str, model: CaseClassifier, predictions: Sequence[Prediction], pages: dict[str, str]
+) -> TextTable:
+    """Without the columns that no case fills."""
+
+    def cells(prediction: Prediction) -> dict[str, Cell]:
+        case, task = prediction.case, model.diagnostic_task
+        has_answer = prediction.refer != UNFAMILIAR
+        answer = task.label_in_words(prediction.predicted) if has_answer else "no diagnosis"
+        is_wrong = has_answer and case.label not in ("", prediction.predicted)
+        remarks = ["differs from the label"] if is_wrong else []
+        if exam_cautions(model, case):
+            remarks.append("may be incomplete")
+        decision = prediction.decision if has_answer else None
+        texts = {
+            "Source": case.whereabouts,
+            "Refer": prediction.refer,
+            "Prediction": answer,
+            "Confidence": confidence_in_words(prediction.confidence) if has_answer else "",
+            "Operating point": f"{decision.result} for {decision.condition}" if decision else "",
+            "Label": task.label_in_words(case.label),
+            "Images": str(len(case.images)),
+            "Remark": "; ".join(remarks),
+        }
+        link = Cell(case.name, link=pages.get(case.id, ""))
+        return {"Case": link} | {name: Cell(text) for name, text in texts.items()}
+
+    rows = list(map(cells, predictions))
+    header = [name for name in rows[0] if any(row[name].text for row in rows)]
+    return TextTable(title, header, [[row[name] for name in header] for row in rows])
+
+
+@dataclass(frozen=True)
+class _Section:
+    """What spoke for and against one class."""
+
+    name: str
+    files: list[FileEvidence]
+    planes: list[SelectedPlane]
+    variables: dict[str, float]
+    has_pictures: bool
+
+    @property
+    def largest(self) -> float:
+        return max(abs(value) for file in self.files for value in file.frames.values()) or 1
+
+    @property
+    def clips(self) -> list[FileEvidence]:
+        return [file for file in self.files if len(file.frames) > 1 and self.has_pictures]
+
+    @property
+    def singles(self) -> dict[Image, float]:
+        """The stills, or the strongest rows of feature bags."""
+        clips = {clip.file for clip in self.clips}
+        stills = (file for file in self.files if file.file not in clips)
+        each = [item for file in stills for item in file.frames.items()]
+        each.sort(key=lambda item: -item[1])
+        return dict(each if self.has_pictures else each[:MOST_ROWS_OF_A_BAG])
+
+
+def _case_page(
+    model: CaseClassifier, prediction: Prediction, cache: ImageCache, skipped: Sequence[Skipped]
+) -> str:
+    case, assignments = prediction.case, prediction.diagnosis.assignments
+    task, has_pictures = model.diagnostic_task, not cache.reading.feature_bags
+    nearest = [] if assignments is None else assignments.argmax(dim=1).tolist()
+    names = dict.fromkeys(leading_classes(model, prediction) + disputed_classes(model, prediction))
+    return render(
+        __package__,
+        "case.html",
+        prediction=prediction,
+        verdict=verdict(model, prediction),
+        cautions=exam_cautions(model, case) + model_cautions(model),
+        skipped=skipped,
+        files=short_names([*(image.file for image in case.images), *(s.file for s in skipped)]),
+        method=model.method_name,
+        synthetic=model.provenance.trained_on_synthetic,
+        probabilities=_probabilities_table(model, prediction),
+        sections=[
+            _Section(
+                task.label_in_words(name),
+                evidence_by_file(model, prediction, name),
+                selected_planes(model, prediction, name),
+                variable_evidence(model, case, name),
+                has_pictures,
+            )
+            for name in names
+        ],
+        label=task.label_in_words(case.label),
+        multi_label=not task.has_one_class_a_case,
+        values={v.name: v.text_of(case) for v in model.clinical_variables},
+        ignores_images=model.ignores_images,
+        signed=model.evidence_is_signed,
+        has_pictures=has_pictures,
+        shown=shown_images(case.images, cache, PICTURE_SIDE),
+        ids={image: f"image-{number}" for number, image in enumerate(case.images, 1)},
+        planes={i: prototype_title(model, k) for i, k in zip(case.images, nearest, strict=False)},
+    )
+
+
+def _probabilities_table(model: CaseClassifier, prediction: Prediction) -> TextTable:
+    task, found = model.diagnostic_task, prediction.calibrated or prediction.probabilities
+    called = task.classes_in(prediction.predicted)
+    thresholds = model.calibration.thresholds if model.calibration else None
+    columns = task.probability_rows(found, thresholds)
+    rows = []
+    for name, further in columns.items():
+        probability = Cell(f"{found[name]:.1%}", shade=found[name])
+        rows.append([Cell(name, rank=int(name in called)), probability, *further.values()])
+    title = "Probabilities" if prediction.calibrated else "Probabilities (not calibrated)"
+    return TextTable(title, [task.class_noun, "Probability", *columns[task.class_names[0]]], rows)

@@ -1,0 +1,117 @@
+"""The scores and the figures that explain a model on some labelled cases."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from anomexpert.bags import features_of
+from anomexpert.data.cases import Case, is_synthetic, without_repeats
+from anomexpert.data.images.cache import ImageCache
+from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
+from anomexpert.explain import figures, scores
+from anomexpert.explain.prototypes import mean_selection, prototype_members
+from anomexpert.inference.predictor import Predictor
+from anomexpert.inference.scoring import nearest_prototypes, with_planes
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
+from anomexpert.module import CaseClassifier
+
+EXPLANATION_FORMAT = 1
+
+
+class Explanation:
+    """`scores` is `explanation.json`, and `figures` are named as their files."""
+
+    def __init__(
+        self,
+        model: CaseClassifier,
+        cache: ImageCache,
+        training: Sequence[Case],
+        cases: Sequence[Case],
+    ) -> None:
+        self.model, self.cache = model, cache
+        self.predictions = Predictor(model, cache).predict(cases)
+        self.members = prototype_members(self.predictions)
+        errors = [p for p in self.predictions if p.predicted != p.case.label]
+        self.errors = sorted(errors, key=lambda error: -error.confidence)
+        self.prototype_names: dict[int, str] = {}
+        self.figures: dict[str, Figure] = {}
+        self.scores: dict[str, Any] = {
+            "format_version": EXPLANATION_FORMAT,
+            "synthetic": is_synthetic(cases) or model.provenance.trained_on_synthetic,
+            "method": model.method_name,
+            "split": cases[0].split or "test",
+            "cases": len(cases),
+        }
+        if self.scores["split"] != "val":  # Validation cases are known to have chosen the model.
+            seen = model.has_seen(cache.case_keys(cases))
+            self.scores["cases_seen_in_training"] = sum(bool(images.any()) for images in seen)
+        if (assignments := self.predictions[0].diagnosis.assignments) is not None:
+            self._add_prototypes(assignments.shape[1])
+            self._add_planes(assignments.shape[1], training, cases)
+        self._add_evidence()
+        self._add_uncertainty()
+        for figure in self.figures.values() if self.scores["synthetic"] else ():
+            figure.supxlabel("Synthetic data", x=0.995, ha="right", size=8, color="0.4")
+
+    def _add_prototypes(self, count: int) -> None:
+        model, named = self.model, self.model.provenance.prototype_names
+        self.prototype_names = {number: named.get(number, "") for number in range(count)}
+        if not self.cache.reading.feature_bags:
+            self.figures["gallery"] = figures.gallery(model, self.members, self.cache)
+        uses = [len(self.members.get(number, [])) for number in range(count)]
+        self.figures["prototype-use"] = figures.prototype_use(model, uses)
+        if self.predictions[0].diagnosis.selection is not None:
+            weights = mean_selection(self.predictions)
+            self.figures["selection"] = figures.selection_map(model, weights)
+
+    def _add_planes(self, count: int, training: Sequence[Case], cases: Sequence[Case]) -> None:
+        """Compare the prototypes with the true planes, if the source gives those."""
+        diagnoses = [p.diagnosis for p in self.predictions]
+        scored = with_planes(cases, nearest_prototypes(diagnoses))
+        if scored:
+            self.figures["planes"] = figures.plane_map(self.model, scored, count)
+        if scored and any(image.plane for case in training for image in case.images):
+            training = without_repeats(training)
+            trained = Predictor(self.model, self.cache).diagnose(training)
+            planes = name_prototypes(with_planes(training, nearest_prototypes(trained)))
+            self.scores["prototypes"] = plane_metrics(planes, scored)
+            self.scores["kmeans"] = scores.kmeans_plane_metrics(
+                with_planes(training, [features_of(diagnosis) for diagnosis in trained]),
+                with_planes(cases, [features_of(diagnosis) for diagnosis in diagnoses]),
+                count,
+            )
+
+    def _add_evidence(self) -> None:
+        if areas := scores.evidence_areas(self.model, self.predictions):
+            self.scores |= {"evidence_auc": float(np.mean(areas)), "evidence_auc_cases": len(areas)}
+        self.scores["deletion"] = scores.deletion_curves(self.model, self.predictions)
+        self.figures["deletion"] = figures.deletion(self.scores["deletion"])
+        self.scores["errors"] = len(self.errors)
+        if self.errors and not self.cache.reading.feature_bags:
+            self.figures["errors"] = figures.confident_errors(self.model, self.errors, self.cache)
+
+    def _add_uncertainty(self) -> None:
+        task, calibration = self.model.diagnostic_task, self.model.calibration
+        targets = task.targets([p.case.label for p in self.predictions])
+        versions = {"uncalibrated": [p.probabilities for p in self.predictions]}
+        cutoffs = {"calibrated": calibration.thresholds} if calibration else {}
+        threshold = calibration.confidence_threshold if calibration else None
+        if calibration:
+            versions["calibrated"] = [p.calibrated for p in self.predictions]
+            referrals = [p.refer for p in self.predictions]
+            self.scores["referral"] = {
+                "temperature": calibration.temperature,
+                "threshold": threshold,
+                **{why: referrals.count(why) for why in (UNCERTAIN, UNFAMILIAR)},
+            }
+        self.scores["calibration"], choices = {}, {}
+        for name, rows in versions.items():
+            probabilities = torch.from_numpy(np.array([list(row.values()) for row in rows]))
+            self.scores["calibration"][name] = task.calibration_metrics(probabilities, targets)
+            options, right = task.as_choices(probabilities, targets, cutoffs.get(name))
+            choices[name] = (options.numpy(), right.numpy())
+        self.figures["reliability"] = figures.reliability_plot(choices)
+        self.figures["risk-coverage"] = figures.risk_plot(*[*choices.values()][-1], threshold)
