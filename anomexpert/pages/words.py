@@ -2,6 +2,8 @@
 
 import re
 
+import pandas as pd
+
 _MEANINGS = {
     "AUC": "The area under the ROC curve: how often a case of a class scores higher than a case "
     "of another class. Chance is 0.50 (50%), and perfect is 1.",
@@ -57,3 +59,12 @@ def _pattern(term: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 case" and "1,200 cases"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def percent(fraction: float, sign: str = "") -> str:
+    """Without the % itself. With `sign="+"`, a positive number shows its sign too."""
+    return "–" if pd.isna(fraction) else f"{100 * fraction:{sign}.1f}".replace("-", "−")
+
+
+def decimal(value: float) -> str:
+    return "–" if pd.isna(value) else f"{value:.3f}".replace("-", "−")

@@ -10,16 +10,11 @@ from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import is_identifying, private_values
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.inference.prediction_files import is_our_column
-from anomexpert.pages.text_table import Cell, TextTable
-from anomexpert.pages.words import counted
-from anomexpert_experiments.reports.accuracy.measure_tables import (
-    confusion_table,
-    marked,
-    text_table,
-)
+from anomexpert.pages.text_table import TextTable
+from anomexpert.pages.words import counted, percent
+from anomexpert_experiments.reports.accuracy.measure_tables import confusion_table, marked
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.scored import ScoredCases
-from anomexpert_experiments.reports.study_tables import percent
 
 MOST_GROUPS = 30
 MOST_NUMERIC_VALUES = 8
@@ -35,7 +30,7 @@ def class_tables(method: str, repeats: list[ScoredCases]) -> list[TextTable]:
     title = f"{method}: each class against the rest, in %, over {counted(len(repeats), 'seed')}"
     if any(question.at_operating_point for question in repeats[0].of_each_class):
         title += " († at the operating point)"
-    tables = [text_table(title, header, rows)]
+    tables = [TextTable(title, header, rows)]
     # Of one seed, since a mean would count parts of cases, and a sum each case many times.
     if (counts := repeats[0].confusion()) is not None:
         which = f", in the first of its {len(repeats)} seeds," if len(repeats) > 1 else ""
@@ -67,15 +62,11 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
             method: (table["label"] == table["predicted"]).groupby(table["case"].map(groups)).mean()
             for method, table in predictions.items()
         }
-        rows = [
-            [Cell(str(group)), Cell(str(cases))]
-            + [
-                Cell(percent(scores.get(group, np.nan) if cases >= SMALLEST_GROUP else np.nan))
-                for scores in accuracy.values()
-            ]
-            for group, cases in groups.value_counts(sort=False).items()
-            if cases
-        ]
+        rows = []
+        for group, cases in groups.cat.remove_unused_categories().value_counts(sort=False).items():
+            is_scored = cases >= SMALLEST_GROUP
+            shares = (s.get(group, np.nan) if is_scored else np.nan for s in accuracy.values())
+            rows.append([group, cases, *map(percent, shares)])
         tables.append(TextTable(f"Accuracy (%) by {column}", [column, "Cases", *accuracy], rows))
     return tables
 
@@ -127,10 +118,6 @@ def time_table(results: StudyResults) -> TextTable:
             seconds = [run.history["seconds"].sum() for run in runs]
             epochs = [len(run.history) for run in runs]
             best = [run.metrics["best_epoch"] for run in runs]
-            means = (Cell(f"{np.mean(values):.1f}") for values in (seconds, epochs, best))
-            rows.append([Cell(method), *means])
-    return TextTable(
-        "Mean time per run: training and validation, without filling the cache",
-        ["Method", "Seconds", "Epochs", "Best epoch"],
-        rows,
-    )
+            rows.append([method, *(f"{np.mean(values):.1f}" for values in (seconds, epochs, best))])
+    title = "Mean time per run: training and validation, without filling the cache"
+    return TextTable(title, ["Method", "Seconds", "Epochs", "Best epoch"], rows)

@@ -6,10 +6,11 @@ from typing import Any
 import pandas as pd
 
 from anomexpert import CaseClassifier
-from anomexpert.evaluation.metrics import METRICS
-from anomexpert_experiments.reports.formats import markdown_text
+from anomexpert.pages.text_table import TextTable
+from anomexpert.pages.words import percent
+from anomexpert_experiments.reports.formats import markdown_table, markdown_text
 from anomexpert_experiments.reports.protocol import training_protocol
-from anomexpert_experiments.reports.study_tables import TITLES, percent
+from anomexpert_experiments.reports.study_tables import TITLES
 from anomexpert_experiments.runs.scoring import PREDICTION_FILES, data_notes
 
 CARD = """# {method} for whole ultrasound exams
@@ -29,16 +30,12 @@ print(prediction.predicted, prediction.calibrated, prediction.refer)
 
 {protocol}. It has {parameters:,} parameters. The source of the data is not recorded here.
 
-| Class | {splits} |
-|---|{rules}
 {support}
 
 ## Results
 
 {scoring}
 
-| Split | {metrics} |
-|---|---:|---:|---:|---:|---:|
 {scores}
 
 {notes}
@@ -120,6 +117,9 @@ def model_card(
     if names := [variable.name for variable in model.clinical_variables]:
         notes.append(VARIABLES.format(names=markdown_text(", ".join(names))))
     notes += extra_notes
+    counts = [[name, *(cases[name] for cases in support.values())] for name in model.class_names]
+    splits = [f"{split} cases" for split in support]
+    scores = [[split, *(percent(results[split][name]) for name in TITLES)] for split in scored]
     return CARD.format(
         variables=f", {dict.fromkeys(names)}" if names else "",
         trust=f", trust={json.dumps(modules)}" if modules else "",
@@ -127,17 +127,8 @@ def model_card(
         answer=task.answer.format(model.num_classes),
         protocol=markdown_text(training_protocol(config)),
         parameters=results["parameters"],
-        splits=" | ".join(f"{split} cases" for split in support),
-        rules="---:|" * len(support),
-        support="\n".join(
-            f"| {markdown_text(name)} | {' | '.join(str(n[name]) for n in support.values())} |"
-            for name in model.class_names
-        ),
+        support=markdown_table(TextTable("", ["Class", *splits], counts)),
         scoring=FOLDS if OUT_OF_FOLD in results else ONE_RUN,
-        metrics=" | ".join(TITLES.values()),
-        scores="\n".join(
-            f"| {split} | {' | '.join(percent(results[split][name]) for name in METRICS)} |"
-            for split in scored
-        ),
+        scores=markdown_table(TextTable("", ["Split", *TITLES.values()], scores)),
         notes="## Limits\n\n" + "\n".join(f"- {note}" for note in notes),
     )

@@ -1,12 +1,15 @@
-"""Tables of text for the terminal, Markdown and LaTeX. Users' names stay text in each."""
+"""Tables of text for the terminal, Markdown, LaTeX and Word. Users' names stay text in each."""
 
+import io
 import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 
+import docx
 import numpy as np
+from docx.shared import Mm, Pt
 
 from anomexpert.pages.text_table import Column, TextTable, parts_of
 
@@ -21,19 +24,16 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*|<>&~$\[]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
+def markdown_table(table: TextTable) -> str:
+    """Without its title."""
+    marks = ("{}", "**{}**", "*{}*")
+    rows = [list(map(markdown_text, table.header)), ["---"] + ["---:"] * (len(table.header) - 1)]
+    rows += [[marks[c.rank].format(markdown_text(c.text)) for c in row] for row in table.rows]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
 def markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    blocks = []
-    for table in tables:
-        marks = ("{}", "**{}**", "*{}*")
-        rows = [
-            list(map(markdown_text, table.header)),
-            ["---"] + ["---:"] * (len(table.header) - 1),
-        ]
-        rows += [
-            [marks[cell.rank].format(markdown_text(cell.text)) for cell in row]
-            for row in table.rows
-        ]
-        blocks += [markdown_text(table.title), "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+    blocks = [f"{markdown_text(table.title)}\n\n{markdown_table(table)}" for table in tables]
     key = ["Bold is best, italic second."] if any(table.is_ranked for table in tables) else []
     remarks = "\n".join(f"- {markdown_text(note)}" for note in [*key, *notes])
     return "\n\n".join([*blocks, remarks]) + "\n"
@@ -156,3 +156,38 @@ def _latex_character(character: str) -> str:
     if (is_set and len(accents) < 2 and character < "\u0180") or character in "ßæÆøØłŁœŒ×–—":
         return character
     return f"(U+{ord(character):04X})"
+
+
+_NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+_WORD_WIDTH = 180  # In mm, on A4.
+
+
+def word_document(tables: Sequence[TextTable], text: Mapping[str, Sequence[str]]) -> bytes:
+    """`text` has the paragraphs under each heading, which come before the tables."""
+    document = docx.Document()
+    document.core_properties.author, document.core_properties.comments = "", ""
+    document.styles["Normal"].font.size = Pt(9)
+    page = document.sections[0]
+    page.page_width, page.page_height = Mm(210), Mm(297)
+    page.left_margin = page.right_margin = Mm((210 - _WORD_WIDTH) / 2)
+    for heading, paragraphs in text.items():
+        document.add_heading(heading, 2)
+        for paragraph in paragraphs:
+            document.add_paragraph(_word_text(paragraph))
+    for table in tables:
+        for part in parts_of(table):
+            document.add_heading(_word_text(table.title), 3)
+            grid = document.add_table(0, len(part.columns), "Light List")
+            for in_word, column in zip(grid.columns, part.columns, strict=True):
+                in_word.width = Mm(_WORD_WIDTH * column.width / part.width)
+            texts = ([c.name, *(cell.text for cell in c.cells)] for c in part.columns)
+            for row in zip(*texts, strict=True):
+                for cell, content in zip(grid.add_row().cells, row, strict=True):
+                    cell.text = _word_text(content)
+    content_of_file = io.BytesIO()
+    document.save(content_of_file)
+    return content_of_file.getvalue()
+
+
+def _word_text(text: str) -> str:
+    return _NOT_IN_XML.sub(" ", text)

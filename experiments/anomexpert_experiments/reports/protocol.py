@@ -12,7 +12,7 @@ from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert.inference.uncertainty import COLLAPSED
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.reports.tuning import read_tuning
+from anomexpert_experiments.reports.tuning import read_searches
 from anomexpert_experiments.runs.checkpointing import CHOICES
 from anomexpert_experiments.runs.records import encoder_name, environment_of
 from anomexpert_experiments.runs.scoring import data_notes
@@ -20,12 +20,11 @@ from anomexpert_experiments.runs.scoring import data_notes
 
 def protocols(results: StudyResults) -> dict[str, str]:
     """How each method with a finished run was trained."""
-    first_runs = {run.method: run for run in reversed(results.finished())}
-    tuned = read_tuning(results) is not None
+    tuned = bool(read_searches(results))
     return {
-        method: training_protocol(first_runs[method].config, tuned)
+        method: training_protocol(runs[0].config, tuned)
         for method in results.variants
-        if method in first_runs
+        if (runs := results.finished(method))
     }
 
 
@@ -122,12 +121,10 @@ def notes(results: StudyResults) -> list[str]:
     if runs := [f"{counted(count, 'run')} of {method}" for method, count in collapsed.items()]:
         found.append(f"{COLLAPSED} This holds for {', '.join(runs)}.")
 
-    precisions = sorted({environment_of(run.folder)["precision"] for run in finished})
-    if len(precisions) > 1:
+    environments = [environment_of(run.folder) for run in finished]
+    if len(precisions := sorted({entry["precision"] for entry in environments})) > 1:
         found.append(f"MIXED PRECISIONS: {some(precisions)}. See each run's environment.json.")
-
-    releases = sorted({environment_of(run.folder)["packages"]["anomexpert"] for run in finished})
-    if len(releases) > 1:
+    if len(releases := sorted({entry["packages"]["anomexpert"] for entry in environments})) > 1:
         found.append(f"MIXED RELEASES of anomexpert: {some(releases)}.")
 
     readings = [ImageReading(**run.config["data"]["reading"]) for run in finished]

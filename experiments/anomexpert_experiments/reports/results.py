@@ -3,13 +3,14 @@
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from anomexpert import upgrade
 from anomexpert.errors import require
 from anomexpert.files.storage import read_json, read_table
+from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs.records import config_of, read_metrics
 from anomexpert_experiments.studies import INDEX
@@ -74,6 +75,11 @@ class StudyResults:
     def cases_share_images(self) -> bool:
         return any(run.metrics["images_of_two_patients"] for run in self.finished())
 
+    @property
+    def claims_significance(self) -> bool:
+        """Not where cases are dependent, and not on the split that chose the checkpoints."""
+        return self.split == "test" and not self.cases_share_images
+
     def complete_seeds(self, method: str) -> list[list[RunResult]]:
         """The runs of each seed whose folds have all finished."""
         by_seed: dict[int, list[RunResult]] = {}
@@ -99,6 +105,14 @@ class StudyResults:
         folds = [ScoredCases.read(run.folder, run.metrics, self.split) for run in runs]
         table = pd.concat(fold.table for fold in folds).sort_values("case", ignore_index=True)
         return replace(folds[0], table=table)
+
+
+class Supplement(NamedTuple):
+    """What the sanity rows or the tuning add to a study's report."""
+
+    table: TextTable
+    notes: list[str]
+    csv: pd.DataFrame
 
 
 def read_index(folder: Path) -> dict[str, Any]:

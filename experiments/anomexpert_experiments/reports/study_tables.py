@@ -1,22 +1,20 @@
 """The summary's numbers as tables for people."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert.pages.text_table import Cell, TextTable
+from anomexpert.pages.words import decimal, percent
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.reports.summary import SIGNIFICANCE, claims_significance
+from anomexpert_experiments.reports.summary import SIGNIFICANCE
 
 TITLES = dict(zip(METRICS, ("Accuracy", "Precision", "Recall", "F1", "AUC"), strict=True))
 COMPARED_TITLES = TITLES | {"kappa": "Quadratic kappa"}
 Row = Mapping[Hashable, Any]
-
-
-def percent(fraction: float, sign: str = "") -> str:
-    return "–" if pd.isna(fraction) else f"{100 * fraction:{sign}.1f}".replace("-", "−")
 
 
 def paper_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
@@ -28,83 +26,56 @@ def paper_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
         rank = place if place <= 2 and (printed < shown).any() else 0
         return Cell(spread(row, metric), rank)
 
-    rows = [
-        [
-            Cell(row["method"]),
-            Cell("–" if pd.isna(row["parameters"]) else f"{row['parameters'] / 1e6:.2f}"),
-            *(score(row, metric) for metric in METRICS),
-            Cell(_runs(row)),
-        ]
-        for row in summary.to_dict("records")
-    ]
+    rows = []
+    for row in summary.to_dict("records"):
+        millions = "–" if pd.isna(row["parameters"]) else f"{row['parameters'] / 1e6:.2f}"
+        done, planned = row["runs"], row["planned_runs"]
+        runs = f"{done} of {planned}" if done < planned else done
+        rows.append([row["method"], millions, *(score(row, metric) for metric in METRICS), runs])
     has_spread = summary["seeds"].max() > 1
     unit = "%, mean ± sample standard deviation over seeds" if has_spread else "%"
-    return TextTable(
-        f"{results.name}{qualifier(results)}: {unit}",
-        ["Method", "Params (M)", *TITLES.values(), "Runs"],
-        rows,
-    )
+    header = ["Method", "Params (M)", *TITLES.values(), "Runs"]
+    return TextTable(f"{results.name}{qualifier(results)}: {unit}", header, rows)
 
 
 def differences_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
     """Where no two methods can be compared, the intervals stand in for it."""
     if summary["difference"].isna().all():
         return intervals_table(results, summary)
-    metric, tested = results.metric, claims_significance(results)
-
-    def cells(row: Row) -> list[str]:
-        texts = [row["method"], percent(row[f"{metric}_mean"]), _interval(row, metric)]
-        texts += [percent(row["difference"], "+"), _interval(row, "difference", "+")]
-        if tested:
-            texts.append(_p_value(row["p_holm"]))
-        return texts
-
-    interval = "95% interval" if tested else "95% (optimistic)"
-    title = COMPARED_TITLES[metric]
-    header = ["Method", title, interval, "Difference", interval]
-    return TextTable(
-        f"{title}{qualifier(results)} and its paired difference from {results.reference}",
-        [*header, "p (Holm)"] if tested else header,
-        [list(map(Cell, cells(row))) for row in summary.to_dict("records")],
-    )
+    metric, signed, rows = results.metric, partial(percent, sign="+"), []
+    for row in summary.to_dict("records"):
+        score = [percent(row[f"{metric}_mean"]), _interval(row, metric)]
+        difference = [signed(row["difference"]), _interval(row, "difference", signed)]
+        p_value = decimal(row["p_holm"]) + (
+            " (significant)" if row["p_holm"] < SIGNIFICANCE else ""
+        )
+        test = [p_value] if results.claims_significance else []
+        rows.append([row["method"], *score, *difference, *test])
+    name, interval = COMPARED_TITLES[metric], _interval_header(results)
+    title = f"{name}{qualifier(results)} and its paired difference from {results.reference}"
+    header = ["Method", name, interval, "Difference", interval]
+    return TextTable(title, [*header, "p (Holm)"] if results.claims_significance else header, rows)
 
 
 def intervals_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
-    title = "95% intervals over patients"
-    return TextTable(
-        title if claims_significance(results) else f"{title} (optimistic)",
-        ["Method", *TITLES.values()],
-        [
-            [Cell(row["method"]), *(Cell(_interval(row, metric)) for metric in METRICS)]
-            for row in summary.to_dict("records")
-        ],
-    )
-
-
-def grades_tables(results: StudyResults, summary: pd.DataFrame) -> list[TextTable]:
-    """One table for a study of grades, and none for another."""
-
-    def number(value: float) -> str:
-        return "–" if pd.isna(value) else f"{value:.3f}".replace("-", "−")
-
-    def cells(row: Row, name: str) -> list[str]:
-        mean, std, low, high = (
-            number(row[f"{name}_{of}"]) for of in ("mean", "std", "low", "high")
-        )
-        return [
-            mean if std == "–" else f"{mean} ± {std}",
-            "–" if low == "–" else f"{low} to {high}",
-        ]
-
-    if "kappa_mean" not in summary:
-        return []
     rows = [
-        [Cell(row["method"]), *(Cell(text) for name in GRADE_METRICS for text in cells(row, name))]
+        [row["method"], *(_interval(row, metric) for metric in METRICS)]
         for row in summary.to_dict("records")
     ]
-    interval = "95% interval" if claims_significance(results) else "95% (optimistic)"
+    remark = "" if results.claims_significance else " (optimistic)"
+    return TextTable(f"95% intervals over patients{remark}", ["Method", *TITLES.values()], rows)
+
+
+def grades_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
+    rows = []
+    for row in summary.to_dict("records"):
+        kappa, error = (
+            [spread(row, m, decimal), _interval(row, m, decimal)] for m in GRADE_METRICS
+        )
+        rows.append([row["method"], *kappa, *error])
+    interval = _interval_header(results)
     header = ["Method", "Quadratic kappa", interval, "Mean error in grades", interval]
-    return [TextTable(f"Agreement of the grades{qualifier(results)}", header, rows)]
+    return TextTable(f"Agreement of the grades{qualifier(results)}", header, rows)
 
 
 def planes_table(summary: pd.DataFrame) -> TextTable:
@@ -113,11 +84,8 @@ def planes_table(summary: pd.DataFrame) -> TextTable:
         for row in summary.to_dict("records")
         if pd.notna(used := row.get("prototypes_used_mean"))
     ]
-    return TextTable(
-        "Prototypes against true planes (%)",
-        ["Method", "Plane accuracy", "NMI", "Prototypes in use"],
-        [list(map(Cell, row)) for row in rows],
-    )
+    header = ["Method", "Plane accuracy", "NMI", "Prototypes in use"]
+    return TextTable("Prototypes against true planes (%)", header, rows)
 
 
 def qualifier(results: StudyResults) -> str:
@@ -127,22 +95,15 @@ def qualifier(results: StudyResults) -> str:
     return f" ({', '.join(words)})" if words else ""
 
 
-def _runs(row: Row) -> str:
-    done, planned = row["runs"], row["planned_runs"]
-    return f"{done} of {planned}" if done < planned else str(done)
-
-
-def _p_value(p: float) -> str:
-    if pd.isna(p):
-        return "–"
-    return f"{p:.3f} (significant)" if p < SIGNIFICANCE else f"{p:.3f}"
-
-
-def spread(row: Row, name: str) -> str:
+def spread(row: Row, name: str, written: Callable[[float], str] = percent) -> str:
     std = row[f"{name}_std"]
-    return percent(row[f"{name}_mean"]) + ("" if pd.isna(std) else f" ± {percent(std)}")
+    return written(row[f"{name}_mean"]) + ("" if pd.isna(std) else f" ± {written(std)}")
 
 
-def _interval(row: Row, name: str, sign: str = "") -> str:
+def _interval(row: Row, name: str, written: Callable[[float], str] = percent) -> str:
     low, high = row[f"{name}_low"], row[f"{name}_high"]
-    return "–" if pd.isna(low) else f"{percent(low, sign)} to {percent(high, sign)}"
+    return "–" if pd.isna(low) else f"{written(low)} to {written(high)}"
+
+
+def _interval_header(results: StudyResults) -> str:
+    return "95% interval" if results.claims_significance else "95% (optimistic)"

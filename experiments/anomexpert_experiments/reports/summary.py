@@ -21,10 +21,8 @@ def runs_table(results: StudyResults) -> pd.DataFrame:
     for run in results.runs:
         row: dict[str, Any] = {"method": run.method, "seed": run.seed, "fold": run.fold}
         if run.metrics:
-            row |= {
-                "parameters": run.metrics["parameters"],
-                "seconds": run.history["seconds"].sum(),
-            }
+            row["parameters"] = run.metrics["parameters"]
+            row["seconds"] = run.history["seconds"].sum()
             row |= run.metrics.get("test", {})
             row |= {f"val_{name}": value for name, value in run.metrics["val"].items()}
             row |= {"best_epoch": run.metrics["best_epoch"], "synthetic": run.metrics["synthetic"]}
@@ -41,17 +39,17 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
     protocol_of = protocols(results)
     rows = {}
     for method in results.variants:
-        finished = results.finished(method)
+        finished, repeats = results.finished(method), results.repeats.get(method, [])
         row: dict[str, Any] = {
             "method": method,
             "parameters": finished[0].metrics["parameters"] if finished else None,
             "runs": len(finished),
             "planned_runs": sum(run.method == method for run in results.runs),
-            "seeds": len(results.repeats.get(method, [])),
+            "seeds": len(repeats),
         }
-        names = [*METRICS, *(name for name in GRADE_METRICS if name in resampled.get(method, ()))]
-        each = [repeat.scores() for repeat in results.repeats.get(method, [])]
-        scores = pd.DataFrame(each, columns=names, dtype=float)
+        has_grades = results.metric == "kappa" or "kappa" in resampled.get(method, ())
+        names = [*METRICS, *GRADE_METRICS] if has_grades else METRICS
+        scores = pd.DataFrame([repeat.scores() for repeat in repeats], columns=names, dtype=float)
         for metric in names:
             means = resampled[method][metric].mean(axis=0) if method in resampled else np.array([])
             row |= _mean_and_std(scores, metric)
@@ -69,7 +67,7 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
             compared_on=results.metric,
             reference=results.reference,
             scored_on=scored_on(results),
-            intervals_optimistic=not claims_significance(results),
+            intervals_optimistic=not results.claims_significance,
             synthetic=results.synthetic,
         )
         .reset_index(drop=True)
@@ -78,11 +76,6 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
 
 def _mean_and_std(scores: pd.DataFrame, metric: str) -> dict[str, float]:
     return {f"{metric}_mean": scores[metric].mean(), f"{metric}_std": scores[metric].std()}
-
-
-def claims_significance(results: StudyResults) -> bool:
-    """Not where cases are dependent, and not on the split that chose the checkpoints."""
-    return results.split == "test" and not results.cases_share_images
 
 
 def _resample(repeats: list[ScoredCases]) -> dict[str, bootstrap.Array]:
@@ -102,12 +95,9 @@ def _differences(
             differences = bootstrap.paired_differences(
                 resampled[method][metric], resampled[reference][metric], np.random.default_rng(1)
             )
-            p_value = bootstrap.p_value(differences) if claims_significance(results) else np.nan
-            rows[method] = (
-                means[method] - means[reference],
-                *bootstrap.interval(differences),
-                p_value,
-            )
+            p_value = bootstrap.p_value(differences) if results.claims_significance else np.nan
+            low, high = bootstrap.interval(differences)
+            rows[method] = (means[method] - means[reference], low, high, p_value)
     columns = ["difference", "difference_low", "difference_high", "p"]
     found = pd.DataFrame(rows.values(), index=list(rows), columns=columns, dtype=float)
     with np.errstate(invalid="ignore"):

@@ -1,15 +1,15 @@
 """What a study's tuning tried, and what it chose."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from anomexpert.files.storage import read_json, safe_name
-from anomexpert.pages.text_table import Cell, TextTable
-from anomexpert_experiments.reports.results import RunResult, StudyResults
+from anomexpert.pages.text_table import TextTable
+from anomexpert_experiments.reports.results import RunResult, StudyResults, Supplement
 
 SEARCH_FILE, SEARCH_FORMAT = "search.json", 1
 SEARCH_KEYS = ("budget", "metric", "space", "trials", "winner")
@@ -17,6 +17,8 @@ SEARCH_KEYS = ("budget", "metric", "space", "trials", "winner")
 MOST_LISTED = 5
 # The TPE sampler draws at random until it has this many scores, the recipe's among them.
 STARTUP_TRIALS = 4
+Searches = list[tuple[RunResult, dict[str, Any]]]
+"""The first run of each split of each method, and that split's `search.json`."""
 
 
 def trial_sources(budget: int) -> str:
@@ -31,92 +33,74 @@ def trial_sources(budget: int) -> str:
 def search_folder(run: Path, fold: str, seeds_split_apart: bool) -> Path:
     """Where the trials for a run's split are. Seeds with the same split share them."""
     held_out = f"fold-{safe_name(fold)}" if fold else "split"
-    return (
-        run.parents[2] / "tuning" / run.parent.name / (run.name if seeds_split_apart else held_out)
-    )
+    split = run.name if seeds_split_apart else held_out
+    return run.parents[2] / "tuning" / run.parent.name / split
 
 
-@dataclass(frozen=True)
-class Tuning:
-    results: StudyResults
-    searches: list[tuple[RunResult, dict[str, Any]]]
-    """The first run of each split of each method, and that split's `search.json`."""
-
-    def trials(self) -> pd.DataFrame:
-        """`tuning.csv`."""
-        return pd.DataFrame(
-            {
-                "method": run.method,
-                "seed": run.seed if self.results.folds else "",
-                "fold": run.fold,
-                "trial": number,
-                f"val_{search['metric']}": trial["score"],
-                "done": trial["done"],
-                "chosen": number == search["winner"],
-                **{name: _text(value) for name, value in trial["settings"].items()},
-            }
-            for run, search in self.searches
-            for number, trial in enumerate(search["trials"])
-        )
-
-    def table(self) -> TextTable:
-        rows = []
-        for method in self.results.variants:
-            searches = [search for run, search in self.searches if run.method == method]
-            won = [
-                s["trials"][s["winner"]]["settings"] for s in searches if s["winner"] is not None
-            ]
-            for name, space in searches[0]["space"].items() if won else ():
-                tried = map(_text, space.get("choices") or space["range"])
-                rows.append(
-                    [
-                        method,
-                        name.replace("init_args.", ""),
-                        (", " if "choices" in space else " to ").join(tried),
-                        _text(space["recipe"]),
-                        _chosen([settings[name] for settings in won]),
-                    ]
-                )
-        title = f"Tuned settings: the best of {self._budget} trials on validation"
-        header = ["Method", "Setting", "Searched", "Untuned", "Chosen"]
-        return TextTable(title, header, [list(map(Cell, row)) for row in rows])
-
-    def notes(self) -> list[str]:
-        results, apart = self.results, ""
-        if results.folds or results.leave_one_out:
-            apart = " Each fold has its own trials and winner, which never see its scored cases."
-        found = [
-            f"Tuning: every method has {self._budget} trials: {trial_sources(self._budget)}. "
-            f"The best validation {self.searches[0][1]['metric']} wins.{apart} "
-            "tuning.csv lists every trial."
-        ]
-        for method in results.variants:
-            ended = [s for r, s in self.searches if r.method == method and s["winner"] is not None]
-            if failed := sum(not trial["done"] for search in ended for trial in search["trials"]):
-                found.append(f"Trials of {method} that failed, and count in its budget: {failed}.")
-        return found
-
-    @property
-    def _budget(self) -> int:
-        return int(self.searches[0][1]["budget"])
-
-
-def read_tuning(results: StudyResults) -> Tuning | None:
-    """None for a study without tuning."""
+def read_searches(results: StudyResults) -> Searches:
     first_runs: dict[Path, RunResult] = {}
     for run in results.runs:
         first_runs.setdefault(search_folder(run.folder, run.fold, bool(results.folds)), run)
-    searches = [
+    return [
         (run, read_json(folder / SEARCH_FILE, SEARCH_FORMAT, SEARCH_KEYS))
         for folder, run in first_runs.items()
         if (folder / SEARCH_FILE).exists()
     ]
-    return Tuning(results, searches) if searches else None
+
+
+def tuning_supplement(results: StudyResults) -> Supplement | None:
+    """None for a study without tuning."""
+    if not (searches := read_searches(results)):
+        return None
+    budget, metric, apart = searches[0][1]["budget"], searches[0][1]["metric"], ""
+    if results.folds or results.leave_one_out:
+        apart = " Each fold has its own trials and winner, which never see its scored cases."
+    notes = [
+        f"Tuning: every method has {budget} trials: {trial_sources(budget)}. "
+        f"The best validation {metric} wins.{apart} tuning.csv lists every trial."
+    ]
+    rows = []
+    for method in results.variants:
+        ended = [s for run, s in searches if run.method == method and s["winner"] is not None]
+        rows += [[method, *row] for row in _settings_rows(ended)]
+        if failed := sum(not trial["done"] for search in ended for trial in search["trials"]):
+            notes.append(f"Trials of {method} that failed, and count in its budget: {failed}.")
+    title = f"Tuned settings: the best of {budget} trials on validation"
+    table = TextTable(title, ["Method", "Setting", "Searched", "Untuned", "Chosen"], rows)
+    return Supplement(table, notes, _trials(results, searches))
+
+
+def _trials(results: StudyResults, searches: Searches) -> pd.DataFrame:
+    """`tuning.csv`."""
+    return pd.DataFrame(
+        {
+            "method": run.method,
+            "seed": run.seed if results.folds else "",
+            "fold": run.fold,
+            "trial": number,
+            f"val_{search['metric']}": trial["score"],
+            "done": trial["done"],
+            "chosen": number == search["winner"],
+            **{name: as_typed(value) for name, value in trial["settings"].items()},
+        }
+        for run, search in searches
+        for number, trial in enumerate(search["trials"])
+    )
+
+
+def _settings_rows(ended: list[dict[str, Any]]) -> Iterator[list[str]]:
+    """From those searches of one method that have a winner."""
+    winners = [search["trials"][search["winner"]]["settings"] for search in ended]
+    for name, space in ended[0]["space"].items() if ended else ():
+        tried = map(as_typed, space.get("choices") or space["range"])
+        searched = (", " if "choices" in space else " to ").join(tried)
+        chosen = _chosen([settings[name] for settings in winners])
+        yield [name.replace("init_args.", ""), searched, as_typed(space["recipe"]), chosen]
 
 
 def _chosen(values: list[Any]) -> str:
     """Fold by fold, if they are few."""
-    texts = list(map(_text, values))
+    texts = list(map(as_typed, values))
     if len(set(texts)) == 1:
         return texts[0]
     if len(values) <= MOST_LISTED:
@@ -126,5 +110,6 @@ def _chosen(values: list[Any]) -> str:
     return ", ".join(f"{text} (×{texts.count(text)})" for text in dict.fromkeys(texts))
 
 
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+def as_typed(value: Any) -> str:
+    """A setting's value, as one would type it."""
+    return value if isinstance(value, str) else json.dumps(value, default=str)

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from anomexpert.pages.words import counted
+from anomexpert.pages.words import counted, percent
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.reports.study_tables import COMPARED_TITLES, percent
-from anomexpert_experiments.reports.summary import SIGNIFICANCE, claims_significance
+from anomexpert_experiments.reports.study_tables import COMPARED_TITLES
+from anomexpert_experiments.reports.summary import SIGNIFICANCE
 
 
 def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
@@ -19,10 +19,8 @@ def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
     best = percent(means.max())
     leaders = [str(method) for method, mean in means.items() if percent(mean) == best]
     if len(scored) == 1:
-        return [
-            f"{leaders[0]} scores {best}% in {title}, with no rival to compare.",
-            _seeds(scored),
-        ]
+        answer = f"{leaders[0]} scores {best}% in {title}, with no rival to compare."
+        return [answer, _seeds(scored)]
     answer, *details = _comparison(results, scored)
     highest = f"The highest mean {title} is {best}%, of {_listed(leaders)}."
     return [answer, highest, *details, _seeds(scored)]
@@ -36,7 +34,7 @@ def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
         return [f"No method can be called better yet: {reference}, the reference, has no result."]
     if paired.empty:
         return ["No method can be called better: they were scored on different cases."]
-    if not claims_significance(results):
+    if not results.claims_significance:
         why = "chose the epochs" if results.split == "val" else "share images"
         return [f"No method can be called better, since the scored cases {why}."]
 

@@ -1,6 +1,5 @@
 """The rows of a study's table: named variants, a grid or a sweep, each as resolved settings."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 from anomexpert import CaseBagDataModule, Recipe
 from anomexpert.errors import InputError, require, some
 from anomexpert.presets.layers import Settings, assignments, flattened, listed
+from anomexpert_experiments.reports.tuning import as_typed
 from anomexpert_experiments.studies.definition import Study
 
 MAX_CHANGES = 1_000
@@ -93,8 +93,4 @@ def _refuse_twins(variants: Sequence[Variant]) -> None:
 
 
 def _point_name(point: dict[str, Any]) -> str:
-    return ", ".join(f"{key.rpartition('.')[2]}={_as_typed(value)}" for key, value in point.items())
-
-
-def _as_typed(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    return ", ".join(f"{key.rpartition('.')[2]}={as_typed(value)}" for key, value in point.items())

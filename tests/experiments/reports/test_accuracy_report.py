@@ -16,7 +16,6 @@ import anomexpert
 from anomexpert.explain.verdict import verdict
 from anomexpert_experiments.reports.accuracy.checklist import checklist
 from anomexpert_experiments.reports.accuracy.cohort import flow
-from anomexpert_experiments.reports.accuracy.findings import Findings
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.words import Methods
 
@@ -119,7 +118,7 @@ def test_the_threshold_is_the_best_that_reaches_the_aim_on_validation(run):
 
 def test_the_flow_the_cohort_and_the_subgroups_count_the_sheets_cases(run):
     table, splits = read(run / "predictions.csv"), read(run / "splits.csv")["split"].value_counts()
-    source, included, analysed, _ = flow(Findings(Stored(run)))
+    source, included, analysed, _ = flow(Stored(run))
     assert source == ("In the source: 240 cases", ["Excluded: 4", "4 with another site"])
     assert included.text == "Included: 236 cases of 118 patients"
     assert [int(text.split()[0]) for text in included.leaving] == [splits["train"], splits["val"]]
@@ -185,7 +184,7 @@ def test_an_export_takes_its_threshold_and_its_methods_to_another_cohort(run, cl
     )
     assert values(out, "any anomaly") == own
     assert np.isnan(values(out, ODD)[0])
-    assert flow(Findings(Stored(out)))[0].leaving == ["Excluded: 1", "1 with no usable image"]
+    assert flow(Stored(out))[0].leaving == ["Excluded: 1", "1 with no usable image"]
     assert f"trained on {results(run)['cases']['train']} cases" in page(out)
     assert f"probability is at least {threshold:.4g}" in (model / "README.md").read_text()
     decision = anomexpert.load(model).predict(sheet.parent / "1.npy").decision
@@ -246,7 +245,7 @@ def test_a_study_reports_on_demand_and_its_ensemble_has_a_threshold(cli, tmp_pat
     assert not list(study.rglob("accuracy.csv"))
     folds = [file.parent for file in study.rglob("metrics.json")]
     cli("report", folds[0])
-    assert flow(Findings(Stored(folds[0])))[1].leaving[-1] == "24 were set aside"
+    assert flow(Stored(folds[0]))[1].leaving[-1] == "24 were set aside"
 
     cli("export", study, "--no-onnx", "--out", tmp_path / "model")
     cli("test", tmp_path / "model", "--data.source", sheet, "--out", tmp_path / "test")

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from anomexpert.pages.text_table import TextTable
-from anomexpert_experiments.reports.accuracy.measure_tables import text_table
 from anomexpert_experiments.reports.accuracy.words import Methods
 
 
@@ -21,8 +20,8 @@ def checklist(methods: Methods, has_subgroups: bool) -> tuple[TextTable, TextTab
     header = ["Topic", "STARD", "CLAIM"]
     answered = [item for item in items if item.answer]
     return (
-        text_table("STARD and CLAIM items that this run answers", [*header, "Answer"], answered),
-        text_table("Items left to the author", header, [i[:3] for i in items if not i.answer]),
+        TextTable("STARD and CLAIM items that this run answers", [*header, "Answer"], answered),
+        TextTable("Items left to the author", header, [i[:3] for i in items if not i.answer]),
     )
 
 

@@ -12,7 +12,6 @@ from anomexpert.data.splits import KEPT
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.accuracy import measure_tables as tables
-from anomexpert_experiments.reports.accuracy.findings import Findings
 from anomexpert_experiments.reports.accuracy.stored import SPLIT_NAMES, Stored
 from anomexpert_experiments.reports.breakdowns import MOST_NUMERIC_VALUES, SMALLEST_GROUP, groups_of
 
@@ -27,8 +26,8 @@ class Step(NamedTuple):
     leaving: list[str]
 
 
-def flow(findings: Findings) -> list[Step]:
-    stored, cohort = findings.stored, findings.stored.cohort
+def flow(stored: Stored) -> list[Step]:
+    cohort = stored.cohort
     is_scored = cohort["split"] == stored.split
     steps = []
     if stored.knows_source:
@@ -46,14 +45,14 @@ def flow(findings: Findings) -> list[Step]:
         steps.append(Step(f"Included: {_size(cohort)}", uses))
     role = "Analysed" if stored.split == "test" else "Analysed (validation)"
     steps.append(Step(f"{role}: {_size(cohort[is_scored])}", []))
-    if main := findings.main:
+    if main := stored.main:
         hits, missed, alarms, clear = main.counts
         outcome = (
             f"With {main.name}: {hits + missed:,}\n{hits:,} found, {missed:,} missed\n"
             f"Without: {alarms + clear:,}\n{clear:,} cleared, {alarms:,} wrongly flagged"
         )
     else:
-        right = findings.scored.is_right
+        right = stored.scored.is_right
         outcome = f"{right.sum():,} rightly classified, {(~right).sum():,} wrongly"
     return [*steps, Step(outcome, [])]
 
@@ -95,11 +94,8 @@ def cohort_table(stored: Stored) -> TextTable:
         else:
             groups = _groups(stored, column, values)
             rows += [shares(f"{column}: {name}", groups == name) for name in groups.cat.categories]
-    return tables.text_table(
-        "The cohort: a count, cases (%), or the median [quartiles]",
-        ["Characteristic", *parts],
-        rows,
-    )
+    title = "The cohort: a count, cases (%), or the median [quartiles]"
+    return TextTable(title, ["Characteristic", *parts], rows)
 
 
 def _median(numbers: "pd.Series[Any]") -> str:
@@ -127,20 +123,18 @@ def _groups(
     return groups.cat.remove_unused_categories()
 
 
-def subgroups_table(findings: Findings) -> TextTable | None:
-    stored, main, cases = findings.stored, findings.main, findings.scored.table["case"]
+def subgroups_table(stored: Stored) -> TextTable | None:
+    scored, main, cases = stored.scored, stored.main, stored.scored.table["case"]
     divisions = [
         (name, _groups(stored, name, values, SMALLEST_GROUP))
         for name, values in _metadata(stored, cases)
     ]
     images = stored.cohort["images"][cases].astype(str)
     divisions.append(("Images per case", groups_of(images, set(), SMALLEST_GROUP)))
-    if findings.scored.is_calibrated:
-        divisions.append(
-            ("Referred", findings.scored.table["refer"].replace("", "no").astype("category"))
-        )
+    if scored.is_calibrated:
+        divisions.append(("Referred", scored.table["refer"].replace("", "no").astype("category")))
     measures = ["sensitivity", "specificity", "auc"] if main else []
-    if main is None or not findings.scored.is_binary:
+    if main is None or not scored.is_binary:
         measures.append("accuracy")
     rows = []
     for column, groups in divisions:
@@ -148,10 +142,10 @@ def subgroups_table(findings: Findings) -> TextTable | None:
             chosen = (groups == name).to_numpy()
             if not chosen.any():
                 continue
-            found = {"accuracy": findings.scored.sample.share(findings.scored.is_right, chosen)}
+            found = {"accuracy": scored.sample.share(scored.is_right, chosen)}
             sizes = [chosen.sum()]
             if main:
-                found |= findings.scored.estimates(main, chosen)
+                found |= scored.estimates(main, chosen)
                 sizes.append(main.present[chosen].sum())
             cells = (tables.with_interval(measure, found[measure]) for measure in measures)
             rows.append([f"{column}: {name}", *sizes, *cells])
@@ -161,4 +155,4 @@ def subgroups_table(findings: Findings) -> TextTable | None:
     title = f"Subgroups, for {main.name}" if main else "Subgroups"
     if main and "accuracy" in measures:
         title += " (accuracy is over all classes)"
-    return tables.text_table(f"{title}; {tables.UNITS}", header, rows)
+    return TextTable(f"{title}; {tables.UNITS}", header, rows)

@@ -15,7 +15,7 @@ from anomexpert.evaluation.bootstrap import Array
 from anomexpert.pages.charts import CHART_WIDTH
 from anomexpert.pages.text_table import width_of
 from anomexpert_experiments.reports.accuracy.cohort import Step
-from anomexpert_experiments.reports.accuracy.findings import Findings
+from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.scored import Question
 
 CURVES_IN_A_FIGURE = 9
@@ -31,15 +31,15 @@ class Chart(NamedTuple):
     text: str
 
 
-def curve_charts(findings: Findings) -> Iterator[Chart]:
+def curve_charts(stored: Stored) -> Iterator[Chart]:
     """Conditions that all cases have, or none, have no curve."""
-    main = findings.main
-    others = [question for question in findings.scored.questions if question is not main]
+    main = stored.main
+    others = [question for question in stored.scored.questions if question is not main]
     questions = [main, *others] if main else others
-    if findings.scored.is_binary:
+    if stored.scored.is_binary:
         questions = [main or others[-1]]  # The other class's curves say the same.
     questions = [question for question in questions if question.has_both]
-    kind = "calibrated" if findings.scored.is_calibrated else "uncalibrated"
+    kind = "calibrated" if stored.scored.is_calibrated else "uncalibrated"
     kinds = {
         "roc": (_roc, "ROC curve.", "A dot marks the reported sensitivity and specificity."),
         "precision-recall": (_precision, "Precision and recall.", "Dotted: the share of cases."),

@@ -24,12 +24,12 @@ def method_of_study(folder: Path, method: str) -> Stored:
     runs = study.complete_seeds(method)[0]
     if len(runs) == 1:
         return Stored(runs[0].folder)
-    pooled = PooledFolds(runs[0].folder, study, runs)
-    write_table(pooled.out / "predictions.csv", pooled.predictions["test"].table)
+    pooled = PooledFolds(runs[0].folder, study=study, runs=runs)
+    write_table(pooled.out / "predictions.csv", pooled.scored.table)
     return pooled
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PooledFolds(Stored):
     """What all folds share is read from the first, which is `folder`."""
 
@@ -56,7 +56,7 @@ class PooledFolds(Stored):
     @cached_property
     def cohort(self) -> pd.DataFrame:
         cohort = Stored(self.folder).cohort
-        is_scored = cohort.index.isin(self.predictions["test"].table["case"])
+        is_scored = cohort.index.isin(self.scored.table["case"])
         return cohort.assign(split=["test" if scored else KEPT for scored in is_scored])
 
     @cached_property
@@ -69,8 +69,7 @@ class PooledFolds(Stored):
 
     @property
     def operating_point_in_words(self) -> str:
-        scored = self.predictions["test"]
-        if not (scored.overruled and scored.point.rule):
+        if not (self.scored.overruled and self.scored.point.rule):
             return ""
-        aim = ThresholdRule.parse(scored.point.rule)
+        aim = ThresholdRule.parse(self.scored.point.rule)
         return f"Each fold's operating point was fixed for {aim} on that fold's validation cases."

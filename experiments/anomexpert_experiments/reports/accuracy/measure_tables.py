@@ -1,7 +1,7 @@
 """The measures of accuracy, as tables for people."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import starmap
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,9 @@ import pandas as pd
 from anomexpert.evaluation.accuracy import MEASURES, Estimate
 from anomexpert.evaluation.bootstrap import Array, interval
 from anomexpert.pages.text_table import Cell, TextTable
+from anomexpert.pages.words import decimal, percent
 from anomexpert_experiments.reports.accuracy.stored import SPLIT_NAMES, Stored
 from anomexpert_experiments.reports.scored import Question, ScoredCases
-from anomexpert_experiments.reports.study_tables import percent
 
 HEADERS = dict(zip(MEASURES, ("Sensitivity", "Specificity", "PPV", "NPV", "AUC"), strict=True))
 OVERALL = {
@@ -30,12 +30,8 @@ UNITS = "95% intervals in brackets"
 LONGEST_CLASS_HEADER = 60
 
 
-def text_table(title: str, header: list[str], rows: Sequence[Sequence[Any]]) -> TextTable:
-    return TextTable(title, header, [[Cell(str(value)) for value in row] for row in rows])
-
-
 def number(measure: str, value: float) -> str:
-    return percent(value) if measure in IN_PERCENT else f"{value:.3f}".replace("-", "−")
+    return percent(value) if measure in IN_PERCENT else decimal(value)
 
 
 def with_interval(measure: str, found: Estimate) -> str:
@@ -53,20 +49,14 @@ def header_of(measure: str) -> str:
 
 
 def accuracy_table(scored: ScoredCases, questions: Sequence[Question], title: str) -> TextTable:
-    rows = [
-        [
-            marked(q),
-            *(with_interval(measure, found) for measure, found in scored.estimates(q).items()),
-        ]
-        for q in questions
-    ]
+    rows = [[marked(q), *starmap(with_interval, scored.estimates(q).items())] for q in questions]
     if any(q.at_operating_point for q in questions):
         title += " († at the operating point)"
-    return text_table(f"{title}; {UNITS}", ["Condition", *map(header_of, MEASURES)], rows)
+    return TextTable(f"{title}; {UNITS}", ["Condition", *map(header_of, MEASURES)], rows)
 
 
 def counts_table(questions: Sequence[Question]) -> TextTable:
-    return text_table(
+    return TextTable(
         "Cases behind each figure: true and false positives (TP, FP) and negatives (TN, FN)",
         ["Condition", "With", "Without", "TP", "FN", "FP", "TN"],
         [[marked(q), q.present.sum(), (~q.present).sum(), *q.counts] for q in questions],
@@ -85,7 +75,7 @@ def confusion_table(
         header = [str(index + 1) for index in range(len(names))]
         names = [f"{index}. {name}" for index, name in zip(header, names, strict=True)]
     rows = [
-        [Cell(name), *(Cell(str(n), shade=n / max(row.sum(), 1)) for n in row)]
+        [name, *(Cell(str(n), shade=n / max(row.sum(), 1)) for n in row)]
         for name, row in zip(names, counts, strict=True)
     ]
     is_decided = scored.is_binary and scored.overruled
@@ -95,22 +85,15 @@ def confusion_table(
 
 
 def overall_table(stored: Stored) -> TextTable:
-    columns = {}
+    columns: dict[str, dict[str, str]] = {}
     for split, scored in stored.predictions.items():
-        resampled = scored.resampled_scores(scored.sample.weights)
-        column = {
-            name: Estimate(
-                np.nan if value is None else value, *interval(resampled.get(name, np.empty(0)))
-            )
-            for name, value in stored.results[split].items()
-            if name in OVERALL
-        }
-        column["accuracy"] = scored.accuracy
-        columns[SPLIT_NAMES[split]] = {
-            OVERALL[name] + (", %" if name in IN_PERCENT else ""): with_interval(name, column[name])
-            for name in OVERALL
-            if name in column
-        }
+        scores, resampled = stored.results[split], scored.resampled_scores(scored.sample.weights)
+        column = columns[SPLIT_NAMES[split]] = {}
+        for name in filter(scores.__contains__, OVERALL):
+            value = np.nan if scores[name] is None else scores[name]
+            found = Estimate(value, *interval(resampled.get(name, np.empty(0))))
+            label = OVERALL[name] + (", %" if name in IN_PERCENT else "")
+            column[label] = with_interval(name, scored.accuracy if name == "accuracy" else found)
     rows = pd.DataFrame(columns).reset_index().to_numpy().tolist()
     title = f"All classes together, by the model's own predictions; {UNITS}"
-    return text_table(title, ["Measure", *columns], rows)
+    return TextTable(title, ["Measure", *columns], rows)

@@ -13,9 +13,10 @@ from anomexpert.data.privacy import is_identifying
 from anomexpert.data.sources.dicom_tree import NO_ROW
 from anomexpert.errors import require
 from anomexpert.files.storage import read_table
+from anomexpert.inference.operating_point import positive_condition
 from anomexpert.tasks import Task
 from anomexpert_experiments.reports.development import Development, development_of
-from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.reports.scored import Question, ScoredCases
 from anomexpert_experiments.runs import cohort_file, records, scoring
 from anomexpert_experiments.runs.cohort_file import METADATA_PREFIX
 
@@ -25,6 +26,8 @@ SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
 @dataclass(frozen=True)
 class Stored:
     folder: Path
+    positive: str | None = None
+    """The condition that the report leads with, in place of the model's."""
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -55,8 +58,18 @@ class Stored:
         return {split: ScoredCases.read(self.folder, self.results, split) for split in splits}
 
     @property
+    def scored(self) -> ScoredCases:
+        return self.predictions[self.split]
+
+    @property
+    def main(self) -> Question | None:
+        """What is to be found. None without `positive` and without a normal class."""
+        wanted = positive_condition(self.task, self.positive or self.scored.point.positive)
+        return self.scored.question(wanted) if wanted else None
+
+    @property
     def operating_point_in_words(self) -> str:
-        return self.predictions[self.split].point.in_words(self.task)
+        return self.scored.point.in_words(self.task)
 
     @cached_property
     def development(self) -> Development:
@@ -81,9 +94,8 @@ class Stored:
         if (self.folder / cohort_file.COHORT).exists():
             table = read_table(self.folder / cohort_file.COHORT, cohort_file.COLUMNS)
         else:
-            table = upgrade.cohort(
-                self.folder, pd.concat(s.table for s in self.predictions.values())
-            )
+            scored_cases = pd.concat(scored.table for scored in self.predictions.values())
+            table = upgrade.cohort(self.folder, scored_cases)
         for split, scored in self.predictions.items():
             require(
                 sorted(table["case"][table["split"] == split]) == sorted(scored.table["case"]),

@@ -10,11 +10,18 @@ from anomexpert.evaluation.thresholds import FEWEST_CASES, ThresholdRule, thresh
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.accuracy.cohort import MOST_COLUMNS
-from anomexpert_experiments.reports.accuracy.findings import Findings
 from anomexpert_experiments.reports.accuracy.measure_tables import IN_PERCENT, number
+from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.runs.scoring import data_notes
 
 _NAMES = {"ppv": "PPV", "npv": "NPV", "auc": "AUC"}
+_STATISTICS = (
+    "Sensitivity, specificity, PPV, NPV and AUC compare each condition with all other cases, "
+    "and the AUC uses the uncalibrated probabilities. The 95% intervals are percentiles of "
+    f"{RESAMPLES:,} bootstrap resamples of the patients, each drawn with all their cases. "
+    "Where all resamples agreed, the exact binomial interval for that many patients was used."
+)
+_SOFTWARE = "The software was AnomExpert {anomexpert} with PyTorch {torch}."
 
 
 class Methods(NamedTuple):
@@ -36,10 +43,10 @@ class Methods(NamedTuple):
         return " ".join(filter(None, self))
 
 
-def answer(findings: Findings) -> str:
-    kind = "case" if findings.stored.split == "test" else "validation case"
-    if (main := findings.main) is None:
-        right = findings.scored.is_right
+def answer(stored: Stored) -> str:
+    kind = "case" if stored.split == "test" else "validation case"
+    if (main := stored.main) is None:
+        right = stored.scored.is_right
         return f"The model classified {right.sum():,} of {counted(len(right), kind)} rightly."
     hits, missed, alarms, clear = main.counts
     if not hits + missed:
@@ -50,12 +57,12 @@ def answer(findings: Findings) -> str:
     return f"{found}, and wrongly flagged {alarms:,} of {alarms + clear:,} without."
 
 
-def figures_in_words(findings: Findings) -> str:
-    scored, main = findings.scored, findings.main
+def figures_in_words(stored: Stored) -> str:
+    scored, main = stored.scored, stored.main
     estimates = scored.estimates(main) if main else {"accuracy": scored.accuracy}
     defined = [item for item in estimates.items() if not np.isnan(item[1].value)]
     text = ", ".join(_estimate(*item, is_first=not index) for index, item in enumerate(defined))
-    scores = findings.stored.results[findings.stored.split]
+    scores = stored.results[stored.split]
     if scores.get("kappa") is not None:
         text += f". Over all grades, quadratic kappa was {number('kappa', scores['kappa'])}"
     return f"{text[0].upper()}{text[1:]}."
@@ -67,36 +74,36 @@ def _estimate(measure: str, found: Estimate, is_first: bool) -> str:
     return f"{_NAMES.get(measure, measure)} {value}{unit} ({what}{low} to {high})"
 
 
-def warnings(findings: Findings) -> list[str]:
+def warnings(stored: Stored) -> list[str]:
     """What must be read before the figures are believed."""
-    stored, results = findings.stored, findings.stored.results
-    found = data_notes(results | {"excluded": None, "skipped_files": 0})  # The flow has those.
+    # The flow diagram shows the cases and the files that were left out.
+    found = data_notes(stored.results | {"excluded": None, "skipped_files": 0})
     if stored.split == "val":
         found.append(
             "NO TEST: these cases also chose the model and its thresholds, so the figures are "
             "too good."
         )
-    if results.get("images_of_two_patients"):
+    if stored.results.get("images_of_two_patients"):
         found.append("Some patients share images, so the intervals are too narrow.")
-    found.append(findings.scored.point.caution(stored.task))
-    if main := findings.main:
+    found.append(stored.scored.point.caution(stored.task))
+    if main := stored.main:
         groups = {"with": main.present, "without": ~main.present}
         for word, group in groups.items():
-            if 0 < (patients := findings.scored.sample.count_patients(group)) < FEWEST_CASES:
+            if 0 < (patients := stored.scored.sample.count_patients(group)) < FEWEST_CASES:
                 found.append(
                     f"FEW PATIENTS: {patients} {word} {main.name}. The figures and their "
                     "intervals are rough."
                 )
-    return [*filter(None, found), *results["caveats"]]
+    return [*filter(None, found), *stored.results["caveats"]]
 
 
-def missed_aim(findings: Findings) -> str:
-    point = findings.scored.point
-    condition = point.condition(findings.stored.task)
-    if condition is None or point.rule is None or not findings.scored.overruled:
+def missed_aim(stored: Stored) -> str:
+    point = stored.scored.point
+    condition = point.condition(stored.task)
+    if condition is None or point.rule is None or not stored.scored.overruled:
         return ""
     rule = ThresholdRule.parse(point.rule)
-    found = findings.scored.estimates(findings.scored.question(condition)).get(rule.measure)
+    found = stored.scored.estimates(stored.scored.question(condition)).get(rule.measure)
     if found is None or not found.value < rule.target:
         return ""
     return (
@@ -105,12 +112,12 @@ def missed_aim(findings: Findings) -> str:
     )
 
 
-def subgroups_note(findings: Findings) -> str:
+def subgroups_note(stored: Stored) -> str:
     note = (
         "Numbers are in bands of about a quarter of the cases. Subgroups are exploratory, and not "
         "corrected for multiple comparisons. Columns that may identify patients are left out."
     )
-    if len(findings.stored.metadata.columns) > MOST_COLUMNS:
+    if len(stored.metadata.columns) > MOST_COLUMNS:
         note += (
             f" Only the first {MOST_COLUMNS} columns are shown, here and in the cohort table: "
             "choose them with data.sheet.keep_columns."
@@ -118,31 +125,21 @@ def subgroups_note(findings: Findings) -> str:
     return note
 
 
-def methods(findings: Findings) -> Methods:
-    stored, development = findings.stored, findings.stored.development
-    packages = stored.packages
+def methods(stored: Stored) -> Methods:
     return Methods(
-        _data(findings),
-        _exclusions(findings),
-        development.partitions,
-        development.inputs,
-        _model(findings),
-        development.training,
-        development.selection,
-        _thresholds(findings),
-        _referral(findings),
-        "Sensitivity, specificity, PPV, NPV and AUC compare each condition with all other cases, "
-        "and the AUC uses the uncalibrated probabilities. The 95% intervals are percentiles of "
-        f"{RESAMPLES:,} bootstrap resamples of the patients, each drawn with all their cases. "
-        "Where all resamples agreed, the exact binomial interval for that many patients was used.",
-        f"The software was AnomExpert {packages['anomexpert']} with PyTorch {packages['torch']}."
-        if packages
-        else "",
+        **stored.development._asdict(),
+        data=_data(stored),
+        exclusions=_exclusions(stored),
+        model=_model(stored),
+        thresholds=_thresholds(stored),
+        referral=_referral(stored),
+        statistics=_STATISTICS,
+        software=_SOFTWARE.format(**stored.packages) if stored.packages else "",
     )
 
 
-def _data(findings: Findings) -> str:
-    stored, table = findings.stored, findings.scored.table
+def _data(stored: Stored) -> str:
+    table = stored.scored.table
     source = f" from {stored.source}" if stored.source else ""
     kind = "test case" if stored.split == "test" else "validation case"
     text = (
@@ -155,8 +152,7 @@ def _data(findings: Findings) -> str:
     return text
 
 
-def _exclusions(findings: Findings) -> str:
-    stored = findings.stored
+def _exclusions(stored: Stored) -> str:
     if not stored.knows_source:
         return ""
     reasons = "; ".join(f"{count:,} with {why}" for why, count in stored.exclusions.items())
@@ -166,8 +162,8 @@ def _exclusions(findings: Findings) -> str:
     return text
 
 
-def _model(findings: Findings) -> str:
-    task, results = findings.stored.task, findings.stored.results
+def _model(stored: Stored) -> str:
+    task, results = stored.task, stored.results
     output = task.answer.format(len(task.class_names))
     return (
         f"The model was {results['method']}, with {results['parameters']:,} parameters. It gave "
@@ -175,15 +171,14 @@ def _model(findings: Findings) -> str:
     )
 
 
-def _thresholds(findings: Findings) -> str:
-    stored = findings.stored
+def _thresholds(stored: Stored) -> str:
     point = stored.operating_point_in_words
-    cases = "out-of-fold predictions" if findings.scored.point.out_of_fold else "validation cases"
+    cases = "out-of-fold predictions" if stored.scored.point.out_of_fold else "validation cases"
     sentences = []
-    if findings.scored.is_calibrated:
+    if stored.scored.is_calibrated:
         sentences.append(f"Probabilities were calibrated by temperature scaling on the {cases}.")
     if stored.task.has_one_class_a_case:
-        if not (point and findings.scored.is_binary):
+        if not (point and stored.scored.is_binary):
             sentences.append("A case was given its most probable class.")
     elif thresholds := stored.results.get("thresholds"):
         pairs = zip(stored.task.class_names, map(threshold_text, thresholds), strict=True)
@@ -191,15 +186,15 @@ def _thresholds(findings: Findings) -> str:
             "Each diagnosis was made if its calibrated probability reached the threshold that had "
             f"the best F1 on them ({'; '.join(map(': '.join, pairs))})."
         )
-    elif not findings.scored.is_calibrated:
+    elif not stored.scored.is_calibrated:
         sentences.append("Each diagnosis was made if its probability was at least 0.5.")
     return " ".join(filter(None, [*sentences, point]))
 
 
-def _referral(findings: Findings) -> str:
-    if not findings.scored.is_calibrated:
+def _referral(stored: Stored) -> str:
+    if not stored.scored.is_calibrated:
         return ""
-    refer = findings.scored.table["refer"]
+    refer = stored.scored.table["refer"]
     return (
         f"The model would refer {counted((refer == UNCERTAIN).sum(), 'case')} as uncertain and "
         f"{(refer == UNFAMILIAR).sum():,} as unlike its training images; all were analysed with "

@@ -1,6 +1,7 @@
 """`report.html`, `accuracy.csv`, and the folder `report/` with the parts of a manuscript."""
 
 import textwrap
+from dataclasses import replace
 
 import pandas as pd
 
@@ -12,9 +13,7 @@ from anomexpert_experiments.reports import formats
 from anomexpert_experiments.reports.accuracy import cohort, figures, words
 from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.checklist import checklist
-from anomexpert_experiments.reports.accuracy.findings import Findings
 from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.reports.word import word_document
 
 PARTS = "report"
 FILES = f"report.html, accuracy.csv, {PARTS}/"
@@ -22,28 +21,28 @@ FILES = f"report.html, accuracy.csv, {PARTS}/"
 
 def write_report(stored: Stored, positive: str | None = None) -> str:
     """Into `stored.out`. Returns the answer, for a terminal."""
-    findings, folder = Findings(stored, positive), stored.out
-    answer = [words.answer(findings), words.figures_in_words(findings)]
-    answer += filter(None, [words.missed_aim(findings)])
-    warnings, methods = words.warnings(findings), words.methods(findings)
-    named = _tables(findings, methods)
+    stored, folder = replace(stored, positive=positive), stored.out
+    answer = [words.answer(stored), words.figures_in_words(stored)]
+    answer += filter(None, [words.missed_aim(stored)])
+    warnings, methods = words.warnings(stored), words.methods(stored)
+    named = _tables(stored, methods)
     parts = folder / PARTS
     with figure_style():
-        curves = list(figures.curve_charts(findings))
-        drawn = {"flow": figures.flow_figure(cohort.flow(findings))}
+        curves = list(figures.curve_charts(stored))
+        drawn = {"flow": figures.flow_figure(cohort.flow(stored))}
         drawn |= {chart.name: chart.figure for chart in curves}
-        if (counts := findings.scored.confusion()) is not None:
+        if (counts := stored.scored.confusion()) is not None:
             drawn["confusion"] = figures.confusion_figure(counts, stored.task.class_names)
         page = render(
             "anomexpert_experiments.reports",
             "accuracy.html",
-            findings=findings,
+            stored=stored,
             answer=answer,
             warnings=warnings,
             operating_point=stored.operating_point_in_words,
             methods=methods,
             tables=named,
-            subgroups_note=words.subgroups_note(findings),
+            subgroups_note=words.subgroups_note(stored),
             curves=curves,
             drawn=drawn,
         )
@@ -54,16 +53,16 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
         write_table(parts / f"{name}.csv", pd.DataFrame(rows, columns=table.header), for_excel=True)
     text = {"Results": [*warnings, " ".join(answer)], "Methods": [str(methods)]}
     write_text(parts / "tables.tex", formats.latex(list(named.values()), [], text))
-    write_bytes(parts / "tables.docx", word_document(list(named.values()), text))
-    write_table(folder / "accuracy.csv", findings.scored.accuracy_table())
+    write_bytes(parts / "tables.docx", formats.word_document(list(named.values()), text))
+    write_table(folder / "accuracy.csv", stored.scored.accuracy_table())
     write_text(folder / "report.html", page)
-    caution = findings.scored.point.caution(stored.task)
+    caution = stored.scored.point.caution(stored.task)
     return "\n".join(textwrap.fill(line, 100) for line in [*answer, caution] if line)
 
 
-def _tables(findings: Findings, methods: words.Methods) -> dict[str, TextTable]:
+def _tables(stored: Stored, methods: words.Methods) -> dict[str, TextTable]:
     """By the names of their files."""
-    scored = findings.scored
+    scored = stored.scored
     named = {"conditions": tables.accuracy_table(scored, scored.questions, "Diagnostic accuracy")}
     if scored.overruled:
         title = "The same conditions by the model's own predictions, without the operating point"
@@ -71,9 +70,9 @@ def _tables(findings: Findings, methods: words.Methods) -> dict[str, TextTable]:
     named["counts"] = tables.counts_table(scored.questions)
     if (counts := scored.confusion()) is not None:
         named["confusion"] = tables.confusion_table(scored, counts)
-    named["overall"] = tables.overall_table(findings.stored)
-    named["cohort"] = cohort.cohort_table(findings.stored)
-    if subgroups := cohort.subgroups_table(findings):
+    named["overall"] = tables.overall_table(stored)
+    named["cohort"] = cohort.cohort_table(stored)
+    if subgroups := cohort.subgroups_table(stored):
         named["subgroups"] = subgroups
     named["checklist"], named["checklist-open"] = checklist(methods, "subgroups" in named)
     return named
