@@ -64,9 +64,9 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
         }
         rows = []
         for group, cases in groups.cat.remove_unused_categories().value_counts(sort=False).items():
-            is_scored = cases >= SMALLEST_GROUP
-            shares = (s.get(group, np.nan) if is_scored else np.nan for s in accuracy.values())
-            rows.append([group, cases, *map(percent, shares)])
+            shares = [by_group.get(group, np.nan) for by_group in accuracy.values()]
+            texts = (percent(share if cases >= SMALLEST_GROUP else np.nan) for share in shares)
+            rows.append([group, cases, *texts])
         tables.append(TextTable(f"Accuracy (%) by {column}", [column, "Cases", *accuracy], rows))
     return tables
 

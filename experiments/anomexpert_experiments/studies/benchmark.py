@@ -13,7 +13,7 @@ from anomexpert.files.storage import write_json
 from anomexpert.upgrade import STUDY_FORMAT
 from anomexpert_experiments.runs.training import Run
 from anomexpert_experiments.studies import INDEX
-from anomexpert_experiments.studies.definition import Study
+from anomexpert_experiments.studies.definition import STORED_AS_GIVEN, Study
 from anomexpert_experiments.studies.execution import Machine, execute
 from anomexpert_experiments.studies.planning import PlannedRun
 from anomexpert_experiments.studies.sanity import add_sanity_rows
@@ -94,11 +94,7 @@ def _write_index(
             "name": study.stored.get("name", study.name),
             "recipe": study.recipe,
             "reference": study.reference if study.reference in names else names[0],
-            "metric": study.metric,
-            "folds": study.folds,
-            "leave_one_out": study.leave_one_out,
-            "keep_test": study.keep_test,
-            "tune": study.tune,
+            **{name: getattr(study, name) for name in STORED_AS_GIVEN},
             "base": study.default_layers,
             "recipes": {variant.name: [variant.recipe.settings] for variant in variants},
             "searched": {s.runs[0].variant: list(s.space.ranges) for s in searches},

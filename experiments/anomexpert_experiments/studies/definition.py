@@ -18,6 +18,7 @@ from anomexpert_experiments.studies import STUDY_PRESETS
 
 MAX_VARIANTS = 1_000
 MAX_RUNS = 10_000
+STORED_AS_GIVEN = ("metric", "folds", "leave_one_out", "keep_test", "tune")
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,12 @@ def continued(study: Study, out: Path, is_named: bool, methods: Sequence[str]) -
     index = read_index(out)
     if is_named or not set(methods) <= index["variants"].keys():
         return replace(study, stored=index)
-    kept = ("name", "folds", "leave_one_out", "reference", "metric", "keep_test", "tune")
     return Study(
         variants=dict.fromkeys(index["variants"]),
         seeds=list(dict.fromkeys(run["seed"] for run in index["runs"])),
         stored=index,
         is_as_stored=True,
-        **{name: index[name] for name in kept},
+        **{name: index[name] for name in ("name", "reference", *STORED_AS_GIVEN)},
     )
 
 

@@ -52,12 +52,11 @@ def read(file):
 def values(folder, condition, prefix=""):
     table = read(folder / "accuracy.csv")
     assert list(table) == ["class", "measure", "value", "low", "high"]
-    own = table[table["class"] == condition].set_index("measure").iloc[:, 1:].replace("", "nan")
-    own = own.astype(float)
-    assert not ((own["low"] > own["value"]) | (own["value"] > own["high"])).any()
-    return [own["value"][prefix + m] for m in ("sensitivity", "specificity", "ppv", "npv")] + [
-        own["value"]["auc"]
-    ]
+    rows = table[table["class"] == condition].set_index("measure").iloc[:, 1:].replace("", "nan")
+    rows = rows.astype(float)
+    assert not ((rows["low"] > rows["value"]) | (rows["value"] > rows["high"])).any()
+    shares = [prefix + measure for measure in ("sensitivity", "specificity", "ppv", "npv")]
+    return rows["value"][[*shares, "auc"]].tolist()
 
 
 def expected(present, called, scores):
@@ -90,8 +89,8 @@ def test_every_class_and_any_anomaly_agree_with_scikit_learn(run):
     table = read(run / "predictions.csv")
     for name in ("cyst", ODD):
         scores = table[f"p_{name}"].astype(float)
-        own = expected(table["label"] == name, table["predicted"] == name, scores)
-        assert values(run, name) == own
+        reference = expected(table["label"] == name, table["predicted"] == name, scores)
+        assert values(run, name) == reference
     ill, scores = table["label"] != "Normal", 1 - table["p_Normal"].astype(float)
     threshold = results(run)["operating_point"]["threshold"]
     flagged = 1 - table["calibrated_Normal"].astype(float) >= threshold
@@ -133,9 +132,9 @@ def test_the_flow_the_cohort_and_the_subgroups_count_the_sheets_cases(run):
     bands = groups.filter(regex=r"^age: \d+ to \d+$", axis=0)
     assert len(bands) == 4
     for name, row in bands.iterrows():
-        own = table[ages.between(*map(int, re.findall(r"\d+", name)))]
-        found = own["operating_decision"][own["label"] != "Normal"] == "positive"
-        assert (int(row["Cases"]), int(row["With"])) == (len(own), len(found))
+        band = table[ages.between(*map(int, re.findall(r"\d+", name)))]
+        found = band["operating_decision"][band["label"] != "Normal"] == "positive"
+        assert (int(row["Cases"]), int(row["With"])) == (len(band), len(found))
         assert row["Sensitivity, %"].startswith(f"{100 * found.mean():.1f} (")
 
 
@@ -179,10 +178,10 @@ def test_an_export_takes_its_threshold_and_its_methods_to_another_cohort(run, cl
     cli("test", model, "--data.source", sheet, "--data.skip_unreadable=true", "--out", out)
     table, threshold = read(out / "predictions.csv"), results(run)["operating_point"]["threshold"]
     scores = 1 - table["calibrated_Normal"].astype(float)
-    own = expected(
+    reference = expected(
         table["label"] != "Normal", scores >= threshold, -table["p_Normal"].astype(float)
     )
-    assert values(out, "any anomaly") == own
+    assert values(out, "any anomaly") == reference
     assert np.isnan(values(out, ODD)[0])
     assert flow(Stored(out))[0].leaving == ["Excluded: 1", "1 with no usable image"]
     assert f"trained on {results(run)['cases']['train']} cases" in page(out)
@@ -229,8 +228,8 @@ def test_a_grade_or_worse_on_validation_alone(cli, tmp_path):
     grades = "--data.target={kind: ordinal, order: [0, 1, 2, 3]}"
     cli(*FIT, *data, grades, "--positive=2", "--out", tmp_path / "run")
     table = pd.read_csv(tmp_path / "run/val-predictions.csv")
-    own = expected(table["label"] >= 2, table["predicted"] >= 2, table["p_2"] + table["p_3"])
-    assert values(tmp_path / "run", "2 or worse") == own
+    reference = expected(table["label"] >= 2, table["predicted"] >= 2, table["p_2"] + table["p_3"])
+    assert values(tmp_path / "run", "2 or worse") == reference
     kappa = metrics.cohen_kappa_score(table["label"], table["predicted"], weights="quadratic")
     assert f"quadratic kappa was {kappa:.3f}".replace("-", "−") in page(tmp_path / "run")
     assert "validation cases with 2 or worse" in page(tmp_path / "run")

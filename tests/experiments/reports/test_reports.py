@@ -14,6 +14,7 @@ from sklearn import metrics as sklearn
 
 from anomexpert_experiments.reports.breakdowns import groups_of
 from anomexpert_experiments.reports.results import read_results
+from anomexpert_experiments.reports.study_files import write_study_report
 from anomexpert_experiments.reports.study_tables import paper_table
 from anomexpert_experiments.reports.summary import summary_table
 from anomexpert_experiments.reports.verdict import verdict
@@ -118,6 +119,14 @@ def test_shared_images_claim_no_significance(cli, copy):
     text = (copy / "table.md").read_text()
     assert "95% (optimistic)" in text and "Holm" not in text
     assert "No method can be called better, since the scored cases share images." in text
+
+
+def test_a_study_of_kappa_is_reported_before_any_run_has_finished(copy):
+    index = json.loads((copy / "study.json").read_text())
+    (copy / "study.json").write_text(json.dumps(index | {"metric": "kappa"}))
+    for file in copy.glob("runs/*/*/metrics.json"):
+        file.unlink()
+    assert "No method has a result yet." in write_study_report(copy)[2]
 
 
 def test_a_study_of_mixed_precisions_says_so(cli, copy):

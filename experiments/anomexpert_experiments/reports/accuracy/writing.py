@@ -21,12 +21,12 @@ FILES = f"report.html, accuracy.csv, {PARTS}/"
 
 def write_report(stored: Stored, positive: str | None = None) -> str:
     """Into `stored.out`. Returns the answer, for a terminal."""
-    stored, folder = replace(stored, positive=positive), stored.out
+    stored = replace(stored, positive=positive)
     answer = [words.answer(stored), words.figures_in_words(stored)]
     answer += filter(None, [words.missed_aim(stored)])
     warnings, methods = words.warnings(stored), words.methods(stored)
     named = _tables(stored, methods)
-    parts = folder / PARTS
+    parts = stored.out / PARTS
     with figure_style():
         curves = list(figures.curve_charts(stored))
         drawn = {"flow": figures.flow_figure(cohort.flow(stored))}
@@ -54,8 +54,8 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
     text = {"Results": [*warnings, " ".join(answer)], "Methods": [str(methods)]}
     write_text(parts / "tables.tex", formats.latex(list(named.values()), [], text))
     write_bytes(parts / "tables.docx", formats.word_document(list(named.values()), text))
-    write_table(folder / "accuracy.csv", stored.scored.accuracy_table())
-    write_text(folder / "report.html", page)
+    write_table(stored.out / "accuracy.csv", stored.scored.accuracy_table())
+    write_text(stored.out / "report.html", page)
     caution = stored.scored.point.caution(stored.task)
     return "\n".join(textwrap.fill(line, 100) for line in [*answer, caution] if line)
 
