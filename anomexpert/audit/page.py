@@ -13,6 +13,7 @@ from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import shown_images
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import identifying_columns, private_values
+from anomexpert.data.splits import KEPT
 from anomexpert.pages import render
 from anomexpert.pages.text_table import TextTable
 
@@ -33,7 +34,9 @@ def cohort_table(cases: Sequence[Case]) -> TextTable:
         for name in case.classes:
             members[case.split, name].append(index)
     rows = []
-    for split, label in sorted(members, key=lambda key: ((*SPLITS, "").index(key[0]), key[1])):
+    for split, label in sorted(
+        members, key=lambda key: ((*SPLITS, KEPT, "").index(key[0]), key[1])
+    ):
         indices = members[split, label]
         counts = (len(indices), len({patients[index] for index in indices}))
         sizes = _median_and_range([len(cases[index].images) for index in indices])

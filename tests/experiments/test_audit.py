@@ -47,6 +47,12 @@ def test_different_images_of_one_plane_are_no_copies(audit, phantom):
     assert status == 0 and "One image" not in text and "SYNTHETIC" in text
 
 
+def test_the_cohort_table_lists_a_kept_test_split(cli, exams, tmp_path):
+    plan = ["--data.split.folds=3", "--data.split.keep_test=true"]
+    cli("audit", exams, *plan, "--out", tmp_path)
+    assert ">kept: " in (tmp_path / "audit.html").read_text()
+
+
 def test_a_recompressed_copy_in_two_splits_is_a_leak(audit, phantom, tmp_path):
     status, text = audit(with_copy(phantom, tmp_path, splits=True))
     assert status == 1 and text.count("ERROR") == 1
