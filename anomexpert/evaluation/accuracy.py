@@ -12,7 +12,7 @@ MEASURES = ("sensitivity", "specificity", "ppv", "npv", "auc")
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval. All are NaN if the cases leave it undefined."""
+    """A value with its 95% interval. All are NaN if the cases leave it undefined."""
 
     value: float
     low: float
@@ -98,7 +98,7 @@ def estimate(value: float, resampled: Array, patients: int) -> Estimate:
 
 
 def exact_interval(hits: float, trials: int) -> tuple[float, float]:
-    """That of Clopper and Pearson."""
+    """The 95% interval of Clopper and Pearson."""
     low = special.betaincinv(hits, trials - hits + 1, 0.025) if hits > 0 else 0
     high = special.betaincinv(hits + 1, trials - hits, 0.975) if hits < trials else 1
     return float(low), float(high)

@@ -77,7 +77,7 @@ def write_case_pages(
 def cases_table(
     title: str, model: CaseClassifier, predictions: Sequence[Prediction], pages: dict[str, str]
 ) -> TextTable:
-    """Without the columns that no case fills."""
+    """One row for each case. A column that no case fills is left out."""
 
     def cells(prediction: Prediction) -> dict[str, Cell]:
         case, task = prediction.case, model.diagnostic_task

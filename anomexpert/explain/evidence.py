@@ -17,7 +17,7 @@ from anomexpert.module import CaseClassifier
 
 @dataclass(frozen=True)
 class FileEvidence:
-    """Of a still, or of a clip with its frames in their order."""
+    """The evidence of a still, or of a clip's frames in their order."""
 
     file: Path
     frames: dict[Image, float]
@@ -66,7 +66,7 @@ def evidence_by_file(
 
 
 def misleading_images(model: CaseClassifier, error: Prediction) -> list[Image]:
-    """By how much they spoke for a class that was called wrongly, or against a missed one."""
+    """Sort the images by how much they spoke for a wrong class, or against a missed one."""
     called = model.diagnostic_task.classes_in(error.predicted)
     name = disputed_classes(model, error)[0]
     evidence = evidence_for(model, error.diagnosis, name)
@@ -76,7 +76,7 @@ def misleading_images(model: CaseClassifier, error: Prediction) -> list[Image]:
 
 
 def disputed_classes(model: CaseClassifier, prediction: Prediction) -> list[str]:
-    """Those that were called wrongly, then those that were missed. None without a known label."""
+    """The classes that were called wrongly, then the missed ones. Empty without a known label."""
     task, label = model.diagnostic_task, prediction.case.label
     if not (label and task.knows(label)):
         return []

@@ -36,7 +36,7 @@ def gallery(model: CaseClassifier, members: dict[int, list[Image]], cache: Image
 def confident_errors(
     model: CaseClassifier, errors: Sequence[Prediction], cache: ImageCache
 ) -> Figure:
-    """The first of these, each with the images that misled the model most."""
+    """The first errors, each with the images that misled the model most."""
     strips: list[Strip] = []
     for error in errors[:MOST_ERRORS]:
         title = f"{error.case.name[-32:]} is {error.case.label},\n"

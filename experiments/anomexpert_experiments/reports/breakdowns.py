@@ -39,7 +39,7 @@ def class_tables(method: str, repeats: list[ScoredCases]) -> list[TextTable]:
 
 
 def metadata_tables(results: StudyResults) -> list[TextTable]:
-    """Accuracy, since a macro average says little in a group that lacks most classes."""
+    """These show accuracy, since a macro average says little if a group lacks most classes."""
     predictions = {
         method: pd.concat([repeat.table for repeat in repeats], ignore_index=True)
         for method, repeats in results.repeats.items()
@@ -88,7 +88,7 @@ def groups_of(values: "pd.Series[str]", private: set[str], least: int = 1) -> "p
 
 
 def _whole_weeks_or_years(values: "pd.Series[str]") -> "pd.Series[float] | None":
-    """Of ages that are all written as 20+3 or 20w3d, or all as 31 years or 031Y."""
+    """Read ages that are all written as 20+3 or 20w3d, or all as 31 years or 031Y."""
     for age in (r"(\d+) ?(?:\+ ?[0-6]|[wW].*)?", r"(\d+) ?(?:[yY][a-z]*)?"):
         if values.str.fullmatch(f"{age}|").all():
             return as_numbers(values.str.extract(age, expand=False).fillna(""))

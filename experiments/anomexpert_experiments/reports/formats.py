@@ -120,7 +120,7 @@ def _latex_pieces(table: TextTable) -> Iterator[tuple[str, list[Column]]]:
 
 
 def _latex_widths(columns: Sequence[Column]) -> list[int | None]:
-    """In digits, of the columns of text that have to wrap for the table to fit."""
+    """The width in digits of each column that must wrap for the table to fit, or else None."""
     natural = [max(map(_latex_length, [c.name, *(x.text for x in c.cells)])) for c in columns]
     widths = np.array(natural)
     may_wrap = np.array([c.is_text or _latex_length(c.name) > _NARROWEST for c in columns])

@@ -77,7 +77,7 @@ class StudyResults:
 
     @property
     def claims_significance(self) -> bool:
-        """Not where cases are dependent, and not on the split that chose the checkpoints."""
+        """False if cases are dependent, or if the scored split also chose the checkpoints."""
         return self.split == "test" and not self.cases_share_images
 
     def complete_seeds(self, method: str) -> list[list[RunResult]]:

@@ -85,7 +85,7 @@ def _write_index(
     searches: Sequence[Search],
     out: Path,
 ) -> None:
-    """With the whole definition, so that the study goes on whatever becomes of its presets."""
+    """The index holds the whole definition, so a study can go on after its presets change."""
     names = [variant.name for variant in variants]
     write_json(
         out / INDEX,

@@ -68,7 +68,7 @@ class StudyFile:
 
 @dataclass(frozen=True)
 class Study(StudyFile):
-    """With what its folder already holds."""
+    """A study's definition, together with what its folder already holds."""
 
     name: str = ""
     stored: dict[str, Any] = field(default_factory=dict)

@@ -41,7 +41,7 @@ class Machine:
 
     @classmethod
     def for_runs(cls, runs: Sequence[PlannedRun], jobs: int | None) -> "Machine":
-        """Give it all runs, done or not: the thread count affects rounding, so it must not vary."""
+        """`runs` includes the finished ones: threads affect rounding, so their count must stay."""
         cores = usable_cores()
         on_cpu = all(run.config["trainer"]["accelerator"] == "cpu" for run in runs)
         gpus = 0 if on_cpu else torch.cuda.device_count()
@@ -103,7 +103,7 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
 
 
 def outcome(run: PlannedRun, ending: str) -> str:
-    """Of a run that has ended. `ending` is its reason if it failed and left none."""
+    """Say how a run ended. If it failed and left no reason, `ending` is stored as its reason."""
     if run.done:
         return "done"
     error = run.folder.with_suffix(".error")

@@ -16,7 +16,7 @@ from anomexpert_experiments.runs.opening import Trained
 
 
 def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Trained:
-    """Of all folds and seeds of one row, with its out-of-fold scores as the results."""
+    """Join all folds and seeds of one method. Its results are the out-of-fold scores."""
     study = read_results(folder)
     method = _finished_method(study, method, folder)
     runs, repeats = study.finished(method), study.repeats[method]

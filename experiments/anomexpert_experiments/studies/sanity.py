@@ -42,7 +42,7 @@ class CaseFeatures:
 def add_sanity_rows(
     variants: Sequence[Variant], runs: Sequence[PlannedRun], reference: str | None, device: str
 ) -> None:
-    """Into the runs of the reference or, if it has failed, of the first variant that has not."""
+    """Store the rows in the reference's runs. If one failed, use the first complete variant."""
     for variant in sorted(variants, key=lambda variant: variant.name != reference):
         its_runs = [run for run in runs if run.variant == variant.name]
         if all(run.done and not upgrade.has_earlier_readers(run.folder) for run in its_runs):

@@ -13,7 +13,7 @@ from anomexpert_experiments.studies.variants import Variant
 Settings = dict[str, Any]
 """Values by their dotted names among the model's arguments."""
 
-_ADAMS_OWN = ("lr", "weight_decay")
+_OPTIMIZER_SETTINGS = ("lr", "weight_decay")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class SearchSpace:
         return {name: self._value(name, drawn) for name, drawn in study.ask(space).params.items()}
 
     def _point(self, settings: Settings) -> Settings:
-        """As Optuna knows them, without those of the recipe's values that lie outside the space."""
+        """The settings in Optuna's form. A recipe's value outside the space is left out."""
         point = {}
         for name, values in self.ranges.items():
             value = settings[name]
@@ -95,7 +95,7 @@ def space_of(variant: Variant, searched: Sequence[str] | None) -> SearchSpace:
     for name, values in declared.items():
         if _last_part(name) in fixed or (name == "encoder.neck_dropout" and not has_neck):
             continue
-        if name in _ADAMS_OWN and arguments["optimizer"]:
+        if name in _OPTIMIZER_SETTINGS and arguments["optimizer"]:
             name = f"optimizer.init_args.{name}"
         # What the recipe has switched off has no multiples, and stays off.
         if name in current and (current[name] or not isinstance(values, dict)):
@@ -119,7 +119,7 @@ def _checked(name: str, values: Any, current: Any) -> list[Any] | tuple[Any, Any
     if isinstance(values, list) and values:
         # As a saved config has them.
         choices = [list(value) if isinstance(value, tuple) else value for value in values]
-        # Or no later trial could keep what the recipe has for this method.
+        # The recipe's value is always a choice, so that a later trial can keep it.
         return choices if current in choices else [*choices, current]
     if isinstance(values, dict) and list(values) == ["times"] and _are_positive(values["times"]):
         require(_are_positive(current), f"{name} is {current}, so no multiple of it can be tried.")

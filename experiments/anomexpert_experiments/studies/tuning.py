@@ -62,7 +62,7 @@ class Search:
 
     @property
     def seed(self) -> int:
-        """That of the repeat, if it has a split of its own; and otherwise 0, whatever --seeds."""
+        """Trials use their runs' seed if each seed splits differently, and otherwise seed 0."""
         return self.runs[0].seed if self.folder.name.startswith("seed-") else 0
 
     def tuned_runs(self) -> list[PlannedRun]:
@@ -72,7 +72,7 @@ class Search:
         return [replace(run, config=with_settings(run.config, chosen)) for run in self.runs]
 
     def propose_up_to(self, count: int) -> None:
-        """From the scores of whole rounds alone, which a kill cannot change."""
+        """Proposals use only the scores of whole rounds, so an interruption changes none."""
         scores = [scores.get(self.metric) for scores in self._validation()]
         for number in range(len(self.proposed), count):
             earlier = list(zip(self.proposed, scores, strict=False))[: number - number % ROUND]
@@ -113,7 +113,7 @@ class Search:
 def plan_searches(
     study: Study, variants: Sequence[Variant], runs: Sequence[PlannedRun], out: Path
 ) -> list[Search]:
-    """With what the folder holds of them. Raises if that was tuned in another way, or not tuned."""
+    """Restore the searches in `out`. Raises if its runs were tuned differently, or not at all."""
     _require_same_budget(study, out)
     if not study.tune:
         return []
@@ -190,7 +190,7 @@ def _restore(search: Search) -> None:
 
 
 def _require_same_budget(study: Study, out: Path) -> None:
-    """Also of the methods that this call leaves out, or a later table would mix budgets."""
+    """Check the methods that this call leaves out too, or a later table would mix budgets."""
     for file in out.glob(f"tuning/*/*/{SEARCH_FILE}"):
         budget = read_json(file, SEARCH_FORMAT, ["budget"])["budget"]
         require(

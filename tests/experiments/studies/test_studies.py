@@ -215,7 +215,7 @@ def test_the_papers_protocol_at_toy_size(cli, exams, text_encoder, tmp_path):
 def test_no_method_inherits_a_default_from_another():
     for variant in expand(read_study("strong"), [SIZED], []):
         model = variant.recipe.given["model"]
-        own = inspect.signature(pydoc.locate(model["class_path"])).parameters
-        names = own.keys() & model["init_args"].keys()
-        saved_defaults = json.loads(json.dumps({n: own[n].default for n in names}))
+        parameters = inspect.signature(pydoc.locate(model["class_path"])).parameters
+        names = parameters.keys() & model["init_args"].keys()
+        saved_defaults = json.loads(json.dumps({n: parameters[n].default for n in names}))
         assert {n: model["init_args"][n] for n in names} == saved_defaults

@@ -106,9 +106,9 @@ def test_a_run_takes_the_winner_of_trials_on_its_own_split(planned, keys, count)
     assert len(trials) == 6 * count and not any(t.config["evaluate_test"] for t in trials)
     assert len(runs) == (6 if keys else 2)
     for run in runs:
-        own = [t.config["model"] for t in trials if t.config["data"] == run.config["data"]]
-        assert len(own) == 6
-        assert run.config["model"] == min(own, key=lambda m: abs(m["init_args"]["lr"] - 0.01))
+        of_split = [t.config["model"] for t in trials if t.config["data"] == run.config["data"]]
+        assert len(of_split) == 6
+        assert run.config["model"] == min(of_split, key=lambda m: abs(m["init_args"]["lr"] - 0.01))
 
 
 def test_a_failed_trial_is_tried_twice_and_then_counts(planned):
@@ -157,8 +157,8 @@ def test_what_a_study_sets_is_not_tuned(tiny):
 
 
 def test_trials_start_from_a_recipes_settings_for_the_method(tiny, tmp_path):
-    own = {"lr": 0.02, "attention_width": 7, "gated": False}
-    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump({"methods": {"AttentionMIL": own}}))
+    settings = {"lr": 0.02, "attention_width": 7, "gated": False}
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump({"methods": {"AttentionMIL": settings}}))
     bases, named = [str(tiny), str(tmp_path / "recipe.yaml")], {"one": {"model": "AttentionMIL"}}
     study = Study(bases, variants=named, seeds=[0], tune=4)
     variants = expand(study, [], [])
@@ -166,7 +166,7 @@ def test_trials_start_from_a_recipes_settings_for_the_method(tiny, tmp_path):
     (search,) = plan_searches(study, variants, runs, tmp_path)
     search.propose_up_to(4)
     first, *others = [trial.config["model"]["init_args"] for trial in search.trials()]
-    assert first == runs[0].config["model"]["init_args"] and own.items() <= first.items()
+    assert first == runs[0].config["model"]["init_args"] and settings.items() <= first.items()
     assert not any(other["gated"] for other in others)
     assert search.space.ranges["lr"] == (0.004, 0.1) and 7 in search.space.ranges["attention_width"]
 

@@ -25,7 +25,7 @@ LINE, MARGIN, SIDE = 0.16, 0.55, 3.0
 
 class Chart(NamedTuple):
     name: str
-    """That of its file."""
+    """The name of its file, without the suffix."""
     figure: Figure
     title: str
     text: str
@@ -161,7 +161,7 @@ def flow_figure(steps: Sequence[Step]) -> Figure:
 
 
 def _wrapped(text: str, width: int) -> str:
-    """To lines of about that many narrow characters."""
+    """Wrap the text into lines as wide as about `width` narrow characters."""
 
     def narrow(line: str) -> int:
         wide = width_of(line) + sum(map(str.isupper, line)) / 4

@@ -45,7 +45,7 @@ class Stored:
 
     @property
     def split(self) -> str:
-        """The one that is reported."""
+        """The split that is reported."""
         return "test" if "test" in self.results else "val"
 
     @cached_property
@@ -79,7 +79,7 @@ class Stored:
 
     @property
     def source(self) -> str:
-        """Its name, without the folders. Empty if that is not recorded."""
+        """The source's name without its folders, or empty text if it is not recorded."""
         if self.is_fit:
             return Path(records.config_of(self.folder)["data"]["source"]).name
         return str(self.results.get("source", ""))
@@ -90,7 +90,7 @@ class Stored:
 
     @cached_property
     def cohort(self) -> pd.DataFrame:
-        """By case. Metadata that was not recorded is NaN, and an empty cell is empty text."""
+        """One row for each case. Metadata that was not recorded is NaN, and an empty cell is ''."""
         if (self.folder / cohort_file.COHORT).exists():
             table = read_table(self.folder / cohort_file.COHORT, cohort_file.COLUMNS)
         else:

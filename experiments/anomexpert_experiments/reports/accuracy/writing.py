@@ -20,7 +20,7 @@ FILES = f"report.html, accuracy.csv, {PARTS}/"
 
 
 def write_report(stored: Stored, positive: str | None = None) -> str:
-    """Into `stored.out`. Returns the answer, for a terminal."""
+    """Write the report into `stored.out`, and return its answer for a terminal."""
     stored = replace(stored, positive=positive)
     answer = [words.answer(stored), words.figures_in_words(stored)]
     answer += filter(None, [words.missed_aim(stored)])
@@ -61,7 +61,7 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
 
 
 def _tables(stored: Stored, methods: words.Methods) -> dict[str, TextTable]:
-    """By the names of their files."""
+    """The report's tables, by the names of their files."""
     scored = stored.scored
     named = {"conditions": tables.accuracy_table(scored, scored.questions, "Diagnostic accuracy")}
     if scored.overruled:
