@@ -10,16 +10,11 @@ from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import is_identifying, private_values
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.inference.prediction_files import is_our_column
-from anomexpert.pages.tables import Cell, TextTable
-from anomexpert.pages.words import counted
-from anomexpert_experiments.reports.accuracy.measure_tables import (
-    confusion_table,
-    marked,
-    text_table,
-)
+from anomexpert.pages.text_table import TextTable
+from anomexpert.pages.words import counted, percent
+from anomexpert_experiments.reports.accuracy.measure_tables import confusion_table, marked
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.scored import ScoredCases
-from anomexpert_experiments.reports.study_tables import percent
 
 MOST_GROUPS = 30
 MOST_NUMERIC_VALUES = 8
@@ -35,7 +30,7 @@ def class_tables(method: str, repeats: list[ScoredCases]) -> list[TextTable]:
     title = f"{method}: each class against the rest, in %, over {counted(len(repeats), 'seed')}"
     if any(question.at_operating_point for question in repeats[0].of_each_class):
         title += " († at the operating point)"
-    tables = [text_table(title, header, rows)]
+    tables = [TextTable(title, header, rows)]
     # Of one seed, since a mean would count parts of cases, and a sum each case many times.
     if (counts := repeats[0].confusion()) is not None:
         which = f", in the first of its {len(repeats)} seeds," if len(repeats) > 1 else ""
@@ -44,7 +39,7 @@ def class_tables(method: str, repeats: list[ScoredCases]) -> list[TextTable]:
 
 
 def metadata_tables(results: StudyResults) -> list[TextTable]:
-    """Accuracy, since a macro average says little in a group that lacks most classes."""
+    """These show accuracy, since a macro average says little if a group lacks most classes."""
     predictions = {
         method: pd.concat([repeat.table for repeat in repeats], ignore_index=True)
         for method, repeats in results.repeats.items()
@@ -67,15 +62,11 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
             method: (table["label"] == table["predicted"]).groupby(table["case"].map(groups)).mean()
             for method, table in predictions.items()
         }
-        rows = [
-            [Cell(str(group)), Cell(str(cases))]
-            + [
-                Cell(percent(scores.get(group, np.nan) if cases >= SMALLEST_GROUP else np.nan))
-                for scores in accuracy.values()
-            ]
-            for group, cases in groups.value_counts(sort=False).items()
-            if cases
-        ]
+        rows = []
+        for group, cases in groups.cat.remove_unused_categories().value_counts(sort=False).items():
+            shares = [by_group.get(group, np.nan) for by_group in accuracy.values()]
+            texts = (percent(share if cases >= SMALLEST_GROUP else np.nan) for share in shares)
+            rows.append([group, cases, *texts])
         tables.append(TextTable(f"Accuracy (%) by {column}", [column, "Cases", *accuracy], rows))
     return tables
 
@@ -97,7 +88,7 @@ def groups_of(values: "pd.Series[str]", private: set[str], least: int = 1) -> "p
 
 
 def _whole_weeks_or_years(values: "pd.Series[str]") -> "pd.Series[float] | None":
-    """Of ages that are all written as 20+3 or 20w3d, or all as 31 years or 031Y."""
+    """Read ages that are all written as 20+3 or 20w3d, or all as 31 years or 031Y."""
     for age in (r"(\d+) ?(?:\+ ?[0-6]|[wW].*)?", r"(\d+) ?(?:[yY][a-z]*)?"):
         if values.str.fullmatch(f"{age}|").all():
             return as_numbers(values.str.extract(age, expand=False).fillna(""))
@@ -127,10 +118,6 @@ def time_table(results: StudyResults) -> TextTable:
             seconds = [run.history["seconds"].sum() for run in runs]
             epochs = [len(run.history) for run in runs]
             best = [run.metrics["best_epoch"] for run in runs]
-            means = (Cell(f"{np.mean(values):.1f}") for values in (seconds, epochs, best))
-            rows.append([Cell(method), *means])
-    return TextTable(
-        "Mean time per run: training and validation, without filling the cache",
-        ["Method", "Seconds", "Epochs", "Best epoch"],
-        rows,
-    )
+            rows.append([method, *(f"{np.mean(values):.1f}" for values in (seconds, epochs, best))])
+    title = "Mean time per run: training and validation, without filling the cache"
+    return TextTable(title, ["Method", "Seconds", "Epochs", "Best epoch"], rows)
