@@ -13,9 +13,10 @@ from anomexpert.data.privacy import is_identifying
 from anomexpert.data.sources.dicom_tree import NO_ROW
 from anomexpert.errors import require
 from anomexpert.files.storage import read_table
+from anomexpert.inference.operating_point import positive_condition
 from anomexpert.tasks import Task
 from anomexpert_experiments.reports.development import Development, development_of
-from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.reports.scored import Question, ScoredCases
 from anomexpert_experiments.runs import records, scoring
 from anomexpert_experiments.runs.records import METADATA_PREFIX
 
@@ -25,6 +26,8 @@ SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
 @dataclass(frozen=True)
 class Stored:
     folder: Path
+    positive: str | None = None
+    """The condition that the report leads with, in place of the model's."""
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -42,7 +45,7 @@ class Stored:
 
     @property
     def split(self) -> str:
-        """The one that is reported."""
+        """The split that is reported."""
         return "test" if "test" in self.results else "val"
 
     @cached_property
@@ -55,8 +58,18 @@ class Stored:
         return {split: ScoredCases.read(self.folder, self.results, split) for split in splits}
 
     @property
+    def scored(self) -> ScoredCases:
+        return self.predictions[self.split]
+
+    @property
+    def main(self) -> Question | None:
+        """What is to be found. None without `positive` and without a normal class."""
+        wanted = positive_condition(self.task, self.positive or self.scored.point.positive)
+        return self.scored.question(wanted) if wanted else None
+
+    @property
     def operating_point_in_words(self) -> str:
-        return self.predictions[self.split].point.in_words(self.task)
+        return self.scored.point.in_words(self.task)
 
     @cached_property
     def development(self) -> Development:
@@ -66,7 +79,7 @@ class Stored:
 
     @property
     def source(self) -> str:
-        """Its name, without the folders. Empty if that is not recorded."""
+        """The source's name without its folders, or empty text if it is not recorded."""
         if self.is_fit:
             return Path(records.config_of(self.folder)["data"]["source"]).name
         return str(self.results.get("source", ""))
@@ -77,13 +90,12 @@ class Stored:
 
     @cached_property
     def cohort(self) -> pd.DataFrame:
-        """By case. Metadata that was not recorded is NaN, and an empty cell is empty text."""
+        """One row for each case. Metadata that was not recorded is NaN, and an empty cell is ''."""
         if (self.folder / records.COHORT).exists():
             table = read_table(self.folder / records.COHORT, records.COHORT_COLUMNS)
         else:
-            table = upgrade.cohort(
-                self.folder, pd.concat(s.table for s in self.predictions.values())
-            )
+            scored_cases = pd.concat(scored.table for scored in self.predictions.values())
+            table = upgrade.cohort(self.folder, scored_cases)
         for split, scored in self.predictions.items():
             require(
                 sorted(table["case"][table["split"] == split]) == sorted(scored.table["case"]),

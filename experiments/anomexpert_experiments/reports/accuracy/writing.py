@@ -1,48 +1,48 @@
 """`report.html`, `accuracy.csv`, and the folder `report/` with the parts of a manuscript."""
 
 import textwrap
+from dataclasses import replace
 
 import pandas as pd
 
 from anomexpert.files.storage import write_bytes, write_table, write_text
-from anomexpert.pages import figure_bytes, figure_style, render
-from anomexpert.pages.tables import TextTable
+from anomexpert.pages import render
+from anomexpert.pages.charts import figure_bytes, figure_style
+from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports import formats
 from anomexpert_experiments.reports.accuracy import cohort, figures, words
 from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.checklist import checklist
-from anomexpert_experiments.reports.accuracy.findings import Findings
 from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.reports.word import word_document
 
 PARTS = "report"
 FILES = f"report.html, accuracy.csv, {PARTS}/"
 
 
 def write_report(stored: Stored, positive: str | None = None) -> str:
-    """Into `stored.out`. Returns the answer, for a terminal."""
-    findings, folder = Findings(stored, positive), stored.out
-    answer = [words.answer(findings), words.figures_in_words(findings)]
-    answer += filter(None, [words.missed_aim(findings)])
-    warnings, methods = words.warnings(findings), words.methods(findings)
-    named = _tables(findings, methods)
-    parts = folder / PARTS
+    """Write the report into `stored.out`, and return its answer for a terminal."""
+    stored = replace(stored, positive=positive)
+    answer = [words.answer(stored), words.figures_in_words(stored)]
+    answer += filter(None, [words.missed_aim(stored)])
+    warnings, methods = words.warnings(stored), words.methods(stored)
+    named = _tables(stored, methods)
+    parts = stored.out / PARTS
     with figure_style():
-        curves = list(figures.curve_charts(findings))
-        drawn = {"flow": figures.flow_figure(cohort.flow(findings))}
+        curves = list(figures.curve_charts(stored))
+        drawn = {"flow": figures.flow_figure(cohort.flow(stored))}
         drawn |= {chart.name: chart.figure for chart in curves}
-        if (counts := findings.scored.confusion()) is not None:
+        if (counts := stored.scored.confusion()) is not None:
             drawn["confusion"] = figures.confusion_figure(counts, stored.task.class_names)
         page = render(
             "anomexpert_experiments.reports",
             "accuracy.html",
-            findings=findings,
+            stored=stored,
             answer=answer,
             warnings=warnings,
             operating_point=stored.operating_point_in_words,
             methods=methods,
             tables=named,
-            subgroups_note=words.subgroups_note(findings),
+            subgroups_note=words.subgroups_note(stored),
             curves=curves,
             drawn=drawn,
         )
@@ -53,16 +53,16 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
         write_table(parts / f"{name}.csv", pd.DataFrame(rows, columns=table.header), for_excel=True)
     text = {"Results": [*warnings, " ".join(answer)], "Methods": [str(methods)]}
     write_text(parts / "tables.tex", formats.latex(list(named.values()), [], text))
-    write_bytes(parts / "tables.docx", word_document(list(named.values()), text))
-    write_table(folder / "accuracy.csv", findings.scored.accuracy_table())
-    write_text(folder / "report.html", page)
-    caution = findings.scored.point.caution(stored.task)
+    write_bytes(parts / "tables.docx", formats.word_document(list(named.values()), text))
+    write_table(stored.out / "accuracy.csv", stored.scored.accuracy_table())
+    write_text(stored.out / "report.html", page)
+    caution = stored.scored.point.caution(stored.task)
     return "\n".join(textwrap.fill(line, 100) for line in [*answer, caution] if line)
 
 
-def _tables(findings: Findings, methods: words.Methods) -> dict[str, TextTable]:
-    """By the names of their files."""
-    scored = findings.scored
+def _tables(stored: Stored, methods: words.Methods) -> dict[str, TextTable]:
+    """The report's tables, by the names of their files."""
+    scored = stored.scored
     named = {"conditions": tables.accuracy_table(scored, scored.questions, "Diagnostic accuracy")}
     if scored.overruled:
         title = "The same conditions by the model's own predictions, without the operating point"
@@ -70,9 +70,9 @@ def _tables(findings: Findings, methods: words.Methods) -> dict[str, TextTable]:
     named["counts"] = tables.counts_table(scored.questions)
     if (counts := scored.confusion()) is not None:
         named["confusion"] = tables.confusion_table(scored, counts)
-    named["overall"] = tables.overall_table(findings.stored)
-    named["cohort"] = cohort.cohort_table(findings.stored)
-    if subgroups := cohort.subgroups_table(findings):
+    named["overall"] = tables.overall_table(stored)
+    named["cohort"] = cohort.cohort_table(stored)
+    if subgroups := cohort.subgroups_table(stored):
         named["subgroups"] = subgroups
     named["checklist"], named["checklist-open"] = checklist(methods, "subgroups" in named)
     return named
