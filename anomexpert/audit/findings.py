@@ -20,6 +20,7 @@ from anomexpert.data.images.instances import unreadable_message
 from anomexpert.data.images.readers import is_image_file
 from anomexpert.data.images.shown import short_names
 from anomexpert.data.images.store import ArrayStore
+from anomexpert.data.patients import with_dicom_patients
 from anomexpert.data.selection import count_reasons, in_words
 from anomexpert.data.sources.folders import images_in
 from anomexpert.data.splits import (
@@ -54,6 +55,7 @@ class Audit:
 def audit(data: CaseBagDataModule) -> Audit:
     listed = data.list_files()
     cohort = with_frames(listed, data.cache, skip_unreadable=True, scans_only=data.scans_only)
+    cohort = with_dicom_patients(cohort, data.cache)
     found = Audit(errors=cohort.problems + cohort.doubts, warnings=cohort.warnings)
     reasons = Counter(skipped.reason for skipped in cohort.skipped)
     by_id = {case.id: case for case in listed.cases}

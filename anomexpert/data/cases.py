@@ -106,6 +106,10 @@ class Cohort:
     """The cases that the user's rules leave out."""
     places: dict[tuple[str, str], str] = field(default_factory=dict)
     """The sheet and row of each (case, column). The column "" stands for the case's first row."""
+    names_patients: bool = False
+    """Whether the source says who each case's patient is."""
+    is_regrouped: bool = False
+    """Whether DICOM headers showed that some cases have the same patient."""
 
     def place(self, case: str, column: str) -> str:
         """The start of a message about one of a case's cells."""

@@ -25,6 +25,7 @@ from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.names import with_printable_names
 from anomexpert.data.needs import InputNeeds, NeedsInputs, labelled_for
+from anomexpert.data.patients import with_dicom_patients
 from anomexpert.data.selection import CohortRules, count_reasons, in_words
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
 from anomexpert.data.sources.labels import with_target
@@ -136,6 +137,7 @@ class CaseBagDataModule(LightningDataModule):
         listed = self.list_files()
         raise_problems(listed.problems)
         cohort = with_frames(listed, self.cache, self.skip_unreadable, self.scans_only)
+        cohort = with_dicom_patients(cohort, self.cache)
         for reason, count in Counter(skipped.reason for skipped in cohort.skipped).most_common(5):
             logger.warning(f"Files skipped: {count}, since {reason}.")
         if emptied := len(listed.cases) - len(cohort.cases):

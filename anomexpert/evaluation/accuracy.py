@@ -1,14 +1,17 @@
-"""The diagnostic accuracy of one yes-or-no question, with intervals that resample patients."""
+"""The diagnostic accuracy of one yes-or-no question, with intervals over patients."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special, stats
 
-from anomexpert.evaluation.bootstrap import Array, interval, ordered_pairs
+from anomexpert.evaluation.bootstrap import Array, ordered_pairs
 
 MEASURES = ("sensitivity", "specificity", "ppv", "npv", "auc")
+# Few errors cannot show how far a patient's errors go together. So the estimate of that starts as
+# if this many had been seen, which all went together.
+_ASSUMED_ERRORS = 8
 
 
 class Estimate(NamedTuple):
@@ -19,29 +22,63 @@ class Estimate(NamedTuple):
     high: float
 
 
+UNDEFINED = Estimate(np.nan, np.nan, np.nan)
+
+
 @dataclass(frozen=True)
 class Sample:
-    """Each case's patient, and its row of `patient_weights`."""
+    """Each case's patient."""
 
     patients: Array
-    weights: Array
 
     def part(self, chosen: Array) -> "Sample":
-        return Sample(self.patients[chosen], self.weights[chosen])
+        return Sample(self.patients[chosen])
 
     def count_patients(self, chosen: Array) -> int:
         return len(set(self.patients[chosen]))
 
     def share(self, hits: Array, among: Array) -> Estimate:
-        """Of the cases `among`, the share that are `hits`."""
-        value = _share(hits, among, _once(hits)).item()
-        return estimate(value, _share(hits, among, self.weights), self.count_patients(among))
+        """Of the cases `among`, the share that are `hits`.
+
+        The interval is Korn and Graubard's: the exact one for the effective number of cases. With
+        one case a patient, that is the number of cases.
+        """
+        hits, count = hits[among], among.sum()
+        if not count:
+            return UNDEFINED
+        share, patient_of = hits.mean(), np.unique(self.patients[among], return_inverse=True)[1]
+        between_patients = np.square(np.bincount(patient_of, hits - share)).sum()
+        if_together = np.square(np.bincount(patient_of)).sum() / count
+        if_independent = count * share * (1 - share)
+        design_effect = (between_patients + _ASSUMED_ERRORS * if_together) / (
+            if_independent + _ASSUMED_ERRORS
+        )
+        effective = count / max(design_effect, 1)
+        return Estimate(float(share), *exact_interval(share * effective, effective))
 
     def auc(self, scores: Array, present: Array) -> Estimate:
-        # So many pairs of a patient with and one without have no patient in common.
-        independent_pairs = min(self.count_patients(present), self.count_patients(~present))
-        value = _area(scores, present, _once(scores)).item()
-        return estimate(value, _area(scores, present, self.weights), independent_pairs)
+        """The interval spans two. DeLong's alone is too narrow if few cases are out of order."""
+        value = _area(scores, present)
+        if np.isnan(value):
+            return UNDEFINED
+        sizes = self.count_patients(present), self.count_patients(~present)
+        ends = [_newcombe_low(value, *sizes), 1 - _newcombe_low(1 - value, *sizes)]
+        if 0 < value < 1 and min(sizes) > 1:
+            spread = stats.t.ppf(0.975, min(sizes) - 1) * self._delong_error(scores, present)
+            on_logit_scale = np.array([-spread, spread]) / (value * (1 - value))
+            ends += list(special.expit(special.logit(value) + on_logit_scale))
+        return Estimate(value, float(min(ends)), float(max(ends)))
+
+    def _delong_error(self, scores: Array, present: Array) -> float:
+        """The AUC's standard error, with a patient's cases summed as in Obuchowski (1997)."""
+        ranks, influence = stats.rankdata(scores), np.empty(len(scores))
+        for group, sign in ((present, 1), (~present, -1)):
+            others_below = (ranks[group] - stats.rankdata(scores[group])) / (~group).sum()
+            patients = self.count_patients(group)
+            scale = sign * np.sqrt(patients / (patients - 1)) / group.sum()
+            influence[group] = scale * (others_below - others_below.mean())
+        patient_of = np.unique(self.patients, return_inverse=True)[1]
+        return float(np.linalg.norm(np.bincount(patient_of, influence)))
 
     def accuracy(self, present: Array, called: Array, scores: Array) -> dict[str, Estimate]:
         shares = {name: self.share(*groups) for name, groups in _groups(present, called).items()}
@@ -50,11 +87,9 @@ class Sample:
 
 def detection_metrics(present: Array, called: Array, scores: Array) -> dict[str, float]:
     """The measures without their intervals, and F1. What the cases leave undefined is NaN."""
-    once = _once(scores)
-    found = {name: _share(*groups, once) for name, groups in _groups(present, called).items()}
+    found = {name: _share(*groups) for name, groups in _groups(present, called).items()}
     both_ways = np.r_[called, present], np.r_[present, called]
-    found |= {"f1": _share(*both_ways, np.r_[once, once]), "auc": _area(scores, present, once)}
-    return {name: value.item() for name, value in found.items()}
+    return found | {"f1": _share(*both_ways), "auc": _area(scores, present)}
 
 
 def _groups(present: Array, called: Array) -> dict[str, tuple[Array, Array]]:
@@ -67,37 +102,27 @@ def _groups(present: Array, called: Array) -> dict[str, tuple[Array, Array]]:
     }
 
 
-def _once(cases: Array) -> Array:
-    return np.ones((len(cases), 1), np.float32)
+def _share(hits: Array, among: Array) -> float:
+    return float(hits[among].mean()) if among.any() else np.nan
 
 
-def _share(hits: Array, among: Array, weights: Array) -> Array:
-    found, total = (np.stack([hits & among, among]).astype(np.float32) @ weights).astype(float)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(found / total)
+def _area(scores: Array, present: Array) -> float:
+    pairs, once = present.sum() * (~present).sum(), np.ones((len(scores), 1), np.float32)
+    return float(ordered_pairs(scores, present, once).item() / pairs) if pairs else np.nan
 
 
-def _area(scores: Array, present: Array, weights: Array) -> Array:
-    pairs = weights[present].sum(0, dtype=float) * weights[~present].sum(0, dtype=float)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(ordered_pairs(scores, present, weights) / pairs)
+def _newcombe_low(auc: float, with_it: int, without: int) -> float:
+    """The true AUC that lies 1.96 of its standard errors below `auc` (Newcombe 2006, method 5)."""
+
+    def excess(true: float) -> float:
+        shape = (1 - true) / (2 - true) + true / (1 + true)
+        pairs_factor = (1 + ((with_it + without) / 2 - 1) * shape) / (with_it * without)
+        return float(auc - true - special.ndtri(0.975) * np.sqrt(true * (1 - true) * pairs_factor))
+
+    return float(optimize.brentq(excess, 0, min(auc, 1 - 1e-12))) if auc else 0.0
 
 
-def estimate(value: float, resampled: Array, patients: int) -> Estimate:
-    """The percentile interval, unless it is a point.
-
-    Five of five are right in every resample, which does not make 100% certain. Such a share gets
-    the exact binomial interval for that many patients.
-    """
-    if np.isnan(value):
-        return Estimate(np.nan, np.nan, np.nan)
-    low, high = interval(resampled)
-    if not low < high:
-        low, high = exact_interval(value * patients, patients)
-    return Estimate(float(value), low, high)
-
-
-def exact_interval(hits: float, trials: int) -> tuple[float, float]:
+def exact_interval(hits: float, trials: float) -> tuple[float, float]:
     """The 95% interval of Clopper and Pearson."""
     low = special.betaincinv(hits, trials - hits + 1, 0.025) if hits > 0 else 0
     high = special.betaincinv(hits + 1, trials - hits, 0.975) if hits < trials else 1

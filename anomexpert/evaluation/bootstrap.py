@@ -42,30 +42,34 @@ def macro_metrics(
     A case is accurate if its whole row is right. Precision, recall and F1 are averaged over the
     classes that are true or called at least once, as in scikit-learn. AUC is one-versus-rest,
     averaged over the classes that some cases have and some lack.
+
+    The classes are the same in every resample. One that a resample has no case of keeps its own
+    score, since leaving out a hard, rare class would raise the mean.
     """
+    weights = np.c_[np.ones(len(weights), np.float32), weights]  # The first is the sample itself.
     is_true, is_predicted = truth.T.astype(np.float32), calls.T.astype(np.float32)
     cases = weights.sum(axis=0, dtype=float)
     true, predicted, hits = (
         (members @ weights).astype(float)
         for members in (is_true, is_predicted, is_true * is_predicted)
     )
-    occurring = np.maximum((true + predicted > 0).sum(axis=0), 1)
-
-    def macro(numerator: Array, denominator: Array) -> Array:
-        return np.asarray((numerator / np.maximum(denominator, 1)).sum(axis=0) / occurring)
-
     pairs = true * (cases - true)
     ordered = np.stack(
         [ordered_pairs(*pair, weights) for pair in zip(probabilities.T, truth.T, strict=True)]
     )
-    with np.errstate(invalid="ignore"):
-        auc = (ordered / np.maximum(pairs, 1)).sum(axis=0) / (pairs > 0).sum(axis=0)
+
+    def summed(numerator: Array, denominator: Array, is_defined: Array, classes: Array) -> Array:
+        scores = numerator / np.maximum(denominator, 1)
+        return np.asarray(np.where(is_defined, scores, scores[:, :1])[classes, 1:].sum(axis=0))
+
+    occurring, ranked = (true + predicted)[:, 0] > 0, pairs[:, 0] > 0
+    count = max(occurring.sum(), 1)
     return {
-        "accuracy": (is_true == is_predicted).all(axis=0) @ weights / cases,
-        "precision": macro(hits, predicted),
-        "recall": macro(hits, true),
-        "f1": macro(2 * hits, true + predicted),
-        "auc": auc,
+        "accuracy": ((is_true == is_predicted).all(axis=0) @ weights / cases)[1:],
+        "precision": summed(hits, predicted, true > 0, occurring) / count,
+        "recall": summed(hits, true, true > 0, occurring) / count,
+        "f1": summed(2 * hits, true + predicted, true > 0, occurring) / count,
+        "auc": summed(ordered, pairs, pairs > 0, ranked) / (ranked.sum() or np.nan),
     }
 
 

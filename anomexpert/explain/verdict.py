@@ -44,10 +44,13 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
     decided = [f"At its operating point, the case is {decision}."] if decision else []
     if prediction.refer:
         return Verdict("Refer: the model is uncertain", [leaning, *decided, rule])
-    if decision and decision.result == POSITIVE:
-        # The most probable class may be the normal one, which must not head such a page.
+    condition = model.decision_rule.operating_point.condition(task)
+    leans_to_it = condition and task.has(condition, [prediction.predicted])[0]
+    if decision and (decision.result == POSITIVE or leans_to_it):
+        # The most probable class may say the opposite, and must not head such a page.
         likeliest = f"Without that threshold it would say {label}, with {confidence}."
-        return Verdict(f"Positive for {decision.condition}", [*decided, likeliest, rule])
+        answer = f"{decision.result.capitalize()} for {decision.condition}"
+        return Verdict(answer, [*decided, likeliest, rule])
     return Verdict(label, [f"This is the model's prediction, with {confidence}.", *decided, rule])
 
 

@@ -28,9 +28,11 @@ def cases_of_run(run: Path, data: CaseBagDataModule) -> list[Case] | None:
 
     A difference that the readers do not explain stays, so that it shows as a change of the data.
     """
-    # An earlier release accepted some data that is now refused.
+    # An earlier release accepted some data that is now refused, and read no PatientID.
     was_accepted = format_of(run) < RUN_FORMAT and (run / "splits.csv").exists()
-    if not (has_earlier_readers(run) or (was_accepted and data.cohort.doubts)):
+    if not was_accepted or not (
+        format_of(run) == 1 or data.cohort.doubts or data.cohort.is_regrouped
+    ):
         return None
     raise_problems(data.cohort.problems)
     by_id = {canonical(case.id): case for case in data.cohort.cases}
@@ -42,7 +44,7 @@ def cases_of_run(run: Path, data: CaseBagDataModule) -> list[Case] | None:
         then = replace(case, id=row["case"], split=row["split"])
         if canonical(row["label"]) == canonical(case.label):
             then = replace(then, label=row["label"])
-        if canonical(row["patient"]) == canonical(case.patient):
+        if data.cohort.is_regrouped or canonical(row["patient"]) == canonical(case.patient):
             then = replace(then, patient=row["patient"])
         if digest(sorted(keys)) != row["images_digest"]:
             images = images_as_first_read(case, data.cache)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from anomexpert.data.cases import Case, Image
+from anomexpert.data.images import dicom
 from anomexpert.data.images.bag_files import BagStore, read_bag
 from anomexpert.data.images.masks import is_mask
 from anomexpert.data.images.readers import Contents, ImageReading, inspect, read_pictures
@@ -138,6 +139,18 @@ class ImageCache:
         found = self._facts("masks", lambda file: [is_mask(file)], files, "Looking for masks")
         return [file for file, row in found.items() if row[0]]
 
+    def patient_ids(self, files: list[Path]) -> dict[Path, str]:
+        """Each file's DICOM PatientID, or the empty string."""
+
+        def letters(file: Path) -> list[int]:
+            is_dicom = dicom.looks_like_dicom(file)
+            return list(
+                map(ord, dicom.study_of(dicom.read_header(file)).patient if is_dicom else "")
+            )
+
+        found = self._facts("patients", letters, files, "Reading DICOM headers")
+        return {file: "".join(map(chr, row)) for file, row in found.items()}
+
     def bag_shapes(self, files: list[Path]) -> dict[Path, tuple[int, int]]:
         """(instances, width) of each feature bag that can be read."""
         store = self._store("bags", BagStore)
@@ -184,7 +197,7 @@ class ImageCache:
     ) -> dict[Path, NDArray[Any]]:
         """What `find` gives for each file that can be read."""
         store, keys = self._store(name), self.keys([Image(file) for file in files])
-        compute = partial(self._for_each, lambda file: np.array(find(file)))
+        compute = partial(self._for_each, lambda file: np.array(find(file), np.int64))
         store.fill(dict(zip(keys, files, strict=True)), compute, description)
         return {file: store[key] for key, file in zip(keys, files, strict=True) if key in store}
 

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -13,7 +13,7 @@ import pandas as pd
 from anomexpert.data.cases import Cohort, Image, split_named
 from anomexpert.data.identity import canonical, folded
 from anomexpert.data.images.readers import is_still
-from anomexpert.data.metadata import MISSING
+from anomexpert.data.metadata import MISSING, header_words
 from anomexpert.data.privacy import privacy_warnings
 from anomexpert.data.sources.case_rows import CaseMaker, CaseRows
 from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells, spellings_in
@@ -33,6 +33,12 @@ from anomexpert.errors import InputError, require, some
 from anomexpert.tasks.target import SINGLE, TargetFormat
 
 __all__ = ["SheetFormat", "read_sheet"]
+
+_PATIENT_HEADER = re.compile(
+    r"\b(mrn|pid|nhs|ssn|medical record)\b|^(pat|pt|subject|participant|person)$"
+    r"|\b(patient|pat|pt|subject|participant|person|mother|maternal|record|chart)"
+    r" ?(id|no|nr|num|number|code|key|name)$|^hospital (no|num|number)$"
+)
 
 
 def read_sheet(
@@ -86,7 +92,9 @@ def read_sheet(
     needs_labels = labelled and not (keep_unlabelled or invalid_labels)
     blank = layout.rename_labels.get("", "") if labelled else ""
     CaseMaker(layout, metadata, needs_labels, source, blank).add_cases(cohort, by_case, spelling)
-    _check_patients(cohort, by_case, [name for name in positions if name not in ROLES], source)
+    _check_patients(cohort, by_case, source)
+    if labelled and not cohort.names_patients:
+        cohort.doubts += _unnamed_patient_columns(by_case, list(positions), source)
     cohort.warnings += privacy_warnings(cohort.cases)
 
     cell_problems = [problem for _, problem in damaged]
@@ -192,9 +200,7 @@ def _relevance(text: str | None) -> float:
     return float(number)
 
 
-def _check_patients(
-    cohort: Cohort, by_case: dict[str, CaseRows], other_columns: list[str], source: str
-) -> None:
+def _check_patients(cohort: Cohort, by_case: dict[str, CaseRows], source: str) -> None:
     named = {canonical(case_id) for case_id, rows in by_case.items() if rows.values["patient"]}
     nameless = [case_id for case_id in by_case if canonical(case_id) not in named]
     if nameless and named:
@@ -203,9 +209,22 @@ def _check_patients(
             f"{source}: cases {some(nameless)} have no patient, and others do. "
             f"Fill it in for every case, starting with row {rows[0]}."
         )
-    likely = [name for name in other_columns if re.search("patient|mrn", name.casefold())]
-    if nameless and likely:
-        cohort.warnings.append(
-            f"Each case counts as a separate patient. If the column {some(likely)} says who the "
-            "patient is, name it patient, or map it in --data.sheet.columns."
-        )
+    cohort.names_patients = bool(named)
+
+
+def _unnamed_patient_columns(
+    by_case: dict[str, CaseRows], columns: list[str], source: str
+) -> list[str]:
+    """A problem for each column that seems to name the patient, and repeats between cases."""
+    problems = []
+    for name in (name for name in columns if _PATIENT_HEADER.search(header_words(name))):
+        ids = {(canonical(c), canonical(v)) for c in by_case for v in by_case[c].values[name]}
+        cases = Counter(value for _, value in ids if value.casefold() not in MISSING)
+        if len(cases) > 1 and cases.total() > len(cases):
+            problems.append(
+                f"{source}: several cases have the same {name!r}, so one patient could be in both "
+                "training and test. If that column says who the patient is, rename it to patient, "
+                "or name it in --data.sheet.columns.patient. If every case is another patient, "
+                "name the column of the cases there."
+            )
+    return problems

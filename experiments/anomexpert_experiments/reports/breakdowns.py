@@ -120,4 +120,4 @@ def time_table(results: StudyResults) -> TextTable:
             best = [run.metrics["best_epoch"] for run in runs]
             rows.append([method, *(f"{np.mean(values):.1f}" for values in (seconds, epochs, best))])
     title = "Mean time per run: training and validation, without filling the cache"
-    return TextTable(title, ["Method", "Seconds", "Epochs", "Best epoch"], rows)
+    return TextTable(title, ["Method", "Seconds", "Epochs", "Kept epoch"], rows)

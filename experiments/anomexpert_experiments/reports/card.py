@@ -45,7 +45,7 @@ DECIDING = (
     "`model.json` lists both."
 )
 OUT_OF_FOLD = "out-of-fold"
-ONE_RUN = "One run with one seed, in %. The validation cases chose the epoch and the calibration."
+ONE_RUN = "One run with one seed, in %. The calibration was fitted on the validation cases."
 FOLDS = (
     "In %, of single members: each case was scored by one that neither trained on it nor was "
     "chosen by it. Those predictions also set the calibration. The ensemble itself has seen all "

@@ -33,8 +33,11 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
         )
     epoch = f", and epoch {results['best_epoch']} was kept" if has_images else ""
     sizes = results["cases"]
+    # After a frozen start, the validation cases can overrule even the last epoch.
+    is_chosen = config["choose_epoch"] != "last" or config["frozen_start"]["epochs"]
+    role = "chosen and calibrated" if is_chosen else "calibrated"
     return Development(
-        f"The model was trained on {counted(sizes['train'], 'case')} and chosen on "
+        f"The model was trained on {counted(sizes['train'], 'case')} and {role} on "
         f"{counted(sizes['val'], 'validation case')}. "
         f"{_split(data['split'], results.get('source_splits'))} Each patient was in one split.",
         inputs,

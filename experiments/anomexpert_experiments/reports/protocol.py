@@ -156,7 +156,7 @@ def notes(results: StudyResults) -> list[str]:
     )
     if results.split == "val":
         found.append(
-            "These cases also chose the epoch, so the figures are optimistic, and no significance "
+            "These are validation cases, so the figures are optimistic, and no significance "
             "is claimed."
         )
     if results.cases_share_images:

@@ -77,9 +77,12 @@ class ScoredCases:
 
     @cached_property
     def sample(self) -> Sample:
-        """The fixed seed gives equal cases equal resamples."""
-        patients = self.table["patient"].tolist()
-        return Sample(np.array(patients), patient_weights(patients, np.random.default_rng(0)))
+        return Sample(self.table["patient"].to_numpy(str))
+
+    @cached_property
+    def weights(self) -> Array:
+        """The resamples of the patients. The fixed seed gives equal cases equal ones."""
+        return patient_weights(self.table["patient"].tolist(), np.random.default_rng(0))
 
     @cached_property
     def probabilities(self) -> Array:

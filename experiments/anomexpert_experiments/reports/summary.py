@@ -80,7 +80,7 @@ def _mean_and_std(scores: pd.DataFrame, metric: str) -> dict[str, float]:
 
 def _resample(repeats: list[ScoredCases]) -> dict[str, bootstrap.Array]:
     """Each metric as (seeds, resamples)."""
-    scores = [repeat.resampled_scores(repeats[0].sample.weights) for repeat in repeats]
+    scores = [repeat.resampled_scores(repeats[0].weights) for repeat in repeats]
     return {metric: np.stack([score[metric] for score in scores]) for metric in scores[0]}
 
 

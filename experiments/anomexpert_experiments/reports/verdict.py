@@ -35,7 +35,7 @@ def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
     if paired.empty:
         return ["No method can be called better: they were scored on different cases."]
     if not results.claims_significance:
-        why = "chose the epochs" if results.split == "val" else "share images"
+        why = "are validation cases" if results.split == "val" else "share images"
         return [f"No method can be called better, since the scored cases {why}."]
 
     is_clear = paired["p_holm"] < SIGNIFICANCE

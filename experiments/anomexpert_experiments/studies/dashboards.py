@@ -69,7 +69,7 @@ def dashboards(entity: str, project: str, study: str | None) -> dict[str, "Works
     def workspace(name: str, **sections: list[Any]) -> "Workspace":
         scores = [
             panels.BarPlot(
-                title=f"Test {metric} of the best epoch",
+                title=f"Test {metric} of the kept epoch",
                 metrics=[f"best/test_{metric}"],
                 groupby_rangefunc="stddev",
             )

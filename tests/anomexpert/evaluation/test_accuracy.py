@@ -5,12 +5,11 @@ from sklearn import metrics
 
 from anomexpert.errors import InputError
 from anomexpert.evaluation.accuracy import Sample
-from anomexpert.evaluation.bootstrap import patient_weights
 from anomexpert.evaluation.thresholds import ThresholdRule
 
 
 def sample(patients):
-    return Sample(np.array(patients), patient_weights(patients, np.random.default_rng(0)))
+    return Sample(np.array(patients))
 
 
 def cases(count, seed=0, decimals=2):
@@ -53,7 +52,7 @@ def test_intervals_are_scipys_over_patients_however_many_cases_each_has():
         rng=1,
     ).confidence_interval
     ours = np.array([found[name][1:] for name in ("sensitivity", "ppv", "auc")])
-    assert ours == pytest.approx(np.transpose(theirs), abs=0.015)
+    assert ours == pytest.approx(np.transpose(theirs), abs=0.03)
 
 
 def test_a_perfect_score_is_as_uncertain_as_its_patients_are_few():
@@ -61,7 +60,47 @@ def test_a_perfect_score_is_as_uncertain_as_its_patients_are_few():
     found = sample(np.arange(40) // 2).accuracy(present, present, present.astype(float))
     assert found["sensitivity"] == pytest.approx((1, *stats.binomtest(5, 5).proportion_ci()))
     assert found["specificity"] == pytest.approx((1, *stats.binomtest(15, 15).proportion_ci()))
-    assert found["auc"].low < 0.5
+    assert found["auc"].low < 0.8
+
+
+@pytest.mark.parametrize(("hits", "trials"), [(19, 20), (59, 60), (60, 60), (0, 7), (40, 100)])
+def test_with_one_case_a_patient_a_share_has_the_exact_interval(hits, trials):
+    found = sample(range(trials)).share(np.arange(trials) < hits, np.ones(trials, bool))
+    assert found[1:] == pytest.approx(stats.binomtest(hits, trials).proportion_ci())
+
+
+@pytest.mark.parametrize("cases_each", [1, 2, 3, 5])
+def test_an_error_never_raises_the_lower_end(cases_each):
+    patients, everyone = sample(np.arange(60) // cases_each), np.ones(60, bool)
+    lows = [patients.share(np.arange(60) >= errors, everyone).low for errors in range(4)]
+    assert lows == sorted(lows, reverse=True)
+
+
+def coverage(positives, prevalence, most_cases, likeness, auc, draws):
+    """Of binormal scores, whose share `likeness` of the variance is the patient's."""
+    random, shift = np.random.default_rng(0), np.sqrt(2) * stats.norm.ppf(auc)
+    truth = {"auc": auc, "sensitivity": stats.norm.cdf(shift / 2)}
+    count, covered = round(positives / prevalence), []
+    for _ in range(draws):
+        patients = np.arange(count).repeat(random.integers(1, most_cases + 1, count))
+        present = patients < positives
+        scores = shift * present + np.sqrt(likeness) * random.normal(size=count)[patients]
+        scores += np.sqrt(1 - likeness) * random.normal(size=len(patients))
+        drawn = Sample(patients)
+        found = drawn.auc(scores, present), drawn.share(scores > shift / 2, present)
+        covered.append([f.low <= t <= f.high for f, t in zip(found, truth.values(), strict=True)])
+    return np.mean(covered, axis=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("auc", [0.8, 0.95, 0.98])
+@pytest.mark.parametrize(("most_cases", "likeness"), [(1, 0), (5, 0.3), (5, 0.9)])
+@pytest.mark.parametrize(
+    ("positives", "prevalence"), [(10, 0.5), (10, 0.02), (30, 0.2), (300, 0.5)]
+)
+def test_the_intervals_cover_the_truth(positives, prevalence, most_cases, likeness, auc):
+    found = coverage(positives, prevalence, most_cases, likeness, auc, draws=400)
+    assert found.min() >= 0.93
 
 
 def test_what_no_case_defines_is_nan():

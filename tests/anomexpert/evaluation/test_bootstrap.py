@@ -26,10 +26,21 @@ def test_weights_act_like_repeated_cases():
     assert (weights[0] == weights[1]).all() and not weights[-1].all()
     found = resampled(probabilities, labels, weights)
     for column, counts in enumerate(weights.T.astype(int)):
+        if len(set(labels.repeat(counts))) < 4:
+            continue
         repeated = probabilities.repeat(counts, 0), labels.repeat(counts)
         expected = resampled(*repeated, np.ones((counts.sum(), 1)))
         expected = {name: value.item() for name, value in expected.items()}
         assert {name: found[name][column] for name in found} == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_rare_class_that_is_missed_caps_every_resample():
+    labels = np.repeat([0, 1, 2], [20, 20, 1])
+    weights = bootstrap.patient_weights(list(map(str, range(41))), np.random.default_rng(0))
+    found = resampled(np.eye(3)[labels % 2], labels, weights)
+    assert found["recall"] == pytest.approx(np.full(2000, 2 / 3))
+    assert found["f1"].max() == pytest.approx(2 / 3)
+    assert resampled(np.eye(3)[labels], labels, weights)["f1"].min() == 1
 
 
 @pytest.mark.slow

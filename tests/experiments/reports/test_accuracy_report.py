@@ -198,6 +198,9 @@ def test_the_page_of_a_positive_case_says_so_whatever_is_most_probable(recalibra
     prediction = model.predict(run.parent / "0.npy")
     assert prediction.predicted == "Normal"
     assert verdict(model, prediction).answer == "Positive for any anomaly"
+    negative = replace(prediction.decision, threshold=2.0)
+    prediction = replace(prediction, predicted="Cyst", decision=negative)
+    assert verdict(model, prediction).answer == "Negative for any anomaly"
 
 
 def test_a_report_is_made_again_from_the_files_alone(run, cli, refusal, tmp_path):

@@ -16,7 +16,7 @@ from anomexpert_experiments.reports.accuracy.stored import SPLIT_NAMES, Stored
 from anomexpert_experiments.reports.breakdowns import MOST_NUMERIC_VALUES, SMALLEST_GROUP, groups_of
 
 MOST_COLUMNS = 40
-_OTHER_USES = {"train": "trained the model", "val": "chose and calibrated it"}
+_OTHER_USES = {"train": "trained the model", "val": "validated and calibrated it"}
 
 
 class Step(NamedTuple):

@@ -87,7 +87,7 @@ def confusion_table(
 def overall_table(stored: Stored) -> TextTable:
     columns: dict[str, dict[str, str]] = {}
     for split, scored in stored.predictions.items():
-        scores, resampled = stored.results[split], scored.resampled_scores(scored.sample.weights)
+        scores, resampled = stored.results[split], scored.resampled_scores(scored.weights)
         column = columns[SPLIT_NAMES[split]] = {}
         for name in filter(scores.__contains__, OVERALL):
             value = np.nan if scores[name] is None else scores[name]

@@ -17,9 +17,10 @@ from anomexpert_experiments.runs.scoring import data_notes
 _NAMES = {"ppv": "PPV", "npv": "NPV", "auc": "AUC"}
 _STATISTICS = (
     "Sensitivity, specificity, PPV, NPV and AUC compare each condition with all other cases, "
-    "and the AUC uses the uncalibrated probabilities. The 95% intervals are percentiles of "
-    f"{RESAMPLES:,} bootstrap resamples of the patients, each drawn with all their cases. "
-    "Where all resamples agreed, the exact binomial interval for that many patients was used."
+    "and the AUC uses the uncalibrated probabilities. Their 95% intervals allow for "
+    "several cases of one patient: exact binomial (Korn and Graubard) for shares, and "
+    "for the AUC the span of DeLong's on the logit scale and Newcombe's. Those of macro averages "
+    f"are percentiles of {RESAMPLES:,} bootstrap resamples of the patients."
 )
 _SOFTWARE = "The software was AnomExpert {anomexpert} with PyTorch {torch}."
 
@@ -80,7 +81,7 @@ def warnings(stored: Stored) -> list[str]:
     found = data_notes(stored.results | {"excluded": None, "skipped_files": 0})
     if stored.split == "val":
         found.append(
-            "NO TEST: these cases also chose the model and its thresholds, so the figures are "
+            "NO TEST: these cases also set the calibration and the thresholds, so the figures are "
             "too good."
         )
     if stored.results.get("images_of_two_patients"):
