@@ -34,6 +34,7 @@ from anomexpert.data.variables import column_named
 from anomexpert.errors import some
 
 LEAK, TWO_PATIENTS, ONE_PATIENT = "two splits", "two patients", "two cases of one patient"
+BAG_SIZE = "Bag size"
 GIVEAWAY_AUC = 0.9
 """A clinical variable is meant to predict the label, but seldom does so this well."""
 Copies = list[tuple[Case, Image]]
@@ -165,7 +166,7 @@ def _check_shortcuts(
     found: Audit, keys: list[list[str]], thumbnails: ArrayStore, variables: Sequence[str]
 ) -> None:
     cases = found.cases
-    features = {"Bag size": stats.rankdata([len(case.images) for case in cases])[:, None]}
+    features = {BAG_SIZE: stats.rankdata([len(case.images) for case in cases])[:, None]}
     for column in cases[0].metadata:
         values = [case.metadata[column] for case in cases]
         if len(set(values)) > 1:
@@ -180,6 +181,8 @@ def _check_shortcuts(
             f"{shortcut.name[0].lower()}{shortcut.name[1:]} alone can predict the label "
             f"(AUC {shortcut.auc:.2f}; {shortcut.best_auc:.2f} for {shortcut.best_class!r})."
         )
+        if shortcut.name == BAG_SIZE:
+            finding += " Bag size is the number of images in a case."
         if shortcut.name not in meant:
             found.warnings.append(f"Shortcut: {finding}")
         elif shortcut.best_auc < GIVEAWAY_AUC:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from tqdm import tqdm
@@ -42,18 +43,28 @@ def write_case_pages(
     cache: ImageCache,
     out: Path,
     only: Container[str] | None = None,
+    overview: str = "",
 ) -> dict[str, str]:
-    """Write `index.html` and `cases/`, and return each case's page, by its id."""
+    """Write `index.html` and `cases/`, and return each case's page, by its id.
+
+    `overview` is a page in `out` to which all of them lead back.
+    """
     skipped = defaultdict(list)
     for file in cohort.skipped:
         skipped[file.case].append(file)
-    pages = {}
-    progress = tqdm(predictions, "Writing pages", disable=None, leave=False, delay=1)
+    pages = {
+        prediction.case.id: f"cases/{number}-{safe_name(prediction.case.id)}.html"
+        for number, prediction in enumerate(predictions, 1)
+        if only is None or prediction.case.id in only
+    }
+    # Next and Previous follow the index, which has the referred cases first.
+    in_turn = sorted((p for p in predictions if p.case.id in pages), key=lambda p: not p.refer)
+    files = ["", *(pages[prediction.case.id] for prediction in in_turn), ""]
+    progress = tqdm(in_turn, "Writing pages", disable=None, leave=False, delay=1)
     for number, prediction in enumerate(progress, 1):
-        if only is None or prediction.case.id in only:
-            case = prediction.case.id
-            pages[case] = f"cases/{number}-{safe_name(case)}.html"
-            write_text(out / pages[case], _case_page(model, prediction, cache, skipped[case]))
+        place = _Place(number, len(in_turn), files[number - 1], files[number + 1], overview)
+        page = _case_page(model, prediction, cache, skipped[prediction.case.id], place)
+        write_text(out / files[number], page)
 
     referred, others = ([p for p in predictions if bool(p.refer) == to] for to in (True, False))
     groups = {"To refer": referred, "Not referred": others}
@@ -67,6 +78,7 @@ def write_case_pages(
         tables=[cases_table(title, model, rows, pages) for title, rows in groups.items() if rows],
         without_page=len(predictions) - len(pages),
         cohort=cohort,
+        overview=overview,
         cautions=model_cautions(model),
         synthetic=model.provenance.trained_on_synthetic,
     )
@@ -107,6 +119,17 @@ def cases_table(
 
 
 @dataclass(frozen=True)
+class _Place:
+    """Where a case's page stands among the others. A page that does not exist is ""."""
+
+    number: int = 1
+    count: int = 1
+    previous: str = ""
+    next: str = ""
+    overview: str = ""
+
+
+@dataclass(frozen=True)
 class _Section:
     """What spoke for and against one class."""
 
@@ -116,9 +139,13 @@ class _Section:
     variables: dict[str, float]
     has_pictures: bool
 
-    @property
+    @cached_property
+    def evidence(self) -> dict[Image, float]:
+        return {image: value for file in self.files for image, value in file.frames.items()}
+
+    @cached_property
     def largest(self) -> float:
-        return max(abs(value) for file in self.files for value in file.frames.values()) or 1
+        return max(map(abs, self.evidence.values())) or 1
 
     @property
     def clips(self) -> list[FileEvidence]:
@@ -135,7 +162,11 @@ class _Section:
 
 
 def _case_page(
-    model: CaseClassifier, prediction: Prediction, cache: ImageCache, skipped: Sequence[Skipped]
+    model: CaseClassifier,
+    prediction: Prediction,
+    cache: ImageCache,
+    skipped: Sequence[Skipped],
+    place: _Place = _Place(),
 ) -> str:
     case, assignments = prediction.case, prediction.diagnosis.assignments
     task, has_pictures = model.diagnostic_task, not cache.reading.feature_bags
@@ -145,6 +176,7 @@ def _case_page(
         __package__,
         "case.html",
         prediction=prediction,
+        place=place,
         verdict=verdict(model, prediction),
         cautions=exam_cautions(model, case) + model_cautions(model),
         skipped=skipped,

@@ -65,7 +65,7 @@ def _write_pages(found: Explanation, skipped: Sequence[Skipped], out: Path) -> N
     wanted |= {p.case.id for p in predictions if p.refer} | {cases[image].id for image in gallery}
     ids = {p.case.id for p in predictions}
     cohort = Cohort(skipped=[file for file in skipped if file.case in ids])
-    pages = write_case_pages(model, predictions, cohort, found.cache, out, wanted)
+    pages = write_case_pages(model, predictions, cohort, found.cache, out, wanted, "explain.html")
 
     shown = gallery + [image for _, images in pictured for image in images]
     has_collapsed = show_a_collapse([p.diagnosis for p in predictions])

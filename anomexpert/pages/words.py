@@ -7,6 +7,7 @@ import pandas as pd
 _MEANINGS = {
     "AUC": "The area under the ROC curve: how often a case of a class scores higher than a case "
     "of another class. Chance is 0.50 (50%), and perfect is 1.",
+    "Bag size": "The number of images in a case.",
     "Brier score": "The mean squared error of the probabilities. Lower is better.",
     "Calibration": "Of the cases that a calibrated model gives 80%, about 80% are right. The "
     "calibration error is the mean gap between the two. It may not hold for other patients or "
@@ -36,8 +37,9 @@ _MEANINGS = {
     "Validation cases": "Cases that were kept out of training to choose the model and set its "
     "thresholds. Test cases play no part in either.",
 }
-# The terms that a page may use without their first word.
+# The terms for which their first word is no sure sign.
 _PATTERNS = {
+    "Bag size": r"(?i)\bbag size",
     "Calibration": r"(?i)\bcalibrat",
     "PPV, precision": r"\bPPV\b|\bPrecision\b",
     "Sensitivity, recall": r"(?i)\bsensitivity\b|\brecall\b",

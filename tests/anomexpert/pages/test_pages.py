@@ -69,9 +69,12 @@ def test_a_crowded_page_loses_nothing(read_page, program, tmp_path):
         small, place = image.bounding_box(), page.evaluate("scrollY")
         image.click()
         assert image.bounding_box()["height"] > max(600, 2 * small["height"])
-        page.locator(":target .close").click()
+        page.locator(":popover-open .close").click()
         assert image.bounding_box() == small and page.evaluate("scrollY") == place
-    assert page.locator("a.file").get_attribute("href") == f"{tmp_path.as_uri()}/a%20%231.dcm"
+        image.click()
+        page.keyboard.press("Escape")
+        assert image.bounding_box() == small and page.evaluate("scrollY") == place
+    assert str(tmp_path) not in text and "<script" not in text
 
 
 @pytest.fixture
@@ -132,6 +135,8 @@ def test_with_no_such_font_a_name_is_given_by_its_code(installed_fonts, caplog):
     [
         ("<td>3 seeds</td><td>Macro F1</td>", ["F1", "Macro average", "Seed"]),
         ("Recall of the calibrated model", ["Calibration", "Sensitivity, recall"]),
+        ("Bag size alone", ["Bag size"]),
+        ("A feature bag", []),
         ("Two prototypes", ["Prototype, P0, P1…"]),
         ('<p class="seed">f1.png, in mixed precision</p>', []),
     ],

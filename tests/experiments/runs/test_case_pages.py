@@ -100,7 +100,7 @@ def test_a_clip_has_a_total_and_every_image_enlarges(model, exam, tmp_path, read
     page = read_page(tmp_path / pages[UID])
     assert page.title() == "Case accession A7"
     assert "notes.txt" in page.locator(".caution").last.inner_text()
-    names = page.locator("a.file").all_inner_texts()
+    names = page.locator(".evidence .file").all_inner_texts()
     assert (names[0], names[-1]) == ("SE1/IM0001, frame 2 of 20", "SE2/IM0001")
     clear, spot = found.diagnosis.evidence[:8].sum(dim=0).tolist()
     total = page.locator("h3.clip").inner_text()
@@ -108,10 +108,47 @@ def test_a_clip_has_a_total_and_every_image_enlarges(model, exam, tmp_path, read
     assert {"Logit", "Prototype, P0, P1…"} <= set(page.locator("dt").all_inner_texts())
 
     page.locator(".plane img").first.click()
-    large = page.locator(":target img")
+    large = page.locator(":popover-open img")
     assert large.bounding_box()["height"] > 550 and large.evaluate("i => i.naturalWidth") == 720
-    assert page.locator(":target a.file").get_attribute("href").startswith(exam.as_uri())
+    assert str(exam.parent) not in page.content()
     read_page(tmp_path / "index.html")
+
+
+def test_an_enlarged_image_gives_each_figure_with_its_class(model, exams, tmp_path, open_page):
+    images = tuple(Image(exams.parent / f"secret00/{number}.png") for number in range(2))
+    found = with_logits(model, Case("c", images, "c", label="spot"), [3.0, 0.0])
+    found.diagnosis.evidence[0, 0] = 1.25
+    write_case_pages(model, [found], Cohort(), Predictor(model).cache, tmp_path)
+    page = open_page(tmp_path / "cases/1-c.html")
+    for section, caption in enumerate(["1.25 for", "1.25 against"]):
+        small = page.locator(".evidence").nth(section).locator("figure", has_text="0.png")
+        assert small.inner_text().strip().startswith(caption)
+        small.locator("img").click()
+        enlarged = page.locator(":popover-open figcaption").inner_text().splitlines()
+        assert enlarged[:2] == ["clear: 1.25 for", "spot: 1.25 against"]
+        page.keyboard.press("Escape")
+
+
+def test_next_follows_the_index_and_every_page_leads_back(model, exams, tmp_path, open_page):
+    images = (Image(exams.parent / "secret00/0.png"),)
+    leads = {"sure": 9.0, "no page": 9.0, "a #1?": 0.1, "last": 9.0}
+    found = [with_logits(model, Case(id, images, id), [lead, 0.0]) for id, lead in leads.items()]
+    cache, wanted = Predictor(model).cache, set(leads) - {"no page"}
+    (tmp_path / "explain.html").write_text("<title>Overview</title>")
+    write_case_pages(model, found, Cohort(), cache, tmp_path, wanted, "explain.html")
+    page = open_page(tmp_path / "index.html")
+
+    def follow(name):
+        page.get_by_role("link", name=name, exact=True).first.click()
+        page.wait_for_load_state()
+        return page.title()
+
+    assert follow("a #1?") == "Case a #1?" and not page.locator("[rel=prev]").count()
+    assert [follow("Next"), follow("Next")] == ["Case sure", "Case last"]
+    assert not page.locator("[rel=next]").count()
+    assert follow("Previous") == "Case sure" and follow("How the model decides") == "Overview"
+    page.go_back()
+    assert [follow("All cases"), follow("How the model decides")] == ["All cases", "Overview"]
 
 
 @pytest.mark.parametrize(

@@ -111,11 +111,14 @@ def test_explain_shows_errors_and_keeps_off_an_untouched_test_split(
     page = open_page(tmp_path / "explain/explain.html")
     assert sorted(page.locator(".error > p a").all_inner_texts()) == wrong
     page.locator(".prototype img").first.click()
-    case, file = page.locator(":target figcaption a").all_inner_texts()
+    case, file = page.locator(":popover-open figcaption > *").all_inner_texts()
     assert file.startswith(f"{case}/")
-    page.locator(":target a.case").click()
+    page.locator(":popover-open a.case").click()
     page.wait_for_url("**/cases/*")
-    assert page.title() == f"Case {case}" and page.locator("a.file", has_text=file).count() == 1
+    assert (
+        page.title() == f"Case {case}"
+        and page.locator(".evidence .file", has_text=file).count() == 1
+    )
 
     monkeypatch.setattr(report, "ERRORS_WITH_PICTURES", 0)
     cli("explain", tmp_path, "--out", tmp_path / "listed")
