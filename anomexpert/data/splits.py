@@ -61,7 +61,7 @@ def assign_splits(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
     if plan.keep_test:
         return _folds_beside_test(cases, plan)
     if plan.folds:
-        fold_of = _deal(cases, {str(fold): 1 for fold in range(plan.folds)}, plan.seed)
+        fold_of = dealt_folds(cases, plan.folds, plan.seed)
         roles = {str(plan.fold): "test", str((plan.fold + 1) % plan.folds): "val"}
         return [replace(case, split=roles.get(fold_of[case.patient], "train")) for case in cases]
     if plan.hold_out:
@@ -79,12 +79,22 @@ def assign_splits(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
         return list(cases)
     if not plan.hold_out:
         logger.info("The source has no validation split: an eighth of the training cases form it.")
+    return with_validation(cases, plan.seed)
+
+
+def with_validation(cases: Sequence[Case], seed: int) -> list[Case]:
+    """An eighth of the training cases become validation cases."""
     training = [case for case in cases if case.split == "train"]
-    split_of = _deal(training, TRAINING_SHARES, plan.seed)
+    split_of = _deal(training, TRAINING_SHARES, seed)
     return [
         replace(case, split=split_of[case.patient]) if case.split == "train" else case
         for case in cases
     ]
+
+
+def dealt_folds(cases: Sequence[Case], folds: int, seed: int) -> dict[str, str]:
+    """Each patient's fold, counted from 0."""
+    return _deal(cases, {str(fold): 1 for fold in range(folds)}, seed)
 
 
 def _folds_beside_test(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
@@ -96,7 +106,7 @@ def _folds_beside_test(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
     raise_problems(split_problems(cases))
     seed = plan.seed + plan.repeat
     rest = [case for case in cases if case.split != "test"]
-    fold_of = _deal(rest, {str(fold): 1 for fold in range(plan.folds)}, seed)
+    fold_of = dealt_folds(rest, plan.folds, seed)
     unscored = [case for case in rest if fold_of[case.patient] != str(plan.fold)]
     split_of = _deal(unscored, TRAINING_SHARES, seed)
     return [

@@ -6,6 +6,7 @@ from typing import Literal
 from anomexpert.errors import require
 
 EpochChoice = Literal["f1", "auc", "loss", "last"]
+MOST_FOLDS = 100
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class RunOptions:
 
     Args:
         seed_everything: The seed of training. That of the split is data.split.seed.
+        folds: Cross-validate by patient, in this many folds or in those that this column of the
+            sheet gives. Every case is scored out of fold, and the model is the folds' ensemble.
         choose_epoch: Keep the last epoch, or the one with the best validation F1, AUC or loss. A
             hundred validation cases are too few to choose among epochs.
         patience: Stop this many epochs after the chosen one.
@@ -67,6 +70,7 @@ class RunOptions:
     """
 
     seed_everything: int = 0
+    folds: int | str | None = None
     choose_epoch: EpochChoice = "last"
     patience: int | None = 20
     max_upscale: float | None = 2.0
@@ -81,6 +85,10 @@ class RunOptions:
         require(
             0 <= self.seed_everything < 2**32,
             "seed_everything must be a whole number from 0 to 4294967295.",
+        )
+        require(
+            2 <= self.folds <= MOST_FOLDS if isinstance(self.folds, int) else self.folds != "",
+            f"folds must be a number from 2 to {MOST_FOLDS}, or the name of a column.",
         )
         require(self.max_upscale is None or self.max_upscale > 0, "max_upscale must be above 0.")
         require(0 <= self.referral_accuracy <= 1, "referral_accuracy must be from 0 to 1.")

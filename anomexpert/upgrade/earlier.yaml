@@ -2,6 +2,7 @@
 
 # What runs of formats 1 and 2 do not state.
 second_config:
+  folds: null
   data: {scans_only: false}
 
 # What runs and models of format 1 do not state, with the values that they had in effect.

@@ -10,6 +10,7 @@ from anomexpert.presets.names import packaged_methods
 from anomexpert.recipe.parsing import as_input_errors, recipe_parser
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
+from anomexpert_experiments.runs.cross_validation import cross_validate
 from anomexpert_experiments.runs.resuming import stored_base
 from anomexpert_experiments.runs.scoring import summary
 from anomexpert_experiments.runs.training import fit
@@ -27,11 +28,12 @@ def main(given: Namespace) -> None:
         print(recipe.as_yaml())
         return
     folder = given.out or first_unused(Path("runs/run"))
-    results = fit(recipe, folder, given.resume)
+    results = (cross_validate if recipe.options.folds else fit)(recipe, folder, given.resume)
     if results is None:
         return
     cache = recipe.source.cache
-    print(f"\n{results['method']}, epoch {results['best_epoch']}\n{summary(results)}")
+    epoch = f", epoch {results['best_epoch']}" if "best_epoch" in results else ""
+    print(f"\n{results['method']}{epoch}\n{summary(results)}")
     print(f"\n{write_report(Stored(folder))}\n")
     print(f"Run:   {folder} ({FILES}, metrics.json, best.ckpt, predictions)")
     print(f"Cache: {cache.folder} ({cache.size_in_bytes() / 1e6:,.0f} MB; safe to delete)")

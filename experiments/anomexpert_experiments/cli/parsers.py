@@ -8,6 +8,7 @@ from pathlib import Path
 
 _FIT_EPILOG = """Any setting can be overridden by its dotted name:
   --data.source exams.csv      phantom, a folder or a sheet
+  --folds 5                    cross-validate by patient; or --folds COLUMN, for given folds
   --model TransMIL             a method's name, or the class path of your own
   --model.lr 3e-4  --model.encoder.name resnet50  --trainer.max_epochs 10
   --optimizer AdamW  --optimizer.lr 1e-3  --lr_scheduler StepLR  --lr_scheduler.step_size 10

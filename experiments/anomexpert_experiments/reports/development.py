@@ -24,6 +24,14 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
     inputs = _inputs(data) if has_images else "The model read no images."
     if has_images and config["model"]["init_args"].get("class_weighted"):
         training += " Cases were weighted by the inverse share of their class."
+    if folds := results.get("folds"):
+        return Development(
+            _folds(config, results),
+            inputs,
+            training,
+            f"One model was trained for each fold, with seed {config['seed_everything']}. The "
+            f"final model averages the probabilities of these {len(folds)}.",
+        )
     if "best_epoch" not in results:
         return Development(
             "The development cases were divided into folds by patient.",
@@ -44,6 +52,27 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
         training,
         f"One model was trained, with seed {config['seed_everything']}{epoch}.",
     )
+
+
+def _folds(config: dict[str, Any], results: dict[str, Any]) -> str:
+    """Of `fit --folds`."""
+    folds, split, plan = results["folds"], results["out_of_fold"], config["data"]["split"]
+    how = f"by the source's column {config['folds']}"
+    if isinstance(config["folds"], int):
+        how = f"at random, stratified by class (split seed {plan['seed']})"
+    sentences = [
+        f"We divided {counted(results['cases'][split], 'case')} into {len(folds)} folds {how}. "
+        "Each patient was in one fold. Each fold was scored by a model that was trained on the "
+        "other folds, and whose calibration and thresholds came from the other folds' out-of-fold "
+        "predictions."
+    ]
+    if folds[0]["cases"]["val"]:
+        sentences.append("An eighth of each model's training cases were kept for validation.")
+    if split == "val":
+        whose = f" (the cases of one {next(iter(plan['hold_out']))})" if plan["hold_out"] else ""
+        use = "scored by the final model" if "test" in results else "not scored"
+        sentences.append(f"The test set{whose} was in no fold, and was {use}.")
+    return " ".join(sentences)
 
 
 def _split(plan: dict[str, Any], source_splits: list[str] | None) -> str:

@@ -76,9 +76,15 @@ class EpochRecorder(Checkpoint):
     """Writes `best.ckpt`, `last.ckpt` and `history.csv`, at epoch ends only."""
 
     def __init__(
-        self, folder: Path, seed: int, patience: int | None, choice: EpochChoice = "f1"
+        self,
+        folder: Path,
+        seed: int,
+        patience: int | None,
+        choice: EpochChoice = "f1",
+        validates: bool = True,
     ) -> None:
         self.folder, self.seed, self.patience, self.choice = folder, seed, patience, choice
+        self.validates = validates
         self.history: list[dict[str, float]] = []
         self.finished = False
         self._row: dict[str, float] = {}
@@ -87,9 +93,14 @@ class EpochRecorder(Checkpoint):
         self._next_save = 0.0
 
     @property
+    def candidates(self) -> list[dict[str, float]]:
+        """The epochs that can be chosen: the validated ones, or all if there is no validation."""
+        return [row for row in self.history if MONITOR in row or not self.validates]
+
+    @property
     def best_epoch(self) -> int:
         """The chosen epoch, counted from 1. It is 0 for the start, and if none was validated."""
-        scored = [row for row in self.history if MONITOR in row and not self._is_below_start(row)]
+        scored = [row for row in self.candidates if not self._is_below_start(row)]
         return int(max(scored, key=self._merit)["epoch"]) if scored else 0
 
     def _merit(self, row: dict[str, float]) -> float:

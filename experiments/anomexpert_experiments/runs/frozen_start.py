@@ -7,6 +7,7 @@ from anomexpert.errors import require
 from anomexpert.presets.options import FrozenStart
 
 FOLDER = "frozen-start"
+ONE_SPLIT = {"folds": None}
 
 
 def require_possible(resolved: dict[str, Any]) -> None:
@@ -35,4 +36,4 @@ def first_stage(resolved: dict[str, Any], device: list[int] | int) -> dict[str, 
     # Under srun or torchrun, the first process trains this stage while the others wait.
     config["trainer"]["plugins"] = "lightning.pytorch.plugins.environments.LightningEnvironment"
     config["frozen_start"]["epochs"], config["wandb"]["mode"] = 0, "disabled"
-    return config | {"evaluate_test": False, "operating_point": None}
+    return config | {"evaluate_test": False, "operating_point": None} | ONE_SPLIT

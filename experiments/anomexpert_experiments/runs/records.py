@@ -30,11 +30,14 @@ PACKAGES = ("anomexpert", "torch", "lightning", "timm", "torchmetrics", "numpy",
 COHORT = "cohort.csv"
 COHORT_COLUMNS = ("case", "patient", "label", "split", "images")
 METADATA_PREFIX = "sheet_"
-_RESULTS = ("val", "method", "parameters", "best_epoch", "classes", "support", "caveats")
+_RESULTS = ("method", "parameters", "classes", "support", "caveats")
 
 
 def read_metrics(folder: Path, needed: Sequence[str] = _RESULTS) -> dict[str, Any]:
-    return upgrade.metrics(read_json(folder / "metrics.json", RUN_FORMAT, needed))
+    results = read_json(folder / "metrics.json", RUN_FORMAT, needed)
+    if needed is _RESULTS and "folds" not in results:
+        require_entries(results, ("val", "best_epoch"), folder / "metrics.json")
+    return upgrade.metrics(results)
 
 
 def results_of(run: Path) -> dict[str, Any]:

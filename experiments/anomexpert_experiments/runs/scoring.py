@@ -1,11 +1,11 @@
 """Scoring a trained model on cases, and saying how it went."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,8 +38,27 @@ _DATA_NOTES = {
 }
 
 
+class OutOfFold(NamedTuple):
+    """A split whose cases were each predicted by the member of an ensemble that did not see it."""
+
+    split: str
+    predictions: list[Prediction]
+    fold_of: Mapping[str, str]
+
+    def with_folds(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A source's own column `fold` gives way, as it would to any column of ours."""
+        folds = table["case"].map(self.fold_of)
+        if "fold" in table and not table["fold"].equals(folds):
+            table = table.rename(columns={"fold": "sheet_fold"})
+        return table.assign(fold=folds)
+
+
 def score_splits(
-    model: CaseClassifier, data: CaseBagDataModule, cases: dict[str, list[Case]], folder: Path
+    model: CaseClassifier,
+    data: CaseBagDataModule,
+    cases: dict[str, list[Case]],
+    folder: Path,
+    out_of_fold: OutOfFold | None = None,
 ) -> dict[str, Any]:
     """Write the tables of each split's cases, and return what every `metrics.json` holds.
 
@@ -47,10 +66,17 @@ def score_splits(
     """
     scores = {}
     for split in filter(cases.__contains__, PREDICTION_FILES):
-        predictions = Predictor(model, data.cache).predict(cases[split])
+        folds = out_of_fold if out_of_fold and out_of_fold.split == split else None
+        predictions = (
+            folds.predictions if folds else Predictor(model, data.cache).predict(cases[split])
+        )
         prefix = PREDICTION_FILES[split].removesuffix("predictions.csv")
-        write_table(folder / f"{prefix}predictions.csv", predictions_table(predictions))
-        write_table(folder / f"{prefix}evidence.csv", evidence_table(model, predictions))
+        tables = {
+            "predictions": predictions_table(predictions),
+            "evidence": evidence_table(model, predictions),
+        }
+        for name, table in tables.items():
+            write_table(folder / f"{prefix}{name}.csv", folds.with_folds(table) if folds else table)
         if not model.diagnostic_task.has_one_class_a_case:
             write_table(folder / f"{prefix}diagnoses.csv", _diagnoses_table(model, predictions))
         scores[split] = score(model, predictions)
@@ -128,6 +154,12 @@ def summary(results: dict[str, Any]) -> str:
             )
         if absent := [name for name, count in counts.items() if not count]:
             notes.append(f"No {split} case is {', '.join(absent)}: AUC averages the other classes.")
+    if folds := results.get("folds"):
+        areas = (fold["scores"]["auc"] for fold in folds)
+        each = ", ".join("undefined" if area is None else f"{area:.3f}" for area in areas)
+        notes.append(
+            f"The {results['out_of_fold']} cases are scored out of fold. AUC by fold: {each}."
+        )
     return "\n".join(lines + notes)
 
 

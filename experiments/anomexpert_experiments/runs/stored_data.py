@@ -1,6 +1,7 @@
 """Whether a source still holds what a run stored of it in `splits.csv`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,6 +19,7 @@ _MEANINGS = {
     "images_digest": "images",
     "patient": "patients",
     "split": "splits",
+    "fold": "folds",
     "notes_digest": "metadata, planes or file order",
 }
 
@@ -61,7 +63,7 @@ def changes(run: Path, now: pd.DataFrame, ignoring: Sequence[str] = ()) -> list[
         "new cases": new.index.difference(both),
     }
     for column, meaning in _MEANINGS.items():
-        if column not in ignoring:
+        if column not in ignoring and column in old and column in new:
             differs = old.loc[both, column] != new.loc[both, column]
             if column == "notes_digest":  # It covers the images too, which have their own line.
                 differs &= old.loc[both, "images_digest"] == new.loc[both, "images_digest"]
@@ -83,3 +85,6 @@ def adopt_started_cases(run: Path, data: CaseBagDataModule) -> None:
     """Make `data` give the cases and splits that the run was started with."""
     if (cases := upgrade.cases_of_run(run, data)) is not None:
         data.adopt(cases)
+    elif (run / "splits.csv").exists() and "fold" in (stored := read_splits(run)):
+        split_of = dict(zip(stored["case"], stored["split"], strict=True))
+        data.adopt([replace(c, split=split_of.get(c.id, "")) for c in data.source_cases])

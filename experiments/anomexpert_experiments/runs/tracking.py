@@ -103,7 +103,16 @@ def log_best(run: "Run", results: dict[str, Any]) -> None:
     """W&B's own summary holds the last epoch's values, not those of the best."""
     for split in ("val", "test"):
         run.summary.update({f"best/{split}_{k}": v for k, v in results.get(split, {}).items()})
-    run.summary.update({"best/epoch": results["best_epoch"], "parameters": results["parameters"]})
+    run.summary.update({"parameters": results["parameters"]})
+    if "best_epoch" in results:
+        run.summary.update({"best/epoch": results["best_epoch"]})
+
+
+def log_mean_curve(run: "Run", histories: pd.DataFrame) -> None:
+    """Of a run with folds: each epoch's mean over them."""
+    run.define_metric("*", step_metric="epoch")
+    for row in histories.groupby("epoch", as_index=False).mean().to_dict("records"):
+        run.log({str(name): value for name, value in row.items()})
 
 
 def log_table(run: "Run", key: str, table: pd.DataFrame) -> None:

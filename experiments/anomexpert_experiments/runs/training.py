@@ -1,16 +1,19 @@
 """`fit`: train, keep the chosen epoch, and score it once."""
 
 import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from lightning import Callback
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from anomexpert import Recipe
-from anomexpert.data.cases import is_synthetic
+from anomexpert import CaseBagDataModule, CaseClassifier, Recipe
+from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.errors import require
 from anomexpert.files import folders
 from anomexpert.files.storage import read_table, write_json, write_table, write_text
@@ -26,7 +29,10 @@ from anomexpert_experiments.runs import (
     stored_data,
     tracking,
 )
-from anomexpert_experiments.runs.checkpointing import MONITOR, EpochRecorder
+from anomexpert_experiments.runs.checkpointing import EpochRecorder
+
+if TYPE_CHECKING:
+    import wandb
 
 TERMINATED, INTERRUPTED = 143, 130
 
@@ -34,23 +40,42 @@ logger = logging.getLogger(__name__)
 
 
 class Run:
-    """A recipe's data, model and Trainer, checked against each other. Nothing is written yet."""
+    """A recipe's data, model and Trainer, checked against each other. Nothing is written yet.
 
-    def __init__(self, recipe: Recipe, folder: Path) -> None:
+    Args:
+        recipe: The settings.
+        folder: Where the run will write.
+        cases: With their splits, in place of those that the recipe gives.
+        part_of: The run with folds for which this one trains a model.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        folder: Path,
+        cases: Sequence[Case] | None = None,
+        part_of: "Run | None" = None,
+    ) -> None:
         self.recipe, self.folder, options = recipe, folder, recipe.options
         if options.frozen_start.epochs:
             frozen_start.require_possible(recipe.given)
         self.data = recipe.make_data()
-        stored_data.adopt_started_cases(folder, self.data)
+        self.given_cases = cases
+        if cases is None:
+            stored_data.adopt_started_cases(folder, self.data)
+        else:
+            self.data.adopt(cases)
         self.model = recipe.make_model(self.data)
+        validates = bool(self.data.cases_in("val"))
         self.model.calibrates_after_fit = False  # A run calibrates the epoch that it chooses.
         self.recorder = EpochRecorder(
-            folder, options.seed_everything, options.patience, options.choose_epoch
+            folder, options.seed_everything, options.patience, options.choose_epoch, validates
         )
+        fixed = {"default_root_dir": folder} | ({} if validates else {"limit_val_batches": 0})
         self.trainer = machine.make_trainer(
-            recipe.trainer_arguments() | {"default_root_dir": folder},
+            recipe.trainer_arguments() | fixed,
             [self.recorder],
-            records.environment_of(folder).get("precision"),
+            records.environment_of((part_of or self).folder).get("precision"),
             sees_pixels=bool(self.data.augment) or not self.model.encoder.config.frozen,
         )
         self.model.check_trainer(self.trainer)
@@ -64,30 +89,39 @@ class Run:
         return ["val", "test"] if has_test else ["val"]
 
 
-def fit(recipe: Recipe, folder: Path, resume: bool = False) -> dict[str, Any] | None:
+def fit(
+    recipe: Recipe, folder: Path, resume: bool = False, cases: Sequence[Case] | None = None
+) -> dict[str, Any] | None:
     """Carry out a run in `folder`, or what is left of it, and return its `metrics.json`.
 
     Under DDP every rank comes through here. All but the first only train, and return None.
     """
     # Early, before any model is made. The environment's rank is a guess until there is a Trainer.
     if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
-        _check_folder(recipe, folder, resume)
-    run = Run(recipe, folder)
+        check_folder(recipe, folder, resume)
+    run = Run(recipe, folder, cases)
     if not run.trainer.is_global_zero:
         _train(run, run.recorder.restore() if resume else None)
         return None
 
-    run.data.prepare(run.model.to(run.trainer.strategy.root_device))
-    with folders.claiming(folder):
-        # Reading the data can take long enough for another run to have claimed the folder.
-        _check_folder(recipe, folder, resume)
-        _record_inputs(run)
+    with started(run, resume):
         if not (folder / "metrics.json").exists():
             _train_and_score(run)
     return records.read_metrics(folder)
 
 
-def _check_folder(recipe: Recipe, folder: Path, resume: bool) -> None:
+@contextmanager
+def started(run: Run, resume: bool, fold_of: Mapping[str, str] | None = None) -> Iterator[None]:
+    """Read the data, claim the folder, and record there what the run was given."""
+    run.data.prepare(run.model.to(run.trainer.strategy.root_device))
+    with folders.claiming(run.folder):
+        # Reading the data can take long enough for another run to have claimed the folder.
+        check_folder(run.recipe, run.folder, resume)
+        _record_inputs(run, fold_of)
+        yield
+
+
+def check_folder(recipe: Recipe, folder: Path, resume: bool) -> None:
     require(
         resume or not (folder / "config.yaml").exists(),
         f"{folder} already holds a run. Add --resume, or choose another --out.",
@@ -95,9 +129,11 @@ def _check_folder(recipe: Recipe, folder: Path, resume: bool) -> None:
     resuming.require_same_settings(folder, recipe.settings)
 
 
-def _record_inputs(run: Run) -> None:
+def _record_inputs(run: Run, fold_of: Mapping[str, str] | None) -> None:
     folder, settings = run.folder, run.recipe.settings
     splits = stored_data.splits_table(run.data.cases, run.data.cache)
+    if fold_of:
+        splits["fold"] = [fold_of.get(case, "") for case in splits["case"]]
     stored_data.require_same_data(folder, splits)
     if (folder / "splits.csv").exists():
         return
@@ -108,42 +144,58 @@ def _record_inputs(run: Run) -> None:
 
 
 def _train_and_score(run: Run) -> None:
-    data, folder, wandb = run.data, run.folder, run.recipe.options.wandb
-    last = run.recorder.restore()
-    if last is None and run.recipe.options.frozen_start.epochs:
-        _start_frozen(run)
+    data, folder, last = run.data, run.folder, _starting_point(run)
     shared = records.shared_images(data.cases, data.cache, run.scored_splits[-1])
     caveats = run.model.caveats() + resuming.software_caveats(folder)
-    _announce(run, last is not None, caveats, shared["images_in_two_splits"])
-
-    config = tracking.public_settings(run.recipe.settings) | {"synthetic": is_synthetic(data.cases)}
-    config |= {"study": wandb.study, "variant": wandb.variant or config["method"]}
-    name = f"{config['variant']}, seed {config['seed']}"
-    if config["synthetic"]:
-        name += " (synthetic)"
-    run_id = records.environment_of(folder)["id"]
-    with tracking.wandb_run(wandb, folder, run_id, name, config) as mirror:
+    _announce(run, last is not None)
+    warn(run, data.cases_in("val"), caveats, shared["images_in_two_splits"])
+    with mirror_of(run) as mirror:
         if mirror is not None:
             callbacks: list[Callback] = run.trainer.callbacks  # type: ignore[attr-defined]
             callbacks.append(tracking.CurveMirror(mirror, run.recorder))
         _train(run, last)
         results = _score_chosen_epoch(run) | shared | {"caveats": caveats}
         if mirror is not None:
-            tracking.log_best(mirror, results)
-            if wandb.share_predictions and "test" in results:
-                tracking.log_predictions(mirror, folder / "predictions.csv", data.cases)
+            mirror_results(run, mirror, results)
     # Last of all: this file marks the run as done.
     write_json(folder / "metrics.json", results)
 
 
-def _announce(run: Run, is_resumed: bool, caveats: list[str], leaked_images: int) -> None:
+def train_part(run: Run) -> int:
+    """Train, or go on training, with no scores and no records. Returns the chosen epoch."""
+    with folders.claiming(run.folder):
+        _train(run, _starting_point(run))
+        return _keep_chosen_epoch(run)
+
+
+def mirror_of(run: Run) -> AbstractContextManager["wandb.Run | None"]:
+    options, synthetic = run.recipe.options.wandb, is_synthetic(run.data.cases)
+    config = tracking.public_settings(run.recipe.settings) | {"synthetic": synthetic}
+    config |= {"study": options.study, "variant": options.variant or config["method"]}
+    name = f"{config['variant']}, seed {config['seed']}{' (synthetic)' if synthetic else ''}"
+    run_id = records.environment_of(run.folder)["id"]
+    return tracking.wandb_run(options, run.folder, run_id, name, config)
+
+
+def mirror_results(run: Run, mirror: "wandb.Run", results: dict[str, Any]) -> None:
+    tracking.log_best(mirror, results)
+    if run.recipe.options.wandb.share_predictions and "test" in results:
+        tracking.log_predictions(mirror, run.folder / "predictions.csv", run.data.cases)
+
+
+def _announce(run: Run, is_resumed: bool) -> None:
     data, model = run.data, run.model
     sizes = ", ".join(f"{len(data.cases_in(split))} {split}" for split in ("train", "val", "test"))
     start = "from the first epoch"
     if is_resumed:
         start = f"resuming after epoch {run.recorder.history[-1]['epoch']:.0f}"
     logger.info(f"{type(model).__name__} on {sizes} cases of {model.num_classes} classes, {start}.")
-    task, labels = model.diagnostic_task, [case.label for case in data.cases_in("val")]
+
+
+def warn(run: Run, deciding: Sequence[Case], caveats: list[str], leaked_images: int) -> None:
+    """Before training. `deciding` are the cases on which the decision rule will be fitted."""
+    model = run.model
+    task, labels = model.diagnostic_task, [case.label for case in deciding]
     warnings = [*caveats, model.decision_rule.operating_point.counted(task, labels).caution(task)]
     if leaked_images:
         warnings.append(f"{leaked_images} images are in two splits. `anomexpert audit` lists them.")
@@ -151,11 +203,19 @@ def _announce(run: Run, is_resumed: bool, caveats: list[str], leaked_images: int
         logger.warning(warning)
 
 
+def _starting_point(run: Run) -> Path | None:
+    """The checkpoint to resume from. Without one, any frozen start is trained first."""
+    last = run.recorder.restore()
+    if last is None and run.recipe.options.frozen_start.epochs:
+        _start_frozen(run)
+    return last
+
+
 def _start_frozen(run: Run) -> None:
     device, folder = run.trainer.strategy.root_device, run.folder / frozen_start.FOLDER
     config = frozen_start.first_stage(run.recipe.settings, [device.index] if device.index else 1)
     logger.info("First, the head alone, on the frozen backbone.")
-    results = fit(Recipe(base=[config]), folder, resume=True)
+    results = fit(Recipe(base=[config]), folder, True, run.given_cases)
     assert results is not None
     (folder / "last.ckpt").unlink(missing_ok=True)
     history = read_table(folder / "history.csv").replace("", "nan").astype(float)
@@ -184,20 +244,34 @@ def _train(run: Run, last: Path | None) -> None:
         raise SystemExit(status) from stop
 
 
-def _score_chosen_epoch(run: Run) -> dict[str, Any]:
+def _keep_chosen_epoch(run: Run) -> int:
+    """Calibrate it, and store it as `best.ckpt`."""
     model, data, folder = run.model, run.data, run.folder
-    is_validated = any(MONITOR in row for row in run.recorder.history)
-    require(is_validated, "No epoch was validated, so none can be chosen as the best.")
+    require(run.recorder.candidates, "No epoch was validated, so none can be chosen as the best.")
     best = _restore_best(run, folder)
     model.note_seen(data.development_keys())
+    if not data.cases_in("val"):
+        # This learns what the training images are like. The other folds will set the thresholds.
+        data.adopt(data.cases + [replace(case, split="val") for case in data.cases])
     OurData(data, model.to(run.trainer.strategy.root_device)).calibrate()
     describe(model, best)
     write_checkpoint(best, folder / "best.ckpt")
+    return int(best.get("epoch", -1) + 1)
+
+
+def _score_chosen_epoch(run: Run) -> dict[str, Any]:
+    model, data, folder = run.model, run.data, run.folder
+    epoch = _keep_chosen_epoch(run)
     records.write_cohort(data.cases, folder)
     cases = {split: data.cases_in(split) for split in ("train", *run.scored_splits)}
-    return scoring.score_splits(model, data, cases, folder) | {
+    results = scoring.score_splits(model, data, cases, folder)
+    return results | origins(data, model) | {"best_epoch": epoch}
+
+
+def origins(data: CaseBagDataModule, model: CaseClassifier) -> dict[str, Any]:
+    """What the `metrics.json` of a fit holds, and that of a test does not."""
+    return {
         "synthetic": is_synthetic(data.cases),
-        "best_epoch": best.get("epoch", -1) + 1,
         "source_splits": sorted({case.split for case in data.cohort.cases} - {""}),
         "prototype_planes": model.provenance.prototype_planes,
     }

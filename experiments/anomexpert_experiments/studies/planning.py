@@ -50,6 +50,10 @@ def plan(study: Study, variants: Sequence[Variant], out: Path) -> list[PlannedRu
                 "Cross-validation reports the test folds, so evaluate_test must be true.",
             )
             require(
+                resolved["folds"] is None,
+                "The setting folds is for fit. A study has folds of its own: give --folds.",
+            )
+            require(
                 study.metric != "kappa" or data.target.grades,
                 "The metric kappa needs data.target.kind ordinal.",
             )

@@ -41,7 +41,7 @@ class Stored:
 
     @property
     def is_fit(self) -> bool:
-        return "val" in self.results
+        return "val" in self.results or "folds" in self.results
 
     @property
     def split(self) -> str:

@@ -1,0 +1,132 @@
+"""`fit --folds`: train a model for each fold, score every case out of fold, and join the models."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from anomexpert import Recipe
+from anomexpert.data.cases import Case
+from anomexpert.ensemble import Ensemble
+from anomexpert.errors import require
+from anomexpert.files.storage import write_json, write_table
+from anomexpert.inference.scoring import score
+from anomexpert.saving.checkpoints import save
+from anomexpert_experiments.runs import members, records, resuming, scoring, tracking, training
+from anomexpert_experiments.runs.folds import Folds
+from anomexpert_experiments.runs.members import Member
+from anomexpert_experiments.runs.training import Run
+
+logger = logging.getLogger(__name__)
+
+
+def cross_validate(recipe: Recipe, folder: Path, resume: bool = False) -> dict[str, Any]:
+    """Carry out a run with folds, or what is left of it, and return its `metrics.json`."""
+    training.check_folder(recipe, folder, resume)
+    folds = Folds.of(recipe)
+    # This run never trains. It checks the settings, and encodes the images for all folds.
+    whole = Run(recipe, folder, folds.cases)
+    require(
+        whole.trainer.world_size == 1,
+        "Folds train on one device. Set --trainer.devices 1, or use `benchmark --folds`, which "
+        "spreads its runs over all GPUs.",
+    )
+    with training.started(whole, resume, folds.fold_of):
+        if not (folder / "metrics.json").exists():
+            _train_and_score(whole, folds)
+        for checkpoint in folder.glob("*/fold-*/last.ckpt"):  # They serve only to resume.
+            checkpoint.unlink()
+    return records.read_metrics(folder)
+
+
+def _train_and_score(whole: Run, folds: Folds) -> None:
+    folder, data, model = whole.folder, whole.data, whole.model.cpu()
+    tested = data.cases_in("test")
+    # For this count, each fold is a split.
+    by_fold = [replace(c, split=folds.fold_of.get(c.id, "test")) for c in folds.cases]
+    shared = records.shared_images(by_fold, data.cache, "test" if tested else None)
+    caveats = model.caveats() + resuming.software_caveats(folder)
+    logger.info(
+        f"{type(model).__name__} on {len(folds.fold_of)} cases of {model.num_classes} classes, in "
+        f"{len(folds.names)} folds" + (f", beside {len(tested)} test cases." if tested else ".")
+    )
+    training.warn(whole, data.cases_in("train"), caveats, shared["images_in_two_splits"])
+    with training.mirror_of(whole) as mirror:
+        trained = [_train_fold(whole, folds, name) for name in folds.names]
+        history = pd.concat(history for _, history in trained)
+        write_table(folder / "history.csv", history)
+        results = _score(whole, folds, [about for about, _ in trained])
+        results |= shared | {"caveats": caveats}
+        if mirror is not None:
+            tracking.log_mean_curve(mirror, history.drop(columns="fold"))
+            training.mirror_results(whole, mirror, results)
+    # Last of all: this file marks the run as done.
+    write_json(folder / "metrics.json", results)
+
+
+def _train_fold(whole: Run, folds: Folds, name: str) -> tuple[dict[str, Any], pd.DataFrame]:
+    """Leave the fold's model in its folder, and return the facts and the curve of its training."""
+    cases = folds.for_training(folds.others(name))
+    run = Run(whole.recipe, members.folder_of(whole.folder, name), cases, part_of=whole)
+    sizes = {split: len(run.data.cases_in(split)) for split in ("train", "val")}
+    logger.info(
+        f"Fold {name} ({folds.names.index(name) + 1} of {len(folds.names)}): training on "
+        f"{sizes['train']} cases."
+    )
+    epoch = training.train_part(run)
+    history = pd.DataFrame({"fold": name} | row for row in run.recorder.history)
+    held_out = len(folds.held_out(name))
+    return {"fold": name, "cases": sizes | {"held_out": held_out}, "best_epoch": epoch}, history
+
+
+def _score(whole: Run, folds: Folds, facts: list[dict[str, Any]]) -> dict[str, Any]:
+    folder, data = whole.folder, whole.data
+    device, trust = whole.trainer.strategy.root_device, whole.model.modules_to_trust()
+    found = [
+        members.member(name, model, folds.held_out(name), data.cache)
+        for name, model in members.load_models(folder, folds.names, trust, device).items()
+    ]
+    for member in found:
+        others = [other for other in found if other is not member]
+        member.model.decision_rule = members.rule_from(others, member.model)
+        save(member.model, members.folder_of(folder, member.fold) / "best.ckpt")
+    predictions = [member.predictions() for member in found]
+    scores = [score(m.model, of_fold) for m, of_fold in zip(found, predictions, strict=True)]
+    model = _ensemble(found)
+    save(model, folder / "best.ckpt")
+
+    # Beside a test split, the folds' cases have the role of validation cases.
+    tested = data.cases_in("test")
+    split = "val" if tested else "test"
+    cases: dict[str, list[Case]] = {split: data.cases_in("train")}
+    if tested and whole.recipe.options.evaluate_test:
+        cases["test"] = tested
+    by_id = {prediction.case.id: prediction for of_fold in predictions for prediction in of_fold}
+    out_of_fold = scoring.OutOfFold(split, [by_id[c.id] for c in cases[split]], folds.fold_of)
+    results = scoring.score_splits(model, data, cases, folder, out_of_fold)
+    results[split] |= _mean_plane_scores(scores)
+    records.write_cohort([replace(c, split=split) for c in cases[split]] + tested, folder)
+    of_folds = [about | {"scores": of_fold} for about, of_fold in zip(facts, scores, strict=True)]
+    return results | training.origins(data, model) | {"out_of_fold": split, "folds": of_folds}
+
+
+def _ensemble(found: Sequence[Member]) -> Ensemble:
+    """It decides by the out-of-fold scores of all cases."""
+    rule = members.rule_from(found, found[0].model)
+    ensemble = Ensemble.of([member.model for member in found])
+    ensemble.decision_rule = rule
+    return ensemble
+
+
+def _mean_plane_scores(scores: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Prototypes do not correspond between folds, so their scores cannot be pooled."""
+    known = [of_fold for of_fold in scores if "plane_accuracy" in of_fold]
+    if not known:
+        return {}
+    names = ("plane_accuracy", "plane_nmi", "prototypes_used")
+    means = {name: fmean(of_fold[name] for of_fold in known) for name in names}
+    return means | {"prototypes_used": round(means["prototypes_used"])}

@@ -1,0 +1,131 @@
+"""Which cases each fold of `fit --folds` holds out, and which its model trains on."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from lightning import LightningModule
+
+from anomexpert import CaseClassifier, Recipe
+from anomexpert.data.cases import Case, metadata_columns, raise_problems, some_cases
+from anomexpert.data.clinical import IMAGES, VARIABLES
+from anomexpert.data.identity import canonical
+from anomexpert.data.metadata import SEVERAL
+from anomexpert.data.splits import dealt_folds, spelling_problems, split_problems, with_validation
+from anomexpert.data.variables import column_named
+from anomexpert.errors import require, some
+from anomexpert.files.storage import safe_name
+from anomexpert.presets.options import MOST_FOLDS
+
+
+@dataclass(frozen=True)
+class Folds:
+    """A source's cases, divided by patient."""
+
+    cases: list[Case]
+    """Those in a fold have the split "train". Any others are the ensemble's test cases."""
+    fold_of: dict[str, str]
+    """By case id."""
+    seed: int
+    needs_validation: bool
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Self:
+        asked, seed = recipe.options.folds, recipe.source.split_plan.seed
+        cases = _with_test_split(recipe)
+        divided = [case for case in cases if case.split == "train"]
+        if isinstance(asked, int):
+            patients = len({case.patient for case in divided})
+            require(asked <= patients, f"{patients} patients are too few for {asked} folds.")
+            of_patient = dealt_folds(divided, asked, seed)
+            fold_of = {case.id: of_patient[case.patient] for case in divided}
+        else:
+            fold_of = _given_folds(divided, str(asked))
+        folds = cls(cases, fold_of, seed, _needs_validation(recipe.given, recipe.method))
+        for name in folds.names:
+            raise_problems(folds._training_problems(recipe, name))
+        return folds
+
+    @property
+    def names(self) -> list[str]:
+        names = sorted(set(self.fold_of.values()))
+        return sorted(names, key=int) if all(map(str.isdecimal, names)) else names
+
+    def held_out(self, name: str) -> list[Case]:
+        return [case for case in self.cases if self.fold_of.get(case.id) == name]
+
+    def others(self, name: str) -> list[Case]:
+        return [case for case in self.cases if self.fold_of.get(case.id, name) != name]
+
+    def for_training(self, cases: list[Case]) -> list[Case]:
+        """All of these cases train, unless the recipe needs some of them for validation."""
+        return with_validation(cases, self.seed) if self.needs_validation else cases
+
+    def _training_problems(self, recipe: Recipe, name: str) -> list[str]:
+        data, training = recipe.make_data(), self.for_training(self.others(name))
+        role = "test" if self.needs_validation else "val"
+        tested = [case for case in self.cases if case.split == "test"]
+        data.cases = [*training, *(replace(c, split=role) for c in self.held_out(name)), *tested]
+        return [f"Without fold {name}: {problem}" for problem in data.training_problems()]
+
+
+def _with_test_split(recipe: Recipe) -> list[Case]:
+    """The test split stays out of the folds if the source or the settings ask for one."""
+    data = recipe.source
+    plan, has_splits = data.split_plan, any(case.split for case in data.source_cases)
+    require(plan.folds is None, "Give --folds or data.split.folds, not both.")
+    if plan.hold_out or not (has_splits or recipe.options.evaluate_test):
+        cases = data.cases
+    else:
+        cases = [replace(c, split=c.split if has_splits else "train") for c in data.source_cases]
+        raise_problems(split_problems(cases))
+    return [replace(case, split="test" if case.split == "test" else "train") for case in cases]
+
+
+def _given_folds(cases: list[Case], asked: str) -> dict[str, str]:
+    columns = metadata_columns(cases)
+    column = column_named(asked, columns)
+    require(
+        column,
+        f"--folds is a number or a column, and the source has no column {asked!r}. "
+        f"Its metadata columns are {some(columns, 20) or 'none'}.",
+    )
+    fold_of = {case.id: canonical(case.metadata.get(str(column), "")) for case in cases}
+    unclear = [case for case in cases if not fold_of[case.id] or SEVERAL in fold_of[case.id]]
+    require(not unclear, f"Cases {some_cases(unclear)} have no {column!r}, or several. Give one.")
+    names = set(fold_of.values())
+    require(
+        2 <= len(names) <= MOST_FOLDS,
+        f"There must be 2 to {MOST_FOLDS} folds, and the column {column!r} gives {len(names):,}.",
+    )
+    problems = spelling_problems(f"values of {column!r}", sorted(names))
+    if not problems and len({safe_name(name).casefold() for name in names}) < len(names):
+        problems.append(f"The values of {column!r} are too alike to name folders. Number them.")
+    first_of: dict[str, Case] = {}
+    for case in cases:
+        first = first_of.setdefault(case.patient, case)
+        if fold_of[first.id] != fold_of[case.id]:
+            problems.append(
+                f"Patient {case.patient!r} is in fold {fold_of[first.id]} (case {first.cited}) and "
+                f"in fold {fold_of[case.id]} (case {case.cited}). Keep each patient in one fold, "
+                "or give --folds a number."
+            )
+    raise_problems(problems)
+    return fold_of
+
+
+def _needs_validation(settings: dict[str, Any], method: type[CaseClassifier]) -> bool:
+    """Whether anything in training may depend on validation cases.
+
+    A held-out fold must not serve as those, so they then come out of the training folds.
+    """
+    clinical = settings["data"]["clinical"]
+    return bool(
+        settings["choose_epoch"] != "last"
+        or settings["frozen_start"]["epochs"]
+        or (clinical["columns"] and clinical["use"] not in (IMAGES, VARIABLES))
+        # A schedule or a callback of the user's may watch a validation score.
+        or settings["model"]["init_args"].get("lr_scheduler")
+        or settings["trainer"]["callbacks"]
+        or method.configure_optimizers is not CaseClassifier.configure_optimizers
+        or method.configure_callbacks is not LightningModule.configure_callbacks
+    )

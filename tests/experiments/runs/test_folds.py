@@ -1,0 +1,159 @@
+"""`fit --folds`."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from anomexpert import load
+
+
+def table(file):
+    return pd.read_csv(file, dtype={"fold": str}, keep_default_na=False).set_index("case")
+
+
+def metrics(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def fit(cli, tiny):
+    def run(out, *more):
+        aim = ("--positive=spot", "--operating_point=youden")
+        cli("fit", "-c", tiny, "--choose_epoch=last", *aim, "--out", out, *more)
+        return out
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def by_site(fit, tmp_path_factory):
+    return fit(tmp_path_factory.mktemp("folds"), "--folds=site", "--wandb.mode=offline")
+
+
+@pytest.fixture
+def sheet_with(exams, tmp_path):
+    def write(change):
+        rows = pd.read_csv(exams)
+        rows["image"] = [exams.parent / name for name in rows["image"]]
+        change(rows).to_csv(tmp_path / "changed.csv", index=False)
+        return f"--data.source={tmp_path / 'changed.csv'}"
+
+    return write
+
+
+def test_every_case_is_scored_by_the_model_that_trained_on_all_other_folds(by_site, exams):
+    predictions, results = table(by_site / "predictions.csv"), metrics(by_site)
+    assert len(predictions) == 24 and (predictions["fold"] == predictions["site"]).all()
+    area = roc_auc_score(predictions["label"] == "spot", predictions["p_spot"])
+    assert results["test"]["auc"] == pytest.approx(area)
+    sizes = [fold["cases"] for fold in results["folds"]]
+    assert sizes == [{"train": 16, "val": 0, "held_out": 8}] * 3
+    images = pd.read_csv(exams)["site"]
+    for site, rows in predictions.groupby("fold"):
+        model = load(by_site / "folds" / f"fold-{site}")
+        assert len(model.provenance.seen_images) == (images != site).sum()
+        for case, row in rows.iterrows():
+            found = model.predict(exams.parent / case)
+            assert found.calibrated["spot"] == pytest.approx(row["calibrated_spot"], abs=1e-4)
+    assert "3 folds by the source" in (by_site / "report.html").read_text()
+
+
+def test_a_folds_labels_reach_no_weight_of_its_model(fit, by_site, sheet_with, tmp_path):
+    def flipped(rows):
+        other = rows["label"].map({"spot": "clear", "clear": "spot"})
+        return rows.assign(label=other.where(rows["site"] == "north", rows["label"]))
+
+    before = table(by_site / "predictions.csv")
+    after = table(fit(tmp_path / "run", "--folds=site", sheet_with(flipped)) / "predictions.csv")
+    north = before["fold"] == "north"
+    assert (before["p_spot"] == after["p_spot"]).tolist() == north.tolist()
+
+
+def test_a_folds_decision_is_fitted_on_the_other_folds(by_site):
+    predictions = table(by_site / "predictions.csv")
+    for site, others in ((s, predictions[predictions["fold"] != s]) for s in ("north", "west")):
+        point = load(by_site / "folds" / f"fold-{site}").decision_rule.operating_point
+        assert (point.cases_with, point.cases_without) == (8, 8)
+        # One temperature keeps the order of the scores, so Youden's index is that of the raw ones.
+        ill, scores = others["label"] == "spot", others["p_spot"]
+        best = max((scores[ill] >= t).mean() + (scores[~ill] < t).mean() for t in scores)
+        assert point.sensitivity + point.specificity == pytest.approx(best)
+    assert load(by_site).decision_rule.operating_point.cases_with == 12
+
+
+def test_the_run_is_the_mean_of_its_folds_with_one_backbone(cli, by_site, exams, tmp_path):
+    exam = exams.parent / "secret03"
+    each = [load(fold).predict(exam).probabilities["spot"] for fold in by_site.glob("folds/*")]
+    cli("export", by_site, "--out", tmp_path / "export", "--no-onnx")
+    model, calls = load(tmp_path / "export"), []
+    for member in model.members:
+        member.encoder.backbone.register_forward_hook(lambda _, x, y: calls.append(len(x[0])))
+    assert model.predict(exam).probabilities["spot"] == pytest.approx(np.mean(each), abs=1e-5)
+    assert sum(calls) == len(list(exam.iterdir()))
+    assert b"north" not in b"".join(file.read_bytes() for file in (tmp_path / "export").iterdir())
+
+
+def test_a_test_split_stays_out_of_the_folds_and_tests_the_ensemble(cli, fit, sheet_with, tmp_path):
+    source = sheet_with(lambda r: r.assign(split=np.where(r["site"] == "west", "test", "train")))
+    run = fit(tmp_path / "run", "--folds=2", "--choose_epoch=loss", source)
+    tested, folded = table(run / "predictions.csv"), table(run / "val-predictions.csv")
+    assert set(tested["site"]) == {"west"} and "fold" not in tested
+    assert folded.groupby("fold")["label"].value_counts().tolist() == [4] * 4
+    assert metrics(run)["folds"][0]["cases"] == {"train": 6, "val": 2, "held_out": 8}
+    cli("test", run, "--out", tmp_path / "test")
+    assert metrics(tmp_path / "test")["cases_seen_in_training"] == 0
+    assert not metrics(tmp_path / "test")["source_changes"]
+    pd.testing.assert_frame_equal(table(tmp_path / "test" / "predictions.csv"), tested)
+
+
+def test_a_run_that_stops_within_a_fold_resumes_to_the_same_result(
+    cli, fit, by_site, tmp_path, monkeypatch
+):
+    from anomexpert_experiments.runs import checkpointing
+
+    epochs, start = [], checkpointing.EpochRecorder.on_train_epoch_start
+
+    def counted(*arguments):
+        epochs.append(1)
+        if len(epochs) == 5:
+            raise RuntimeError("power cut")
+        start(*arguments)
+
+    monkeypatch.setattr(checkpointing.EpochRecorder, "on_train_epoch_start", counted)
+    with pytest.raises(RuntimeError, match="power cut"):
+        fit(tmp_path, "--folds=site")
+    cli("fit", "--resume", "--out", tmp_path)
+    assert len(epochs) == 3 * 3 + 1
+    assert (tmp_path / "predictions.csv").read_text() == (by_site / "predictions.csv").read_text()
+    assert not list(tmp_path.rglob("last.ckpt"))
+
+
+def test_wandb_gets_the_mean_curve_and_no_name_of_a_fold(by_site, read_wandb):
+    found, history = read_wandb(by_site), pd.read_csv(by_site / "history.csv")
+    losses = history.groupby("epoch")["train/loss"].mean().tolist()
+    assert [row["train/loss"] for row in found["history"]] == pytest.approx(losses)
+    assert b"north" not in found["bytes"]
+
+
+@pytest.mark.parametrize(
+    ("folds", "change", "words"),
+    [
+        ("1", None, "from 2 to 100"),
+        ("25", None, "24 patients are too few"),
+        ("fold", None, "no column 'fold'"),
+        ("label", None, "no column 'label'"),
+        ("site", lambda r: r.assign(site="north"), "gives 1"),
+        ("site", lambda r: r.assign(site=r["site"].replace("west", "")), "have no 'site'"),
+        ("site", lambda r: r.assign(site=r["site"].replace("west", "North")), "letter case"),
+        ("site", lambda r: r.assign(patient=r["scan"] // 4), "Keep each patient in one fold"),
+        ("site", lambda r: r.assign(label=r["site"]), "Without fold north: Unknown class"),
+    ],
+)
+def test_unsound_folds_are_refused(refusal, tiny, sheet_with, tmp_path, folds, change, words):
+    source = sheet_with(change or (lambda rows: rows))
+    out = tmp_path / "run"
+    assert words in refusal("fit", "-c", tiny, "--folds", folds, source, "--out", out)
+    assert not out.exists()
