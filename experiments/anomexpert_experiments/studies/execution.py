@@ -29,6 +29,7 @@ from anomexpert_experiments.studies.planning import PlannedRun
 
 # glibc would hand a wide model's gradients back to the kernel in every step, and fetch them again.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+MOST_RUNS_ON_A_GPU, BYTES_FOR_A_SMALL_RUN = 4, 3 * 10**9
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,8 @@ class Machine:
         cores = usable_cores()
         on_cpu = all(run.config["trainer"]["accelerator"] == "cpu" for run in runs)
         gpus = 0 if on_cpu else torch.cuda.device_count()
+        if jobs is None and gpus and all(map(_is_small, runs)):
+            jobs = gpus * max(1, min(_small_runs_for_a_gpu(gpus), cores // gpus))
         jobs = min(jobs or gpus or cores, len(runs))
         # A step on features is hundreds of small operations. On a busy machine, each of them
         # would wait for a thread that has lost its core.
@@ -57,6 +60,20 @@ class Machine:
 def _is_on_features(run: PlannedRun) -> bool:
     is_frozen = run.config["model"]["init_args"]["encoder"]["frozen"]
     return is_frozen and not run.config["data"]["augment"]
+
+
+def _is_small(run: PlannedRun) -> bool:
+    """Its steps wait for Python, and leave a GPU idle. Feature bags can be of any size."""
+    return _is_on_features(run) and not run.config["data"]["reading"]["feature_bags"]
+
+
+def _small_runs_for_a_gpu(gpus: int) -> int:
+    """As many as fit on the GPU with the least free memory."""
+    try:
+        free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in range(gpus))
+    except RuntimeError:  # A run that gets this GPU will say what is wrong with it.
+        return 1
+    return min(MOST_RUNS_ON_A_GPU, free // BYTES_FOR_A_SMALL_RUN)
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,33 @@ def test_a_study_keeps_to_its_cores_and_threads(monkeypatch, frozen, runs, jobs,
     assert (machine.jobs, machine.threads) == expected
 
 
+@pytest.mark.parametrize(
+    ("free_gb", "cores", "changes", "jobs", "expected"),
+    [
+        ([80], 16, {}, None, 4),
+        ([80, 80], 16, {}, None, 8),
+        ([80, 7], 16, {}, None, 4),
+        ([1], 16, {}, None, 1),
+        ([80, 80], 6, {}, None, 6),
+        ([80, 80], 1, {}, None, 2),
+        ([80, 80], 16, {}, 3, 3),
+        ([80, 80], 16, {"augment": True}, None, 2),
+        ([80, 80], 16, {"reading": {"feature_bags": True}}, None, 2),
+    ],
+)
+def test_small_runs_share_a_gpu_as_far_as_its_memory_and_the_cores_go(
+    monkeypatch, free_gb, cores, changes, jobs, expected
+):
+    monkeypatch.setattr(execution, "usable_cores", lambda: cores)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(free_gb))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (free_gb[gpu] * 10**9, 80 * 10**9))
+    config = {"trainer": {"accelerator": "auto"}}
+    config["data"] = {"augment": False, "reading": {"feature_bags": False}} | changes
+    config["model"] = {"init_args": {"encoder": {"frozen": True}}}
+    machine = execution.Machine.for_runs([PlannedRun("", 0, "", Path(), config)] * 55, jobs)
+    assert (machine.jobs, machine.gpus) == (expected, len(free_gb))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has an affinity to set.")
 @pytest.mark.parametrize(("given", "expected"), [(None, "passive"), ("active", "active")])
 def test_the_users_affinity_and_wait_policy_hold(given, expected):
