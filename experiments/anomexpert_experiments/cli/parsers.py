@@ -16,7 +16,7 @@ _FIT_EPILOG = """Any setting can be overridden by its dotted name:
   --evaluate_test false        leave the test split untouched"""
 MEASUREMENTS = (
     *("help", "cached", "busy", "epoch", "bf16", "bags", "margins"),
-    *("augmentation", "scale", "memory", "inference", "small-study", "study"),
+    *("augmentation", "scale", "memory", "inference", "folds", "small-study", "study"),
 )
 
 
@@ -126,7 +126,7 @@ def benchmark(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--tune", type=int, metavar="N", help="first give each method N trials on validation cases"
     )
-    parser.add_argument("--jobs", type=int, help="runs at a time (default: one per GPU or core)")
+    parser.add_argument("--jobs", type=int, help="runs at a time (default: as many as fit)")
     parser.add_argument(
         "--slurm", nargs="*", metavar="KEY=VALUE", help="run as Slurm jobs: partition=gpu time=240"
     )
@@ -157,6 +157,9 @@ def dashboard(parser: ArgumentParser) -> None:
 def speed(parser: ArgumentParser) -> None:
     """Measure speed and memory. Keep the machine quiet."""
     parser.add_argument("--images", type=Path, help="a folder of PNGs (default: made-up ones)")
+    parser.add_argument(
+        "--sheet", type=Path, help="exams for the row folds (default: made-up ones)"
+    )
     parser.add_argument(
         "--size", type=float, default=1.0, help="the share of the usual cases, for a brief look"
     )

@@ -8,7 +8,14 @@ import pandas as pd
 
 from anomexpert.errors import require
 from anomexpert.files.storage import write_table
-from anomexpert_experiments.speed import cached, epochs, large_bags, pixels, waiting
+from anomexpert_experiments.speed import (
+    cached,
+    cross_validation,
+    epochs,
+    large_bags,
+    pixels,
+    waiting,
+)
 from anomexpert_experiments.speed.measuring import Bench, Row
 from anomexpert_experiments.speed.samples import USUAL_CASE, draw_images
 
@@ -24,6 +31,7 @@ MEASUREMENTS = {
     "scale": cached.scale,
     "memory": pixels.memory,
     "inference": pixels.inference,
+    "folds": cross_validation.folds,
     "small-study": waiting.small_study,
     "study": waiting.study,
 }
@@ -41,7 +49,8 @@ def main(given: Namespace) -> None:
 
     rows: list[Row] = []
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch), images or draw_images(Path(scratch)), given.size)
+        images = images or draw_images(Path(scratch))
+        bench = Bench(Path(scratch), images, given.size, given.sheet)
         for name in dict.fromkeys(given.only):
             for row in MEASUREMENTS[name](bench):
                 verdict = {True: "met", False: "MISSED", None: "open"}[row.met]

@@ -27,6 +27,8 @@ class Bench:
     scratch: Path
     images: list[Path]
     size: float
+    sheet: Path | None = None
+    """Real exams for the row `folds`."""
 
     def scaled(self, usual: int, fewest: int) -> int:
         return max(fewest, round(usual * self.size))

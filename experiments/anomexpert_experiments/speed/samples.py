@@ -55,6 +55,23 @@ def write_tiny_exams(sheet: Path, cases: int) -> None:
     _exams(noise_images(), sizes, CLASS_NAMES).to_csv(sheet, index=False)
 
 
+def write_short_exams(folder: Path, cases: int) -> Path:
+    """Exams of two classes. Three in four have two JPEGs, and the rest one. Returns their sheet."""
+    random = np.random.default_rng(0)
+    folder.mkdir()
+
+    def blotchy_images() -> Iterator[Path]:
+        for number in count():
+            file = folder / f"{number}.jpg"
+            coarse = PIL.Image.fromarray(random.integers(256, size=(40, 32), dtype=np.uint8))
+            coarse.resize((320, 400)).save(file)
+            yield file
+
+    sizes = (1 + (random.random(cases) < 0.75)).tolist()
+    _exams(blotchy_images(), sizes, CLASS_NAMES[:2]).to_csv(folder / "exams.csv", index=False)
+    return folder / "exams.csv"
+
+
 def _exams(images: Iterator[Path], sizes: list[int], labels: list[str]) -> pd.DataFrame:
     rows = [
         (case, str(next(images).absolute()), labels[case % len(labels)])

@@ -39,6 +39,7 @@ def measure(cli, images, tmp_path):
     [
         ("help", ["≤ 1"], "slowest help"),
         ("cached scale", ["≤ 3", "≤ 11", "≤ 2"], "AnomExpert on 45 cases"),
+        ("folds", ["≤ 2", "≤ 2", "≤ 4"], "20 cases, 3"),
         ("memory", ["≤ 6"], "8 × 1 images"),
         ("inference", ["≥ 1.5"], "One 1-image case"),
     ],
