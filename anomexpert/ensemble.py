@@ -12,6 +12,7 @@ from anomexpert.encoders.joint import JointEncoder
 from anomexpert.errors import InputError, require
 from anomexpert.inference.clinical import ClinicalTerm, read_alike
 from anomexpert.inference.decision import mean_rule
+from anomexpert.inference.leaks import with_cases_of
 from anomexpert.module import CaseClassifier
 from anomexpert.tasks import TargetFormat
 
@@ -52,12 +53,10 @@ class Ensemble(CaseClassifier):
         )
         rule = mean_rule(first.diagnostic_task, [member.decision_rule for member in members])
         ensemble = cls.from_layers(members, len({m.encoder.fingerprint() for m in members}) == 1)
-        seen = [history.seen_images for history in histories if history.seen_images is not None]
         ensemble.decision_rule = rule
         ensemble.provenance = replace(
-            first.provenance,
+            with_cases_of(first.provenance, histories),
             trained_on_synthetic=any(history.trained_on_synthetic for history in histories),
-            seen_images=torch.cat(seen).unique() if len(seen) == len(members) else None,
         )
         return ensemble
 

@@ -16,6 +16,7 @@ from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.encoders.chunks import training_norms
 from anomexpert.errors import require
 from anomexpert.inference.decision import Prediction
+from anomexpert.inference.leaks import note_cases
 from anomexpert.inference.predictor import Predictor
 from anomexpert.presets.layers import default_encoder
 from anomexpert.ranks import mean_over_ranks
@@ -216,7 +217,8 @@ class CaseClassifier(EvaluationSteps):
             self.check_training_cases(data.cases_in("train"))
             self.provenance.reading = data.cache.reading
             self.provenance.trained_on_synthetic |= is_synthetic(data.cases_in("train"))
-            self.note_seen(data.development_keys())
+            self.provenance.had_leaks |= data.has_leaks()
+            note_cases(self, data.development_cases(), data.cache)
         self.forget_calibration()
         self._epoch_losses = EpochLosses()
         source = training_data(self.trainer, self)

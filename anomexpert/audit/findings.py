@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from anomexpert.audit.copies import copy_groups
 from anomexpert.audit.shortcuts import Shortcut, column_features, find_shortcuts, margin_features
 from anomexpert.data.cases import NO_IMAGE, Case, Image
 from anomexpert.data.datamodule import CaseBagDataModule
-from anomexpert.data.images.cache import THUMBNAIL_SIDE, images_of
+from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
+from anomexpert.data.images.copies import picture_numbers
 from anomexpert.data.images.frames import with_frames
 from anomexpert.data.images.instances import unreadable_message
 from anomexpert.data.images.readers import is_image_file
@@ -30,6 +30,7 @@ from anomexpert.data.splits import (
     split_problems,
     target_problems,
 )
+from anomexpert.data.ties import described, leak_problems, with_ties
 from anomexpert.data.variables import column_named
 from anomexpert.errors import some
 
@@ -78,16 +79,17 @@ def audit(data: CaseBagDataModule) -> Audit:
     if not cohort.cases:
         return found
 
-    found.cases = cases = assign_splits(cohort.cases, data.split_plan)
-    found.errors += split_problems(cases)
+    to_split = cohort.cases if data.allow_leaks else with_ties(cohort.cases, data.cache)
+    found.cases = cases = assign_splits(to_split, data.split_plan)
+    found.errors += split_problems(cases, data.allow_leaks)
+    if data.allow_leaks:
+        found.warnings += leak_problems(with_ties(cases, data.cache), is_allowed=True)
     found.errors += target_problems(cases, data.target) + class_problems(cases)
     for split, classes in absent_classes(cases).items():
         found.warnings.append(f"The {split} split has no case of {some(classes)}.")
     thumbnails = data.cache.pixels(images_of(cases), THUMBNAIL_SIDE)
     keys = data.cache.case_keys(cases)
-    # If a source has no splits, its copies must not depend on how one seed happens to split it.
-    has_splits = any(case.split for case in cohort.cases)
-    _check_copies(found, cases if has_splits else cohort.cases, keys, thumbnails)
+    _check_copies(found, data.cache)
     if len({case.label for case in cases}) > 1:
         _check_shortcuts(found, keys, thumbnails, data.clinical.columns)
     return found
@@ -107,16 +109,13 @@ def _files_without_rows(cases: Sequence[Case]) -> list[str]:
     return [f"Images without a usable row: {len(others)} ({some(others, 3)})."] if others else []
 
 
-def _check_copies(
-    found: Audit, cases: Sequence[Case], keys: list[list[str]], thumbnails: ArrayStore
-) -> None:
-    distinct = list(dict.fromkeys(key for case_keys in keys for key in case_keys))
-    numbers = copy_groups(len(distinct), lambda index: thumbnails[distinct[index]])
-    group_of = dict(zip(distinct, numbers.tolist(), strict=True))
+def _check_copies(found: Audit, cache: ImageCache) -> None:
+    numbers = picture_numbers(found.cases, cache)
     groups: dict[int, Copies] = defaultdict(list)
-    for case, case_keys in zip(cases, keys, strict=True):
-        for image, key in zip(case.images, case_keys, strict=True):
-            groups[group_of[key]].append((case, image))
+    for case, keys in zip(found.cases, cache.case_keys(found.cases), strict=True):
+        for image, key in zip(case.images, keys, strict=True):
+            if key in numbers:
+                groups[numbers[key]].append((case, image))
 
     for members in groups.values():
         for boundary, side in ((LEAK, "split"), (TWO_PATIENTS, "patient"), (ONE_PATIENT, "id")):
@@ -124,13 +123,6 @@ def _check_copies(
                 found.copies[boundary].append(_examples(members, side))
                 break
 
-    def described(copies: Copies) -> str:
-        names = short_names(image.file for _, image in copies[:3])
-        return " and ".join(_place(case, image, names[image.file]) for case, image in copies[:3])
-
-    found.errors += [
-        f"Leak: one image is in two splits: {described(c)}." for c in found.copies[LEAK]
-    ]
     for boundary, where in ((TWO_PATIENTS, found.warnings), (ONE_PATIENT, found.notes)):
         reused = [c for c in found.copies[boundary] if len({image for _, image in c}) == 1]
         copied = [c for c in found.copies[boundary] if len({image for _, image in c}) > 1]
@@ -141,16 +133,9 @@ def _check_copies(
             )
     if found.copies[TWO_PATIENTS]:
         found.warnings.append(
-            "Patients who share an image are not independent: intervals are too narrow, and a new "
-            "split could leak. If they are one person, give them one id in the patient column."
+            "Patients who share an image are not independent: intervals are too narrow. "
+            "If they are one person, give them one id in the patient column."
         )
-
-
-def _place(case: Case, image: Image, file: str) -> str:
-    frame = f" frame {image.frame + 1}" if image.frame else ""
-    split = f", {case.split}" if case.split else ""
-    where = case.at(image.file).whereabouts
-    return f"{where and f'{where}: '}{file}{frame} (case {case.name!r}{split})"
 
 
 def _examples(members: Copies, side: str) -> Copies:

@@ -46,6 +46,14 @@ class Case:
     row: str = field(default="", compare=False, repr=False, kw_only=True)
     """Its first row in a sheet."""
     accession: str = field(default="", compare=False, repr=False, kw_only=True)
+    patient_ids: frozenset[str] = field(
+        default=frozenset(), compare=False, repr=False, kw_only=True
+    )
+    """What a sheet or the DICOM headers call the patient. Empty if nothing says who that is."""
+    copies: dict[int, Image] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
+    """Its images that other cases have too. Copies of one picture have the same number."""
+    aliases: frozenset[str] = field(default=frozenset(), compare=False, repr=False, kw_only=True)
+    """Names that it shares with other patients, who may be the same person."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -109,7 +117,7 @@ class Cohort:
     names_patients: bool = False
     """Whether the source says who each case's patient is."""
     is_regrouped: bool = False
-    """Whether DICOM headers showed that some cases have the same patient."""
+    """Whether DICOM headers or the folders' names showed that some cases have the same patient."""
 
     def place(self, case: str, column: str) -> str:
         """The start of a message about one of a case's cells."""

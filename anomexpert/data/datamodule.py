@@ -38,6 +38,7 @@ from anomexpert.data.splits import (
     split_problems,
     target_problems,
 )
+from anomexpert.data.ties import count_leaks, has_leaks, with_ties
 from anomexpert.data.variables import values_of
 from anomexpert.errors import InputError, require
 from anomexpert.precision import full_float32
@@ -78,6 +79,8 @@ class CaseBagDataModule(LightningDataModule):
         target: Whether a label is one diagnosis, several, or a grade.
         select: Which cases to keep.
         clinical: The variables that a model reads besides the images.
+        allow_leaks: Train although a patient or an image is in two splits, and deal the splits by
+            patient alone. Every result then names any such leak.
     """
 
     def __init__(
@@ -100,6 +103,7 @@ class CaseBagDataModule(LightningDataModule):
         select: CohortRules = CohortRules(),
         clinical: ClinicalFormat = ClinicalFormat(),
         scans_only: bool = True,
+        allow_leaks: bool = False,
     ) -> None:
         super().__init__()
         require(batch_size > 0 and (num_workers or 0) >= 0, "Need batch_size > 0, num_workers ≥ 0.")
@@ -113,7 +117,7 @@ class CaseBagDataModule(LightningDataModule):
         self.augment, self.augmentation = augment, augmentation
         self.cache = ImageCache(cache_dir, reading)
         self.skip_unreadable, self.predict_on = skip_unreadable, predict_on
-        self.scans_only = scans_only
+        self.scans_only, self.allow_leaks = scans_only, allow_leaks
         self._seed = torch.initial_seed()
         self._next_epoch = 0
         self._adopted = False
@@ -148,22 +152,24 @@ class CaseBagDataModule(LightningDataModule):
             logger.warning(warning)
         return cohort
 
-    @property
+    @cached_property
     def source_cases(self) -> list[Case]:
         """The source's cases, with no splits but its own."""
-        return self.cohort.sound_cases()
+        cases = self.cohort.sound_cases()
+        return cases if self.allow_leaks else with_ties(cases, self.cache)
 
     @cached_property
     def cases(self) -> list[Case]:
         """All cases, each with its split."""
         cases = assign_splits(self.source_cases, self.split_plan)
-        raise_problems(split_problems(cases))
+        raise_problems(split_problems(cases, self.allow_leaks))
         return cases
 
     def split(self, plan: SplitPlan) -> list[Case]:
         """All cases under another plan, checked for training."""
         cases = assign_splits(self.source_cases, plan)
-        raise_problems(split_problems(cases) + _training_problems(cases, self.target))
+        problems = split_problems(cases, self.allow_leaks)
+        raise_problems(problems + _training_problems(cases, self.target))
         return cases
 
     def adopt(self, cases: Sequence[Case]) -> None:
@@ -182,9 +188,15 @@ class CaseBagDataModule(LightningDataModule):
     def cases_in(self, split: str) -> list[Case]:
         return [case for case in self.cases if case.split == split]
 
+    def development_cases(self) -> list[Case]:
+        """Those that train or choose a model."""
+        return self.cases_in("train") + self.cases_in("val")
+
     def development_keys(self) -> list[str]:
-        """The cache keys of the images that train or choose a model."""
-        return self.cache.keys(images_of(self.cases_in("train") + self.cases_in("val")))
+        return self.cache.keys(images_of(self.development_cases()))
+
+    def has_leaks(self) -> bool:
+        return self.allow_leaks and has_leaks(count_leaks(self.cases, self.cache))
 
     def prepare(self, model: NeedsInputs) -> None:
         """Read every image now, so that a bad one stops a run before it starts."""

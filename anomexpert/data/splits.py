@@ -1,4 +1,7 @@
-"""Splits cases into train, validation and test, by class. A patient is never in two splits."""
+"""Splits cases into train, validation and test, by class. A patient is never in two splits.
+
+Nor is an image: patients who share one are dealt together.
+"""
 
 import logging
 import random
@@ -10,6 +13,7 @@ from anomexpert.data.cases import SPLITS, Case, metadata_columns, raise_problems
 from anomexpert.data.identity import canonical, folded, grouped
 from anomexpert.data.metadata import SEVERAL
 from anomexpert.data.sources.labels import multi_label_hint
+from anomexpert.data.ties import leak_problems, tied_patients
 from anomexpert.data.variables import column_named
 from anomexpert.errors import require, some
 from anomexpert.tasks import TargetFormat
@@ -102,8 +106,8 @@ def _folds_beside_test(cases: Sequence[Case], plan: SplitPlan) -> list[Case]:
     assert plan.folds is not None
     if plan.hold_out or not any(case.split for case in cases):
         cases = assign_splits(cases, SplitPlan(plan.seed, hold_out=plan.hold_out))
-    # The kept cases take no part in the later check, so they are checked here.
-    raise_problems(split_problems(cases))
+    # Once the cases are dealt, it no longer shows that some had no split.
+    raise_problems(split_problems(cases, allow_leaks=True))
     seed = plan.seed + plan.repeat
     rest = [case for case in cases if case.split != "test"]
     fold_of = dealt_folds(rest, plan.folds, seed)
@@ -144,26 +148,42 @@ def _held_out(cases: Sequence[Case], column: str, value: str) -> list[bool]:
 
 
 def _deal(cases: Sequence[Case], shares: dict[str, int], seed: int) -> dict[str, str]:
-    """Give each patient to the part that is furthest below its share of that patient's class."""
+    """Each patient's part. Tied patients get the same one, unless that leaves too little to deal.
+
+    In that case `split_problems` names the images that are in two splits.
+    """
+    group_of = tied_patients(cases)
+    sizes = Counter(group_of[case.patient] for case in cases)
+    if len(sizes) < len(shares) or max(sizes.values()) > len(cases) / 2:
+        group_of = {patient: patient for patient in group_of}
+    part_of = _deal_groups(cases, group_of, shares, seed)
+    return {patient: part_of[group] for patient, group in group_of.items()}
+
+
+def _deal_groups(
+    cases: Sequence[Case], group_of: dict[str, str], shares: dict[str, int], seed: int
+) -> dict[str, str]:
+    """Give each group to the part that is furthest below its share of that group's class."""
     totals = Counter(name for case in cases for name in case.classes)
     labels_of: dict[str, list[str]] = defaultdict(list)
     for case in cases:
-        labels_of[case.patient].extend(case.classes)
-    # A patient with several diagnoses is placed by the rarest, which is the hardest to spread.
+        labels_of[group_of[case.patient]].extend(case.classes)
+    # A group with several diagnoses is placed by the rarest, which is the hardest to spread.
     rarest = {
-        patient: min((totals[label], label) for label in labels)
-        for patient, labels in labels_of.items()
+        group: min((totals[label], label) for label in labels)
+        for group, labels in labels_of.items()
     }
-    patients = sorted(labels_of)
-    random.Random(seed).shuffle(patients)
-    patients.sort(key=rarest.__getitem__)
+    groups, patients = sorted(labels_of), Counter(group_of.values())
+    random.Random(seed).shuffle(groups)
+    # Large groups come first, so that single patients can even the parts out.
+    groups.sort(key=lambda group: (rarest[group], -patients[group]))
 
     held: dict[str, Counter[str]] = {part: Counter() for part in shares}
     part_of = {}
-    for patient in patients:
-        label = rarest[patient][1]
+    for group in groups:
+        label = rarest[group][1]
         # Sainte-Laguë's rule, except that every part first gets one case of each class.
-        part_of[patient] = min(
+        part_of[group] = min(
             shares,
             key=lambda part: (
                 held[part][label] > 0,
@@ -171,7 +191,7 @@ def _deal(cases: Sequence[Case], shares: dict[str, int], seed: int) -> dict[str,
                 held[part].total() / shares[part],
             ),
         )
-        held[part_of[patient]].update(labels_of[patient])
+        held[part_of[group]].update(labels_of[group])
     return part_of
 
 
@@ -183,25 +203,13 @@ def spelling_problems(kind: str, names: Iterable[str]) -> list[str]:
     ]
 
 
-def split_problems(cases: Sequence[Case]) -> list[str]:
+def split_problems(cases: Sequence[Case], allow_leaks: bool = False) -> list[str]:
     """What would make a result on these splits invalid."""
     problems = []
     if unsplit := [case for case in cases if not case.split]:
         problems.append(f"Cases {some_cases(unsplit)} have no split. Give every case one, or none.")
-    splits_of: dict[str, dict[str, Case]] = defaultdict(dict)
-    for case in cases:
-        splits_of[case.patient].setdefault(case.split, case)
-    problems += spelling_problems("patients", splits_of)
-    for patient, found in splits_of.items():
-        where = [_with_case(split, found[split]) for split in SPLITS if split in found]
-        if len(where) > 1:
-            problems.append(f"Patient {patient!r} is in {' and '.join(where)}. Keep them in one.")
-    return problems
-
-
-def _with_case(split: str, case: Case) -> str:
-    row = f", row {case.row}" if case.row else ""
-    return f"{split} (case {case.name!r}{row})"
+    problems += spelling_problems("patients", {case.patient for case in cases})
+    return problems if allow_leaks else problems + leak_problems(cases)
 
 
 def class_problems(cases: Sequence[Case]) -> list[str]:

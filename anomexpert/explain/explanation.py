@@ -13,6 +13,7 @@ from anomexpert.data.images.cache import ImageCache
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.explain import figures, scores
 from anomexpert.explain.prototypes import mean_selection, prototype_members
+from anomexpert.inference.leaks import leak_counts, seen_images, seen_patients
 from anomexpert.inference.predictor import Predictor
 from anomexpert.inference.scoring import nearest_prototypes, with_planes
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
@@ -46,8 +47,8 @@ class Explanation:
             "cases": len(cases),
         }
         if self.scores["split"] != "val":  # Validation cases are known to have chosen the model.
-            seen = model.has_seen(cache.case_keys(cases))
-            self.scores["cases_seen_in_training"] = sum(bool(images.any()) for images in seen)
+            images, patients = seen_images(model, cases, cache), seen_patients(model, cases)
+            self.scores |= leak_counts(model, cases, images, patients)
         if (assignments := self.predictions[0].diagnosis.assignments) is not None:
             self._add_prototypes(assignments.shape[1])
             self._add_planes(assignments.shape[1], training, cases)

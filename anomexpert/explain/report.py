@@ -75,7 +75,7 @@ def _write_pages(found: Explanation, skipped: Sequence[Skipped], out: Path) -> N
         "explain.html",
         scores=found.scores,
         figures=found.figures,
-        cautions=[COLLAPSED] if has_collapsed else model_cautions(model),
+        cautions=list(dict.fromkeys([COLLAPSED] * has_collapsed + model_cautions(model))),
         referred=sum(bool(p.refer) for p in predictions),
         referred_errors=sum(bool(error.refer) for error in errors),
         errors=pictured,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from anomexpert.data.cases import Case
 from anomexpert.inference.decision import Prediction
+from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert.inference.operating_point import POSITIVE
 from anomexpert.inference.uncertainty import COLLAPSED, UNCALIBRATED, UNFAMILIAR
 from anomexpert.module import CaseClassifier
@@ -72,7 +73,8 @@ def exam_cautions(model: CaseClassifier, case: Case) -> list[str]:
 
 
 def model_cautions(model: CaseClassifier) -> list[str]:
-    return [COLLAPSED] if model.calibration and model.calibration.prototypes_collapsed else []
+    has_collapsed = bool(model.calibration and model.calibration.prototypes_collapsed)
+    return [COLLAPSED] * has_collapsed + [TRAINED_WITH_LEAKS] * model.provenance.had_leaks
 
 
 def confidence_in_words(confidence: float, digits: int = 1) -> str:

@@ -34,6 +34,14 @@ class Provenance:
     """How the training files were read."""
     seen_images: Tensor | None = None
     """The fingerprints of the images that trained or chose the model, if they are known."""
+    seen_textures: Tensor | None = None
+    """Their sketches, by which a resized or recompressed copy is recognised."""
+    seen_patients: Tensor | None = None
+    """The digests of those cases' patient ids, if their source gave any."""
+    patient_key: str | None = None
+    """The name of the secret key that made the digests."""
+    had_leaks: bool = False
+    """Whether the user allowed a patient or an image in two splits, and there was one."""
     prototype_planes: dict[int, str] = field(default_factory=dict)
     """The commonest plane of each prototype's training images."""
     prototype_names: dict[int, str] = field(default_factory=dict)

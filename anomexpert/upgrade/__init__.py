@@ -4,7 +4,7 @@ No other code knows what an earlier format held. Stored data must never take a d
 so a new setting needs an entry in `earlier.yaml`, with the value that stored data had in effect.
 """
 
-from anomexpert.upgrade.first_cases import cases_of_run, has_earlier_readers, seen_keys
+from anomexpert.upgrade.first_cases import cases_of_run, has_earlier_readers, seen_cases
 from anomexpert.upgrade.models import MODEL_FORMAT, arguments, description, exported_tensors
 from anomexpert.upgrade.runs import CONFIG_HEADER, RUN_FORMAT, cohort, metrics, read_config
 from anomexpert.upgrade.studies import STUDY_FORMAT, study
@@ -22,6 +22,6 @@ __all__ = [
     "has_earlier_readers",
     "metrics",
     "read_config",
-    "seen_keys",
+    "seen_cases",
     "study",
 ]

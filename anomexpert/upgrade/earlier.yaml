@@ -3,7 +3,7 @@
 # What runs of formats 1 and 2 do not state.
 second_config:
   folds: null
-  data: {scans_only: false}
+  data: {scans_only: false, allow_leaks: true}
 
 # What runs and models of format 1 do not state, with the values that they had in effect.
 config:

@@ -65,10 +65,12 @@ def cases_of_run(run: Path, data: CaseBagDataModule) -> list[Case] | None:
     return cases
 
 
-def seen_keys(run: Path, data: CaseBagDataModule) -> list[str] | None:
-    """The images that trained or chose a model which lists none, if `data` still has them all."""
-    cases = [case for case in cases_of_run(run, data) or () if case.split != "test"]
-    case_keys = data.cache.case_keys(cases)
-    stored = read_table(run / "splits.csv", _COLUMNS).query("split != 'test'")
-    has_all = set(stored["images_digest"]) <= {digest(sorted(keys)) for keys in case_keys}
-    return [key for keys in case_keys for key in keys] if has_all else None
+def seen_cases(run: Path, data: CaseBagDataModule) -> list[Case] | None:
+    """The cases that trained or chose a run's model, if `data` still has them all."""
+    stored = read_table(run / "splits.csv", _COLUMNS).query("split in ('train', 'val')")
+    wanted = set(stored["images_digest"])
+    cases = cases_of_run(run, data) or data.cohort.cases
+    digests = [digest(sorted(keys)) for keys in data.cache.case_keys(cases)]
+    if not wanted <= set(digests):
+        return None
+    return [case for case, found in zip(cases, digests, strict=True) if found in wanted]

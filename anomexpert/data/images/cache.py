@@ -117,7 +117,7 @@ class ImageCache:
             decoded = dict(zip(frames, self._for_each(decode_file, list(frames)), strict=True))
             return [(decoded[image.file] or {}).get(image.frame) for image in batch]
 
-        store = self._picture_store(
+        store = self.picture_store(
             f"pixels-{side}-for-cropping" if for_cropping else f"pixels-{side}"
         )
         wanted = dict(zip(self.keys(images), images, strict=True))
@@ -163,7 +163,7 @@ class ImageCache:
 
     def feature_store(self, encoder: FeatureExtractor, device_type: str = "") -> ArrayStore:
         made_on = device_type or encoder.device.type
-        return self._picture_store(f"features-{encoder.fingerprint()}-{made_on}")
+        return self.picture_store(f"features-{encoder.fingerprint()}-{made_on}")
 
     def features(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
         """The float32 features of a frozen encoder's backbone, computed on the encoder's device."""
@@ -229,7 +229,7 @@ class ImageCache:
         for key, file in zip(stamps, files, strict=True):
             self._digests[file] = store[key].tobytes().hex() if key and key in store else "unread"
 
-    def _picture_store(self, name: str) -> ArrayStore:
+    def picture_store(self, name: str) -> ArrayStore:
         """A store of what was made from the pictures, and so depends on how they were read."""
         if self.reading.crop_to_scan:
             name += "-cropped"

@@ -1,6 +1,8 @@
 """Cases from folders: `SPLIT/CLASS/CASE/files` or `CLASS/CASE/files`."""
 
-from collections import Counter, deque
+import re
+from collections import Counter, defaultdict, deque
+from itertools import combinations
 from pathlib import Path
 
 from anomexpert.data.cases import Case, Cohort, Image, Skipped, in_reading_order, split_named
@@ -75,19 +77,28 @@ def read_folder(root: Path) -> Cohort:
     folders = [folder for class_folder in labelled for folder in subfolders(class_folder)]
 
     uses = Counter(folder.name for folder in folders)
+    people = _names_of_one_patient(folders)
     for folder in folders:
         parts = folder.relative_to(root).parts
         # Many exports number the cases of each class or split from 1.
         case_id = folder.name if uses[folder.name] == 1 else "/".join(parts)
         split = split_named(parts[0]) or ""
         if images := in_reading_order(images_in(folder)):
-            cohort.cases.append(Case(case_id, images, case_id, folder.parent.name, split))
+            patient = folder.name if folder.name in people else case_id
+            cohort.cases.append(Case(case_id, images, patient, folder.parent.name, split))
         else:
             cohort.problems.append(f"Case folder {folder} has no images. Fill or remove it.")
-    if repeated := [name for name, count in uses.items() if count > 1]:
+    cohort.is_regrouped = bool(people)
+    if people:
+        cohort.warnings.append(
+            f"Case folders named {some(sorted(people), 3)} occur more than once, and each name "
+            "counts as one patient. To say otherwise, give a sheet with a patient column."
+        )
+    if repeated := [name for name, count in uses.items() if count > 1 and name not in people]:
         cohort.warnings.append(
             f"Case folders named {some(repeated, 3)} occur more than once, and count as different "
-            "patients. If they are not, use a sheet with a patient column."
+            "patients, since their classes or splits seem to be numbered separately. If they are "
+            "not, use a sheet with a patient column."
         )
     if not folders:
         cohort.problems.append(f"{root} has no cases. The layout is {LAYOUTS}.")
@@ -98,3 +109,24 @@ def read_folder(root: Path) -> Cohort:
         if len(names) > 1
     ]
     return cohort
+
+
+def _names_of_one_patient(folders: list[Path]) -> set[str]:
+    """The names that recur in two classes or splits, although these are not numbered separately.
+
+    Where two are, most names of the smaller one recur in the other, and they are small numbers.
+    """
+    names_in = defaultdict(set)
+    for folder in folders:
+        names_in[folder.parent].add(folder.name)
+
+    def is_serial(name: str) -> bool:
+        numbers = re.findall(r"[0-9]+", name)
+        return len(name) == 1 or any(int(number) <= 10 * len(folders) for number in numbers[-1:])
+
+    people = set()
+    for one, other in combinations(names_in.values(), 2):
+        common = one & other
+        is_renumbered = len(common) >= min(len(one), len(other)) / 2
+        people |= {name for name in common if not (is_renumbered and is_serial(name))}
+    return people

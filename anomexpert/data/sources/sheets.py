@@ -10,10 +10,11 @@ from pathlib import Path, PureWindowsPath
 
 import pandas as pd
 
-from anomexpert.data.cases import Cohort, Image, split_named
+from anomexpert.data.cases import Case, Cohort, Image, split_named
 from anomexpert.data.identity import canonical, folded
 from anomexpert.data.images.readers import is_still
 from anomexpert.data.metadata import MISSING, header_words
+from anomexpert.data.patients import is_placeholder
 from anomexpert.data.privacy import privacy_warnings
 from anomexpert.data.sources.case_rows import CaseMaker, CaseRows
 from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells, spellings_in
@@ -93,8 +94,10 @@ def read_sheet(
     blank = layout.rename_labels.get("", "") if labelled else ""
     CaseMaker(layout, metadata, needs_labels, source, blank).add_cases(cohort, by_case, spelling)
     _check_patients(cohort, by_case, source)
+    id_columns = [name for name in positions if _PATIENT_HEADER.search(header_words(name))]
     if labelled and not cohort.names_patients:
-        cohort.doubts += _unnamed_patient_columns(by_case, list(positions), source)
+        cohort.doubts += _unnamed_patient_columns(by_case, id_columns, source)
+    cohort.cases = _with_patient_ids(cohort, by_case, id_columns)
     cohort.warnings += privacy_warnings(cohort.cases)
 
     cell_problems = [problem for _, problem in damaged]
@@ -212,12 +215,28 @@ def _check_patients(cohort: Cohort, by_case: dict[str, CaseRows], source: str) -
     cohort.names_patients = bool(named)
 
 
+def _with_patient_ids(
+    cohort: Cohort, by_case: dict[str, CaseRows], columns: list[str]
+) -> list[Case]:
+    """The ids by which another source may know each case's patient."""
+    written: dict[str, set[str]] = defaultdict(set)
+    for case_id, rows in by_case.items():
+        for name in ("patient", *columns):
+            written[canonical(case_id)].update(rows.values.get(name, ()))
+
+    def ids_of(case: Case) -> frozenset[str]:
+        found = written[canonical(case.id)] | ({case.patient} if cohort.names_patients else set())
+        return frozenset(canonical(text) for text in found if not is_placeholder(text))
+
+    return [replace(case, patient_ids=ids_of(case)) for case in cohort.cases]
+
+
 def _unnamed_patient_columns(
     by_case: dict[str, CaseRows], columns: list[str], source: str
 ) -> list[str]:
     """A problem for each column that seems to name the patient, and repeats between cases."""
     problems = []
-    for name in (name for name in columns if _PATIENT_HEADER.search(header_words(name))):
+    for name in columns:
         ids = {(canonical(c), canonical(v)) for c in by_case for v in by_case[c].values[name]}
         cases = Counter(value for _, value in ids if value.casefold() not in MISSING)
         if len(cases) > 1 and cases.total() > len(cases):

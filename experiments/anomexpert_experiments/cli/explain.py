@@ -21,7 +21,8 @@ def main(given: Namespace) -> None:
         print(f"{name}: plane accuracy {accuracy:.3f}, NMI {nmi:.3f}")
     if "evidence_auc" in scores:
         print(f"evidence against relevance: AUC {scores['evidence_auc']:.3f}")
-    for note in data_notes({"cases_seen_in_training": scores.get("cases_seen_in_training")}):
+    leaks = ("cases_seen_in_training", "patient_ids_seen_in_training")
+    for note in data_notes({name: scores.get(name) for name in leaks}):
         print(note)
     print(
         f"Written to {out}: explain.html, the pages of the cases, explanation.json, and each "

@@ -9,6 +9,7 @@ from anomexpert import Prediction
 from anomexpert.ensemble import Ensemble
 from anomexpert.errors import require
 from anomexpert.files.folders import first_unused, new_folder
+from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.saving.export import DESCRIPTION
 from anomexpert_experiments.runs.opening import DataOptions, loaded_model
@@ -35,6 +36,8 @@ def main(given: Namespace) -> int:
         print(f"Files left out: {len(cohort.skipped)}, which skipped.csv lists.")
     for skipped in cohort.skipped[:SHOWN_IN_TERMINAL]:
         print(f"  {skipped.file}: {skipped.reason}")
+    if model.provenance.had_leaks:
+        print(TRAINED_WITH_LEAKS)
     if model.provenance.trained_on_synthetic:
         print("This model was trained on SYNTHETIC data, and knows nothing about real exams.")
     print(

@@ -59,9 +59,10 @@ LIMITS = (
     "Weights can retain something of their training images. Share them as your approval allows.",
 )
 FINGERPRINTS = (
-    "`model.safetensors` holds a 64-bit fingerprint of each of the {count:,} training and "
-    "validation images, so that `anomexpert test` can warn of a leak. No picture can be made from "
-    "one, but whoever has an image's file can tell whether it was used."
+    "`model.safetensors` holds a fingerprint of each of the {count:,} training and validation "
+    "images, of at most 72 bytes, so that `anomexpert test` can warn of a leak. That is too little "
+    "for a picture, but whoever has an image can tell whether it was used. Any patient ids are "
+    "there only as digests, which say nothing without a key that stays with the model's author."
 )
 OWN_CODE = (
     "It needs code that is not in this folder: {modules}. Hand that on too. The commands import it "

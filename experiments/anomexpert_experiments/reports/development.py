@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from anomexpert.data.clinical import VARIABLES
+from anomexpert.data.ties import has_leaks
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.protocol import training_protocol
 
@@ -47,7 +48,7 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
     return Development(
         f"The model was trained on {counted(sizes['train'], 'case')} and {role} on "
         f"{counted(sizes['val'], 'validation case')}. "
-        f"{_split(data['split'], results.get('source_splits'))} Each patient was in one split.",
+        f"{_split(data['split'], results.get('source_splits'))} {_apart(results, 'split')}",
         inputs,
         training,
         f"One model was trained, with seed {config['seed_everything']}{epoch}.",
@@ -62,7 +63,7 @@ def _folds(config: dict[str, Any], results: dict[str, Any]) -> str:
         how = f"at random, stratified by class (split seed {plan['seed']})"
     sentences = [
         f"We divided {counted(results['cases'][split], 'case')} into {len(folds)} folds {how}. "
-        "Each patient was in one fold. Each fold was scored by a model that was trained on the "
+        f"{_apart(results, 'fold')} Each fold was scored by a model that was trained on the "
         "other folds, and whose calibration and thresholds came from the other folds' out-of-fold "
         "predictions."
     ]
@@ -73,6 +74,17 @@ def _folds(config: dict[str, Any], results: dict[str, Any]) -> str:
         use = "scored by the final model" if "test" in results else "not scored"
         sentences.append(f"The test set{whose} was in no fold, and was {use}.")
     return " ".join(sentences)
+
+
+def _apart(results: dict[str, Any], part: str) -> str:
+    """No more is claimed than was checked."""
+    if has_leaks(results):
+        return f"Some patients or images were in more than one {part}, which was allowed."
+    if "names_patients" not in results:
+        return f"No patient id was in two {part}s."
+    if results["names_patients"]:
+        return f"Each patient was in one {part}."
+    return "The source named no patients, so each case counted as another patient."
 
 
 def _split(plan: dict[str, Any], source_splits: list[str] | None) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from anomexpert import Recipe
 from anomexpert.data.cases import Case
+from anomexpert.data.ties import count_leaks, has_leaks
 from anomexpert.ensemble import Ensemble
 from anomexpert.errors import require
 from anomexpert.files.storage import write_json, write_table
@@ -46,20 +47,18 @@ def cross_validate(recipe: Recipe, folder: Path, resume: bool = False) -> dict[s
 def _train_and_score(whole: Run, folds: Folds) -> None:
     folder, data, model = whole.folder, whole.data, whole.model.cpu()
     tested = data.cases_in("test")
-    # For this count, each fold is a split.
-    by_fold = [replace(c, split=folds.fold_of.get(c.id, "test")) for c in folds.cases]
-    shared = records.shared_images(by_fold, data.cache, "test" if tested else None)
+    shared = count_leaks(folds.as_splits(), data.cache, "test" if tested else "")
     caveats = model.caveats() + resuming.software_caveats(folder)
     logger.info(
         f"{type(model).__name__} on {len(folds.fold_of)} cases of {model.num_classes} classes, in "
         f"{len(folds.names)} folds" + (f", beside {len(tested)} test cases." if tested else ".")
     )
-    training.warn(whole, data.cases_in("train"), caveats, shared["images_in_two_splits"])
+    training.warn(whole, data.cases_in("train"), caveats, shared)
     with training.mirror_of(whole) as mirror:
         trained = [_train_fold(whole, folds, name) for name in folds.names]
         history = pd.concat(history for _, history in trained)
         write_table(folder / "history.csv", history)
-        results = _score(whole, folds, [about for about, _ in trained])
+        results = _score(whole, folds, [about for about, _ in trained], has_leaks(shared))
         results |= shared | {"caveats": caveats}
         if mirror is not None:
             tracking.log_mean_curve(mirror, history.drop(columns="fold"))
@@ -83,7 +82,9 @@ def _train_fold(whole: Run, folds: Folds, name: str) -> tuple[dict[str, Any], pd
     return {"fold": name, "cases": sizes | {"held_out": held_out}, "best_epoch": epoch}, history
 
 
-def _score(whole: Run, folds: Folds, facts: list[dict[str, Any]]) -> dict[str, Any]:
+def _score(
+    whole: Run, folds: Folds, facts: list[dict[str, Any]], had_leaks: bool
+) -> dict[str, Any]:
     folder, data = whole.folder, whole.data
     device, trust = whole.trainer.strategy.root_device, whole.model.modules_to_trust()
     found = [
@@ -93,6 +94,7 @@ def _score(whole: Run, folds: Folds, facts: list[dict[str, Any]]) -> dict[str, A
     for member in found:
         others = [other for other in found if other is not member]
         member.model.decision_rule = members.rule_from(others, member.model)
+        member.model.provenance.had_leaks |= had_leaks
         save(member.model, members.folder_of(folder, member.fold) / "best.ckpt")
     predictions = [member.predictions() for member in found]
     scores = [score(m.model, of_fold) for m, of_fold in zip(found, predictions, strict=True)]

@@ -7,10 +7,12 @@ from anomexpert import CaseBagDataModule, CaseClassifier
 from anomexpert.data.variables import values_of
 from anomexpert.errors import require
 from anomexpert.files.storage import write_text
+from anomexpert.inference.leaks import note_patients
 from anomexpert.saving.export import ONNX, write_export
 from anomexpert.saving.int8 import agreement, write_int8
 from anomexpert_experiments.reports.card import model_card
 from anomexpert_experiments.runs.opening import DataOptions, Trained
+from anomexpert_experiments.runs.stored_data import developing_patients
 
 INT8_CHECKED_CASES = 50
 
@@ -23,6 +25,8 @@ def export_trained(
     require(trained.run or not int8, "--int8 is checked on a run's validation cases: give a run.")
     require(not (int8 and trained.model.encoder.feature_width), "--int8 is for image encoders.")
     data = trained.own_data(options) if int8 else None
+    if trained.run:
+        note_patients(trained.model, developing_patients(trained.run))
     write_export(trained.model, out, onnx, development=trained.development()._asdict())
     has_onnx = (out / ONNX).exists()
     notes = [_add_int8(trained.model, data, out)] if data and has_onnx else []

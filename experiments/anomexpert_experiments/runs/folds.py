@@ -11,6 +11,7 @@ from anomexpert.data.clinical import IMAGES, VARIABLES
 from anomexpert.data.identity import canonical
 from anomexpert.data.metadata import SEVERAL
 from anomexpert.data.splits import dealt_folds, spelling_problems, split_problems, with_validation
+from anomexpert.data.ties import leak_problems
 from anomexpert.data.variables import column_named
 from anomexpert.errors import require, some
 from anomexpert.files.storage import safe_name
@@ -41,6 +42,8 @@ class Folds:
         else:
             fold_of = _given_folds(divided, str(asked))
         folds = cls(cases, fold_of, seed, _needs_validation(recipe.given, recipe.method))
+        if not recipe.source.allow_leaks:
+            raise_problems(leak_problems(folds.as_splits()))
         for name in folds.names:
             raise_problems(folds._training_problems(recipe, name))
         return folds
@@ -49,6 +52,15 @@ class Folds:
     def names(self) -> list[str]:
         names = sorted(set(self.fold_of.values()))
         return sorted(names, key=int) if all(map(str.isdecimal, names)) else names
+
+    def as_splits(self) -> list[Case]:
+        """The cases with each fold as a split of its own, to look for leaks between them."""
+        return [
+            replace(case, split=f"fold {self.fold_of[case.id]}")
+            if case.id in self.fold_of
+            else case
+            for case in self.cases
+        ]
 
     def held_out(self, name: str) -> list[Case]:
         return [case for case in self.cases if self.fold_of.get(case.id) == name]
@@ -65,7 +77,8 @@ class Folds:
         role = "test" if self.needs_validation else "val"
         tested = [case for case in self.cases if case.split == "test"]
         data.cases = [*training, *(replace(c, split=role) for c in self.held_out(name)), *tested]
-        return [f"Without fold {name}: {problem}" for problem in data.training_problems()]
+        problems = split_problems(training, data.allow_leaks) + data.training_problems()
+        return [f"Without fold {name}: {problem}" for problem in problems]
 
 
 def _with_test_split(recipe: Recipe) -> list[Case]:
@@ -77,7 +90,7 @@ def _with_test_split(recipe: Recipe) -> list[Case]:
         cases = data.cases
     else:
         cases = [replace(c, split=c.split if has_splits else "train") for c in data.source_cases]
-        raise_problems(split_problems(cases))
+        raise_problems(split_problems(cases, data.allow_leaks))
     return [replace(case, split="test" if case.split == "test" else "train") for case in cases]
 
 
@@ -100,15 +113,6 @@ def _given_folds(cases: list[Case], asked: str) -> dict[str, str]:
     problems = spelling_problems(f"values of {column!r}", sorted(names))
     if not problems and len({safe_name(name).casefold() for name in names}) < len(names):
         problems.append(f"The values of {column!r} are too alike to name folders. Number them.")
-    first_of: dict[str, Case] = {}
-    for case in cases:
-        first = first_of.setdefault(case.patient, case)
-        if fold_of[first.id] != fold_of[case.id]:
-            problems.append(
-                f"Patient {case.patient!r} is in fold {fold_of[first.id]} (case {first.cited}) and "
-                f"in fold {fold_of[case.id]} (case {case.cited}). Keep each patient in one fold, "
-                "or give --folds a number."
-            )
     raise_problems(problems)
     return fold_of
 

@@ -3,7 +3,6 @@
 import hashlib
 import platform
 import uuid
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib.metadata import version
@@ -18,7 +17,6 @@ from lightning import Trainer
 from anomexpert import upgrade
 from anomexpert.data.cases import Case, Excluded, Skipped
 from anomexpert.data.fingerprints import digest
-from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.privacy import identifying_columns
 from anomexpert.data.selection import count_reasons
 from anomexpert.errors import require
@@ -130,23 +128,3 @@ def record_excluded(excluded: Sequence[Excluded], folder: Path) -> dict[str, int
     if excluded:
         write_table(folder / "excluded.csv", pd.DataFrame(excluded))
     return count_reasons(excluded)
-
-
-def shared_images(
-    cases: Sequence[Case], cache: ImageCache, scored_split: str | None = None
-) -> dict[str, int]:
-    """How many distinct images occur under two patients, and how many in two splits.
-
-    The former count only where `scored_split` has them, if it is given: a copy between two
-    training patients narrows no interval.
-    """
-    patients, splits = defaultdict(set), defaultdict(set)
-    for case, keys in zip(cases, cache.case_keys(cases), strict=True):
-        for key in keys:
-            patients[key].add(case.patient)
-            splits[key].add(case.split)
-    scored = [key for key in patients if scored_split is None or scored_split in splits[key]]
-    return {
-        "images_of_two_patients": sum(len(patients[key]) > 1 for key in scored),
-        "images_in_two_splits": sum(len(found) > 1 for found in splits.values()),
-    }

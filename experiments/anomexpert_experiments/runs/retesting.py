@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from anomexpert import CaseBagDataModule, CohortRules, SplitPlan, upgrade
-from anomexpert.data.cases import Case, is_synthetic
+from anomexpert.data.cases import Case, is_synthetic, raise_problems
 from anomexpert.data.identity import canonical
 from anomexpert.data.needs import labelled_for
+from anomexpert.data.splits import assign_splits, split_problems
+from anomexpert.data.ties import count_leaks, has_leaks
 from anomexpert.errors import InputError, require, some
 from anomexpert.explain.report import explain
 from anomexpert.files.storage import write_json
+from anomexpert.inference import leaks
 from anomexpert.recipe.parsing import data_module
 from anomexpert_experiments.runs import records, scoring, stored_data
 from anomexpert_experiments.runs.opening import DataOptions, Trained
@@ -30,6 +33,10 @@ class _Scored:
     changes: list[str] = field(default_factory=list)
     """How the run's own source differs from what it was in training."""
 
+    @property
+    def is_own_source(self) -> bool:
+        return self.is_stored_split or bool(self.changes)
+
 
 def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     """Write `metrics.json` and the predictions into `out`, and return the former."""
@@ -41,13 +48,15 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     listed = [replace(c, split="test") for c in cases] + [replace(c, split="") for c in others]
     records.write_cohort(listed, out)
     earlier = trained.results if scored.is_stored_split else {}
-    shared = records.shared_images(cases, data.cache)
+    shared = count_leaks(cases, data.cache)
     results |= {
         "synthetic": is_synthetic(cases) or model.provenance.trained_on_synthetic,
         "best_epoch": trained.results.get("best_epoch"),
-        "images_in_two_splits": earlier.get("images_in_two_splits", 0),
+        "images_in_two_splits": earlier.get("images_in_two_splits"),
+        "patients_in_two_splits": earlier.get("patients_in_two_splits"),
         "images_of_two_patients": shared["images_of_two_patients"],
         "caveats": trained.results.get("caveats", model.caveats()),
+        "trained_with_leaks": model.provenance.had_leaks and not has_leaks(earlier),
         "source": Path(str(data.source)).name,
         "development": trained.development()._asdict(),
         "packages": records.package_versions(),
@@ -81,9 +90,9 @@ def _cases_to_score(trained: Trained, options: DataOptions) -> _Scored:
         return _stored_test_split(run, moved)
     if is_split or any(case.split for case in data.source_cases):
         return _Scored(data, _test_cases(data))
-    if _was_developed_on_default_split(trained, data):
+    if left_out := _left_out_by_default_split(trained, data):
         logger.info("The model was trained on this source: scoring the test split that it left.")
-        return _Scored(data, _test_cases(data))
+        return _Scored(data, left_out)
     return _Scored(data, data.source_cases)
 
 
@@ -101,15 +110,20 @@ def _as_moved_source(
     return data if _has_cases_of(run, data) else None
 
 
-def _was_developed_on_default_split(trained: Trained, data: CaseBagDataModule) -> bool:
-    """An export has no splits.csv, but knows its images."""
+def _left_out_by_default_split(trained: Trained, data: CaseBagDataModule) -> list[Case]:
+    """The test cases, if an export was trained on this source. It knows only its images."""
     if trained.run is not None or not all(case.label for case in data.source_cases):
-        return False
+        return []
     seen = trained.model.has_seen(data.cache.case_keys(data.source_cases))
     unseen = {case.id for case, has in zip(data.source_cases, seen, strict=True) if not has.all()}
     if len(unseen) in (0, len(seen)):
-        return False
-    return unseen == {case.id for case in data.cases_in("test")}
+        return []
+    # Under `allow_leaks`, and in earlier releases, the cases were dealt without their ties.
+    for cases in (data.source_cases, data.cohort.cases):
+        tested = [case for case in assign_splits(cases, SplitPlan()) if case.split == "test"]
+        if unseen == {case.id for case in tested}:
+            return tested
+    return []
 
 
 def _from_own_source(trained: Trained, run: Path, data: CaseBagDataModule) -> _Scored:
@@ -121,8 +135,12 @@ def _from_own_source(trained: Trained, run: Path, data: CaseBagDataModule) -> _S
 
 
 def _test_cases(data: CaseBagDataModule) -> list[Case]:
-    require(data.cases_in("test"), f"{data.source} has no test cases.")
-    return data.cases_in("test")
+    """Nothing trains on the other splits here. What matters is a leak from the model's own."""
+    cases = assign_splits(data.source_cases, data.split_plan)
+    raise_problems(split_problems(cases, allow_leaks=True))
+    tested = [case for case in cases if case.split == "test"]
+    require(tested, f"{data.source} has no test cases.")
+    return tested
 
 
 def _cases_as_read_for(run: Path, data: CaseBagDataModule) -> list[Case]:
@@ -151,31 +169,29 @@ def _stored_test_split(run: Path, data: CaseBagDataModule) -> _Scored:
 
 
 def _leaks(trained: Trained, scored: _Scored) -> dict[str, Any]:
-    model, run = trained.model, trained.run
-    if model.provenance.seen_images is None and run is not None:
-        _recall_seen_images(trained, run, scored)
-    seen = [bool(has.any()) for has in model.has_seen(scored.data.cache.case_keys(scored.cases))]
-    patients: set[str] = set()
+    model, run, cases, cache = trained.model, trained.run, scored.cases, scored.data.cache
+    if run and model.provenance.seen_textures is None:
+        _recall_seen_cases(trained, run, scored)
+    images, patients = leaks.seen_images(model, cases, cache), leaks.seen_patients(model, cases)
     if run is not None:
-        stored = stored_data.read_splits(run).query("split != 'test'")
-        patients = set(map(canonical, stored["patient"]))
-        now = stored_data.splits_table(scored.cases, scored.data.cache)
-        seen = list(now["images_digest"].isin(stored["images_digest"]) | np.array(seen))
-    return {
-        "cases_seen_in_training": int(sum(seen)),
-        "patient_ids_seen_in_training": sum(
-            canonical(case.patient) in patients and not has_images
-            for case, has_images in zip(scored.cases, seen, strict=True)
-        ),
-        "training_images_unknown": model.provenance.seen_images is None,
-    }
+        stored = stored_data.read_splits(run).query("split in ('train', 'val')")
+        digests = stored_data.splits_table(cases, cache)["images_digest"]
+        images = (digests.isin(stored["images_digest"]) | np.array(images)).tolist()
+        if scored.is_own_source:
+            developed = set(map(canonical, stored["patient"]))
+            patients = [canonical(case.patient) in developed for case in cases]
+        elif patients is None and (developed := stored_data.developing_patients(run)):
+            patients = [not developed.isdisjoint(case.patient_ids) for case in cases]
+    return leaks.leak_counts(model, cases, images, patients, scored.is_own_source)
 
 
-def _recall_seen_images(trained: Trained, run: Path, scored: _Scored) -> None:
-    """For a model that does not list them. The run's source may still have them."""
+def _recall_seen_cases(trained: Trained, run: Path, scored: _Scored) -> None:
+    """For a model of an earlier release, which keeps less of them. Its source may be at hand."""
     with suppress(InputError, OSError):
         data = scored.data
+        if data.cache.reading.feature_bags and trained.model.provenance.seen_images is not None:
+            return
         if not scored.is_stored_split:
             data = data_module(trained.config, {"data.cache_dir": str(data.cache.folder.parent)})
-        if (keys := upgrade.seen_keys(run, data)) is not None:
-            trained.model.note_seen(keys)
+        if (cases := upgrade.seen_cases(run, data)) is not None:
+            leaks.note_cases(trained.model, cases, data.cache)

@@ -15,6 +15,7 @@ from anomexpert.data.cases import Case
 from anomexpert.data.selection import in_words
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.files.storage import write_table
+from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert.inference.prediction_files import evidence_table, predictions_table
 from anomexpert.inference.scoring import score
 from anomexpert.inference.uncertainty import COLLAPSED, UNCERTAIN, UNFAMILIAR
@@ -26,13 +27,19 @@ PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
 _DATA_NOTES = {
     "synthetic": "SYNTHETIC data: these figures say nothing about real exams.",
     "images_in_two_splits": "LEAK: {} images are in two splits, so these figures are too good.",
+    "patients_in_two_splits": "LEAK: {} patients are in two splits, so these figures are too good.",
+    "trained_with_leaks": TRAINED_WITH_LEAKS,
     "cases_seen_in_training": "LEAK: {} of these cases have images that trained or chose the "
     "model, so these figures are too good.",
     "training_images_unknown": "This model does not list its training images, and their source is "
     "not at hand, so single images were not checked for a leak.",
     "source_changes": "CHANGED: the source is not as it was in training; {}.",
-    "patient_ids_seen_in_training": "Cases whose patient id also trained or chose the model: {}. "
-    "If those are the same people, these figures are too good.",
+    "patient_ids_seen_in_training": "LEAK: {} of these cases have the id of a patient who trained "
+    "or chose the model. Unless the sources give one id to different people, these figures are "
+    "too good.",
+    "copies_not_checked": "This model only knows its training files as they were, so resized or "
+    "recompressed copies were not checked for a leak.",
+    "patients_not_checked": "Patients were not checked for a leak, since {}.",
     "prototypes_collapsed": COLLAPSED,
     "skipped_files": "Files left out: {}, which skipped.csv lists.",
 }

@@ -9,6 +9,7 @@ import pandas as pd
 from anomexpert import CaseBagDataModule, upgrade
 from anomexpert.data.cases import Case
 from anomexpert.data.fingerprints import digest
+from anomexpert.data.identity import canonical
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.errors import require, some
 from anomexpert.files.storage import read_table
@@ -50,6 +51,17 @@ def read_splits(run: Path) -> pd.DataFrame:
         f"{run / 'splits.csv'} is damaged: a row is cut short. Restore it from a copy.",
     )
     return table
+
+
+def developing_patients(run: Path) -> set[str]:
+    """The patients who trained or chose the run's model, as far as its source named them.
+
+    Where it did not, a patient is named after a case, and another source may use that name too.
+    """
+    stored = read_splits(run)
+    developed = stored["patient"][stored["split"].isin(["train", "val"])]
+    folders = stored["case"].str.rpartition("/")[2]
+    return set(map(canonical, set(developed) - set(stored["case"]) - set(folders)))
 
 
 def changes(run: Path, now: pd.DataFrame, ignoring: Sequence[str] = ()) -> list[str]:

@@ -14,9 +14,11 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from anomexpert import CaseBagDataModule, CaseClassifier, Recipe
 from anomexpert.data.cases import Case, is_synthetic
+from anomexpert.data.ties import count_leaks
 from anomexpert.errors import require
 from anomexpert.files import folders
 from anomexpert.files.storage import read_table, write_json, write_table, write_text
+from anomexpert.inference.leaks import note_cases
 from anomexpert.saving.checkpoints import describe, read_checkpoint, write_checkpoint
 from anomexpert.training.data import OurData
 from anomexpert.upgrade import CONFIG_HEADER, RUN_FORMAT
@@ -145,10 +147,10 @@ def _record_inputs(run: Run, fold_of: Mapping[str, str] | None) -> None:
 
 def _train_and_score(run: Run) -> None:
     data, folder, last = run.data, run.folder, _starting_point(run)
-    shared = records.shared_images(data.cases, data.cache, run.scored_splits[-1])
+    shared = count_leaks(data.cases, data.cache, run.scored_splits[-1])
     caveats = run.model.caveats() + resuming.software_caveats(folder)
     _announce(run, last is not None)
-    warn(run, data.cases_in("val"), caveats, shared["images_in_two_splits"])
+    warn(run, data.cases_in("val"), caveats, shared)
     with mirror_of(run) as mirror:
         if mirror is not None:
             callbacks: list[Callback] = run.trainer.callbacks  # type: ignore[attr-defined]
@@ -192,13 +194,12 @@ def _announce(run: Run, is_resumed: bool) -> None:
     logger.info(f"{type(model).__name__} on {sizes} cases of {model.num_classes} classes, {start}.")
 
 
-def warn(run: Run, deciding: Sequence[Case], caveats: list[str], leaked_images: int) -> None:
+def warn(run: Run, deciding: Sequence[Case], caveats: list[str], leaks: dict[str, int]) -> None:
     """Before training. `deciding` are the cases on which the decision rule will be fitted."""
     model = run.model
     task, labels = model.diagnostic_task, [case.label for case in deciding]
     warnings = [*caveats, model.decision_rule.operating_point.counted(task, labels).caution(task)]
-    if leaked_images:
-        warnings.append(f"{leaked_images} images are in two splits. `anomexpert audit` lists them.")
+    warnings += scoring.data_notes(leaks)
     for warning in filter(None, warnings):
         logger.warning(warning)
 
@@ -249,7 +250,9 @@ def _keep_chosen_epoch(run: Run) -> int:
     model, data, folder = run.model, run.data, run.folder
     require(run.recorder.candidates, "No epoch was validated, so none can be chosen as the best.")
     best = _restore_best(run, folder)
-    model.note_seen(data.development_keys())
+    # A checkpoint of an earlier release does not have all of this.
+    model.provenance.had_leaks |= data.has_leaks()
+    note_cases(model, data.development_cases(), data.cache)
     if not data.cases_in("val"):
         # This learns what the training images are like. The other folds will set the thresholds.
         data.adopt(data.cases + [replace(case, split="val") for case in data.cases])
@@ -272,6 +275,7 @@ def origins(data: CaseBagDataModule, model: CaseClassifier) -> dict[str, Any]:
     """What the `metrics.json` of a fit holds, and that of a test does not."""
     return {
         "synthetic": is_synthetic(data.cases),
+        "names_patients": any(c.patient_ids or c.patient != c.id for c in data.cohort.cases),
         "source_splits": sorted({case.split for case in data.cohort.cases} - {""}),
         "prototype_planes": model.provenance.prototype_planes,
     }

@@ -36,6 +36,7 @@ def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Tr
         "excluded": runs[0].metrics.get("excluded"),
         "synthetic": study.synthetic,
         "images_in_two_splits": max(run.metrics["images_in_two_splits"] for run in runs),
+        "patients_in_two_splits": max(r.metrics.get("patients_in_two_splits", 0) for r in runs),
         "caveats": list(dict.fromkeys(note for run in runs for note in run.metrics["caveats"])),
     }
     return Trained(model, None, runs[0].config, results)

@@ -59,3 +59,10 @@ def test_a_column_of_repeating_ids_must_be_named(exams_of, tmp_path, header):
     for column, patients in ((header, 6), ("case", 12)):
         data = CaseBagDataModule(sheet, sheet=SheetFormat(columns={"patient": column}))
         assert len({case.patient for case in data.cases}) == patients
+
+
+def test_a_case_with_two_patients_files_is_refused(exams_of, write_dicom, tmp_path):
+    exams_of([f"P{number}" for number in range(12)])
+    write_dicom(tmp_path / "data/a/c01/2.dcm", np.eye(8, dtype=np.uint8), PatientID="P99")
+    with pytest.raises(InputError, match="'c01' holds files of the patients 'P1', 'P99'"):
+        CaseBagDataModule(tmp_path / "data").cases_in("train")

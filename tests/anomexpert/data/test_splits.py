@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anomexpert import InputError, SplitPlan
+from anomexpert import SplitPlan
 from anomexpert.data.cases import Case
 from anomexpert.data.splits import assign_splits, class_problems, split_problems
 
@@ -102,5 +102,5 @@ def test_the_kept_cases_are_those_of_the_source_or_of_a_site():
     assert split_of(given, folds=4, keep_test=True, repeat=1) != found
 
     given[0] = replace(given[0], patient=given[-1].patient)
-    with pytest.raises(InputError, match="Patient 'p39' is in train"):
-        split_of(given, folds=4, keep_test=True)
+    (problem,) = split_problems(assign_splits(given, SplitPlan(folds=4, keep_test=True)))
+    assert "Patient 'p39' is in " in problem and "kept (case" in problem

@@ -216,6 +216,7 @@ def test_a_shared_image_counts_if_a_scored_patient_has_it(
     rows["split"] = [split_of[int(case[-2:])] for case in rows["case"]]
     rows.to_csv(sheet, index=False)
     options = ("--trainer.max_epochs=1", f"--evaluate_test={evaluate_test}")
+    options += (f"--data.allow_leaks={splits[0] != splits[1]}",)
     cli("fit", "--config", tiny, "--data.source", sheet, "--out", tmp_path / "run", *options)
     assert metrics(tmp_path / "run")["images_of_two_patients"] == counted
 
@@ -224,7 +225,8 @@ def test_collapsed_prototypes_are_reported(cli, tiny, make_exams, tmp_path, capl
     sheet = make_exams(tmp_path / "data")
     for image in sheet.parent.glob("*/*.png"):
         image.write_bytes((sheet.parent / "secret00/0.png").read_bytes())
-    cli("fit", "--config", tiny, "--data.source", sheet, "--out", tmp_path / "run")
+    source = ("--data.source", sheet, "--data.allow_leaks=true")
+    cli("fit", "--config", tiny, *source, "--out", tmp_path / "run")
     assert caplog.text.count("prototypes have collapsed") == 1
     assert set(pd.read_csv(tmp_path / "run/history.csv")["val/prototypes_used"]) == {1}
     assert metrics(tmp_path / "run")["images_in_two_splits"] == 1

@@ -38,7 +38,7 @@ def test_another_source_is_scored_in_the_models_class_order(cli, run, exams, tmp
     assert found["test"]["accuracy"] == pytest.approx((predictions["p_spot"] > 0.5).mean())
     assert found["test"]["auc"] is None
     assert f"LEAK: {len(trained)} of these cases" in capsys.readouterr().out
-    assert found["patient_ids_seen_in_training"] == 0
+    assert found["patient_ids_seen_in_training"] is None
 
 
 def test_an_unknown_class_is_named(refusal, run, make_exams, tmp_path):

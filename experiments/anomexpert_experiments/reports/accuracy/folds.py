@@ -46,7 +46,8 @@ class PooledFolds(Stored):
 
     @cached_property
     def results(self) -> dict[str, Any]:
-        worst = ("images_in_two_splits", "images_of_two_patients", "prototypes_collapsed")
+        worst: tuple[str, ...] = ("images_in_two_splits", "patients_in_two_splits")
+        worst += ("images_of_two_patients", "prototypes_collapsed")
         return (
             self.runs[0].metrics
             | {name: max(run.metrics.get(name, 0) for run in self.runs) for name in worst}

@@ -24,7 +24,9 @@ def exam(cards, tmp_path):
 
 @pytest.fixture
 def data(tmp_path):
-    return CaseBagDataModule(str(tmp_path / "data"), cache_dir=str(tmp_path / "cache"))
+    # The test cards have so few colours that they would be taken for masks.
+    source, cache = str(tmp_path / "data"), str(tmp_path / "cache")
+    return CaseBagDataModule(source, cache_dir=cache, scans_only=False)
 
 
 def frames_by_name(images):

@@ -1,0 +1,163 @@
+"""Finds identical, resized and recompressed copies among thumbnails, in about linear time.
+
+Two images of one plane share their outlines, and two from one scanner share their frame. Only
+copies share their fine texture. So coarse appearance proposes pairs, and texture confirms them.
+"""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import cache as memoised
+
+import numpy as np
+from scipy import ndimage, sparse
+
+from anomexpert.data.cases import Case, Image
+from anomexpert.data.fingerprints import digest
+from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
+from anomexpert.evaluation.bootstrap import Array
+
+CENTRE = slice(8, 56)  # Of 64 pixels. Scanners write their text around it.
+ORDERINGS, NEIGHBOURS, HASH_BITS = 24, 3, 40
+COARSE_LIKENESS, TEXTURE_LIKENESS = 0.8, 0.8
+CHUNK = 4096
+SKETCH_BITS = 512
+_BLANK_LEVELS = 2
+
+
+def picture_numbers(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]:
+    """A number for each cache key. Copies have the same number.
+
+    An unreadable image has none, and nor has a blank one, which any two exams may hold.
+    """
+    images = images_of(cases)
+    keys = sorted(set(cache.keys(images)))
+    if cache.reading.feature_bags:
+        # One row stands for a bag, which can have many thousands.
+        return {key: number for number, key in enumerate(keys) if key.endswith("-0")}
+    thumbnails = cache.pixels(images, THUMBNAIL_SIDE)
+    keys = [key for key in keys if key in thumbnails]
+    if not keys:
+        return {}
+
+    def numbered(_: object) -> list[Array]:
+        groups = copy_groups(len(keys), lambda index: thumbnails[keys[index]])
+        return [np.where([is_blank(thumbnails[key]) for key in keys], -1, groups)]
+
+    store, name = cache.picture_store("copies"), digest(keys)
+    store.fill({name: None}, numbered, "Looking for copies")
+    return {key: n for key, n in zip(keys, store[name].tolist(), strict=True) if n >= 0}
+
+
+def has_content(images: Sequence[Image], cache: ImageCache) -> Array:
+    """Whether each image can be read, and is not blank."""
+    store = cache.pixels(images, THUMBNAIL_SIDE)
+    return np.array([key in store and not is_blank(store[key]) for key in cache.keys(images)])
+
+
+def image_sketches(images: Sequence[Image], cache: ImageCache) -> Array:
+    """The `sketches` of readable images."""
+    store, keys = cache.picture_store("sketches"), cache.keys(images)
+
+    def sketched(part: list[Image]) -> list[Array]:
+        thumbnails = cache.pixels(part, THUMBNAIL_SIDE)
+        return list(sketches([thumbnails[key] for key in cache.keys(part)]))
+
+    store.fill(dict(zip(keys, images, strict=True)), sketched, "Sketching images")
+    return np.stack([store[key] for key in keys])
+
+
+def is_blank(thumbnail: Array) -> bool:
+    return bool(np.ptp(thumbnail, axis=(0, 1)).max() <= _BLANK_LEVELS)
+
+
+def copy_groups(count: int, thumbnail: Callable[[int], Array]) -> Array:
+    """A group number for each of `count` 64 × 64 thumbnails. Copies have the same number."""
+    chunks = (range(count)[start : start + CHUNK] for start in range(0, count, CHUNK))
+    greys = (np.stack([_grey(thumbnail(index)) for index in chunk]) for chunk in chunks)
+    outlines = np.concatenate(list(map(_outlines, greys)))
+    confirmed = [np.empty((0, 2), int)]
+    proposed = _proposals(outlines)
+    for start in range(0, len(proposed), CHUNK):
+        pairs = proposed[start : start + CHUNK]
+        one, other = (_textures(list(map(thumbnail, side))) for side in pairs.T.tolist())
+        confirmed.append(pairs[np.einsum("ij,ij->i", one, other) >= TEXTURE_LIKENESS])
+    first, second = np.concatenate(confirmed).T
+    links = sparse.coo_array((np.ones(len(first)), (first, second)), (count, count))
+    return np.asarray(sparse.csgraph.connected_components(links, directed=False)[1])
+
+
+def sketches(thumbnails: Sequence[Array]) -> Array:
+    """(images, 64) bytes, by which a copy can be recognised where the original is not at hand.
+
+    Each bit is the sign of a random projection of the texture. The share of bits in which two
+    sketches differ estimates the angle between the textures, as a share of 180°. An image with no
+    texture gets zeros.
+    """
+    textures = _textures(thumbnails)
+    has_texture = np.linalg.norm(textures, axis=1, keepdims=True) > 0.99
+    return np.packbits((textures @ _projections(textures.shape[1]) > 0) & has_texture, axis=1)
+
+
+def have_a_copy(asked: Array, known: Array) -> Array:
+    """For each sketch of `asked`, whether `known` has that of a copy."""
+
+    def signs(packed: Array) -> Array:
+        bits = np.unpackbits(packed, axis=1).astype(np.float32)
+        return np.asarray((2 * bits - 1) * packed.any(axis=1, keepdims=True))
+
+    agreement = SKETCH_BITS * (1 - 2 * np.arccos(TEXTURE_LIKENESS) / np.pi)
+    found = np.zeros(len(asked), bool)
+    for start in range(0, len(known), CHUNK):
+        others = signs(known[start : start + CHUNK]).T
+        for part in (slice(first, first + CHUNK) for first in range(0, len(asked), CHUNK)):
+            found[part] |= (signs(asked[part]) @ others).max(axis=1) >= agreement
+    return found
+
+
+@memoised
+def _projections(width: int) -> Array:
+    """Models store sketches, so these come from a hash. NumPy's generators may change."""
+    stream = hashlib.shake_256(b"texture sketch").digest(width * SKETCH_BITS // 8)
+    bits = np.unpackbits(np.frombuffer(stream, np.uint8)).reshape(width, SKETCH_BITS)
+    return 2 * bits.astype(np.float32) - 1
+
+
+def _textures(thumbnails: Sequence[Array]) -> Array:
+    """Fine detail, clipped so that no caliper or lettering dominates it."""
+    greys = np.stack([_grey(pixels) for pixels in thumbnails])
+    detail = (greys - ndimage.gaussian_filter(greys, (0, 1, 1)))[:, CENTRE, CENTRE]
+    return _unit(np.clip(detail, -4, 4).reshape(len(greys), -1))
+
+
+def _grey(pixels: Array) -> Array:
+    return np.asarray(np.atleast_3d(pixels).mean(axis=2, dtype=np.float32))
+
+
+def _outlines(greys: Array) -> Array:
+    """The centre at 16 × 16, without its large-scale brightness."""
+    small = greys[:, CENTRE, CENTRE].reshape(-1, 16, 3, 16, 3).mean(axis=(2, 4))
+    detail = small - ndimage.gaussian_filter(small, (0, 1, 1))
+    return _unit(np.clip(detail, -12, 12).reshape(len(greys), -1))
+
+
+def _proposals(outlines: Array) -> Array:
+    """(pairs, 2). Sorting by a random-projection hash puts similar images side by side.
+
+    Each is compared with a fixed number of neighbours. Hash buckets could grow quadratically.
+    """
+    random, found = np.random.default_rng(0), []
+    centre = outlines.mean(axis=0)
+    for _ in range(ORDERINGS):
+        directions = random.standard_normal((outlines.shape[1], HASH_BITS), np.float32)
+        bits = outlines @ directions > centre @ directions
+        order = (bits @ 2 ** np.arange(HASH_BITS)).argsort()
+        ordered = outlines[order]
+        for step in range(1, NEIGHBOURS + 1):
+            likeness = np.einsum("ij,ij->i", ordered[:-step], ordered[step:])
+            found.append(np.stack([order[:-step], order[step:]], 1)[likeness >= COARSE_LIKENESS])
+    return np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
+
+
+def _unit(rows: Array) -> Array:
+    """A blank image stays near zero, and so resembles nothing."""
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1))

@@ -1,0 +1,162 @@
+"""What ties cases together besides their patient, and the leaks that a split between them makes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from anomexpert.data.cases import SPLITS, Case, Image
+from anomexpert.data.identity import canonical, folded, likeness
+from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.images.copies import picture_numbers
+from anomexpert.data.images.shown import short_names
+
+_ALLOW = "To train all the same, set --data.allow_leaks true. Every result will then say so."
+
+
+def with_ties(cases: Sequence[Case], cache: ImageCache) -> list[Case]:
+    """The cases with their `copies` and `aliases` filled in."""
+    copies = shared_pictures(cases, cache)
+    # Case folders of one name have ids such as benign/12 and malignant/12.
+    names = [
+        {likeness(name) for name in (case.patient.rpartition("/")[2], *case.patient_ids)}
+        for case in cases
+    ]
+    holders = defaultdict(set)
+    for case, case_names in zip(cases, names, strict=True):
+        for name in case_names:
+            holders[name].add(case.patient)
+    return [
+        replace(case, copies=found, aliases=frozenset(n for n in known if len(holders[n]) > 1))
+        for case, found, known in zip(cases, copies, names, strict=True)
+    ]
+
+
+def shared_pictures(cases: Sequence[Case], cache: ImageCache) -> list[dict[int, Image]]:
+    """For each case, its images that another case has too, by the number of their picture."""
+    numbers = picture_numbers(cases, cache)
+    pictures = [
+        {
+            numbers[key]: image
+            for key, image in zip(keys, case.images, strict=True)
+            if key in numbers
+        }
+        for case, keys in zip(cases, cache.case_keys(cases), strict=True)
+    ]
+    uses = Counter(number for found in pictures for number in found)
+    return [{n: image for n, image in found.items() if uses[n] > 1} for found in pictures]
+
+
+def tied_patients(cases: Sequence[Case]) -> dict[str, str]:
+    """For each patient, the first of all patients who are tied to them, directly or not."""
+    groups = DisjointSet(case.patient for case in cases)
+    holder: dict[int | str, str] = {}
+    for case in cases:
+        for tie in (*case.copies, *case.aliases):
+            groups.merge(holder.setdefault(tie, case.patient), case.patient)
+    first_of = {}
+    for group in groups.subsets():
+        first_of |= dict.fromkeys(group, min(group))
+    return first_of
+
+
+def leak_problems(cases: Sequence[Case], is_allowed: bool = False) -> list[str]:
+    """A problem for each patient and each image that is in two splits."""
+    problems = [
+        f"Patient {found[0].patient!r} is in {' and '.join(map(_split_with_case, found))}. "
+        "Keep them in one."
+        for found in patients_in_two_splits(cases)
+    ]
+    problems += _alike_patient_problems(cases)
+    holders: dict[int, dict[str, Case]] = defaultdict(dict)
+    for case in cases:
+        for number in case.copies if case.split else ():
+            holders[number].setdefault(case.split, case)
+    copies = [
+        f"Leak: one image is in two splits: {described([(c, c.copies[n]) for c in found.values()])}"
+        ". Keep those cases in one split, or remove the copy."
+        for n, found in holders.items()
+        if len(found) > 1
+    ]
+    if copies:
+        group_of = tied_patients(cases)
+        largest = max(Counter(group_of[case.patient] for case in cases).values())
+        if largest > len(cases) / 5:
+            copies[0] += (
+                f" Shared images tie {largest} of the {len(cases)} cases together, which can be "
+                "too many for any one split or fold."
+            )
+    problems += copies
+    if problems and not is_allowed:
+        problems[0] += f" {_ALLOW}"
+    return problems
+
+
+def patients_in_two_splits(cases: Sequence[Case]) -> list[list[Case]]:
+    """For each such patient, one case from each of their splits."""
+    splits_of: dict[str, dict[str, Case]] = defaultdict(dict)
+    order = {split: number for number, split in enumerate(SPLITS)}
+    for case in sorted(cases, key=lambda case: order.get(case.split, len(order))):
+        if case.split:
+            splits_of[case.patient].setdefault(case.split, case)
+    return [list(found.values()) for found in splits_of.values() if len(found) > 1]
+
+
+def count_leaks(cases: Sequence[Case], cache: ImageCache, scored_split: str = "") -> dict[str, int]:
+    """The images and patients that are in two splits, and the images that two patients have.
+
+    The last count only where `scored_split` has them, if it is given: a copy between two training
+    patients narrows no interval.
+    """
+    patients, splits = defaultdict(set), defaultdict(set)
+    for case, numbers in zip(cases, shared_pictures(cases, cache), strict=True):
+        for number in numbers:
+            patients[number].add(case.patient)
+            splits[number].add(case.split)
+    scored = [n for n in patients if not scored_split or scored_split in splits[n]]
+    return {
+        "images_of_two_patients": sum(len(patients[number]) > 1 for number in scored),
+        "images_in_two_splits": sum(len(found) > 1 for found in splits.values()),
+        "patients_in_two_splits": len(patients_in_two_splits(cases)),
+    }
+
+
+def has_leaks(counts: Mapping[str, Any]) -> bool:
+    return bool(counts.get("images_in_two_splits") or counts.get("patients_in_two_splits"))
+
+
+def _alike_patient_problems(cases: Sequence[Case]) -> list[str]:
+    """A spreadsheet drops leading zeros, so the patients 007 and 7 are often one person."""
+    first: dict[str, Case] = {}
+    problems = {}
+    for case in cases:
+        if case.aliases and case.split and canonical(case.patient) in case.patient_ids:
+            other = first.setdefault(likeness(case.patient), case)
+            # A difference of letter case alone is refused whatever the splits are.
+            if other.split != case.split and folded(other.patient) != folded(case.patient):
+                problems[case.patient] = (
+                    f"The patients {other.patient!r} in {_split_with_case(other)} and "
+                    f"{case.patient!r} in {_split_with_case(case)} may be one person. If they "
+                    "are, keep them in one split. If not, give them clearly different ids."
+                )
+    return list(problems.values())
+
+
+def _split_with_case(case: Case) -> str:
+    row = f", row {case.row}" if case.row else ""
+    return f"{case.split} (case {case.name!r}{row})"
+
+
+def described(copies: Sequence[tuple[Case, Image]]) -> str:
+    """Where the first three of these copies are."""
+    names = short_names(image.file for _, image in copies[:3])
+    return " and ".join(_place(case, image, names[image.file]) for case, image in copies[:3])
+
+
+def _place(case: Case, image: Image, file: str) -> str:
+    frame = f" frame {image.frame + 1}" if image.frame else ""
+    split = f", {case.split}" if case.split else ""
+    where = case.at(image.file).whereabouts
+    return f"{where and f'{where}: '}{file}{frame} (case {case.name!r}{split})"
