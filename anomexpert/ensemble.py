@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from anomexpert.bags import Bags, Diagnosis
 from anomexpert.encoders.joint import JointEncoder
-from anomexpert.errors import InputError, require
+from anomexpert.errors import require
+from anomexpert.evaluation.bootstrap import Array
 from anomexpert.inference.clinical import ClinicalTerm, read_alike
-from anomexpert.inference.decision import mean_rule
+from anomexpert.inference.decision import fit_decision, mean_rule
 from anomexpert.inference.leaks import with_cases_of
 from anomexpert.module import CaseClassifier
 from anomexpert.tasks import TargetFormat
@@ -41,7 +42,7 @@ class Ensemble(CaseClassifier):
 
     @classmethod
     def of(cls, members: Sequence[CaseClassifier]) -> Self:
-        """Join trained models. The decision rule is the mean of theirs."""
+        """Join trained models. Until `fit_rule`, the decision rule is the mean of theirs."""
         first, histories = members[0], [member.provenance for member in members]
         require(
             len({(*m.class_names, m.diagnostic_task.target.kind) for m in members}) == 1,
@@ -57,17 +58,21 @@ class Ensemble(CaseClassifier):
         ensemble.provenance = replace(
             with_cases_of(first.provenance, histories),
             trained_on_synthetic=any(history.trained_on_synthetic for history in histories),
+            caveats=ensemble.caveats(),
         )
         return ensemble
 
-    def fit_rule_out_of_fold(self, logits: Tensor, targets: Tensor, repeats: int) -> None:
-        """Each case's logits must come from a member that it neither trained nor chose."""
-        rule = self._models()[0].decision_rule
-        if rule.calibration is None:
-            raise InputError("The models of an ensemble must be calibrated.")
-        rule = rule.fitted(self.diagnostic_task, rule.calibration, logits, targets, repeats)
-        point = replace(rule.operating_point, out_of_fold=True)
-        self.decision_rule = replace(rule, operating_point=point)
+    def fit_rule(
+        self,
+        probabilities: Tensor | Array,
+        labels: Sequence[str],
+        patients: Sequence[str],
+        out_of_fold: bool,
+    ) -> None:
+        """A case's probabilities must be the mean of those members that did not train on it."""
+        task, aims = self.diagnostic_task, self.decision_rule
+        require(aims.calibration, "The models of an ensemble must be calibrated.")
+        self.decision_rule = fit_decision(task, probabilities, labels, patients, aims, out_of_fold)
 
     def use_target(self, target: TargetFormat) -> None:
         super().use_target(target)
@@ -106,7 +111,8 @@ class Ensemble(CaseClassifier):
         return all(member.ignores_images for member in self._models())
 
     def caveats(self) -> list[str]:
-        return list(dict.fromkeys(text for member in self._models() for text in member.caveats()))
+        of_members = [text for member in self._models() for text in member.caveats()]
+        return list(dict.fromkeys(super().caveats() + of_members))
 
     def modules_to_trust(self) -> list[str]:
         return sorted({name for member in self._models() for name in member.modules_to_trust()})

@@ -1,4 +1,4 @@
-"""How far a model's confidence can be trusted, and where to stop trusting it."""
+"""How far a model's confidence can be trusted, and how to correct it."""
 
 import numpy as np
 from scipy import optimize, special
@@ -6,18 +6,40 @@ from scipy import optimize, special
 from anomexpert.evaluation.bootstrap import Array
 
 BINS = 10
-# A small validation set without an error would drive the temperature to zero.
-TEMPERATURES = (0.5, 20.0)
+# The factor on the logits stays above zero, so that calibration never reverses a ranking.
+SLOPES = (0.01, 20.0)
 
 
-def fit_temperature(logits: Array, labels: Array) -> float:
-    """The T for which softmax(logits / T) has the least cross-entropy."""
+def fit_calibration(logits: Array, labels: Array) -> tuple[float, Array]:
+    """The temperature T and the intercepts b for which softmax(logits / T + b) fits best.
 
-    def cross_entropy(temperature: float) -> float:
-        log_probabilities = special.log_softmax(logits / temperature, axis=1)
-        return float(-log_probabilities[np.arange(len(labels)), labels].mean())
+    This is Platt scaling, for any number of classes. Each of a class's n cases counts as only
+    (n + 1) / (n + 2) sure, so a few cases without an error do not make the model certain.
+    With cases of a single class, nothing is changed.
+    """
+    classes = logits.shape[1]
+    if len(set(labels)) < 2:
+        return 1.0, np.zeros(classes)
+    doubt = 1 / (np.bincount(labels)[labels, None] + 2)
+    targets = np.where(np.eye(classes, dtype=bool)[labels], 1 - doubt, doubt / (classes - 1))
+    # Standardised logits make the slope and the intercepts equally easy to find.
+    centre = logits.mean(axis=0)
+    centred = logits - centre
+    centred -= centred.mean(axis=1, keepdims=True)
+    spread = centred.std() or 1.0
+    standard = centred / spread
 
-    return float(optimize.minimize_scalar(cross_entropy, bounds=TEMPERATURES).x)
+    def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
+        logs = special.log_softmax(parameters[0] * standard + parameters[1:], axis=1)
+        excess = np.exp(logs) - targets
+        return -(targets * logs).sum(), np.r_[(excess * standard).sum(), excess.sum(axis=0)]
+
+    bounds = [np.multiply(SLOPES, spread), *[(None, None)] * classes]
+    start = np.r_[1, np.zeros(classes)]
+    best = optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=1e-12).x
+    slope = float(best[0] / spread)
+    intercepts = best[1:] - slope * centre
+    return 1 / slope, intercepts - intercepts.mean()
 
 
 def best_f1_threshold(probabilities: Array, is_present: Array) -> float:
@@ -57,16 +79,3 @@ def risk_coverage(probabilities: Array, labels: Array) -> tuple[Array, Array, Ar
     kept = np.bincount(level).cumsum()
     wrong = np.bincount(level, probabilities.argmax(axis=1) != labels).cumsum()
     return -negated, kept / len(labels), wrong / kept
-
-
-def referral_threshold(probabilities: Array, labels: Array, accuracy: float) -> float:
-    """The lowest threshold at which the cases that reach it have this accuracy; at least a half.
-
-    If there is none, every case is to be referred, and the threshold is above any probability.
-    """
-    confidence, _, risk = risk_coverage(probabilities, labels)
-    enough = confidence[risk <= 1 - accuracy + 1e-9]
-    if len(enough) == 0:
-        return 2.0
-    # With no case left to refer, the least confidence seen is no reason to refer a lower one.
-    return 0.5 if enough[-1] == confidence[-1] else max(0.5, float(enough[-1]))

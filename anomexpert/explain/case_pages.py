@@ -210,7 +210,7 @@ def _probabilities_table(model: CaseClassifier, prediction: Prediction) -> TextT
     task, found = model.diagnostic_task, prediction.calibrated or prediction.probabilities
     called = task.classes_in(prediction.predicted)
     thresholds = model.calibration.thresholds if model.calibration else None
-    columns = task.probability_rows(found, thresholds)
+    columns = task.probability_rows(found, thresholds, prediction.predicted)
     rows = []
     for name, further in columns.items():
         probability = Cell(f"{found[name]:.1%}", shade=found[name])

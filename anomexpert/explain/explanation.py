@@ -96,23 +96,26 @@ class Explanation:
 
     def _add_uncertainty(self) -> None:
         task, calibration = self.model.diagnostic_task, self.model.calibration
-        targets = task.targets([p.case.label for p in self.predictions])
-        versions = {"uncalibrated": [p.probabilities for p in self.predictions]}
-        cutoffs = {"calibrated": calibration.thresholds} if calibration else {}
-        threshold = calibration.confidence_threshold if calibration else None
+        predictions = self.predictions
+        targets = task.targets([p.case.label for p in predictions])
+        versions = {"uncalibrated": [p.probabilities for p in predictions]}
         if calibration:
-            versions["calibrated"] = [p.calibrated for p in self.predictions]
-            referrals = [p.refer for p in self.predictions]
+            versions["calibrated"] = [p.calibrated for p in predictions]
+            referrals = [p.refer for p in predictions]
             self.scores["referral"] = {
                 "temperature": calibration.temperature,
-                "threshold": threshold,
+                "threshold": calibration.confidence_threshold,
                 **{why: referrals.count(why) for why in (UNCERTAIN, UNFAMILIAR)},
             }
-        self.scores["calibration"], choices = {}, {}
+        predicted = task.targets([p.predicted for p in predictions])
+        is_wrong = np.array([p.predicted != p.case.label for p in predictions])
+        self.scores["calibration"], answers = {}, {}
         for name, rows in versions.items():
             probabilities = torch.from_numpy(np.array([list(row.values()) for row in rows]))
             self.scores["calibration"][name] = task.calibration_metrics(probabilities, targets)
-            options, right = task.as_choices(probabilities, targets, cutoffs.get(name))
-            choices[name] = (options.numpy(), right.numpy())
-        self.figures["reliability"] = figures.reliability_plot(choices)
-        self.figures["risk-coverage"] = figures.risk_plot(*[*choices.values()][-1], threshold)
+            # The model's answer is class 0, and a case in which it is wrong has class 1.
+            confidences = task.confidences(probabilities, predicted).numpy()
+            answers[name] = (confidences[:, None], is_wrong.astype(int))
+        self.figures["reliability"] = figures.reliability_plot(answers)
+        is_kept = np.array([not p.refer for p in predictions])
+        self.figures["risk-coverage"] = figures.risk_plot(*[*answers.values()][-1], is_kept)

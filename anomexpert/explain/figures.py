@@ -89,13 +89,13 @@ def reliability_plot(versions: dict[str, tuple[Array, Array]]) -> Figure:
     return figure
 
 
-def risk_plot(probabilities: Array, labels: Array, threshold: float | None) -> Figure:
+def risk_plot(probabilities: Array, labels: Array, is_kept: Array) -> Figure:
     figure, panel = new_chart(CHART_HEIGHT)
-    confidence, coverage, risk = risk_coverage(probabilities, labels)
+    _, coverage, risk = risk_coverage(probabilities, labels)
     panel.plot(100 * coverage, 100 * risk)
-    if threshold is not None and (kept := int((confidence >= threshold).sum())):
-        point = (100 * coverage[kept - 1], 100 * risk[kept - 1])
-        panel.plot(*point, "o", color="C3", label="threshold of referral")
+    if is_kept.any():
+        point = (100 * is_kept.mean(), 100 * labels[is_kept].mean())
+        panel.plot(*point, "o", color="C3", label="the cases that are not referred")
         panel.legend(frameon=False)
     panel.set(xlabel="Cases kept, the most confident first (%)", ylabel="Errors among them (%)")
     return figure

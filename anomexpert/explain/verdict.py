@@ -35,24 +35,29 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
     if prediction.refer == UNCALIBRATED:
         reason = "This model has no calibration, so that figure may be far off."
         return Verdict("Refer: the model cannot tell when it is unsure", [leaning, reason])
-    if least > 1:
-        rule = (
-            "No confidence was accurate enough on the validation cases, so every case is referred."
-        )
-    else:
-        rule = f"A case is referred below {threshold}, a threshold set on the validation cases."
     decision = prediction.decision
     decided = [f"At its operating point, the case is {decision}."] if decision else []
     if prediction.refer:
-        return Verdict("Refer: the model is uncertain", [leaning, *decided, rule])
-    condition = model.decision_rule.operating_point.condition(task)
-    leans_to_it = condition and task.has(condition, [prediction.predicted])[0]
-    if decision and (decision.result == POSITIVE or leans_to_it):
-        # The most probable class may say the opposite, and must not head such a page.
-        likeliest = f"Without that threshold it would say {label}, with {confidence}."
-        answer = f"{decision.result.capitalize()} for {decision.condition}"
-        return Verdict(answer, [*decided, likeliest, rule])
-    return Verdict(label, [f"This is the model's prediction, with {confidence}.", *decided, rule])
+        why = []
+        if others := ", ".join(map(task.label_in_words, prediction.not_ruled_out)):
+            why.append(f"It cannot rule out: {others}.")
+        if least > 1:
+            why.append("This model refers every case.")
+        elif prediction.confidence < least:
+            why.append(f"A case is referred below {threshold}.")
+        return Verdict("Refer: the model is uncertain", [leaning, *decided, *why])
+    rule = model.decision_rule
+    promise = rule.referral.in_words(task, rule.referral_accuracy)
+    reasons = [f"The model's prediction is {label}, with {confidence}.", *decided]
+    reasons.append(promise or rule.referral.caution(task, rule.referral_accuracy))
+    if decision is None:
+        return Verdict(label, reasons)
+    answer = f"{decision.result.capitalize()} for {decision.condition}"
+    is_binary = len(task.class_names) == 2 and task.has_one_class_a_case
+    if decision.result == POSITIVE or is_binary or task.target.is_normal(prediction.predicted):
+        return Verdict(answer, reasons)
+    # The case lacks the condition, and has another that the heading must not hide.
+    return Verdict(f"{answer}, but {label}", reasons)
 
 
 def exam_cautions(model: CaseClassifier, case: Case) -> list[str]:

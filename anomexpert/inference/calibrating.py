@@ -1,6 +1,7 @@
 """Fitting a trained model's calibration. Test cases play no part."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from anomexpert.bags import CaseBatch
 from anomexpert.evaluation.metrics import name_prototypes
+from anomexpert.inference.decision import fit_decision_on_logits
 from anomexpert.inference.diagnosing import diagnose, embed
 from anomexpert.inference.scoring import nearest_prototypes
 from anomexpert.inference.trained_model import TrainedModel
@@ -19,10 +21,12 @@ def calibrate(
     training: Iterable[CaseBatch],
     validation: Iterable[CaseBatch],
     leaked: Tensor | None = None,
+    patients: Mapping[str, str] | None = None,
 ) -> None:
     """Fit the model's decision rule, and name the planes of its prototypes.
 
-    `leaked` says, for each training image, whether validation has it too.
+    `leaked` says, for each training image, whether validation has it too. `patients` gives
+    each validation case's patient by its id. Without it, each case is a patient of its own.
     """
     training, validation = embed(model, training), embed(model, validation)
     _weigh_images(model, validation)
@@ -34,8 +38,11 @@ def calibrate(
     if leaked is not None and not leaked.all():
         familiar = familiar[~leaked]
     logits = torch.stack([diagnosis.logits for diagnosis in diagnoses])
-    images = Calibration.of_images(familiar, diagnoses)
-    model.decision_rule = model.decision_rule.fitted(task, images, logits, targets)
+    people = [str(number) for number in range(len(targets))]
+    if patients is not None:
+        people = [patients[case] for batch in validation for case in batch.case_ids]
+    aims = replace(model.decision_rule, calibration=Calibration.of_images(familiar, diagnoses))
+    model.decision_rule = fit_decision_on_logits(task, logits, task.labels(targets), people, aims)
     if diagnoses[0].assignments is not None:
         model.provenance.prototype_planes = _commonest_planes(model, training)
 

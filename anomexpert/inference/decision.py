@@ -3,16 +3,22 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from pydantic import ConfigDict, with_config
+from scipy.stats import gmean
 from torch import Tensor
 
-from anomexpert.bags import Diagnosis
+from anomexpert.bags import Diagnosis, features_of
 from anomexpert.data.cases import Case
+from anomexpert.evaluation.bootstrap import Array
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.operating_point import Decision, OperatingPoint
+from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNCALIBRATED, UNCERTAIN, UNFAMILIAR, Calibration
 from anomexpert.tasks import Task
 
@@ -25,10 +31,11 @@ class Prediction:
 
     case: Case
     predicted: str
+    """The model's answer. It follows the operating point, if there is one."""
     probabilities: dict[str, float]
     """As the model gives them."""
     calibrated: dict[str, float]
-    """After its temperature. Empty if the model has no calibration."""
+    """After its temperature and intercepts. Empty if the model has no calibration."""
     refer: str
     """Empty, "uncertain" or "unfamiliar"; "uncalibrated" from a model that cannot tell."""
     diagnosis: Diagnosis
@@ -37,6 +44,19 @@ class Prediction:
     """The probability that `predicted` is right; calibrated if the model is."""
     decision: Decision | None = None
     """At the model's operating point, if it has one."""
+    not_ruled_out: tuple[str, ...] = ()
+    """The other findings that stay possible. With any, the case is referred."""
+
+
+class Decided(NamedTuple):
+    """What a rule makes of the logits of several cases. Each tensor has a row for each."""
+
+    calibrated: Tensor
+    predicted: Tensor
+    """As targets."""
+    confidence: Tensor
+    not_ruled_out: Tensor
+    is_uncertain: Tensor
 
 
 @with_config(ConfigDict(arbitrary_types_allowed=True))
@@ -48,72 +68,142 @@ class DecisionRule:
     """None until it is fitted for the present weights."""
     operating_point: OperatingPoint = field(default_factory=OperatingPoint)
     referral_accuracy: float = 0.95
-    """How accurate the validation cases that are not referred have to be."""
+    """The least share of each class's cases that are to be called rightly or referred."""
+    referral: Referral = field(default_factory=Referral)
+
+    def apply(self, task: Task, logits: Tensor) -> Decided:
+        """From (cases, classes) logits. An ONNX file holds these same steps."""
+        calibration, point = self.calibration or Calibration.neutral(), self.operating_point
+        calibrated = calibration.probabilities(task, logits)
+        condition, thresholds = point.condition(task), calibration.thresholds
+        if condition is None or point.threshold is None:
+            predicted = task.decisions(calibrated, thresholds)
+        else:
+            has_it = task.probability_of(condition, calibrated) >= logits.new_tensor(
+                point.threshold
+            )
+            predicted = task.decisions_given(calibrated, thresholds, condition, has_it)
+        confidence = task.confidences(calibrated, predicted)
+        others = self.referral.not_ruled_out(task, calibrated, predicted)
+        is_unsure = confidence < logits.new_tensor(calibration.confidence_threshold)
+        return Decided(calibrated, predicted, confidence, others, others.any(dim=1) | is_unsure)
 
     def decide(self, task: Task, case: Case, diagnosis: Diagnosis) -> Prediction:
         def by_class(values: Tensor) -> dict[str, float]:
             return dict(zip(task.class_names, values.tolist(), strict=True))
 
-        plain, calibration = task.probabilities(diagnosis.logits), self.calibration
-        if calibration is None:
-            label, confidence = task.decide(plain)
-            return Prediction(case, label, by_class(plain), {}, UNCALIBRATED, diagnosis, confidence)
-        calibrated = calibration.probabilities(task, diagnosis.logits)
-        label, confidence = task.decide(calibrated, calibration.thresholds)
-        refer = "" if confidence >= calibration.confidence_threshold else UNCERTAIN
-        if calibration.distance(diagnosis) > calibration.distance_threshold:
+        found = self.apply(task, diagnosis.logits[None])
+        (label,), confidence = task.labels(found.predicted), found.confidence.item()
+        plain = by_class(task.probabilities(diagnosis.logits))
+        if self.calibration is None:
+            return Prediction(case, label, plain, {}, UNCALIBRATED, diagnosis, confidence)
+        refer = UNCERTAIN if found.is_uncertain else ""
+        if self.calibration.is_unfamiliar(features_of(diagnosis)):
             refer = UNFAMILIAR
-        decision = self.operating_point.decide(task, calibrated)
         return Prediction(
             case,
             label,
-            by_class(plain),
-            by_class(calibrated),
+            plain,
+            by_class(found.calibrated[0]),
             refer,
             diagnosis,
             confidence,
-            decision,
+            self.operating_point.decide(task, found.calibrated[0]),
+            tuple(compress(task.finding_names, found.not_ruled_out[0])),
         )
 
-    def fitted(
-        self, task: Task, images: Calibration, logits: Tensor, targets: Tensor, repeats: int = 1
-    ) -> "DecisionRule":
-        """Fit on cases that did not train the model. Each is among them `repeats` times.
-
-        `images` says what is familiar.
-        """
-        calibration = images.with_confidence(task, logits, targets, self.referral_accuracy)
-        calibrated = calibration.probabilities(task, logits)
-        point = self.operating_point.fixed(task, calibrated, targets, repeats)
-        return replace(self, calibration=calibration, operating_point=point)
-
     def unfitted(self) -> "DecisionRule":
-        return replace(self, calibration=None, operating_point=self.operating_point.unfixed())
+        return DecisionRule(None, self.operating_point.unfixed(), self.referral_accuracy)
+
+    def promises(self, task: Task) -> list[str]:
+        """What the rule promises, or that it promises nothing, in sentences."""
+        if self.calibration is None:
+            return []
+        referral = self.referral.in_words(task, self.referral_accuracy)
+        return [text for text in (self.operating_point.in_words(task), referral) if text]
+
+    def cautions(self, task: Task) -> list[str]:
+        """Where the held-out patients were too few for a promise."""
+        referral = self.referral.caution(task, self.referral_accuracy)
+        return [text for text in (self.operating_point.caution(task), referral) if text]
+
+
+def fit_decision(
+    task: Task,
+    probabilities: Tensor | Array,
+    labels: Sequence[str],
+    patients: Sequence[str],
+    like: DecisionRule = DecisionRule(),
+    out_of_fold: bool = False,
+) -> DecisionRule:
+    """Fit calibration, thresholds, operating point and referral on held-out cases.
+
+    Args:
+        task: The kind of label, and the classes.
+        probabilities: (cases, classes), uncalibrated, from a model that did not train on the case.
+        labels: Each case's true label.
+        patients: Each case's patient.
+        like: The rule whose aims are kept, and its sense of which images are familiar.
+        out_of_fold: Whether the probabilities come from the models of several folds.
+    """
+    logits = task.logits_of(torch.tensor(probabilities.tolist(), dtype=torch.float64))
+    return fit_decision_on_logits(task, logits, labels, patients, like, out_of_fold)
+
+
+def fit_decision_on_logits(
+    task: Task,
+    logits: Tensor,
+    labels: Sequence[str],
+    patients: Sequence[str],
+    like: DecisionRule,
+    out_of_fold: bool = False,
+) -> DecisionRule:
+    """`fit_decision`, for a caller that has the logits, which rounding cannot have saturated."""
+    targets = task.targets(labels)
+    calibration = (like.calibration or Calibration.neutral()).fitted(task, logits, targets)
+    calibrated = calibration.probabilities(task, logits)
+    point = like.operating_point.fixed(task, calibrated, labels, patients)
+    return replace(
+        like,
+        calibration=calibration,
+        operating_point=replace(point, out_of_fold=out_of_fold),
+        referral=Referral.fitted(task, calibrated, targets, patients, like.referral_accuracy),
+    )
 
 
 def mean_rule(task: Task, rules: Sequence[DecisionRule]) -> DecisionRule:
-    """For an ensemble that has no cases to fit a rule on. What is familiar is the first rule's."""
+    """For an ensemble that has no cases to fit a rule on. Such a rule promises nothing.
+
+    What is familiar is the first rule's.
+    """
     calibrations = [rule.calibration for rule in rules if rule.calibration]
     if len(calibrations) < len(rules):
         return DecisionRule()
+    classes = len(task.class_names)
     # A model that refers every case has no threshold to average with those of the others.
     confidences = [c.confidence_threshold for c in calibrations if c.confidence_threshold <= 1]
     calibration = replace(
         calibrations[0],
-        temperature=np.exp(np.log([c.temperature for c in calibrations]).mean(axis=0)).tolist(),
+        temperature=gmean([c.temperature for c in calibrations]).tolist(),
+        intercepts=np.mean([c.intercepts or [0] * classes for c in calibrations], axis=0).tolist(),
+        thresholds=gmean([c.thresholds or [0.5] * classes for c in calibrations]).tolist(),
         confidence_threshold=fmean(confidences or [calibrations[0].confidence_threshold]),
     )
-    if each := [c.thresholds for c in calibrations if c.thresholds]:
-        calibration = replace(calibration, thresholds=np.mean(each, axis=0).tolist())
-    point = _mean_point(task, [rule.operating_point for rule in rules])
-    return replace(rules[0], calibration=calibration, operating_point=point)
+    cutoffs = [rule.referral.cutoffs for rule in rules if rule.referral.cutoffs]
+    return replace(
+        rules[0],
+        calibration=calibration,
+        operating_point=_mean_point(task, [rule.operating_point for rule in rules]),
+        referral=Referral(np.mean(cutoffs, axis=0).tolist() if cutoffs else []),
+    )
 
 
 def _mean_point(task: Task, points: Sequence[OperatingPoint]) -> OperatingPoint:
     aims = {(p.condition(task), p.rule and str(ThresholdRule.parse(p.rule))) for p in points}
     thresholds = [point.threshold for point in points if point.threshold is not None]
-    if len(aims) == 1 and len(thresholds) == len(points):
-        return replace(points[0], threshold=fmean(thresholds))
-    if len(aims) > 1 and any(point.rule for point in points):
+    if len(aims) == 1:
+        threshold = fmean(thresholds) if len(thresholds) == len(points) else None
+        return replace(points[0].unfixed(), threshold=threshold)
+    if any(point.rule for point in points):
         logger.warning("The models differ in their operating points, so none is applied.")
     return OperatingPoint()

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from torch import Tensor
 
 from anomexpert.data.identity import folded
 from anomexpert.errors import InputError, require, some
-from anomexpert.evaluation.thresholds import ThresholdRule, threshold_text
+from anomexpert.evaluation.thresholds import CONFIDENCE, YOUDEN, ThresholdRule, threshold_text
 from anomexpert.tasks.task import ANY_ANOMALY, Condition, Task
 
 POSITIVE, NEGATIVE = "positive", "negative"
@@ -15,7 +16,7 @@ POSITIVE, NEGATIVE = "positive", "negative"
 
 @dataclass(frozen=True)
 class Decision:
-    """One case at the operating point. It can differ from the most probable class."""
+    """One case at the operating point. The case's predicted label agrees with it."""
 
     condition: str
     score: float
@@ -48,6 +49,11 @@ class OperatingPoint:
     sensitivity: float | None = None
     specificity: float | None = None
     out_of_fold: bool = False
+    patients_with: int = 0
+    patients_without: int = 0
+    """Both are 0 unless the threshold was fixed on this very model's scores, by today's method."""
+    confidence: float | None = None
+    """With which the target holds for new patients. None if nothing is promised."""
 
     def __post_init__(self) -> None:
         if self.rule is not None:
@@ -65,32 +71,37 @@ class OperatingPoint:
     def unfixed(self) -> "OperatingPoint":
         return OperatingPoint(self.positive, self.rule)
 
-    def counted(self, task: Task, labels: Sequence[str], repeats: int = 1) -> "OperatingPoint":
-        """With the counts of the validation cases, each of which is in `labels` `repeats` times."""
+    def counted(
+        self, task: Task, labels: Sequence[str], patients: Sequence[str]
+    ) -> "OperatingPoint":
+        """With the counts of the validation cases."""
         condition = self.condition(task)
         if condition is None or self.rule is None:
             return self.unfixed()
-        having = int(task.has(condition, labels).sum()) // repeats
-        lacking = len(labels) // repeats - having
-        return replace(self.unfixed(), cases_with=having, cases_without=lacking)
+        present, people = task.has(condition, labels), np.array(patients)
+        return replace(
+            self.unfixed(),
+            cases_with=int(present.sum()),
+            cases_without=int((~present).sum()),
+            patients_with=len(set(people[present])),
+            patients_without=len(set(people[~present])),
+        )
 
     def fixed(
-        self, task: Task, calibrated: Tensor, targets: Tensor, repeats: int = 1
+        self, task: Task, calibrated: Tensor, labels: Sequence[str], patients: Sequence[str]
     ) -> "OperatingPoint":
-        labels = task.labels(targets)
-        point, condition = self.counted(task, labels, repeats), self.condition(task)
+        point, condition = self.counted(task, labels, patients), self.condition(task)
         if not (condition and self.rule and point.cases_with and point.cases_without):
             return point
-        scores, present = (
-            task.probability_of(condition, calibrated.numpy()),
-            task.has(condition, labels),
-        )
-        threshold = ThresholdRule.parse(self.rule).threshold(scores, present)
+        scores = task.probability_of(condition, calibrated).numpy()
+        rule, present = ThresholdRule.parse(self.rule), task.has(condition, labels)
+        threshold = rule.threshold(scores, present, np.array(patients))
         return replace(
             point,
             threshold=threshold,
             sensitivity=float((scores[present] >= threshold).mean()),
             specificity=float((scores[~present] < threshold).mean()),
+            confidence=CONFIDENCE if rule.measure != YOUDEN and point._has_enough(rule) else None,
         )
 
     def decide(self, task: Task, calibrated: Tensor) -> Decision | None:
@@ -98,7 +109,7 @@ class OperatingPoint:
         condition = self.condition(task)
         if condition is None or self.threshold is None:
             return None
-        score = task.probability_of(condition, calibrated[None].numpy()).item()
+        score = task.probability_of(condition, calibrated[None]).item()
         return Decision(condition.name, score, self.threshold)
 
     def in_words(self, task: Task) -> str:
@@ -106,32 +117,54 @@ class OperatingPoint:
         condition = self.condition(task)
         if condition is None or self.rule is None or self.threshold is None:
             return ""
+        rule = ThresholdRule.parse(self.rule)
         cases = "out-of-fold predictions" if self.out_of_fold else "validation cases"
-        return (
+        sentences = [
             f"A case is positive for {condition.name} if its calibrated probability is at least "
-            f"{threshold_text(self.threshold)}. This operating point was fixed for "
-            f"{ThresholdRule.parse(self.rule)} on the {cases} ({self.cases_with:,} with the "
-            f"condition, {self.cases_without:,} without), where sensitivity was "
-            f"{self.sensitivity:.1%} and specificity {self.specificity:.1%}."
-        )
+            f"{threshold_text(self.threshold)}."
+        ]
+        if self.sensitivity is not None:
+            aim = f" for {rule}" if self.confidence or rule.measure == YOUDEN else ""
+            sentences.append(
+                f"This operating point was fixed{aim} on the {cases} ({self.cases_with:,} with "
+                f"the condition, {self.cases_without:,} without), where sensitivity was "
+                f"{self.sensitivity:.1%} and specificity {self.specificity:.1%}."
+            )
+        if self.confidence:
+            sentences.append(
+                f"That aim holds for new patients of the same kind with {self.confidence:.0%} "
+                "confidence."
+            )
+        else:
+            sentences.append("It promises no sensitivity or specificity for new patients.")
+        return " ".join(sentences)
 
     def caution(self, task: Task) -> str:
-        """What to say if the validation cases are too few for the rule. Otherwise empty."""
+        """What to say if the validation patients are too few for the rule. Otherwise empty."""
         condition = self.condition(task)
         if condition is None or self.rule is None:
             return ""
         rule = ThresholdRule.parse(self.rule)
-        needed_with, needed_without = rule.cases_needed()
-        if self.cases_with >= needed_with and self.cases_without >= needed_without:
+        if self._has_enough(rule):
             return ""
-        outcome = "The threshold is a rough one, and may well miss its aim on other cases."
+        if self.patients_with or self.patients_without:
+            counts = f"{self.patients_with} patients with {condition.name}", self.patients_without
+        elif self.threshold is None:
+            counts = f"{self.cases_with} with {condition.name}", self.cases_without
+        else:
+            return ""  # `in_words` says that such a threshold promises nothing.
+        outcome = "The threshold is a rough one, and promises nothing."
         if not (self.cases_with and self.cases_without):
             outcome = "There is no threshold, and the model's own predictions stand."
+        needed_with, needed_without = rule.patients_needed()
         return (
-            f"TOO FEW CASES for the operating point: validation has {self.cases_with} with "
-            f"{condition.name} and {self.cases_without} without, and {rule} takes {needed_with} "
-            f"and {needed_without}, or more. {outcome}"
+            f"TOO FEW CASES for the operating point: validation has {counts[0]} and {counts[1]} "
+            f"without, and {rule} takes {needed_with} and {needed_without}, or more. {outcome}"
         )
+
+    def _has_enough(self, rule: ThresholdRule) -> bool:
+        needed_with, needed_without = rule.patients_needed()
+        return self.patients_with >= needed_with and self.patients_without >= needed_without
 
 
 def positive_condition(task: Task, positive: str | None) -> Condition | None:

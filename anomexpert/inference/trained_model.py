@@ -46,6 +46,8 @@ class Provenance:
     """The commonest plane of each prototype's training images."""
     prototype_names: dict[int, str] = field(default_factory=dict)
     """The names that the user gave to prototypes."""
+    caveats: list[str] = field(default_factory=list)
+    """Those that a method notes while it is built, and could not tell again after loading."""
 
 
 class TrainedModel(LightningModule, ABC):
@@ -113,7 +115,7 @@ class TrainedModel(LightningModule, ABC):
 
     def caveats(self) -> list[str]:
         """What a reader of this model's results should be told. It is printed under every table."""
-        return []
+        return list(self.provenance.caveats)
 
     def offline_args(self) -> dict[str, Any]:
         """Plain arguments that rebuild this model's layers with no download and no other file."""

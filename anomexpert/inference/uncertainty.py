@@ -1,4 +1,4 @@
-"""When a model should hand a case to a person."""
+"""How sure a model may be of a case, and whether it knows such images at all."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from anomexpert.tasks import Task
 from anomexpert.tasks.task import Thresholds
 
 UNCERTAIN, UNFAMILIAR, UNCALIBRATED = "uncertain", "unfamiliar", "uncalibrated"
+LEAST_CONFIDENCE = 0.5
 SHRINKAGE = 0.1
 UNFAMILIAR_DEVIATIONS = 3
 COLLAPSED_SHARE = 0.1
@@ -28,15 +29,22 @@ class Calibration:
     temperature: float | list[float]
     """A multi-label model has one for each diagnosis."""
     confidence_threshold: float
-    """Above 1 if no confidence was accurate enough, so that every case is referred."""
+    """A case is referred if its answer is less probable than this."""
     distance_threshold: float
     centre: Tensor
     whitening: Tensor
     thresholds: Thresholds = None
-    """Multi-label: the least calibrated probability at which each diagnosis is made."""
+    """On the calibrated probabilities."""
     exam_sizes: list[int] | None = None
     """The fewest and the median images of the validation cases, if they are known."""
     prototypes_collapsed: bool = False
+    intercepts: list[float] | None = None
+    """Added to logits / temperature, so that each class is as probable as it was common."""
+
+    @classmethod
+    def neutral(cls) -> "Calibration":
+        """It changes no probability, and finds all images familiar."""
+        return cls(1.0, LEAST_CONFIDENCE, 0.0, torch.zeros(0), torch.zeros(0, 0))
 
     @classmethod
     def of_images(cls, training: Tensor, validation: Sequence[Diagnosis]) -> "Calibration":
@@ -47,8 +55,8 @@ class Calibration:
         variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
         whitening = (axes * (variances + SHRINKAGE).rsqrt()).float() / spread[:, None]
 
-        fitted = cls(1.0, 0.5, 0.0, centre, whitening.contiguous())
-        distances = torch.tensor([fitted.distance(diagnosis) for diagnosis in validation])
+        fitted = cls(1.0, LEAST_CONFIDENCE, 0.0, centre, whitening.contiguous())
+        distances = torch.stack([fitted.distance(features_of(found)) for found in validation])
         limit = distances.mean() + UNFAMILIAR_DEVIATIONS * distances.std(correction=0)
         sizes = [len(diagnosis.evidence) for diagnosis in validation]
         return replace(
@@ -58,26 +66,31 @@ class Calibration:
             prototypes_collapsed=show_a_collapse(validation),
         )
 
-    def with_confidence(
-        self, task: Task, logits: Tensor, targets: Tensor, accuracy: float
-    ) -> "Calibration":
-        """With the temperature and the thresholds that suit these cases."""
-        tempered = replace(self, temperature=task.fit_temperature(logits, targets))
-        probabilities = tempered.probabilities(task, logits)
-        thresholds = task.fit_thresholds(probabilities, targets)
-        referral = task.referral_threshold(probabilities, targets, accuracy, thresholds)
-        return replace(tempered, thresholds=thresholds, confidence_threshold=referral)
+    def fitted(self, task: Task, logits: Tensor, targets: Tensor) -> "Calibration":
+        """With the temperature, the intercepts and the thresholds that suit these cases."""
+        temperature, intercepts = task.fit_calibration(logits, targets)
+        fitted = replace(self, temperature=temperature, intercepts=intercepts)
+        thresholds = task.fit_thresholds(fitted.probabilities(task, logits), targets)
+        if thresholds is None:
+            # Those of a case whose logits are equal. So the intercepts change no prediction: they
+            # would undo the class weights, and a rare class would hardly ever be called.
+            undecided = fitted.probabilities(task, torch.zeros_like(logits[0]))
+            thresholds = undecided.clamp(min=1e-100).tolist()
+        return replace(fitted, thresholds=thresholds, confidence_threshold=LEAST_CONFIDENCE)
 
     def probabilities(self, task: Task, logits: Tensor) -> Tensor:
-        return task.probabilities(logits / logits.new_tensor(self.temperature))
+        tempered = logits / logits.new_tensor(self.temperature)
+        return task.probabilities(tempered + logits.new_tensor(self.intercepts or 0))
 
-    def distance(self, diagnosis: Diagnosis) -> float:
+    def distance(self, features: Tensor) -> Tensor:
         """The mean, over a case's images, of log(1 + Mahalanobis distance from training)."""
         # An ensemble's features begin with those of its first member, which these describe.
-        features = features_of(diagnosis)[:, : len(self.centre)]
-        whitened = (features - self.centre) @ self.whitening
-        distance: float = whitened.norm(dim=1).log1p().mean().item()
-        return distance
+        whitened = (features[:, : len(self.centre)] - self.centre) @ self.whitening
+        return whitened.square().sum(dim=1).sqrt().log1p().mean()
+
+    def is_unfamiliar(self, features: Tensor) -> Tensor:
+        """From one case's (images, width) backbone features."""
+        return self.distance(features) > self.distance_threshold
 
 
 def prototypes_in_effect(nearest: Tensor, prototypes: int) -> tuple[float, bool]:

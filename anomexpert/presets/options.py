@@ -62,11 +62,11 @@ class RunOptions:
         max_upscale: Unless encoder.image_size is given, it is at most this multiple of the side
             of the images.
         evaluate_test: False leaves the test split untouched, as all tuning should.
-        referral_accuracy: Cases below a confidence threshold are referred as uncertain. The
-            threshold is the lowest at which the remaining validation cases are this accurate.
+        referral_accuracy: Cases are referred as uncertain so that, in each class, at least this
+            share is called rightly or referred.
         positive: The class to be found, or a grade or worse. By default any anomaly.
         operating_point: sensitivity=0.95, specificity=0.9 or youden: a threshold for the positive
-            class, fixed on the validation cases.
+            class, fixed on the validation cases. A target holds with 80% confidence.
     """
 
     seed_everything: int = 0

@@ -1,4 +1,4 @@
-"""One case's pixels to its logits, as ONNX with a dynamic number of images."""
+"""One case's pixels to its logits and its decision, as ONNX with a dynamic number of images."""
 
 import io
 import logging
@@ -18,8 +18,11 @@ from anomexpert.bags import Bags
 from anomexpert.files.storage import write_bytes
 from anomexpert.inference.diagnosing import evaluating
 from anomexpert.inference.trained_model import TrainedModel
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 
 CHECKED_SIZES = (1, 5, 17)
+REFERRALS = ("", UNCERTAIN, UNFAMILIAR)
+"""What the output `refer` stands for."""
 
 
 class NotExportable(Exception):
@@ -47,19 +50,36 @@ class _OneCase(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, pixels: Tensor, variables: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor, variables: Tensor | None = None) -> dict[str, Tensor]:
+        """The file's outputs, by name."""
         encoder = self.model.encoder
         given = pixels if encoder.feature_width else encoder.backbone_features(pixels.float())
         features = encoder(given)[None]
         mask = features.new_ones(features.shape[:2], dtype=torch.bool)
         values = None if variables is None else variables[None]
         diagnosis = self.model.aggregate_with_variables(_OneBag(features, mask), values)
-        return diagnosis.logits[0], diagnosis.evidence[0]
+        outputs = {"logits": diagnosis.logits[0], "evidence": diagnosis.evidence[0]}
+        return outputs | self._decision(diagnosis.logits, given)
+
+    def _decision(self, logits: Tensor, features: Tensor) -> dict[str, Tensor]:
+        task, rule = self.model.diagnostic_task, self.model.decision_rule
+        if rule.calibration is None:
+            return {}
+        # In float64, as in `predict`: a threshold can lie nearer to 1 than float32 can tell.
+        found = rule.apply(task, logits.double())
+        is_unfamiliar = rule.calibration.is_unfamiliar(features)
+        return {
+            "calibrated": found.calibrated[0],
+            "predicted": found.predicted[0].long(),
+            "refer": torch.where(is_unfamiliar, 2, found.is_uncertain[0].long()),
+        }
 
 
 def write_onnx(model: TrainedModel, file: Path) -> None:
     """uint8 `pixels` (images, 3, side, side) → `logits` (classes,), `evidence` (images, classes).
 
+    A calibrated model also gives `calibrated` (classes,), `predicted` as its task's target, and
+    `refer` as an index into `REFERRALS`.
     A model of feature bags takes float32 `features` (instances, width) instead.
     One with clinical variables also takes float32 `variables` (variables,).
     The file is written only if ONNX Runtime agrees with PyTorch on it.
@@ -83,15 +103,22 @@ def _checked_onnx(model: TrainedModel) -> bytes:
         cases = [torch.from_numpy(random.random((n, width), np.float32)) for n in CHECKED_SIZES]
     inputs = [(case, *_made_up_variables(model, turn)) for turn, case in enumerate(cases)]
     cannot = f"{type(model).__name__} cannot be exported with a dynamic number of images"
+    expected = [network(*given) for given in inputs]
     try:
-        content = _serialised(network, inputs[1])
-        results = torch.stack(list(starmap(onnx_logits(content), inputs)))
+        content = _serialised(network, inputs[1], list(expected[0]))
+        results = list(starmap(onnx_outputs(content), inputs))
     # The exporter and the runtime share no base error.
     except Exception as error:
         raise NotExportable(f"{cannot} ({type(error).__name__})") from error
-    expected = torch.stack([network(*given)[0] for given in inputs])
-    if not torch.allclose(results, expected, rtol=1e-3, atol=1e-3):
-        raise NotExportable(f"{cannot} (its results would differ)")
+    for found, wanted in zip(results, expected, strict=True):
+        # The decision is checked on the runtime's own logits, since these may lie at a threshold.
+        decided = model.decision_rule.apply(model.diagnostic_task, found["logits"][None].double())
+        is_same = torch.allclose(found["logits"], wanted["logits"], rtol=1e-3, atol=1e-3)
+        if "predicted" in found:
+            is_same &= found["predicted"].equal(decided.predicted[0].long())
+            is_same &= torch.allclose(found["calibrated"], decided.calibrated[0], atol=1e-6)
+        if not is_same:
+            raise NotExportable(f"{cannot} (its results would differ)")
     return content
 
 
@@ -105,19 +132,25 @@ def _made_up_variables(model: TrainedModel, turn: int) -> list[Tensor]:
 
 
 def onnx_logits(model: Path | bytes) -> Callable[..., Tensor]:
-    """From one case's uint8 pixels, and any variables, to its logits, through ONNX Runtime."""
+    run = onnx_outputs(model)
+    return lambda *inputs: run(*inputs)["logits"]
+
+
+def onnx_outputs(model: Path | bytes) -> Callable[..., dict[str, Tensor]]:
+    """From one case's uint8 pixels, and any variables, to all outputs, through ONNX Runtime."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
-    def run(pixels: Tensor, variables: Tensor | None = None) -> Tensor:
+    def run(pixels: Tensor, variables: Tensor | None = None) -> dict[str, Tensor]:
         given = pixels if pixels.ndim == 2 else pixels.expand(-1, 3, -1, -1)
         inputs = {session.get_inputs()[0].name: given.contiguous().numpy()}
         if variables is not None:
             inputs["variables"] = variables.numpy()
-        return torch.from_numpy(session.run(["logits"], inputs)[0])
+        names = [output.name for output in session.get_outputs()]
+        return dict(zip(names, map(torch.from_numpy, session.run(names, inputs)), strict=True))
 
     return run
 
@@ -132,7 +165,7 @@ def without_logging(level: int) -> Iterator[None]:
         logging.disable(before)
 
 
-def _serialised(network: nn.Module, example: tuple[Tensor, ...]) -> bytes:
+def _serialised(network: nn.Module, example: tuple[Tensor, ...], outputs: list[str]) -> bytes:
     names = ["features" if example[0].ndim == 2 else "pixels", "variables"]
     # On a failure the exporter prints whole graphs, and on success it warns of its own internals.
     with (
@@ -144,7 +177,7 @@ def _serialised(network: nn.Module, example: tuple[Tensor, ...]) -> bytes:
             network,
             example,
             input_names=names[: len(example)],
-            output_names=["logits", "evidence"],
+            output_names=outputs,
             dynamic_shapes=({0: torch.export.Dim("images", min=1)}, None)[: len(example)],
             verbose=False,
         )

@@ -11,7 +11,7 @@ from torch.nn import functional
 from anomexpert.errors import require
 from anomexpert.evaluation import calibration
 from anomexpert.evaluation.bootstrap import Array
-from anomexpert.tasks.task import UNKNOWN, Task, Thresholds
+from anomexpert.tasks.task import UNKNOWN, Condition, Probabilities, Task, Thresholds
 
 
 class MultiLabel(Task):
@@ -84,9 +84,30 @@ class MultiLabel(Task):
     def decisions(self, probabilities: Tensor, thresholds: Thresholds = None) -> Tensor:
         return (probabilities >= probabilities.new_tensor(thresholds or 0.5)).to(torch.int8)
 
+    def decisions_given(
+        self, probabilities: Tensor, thresholds: Thresholds, condition: Condition, has_it: Tensor
+    ) -> Tensor:
+        """A positive case gets at least the diagnosis that is nearest to its threshold."""
+        is_asked = self._is_in(condition)
+        multiples = probabilities / probabilities.new_tensor(thresholds or 0.5)
+        nearest = torch.where(is_asked, multiples, -1).argmax(dim=1, keepdim=True)
+        made = (multiples >= 1) | (nearest == torch.arange(len(is_asked)))
+        return (made & (has_it[:, None] | ~is_asked)).to(torch.int8)
+
+    @property
+    def finding_names(self) -> list[str]:
+        return [*self.class_names, *(f"no {name}" for name in self.class_names)]
+
+    def findings(self, targets: Tensor) -> Tensor:
+        is_present = targets.bool()
+        return torch.cat([is_present, ~is_present], dim=1)
+
+    def finding_probabilities(self, probabilities: Tensor) -> Tensor:
+        return torch.cat([probabilities, 1 - probabilities], dim=1)
+
     def confidences(self, probabilities: Tensor, predicted: Tensor) -> Tensor:
         """The probability that every decision is right, if the diagnoses are independent."""
-        return torch.where(predicted > 0, probabilities, 1 - probabilities).prod(dim=1)
+        return torch.where(predicted.bool(), probabilities, 1 - probabilities).prod(dim=1)
 
     def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]:
         """Means over the diagnoses."""
@@ -96,14 +117,13 @@ class MultiLabel(Task):
         ]
         return {"ece": fmean(errors), "brier": (probabilities - targets).square().mean().item()}
 
-    def fit_temperature(self, logits: Tensor, targets: Tensor) -> list[float]:
-        """One for each diagnosis. It stays 1 unless there are cases both with and without."""
-        return [
-            calibration.fit_temperature(np.column_stack([np.zeros_like(column), column]), truth)
-            if 0 < truth.mean() < 1
-            else 1.0
+    def fit_calibration(self, logits: Tensor, targets: Tensor) -> tuple[list[float], list[float]]:
+        """One of each for each diagnosis that has cases both with and without."""
+        fitted = [
+            calibration.fit_calibration(np.column_stack([np.zeros_like(column), column]), truth)
             for column, truth in zip(logits.numpy().T, targets.numpy().T, strict=True)
         ]
+        return [temperature for temperature, _ in fitted], [float(b[1] - b[0]) for _, b in fitted]
 
     def fit_thresholds(self, probabilities: Tensor, targets: Tensor) -> list[float]:
         return [
@@ -112,16 +132,21 @@ class MultiLabel(Task):
         ]
 
     def probability_rows(
-        self, probabilities: Mapping[str, float], thresholds: Thresholds
+        self, probabilities: Mapping[str, float], thresholds: Thresholds, predicted: str
     ) -> dict[str, dict[str, str]]:
-        rows = super().probability_rows(probabilities, thresholds)
+        rows = super().probability_rows(probabilities, thresholds, predicted)
         for name, least in zip(self.class_names, thresholds or [0.5] * len(rows), strict=True):
-            is_found = probabilities[name] >= least
-            rows[name] = {"Threshold": f"{least:.1%}", "Found": "yes" if is_found else "no"}
+            is_found = name in self.classes_in(predicted)
+            is_overruled = is_found != (probabilities[name] >= least)
+            rows[name] = {
+                "Threshold": "the operating point's" if is_overruled else f"{least:.1%}",
+                "Found": "yes" if is_found else "no",
+            }
         return rows
 
-    def _probability_of_any(self, probabilities: Array) -> Array:
+    def _probability_of_any(self, probabilities: Probabilities) -> Probabilities:
         """Several diagnoses count as independent."""
         if probabilities.shape[1] == 1:
             return probabilities[:, 0]
-        return np.asarray(1 - (1 - probabilities).prod(axis=1))
+        none: Probabilities = (1 - probabilities).prod(1)
+        return 1 - none

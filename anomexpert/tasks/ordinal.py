@@ -45,7 +45,7 @@ class Ordinal(SingleLabel):
         return scores | grade_metrics(targets, predicted, len(self.class_names), weights)
 
     def probability_rows(
-        self, probabilities: Mapping[str, float], thresholds: Thresholds
+        self, probabilities: Mapping[str, float], thresholds: Thresholds, predicted: str
     ) -> dict[str, dict[str, str]]:
         values = list(probabilities.values())
         return {

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from anomexpert.evaluation import calibration
 from anomexpert.evaluation.bootstrap import Array
-from anomexpert.tasks.task import UNKNOWN, Task, Thresholds
+from anomexpert.tasks.task import UNKNOWN, Condition, Task, Thresholds
 
 # A probability that was rounded to 0 has no logarithm.
 SMALLEST_PROBABILITY = 1e-300
@@ -52,7 +52,16 @@ class SingleLabel(Task):
         return logits[:, index] - others
 
     def decisions(self, probabilities: Tensor, thresholds: Thresholds = None) -> Tensor:
-        return probabilities.argmax(dim=1)
+        return (probabilities / probabilities.new_tensor(thresholds or 1)).argmax(dim=1)
+
+    def decisions_given(
+        self, probabilities: Tensor, thresholds: Thresholds, condition: Condition, has_it: Tensor
+    ) -> Tensor:
+        is_allowed = self._is_in(condition) == has_it[:, None]
+        return self.decisions(torch.where(is_allowed, probabilities, -1), thresholds)
+
+    def findings(self, targets: Tensor) -> Tensor:
+        return targets[:, None] == torch.arange(len(self.class_names))
 
     def confidences(self, probabilities: Tensor, predicted: Tensor) -> Tensor:
         return probabilities.gather(1, predicted[:, None])[:, 0]
@@ -60,5 +69,6 @@ class SingleLabel(Task):
     def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]:
         return calibration.calibration_metrics(probabilities.numpy(), targets.numpy())
 
-    def fit_temperature(self, logits: Tensor, targets: Tensor) -> float:
-        return calibration.fit_temperature(logits.numpy(), targets.numpy())
+    def fit_calibration(self, logits: Tensor, targets: Tensor) -> tuple[float, list[float]]:
+        temperature, intercepts = calibration.fit_calibration(logits.numpy(), targets.numpy())
+        return temperature, intercepts.tolist()

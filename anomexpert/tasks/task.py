@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from anomexpert.evaluation import calibration
 from anomexpert.evaluation.bootstrap import Array, macro_metrics
 from anomexpert.evaluation.metrics import METRICS
 from anomexpert.tasks.target import TargetFormat
@@ -17,7 +16,9 @@ from anomexpert.tasks.target import TargetFormat
 UNKNOWN = -1
 ANY_ANOMALY = "any anomaly"
 Thresholds = list[float] | None
-"""For a task that decides on each class by itself: the least probability that makes it present."""
+"""One probability for each class. A diagnosis of its own is made if it reaches its threshold. Of
+classes that exclude each other, that one is called which has the highest multiple of its own."""
+Probabilities = TypeVar("Probabilities", Array, Tensor)
 
 
 @dataclass(frozen=True)
@@ -109,21 +110,27 @@ class Task(ABC):
         """Each case's prediction, as a target."""
 
     @abstractmethod
+    def decisions_given(
+        self, probabilities: Tensor, thresholds: Thresholds, condition: Condition, has_it: Tensor
+    ) -> Tensor:
+        """The predictions, once it is settled for each case whether it has the condition."""
+
+    @abstractmethod
     def confidences(self, probabilities: Tensor, predicted: Tensor) -> Tensor:
         """(cases,) probabilities that these decisions are right."""
 
-    def decide(self, probabilities: Tensor, thresholds: Thresholds = None) -> tuple[str, float]:
-        """One case's predicted label, and the confidence in it."""
-        predicted = self.decisions(probabilities[None], thresholds)
-        return self.labels(predicted)[0], self.confidences(probabilities[None], predicted).item()
+    @property
+    def finding_names(self) -> list[str]:
+        """What a case can truly have, and a model can miss."""
+        return list(self.class_names)
 
-    def as_choices(
-        self, probabilities: Tensor, targets: Tensor, thresholds: Thresholds = None
-    ) -> tuple[Tensor, Tensor]:
-        """The whole answer is class 0, and a case in which any part of it is wrong has class 1."""
-        predicted = self.decisions(probabilities, thresholds)
-        is_wrong = (predicted != targets).reshape(len(targets), -1).any(dim=1)
-        return self.confidences(probabilities, predicted)[:, None], is_wrong.long()
+    @abstractmethod
+    def findings(self, targets: Tensor) -> Tensor:
+        """(cases, findings): whether each target has each of `finding_names`."""
+
+    def finding_probabilities(self, probabilities: Tensor) -> Tensor:
+        """(cases, classes) → (cases, findings)."""
+        return probabilities
 
     def metrics(self, probabilities: Array, targets: Array, predicted: Array) -> dict[str, float]:
         once = np.ones((len(targets), 1))
@@ -141,21 +148,17 @@ class Task(ABC):
     def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]: ...
 
     @abstractmethod
-    def fit_temperature(self, logits: Tensor, targets: Tensor) -> float | list[float]:
-        """The T for which logits / T have the least loss."""
+    def fit_calibration(
+        self, logits: Tensor, targets: Tensor
+    ) -> tuple[float | list[float], list[float]]:
+        """The T and b for which logits / T + b give the best probabilities."""
 
     def fit_thresholds(self, probabilities: Tensor, targets: Tensor) -> Thresholds:
+        """None if the class with the highest logit is to be called."""
         return None
 
-    def referral_threshold(
-        self, probabilities: Tensor, targets: Tensor, accuracy: float, thresholds: Thresholds = None
-    ) -> float:
-        """The lowest confidence at which the decisions reach `accuracy`; above 1 if none does."""
-        choices, right = self.as_choices(probabilities, targets, thresholds)
-        return calibration.referral_threshold(choices.numpy(), right.numpy(), accuracy)
-
     def probability_rows(
-        self, probabilities: Mapping[str, float], thresholds: Thresholds
+        self, probabilities: Mapping[str, float], thresholds: Thresholds, predicted: str
     ) -> dict[str, dict[str, str]]:
         """For a case's page: the classes in the order shown, each with any further columns."""
         return {name: {} for name in sorted(probabilities, key=lambda name: -probabilities[name])}
@@ -183,10 +186,14 @@ class Task(ABC):
             [bool({*self.classes_in(label)} & {*condition.classes}) for label in labels]
         )
 
-    def probability_of(self, condition: Condition, probabilities: Array) -> Array:
+    def probability_of(self, condition: Condition, probabilities: Probabilities) -> Probabilities:
         """(cases, classes) → (cases,)."""
         columns = [self.class_names.index(name) for name in condition.classes]
         return self._probability_of_any(probabilities[:, columns])
 
-    def _probability_of_any(self, probabilities: Array) -> Array:
-        return np.asarray(probabilities.sum(axis=1).clip(max=1))
+    def _probability_of_any(self, probabilities: Probabilities) -> Probabilities:
+        total: Probabilities = probabilities.sum(1).clip(max=1)
+        return total
+
+    def _is_in(self, condition: Condition) -> Tensor:
+        return torch.tensor([name in condition.classes for name in self.class_names])

@@ -44,7 +44,8 @@ class OurData:
         training_keys = chain.from_iterable(self.data.cache.case_keys(training))
         leaked = torch.tensor([key in validation_keys for key in training_keys])
         loader = partial(self.data.loader, model=self.model)
-        calibrate(self.model, loader(training), loader(validation), leaked)
+        patients = {case.id: case.patient for case in validation}
+        calibrate(self.model, loader(training), loader(validation), leaked, patients)
 
 
 @dataclass(frozen=True)

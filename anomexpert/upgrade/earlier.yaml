@@ -5,6 +5,13 @@ second_config:
   folds: null
   data: {scans_only: false, allow_leaks: true}
 
+# What models of formats 1 and 2 do not state.
+second_description:
+  calibration: {intercepts: null}
+  operating_point: {patients_with: 0, patients_without: 0, confidence: null}
+  referral: {cutoffs: [], patients: []}
+  caveats: []
+
 # What runs and models of format 1 do not state, with the values that they had in effect.
 config:
   model:

@@ -7,11 +7,14 @@ from torch import Tensor
 
 from anomexpert.upgrade.earlier import EARLIER, filled
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 
 
 def description(saved: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 lists no training images, and its exports have no checksum."""
+    """Format 1 lists no training images, and its exports have no checksum.
+
+    Formats 1 and 2 keep their temperature and thresholds, which promise nothing.
+    """
     if saved["format_version"] == MODEL_FORMAT:
         return saved
     config = EARLIER["config"]
@@ -21,7 +24,8 @@ def description(saved: dict[str, Any]) -> dict[str, Any]:
         "target": config["data"]["target"],
         "calibration": EARLIER["calibration"],
     }
-    return filled(saved, lacking) | {"format_version": MODEL_FORMAT}
+    saved = filled(saved, lacking) if saved["format_version"] == 1 else saved
+    return filled(saved, EARLIER["second_description"]) | {"format_version": MODEL_FORMAT}
 
 
 def arguments(method: type, stored: dict[str, Any]) -> dict[str, Any]:

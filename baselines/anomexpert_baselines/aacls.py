@@ -60,7 +60,6 @@ class AAclsMIL(CaseClassifier):
         super().__init__(**kwargs)
         self.keep_threshold, self.prompt_loss_weight = keep_threshold, prompt_loss_weight
         self.residual = residual
-        self._caveats: list[str] = []
         if text_embeddings is None:
             texts = embed_texts(self._prompts(descriptions), text_encoder, text_pooling)
         else:
@@ -112,16 +111,15 @@ class AAclsMIL(CaseClassifier):
         embeddings = dict(zip(self.class_names, self.texts.tolist(), strict=True))
         return arguments | {"descriptions": None, "text_embeddings": embeddings}
 
-    def caveats(self) -> list[str]:
-        return self._caveats
-
     def _prompts(self, descriptions: dict[str, str] | None) -> list[str]:
         if descriptions is not None:
             return self._by_class(descriptions, "descriptions")
         if all(name.casefold() in PAPER_CLASS_DESCRIPTIONS for name in self.class_names):
-            self._caveats.append("AAclsMIL's class descriptions are model-written.")
+            self.provenance.caveats.append("AAclsMIL's class descriptions are model-written.")
             return [PAPER_CLASS_DESCRIPTIONS[name.casefold()] for name in self.class_names]
-        self._caveats.append("AAclsMIL has no descriptions, and embeds the bare class names.")
+        self.provenance.caveats.append(
+            "AAclsMIL has no descriptions, and embeds the bare class names."
+        )
         return self.class_names
 
     def _by_class(self, values: Mapping[str, Value], setting: str) -> list[Value]:

@@ -6,14 +6,13 @@ from itertools import takewhile
 from pathlib import Path
 
 from anomexpert import Prediction
-from anomexpert.ensemble import Ensemble
 from anomexpert.errors import require
 from anomexpert.files.folders import first_unused, new_folder
 from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.saving.export import DESCRIPTION
-from anomexpert_experiments.runs.opening import DataOptions, loaded_model
-from anomexpert_experiments.runs.predicting import write_predictions
+from anomexpert_experiments.runs.opening import DataOptions
+from anomexpert_experiments.runs.predicting import one_model, write_predictions
 
 SHOWN_IN_TERMINAL = 20
 
@@ -25,8 +24,7 @@ def main(given: Namespace) -> int:
     require(exams, "Give the exams after the runs: a folder for each case, or one sheet.")
 
     with new_folder(out) as files:
-        models = [loaded_model(run, given.trust, given.device) for run in runs]
-        model = Ensemble.of(models) if models[1:] else models[0]
+        model = one_model(runs, given.trust, given.device)
         predictions, cohort = write_predictions(model, exams, DataOptions.of(given), files)
 
     print("\n".join([*map(_line, predictions[:SHOWN_IN_TERMINAL]), *cohort.warnings]))

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from anomexpert import CaseClassifier, Prediction, Predictor, load
-from anomexpert.bags import Diagnosis
+from anomexpert.bags import Diagnosis, features_of
 from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.files.storage import safe_name
-from anomexpert.inference.decision import DecisionRule
+from anomexpert.inference.decision import DecisionRule, fit_decision_on_logits
 from anomexpert.inference.uncertainty import UNFAMILIAR_DEVIATIONS
 
 
@@ -57,15 +57,16 @@ def rule_from(members: Sequence[Member], model: CaseClassifier) -> DecisionRule:
     task, rule = model.diagnostic_task, model.decision_rule
     assert rule.calibration is not None
     logits = torch.stack([diagnosis.logits for m in members for diagnosis in m.diagnoses])
-    targets = task.targets([case.label for m in members for case in m.cases])
+    cases = [case for member in members for case in member.cases]
     distances = torch.cat([_distances(member) for member in members])
     limit = distances.mean() + UNFAMILIAR_DEVIATIONS * distances.std(correction=0)
     familiar = replace(rule.calibration, distance_threshold=limit.item())
-    rule = rule.fitted(task, familiar, logits, targets)
-    return replace(rule, operating_point=replace(rule.operating_point, out_of_fold=True))
+    labels, patients = [case.label for case in cases], [case.patient for case in cases]
+    aims = replace(rule, calibration=familiar)
+    return fit_decision_on_logits(task, logits, labels, patients, aims, out_of_fold=True)
 
 
 def _distances(member: Member) -> Tensor:
     calibration = member.model.calibration
     assert calibration is not None
-    return torch.tensor([calibration.distance(diagnosis) for diagnosis in member.diagnoses])
+    return torch.stack([calibration.distance(features_of(found)) for found in member.diagnoses])

@@ -91,6 +91,7 @@ def open_trained(path: Path, trust: Sequence[str], device: str) -> Trained:
     # The run's results always have the prototypes' planes, and its checkpoint may lack them.
     planes = results.get("prototype_planes", {})
     model.provenance.prototype_planes = {int(number): plane for number, plane in planes.items()}
+    model.provenance.caveats = results["caveats"]  # So may it lack these.
     return Trained(model, path, records.config_of(path), results)
 
 

@@ -1,19 +1,64 @@
 """`predict`: exams without labels, to tables and a page for each."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+import torch
+
 from anomexpert import CaseClassifier, Prediction, Predictor
 from anomexpert.data.cases import Cohort, raise_problems
+from anomexpert.ensemble import Ensemble
 from anomexpert.explain.case_pages import write_case_pages
-from anomexpert.files.storage import write_json, write_table
-from anomexpert.inference.prediction_files import evidence_table, predictions_table
-from anomexpert_experiments.runs.opening import DataOptions, reading_of
+from anomexpert.files.storage import read_table, write_json, write_table
+from anomexpert.inference.prediction_files import (
+    evidence_table,
+    predictions_table,
+    probabilities_in,
+)
+from anomexpert_experiments.runs.opening import DataOptions, loaded_model, reading_of
 from anomexpert_experiments.runs.records import record_excluded, record_skipped
+from anomexpert_experiments.runs.scoring import PREDICTION_FILES
+from anomexpert_experiments.runs.stored_data import read_splits
 
 PREDICTIONS_FORMAT = 1
+
+logger = logging.getLogger(__name__)
+
+
+def one_model(runs: Sequence[Path], trust: Sequence[str], device: str) -> CaseClassifier:
+    """Several models as an ensemble. Its rule is fitted on its own scores where that can be."""
+    models = [loaded_model(run, trust, device) for run in runs]
+    if len(models) == 1:
+        return models[0]
+    ensemble = Ensemble.of(models)
+    task = ensemble.diagnostic_task
+    if ensemble.calibration and (tables := _shared_validation(runs)):
+        mean = torch.stack([probabilities_in(table, task) for table in tables]).mean(dim=0)
+        labels, patients = tables[0]["label"].tolist(), tables[0]["patient"].tolist()
+        ensemble.fit_rule(mean, labels, patients, out_of_fold=False)
+    else:
+        logger.warning(
+            "These models have no validation cases in common, so their thresholds are averaged "
+            "and promise nothing."
+        )
+    return ensemble
+
+
+def _shared_validation(runs: Sequence[Path]) -> list[pd.DataFrame]:
+    """Each run's validation predictions, if all are of the same cases. Otherwise none."""
+    files = [run / PREDICTION_FILES["val"] for run in runs]
+    if not all(file.is_file() for file in files):
+        return []
+    splits = [read_splits(run).query("split == 'val'") for run in runs]
+    who = ["case", "patient", "label"]
+    tables = [read_table(file, who).sort_values("case", ignore_index=True) for file in files]
+    have_same_images = len({frozenset(split["images_digest"]) for split in splits}) == 1
+    are_same = have_same_images and all(table[who].equals(tables[0][who]) for table in tables)
+    return tables if are_same else []
 
 
 def write_predictions(

@@ -197,8 +197,9 @@ def _announce(run: Run, is_resumed: bool) -> None:
 def warn(run: Run, deciding: Sequence[Case], caveats: list[str], leaks: dict[str, int]) -> None:
     """Before training. `deciding` are the cases on which the decision rule will be fitted."""
     model = run.model
-    task, labels = model.diagnostic_task, [case.label for case in deciding]
-    warnings = [*caveats, model.decision_rule.operating_point.counted(task, labels).caution(task)]
+    labels, patients = [case.label for case in deciding], [case.patient for case in deciding]
+    point = model.decision_rule.operating_point.counted(model.diagnostic_task, labels, patients)
+    warnings = [*caveats, point.caution(model.diagnostic_task)]
     warnings += scoring.data_notes(leaks)
     for warning in filter(None, warnings):
         logger.warning(warning)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-import torch
+import numpy as np
 
 from anomexpert import load
 from anomexpert.ensemble import Ensemble
@@ -20,13 +20,11 @@ def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Tr
     study = read_results(folder)
     method = _finished_method(study, method, folder)
     runs, repeats = study.finished(method), study.repeats[method]
-    probabilities = torch.cat([torch.tensor(repeat.probabilities) for repeat in repeats])
     model = Ensemble.of([load(run.folder, trust) for run in runs])
-    model.fit_rule_out_of_fold(
-        repeats[0].task.logits_of(probabilities),
-        torch.cat([torch.tensor(repeat.labels) for repeat in repeats]),
-        len(repeats),
-    )
+    # The ensemble averages the seeds, so its rule is fitted on their average too.
+    probabilities = np.mean([repeat.probabilities for repeat in repeats], axis=0)
+    _, patients, labels = repeats[0].cases
+    model.fit_rule(probabilities, labels, patients, out_of_fold=True)
     scores = [repeat.scores() for repeat in repeats]
     counts = {q.name: int(q.present.sum()) for q in repeats[0].of_each_class}
     results = {

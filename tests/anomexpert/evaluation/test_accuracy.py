@@ -116,15 +116,21 @@ def test_a_rule_finds_the_best_point_of_the_roc_curve(seed):
     false, true, _ = metrics.roc_curve(present, scores, drop_intermediate=False)
 
     def reached(rule):
-        called = scores >= ThresholdRule.parse(rule).threshold(scores, present)
+        called = scores >= ThresholdRule.parse(rule).threshold(scores, present, np.arange(80))
         return called[present].mean(), 1 - called[~present].mean()
 
+    def least_share(count):
+        """The lowest observed share that shows, with 80% confidence, that the true is 90%."""
+        hits = range(1, count + 1)
+        tests = (stats.binomtest(hit, count, 0.9, alternative="greater") for hit in hits)
+        return next(test.statistic for test in tests if test.pvalue <= 0.2) - 1e-9
+
     sensitivity, specificity = reached("sensitivity=0.9")
-    assert sensitivity >= 0.9
-    assert specificity == pytest.approx(1 - false[true >= 0.9].min())
+    assert sensitivity >= least_share(present.sum())
+    assert specificity == pytest.approx(1 - false[true >= least_share(present.sum())].min())
     sensitivity, specificity = reached("specificity=0.9")
-    assert specificity >= 0.9 - 1e-9
-    assert sensitivity == pytest.approx(true[false <= 0.1 + 1e-9].max())
+    assert specificity >= least_share((~present).sum())
+    assert sensitivity == pytest.approx(true[1 - false >= least_share((~present).sum())].max())
     assert sum(reached("youden")) - 1 == pytest.approx((true - false).max())
 
 

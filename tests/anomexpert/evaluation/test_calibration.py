@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
+from sklearn.calibration import _SigmoidCalibration
 from sklearn.metrics import brier_score_loss
 
 from anomexpert.evaluation import calibration
@@ -9,11 +10,13 @@ CONFIDENCE = np.array([0.95, 0.92, 0.85, 0.85, 0.72, 0.55])
 PROBABILITIES, LABELS = np.c_[CONFIDENCE, 1 - CONFIDENCE], np.array([0, 0, 0, 1, 0, 1])
 
 
-def test_the_temperature_undoes_a_known_overconfidence():
+def test_calibration_undoes_a_known_overconfidence_and_bias():
     random = np.random.default_rng(0)
-    logits = 2 * random.normal(size=(20_000, 4))
+    logits, bias = 2 * random.normal(size=(20_000, 4)), np.array([3.0, 0, -1, -2])
     labels = random.multinomial(1, softmax(logits, axis=1)).argmax(axis=1)
-    assert calibration.fit_temperature(3 * logits, labels) == pytest.approx(3, rel=0.03)
+    temperature, intercepts = calibration.fit_calibration(3 * (logits + bias), labels)
+    assert temperature == pytest.approx(3, rel=0.03)
+    assert intercepts == pytest.approx(-bias, abs=0.1)
     probabilities = softmax(3 * logits, axis=1)
     assert calibration.calibration_metrics(probabilities, labels)["brier"] == pytest.approx(
         brier_score_loss(labels, probabilities)
@@ -31,10 +34,17 @@ def test_risk_and_coverage_keep_ties_together():
     assert risk.tolist() == pytest.approx([0, 0, 1 / 4, 1 / 5, 2 / 6])
 
 
-@pytest.mark.parametrize(("accuracy", "threshold"), [(0.95, 0.92), (0.8, 0.72), (0.6, 0.5)])
-def test_the_threshold_keeps_as_many_cases_as_the_accuracy_allows(accuracy, threshold):
-    assert calibration.referral_threshold(PROBABILITIES, LABELS, accuracy) == threshold
+@pytest.mark.parametrize("separation", [1, 30])
+def test_two_classes_get_scikit_learns_platt_scaling(separation):
+    labels = np.repeat([0, 1], [50, 8])
+    scores = separation * labels + np.random.default_rng(0).normal(size=58)
+    logits = np.c_[np.zeros(58), scores]
+    temperature, intercepts = calibration.fit_calibration(logits, labels)
+    theirs = _SigmoidCalibration().fit(scores, labels).predict(scores)
+    ours = softmax(logits / temperature + intercepts, axis=1)[:, 1]
+    assert ours == pytest.approx(theirs, abs=1e-4)
 
 
-def test_a_model_that_is_never_accurate_enough_refers_everything():
-    assert calibration.referral_threshold(PROBABILITIES, 1 - LABELS, 0.9) > 1
+def test_calibration_never_reverses_a_ranking():
+    logits = np.c_[np.zeros(6), np.arange(6.0)]
+    assert calibration.fit_calibration(logits, np.repeat([1, 0], 3))[0] == pytest.approx(100)

@@ -89,18 +89,22 @@ def test_each_diagnosis_gets_its_own_temperature_and_the_threshold_of_its_best_f
         precision, recall, _ = metrics.precision_recall_curve(truth, own)
         best = np.max(2 * precision * recall / (precision + recall + 1e-12))
         assert metrics.f1_score(truth, own >= threshold) == pytest.approx(best)
-    # sigmoid(6 / T) is 0.8 where 6 / T is log 4. The last diagnosis never occurs.
-    truth = torch.tensor([[1, 1, 1, 0]] * 8 + [[0, 1, 0, 0], [0, 0, 0, 0]], dtype=torch.int8)
-    temperatures = MULTI.fit_temperature(torch.tensor([[6.0, 6, 3, 6]] * 10), truth)
-    assert temperatures == pytest.approx([6 / np.log(4), 6 / np.log(9), 3 / np.log(4), 1], rel=1e-3)
+    # The second diagnosis is as the first, but twice as sure and biased. The last never occurs.
+    logits, truth = torch.tensor(LOGITS), torch.tensor(PRESENT)
+    logits[:, 1], truth[:, 1], truth[:, 3] = 2 * logits[:, 0] + 1, truth[:, 0], 0
+    (first, second, _, last), intercepts = MULTI.fit_calibration(logits, truth)
+    assert (second, last, intercepts[3]) == pytest.approx((2 * first, 1, 0), rel=1e-4)
+    assert intercepts[1] == pytest.approx(intercepts[0] - 1 / second, abs=1e-4)
 
 
 def test_a_label_is_a_set_and_an_ensemble_averages_probabilities():
     targets = MULTI.targets(["c;a", "Normal", ""])
     assert targets.tolist() == [[1, 0, 1, 0], [0] * 4, [-1] * 4]
     assert MULTI.labels(targets) == ["a; c", "Normal", ""]
-    label, confidence = MULTI.decide(torch.tensor([0.9, 0.4, 0.5, 0]), [0.5, 0.3, 0.6, 0.5])
-    assert (label, confidence) == ("a; b", pytest.approx(0.9 * 0.4 * 0.5))
+    probabilities = torch.tensor([[0.9, 0.4, 0.5, 0]])
+    made = MULTI.decisions(probabilities, [0.5, 0.3, 0.6, 0.5])
+    assert MULTI.labels(made) == ["a; b"]
+    assert MULTI.confidences(probabilities, made).item() == pytest.approx(0.9 * 0.4 * 0.5)
     members = LOGITS.reshape(3, 20, 4)
     mean = MULTI.mean_logits(torch.tensor(members)).sigmoid()
     assert mean.numpy() == pytest.approx(expit(members).mean(axis=0))

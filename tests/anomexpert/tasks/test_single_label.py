@@ -17,7 +17,7 @@ def test_targets_follow_the_models_class_order_and_not_the_alphabet():
     assert TASK.targets(labels).tolist() == [1, -1, 2, 0]
     assert TASK.labels(torch.tensor([1, -1, 2, 0])) == labels
     assert [TASK.knows(label) for label in ("spot", "", "Spot")] == [True, True, False]
-    assert TASK.decide(torch.tensor([0.125, 0.625, 0.25])) == ("clear", 0.625)
+    assert TASK.labels(TASK.decisions(torch.tensor([[0.125, 0.625, 0.25]]))) == ["clear"]
 
 
 def test_the_loss_and_the_weights_are_scikit_learns():
@@ -41,9 +41,3 @@ def test_the_metrics_are_scikit_learns():
     given = TASK.probabilities(LOGITS)
     found = TASK.metrics(given.numpy(), TARGETS.numpy(), TASK.decisions(given).numpy())
     assert found == pytest.approx(expected)
-
-
-def test_the_temperature_makes_the_confidence_equal_the_accuracy():
-    # Four of five are right, and e^(6/T) / (e^(6/T) + 2) is 0.8 where e^(6/T) is 8.
-    logits, targets = torch.tensor([[6.0, 0, 0]] * 10), torch.tensor([0] * 8 + [1, 2])
-    assert TASK.fit_temperature(logits, targets) == pytest.approx(6 / np.log(8), rel=1e-3)

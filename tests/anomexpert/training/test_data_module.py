@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import anomexpert
 from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig, ImageReading, InputError
-from anomexpert.evaluation.calibration import fit_temperature
+from anomexpert.evaluation.calibration import fit_calibration
 
 ENCODER = EncoderConfig("test_resnet", "random", 32, frozen=True)
 
@@ -72,14 +72,14 @@ def test_further_training_calibrates_the_new_weights(
     recalibrate, stock_trainer, exams, checkpoint, tmp_path
 ):
     model, data = anomexpert.load(checkpoint), data_from(exams, predict_on="val")
-    recalibrate(model, temperature=99.0)  # No fit gives so much.
+    recalibrate(model, temperature=999.0)  # No fit gives so much.
     midway = ModelCheckpoint(tmp_path, "midway")
     stock_trainer(2, callbacks=[midway], enable_checkpointing=True).fit(model, data)
 
     predictions = flat(stock_trainer().predict(model, data))
     logits = np.log([list(one.probabilities.values()) for one in predictions])
     labels = np.array([one.case.label == "spot" for one in predictions], dtype=int)
-    assert model.calibration.temperature == pytest.approx(fit_temperature(logits, labels), 1e-3)
+    assert model.calibration.temperature == pytest.approx(fit_calibration(logits, labels)[0], 1e-3)
     exam = exams.parent / "secret00"
     assert anomexpert.load(tmp_path / "midway.ckpt").predict(exam).refer == "uncalibrated"
 

@@ -61,7 +61,8 @@ def test_all_four_verbs_work_and_agree(stock_trainer):
     assert [one.case.id for one in predictions] == ["case 8", "case 9", "case 10", "case 11"]
     with torch.no_grad():
         logits = model.eval()(joined([8, 9, 10, 11])).logits
-    tempered = (logits / model.calibration.temperature).softmax(dim=1)
+    intercepts = torch.tensor(model.calibration.intercepts)
+    tempered = (logits / model.calibration.temperature + intercepts).softmax(dim=1)
     assert [one.calibrated["rare"] for one in predictions] == pytest.approx(
         tempered[:, 1].tolist(), abs=1e-5
     )

@@ -14,6 +14,7 @@ from sklearn import metrics
 
 import anomexpert
 from anomexpert.explain.verdict import verdict
+from anomexpert.inference.decision import DecisionRule
 from anomexpert_experiments.reports.accuracy.checklist import checklist
 from anomexpert_experiments.reports.accuracy.cohort import flow
 from anomexpert_experiments.reports.accuracy.stored import Stored
@@ -94,7 +95,8 @@ def test_every_class_and_any_anomaly_agree_with_scikit_learn(run):
     ill, scores = table["label"] != "Normal", 1 - table["p_Normal"].astype(float)
     threshold = results(run)["operating_point"]["threshold"]
     flagged = 1 - table["calibrated_Normal"].astype(float) >= threshold
-    assert (flagged != (table["predicted"] != "Normal")).any()
+    assert (flagged != (table["p_Normal"].astype(float) < 0.5)).any()
+    assert (flagged == (table["predicted"] != "Normal")).all()
     assert values(run, "any anomaly") == expected(ill, flagged, scores)
     assert values(run, "Normal") == expected(~ill, ~flagged, -scores)
     plain = expected(ill, table["predicted"] != "Normal", scores)
@@ -110,9 +112,11 @@ def test_the_threshold_is_the_best_that_reaches_the_aim_on_validation(run):
     table, point = read(run / "val-predictions.csv"), results(run)["operating_point"]
     ill, scores = table["label"] != "Normal", 1 - table["calibrated_Normal"].astype(float)
     false, true, _ = metrics.roc_curve(ill, scores, drop_intermediate=False)
-    assert (scores[ill] >= point["threshold"]).mean() == point["sensitivity"] >= 0.9
-    assert point["specificity"] == pytest.approx(1 - false[true >= 0.9].min())
-    assert f"TOO FEW CASES for the operating point: validation has {ill.sum()} with" in page(run)
+    assert (scores[ill] >= point["threshold"]).mean() == point["sensitivity"] == 1
+    assert point["specificity"] == pytest.approx(1 - false[true == 1].min())
+    assert f"TOO FEW CASES for the operating point: validation has {ill.sum() // 2} pat" in page(
+        run
+    )
 
 
 def test_the_flow_the_cohort_and_the_subgroups_count_the_sheets_cases(run):
@@ -193,14 +197,17 @@ def test_an_export_takes_its_threshold_and_its_methods_to_another_cohort(run, cl
 def test_the_page_of_a_positive_case_says_so_whatever_is_most_probable(recalibrate, run):
     model = anomexpert.load(run)
     recalibrate(model, confidence_threshold=0, distance_threshold=99)
-    point = replace(model.decision_rule.operating_point, threshold=0)
-    model.decision_rule = replace(model.decision_rule, operating_point=point)
-    prediction = model.predict(run.parent / "0.npy")
-    assert prediction.predicted == "Normal"
-    assert verdict(model, prediction).answer == "Positive for any anomaly"
-    negative = replace(prediction.decision, threshold=2.0)
-    prediction = replace(prediction, predicted="Cyst", decision=negative)
-    assert verdict(model, prediction).answer == "Negative for any anomaly"
+
+    def answers(threshold, exam):
+        point = replace(model.decision_rule.operating_point, threshold=threshold)
+        model.decision_rule = DecisionRule(model.calibration, point)
+        prediction = model.predict(run.parent / exam)
+        likeliest = max(prediction.probabilities, key=prediction.probabilities.get)
+        is_normal = (likeliest == "Normal", prediction.predicted == "Normal")
+        return *is_normal, verdict(model, prediction).answer
+
+    assert answers(0, "0.npy") == (True, False, "Positive for any anomaly")
+    assert answers(2, "2.npy") == (False, True, "Negative for any anomaly")
 
 
 def test_a_report_is_made_again_from_the_files_alone(run, cli, refusal, tmp_path):

@@ -14,6 +14,7 @@ from anomexpert.data.cases import Case, Cohort, Image
 from anomexpert.data.images.shown import short_names
 from anomexpert.explain.case_pages import write_case_pages
 from anomexpert.explain.verdict import exam_cautions, verdict
+from anomexpert.inference.decision import DecisionRule
 from anomexpert.inference.operating_point import Decision
 from anomexpert.tasks import TargetFormat
 
@@ -26,7 +27,9 @@ UID = "1.2.826.0.1.3680043.8.498." + "7" * 38
 def model(recalibrate, run):
     """It finds no exam unfamiliar, and refers one below 80%."""
     model = anomexpert.load(run)
-    recalibrate(model, temperature=1.0, confidence_threshold=0.8, distance_threshold=np.inf)
+    model.decision_rule = DecisionRule(model.calibration)
+    recalibrate(model, temperature=1.0, intercepts=None, thresholds=None)
+    recalibrate(model, confidence_threshold=0.8, distance_threshold=np.inf)
     return model
 
 
@@ -56,9 +59,9 @@ def test_a_referral_comes_first_and_states_its_threshold(recalibrate, model):
 
     assert re.match(r"Refer: .* leans to clear, .* of 70.0%.* below 80.0%", said(0.7))
     assert re.match(r"Refer: .* of 79.99%.* below 80.00%", said(0.7999))
-    assert re.match(r"spot: .* of over 99.9%.* below 80.0%", said(1e-5))
+    assert re.match(r"spot: .* of over 99.9%.* promises nothing", said(1e-5))
     recalibrate(model, confidence_threshold=2.0)
-    assert re.match(r"Refer: .* every case is referred", said(0.99))
+    assert re.match(r"Refer: .* refers every case", said(0.99))
 
 
 def test_the_index_counts_a_positive_case_as_its_page_does(model, exams, tmp_path):

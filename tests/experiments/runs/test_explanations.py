@@ -8,11 +8,14 @@ import pandas as pd
 import PIL.Image
 import pytest
 import torch
+from scipy.special import logit
+from sklearn.calibration import _SigmoidCalibration
 from sklearn.metrics import roc_auc_score
 
 import anomexpert
 from anomexpert import CaseBatch, EncoderConfig
 from anomexpert.explain import report
+from anomexpert.inference.decision import DecisionRule
 from anomexpert.saving.int8 import agreement, write_int8
 from anomexpert.saving.onnx import write_onnx
 from anomexpert_experiments.cli import main
@@ -177,9 +180,9 @@ def test_a_case_that_lacks_one_of_its_rows_is_not_diagnosed(runs, planted, tmp_p
 
 def test_a_case_below_the_threshold_is_uncertain(recalibrate, runs, planted):
     model, exam = anomexpert.load(runs / "AttentionMIL"), planted / "secret0"
+    model.decision_rule = DecisionRule(model.calibration)
     first = model.predict(exam)
-    tempered = np.array([*first.probabilities.values()]) ** (1 / model.calibration.temperature)
-    confidence = tempered.max() / tempered.sum()
+    confidence = first.calibrated[first.predicted]
     for margin, refer in ((1e-9, "uncertain"), (-1e-9, "")):
         recalibrate(model, confidence_threshold=confidence + margin)
         assert model.predict(exam).refer == refer
@@ -191,9 +194,12 @@ def test_an_ensemble_averages_its_members(cli, refusal, runs, run, planted, tmp_
     row = pd.read_csv(tmp_path / "out/predictions.csv").iloc[0]
     alone = [anomexpert.load(member).predict(exam) for member in members]
     assert row["p_$spot$"] == pytest.approx(np.mean([p.probabilities["$spot$"] for p in alone]))
-    temperature = np.prod([anomexpert.load(m).calibration.temperature for m in members]) ** 0.5
-    odds = (row["p_$spot$"] / (1 - row["p_$spot$"])) ** (1 / temperature)
-    assert row["calibrated_$spot$"] == pytest.approx(odds / (1 + odds))
+    # The members held out the same cases, so the rule is fitted on their mean scores there.
+    held_out = [pd.read_csv(member / "val-predictions.csv") for member in members]
+    scores = logit(np.mean([table["p_$spot$"] for table in held_out], axis=0))
+    platt = _SigmoidCalibration().fit(scores, held_out[0]["label"] == "$spot$")
+    expected = platt.predict(logit(np.array([row["p_$spot$"]]))).item()
+    assert row["calibrated_$spot$"] == pytest.approx(expected, abs=1e-3)
     assert "same classes" in refusal("predict", members[0], run, exam, "--out", tmp_path / "other")
 
 

@@ -5,11 +5,10 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 import anomexpert
 from anomexpert import CaseBagDataModule, CaseBatch
+from anomexpert.evaluation.calibration import fit_calibration
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("final_model")]
 PROBABILITIES = ["p_clear", "p_spot"]
@@ -60,13 +59,11 @@ def test_it_is_calibrated_out_of_fold(final):
     table = pd.concat(pd.read_csv(run / "predictions.csv") for run in runs)
     logits, labels = np.log(table[PROBABILITIES].to_numpy()), (table["label"] == "spot").astype(int)
 
-    def loss(temperature):
-        return -log_softmax(logits / temperature, axis=1)[range(len(labels)), labels].mean()
-
     assert table["case"].is_unique
-    temperature = anomexpert.load(model).calibration.temperature
-    best = minimize_scalar(loss, bounds=(0.5, 20), method="bounded")
-    assert loss(temperature) <= best.fun + 1e-3
+    temperature, intercepts = fit_calibration(logits, labels.to_numpy())
+    calibration = anomexpert.load(model).calibration
+    assert calibration.temperature == pytest.approx(temperature, rel=1e-4)
+    assert calibration.intercepts == pytest.approx(intercepts, abs=1e-4)
     assert "| out-of-fold |" in (model / "README.md").read_text()
 
 
