@@ -1,6 +1,7 @@
 """The scores and the figures that explain a model on some labelled cases."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.explain import figures, scores
 from anomexpert.explain.prototypes import mean_selection, prototype_members
 from anomexpert.inference.leaks import leak_counts, seen_images, seen_patients
+from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.predictor import Predictor
 from anomexpert.inference.scoring import nearest_prototypes, with_planes
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
@@ -35,7 +37,9 @@ class Explanation:
         self.model, self.cache = model, cache
         self.predictions = Predictor(model, cache).predict(cases)
         self.members = prototype_members(self.predictions)
-        errors = [p for p in self.predictions if p.predicted != p.case.label]
+        self.outcomes = Outcomes.of(model.diagnostic_task, self.predictions)
+        diagnosed = [p for p in self.predictions if p.refer != UNFAMILIAR]
+        errors = [p for p in diagnosed if p.predicted != p.case.label]
         self.errors = sorted(errors, key=lambda error: -error.confidence)
         self.prototype_names: dict[int, str] = {}
         self.figures: dict[str, Figure] = {}
@@ -45,6 +49,7 @@ class Explanation:
             "method": model.method_name,
             "split": cases[0].split or "test",
             "cases": len(cases),
+            "outcomes": asdict(self.outcomes),
         }
         if self.scores["split"] != "val":  # Validation cases are known to have chosen the model.
             images, patients = seen_images(model, cases, cache), seen_patients(model, cases)

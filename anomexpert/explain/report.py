@@ -54,7 +54,7 @@ def explain(
 def _write_pages(found: Explanation, skipped: Sequence[Skipped], out: Path) -> None:
     """`explain.html`, with the pages of the cases that it leads to."""
     model, predictions = found.model, found.predictions
-    errors, members = found.errors, found.members
+    errors, members, task = found.errors, found.members, model.diagnostic_task
     cases = {image: p.case for p in predictions for image in p.case.images}
     gallery = [image for images in members.values() for image in images[:IN_A_CARD]]
     pictured = [
@@ -76,8 +76,8 @@ def _write_pages(found: Explanation, skipped: Sequence[Skipped], out: Path) -> N
         scores=found.scores,
         figures=found.figures,
         cautions=list(dict.fromkeys([COLLAPSED] * has_collapsed + model_cautions(model))),
-        referred=sum(bool(p.refer) for p in predictions),
-        referred_errors=sum(bool(error.refer) for error in errors),
+        outcomes=found.outcomes,
+        rule=model.decision_rule.promises(task) + model.decision_rule.cautions(task),
         errors=pictured,
         other_errors=others and cases_table("The other errors", model, others, pages),
         members=members,

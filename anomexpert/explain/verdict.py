@@ -38,14 +38,14 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
     decision = prediction.decision
     decided = [f"At its operating point, the case is {decision}."] if decision else []
     if prediction.refer:
-        why = []
+        why = (
+            "This model refers every case."
+            if least > 1
+            else f"A case is referred below {threshold}."
+        )
         if others := ", ".join(map(task.label_in_words, prediction.not_ruled_out)):
-            why.append(f"It cannot rule out: {others}.")
-        if least > 1:
-            why.append("This model refers every case.")
-        elif prediction.confidence < least:
-            why.append(f"A case is referred below {threshold}.")
-        return Verdict("Refer: the model is uncertain", [leaning, *decided, *why])
+            why = f"It cannot rule out: {others}."
+        return Verdict("Refer: the model is uncertain", [leaning, *decided, why])
     rule = model.decision_rule
     promise = rule.referral.in_words(task, rule.referral_accuracy)
     reasons = [f"The model's prediction is {label}, with {confidence}.", *decided]

@@ -76,16 +76,16 @@ class DecisionRule:
         calibration, point = self.calibration or Calibration.neutral(), self.operating_point
         calibrated = calibration.probabilities(task, logits)
         condition, thresholds = point.condition(task), calibration.thresholds
-        if condition is None or point.threshold is None:
-            predicted = task.decisions(calibrated, thresholds)
-        else:
-            has_it = task.probability_of(condition, calibrated) >= logits.new_tensor(
-                point.threshold
-            )
+        predicted = task.decisions(calibrated, thresholds)
+        # Before the operating point: its answer is meant to be the less probable one at times.
+        least = logits.new_tensor(calibration.confidence_threshold)
+        is_unsure = task.confidences(calibrated, predicted) < least
+        if condition is not None and point.threshold is not None:
+            score = task.probability_of(condition, calibrated)
+            has_it = score >= logits.new_tensor(point.threshold)
             predicted = task.decisions_given(calibrated, thresholds, condition, has_it)
         confidence = task.confidences(calibrated, predicted)
         others = self.referral.not_ruled_out(task, calibrated, predicted)
-        is_unsure = confidence < logits.new_tensor(calibration.confidence_threshold)
         return Decided(calibrated, predicted, confidence, others, others.any(dim=1) | is_unsure)
 
     def decide(self, task: Task, case: Case, diagnosis: Diagnosis) -> Prediction:

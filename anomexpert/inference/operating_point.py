@@ -48,6 +48,7 @@ class OperatingPoint:
     cases_without: int = 0
     sensitivity: float | None = None
     specificity: float | None = None
+    """On the cases that set the threshold. Both are too good, so no page shows them."""
     out_of_fold: bool = False
     patients_with: int = 0
     patients_without: int = 0
@@ -123,12 +124,11 @@ class OperatingPoint:
             f"A case is positive for {condition.name} if its calibrated probability is at least "
             f"{threshold_text(self.threshold)}."
         ]
-        if self.sensitivity is not None:
+        if self.cases_with:
             aim = f" for {rule}" if self.confidence or rule.measure == YOUDEN else ""
             sentences.append(
                 f"This operating point was fixed{aim} on the {cases} ({self.cases_with:,} with "
-                f"the condition, {self.cases_without:,} without), where sensitivity was "
-                f"{self.sensitivity:.1%} and specificity {self.specificity:.1%}."
+                f"the condition, {self.cases_without:,} without)."
             )
         if self.confidence:
             sentences.append(

@@ -6,7 +6,14 @@ so a new setting needs an entry in `earlier.yaml`, with the value that stored da
 
 from anomexpert.upgrade.first_cases import cases_of_run, has_earlier_readers, seen_cases
 from anomexpert.upgrade.models import MODEL_FORMAT, arguments, description, exported_tensors
-from anomexpert.upgrade.runs import CONFIG_HEADER, RUN_FORMAT, cohort, metrics, read_config
+from anomexpert.upgrade.runs import (
+    CONFIG_HEADER,
+    RUN_FORMAT,
+    cohort,
+    metrics,
+    predictions,
+    read_config,
+)
 from anomexpert.upgrade.studies import STUDY_FORMAT, study
 
 __all__ = [
@@ -21,6 +28,7 @@ __all__ = [
     "exported_tensors",
     "has_earlier_readers",
     "metrics",
+    "predictions",
     "read_config",
     "seen_cases",
     "study",

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 from anomexpert.files.storage import read_json, read_table, require_format
 from anomexpert.files.yaml_files import read_yaml
+from anomexpert.tasks.task import Condition, Task
 from anomexpert.upgrade.earlier import EARLIER, filled
 
 RUN_FORMAT = 3
@@ -38,15 +40,37 @@ def read_config(file: Path) -> dict[str, Any]:
 
 
 def metrics(results: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 has one class a case, so the support adds up to the number of cases."""
+    """Format 1 has one class a case, so the support adds up to the number of cases.
+
+    The referral of formats 1 and 2 promises nothing.
+    """
+    referral = {
+        "referral": EARLIER["second_description"]["referral"],
+        "referral_accuracy": EARLIER["description"]["referral_accuracy"],
+    }
+    results = referral | results
     if results["format_version"] > 1:
-        return results
+        point = EARLIER["second_description"]["operating_point"]
+        return filled(results, {"operating_point": point})
     return {
         "target": EARLIER["config"]["data"]["target"],
         "operating_point": EARLIER["description"]["operating_point"],
         "cases": {split: sum(counts.values()) for split, counts in results["support"].items()},
         "caveats": [],
     } | results
+
+
+def predictions(
+    table: pd.DataFrame, results: dict[str, Any], task: Task, condition: Condition | None
+) -> pd.DataFrame:
+    """In format 2, the column `predicted` took no notice of the operating point."""
+    if results["format_version"] > 2 or condition is None or "operating_decision" not in table:
+        return table
+    columns = [f"calibrated_{name}" for name in task.class_names]
+    calibrated = torch.tensor(table[columns].to_numpy(float))
+    is_positive = torch.tensor((table["operating_decision"] == "positive").to_numpy())
+    decided = task.decisions_given(calibrated, results["thresholds"], condition, is_positive)
+    return table.assign(predicted=task.labels(decided))
 
 
 def cohort(folder: Path, scored: pd.DataFrame) -> pd.DataFrame:

@@ -23,11 +23,23 @@ def copy_of(tmp_path):
 
 @pytest.fixture(scope="session")
 def assert_same_table():
-    """The second file's columns must be in the first, with the same values, but for intervals."""
+    """The second file's columns must be in the first, with the same values, but for intervals.
 
-    def check(found, expected, ignoring=()):
+    Where an operating point disagreed with `predicted`, that now follows it. With `refitted`, the
+    decision rule was fitted today, and only what comes before it must be the same.
+    """
+
+    def check(found, expected, ignoring=(), refitted=False):
         old = pd.read_csv(expected).drop(columns=list(ignoring))
         old = old.drop(columns=old.filter(regex="(^|_)(low|high)$|^p(_holm)?$").columns)
+        if "measure" in old:
+            old = old[~old["measure"].str.startswith("predicted_")]
+        if "operating_decision" in old:
+            names = {"positive": "spot", "negative": "clear"}
+            old["predicted"] = old["operating_decision"].map(names)
+        if refitted:
+            rule = "calibrated_|operating_|refer$" + "|predicted$" * ("operating_score" in old)
+            old = old.drop(columns=old.filter(regex=f"^({rule})").columns)
         pd.testing.assert_frame_equal(pd.read_csv(found)[old.columns], old, atol=1e-5, rtol=0)
 
     return check

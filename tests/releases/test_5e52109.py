@@ -36,7 +36,7 @@ def test_an_interrupted_run_ends_as_the_unbroken_one_did(cli, stored, prefix, as
     assert len(pd.read_csv(run / "history.csv")) == 3
     cli("fit", "--resume", "--out", run)
     assert_same_table(run / "history.csv", unbroken / "history.csv", ["seconds"])
-    assert_same_table(run / "predictions.csv", unbroken / "predictions.csv", ["site"])
+    assert_same_table(run / "predictions.csv", unbroken / "predictions.csv", ["site"], True)
 
 
 @pytest.mark.parametrize("model", ["finished", "finished/best.ckpt", "export"])
@@ -83,7 +83,7 @@ def test_a_stored_run_gets_its_report(stored, cli):
     found = pd.read_csv(stored / "finished/accuracy.csv").set_index(["class", "measure"])["value"]
     assert (found["spot", "sensitivity"], found["spot", "auc"]) == (0.5, 0.75)
     page = (stored / "finished/report.html").read_text()
-    assert "The model classified 2 of 4 cases rightly." in page
+    assert "The model gets 2 of 4 cases right" in page
     assert "trained on 14 cases" in page
 
     # What that release's `test` wrote: no list of cases, no config and no validation.
@@ -103,4 +103,6 @@ def test_its_config_repeats_the_run(cli, stored, assert_same_table):
         pytest.skip("This version draws other initial weights from the same seed.")
     config = shutil.copy(stored / "finished/config.yaml", stored / "pinned.yaml")
     cli("fit", "--config", config, "--out", stored / "again")
-    assert_same_table(stored / "again/predictions.csv", stored / "finished/predictions.csv")
+    assert_same_table(
+        stored / "again/predictions.csv", stored / "finished/predictions.csv", refitted=True
+    )

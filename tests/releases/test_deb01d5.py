@@ -9,6 +9,7 @@ import PIL.Image
 import pytest
 import torch
 
+import anomexpert
 from anomexpert import Recipe
 
 SAME_INITIAL_WEIGHTS = pytest.mark.skipif(
@@ -41,7 +42,30 @@ def test_a_run_is_tested_and_reported_as_before(cli, stored, assert_same_table, 
     for name in ("predictions.csv", "accuracy.csv", *["diagnoses.csv"] * (run == "multilabel")):
         assert_same_table(stored / "again" / name, stored / run / name)
     old, new = (json.loads((stored / f / "metrics.json").read_text()) for f in (run, "again"))
-    assert new["test"] == pytest.approx(old["test"], abs=1e-5)
+    # `finished` has an operating point, which its accuracy and F1 used to ignore.
+    same = ("auc", "ece", "brier", "uncertain") if run == "finished" else old["test"]
+    assert {n: new["test"][n] for n in same} == pytest.approx(
+        {n: old["test"][n] for n in same}, abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["finished", "export", "ensemble", "multilabel"])
+def test_a_stored_decision_promises_nothing(stored, name):
+    model = anomexpert.load(stored / name)
+    promises = model.decision_rule.promises(model.diagnostic_task)
+    assert promises
+    assert all("promises no" in text for text in promises)
+
+
+def test_a_stored_report_stops_promising_a_sensitivity(cli, stored):
+    file = stored / "finished/metrics.json"
+    file.write_text(file.read_text().replace('"youden"', '"sensitivity=0.9"'))
+    cli("report", stored / "finished")
+    page = (stored / "finished/report.html").read_text()
+    assert "It promises no sensitivity" in page
+    assert "fixed for a sensitivity" not in page
+    # One case was called `spot` though it is negative. Two of six were then counted as right.
+    assert pd.read_csv(stored / "finished/report/overall.csv")["Test"][0].startswith("16.7")
 
 
 def test_a_stored_test_gets_its_report(cli, stored, assert_same_table):
@@ -54,7 +78,7 @@ def test_the_folds_give_the_same_ensemble_again(cli, stored, assert_same_table):
     cli("export", stored / "folds", "--no-onnx", "--out", stored / "new")
     cli("predict", stored / "new", stored / "exams.csv", "--out", stored / "again")
     expected = stored / "predicted/ensemble/predictions.csv"
-    assert_same_table(stored / "again/predictions.csv", expected)
+    assert_same_table(stored / "again/predictions.csv", expected, refitted=True)
 
 
 @pytest.mark.parametrize("as_typed", [False, True])
@@ -65,7 +89,7 @@ def test_an_interrupted_run_ends_as_the_unbroken_one_did(cli, stored, assert_sam
     first_command = ("--config", stored / "tiny.yaml", "--model.width=8", "--positive=spot")
     cli("fit", *(first_command if as_typed else ()), "--resume", "--out", run)
     assert_same_table(run / "history.csv", stored / "finished/history.csv", ["seconds"])
-    assert_same_table(run / "predictions.csv", stored / "finished/predictions.csv")
+    assert_same_table(run / "predictions.csv", stored / "finished/predictions.csv", refitted=True)
 
 
 @SAME_INITIAL_WEIGHTS

@@ -38,11 +38,13 @@ print(prediction.predicted, prediction.calibrated, prediction.refer)
 
 {scores}
 
+{counts}
+
 {notes}
 """
 DECIDING = (
-    "A diagnosis is made if sigmoid(logit / temperature) reaches its threshold. `calibration` in "
-    "`model.json` lists both."
+    "A diagnosis is made if sigmoid(logit / temperature + intercept) reaches its threshold. "
+    "`calibration` in `model.json` lists them."
 )
 OUT_OF_FOLD = "out-of-fold"
 ONE_RUN = "One run with one seed, in %. The calibration was fitted on the validation cases."
@@ -54,8 +56,8 @@ FOLDS = (
 LIMITS = (
     "It knows no other class: any other finding will be missed, or be given one of these.",
     "Its accuracy at another hospital, or with another scanner or protocol, is unknown.",
-    "`refer` is `uncertain` when confidence is low, and `unfamiliar` when the images are unlike "
-    "those of training. An empty `refer` does not make a prediction right.",
+    "`refer` is `uncertain` when another answer cannot be ruled out, and `unfamiliar` when the "
+    "images are unlike those of training. An empty `refer` does not make a prediction right.",
     "Weights can retain something of their training images. Share them as your approval allows.",
 )
 FINGERPRINTS = (
@@ -70,8 +72,12 @@ OWN_CODE = (
 )
 ONNX = (
     "`model.onnx` takes `pixels`, uint8 RGB of shape (images, 3, {side}, {side}), resized with "
-    "Pillow's bilinear filter after any cropping and blanking in `model.json`. It gives "
-    "uncalibrated `logits` and each image's `evidence`, and does no referral."
+    "Pillow's bilinear filter after any cropping and blanking in `model.json`."
+)
+ONNX_OUTPUTS = (
+    "It gives uncalibrated `logits`, each image's `evidence`, and the decision of `predict`: "
+    "`calibrated` probabilities, `predicted` ({predicted}), and `refer` (0 for none, 1 for "
+    "uncertain, 2 for unfamiliar)."
 )
 VARIABLES = (
     "It needs the clinical variables {names}. Give `None` for one that is unknown. `model.json` "
@@ -81,7 +87,7 @@ VARIABLES = (
 BAGS = (
     "It reads no images, but feature bags of width {width} from the encoder that made its training "
     "bags: give `predict` such a file. A `model.onnx` takes them as `features`, float32 of shape "
-    "(instances, {width}), gives uncalibrated `logits` and `evidence`, and does no referral."
+    "(instances, {width})."
 )
 
 
@@ -91,14 +97,16 @@ def model_card(
     config: dict[str, Any],
     has_onnx: bool,
     extra_notes: list[str],
+    in_words: list[str],
 ) -> str:
+    """`in_words` is the counts behind the scores."""
     support = results["support"]
     scored = [split for split in (*PREDICTION_FILES, OUT_OF_FOLD) if split in results]
     notes = [*map(markdown_text, data_notes(results) + results["caveats"]), *LIMITS]
-    task, point = model.diagnostic_task, model.decision_rule.operating_point
-    notes += map(markdown_text, filter(None, [point.in_words(task), point.caution(task)]))
+    task, rule = model.diagnostic_task, model.decision_rule
+    notes += map(markdown_text, rule.promises(task) + rule.cautions(task))
     notes += task.notes
-    if model.calibration and model.calibration.thresholds:
+    if model.calibration and not task.has_one_class_a_case:
         notes.append(DECIDING)
     for split in (split for split in scored if "kappa" in results[split]):
         kappa, error = results[split]["kappa"], results[split]["mae"]
@@ -115,6 +123,12 @@ def model_card(
         notes.append(BAGS.format(width=width))
     elif has_onnx:
         notes.append(ONNX.format(side=model.encoder.config.image_size))
+    if has_onnx:
+        one_class = task.has_one_class_a_case
+        predicted = (
+            "an index into the `classes`" if one_class else "0 or 1 for each of the `classes`"
+        )
+        notes[-1] += " " + ONNX_OUTPUTS.format(predicted=f"{predicted} of `model.json`")
     if names := [variable.name for variable in model.clinical_variables]:
         notes.append(VARIABLES.format(names=markdown_text(", ".join(names))))
     notes += extra_notes
@@ -131,5 +145,6 @@ def model_card(
         support=markdown_table(TextTable("", ["Class", *splits], counts)),
         scoring=FOLDS if OUT_OF_FOLD in results else ONE_RUN,
         scores=markdown_table(TextTable("", ["Split", *TITLES.values()], scores)),
+        counts=markdown_text(" ".join(in_words)),
         notes="## Limits\n\n" + "\n".join(f"- {note}" for note in notes),
     )

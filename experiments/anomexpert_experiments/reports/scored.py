@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from anomexpert import upgrade
 from anomexpert.errors import require
 from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import Array, patient_weights
 from anomexpert.files.storage import read_table
 from anomexpert.inference.operating_point import POSITIVE, OperatingPoint
+from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
 from anomexpert.tasks.task import Condition, Task
 from anomexpert_experiments.runs.scoring import PREDICTION_FILES, task_of
@@ -68,7 +70,7 @@ class ScoredCases:
             and all(label and task.knows(label) for label in set(table["label"])),
             f"{file} is damaged: it does not hold the {count} cases that the run scored.",
         )
-        return cls(table, task, point)
+        return cls(upgrade.predictions(table, results, task, point.condition(task)), task, point)
 
     @property
     def cases(self) -> tuple[tuple[str, ...], ...]:
@@ -109,6 +111,11 @@ class ScoredCases:
     @property
     def accuracy(self) -> Estimate:
         return self.sample.share(self.is_right, np.ones(len(self.table), bool))
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        refer = self.table.get("refer", [""] * len(self.table))
+        return Outcomes.count(self.task, self.table["label"], self.table["predicted"], refer)
 
     @property
     def is_calibrated(self) -> bool:
@@ -156,10 +163,9 @@ class ScoredCases:
         return [self.question(Condition(name, (name,))) for name in self.task.class_names]
 
     @cached_property
-    def overruled(self) -> list[Question]:
-        """What the operating point's questions would be without it."""
-        pairs = zip(self.as_predicted, self.questions, strict=True)
-        return [plain for plain, decided in pairs if decided.at_operating_point]
+    def at_operating_point(self) -> list[Question]:
+        """The questions that the operating point answers."""
+        return [question for question in self.questions if question.at_operating_point]
 
     def question(self, condition: Condition) -> Question:
         return next(q for q in self.questions if q.condition.classes == condition.classes)
@@ -185,11 +191,5 @@ class ScoredCases:
         """`accuracy.csv`."""
         rows = [
             (q.name, m, *found) for q in self.questions for m, found in self.estimates(q).items()
-        ]
-        rows += [
-            (q.name, f"predicted_{measure}", *found)
-            for q in self.overruled
-            for measure, found in self.estimates(q).items()
-            if measure != "auc"
         ]
         return pd.DataFrame(rows, columns=["class", "measure", "value", "low", "high"])

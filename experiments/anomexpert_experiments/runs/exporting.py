@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 from anomexpert import CaseBagDataModule, CaseClassifier
 from anomexpert.data.variables import values_of
@@ -10,9 +11,13 @@ from anomexpert.files.storage import write_text
 from anomexpert.inference.leaks import note_patients
 from anomexpert.saving.export import ONNX, write_export
 from anomexpert.saving.int8 import agreement, write_int8
+from anomexpert_experiments.reports.accuracy import words
+from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.card import model_card
+from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs.opening import DataOptions, Trained
 from anomexpert_experiments.runs.stored_data import developing_patients
+from anomexpert_experiments.runs.scoring import PREDICTION_FILES
 
 INT8_CHECKED_CASES = 50
 
@@ -30,9 +35,27 @@ def export_trained(
     write_export(trained.model, out, onnx, development=trained.development()._asdict())
     has_onnx = (out / ONNX).exists()
     notes = [_add_int8(trained.model, data, out)] if data and has_onnx else []
-    card = model_card(trained.model, trained.results, trained.config, has_onnx, notes)
+    results, counts = _results(trained)
+    card = model_card(trained.model, results, trained.config, has_onnx, notes, counts)
     write_text(out / "README.md", card)
     return notes
+
+
+def _results(trained: Trained) -> tuple[dict[str, Any], list[str]]:
+    """The scores, and the counts of the test cases, from the tables that the report reads."""
+    results, run = trained.results, trained.run
+    # A run that was handed on without its tables of patients still has its scores.
+    splits = [
+        s for s, file in PREDICTION_FILES.items() if run and s in results and (run / file).is_file()
+    ]
+    if run is None or not splits:
+        return results, []
+    results = results | {s: results[s] | ScoredCases.read(run, results, s).scores() for s in splits}
+    if "test" not in splits:
+        return results, []
+    stored = Stored(run)
+    figures = [words.answer(stored), words.figures_in_words(stored)]
+    return results, [*figures, *stored.scored.outcomes.details()]
 
 
 def _add_int8(model: CaseClassifier, data: CaseBagDataModule, out: Path) -> str:

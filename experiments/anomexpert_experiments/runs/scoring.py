@@ -16,6 +16,7 @@ from anomexpert.data.selection import in_words
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.files.storage import write_table
 from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
+from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import evidence_table, predictions_table
 from anomexpert.inference.scoring import score
 from anomexpert.inference.uncertainty import COLLAPSED, UNCERTAIN, UNFAMILIAR
@@ -71,7 +72,7 @@ def score_splits(
 
     Training cases are only counted.
     """
-    scores = {}
+    scores, outcomes = {}, {}
     for split in filter(cases.__contains__, PREDICTION_FILES):
         folds = out_of_fold if out_of_fold and out_of_fold.split == split else None
         predictions = (
@@ -87,9 +88,11 @@ def score_splits(
         if not model.diagnostic_task.has_one_class_a_case:
             write_table(folder / f"{prefix}diagnoses.csv", _diagnoses_table(model, predictions))
         scores[split] = score(model, predictions)
+        outcomes[split] = asdict(Outcomes.of(model.diagnostic_task, predictions))
     return {
         "format_version": RUN_FORMAT,
         **scores,
+        "outcomes": outcomes,
         **about(model),
         "support": {split: _support(cases[split], model.class_names) for split in cases},
         "cases": {split: len(cases[split]) for split in cases},
@@ -109,6 +112,7 @@ def _diagnoses_table(model: CaseClassifier, predictions: Sequence[Prediction]) -
     table.insert(1, "cases", truth.sum(axis=0))
     if model.calibration:
         table["temperature"] = model.calibration.temperature
+        table["intercept"] = model.calibration.intercepts or 0.0
         table["threshold"] = model.calibration.thresholds
     return table
 
@@ -127,6 +131,8 @@ def about(model: CaseClassifier) -> dict[str, Any]:
         "target": asdict(model.diagnostic_task.target),
         "thresholds": model.calibration.thresholds if model.calibration else None,
         "operating_point": asdict(model.decision_rule.operating_point),
+        "referral": asdict(model.decision_rule.referral),
+        "referral_accuracy": model.decision_rule.referral_accuracy,
     }
 
 
@@ -159,6 +165,9 @@ def summary(results: dict[str, Any]) -> str:
                 f"Referred in test: {scores[UNCERTAIN]:.0%} as uncertain, {scores[UNFAMILIAR]:.0%} "
                 f"as unfamiliar. Calibration error {scores['ece']:.3f}."
             )
+        if split == "test" and "outcomes" in results:
+            outcomes = Outcomes(**results["outcomes"][split])
+            notes += [f"{outcomes.answer('test case')}.", *outcomes.referrals()]
         if absent := [name for name, count in counts.items() if not count]:
             notes.append(f"No {split} case is {', '.join(absent)}: AUC averages the other classes.")
     if folds := results.get("folds"):

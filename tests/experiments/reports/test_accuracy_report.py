@@ -50,14 +50,13 @@ def read(file):
     return table.map(lambda text: text.removeprefix("'"))
 
 
-def values(folder, condition, prefix=""):
+def values(folder, condition):
     table = read(folder / "accuracy.csv")
     assert list(table) == ["class", "measure", "value", "low", "high"]
     rows = table[table["class"] == condition].set_index("measure").iloc[:, 1:].replace("", "nan")
     rows = rows.astype(float)
     assert not ((rows["low"] > rows["value"]) | (rows["value"] > rows["high"])).any()
-    shares = [prefix + measure for measure in ("sensitivity", "specificity", "ppv", "npv")]
-    return rows["value"][[*shares, "auc"]].tolist()
+    return rows["value"][["sensitivity", "specificity", "ppv", "npv", "auc"]].tolist()
 
 
 def expected(present, called, scores):
@@ -99,8 +98,7 @@ def test_every_class_and_any_anomaly_agree_with_scikit_learn(run):
     assert (flagged == (table["predicted"] != "Normal")).all()
     assert values(run, "any anomaly") == expected(ill, flagged, scores)
     assert values(run, "Normal") == expected(~ill, ~flagged, -scores)
-    plain = expected(ill, table["predicted"] != "Normal", scores)
-    assert values(run, "any anomaly", "predicted_") == plain
+    assert f"prevalence of {ill.mean():.1%}" in page(run)
     assert f"found {(ill & flagged).sum()} of {ill.sum()} cases with any anomaly" in page(run)
 
     confusion = read(run / "report/confusion.csv").set_index("Reference").astype(int)
@@ -148,7 +146,7 @@ def test_the_page_leads_with_its_answer_and_names_nobody(run, read_page):
     assert shown.locator("script, td b").count() == 0
     assert shown.locator("td", has_text=ODD).count() > 0
     assert shown.locator("img").count() == 4
-    assert shown.locator("table").first.locator("th").count() == 6, "The main table is cut."
+    assert shown.locator("table").first.locator("th").count() == 7, "The main table is cut."
     links = shown.locator("a:not([href^='#'])").evaluate_all("all => all.map(a => a.href)")
     assert all((run / link.removeprefix(f"{run.as_uri()}/")).is_file() for link in links)
     for file in [run / "report.html", *run.glob("report/*.csv"), run / "report/tables.tex"]:

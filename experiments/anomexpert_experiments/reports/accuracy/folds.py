@@ -70,7 +70,7 @@ class PooledFolds(Stored):
 
     @property
     def operating_point_in_words(self) -> str:
-        if not (self.scored.overruled and self.scored.point.rule):
+        if not (self.scored.at_operating_point and self.scored.point.rule):
             return ""
         aim = ThresholdRule.parse(self.scored.point.rule)
         return f"Each fold's operating point was fixed for {aim} on that fold's validation cases."

@@ -50,9 +50,12 @@ def header_of(measure: str) -> str:
 
 def accuracy_table(scored: ScoredCases, questions: Sequence[Question], title: str) -> TextTable:
     rows = [[marked(q), *starmap(with_interval, scored.estimates(q).items())] for q in questions]
+    for row, question in zip(rows, questions, strict=True):
+        row.append(percent(question.present.mean()))
     if any(q.at_operating_point for q in questions):
         title += " († at the operating point)"
-    return TextTable(f"{title}; {UNITS}", ["Condition", *map(header_of, MEASURES)], rows)
+    header = ["Condition", *map(header_of, MEASURES), "Prevalence, %"]
+    return TextTable(f"{title}; {UNITS}. PPV and NPV hold for the prevalence shown", header, rows)
 
 
 def counts_table(questions: Sequence[Question]) -> TextTable:
@@ -78,16 +81,16 @@ def confusion_table(
         [name, *(Cell(str(n), shade=n / max(row.sum(), 1)) for n in row)]
         for name, row in zip(names, counts, strict=True)
     ]
-    is_decided = scored.is_binary and scored.overruled
-    rule = "at the operating point" if is_decided else "by the most probable class"
-    title = f"{subject} in cases, {rule}: rows are the reference, columns the model"
+    rule = ", at the operating point" if scored.at_operating_point else ""
+    title = f"{subject} in cases{rule}: rows are the reference, columns the model"
     return TextTable(title, ["Reference", *header], rows)
 
 
 def overall_table(stored: Stored) -> TextTable:
     columns: dict[str, dict[str, str]] = {}
     for split, scored in stored.predictions.items():
-        scores, resampled = stored.results[split], scored.resampled_scores(scored.weights)
+        scores = stored.results[split] | scored.scores()
+        resampled = scored.resampled_scores(scored.weights)
         column = columns[SPLIT_NAMES[split]] = {}
         for name in filter(scores.__contains__, OVERALL):
             value = np.nan if scores[name] is None else scores[name]
@@ -95,5 +98,5 @@ def overall_table(stored: Stored) -> TextTable:
             label = OVERALL[name] + (", %" if name in IN_PERCENT else "")
             column[label] = with_interval(name, scored.accuracy if name == "accuracy" else found)
     rows = pd.DataFrame(columns).reset_index().to_numpy().tolist()
-    title = f"All classes together, by the model's own predictions; {UNITS}"
+    title = f"All classes together; {UNITS}"
     return TextTable(title, ["Measure", *columns], rows)

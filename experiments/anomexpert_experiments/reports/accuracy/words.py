@@ -7,6 +7,7 @@ import numpy as np
 from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert.evaluation.thresholds import FEWEST_CASES, ThresholdRule, threshold_text
+from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.accuracy.cohort import MOST_COLUMNS
@@ -47,8 +48,7 @@ class Methods(NamedTuple):
 def answer(stored: Stored) -> str:
     kind = "case" if stored.split == "test" else "validation case"
     if (main := stored.main) is None:
-        right = stored.scored.is_right
-        return f"The model classified {right.sum():,} of {counted(len(right), kind)} rightly."
+        return f"{stored.scored.outcomes.answer(kind)}."
     hits, missed, alarms, clear = main.counts
     if not hits + missed:
         return f"No {kind} had {main.name}. The model flagged {alarms:,} of {alarms + clear:,}."
@@ -63,6 +63,8 @@ def figures_in_words(stored: Stored) -> str:
     estimates = scored.estimates(main) if main else {"accuracy": scored.accuracy}
     defined = [item for item in estimates.items() if not np.isnan(item[1].value)]
     text = ", ".join(_estimate(*item, is_first=not index) for index, item in enumerate(defined))
+    if main and {"ppv", "npv"} & dict(defined).keys():
+        text += f". PPV and NPV hold for these cases' prevalence of {main.present.mean():.1%}"
     scores = stored.results[stored.split]
     if scores.get("kappa") is not None:
         text += f". Over all grades, quadratic kappa was {number('kappa', scores['kappa'])}"
@@ -86,7 +88,7 @@ def warnings(stored: Stored) -> list[str]:
         )
     if stored.results.get("images_of_two_patients"):
         found.append("Some patients share images, so the intervals are too narrow.")
-    found.append(stored.scored.point.caution(stored.task))
+    found += too_few(stored)
     if main := stored.main:
         groups = {"with": main.present, "without": ~main.present}
         for word, group in groups.items():
@@ -98,10 +100,17 @@ def warnings(stored: Stored) -> list[str]:
     return [*filter(None, found), *stored.results["caveats"]]
 
 
+def too_few(stored: Stored) -> list[str]:
+    """The promises that the model's held-out patients were too few for."""
+    referral = Referral(**stored.results["referral"])
+    caution = referral.caution(stored.task, stored.results["referral_accuracy"])
+    return [text for text in (stored.scored.point.caution(stored.task), caution) if text]
+
+
 def missed_aim(stored: Stored) -> str:
     point = stored.scored.point
     condition = point.condition(stored.task)
-    if condition is None or point.rule is None or not stored.scored.overruled:
+    if condition is None or point.rule is None or not stored.scored.at_operating_point:
         return ""
     rule = ThresholdRule.parse(point.rule)
     found = stored.scored.estimates(stored.scored.question(condition)).get(rule.measure)
@@ -177,10 +186,12 @@ def _thresholds(stored: Stored) -> str:
     cases = "out-of-fold predictions" if stored.scored.point.out_of_fold else "validation cases"
     sentences = []
     if stored.scored.is_calibrated:
-        sentences.append(f"Probabilities were calibrated by temperature scaling on the {cases}.")
+        method = "Platt" if stored.results["referral"]["cutoffs"] else "temperature"
+        sentences.append(f"Probabilities were calibrated by {method} scaling on the {cases}.")
     if stored.task.has_one_class_a_case:
+        within = " among those that the operating point allowed" if point else ""
         if not (point and stored.scored.is_binary):
-            sentences.append("A case was given its most probable class.")
+            sentences.append(f"A case was given the class with the highest score{within}.")
     elif thresholds := stored.results.get("thresholds"):
         pairs = zip(stored.task.class_names, map(threshold_text, thresholds), strict=True)
         sentences.append(
@@ -195,9 +206,10 @@ def _thresholds(stored: Stored) -> str:
 def _referral(stored: Stored) -> str:
     if not stored.scored.is_calibrated:
         return ""
-    refer = stored.scored.table["refer"]
+    refer, referral = stored.scored.table["refer"], Referral(**stored.results["referral"])
+    promise = referral.in_words(stored.task, stored.results["referral_accuracy"])
     return (
         f"The model would refer {counted((refer == UNCERTAIN).sum(), 'case')} as uncertain and "
         f"{(refer == UNFAMILIAR).sum():,} as unlike its training images; all were analysed with "
-        "their predictions."
-    )
+        f"their predictions. {promise}"
+    ).strip()

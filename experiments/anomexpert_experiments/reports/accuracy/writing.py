@@ -23,7 +23,7 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
     """Write the report into `stored.out`, and return its answer for a terminal."""
     stored = replace(stored, positive=positive)
     answer = [words.answer(stored), words.figures_in_words(stored)]
-    answer += filter(None, [words.missed_aim(stored)])
+    answer += filter(None, [words.missed_aim(stored), *stored.scored.outcomes.misses()])
     warnings, methods = words.warnings(stored), words.methods(stored)
     named = _tables(stored, methods)
     parts = stored.out / PARTS
@@ -56,17 +56,13 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
     write_bytes(parts / "tables.docx", formats.word_document(list(named.values()), text))
     write_table(stored.out / "accuracy.csv", stored.scored.accuracy_table())
     write_text(stored.out / "report.html", page)
-    caution = stored.scored.point.caution(stored.task)
-    return "\n".join(textwrap.fill(line, 100) for line in [*answer, caution] if line)
+    return "\n".join(textwrap.fill(line, 100) for line in [*answer, *words.too_few(stored)])
 
 
 def _tables(stored: Stored, methods: words.Methods) -> dict[str, TextTable]:
     """The report's tables, by the names of their files."""
     scored = stored.scored
     named = {"conditions": tables.accuracy_table(scored, scored.questions, "Diagnostic accuracy")}
-    if scored.overruled:
-        title = "The same conditions by the model's own predictions, without the operating point"
-        named["predicted"] = tables.accuracy_table(scored, scored.overruled, title)
     named["counts"] = tables.counts_table(scored.questions)
     if (counts := scored.confusion()) is not None:
         named["confusion"] = tables.confusion_table(scored, counts)
