@@ -25,7 +25,12 @@ def description(saved: dict[str, Any]) -> dict[str, Any]:
         "calibration": EARLIER["calibration"],
     }
     saved = filled(saved, lacking) if saved["format_version"] == 1 else saved
-    return filled(saved, EARLIER["second_description"]) | {"format_version": MODEL_FORMAT}
+    saved = filled(saved, EARLIER["second_description"])
+    if calibration := saved["calibration"]:
+        # It was one validation case's own confidence, which another machine may round below it.
+        least = calibration["confidence_threshold"] - 1e-6
+        saved["calibration"] = calibration | {"confidence_threshold": least}
+    return saved | {"format_version": MODEL_FORMAT}
 
 
 def arguments(method: type, stored: dict[str, Any]) -> dict[str, Any]:

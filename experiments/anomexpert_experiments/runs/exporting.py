@@ -16,8 +16,8 @@ from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.card import model_card
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs.opening import DataOptions, Trained
-from anomexpert_experiments.runs.stored_data import developing_patients
 from anomexpert_experiments.runs.scoring import PREDICTION_FILES
+from anomexpert_experiments.runs.stored_data import developing_patients
 
 INT8_CHECKED_CASES = 50
 

@@ -146,7 +146,7 @@ def test_the_page_leads_with_its_answer_and_names_nobody(run, read_page):
     assert shown.locator("script, td b").count() == 0
     assert shown.locator("td", has_text=ODD).count() > 0
     assert shown.locator("img").count() == 4
-    assert shown.locator("table").first.locator("th").count() == 7, "The main table is cut."
+    assert shown.locator("table").first.locator("th").count() == 6, "The main table is cut."
     links = shown.locator("a:not([href^='#'])").evaluate_all("all => all.map(a => a.href)")
     assert all((run / link.removeprefix(f"{run.as_uri()}/")).is_file() for link in links)
     for file in [run / "report.html", *run.glob("report/*.csv"), run / "report/tables.tex"]:

@@ -50,12 +50,11 @@ def header_of(measure: str) -> str:
 
 def accuracy_table(scored: ScoredCases, questions: Sequence[Question], title: str) -> TextTable:
     rows = [[marked(q), *starmap(with_interval, scored.estimates(q).items())] for q in questions]
-    for row, question in zip(rows, questions, strict=True):
-        row.append(percent(question.present.mean()))
     if any(q.at_operating_point for q in questions):
         title += " († at the operating point)"
-    header = ["Condition", *map(header_of, MEASURES), "Prevalence, %"]
-    return TextTable(f"{title}; {UNITS}. PPV and NPV hold for the prevalence shown", header, rows)
+    shares = ", ".join(f"{q.name} {q.present.mean():.1%}" for q in questions)
+    title = f"{title}; {UNITS}. PPV and NPV hold for these cases' prevalence: {shares}"
+    return TextTable(title, ["Condition", *map(header_of, MEASURES)], rows)
 
 
 def counts_table(questions: Sequence[Question]) -> TextTable:
