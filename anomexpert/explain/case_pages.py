@@ -63,7 +63,7 @@ def write_case_pages(
     progress = tqdm(in_turn, "Writing pages", disable=None, leave=False, delay=1)
     for number, prediction in enumerate(progress, 1):
         place = _Place(number, len(in_turn), files[number - 1], files[number + 1], overview)
-        page = _case_page(model, prediction, cache, skipped[prediction.case.id], place)
+        page = case_page(model, prediction, cache, skipped[prediction.case.id], place)
         write_text(out / files[number], page)
 
     referred, others = ([p for p in predictions if bool(p.refer) == to] for to in (True, False))
@@ -161,13 +161,15 @@ class _Section:
         return dict(each if self.has_pictures else each[:MOST_ROWS_OF_A_BAG])
 
 
-def _case_page(
+def case_page(
     model: CaseClassifier,
     prediction: Prediction,
     cache: ImageCache,
     skipped: Sequence[Skipped],
     place: _Place = _Place(),
+    notes: Sequence[str] = (),
 ) -> str:
+    """`notes` stand under the answer, before the cautions."""
     case, assignments = prediction.case, prediction.diagnosis.assignments
     task, has_pictures = model.diagnostic_task, not cache.reading.feature_bags
     nearest = [] if assignments is None else assignments.argmax(dim=1).tolist()
@@ -179,6 +181,7 @@ def _case_page(
         place=place,
         verdict=verdict(model, prediction),
         cautions=exam_cautions(model, case) + model_cautions(model),
+        notes=notes,
         skipped=skipped,
         files=short_names([*(image.file for image in case.images), *(s.file for s in skipped)]),
         method=model.method_name,

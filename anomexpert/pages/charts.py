@@ -55,6 +55,13 @@ def figure_bytes(figure: Figure, kind: str) -> bytes:
     return content.getvalue()
 
 
+def font_file_for(text: str) -> str:
+    """For a renderer that takes one font: one for the text's script, if any is installed."""
+    families = (_family_with(character) for character in text if not character.isascii())
+    family = next((f for f in families if f and f != DEFAULT_FONT), DEFAULT_FONT)
+    return font_manager.findfont(font_manager.FontProperties(family=[family]))
+
+
 def _choose_fonts(figure: Figure) -> set[str]:
     """Give each text the fonts that it needs. Return the characters that no font has."""
     for panel in figure.axes:

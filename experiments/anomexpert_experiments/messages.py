@@ -41,8 +41,8 @@ def set_up_messages() -> None:
     for module in ("anomexpert.data.splits", "anomexpert.data.needs"):
         logging.getLogger(module).filters = [_FirstTimeOnly()]
     logging.getLogger("submitit").setLevel(logging.ERROR)
-    # Its warnings name no file, and can quote a header's values.
+    # Their warnings name no file, and can quote a header's values, such as a patient's name.
     logging.getLogger("pydicom").setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module="pydicom")
+    warnings.filterwarnings("ignore", module="pydicom|highdicom")
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 
@@ -26,8 +26,12 @@ def possible_masks(cases: Sequence[Case]) -> Iterator[Path]:
         sizes = {file: file.stat().st_size for file in stills if file.is_file()}
         small = _SHARE_OF_LARGEST_FILE * max(sizes.values(), default=0)
         for file, size in sizes.items():
-            if size < small or _NAMED_AS_MASK.search(f"{file.parent.name}/{file.stem}"):
+            if size < small or is_named_as_mask(file):
                 yield file
+
+
+def is_named_as_mask(file: PurePath) -> bool:
+    return bool(_NAMED_AS_MASK.search(f"{file.parent.name}/{file.stem}"))
 
 
 def is_mask(file: Path) -> bool:

@@ -37,11 +37,11 @@ def images_in(folder: Path) -> list[Image]:
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    return sorted(
-        entry
-        for entry in folder.iterdir()
-        if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES
-    )
+    return sorted(entry for entry in folder.iterdir() if is_visible(entry.name))
+
+
+def is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _SYSTEM_NAMES
 
 
 def _leads_back(folder: Path) -> bool:

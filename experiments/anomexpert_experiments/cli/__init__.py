@@ -15,6 +15,7 @@ COMMANDS = {
     "fit": "train a method, and test it",
     "test": "score a trained run on its test split or on another source",
     "predict": "diagnose exams that have no label",
+    "serve": "receive exams by DICOM or from a page, and send the results to a PACS",
     "explain": "draw and score what a run has learned",
     "export": "write a model as a folder to hand on",
     "benchmark": "run a study over methods and seeds, and write its tables",

@@ -83,6 +83,53 @@ def predict(parser: ArgumentParser) -> None:
     _add_model_options(parser)
 
 
+def serve(parser: ArgumentParser) -> None:
+    """Receive exams by DICOM or from a page, and diagnose each. For research only.
+
+    By default only this machine can reach it, and nothing is sent to a PACS.
+    """
+    parser.add_argument("run", type=Path, metavar="MODEL", help="an export or a run")
+    parser.add_argument(
+        "--out", type=Path, default=Path("served"), help="the record's folder (default: served)"
+    )
+    _add_model_options(parser)
+    parser.add_argument(
+        "--keep-days",
+        type=float,
+        default=7,
+        metavar="DAYS",
+        help="remove an exam's received files after this time (default: 7)",
+    )
+    parser.add_argument(
+        "--clinical-sheet", type=Path, metavar="FILE", help="clinical variables, by patient or case"
+    )
+    dicom = parser.add_argument_group("DICOM")
+    dicom.add_argument("--dicom-host", default="127.0.0.1", help="any other needs --allow")
+    dicom.add_argument("--dicom-port", type=int, default=11112, help="default: 11112")
+    dicom.add_argument("--ae-title", default="ANOMEXPERT", help="default: ANOMEXPERT")
+    dicom.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="TITLE@ADDRESS",
+        help="a sender's AE title and its IP address or network; repeat it for each",
+    )
+    dicom.add_argument(
+        "--quiet-seconds",
+        type=float,
+        default=30,
+        metavar="SECONDS",
+        help="decide an exam once no image has arrived for this long (default: 30)",
+    )
+    dicom.add_argument("--send-to", metavar="TITLE@HOST:PORT", help="the PACS for the results")
+    page = parser.add_argument_group("the page and POST /predict")
+    page.add_argument("--http-host", default="127.0.0.1", help="any other needs --token-file")
+    page.add_argument("--http-port", type=int, default=8000, help="default: 8000")
+    page.add_argument("--token-file", type=Path, metavar="FILE", help="holds the password")
+    page.add_argument("--tls-cert", type=Path, metavar="FILE", help="serve HTTPS; in PEM format")
+    page.add_argument("--tls-key", type=Path, metavar="FILE", help="the certificate's private key")
+
+
 def explain(parser: ArgumentParser) -> None:
     """Draw and score what a run has learned.
 

@@ -9,6 +9,7 @@ from anomexpert.files.yaml_files import read_yaml
 from anomexpert.presets import layers
 from anomexpert.presets.layers import Settings, find_config, listed
 from anomexpert.presets.names import packaged_methods, problem_with, require_known_names
+from anomexpert_experiments.serve.settings import Settings as ServeSettings
 from anomexpert_experiments.studies import DEFAULT_STUDY, INDEX, STUDY_PRESETS
 
 _INPUTS = ("run", "folder", "sheet")
@@ -17,6 +18,8 @@ _SHEETS = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 
 def check(command: str, given: Namespace) -> None:
     """Refuse a mistyped setting, a missing file, or a file that is past a limit."""
+    if command == "serve":
+        ServeSettings.of(given)
     if command == "benchmark":
         stack = _study_layers(given)
     else:

@@ -83,7 +83,7 @@ def write_predictions(
         {
             "format_version": PREDICTIONS_FORMAT,
             "trained_on_synthetic": model.provenance.trained_on_synthetic,
-            "cases": [_entry(found, pages[found.case.id]) for found in predictions],
+            "cases": [json_entry(found, pages[found.case.id]) for found in predictions],
             "excluded": record_excluded(cohort.excluded, out),
             "problems": cohort.problems,
         },
@@ -91,7 +91,7 @@ def write_predictions(
     return predictions, cohort
 
 
-def _entry(prediction: Prediction, page: str) -> dict[str, Any]:
+def json_entry(prediction: Prediction, page: str) -> dict[str, Any]:
     names = ("predicted", "refer", "probabilities", "calibrated")
     entry = {"case": prediction.case.id, "page": page} | {n: getattr(prediction, n) for n in names}
     if decision := prediction.decision:

@@ -1,0 +1,158 @@
+"""Which exam a new file belongs to, and the name that it is stored under.
+
+A stored name is made of numbers and digests. Nothing that a sender wrote becomes part of a path.
+"""
+
+import errno
+import hashlib
+import os
+import re
+import shutil
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO, NamedTuple
+
+from pydicom import Dataset
+
+from anomexpert.data.images import dicom
+from anomexpert.data.images.bag_files import is_bag
+from anomexpert.data.images.masks import is_named_as_mask
+from anomexpert.data.images.readers import IMAGE_SUFFIXES
+from anomexpert.data.sources.folders import is_visible
+from anomexpert.errors import require
+from anomexpert.files.storage import PARTIAL_SUFFIX
+from anomexpert_experiments.serve import limits
+from anomexpert_experiments.serve.records import INCOMING, RECEIVED, Exam, digest
+
+_DICOM_NAME = re.compile(r"(\d+)-(\d+)-\w+\.dcm")
+
+
+class Arrival(NamedTuple):
+    exam: Exam
+    files: dict[str, Path]
+    """The staged files, by the names that they are to have."""
+
+
+@contextmanager
+def staged(folder: Path, content: BinaryIO) -> Iterator[Path]:
+    """The content as a file that is safely on disk. It is removed unless the block moves it."""
+    size = content.seek(0, os.SEEK_END)
+    require(size <= limits.MAX_FILE_BYTES, f"A file may have {limits.MAX_FILE_BYTES:,} bytes.")
+    require_room(folder, size)
+    file = folder / INCOMING / f"{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+    try:
+        with file.open("wb") as stream:
+            content.seek(0)
+            shutil.copyfileobj(content, stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        yield file
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def require_room(folder: Path, size: int) -> None:
+    if shutil.disk_usage(folder).free < size + limits.RESERVED_BYTES:
+        raise OSError(errno.ENOSPC, "The disk is full")
+
+
+def from_scanner(file: Path) -> Arrival | None:
+    """None for anything that is not known to be an ultrasound scan."""
+    header = dicom.read_header(file)
+    is_ultrasound = header.get("Modality") == "US" or "Ultrasound" in header.SOPClassUID.name
+    if not (is_ultrasound and _may_be_scan(header)):
+        return None
+    require(dicom.study_of(header).uid, "It has no StudyInstanceUID.")
+    return Arrival(_exam_of(header), {f"{_dicom_stem(header, file)}.dcm": file})
+
+
+def from_upload(
+    files: Sequence[tuple[str, Path]], case: str, variables: Mapping[str, str] | None
+) -> Arrival:
+    """One exam, from files with the names that the uploader gave them.
+
+    DICOM files join their study. Other files are an exam of their own, named `case`.
+    """
+    given = [(PurePosixPath(name.replace("\\", "/")), file) for name, file in files]
+    given = [(name, file) for name, file in given if all(map(_is_wanted, name.parts))]
+    require(given, "The upload has no files. Send them as the multipart field `files`.")
+    headers = {}
+    for _, file in given:
+        with suppress(Exception):  # Another kind of file, or a damaged one, which is named later.
+            headers[file] = dicom.read_header(file)
+    studies = {file: dicom.study_of(header) for file, header in headers.items()}
+    patients = {study.patient for study in studies.values()} - {""}
+    require(len(patients) < 2, f"These files are of {len(patients)} patients. Send one exam.")
+    scans = [file for file in headers if studies[file].uid and _may_be_scan(headers[file])]
+    count = len({studies[file].uid for file in scans})
+    require(count < 2, f"These files are of {count} DICOM studies. Send one exam at a time.")
+
+    stored, names, uses = {}, {}, Counter[str]()
+    for name, file in sorted(given):
+        if file in scans:
+            stem, suffix = _dicom_stem(headers[file], file), ".dcm"
+        else:
+            # The reader needs both of these facts about the name.
+            stem = f"file-{_content_digest(file)}{'-mask' if is_named_as_mask(name) else ''}"
+            is_known = name.suffix.lower() in IMAGE_SUFFIXES or is_bag(Path(name))
+            suffix = name.suffix.lower() if is_known else ""
+        uses[stem] += 1
+        safe = f"{stem}{f'_{uses[stem]}' if uses[stem] > 1 else ''}{suffix}"
+        stored[safe], names[safe] = file, str(name)[-limits.MAX_FIELD_BYTES :]
+    key = digest(case, *sorted(stored))
+    exam = _exam_of(headers[scans[0]]) if scans else Exam(key, case or f"upload-{key[:8]}")
+    values = None if variables is None else dict(variables)
+    return Arrival(Exam(exam.key, exam.case, exam.patient, exam.accession, values, names), stored)
+
+
+def shown_name(exam: Exam, stored: str) -> str:
+    """What a person would call one of the exam's files."""
+    if stored in exam.given_names:
+        return exam.given_names[stored]
+    numbers = _DICOM_NAME.fullmatch(stored)
+    return f"series {int(numbers[1])}, image {int(numbers[2])}" if numbers else stored
+
+
+def folder_of(folder: Path, key: str) -> Path:
+    return folder / RECEIVED / key
+
+
+def _is_wanted(part: str) -> bool:
+    return part == ".." or is_visible(part)
+
+
+def _may_be_scan(header: Dataset) -> bool:
+    return "Rows" in header and not dicom.is_other_modality(header)
+
+
+def _exam_of(header: Dataset) -> Exam:
+    """Two patients are never one exam, even if their files name the same study."""
+    study = dicom.study_of(header)
+    texts = (study.uid, study.patient, study.accession)
+    require(
+        max(map(len, texts)) <= limits.MAX_FIELD_BYTES,
+        "Its StudyInstanceUID, PatientID or AccessionNumber is too long.",
+    )
+    return Exam(digest(study.uid, study.patient), *texts)
+
+
+def _dicom_stem(header: Dataset, file: Path) -> str:
+    """Equal for the same image, in whichever transfer syntax, and in the order of the scan."""
+    series, image = (_number(header, name) for name in ("SeriesNumber", "InstanceNumber"))
+    identity = str(header.get("SOPInstanceUID") or _content_digest(file))
+    return f"{series:05d}-{image:05d}-{digest(identity)}"
+
+
+def _number(header: Dataset, name: str) -> int:
+    try:
+        return abs(int(header.get(name))) % 2**31
+    except (TypeError, ValueError, OverflowError):
+        return 0
+
+
+def _content_digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]

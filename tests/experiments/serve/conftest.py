@@ -1,0 +1,246 @@
+"""Every server here, ours and the PACS, is started by the test and listens on 127.0.0.1."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+import requests
+from PIL import Image
+from pydicom.uid import generate_uid
+from pynetdicom import AE
+
+import anomexpert
+from anomexpert.files.storage import read_table
+from anomexpert_experiments.cli import flags
+from anomexpert_experiments.serve.records import about_model
+from anomexpert_experiments.serve.server import serving
+from anomexpert_experiments.serve.settings import Settings
+
+HTTP = requests.Session()
+HTTP.trust_env = False  # No proxy.
+
+
+def wait_for(found, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := found()):
+        assert time.monotonic() < deadline, "It did not happen in time."
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def until():
+    return wait_for
+
+
+@dataclass
+class Client:
+    """What a scanner, a program and the owner of the folder can do with a server."""
+
+    url: str
+    dicom_port: int
+    out: Path
+
+    def get(self, path, **options):
+        return HTTP.get(f"{self.url}/{path}", timeout=60, **options)
+
+    def upload(self, files, fields=None, **options):
+        """Each file is a path, or a name with its bytes."""
+        parts = [("files", (f.name, f.read_bytes()) if isinstance(f, Path) else f) for f in files]
+        return HTTP.post(f"{self.url}/predict", fields, files=parts, timeout=60, **options)
+
+    def send(self, files, title="SCANNER"):
+        """The status of each file, or None if the association is refused."""
+        datasets, scanner = [pydicom.dcmread(file) for file in files], AE(title)
+        for kind in {(d.SOPClassUID, d.file_meta.TransferSyntaxUID) for d in datasets}:
+            scanner.add_requested_context(*kind)
+        association = scanner.associate("127.0.0.1", self.dicom_port)
+        if not association.is_established:
+            return None
+        statuses = [association.send_c_store(dataset).get("Status") for dataset in datasets]
+        association.release()
+        return statuses
+
+    def health(self):
+        return self.get("health").json()
+
+    def settled(self):
+        """`predictions.csv` by case, once no exam waits."""
+        wait_for(lambda: not self.health()["waiting"])
+        return read_table(self.out / "predictions.csv").set_index("case")
+
+    def objects(self, kind="*"):
+        return sorted((self.out / "dicom").glob(f"*-{kind}.dcm"))
+
+
+@pytest.fixture(scope="session")
+def exported(cli, run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export") / "model"
+    cli("export", run, "--no-onnx", "--out", folder)
+    return folder
+
+
+def arguments_of(model, out, options):
+    ports = ["--http-port", 0, "--dicom-port", 0]
+    return list(map(str, [model, "--out", out, *ports, "--quiet-seconds", 0.5, *options]))
+
+
+@pytest.fixture
+def serve(exported, tmp_path):
+    """Starts a server in this process, and stops the one before it."""
+
+    def start(*options, model=exported):
+        stack.close()
+        settings = Settings.of(flags.parse("serve", arguments_of(model, tmp_path / "out", options)))
+        loaded = anomexpert.load(model)
+        running = stack.enter_context(serving(loaded, about_model(model, loaded), settings))
+        return Client(running.url, running.dicom_port, settings.out)
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def serve_command(exported, tmp_path):
+    """The real command, as a block. It gives the client and the process."""
+
+    @contextmanager
+    def started(*options):
+        program = Path(sys.executable).with_name("anomexpert")
+        command = [program, "serve", *arguments_of(exported, tmp_path / "out", options)]
+        with (
+            (tmp_path / "log").open("a") as log,
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
+        ):
+            try:
+                _, page, dicom = (process.stdout.readline() for _ in range(3))
+                yield Client(page.split()[1], int(dicom.split(":")[-1]), tmp_path / "out"), process
+            finally:
+                process.kill()
+
+    return started
+
+
+@pytest.fixture
+def referring(monkeypatch):
+    """Makes every case referred for this reason, or none for "", whatever the tiny model thinks."""
+    predict = anomexpert.Predictor.predict
+
+    def always(reason):
+        def changed(self, cases):
+            return [replace(found, refer=reason) for found in predict(self, cases)]
+
+        monkeypatch.setattr(anomexpert.Predictor, "predict", changed)
+
+    return always
+
+
+@pytest.fixture
+def scan(exams, write_dicom, tmp_path):
+    """One of the shared exams as a scanner's files, in a folder of their own."""
+
+    def write(number, **tags):
+        study = {
+            "StudyInstanceUID": f"1.2.3.{number}",
+            "SeriesInstanceUID": generate_uid(),
+            "PatientID": f"MRN{number}",
+            "PatientName": "Müller^Geheim",
+            "SpecificCharacterSet": "ISO_IR 100",
+            "AccessionNumber": f"A{number}",
+            "StudyID": "1",
+            "StudyDate": "20260102",
+            "StudyTime": "101500",
+            "Modality": "US",
+            "SeriesNumber": 1,
+        }
+        folder = tmp_path / "scans" / generate_uid()[-12:]
+        return [
+            write_dicom(
+                folder / f"{index}.dcm",
+                np.asarray(Image.open(picture)),
+                **study | {"InstanceNumber": index} | tags,
+            )
+            for index, picture in enumerate(sorted(exams.parent.glob(f"secret{number:02d}/*")), 1)
+        ]
+
+    return write
+
+
+@pytest.fixture
+def predicted(cli, exported, tmp_path_factory):
+    """What `anomexpert predict` says of these folders: the cases of its `predictions.json`."""
+
+    def cases(*folders, model=exported):
+        out = tmp_path_factory.mktemp("predicted")
+        cli("predict", model, *folders, "--out", out)
+        return json.loads((out / "predictions.json").read_text())["cases"]
+
+    return cases
+
+
+@pytest.fixture
+def debian(program, monkeypatch):
+    """`program`, but never pynetdicom's scripts, which have the names of DCMTK's."""
+    folders = [f for f in os.get_exec_path() if not (Path(f) / "qrscp").exists()]
+    monkeypatch.setenv("PATH", os.pathsep.join([*folders, "/usr/sbin"]))
+    return program
+
+
+@dataclass
+class Orthanc:
+    command: list
+    environment: dict
+    port: int
+    url: str
+    process: subprocess.Popen | None = None
+
+    @property
+    def address(self):
+        return f"PACS@127.0.0.1:{self.port}"
+
+    def start(self):
+        def answers():
+            with suppress(requests.ConnectionError):
+                return self.get("system")
+
+        self.process = subprocess.Popen(self.command, env=self.environment)
+        wait_for(answers)
+
+    def get(self, path):
+        return HTTP.get(f"{self.url}/{path}", timeout=30).json()
+
+
+@pytest.fixture
+def orthanc(debian, tmp_path):
+    """A PACS that is not started yet."""
+    executable, library = debian("Orthanc"), tmp_path / "only_loopback.so"
+    source = Path(__file__).with_name("only_loopback.c")
+    subprocess.run([debian("cc"), "-shared", "-fPIC", "-o", library, source], check=True)
+    config = {"DicomAet": "PACS", "DicomPort": free_port(), "HttpPort": free_port()}
+    config |= dict.fromkeys(("StorageDirectory", "IndexDirectory"), str(tmp_path / "pacs"))
+    config |= {"DicomCheckCalledAet": True, "RemoteAccessAllowed": False, "Plugins": []}
+    (tmp_path / "orthanc.json").write_text(json.dumps(config))
+    pacs = Orthanc(
+        [executable, tmp_path / "orthanc.json"],
+        os.environ | {"LD_PRELOAD": str(library)},
+        config["DicomPort"],
+        f"http://127.0.0.1:{config['HttpPort']}",
+    )
+    yield pacs
+    if pacs.process:
+        pacs.process.kill()
+        pacs.process.wait()

@@ -1,0 +1,212 @@
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from anomexpert_experiments.serve import limits
+from anomexpert_experiments.serve.drift import drift_of
+
+TOKEN = "0123456789abcdef0123456789"
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def pictures(exams):
+    return sorted(exams.parent.glob("secret03/*"))
+
+
+def assert_agrees(answer, case):
+    assert set(case) <= set(answer)
+    assert (answer["predicted"], answer["refer"]) == (case["predicted"], case["refer"])
+    for name in ("probabilities", "calibrated"):
+        assert answer[name] == pytest.approx(case[name], abs=1e-4)
+
+
+@slow
+def test_an_upload_is_answered_as_predict_answers(serve, pictures, predicted, tmp_path):
+    folder = tmp_path / "exam"
+    folder.mkdir()
+    for name, picture in zip(["a.png", "copy.png", "b"], [*pictures[:1], *pictures], strict=False):
+        (folder / name).write_bytes(picture.read_bytes())
+    mask = np.random.default_rng(0).integers(2, size=(90, 90), dtype=np.uint8) * 255
+    Image.fromarray(mask).save(folder / "a_mask.png")
+    (folder / "notes.txt").write_text("no picture")
+    (folder / "._a.png").write_bytes(pictures[3].read_bytes())
+    server = serve()
+    answer = server.upload(folder.iterdir(), {"case": "exam 7"}).json()
+    assert_agrees(answer, *predicted(folder))
+    assert sorted(file["file"] for file in answer["skipped"]) == ["a_mask.png", "notes.txt"]
+    page = server.get(answer["page"]).text
+    assert "copy.png" in page and str(server.out) not in page
+    assert server.upload(folder.iterdir(), {"case": "exam 7"}).json() == answer
+    (row,) = server.settled().itertuples()
+    assert (row.Index, row.model, row.images) == ("exam 7", answer["model"], "3")
+    assert abs(pd.Timestamp(row.time) - pd.Timestamp.now("UTC")) < pd.Timedelta("2min")
+
+
+@slow
+@pytest.mark.parametrize(
+    ("labels", "options"),
+    [
+        (("Normal", "cyst; " + "a very long name\\ " * 5), ["--data.target.kind", "multilabel"]),
+        (("1", "2"), ["--data.target", "{kind: ordinal, order: [1, 2]}"]),
+        (("Normal", "spot"), ["--operating_point", "youden", "--model", "TransMIL"]),
+    ],
+)
+def test_every_kind_of_label(
+    cli, tiny, make_exams, serve, scan, predicted, referring, tmp_path, labels, options
+):
+    source, run = make_exams(tmp_path / "exams", labels), tmp_path / "run"
+    cli("fit", "-c", tiny, "--data.source", source, "--out", run, *options)
+    referring("")
+    server, files = serve(model=run), scan(3)
+    assert_agrees(server.upload(files).json(), *predicted(files[0].parent, model=run))
+    assert len(server.objects()) == 2
+
+
+@slow
+def test_clinical_variables_come_from_the_form_or_a_sheet(
+    cli, tiny, serve, scan, until, tmp_path, monkeypatch
+):
+    import anomexpert
+    from anomexpert_experiments.serve import worker
+
+    monkeypatch.setattr(worker, "CHORE_SECONDS", 0.05)
+    run, sheet = tmp_path / "run", tmp_path / "patients.csv"
+    ages = "".join(f"secret{n:02d},{20 + 9 * (n % 2) + n % 5}\n" for n in range(24))
+    sheet.write_text(f"patient,age\n{ages}")
+    clinical = ["--data.clinical.columns=[age]", "--data.clinical.sheet", sheet]
+    cli("fit", "-c", tiny, *clinical, "--out", run)
+    model, server, files = anomexpert.load(run), serve(model=run), scan(3)
+
+    def expected(files, age):
+        found = anomexpert.Predictor(model).predict_folder(files[0].parent, {"age": age})
+        return pytest.approx(found.probabilities["spot"], abs=1e-4)
+
+    assert "'age' are missing" in server.upload(files).json()["error"]
+    assert "is a number" in server.upload(files, {"age": "3x"}).json()["error"]
+    for age in (21, 31):
+        assert server.upload(files, {"age": age}).json()["probabilities"]["spot"] == expected(
+            files, age
+        )
+    server, files = serve("--clinical-sheet", sheet, model=run), scan(4)
+    server.send(files)
+    until(lambda: "has no row" in server.get("exams").text)
+    sheet.write_text("patient,age\nMRN4,30\n")
+    until(lambda: server.health()["results"] == 2)
+    assert float(server.settled()["p_spot"]["1.2.3.4"]) == expected(files, 30)
+
+
+@slow
+def test_a_bad_upload_is_refused_with_its_cause(serve, scan, pictures, monkeypatch):
+    server = serve()
+    for files, cause in [
+        ([], "no files"),
+        (scan(0) + scan(1), "2 patients"),
+        (scan(0) + scan(1, PatientID="MRN0"), "2 DICOM studies"),
+        ([("cut.png", pictures[0].read_bytes()[:200])], "cut.png"),
+        ([("exam.zip", b"PK\x03\x04")], "exam.zip"),
+    ]:
+        answer = server.upload(files)
+        assert answer.status_code == 422
+        assert cause in answer.json()["error"]
+    monkeypatch.setattr(limits, "MAX_EXAM_FILES", 2)
+    assert "Too many files" in server.upload(pictures).json()["error"]
+    monkeypatch.setattr(limits, "MAX_EXAM_BYTES", 1000)
+    assert server.upload(pictures[:1]).status_code == 413
+    assert server.health()["results"] == 0
+    monkeypatch.setattr(limits, "MAX_UPLOADS_A_MINUTE", 2)
+    server = serve()
+    assert [server.upload([]).status_code for _ in range(3)] == [422, 422, 429]
+
+
+@slow
+def test_names_become_neither_paths_nor_markup(serve, scan, pictures, tmp_path):
+    server, markup = serve(), "<b>Geheim</b>"
+    names = [f"../../{markup}.png", f"{tmp_path}/Geheim.png"]
+    named = [(name, file.read_bytes()) for name, file in zip(names, pictures, strict=False)]
+    pages = [server.upload(named, {"case": f"={markup}"}).json()["page"]]
+    tags = dict.fromkeys(("PatientID", "AccessionNumber"), markup)
+    server.send(scan(0, StudyInstanceUID="../Geheim", **tags))
+    assert len(server.settled()) == 2
+    for text in (server.get(page).text for page in ["", *pages]):
+        assert "&lt;b&gt;Geheim" in text and markup not in text
+    assert not list(tmp_path.rglob("*Geheim*"))
+    assert f"'={markup}" in server.get("predictions.csv").text
+    assert server.get("cases/..%2Fserve.html").status_code == 404
+
+
+@slow
+def test_another_site_can_neither_read_nor_post(serve, pictures):
+    server = serve()
+    for headers in (
+        {"Origin": "http://other.invalid"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Host": "other.invalid", "Origin": "http://other.invalid"},
+    ):
+        assert server.upload(pictures, headers=headers).status_code == 403
+        assert server.get("exams", headers=headers).status_code == 403
+    assert server.health()["results"] == 0
+    link = server.get("", headers={"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"})
+    assert link.ok and "frame-ancestors 'none'" in link.headers["Content-Security-Policy"]
+    assert server.upload(pictures, headers={"Origin": server.url}).ok
+
+
+@slow
+def test_a_token_guards_every_address_over_tls(serve, pictures, program, tmp_path):
+    token, cert, key = (tmp_path / name for name in ("token", "cert.pem", "key.pem"))
+    token.write_text(f"{TOKEN}\n")
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([program("openssl"), *request.split(), "-out", cert, "-keyout", key], check=True)
+    server = serve("--token-file", token, "--tls-cert", cert, "--tls-key", key)
+    assert server.url.startswith("https://127.0.0.1")
+    assert server.upload(pictures, verify=cert).status_code == 401
+    answer = server.upload(pictures, verify=cert, headers={"Authorization": f"Bearer {TOKEN}"})
+    for path in ("", "exams", "health", "predictions.csv", answer.json()["page"]):
+        logins = (None, ("me", TOKEN[:-1]), ("me", TOKEN))
+        assert [server.get(path, verify=cert, auth=a).status_code for a in logins] == [
+            401,
+            401,
+            200,
+        ]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--http-host 0.0.0.0", "--token-file"),
+        ("--dicom-host 0.0.0.0", "--allow"),
+        ("--allow US1", "TITLE@ADDRESS"),
+        ("--send-to 127.0.0.1:104", "TITLE@HOST:PORT"),
+        ("--quiet-seconds nan", "--quiet-seconds"),
+        ("--token-file short", "at least 20"),
+        ("--tls-cert short", "PEM"),
+    ],
+)
+def test_unsafe_settings_are_refused_before_the_model_is_read(
+    refusal, tmp_path, monkeypatch, options, cause
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "short").write_text("secret")
+    assert cause in refusal("serve", "no-model", *options.split())
+
+
+@slow
+def test_a_folder_keeps_to_one_model_and_a_port_to_one_server(serve, run, exported, refusal):
+    server = serve()
+    options = ["--out", server.out, "--dicom-port", 0, "--http-port"]
+    assert "must not mix two models" in refusal("serve", run, *options, 0)
+    assert "--http-port" in refusal("serve", exported, *options, server.url.split(":")[-1])
+
+
+def test_drift_is_told_from_chance():
+    usual = [False] * 49 + [True]
+    assert not drift_of(usual * 4).warning
+    assert not drift_of([True]).warning
+    risen = drift_of(usual * 4 + [True] * 7)
+    assert risen.counts == "Unfamiliar exams: 8 of the latest 30, and 3 of the 177 before them."
+    assert "has risen" in risen.warning
+    assert "may not suit" in drift_of([True, False] * 50).warning
