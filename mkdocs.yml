@@ -47,6 +47,7 @@ nav:
       - studies.md
       - explain.md
       - predict.md
+      - serve.md
       - python.md
       - your-method.md
       - wandb.md

@@ -16,7 +16,8 @@ _FIT_EPILOG = """Any setting can be overridden by its dotted name:
   --evaluate_test false        leave the test split untouched"""
 MEASUREMENTS = (
     *("help", "cached", "busy", "epoch", "bf16", "bags", "margins"),
-    *("augmentation", "scale", "memory", "inference", "folds", "small-study", "study"),
+    *("augmentation", "scale", "memory", "inference", "folds"),
+    *("serve", "serve-load", "small-study", "study"),
 )
 
 

@@ -14,6 +14,7 @@ from anomexpert_experiments.speed import (
     epochs,
     large_bags,
     pixels,
+    serving,
     waiting,
 )
 from anomexpert_experiments.speed.measuring import Bench, Row
@@ -32,6 +33,8 @@ MEASUREMENTS = {
     "memory": pixels.memory,
     "inference": pixels.inference,
     "folds": cross_validation.folds,
+    "serve": serving.latency,
+    "serve-load": serving.many_exams,
     "small-study": waiting.small_study,
     "study": waiting.study,
 }

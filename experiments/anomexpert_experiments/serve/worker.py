@@ -1,5 +1,6 @@
 """The one thread that uses the model. It encodes images as they arrive, and decides exams."""
 
+import functools
 import logging
 import time
 import traceback
@@ -17,6 +18,7 @@ from anomexpert.data.images.cache import FeatureExtractor, MemoryCache
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.sources.second_sheet import chosen_with_variables
 from anomexpert.data.sources.sheets import SheetFormat
+from anomexpert.encoders.joint import backbones_of
 from anomexpert.errors import InputError, require
 from anomexpert_experiments.serve import limits
 from anomexpert_experiments.serve.arrivals import folder_of, shown_name
@@ -40,10 +42,6 @@ class _ExamCache(MemoryCache):
         self.held: dict[int, int] = {}
         """The bytes that each encoder has produced."""
 
-    def feature_store(self, encoder: FeatureExtractor, device_type: str = "") -> ArrayStore:
-        # A served model never changes, and a fingerprint would read all of its weights each time.
-        return self._store(f"features-{id(encoder)}")
-
     def features(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
         store = super().features(images, encoder)
         self.held[id(encoder)] = sum(store[k].nbytes for k in self.keys(images) if k in store)
@@ -59,6 +57,10 @@ class Worker:
         self._marker = queue.folder / INCOMING / "at-work"
         self._sheet_time: int | None = None
         self._next_chores = 0.0
+        # A fingerprint reads all the weights each time, and those of a served model never change.
+        for encoder in backbones_of(model.encoder):
+            for name in ("fingerprint",):
+                setattr(encoder, name, functools.cache(getattr(encoder, name)))
 
     def run(self) -> None:
         with suppress(OSError):

@@ -13,7 +13,7 @@ from anomexpert_experiments.speed.measuring import Bench, Row, now
 from anomexpert_experiments.speed.samples import FEWEST_CASES
 
 PHANTOM_CASES, FEW_CASES, BUSY_PROCESSES = 600, 200, 5
-_MAIN = "import sys; from anomexpert_experiments.cli import main; sys.exit(main())"
+MAIN = "import sys; from anomexpert_experiments.cli import main; sys.exit(main())"
 # This loop also ends if its parent is killed.
 _BUSY = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"
 
@@ -31,7 +31,7 @@ def small_study(bench: Bench) -> list[Row]:
 def _cold_study(bench: Bench, usual_cases: int, seeds: int) -> tuple[float, str]:
     cases, folder = bench.scaled(usual_cases, FEWEST_CASES), bench.scratch / f"{seeds} seeds"
     flags = [f"--data.phantom_cases={cases}", f"--data.cache_dir={folder}", f"--out={folder}/study"]
-    taken = _command_seconds("benchmark", "--config=strong", "--seeds", *range(seeds), *flags)
+    taken = command_seconds("benchmark", "--config=strong", "--seeds", *range(seeds), *flags)
     return taken / 60, f"{seeds} × 11 runs on {cases} phantom cases, from an empty cache"
 
 
@@ -39,13 +39,13 @@ def busy(bench: Bench) -> list[Row]:
     cases = bench.scaled(PHANTOM_CASES, FEWEST_CASES)
     one_run = ["benchmark", "--config=strong", "--methods=AnomExpert", "--seeds=0", "--jobs=1"]
     command = [*one_run, *cached_exams(bench, cases)]
-    quiet = _command_seconds(*command, f"--out={bench.scratch / 'quiet'}")
+    quiet = command_seconds(*command, f"--out={bench.scratch / 'quiet'}")
     with ExitStack() as stack:
         for _ in range(BUSY_PROCESSES):
             process = subprocess.Popen([sys.executable, "-c", _BUSY, str(os.getpid())])
             stack.enter_context(process)
             stack.callback(process.kill)
-        crowded = _command_seconds(*command, f"--out={bench.scratch / 'crowded'}")
+        crowded = command_seconds(*command, f"--out={bench.scratch / 'crowded'}")
     what = f"A study of one run beside {BUSY_PROCESSES} busy processes, × slower"
     details = f"{quiet:.0f} s and {crowded:.0f} s for AnomExpert on {cases} cases"
     return [Row.at_most(what, crowded / quiet, 4, details)]
@@ -53,16 +53,16 @@ def busy(bench: Bench) -> list[Row]:
 
 def help_texts(bench: Bench) -> list[Row]:
     calls = [["--help"], *([command, "--help"] for command in COMMANDS)]
-    times = {call[0]: median(_command_seconds(*call) for _ in range(3)) for call in calls}
+    times = {call[0]: median(command_seconds(*call) for _ in range(3)) for call in calls}
     slowest = max(times, key=times.__getitem__)
     details = f"that of {slowest}; `anomexpert --help` takes {times['--help']:.2f} s"
     return [Row.at_most("Seconds for the slowest help", times[slowest], 1, details)]
 
 
-def _command_seconds(*arguments: object) -> float:
+def command_seconds(*arguments: object) -> float:
     """The wall time of `anomexpert ARGUMENTS`, from the start of Python."""
     # With -P, Python does not import another checkout from the working directory.
-    command = [sys.executable, "-P", "-c", _MAIN, *map(str, arguments)]
+    command = [sys.executable, "-P", "-c", MAIN, *map(str, arguments)]
     started = now()
     ended = subprocess.run(command, capture_output=True, errors="replace")
     output = ended.stdout[-1000:] + ended.stderr[-1000:]

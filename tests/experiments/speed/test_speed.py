@@ -82,3 +82,15 @@ def test_bad_options_are_refused(refusal, tmp_path):
     assert "at most 1" in refusal("speed", "--size", 2)
     assert "is a folder" in refusal("speed", "--out", tmp_path)
     assert "needs 17 PNG files" in refusal("speed", "--images", tmp_path)
+
+
+@pytest.mark.slow
+def test_the_rows_of_serve(cli, images, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(speed.serving, "_trained", lambda *_: run)
+    monkeypatch.setattr(speed.serving, "ROUNDS", 1)
+    out = tmp_path / "speed.csv"
+    cli("speed", "--only", "serve", "serve-load", "--size", 0.002, "--images", images, "--out", out)
+    upload, delay, whole, memory, difference = pd.read_csv(out)["measured"]
+    assert min(upload, delay, memory) > 0
+    assert whole == 1
+    assert difference < 1e-4
