@@ -1,7 +1,7 @@
 """A page for each case, and the index that leads to them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -44,10 +44,12 @@ def write_case_pages(
     out: Path,
     only: Container[str] | None = None,
     overview: str = "",
+    model_of: Mapping[str, CaseClassifier] | None = None,
 ) -> dict[str, str]:
     """Write `index.html` and `cases/`, and return each case's page, by its id.
 
-    `overview` is a page in `out` to which all of them lead back.
+    `overview` is a page in `out` to which all of them lead back. `model_of` has the model of any
+    case that another than `model` has diagnosed, by the case's id.
     """
     skipped = defaultdict(list)
     for file in cohort.skipped:
@@ -63,7 +65,8 @@ def write_case_pages(
     progress = tqdm(in_turn, "Writing pages", disable=None, leave=False, delay=1)
     for number, prediction in enumerate(progress, 1):
         place = _Place(number, len(in_turn), files[number - 1], files[number + 1], overview)
-        page = case_page(model, prediction, cache, skipped[prediction.case.id], place)
+        its_model = (model_of or {}).get(prediction.case.id, model)
+        page = case_page(its_model, prediction, cache, skipped[prediction.case.id], place)
         write_text(out / files[number], page)
 
     referred, others = ([p for p in predictions if bool(p.refer) == to] for to in (True, False))

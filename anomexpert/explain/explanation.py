@@ -1,6 +1,6 @@
 """The scores and the figures that explain a model on some labelled cases."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -25,7 +25,11 @@ EXPLANATION_FORMAT = 1
 
 
 class Explanation:
-    """`scores` is `explanation.json`, and `figures` are named as their files."""
+    """`scores` is `explanation.json`, and `figures` are named as their files.
+
+    `model_of` gives each case of a cross-validation, by its id, the model that did not see it.
+    Prototypes do not correspond between models, so they are shown for `model` and its cases alone.
+    """
 
     def __init__(
         self,
@@ -33,10 +37,16 @@ class Explanation:
         cache: ImageCache,
         training: Sequence[Case],
         cases: Sequence[Case],
+        model_of: Mapping[str, CaseClassifier] | None = None,
     ) -> None:
-        self.model, self.cache = model, cache
-        self.predictions = Predictor(model, cache).predict(cases)
-        self.members = prototype_members(self.predictions)
+        self.model, self.cache, self.model_of = model, cache, model_of or {}
+        cases_of: dict[CaseClassifier, list[Case]] = {}
+        for case in cases:
+            cases_of.setdefault(self.model_of.get(case.id, model), []).append(case)
+        self.by_model = {m: Predictor(m, cache).predict(part) for m, part in cases_of.items()}
+        by_id = {p.case.id: p for part in self.by_model.values() for p in part}
+        self.predictions = [by_id[case.id] for case in cases]
+        self.members = prototype_members(self.by_model[model])
         self.outcomes = Outcomes.of(model.diagnostic_task, self.predictions)
         diagnosed = [p for p in self.predictions if p.refer != UNFAMILIAR]
         errors = [p for p in diagnosed if p.predicted != p.case.label]
@@ -51,12 +61,15 @@ class Explanation:
             "cases": len(cases),
             "outcomes": asdict(self.outcomes),
         }
-        if self.scores["split"] != "val":  # Validation cases are known to have chosen the model.
+        if model_of:
+            # Each model's provenance says whether its folds had a leak.
+            self.scores |= {"split": "out-of-fold", "folds": len(self.by_model)}
+        elif self.scores["split"] != "val":  # Validation cases are known to have chosen the model.
             images, patients = seen_images(model, cases, cache), seen_patients(model, cases)
             self.scores |= leak_counts(model, cases, images, patients)
         if (assignments := self.predictions[0].diagnosis.assignments) is not None:
             self._add_prototypes(assignments.shape[1])
-            self._add_planes(assignments.shape[1], training, cases)
+            self._add_planes(assignments.shape[1], training, cases_of[model])
         self._add_evidence()
         self._add_uncertainty()
         for figure in self.figures.values() if self.scores["synthetic"] else ():
@@ -70,12 +83,12 @@ class Explanation:
         uses = [len(self.members.get(number, [])) for number in range(count)]
         self.figures["prototype-use"] = figures.prototype_use(model, uses)
         if self.predictions[0].diagnosis.selection is not None:
-            weights = mean_selection(self.predictions)
+            weights = mean_selection(self.by_model[model])
             self.figures["selection"] = figures.selection_map(model, weights)
 
     def _add_planes(self, count: int, training: Sequence[Case], cases: Sequence[Case]) -> None:
         """Compare the prototypes with the true planes, if the source gives those."""
-        diagnoses = [p.diagnosis for p in self.predictions]
+        diagnoses = [p.diagnosis for p in self.by_model[self.model]]
         scored = with_planes(cases, nearest_prototypes(diagnoses))
         if scored:
             self.figures["planes"] = figures.plane_map(self.model, scored, count)
@@ -93,7 +106,12 @@ class Explanation:
     def _add_evidence(self) -> None:
         if areas := scores.evidence_areas(self.model, self.predictions):
             self.scores |= {"evidence_auc": float(np.mean(areas)), "evidence_auc_cases": len(areas)}
-        self.scores["deletion"] = scores.deletion_curves(self.model, self.predictions)
+        curves = [scores.deletion_curves(*pair) for pair in self.by_model.items()]
+        sizes = [len(part) for part in self.by_model.values()]
+        self.scores["deletion"] = curves[0] | {
+            name: np.average([curve[name] for curve in curves], axis=0, weights=sizes).tolist()
+            for name in ("strongest_first", "random")
+        }
         self.figures["deletion"] = figures.deletion(self.scores["deletion"])
         self.scores["errors"] = len(self.errors)
         if self.errors and not self.cache.reading.feature_bags:
@@ -108,7 +126,7 @@ class Explanation:
             versions["calibrated"] = [p.calibrated for p in predictions]
             referrals = [p.refer for p in predictions]
             self.scores["referral"] = {
-                "temperature": calibration.temperature,
+                "temperature": None if self.model_of else calibration.temperature,
                 "threshold": calibration.confidence_threshold,
                 **{why: referrals.count(why) for why in (UNCERTAIN, UNFAMILIAR)},
             }

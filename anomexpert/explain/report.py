@@ -1,7 +1,7 @@
 """Everything that `explain` writes about a model and its test cases."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +37,11 @@ def explain(
     training: Sequence[Case],
     cases: Sequence[Case],
     out: Path,
+    model_of: Mapping[str, CaseClassifier] | None = None,
 ) -> dict[str, Any]:
     """Write the figures, the pages and `explanation.json`, and return the last."""
     with figure_style():
-        found = Explanation(model, data.cache, training, cases)
+        found = Explanation(model, data.cache, training, cases, model_of)
         _write_pages(found, data.cohort.skipped, out)
         for name, figure in found.figures.items():
             for kind in ("png", "pdf"):
@@ -65,10 +66,14 @@ def _write_pages(found: Explanation, skipped: Sequence[Skipped], out: Path) -> N
     wanted |= {p.case.id for p in predictions if p.refer} | {cases[image].id for image in gallery}
     ids = {p.case.id for p in predictions}
     cohort = Cohort(skipped=[file for file in skipped if file.case in ids])
-    pages = write_case_pages(model, predictions, cohort, found.cache, out, wanted, "explain.html")
+    pages = write_case_pages(
+        model, predictions, cohort, found.cache, out, wanted, "explain.html", found.model_of
+    )
 
     shown = gallery + [image for _, images in pictured for image in images]
-    has_collapsed = show_a_collapse([p.diagnosis for p in predictions])
+    has_collapsed = any(
+        show_a_collapse([p.diagnosis for p in part]) for part in found.by_model.values()
+    )
     others = errors[len(pictured) :]
     page = render(
         __package__,
@@ -100,7 +105,7 @@ def _write_pages(found: Explanation, skipped: Sequence[Skipped], out: Path) -> N
 
 
 def _selection_table(found: Explanation) -> TextTable:
-    model, weights = found.model, mean_selection(found.predictions)
+    model, weights = found.model, mean_selection(found.by_model[found.model])
     top = weights.topk(min(PLANES_OF_A_CLASS, weights.shape[1]))
 
     def plane(weight: float, number: int) -> Cell:

@@ -49,9 +49,9 @@ DECIDING = (
 OUT_OF_FOLD = "out-of-fold"
 ONE_RUN = "One run with one seed, in %. The calibration was fitted on the validation cases."
 FOLDS = (
-    "In %, of single members: each case was scored by one that neither trained on it nor was "
-    "chosen by it. Those predictions also set the calibration. The ensemble itself has seen all "
-    "these cases, so score it on others with `anomexpert test`."
+    "In %. Out-of-fold scores are of single members: each case was scored by one that neither "
+    "trained on it nor was chosen by it. Those predictions also set the calibration. The ensemble "
+    "itself has seen all those cases, so only others can test it, with `anomexpert test`."
 )
 LIMITS = (
     "It knows no other class: any other finding will be missed, or be given one of these.",
@@ -100,8 +100,11 @@ def model_card(
     in_words: list[str],
 ) -> str:
     """`in_words` is the counts behind the scores."""
+    if folded := results.get("out_of_fold"):
+        renamed = {OUT_OF_FOLD if s == folded else s: n for s, n in results["support"].items()}
+        results = results | {OUT_OF_FOLD: results[folded], "support": renamed}
     support = results["support"]
-    scored = [split for split in (*PREDICTION_FILES, OUT_OF_FOLD) if split in results]
+    scored = [s for s in (OUT_OF_FOLD, *PREDICTION_FILES) if s in results and s != folded]
     notes = [*map(markdown_text, data_notes(results) + results["caveats"]), *LIMITS]
     task, rule = model.diagnostic_task, model.decision_rule
     notes += map(markdown_text, rule.promises(task) + rule.cautions(task))

@@ -61,8 +61,10 @@ def _results(trained: Trained) -> tuple[dict[str, Any], list[str]]:
 def _add_int8(model: CaseClassifier, data: CaseBagDataModule, out: Path) -> str:
     file = out / "model-int8.onnx"
     write_int8(out / ONNX, file)
-    cases = data.cases_in("val")
+    # A run with folds has no validation cases of its own.
+    kind = "validation" if data.cases_in("val") else "training"
+    cases = data.cases_in("val") or data.cases_in("train")
     cases = cases[:: math.ceil(len(cases) / INT8_CHECKED_CASES)]
     pixels = data.cache.case_pixels(cases, model.encoder.image_size)
     found = agreement(model, file, pixels, values_of(model.clinical_variables, cases))
-    return f"`{file.name}` is approximate. On validation cases it gives {found}."
+    return f"`{file.name}` is approximate. On {kind} cases it gives {found}."

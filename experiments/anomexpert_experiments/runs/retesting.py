@@ -19,7 +19,7 @@ from anomexpert.explain.report import explain
 from anomexpert.files.storage import write_json
 from anomexpert.inference import leaks
 from anomexpert.recipe.parsing import data_module
-from anomexpert_experiments.runs import records, scoring, stored_data
+from anomexpert_experiments.runs import members, records, scoring, stored_data
 from anomexpert_experiments.runs.opening import DataOptions, Trained
 
 logger = logging.getLogger(__name__)
@@ -74,9 +74,24 @@ def explain_trained(trained: Trained, options: DataOptions, out: Path) -> dict[s
         training = [case for case in data.source_cases if case.split == "train"]
     else:
         data = trained.own_data(options)
+        if trained.results.get("out_of_fold") == ("test" if "test" in trained.results else "val"):
+            return _explain_out_of_fold(trained, trained.run, data, out)
         cases = data.cases_in("test" if "test" in trained.results else "val")
         training = data.cases_in("train")
     return explain(trained.model, data, training, cases, out)
+
+
+def _explain_out_of_fold(
+    trained: Trained, run: Path, data: CaseBagDataModule, out: Path
+) -> dict[str, Any]:
+    ensemble, names = trained.model, [fold["fold"] for fold in trained.results["folds"]]
+    models = members.load_models(run, names, ensemble.modules_to_trust(), ensemble.device)
+    first, cases = models[names[0]], data.cases_in("train")
+    first.provenance.prototype_names = ensemble.provenance.prototype_names
+    fold_of = stored_data.read_splits(run).set_index("case")["fold"]
+    model_of = {case.id: models[fold_of[case.id]] for case in cases}
+    training = [case for case in cases if model_of[case.id] is not first]
+    return explain(first, data, training, cases, out, model_of)
 
 
 def _cases_to_score(trained: Trained, options: DataOptions) -> _Scored:
@@ -159,6 +174,11 @@ def _has_cases_of(run: Path, data: CaseBagDataModule) -> bool:
 def _stored_test_split(run: Path, data: CaseBagDataModule) -> _Scored:
     stored, cases = stored_data.read_splits(run), _cases_as_read_for(run, data)
     wanted = set(stored["case"][stored["split"] == "test"])
+    require(
+        wanted or "fold" not in stored,
+        f"The ensemble of {run} has trained on all its cases, and {run / 'report.html'} has their "
+        "out-of-fold results. To test the ensemble, give another source as --data.source.",
+    )
     require(wanted, f"{run} has no test cases. Give another source as --data.source.")
     missing = sorted(wanted - {case.id for case in cases})
     require(not missing, f"The run's test cases {some(missing)} are gone from {data.source}.")

@@ -86,7 +86,10 @@ def score_splits(
         for name, table in tables.items():
             write_table(folder / f"{prefix}{name}.csv", folds.with_folds(table) if folds else table)
         if not model.diagnostic_task.has_one_class_a_case:
-            write_table(folder / f"{prefix}diagnoses.csv", _diagnoses_table(model, predictions))
+            table = _diagnoses_table(model, predictions)
+            if folds:  # Each fold had its own.
+                table = table.drop(columns=["temperature", "threshold"])
+            write_table(folder / f"{prefix}diagnoses.csv", table)
         scores[split] = score(model, predictions)
         outcomes[split] = asdict(Outcomes.of(model.diagnostic_task, predictions))
     return {

@@ -167,7 +167,8 @@ def train_part(run: Run) -> int:
     """Train, or go on training, with no scores and no records. Returns the chosen epoch."""
     with folders.claiming(run.folder):
         _train(run, _starting_point(run))
-        return _keep_chosen_epoch(run)
+        _keep_chosen_epoch(run)
+    return run.recorder.best_epoch
 
 
 def mirror_of(run: Run) -> AbstractContextManager["wandb.Run | None"]:

@@ -93,6 +93,8 @@ def test_the_run_is_the_mean_of_its_folds_with_one_backbone(cli, by_site, exams,
         member.encoder.backbone.register_forward_hook(lambda _, x, y: calls.append(len(x[0])))
     assert model.predict(exam).probabilities["spot"] == pytest.approx(np.mean(each), abs=1e-5)
     assert sum(calls) == len(list(exam.iterdir()))
+    card = (tmp_path / "export/README.md").read_text()
+    assert "out-of-fold cases" in card and "| test" not in card
     assert b"north" not in b"".join(file.read_bytes() for file in (tmp_path / "export").iterdir())
 
 
@@ -129,6 +131,23 @@ def test_a_run_that_stops_within_a_fold_resumes_to_the_same_result(
     assert len(epochs) == 3 * 3 + 1
     assert (tmp_path / "predictions.csv").read_text() == (by_site / "predictions.csv").read_text()
     assert not list(tmp_path.rglob("last.ckpt"))
+
+
+def test_explain_shows_each_case_as_its_own_fold_sees_it(cli, by_site, tmp_path):
+    cli("explain", by_site, "--out", tmp_path)
+    scores, results = json.loads((tmp_path / "explanation.json").read_text()), metrics(by_site)
+    assert scores["outcomes"] == results["outcomes"]["test"]
+    assert scores["calibration"]["calibrated"]["brier"] == pytest.approx(results["test"]["brier"])
+    first = results["folds"][0]["scores"]
+    assert scores["prototypes"]["plane_nmi"] == pytest.approx(first["plane_nmi"])
+    for case, row in table(by_site / "predictions.csv").iterrows():
+        (page,) = tmp_path.glob(f"cases/*-{case}.html")
+        assert f"{row['calibrated_spot']:.1%}" in page.read_text()
+    assert "LEAK" not in (tmp_path / "explain.html").read_text()
+
+
+def test_the_ensemble_is_not_tested_on_its_own_cases(refusal, by_site):
+    assert "has trained on all its cases" in refusal("test", by_site)
 
 
 def test_wandb_gets_the_mean_curve_and_no_name_of_a_fold(by_site, read_wandb):
