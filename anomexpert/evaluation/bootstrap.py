@@ -91,22 +91,40 @@ def interval(resampled: Array) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def paired_differences(first: Array, second: Array, random: np.random.Generator) -> Array:
+def paired_differences(
+    first: Array, second: Array, patients: float, random: np.random.Generator
+) -> Array:
     """Resampled differences of the means of two (seeds, resamples) scores on the same resamples.
 
-    Each method's seeds are resampled too, or a lucky seed would pass for a better method.
+    A lucky seed must not pass for a better method. So each mean is moved by its standard error over
+    the seeds, times a draw from Student's t, as in the test of Behrens and Fisher. Resampling so
+    few seeds would understate their spread. One seed has none, and leaves the result undefined.
     """
 
-    def mean_of_redrawn_seeds(scores: Array) -> Array:
-        seeds = random.integers(len(scores), size=scores.shape)
-        return np.asarray(np.take_along_axis(scores, seeds, axis=0).mean(axis=0))
+    def luck_of_seeds(scores: Array) -> Array:
+        seeds, resamples = scores.shape
+        if seeds == 1:
+            return np.full(resamples, np.nan)
+        of_each_seed = np.ma.masked_invalid(scores).mean(axis=1).filled(np.nan)
+        error = of_each_seed.std(ddof=1) / np.sqrt(seeds)
+        return np.asarray(error * random.standard_t(seeds - 1, resamples))
 
-    return np.asarray(mean_of_redrawn_seeds(first) - mean_of_redrawn_seeds(second))
+    over_patients = expanded(first.mean(axis=0) - second.mean(axis=0), patients, random)
+    return np.asarray(over_patients + luck_of_seeds(first) - luck_of_seeds(second))
+
+
+def expanded(resampled: Array, patients: float, random: np.random.Generator) -> Array:
+    """Resamples of few patients spread too little. This gives them the tails of Student's t."""
+    centre, patients = np.ma.masked_invalid(resampled).mean(), max(patients, 2)
+    factors = np.sqrt(patients / random.chisquare(patients - 1, len(resampled)))
+    return np.asarray(np.ma.filled(centre + factors * (resampled - centre), np.nan))
 
 
 def p_value(differences: Array) -> float:
-    """Two-sided: twice the share of resamples on the rarer side of zero."""
+    """Two-sided: twice the share of resamples on the rarer side of zero. NaN without any."""
     defined = differences[~np.isnan(differences)]
+    if not len(defined):
+        return np.nan
     rarer = min((defined <= 0).sum(), (defined >= 0).sum())
     return min(1.0, 2 * (float(rarer) + 1) / (len(defined) + 1))
 

@@ -37,7 +37,7 @@ def new_chart(height: float, width: float = CHART_WIDTH) -> tuple[Figure, Axes]:
     return figure, panel
 
 
-def figure_bytes(figure: Figure, kind: str) -> bytes:
+def figure_bytes(figure: Figure, kind: str, dpi: int = 150) -> bytes:
     """The figure as "svg", "png" or "pdf". Installed fonts fill in what the default font lacks.
 
     In a PNG or a PDF, a character that no font has is written as its code, with a warning. That
@@ -51,7 +51,7 @@ def figure_bytes(figure: Figure, kind: str) -> bytes:
     with warnings.catch_warnings():
         if kind == "svg":
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(content, format=kind, dpi=150, metadata=undated)
+        figure.savefig(content, format=kind, dpi=dpi, metadata=undated)
     return content.getvalue()
 
 

@@ -16,7 +16,9 @@ _MEANINGS = {
     "F1": "The harmonic mean of recall and precision. It is high only if the model finds a "
     "class's cases, and is right when it predicts that class.",
     "Holm": "A correction of p-values for making several comparisons at once.",
-    "Kappa": "Agreement with the true grades beyond chance: 0 is chance, and 1 is perfect. "
+    "ICC": "The intraclass correlation: how alike two measurements of one patient are, from 0 (no "
+    "more than those of two patients) to 1 (equal).",
+    "Kappa": "Agreement beyond chance: 0 is chance, and 1 is perfect. "
     "Quadratic kappa counts an error of two grades as four errors of one.",
     "k-means": "A simple way to group similar images without labels. It is shown for comparison.",
     "Logit": "A model's score for a class before it becomes a probability. A lead of 0.7 doubles "
@@ -25,6 +27,8 @@ _MEANINGS = {
     "NMI": "Normalised mutual information: how well the model's groups of images match the true "
     "planes, from 0 (unrelated) to 1, or 100% (the same).",
     "NPV": "Of the cases for which a class is not predicted, the share that do not have it.",
+    "Out of fold": "The patients are divided into folds. Each fold is scored by a model that was "
+    "trained on the other folds, so every case is a test case once.",
     "PPV, precision": "Of the cases for which a class is predicted, the share that have it.",
     "Prototype, P0, P1…": "A kind of image that the model has learned to group, often one scan "
     "plane. A name such as P0 is only a label, and differs from run to run.",
@@ -34,13 +38,14 @@ _MEANINGS = {
     "Specificity": "Of the cases without a class, the share for which it is not predicted.",
     "Temperature": "The number that calibrates the probabilities. Above 1, it makes the model "
     "less sure.",
-    "Validation cases": "Cases that were kept out of training to choose the model and set its "
-    "thresholds. Test cases play no part in either.",
+    "Validation cases": "Cases that were kept out of training to calibrate the model and set its "
+    "thresholds. Some recipes also choose the epoch by them. Test cases play no part in this.",
 }
 # The terms for which their first word is no sure sign.
 _PATTERNS = {
     "Bag size": r"(?i)\bbag size",
     "Calibration": r"(?i)\bcalibrat",
+    "Out of fold": r"(?i)\bout.of.fold",
     "PPV, precision": r"\bPPV\b|\bPrecision\b",
     "Sensitivity, recall": r"(?i)\bsensitivity\b|\brecall\b",
 }
@@ -68,5 +73,5 @@ def percent(fraction: float, sign: str = "") -> str:
     return "–" if pd.isna(fraction) else f"{100 * fraction:{sign}.1f}".replace("-", "−")
 
 
-def decimal(value: float) -> str:
-    return "–" if pd.isna(value) else f"{value:.3f}".replace("-", "−")
+def decimal(value: float, sign: str = "") -> str:
+    return "–" if pd.isna(value) else f"{value:{sign}.3f}".replace("-", "−")

@@ -8,6 +8,7 @@ from anomexpert.errors import require
 from anomexpert.files.folders import first_unused
 from anomexpert.presets.names import packaged_methods
 from anomexpert.recipe.parsing import as_input_errors, recipe_parser
+from anomexpert_experiments.reports.accuracy.readings import check_readers
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
 from anomexpert_experiments.runs.cross_validation import cross_validate
@@ -28,13 +29,14 @@ def main(given: Namespace) -> None:
         print(recipe.as_yaml())
         return
     folder = given.out or first_unused(Path("runs/run"))
+    check_readers(given.reader, recipe)
     results = (cross_validate if recipe.options.folds else fit)(recipe, folder, given.resume)
     if results is None:
         return
     cache = recipe.source.cache
     epoch = f", epoch {results['best_epoch']}" if "best_epoch" in results else ""
     print(f"\n{results['method']}{epoch}\n{summary(results)}")
-    print(f"\n{write_report(Stored(folder))}\n")
+    print(f"\n{write_report(Stored(folder, readers=given.reader))}\n")
     print(f"Run:   {folder} ({FILES}, metrics.json, best.ckpt, predictions)")
     print(f"Cache: {cache.folder} ({cache.size_in_bytes() / 1e6:,.0f} MB; safe to delete)")
     print(f"Open:  {folder / 'report.html'}")

@@ -54,6 +54,7 @@ def fit(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, help="the run's folder (default: a new one in runs/)")
     parser.add_argument("--resume", action="store_true", help="continue the run in --out, if any")
+    _add_reader(parser)
     parser.add_argument("--online", action="store_true", help="send the curves and scores to W&B")
     parser.add_argument("--help-all", action="store_true", help="describe every setting")
     parser.add_argument(
@@ -69,6 +70,8 @@ def test(parser: ArgumentParser) -> None:
     With --data.source OTHER, score the test split of that source, or all of it if it has no splits.
     """
     _add_run_options(parser, "the folder of a trained run, or an export")
+    parser.add_argument("--positive", metavar="CLASS", help="what the report leads with")
+    _add_reader(parser)
 
 
 def predict(parser: ArgumentParser) -> None:
@@ -188,6 +191,16 @@ def report(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="a study, a run or a test")
     parser.add_argument("--positive", metavar="CLASS", help="what a run's report leads with")
     parser.add_argument("--method", metavar="NAME", help="of a study: this row's accuracy report")
+    _add_reader(parser)
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="RUN",
+        help="compare the AUC with that of the same cases here",
+    )
+    parser.add_argument(
+        "--margin", type=float, help="count the patients for an interval of ± this, such as 0.03"
+    )
 
 
 def dashboard(parser: ArgumentParser) -> None:
@@ -229,6 +242,16 @@ def biliary_atresia(parser: ArgumentParser) -> None:
     """
     parser.add_argument("folder", type=Path, help="the downloaded repository, or its data folder")
     parser.add_argument("--out", type=Path, default=Path("cases.csv"), help="the new sheet")
+
+
+def _add_reader(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--reader",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="compare with a human's scores, grades or diagnoses in this column; once for each",
+    )
 
 
 def _add_data_options(parser: ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """`anomexpert report`."""
 
 from argparse import Namespace
+from dataclasses import replace
 
 from anomexpert.errors import require
 from anomexpert_experiments.reports.accuracy.folds import method_of_study
@@ -18,11 +19,21 @@ def main(given: Namespace) -> int:
         "study.json and no metrics.json.",
     )
     require(not (is_run and given.method), f"--method is for a study, and {given.folder} is none.")
+    require(
+        given.margin is None or 0 < given.margin < 0.5,
+        f"--margin is {given.margin}. Give a fraction between 0 and 0.5, such as 0.03.",
+    )
+    require(
+        given.against is None or (given.against / "metrics.json").is_file(),
+        f"--against is {given.against}, which is no finished run and no result of a test.",
+    )
     if is_run or given.method:
         stored = Stored(given.folder) if is_run else method_of_study(given.folder, given.method)
+        stored = replace(stored, readers=given.reader, against=given.against, margin=given.margin)
         print(f"{write_report(stored, given.positive)}\nWritten to {stored.out}: {FILES}")
         return 0
-    require(given.positive is None, "--positive is for one run or one --method of a study.")
+    for flag in ("positive", "reader", "against", "margin"):
+        require(not getattr(given, flag), f"--{flag} is for one run or one --method of a study.")
     results, _, text = write_study_report(given.folder)
     print(text)
     return int(not results.complete)

@@ -15,6 +15,7 @@ def main(given: Namespace) -> None:
     out = given.out or default_out(given.run, "test")
     with new_folder(out) as files:
         results = retest(trained, DataOptions.of(given), files)
+        Stored(files, given.positive, given.reader).check()
     print(summary(results))
-    print(f"\n{write_report(Stored(out))}\n")
+    print(f"\n{write_report(Stored(out, given.positive, given.reader))}\n")
     print(f"Written to {out} ({FILES}, metrics.json, predictions.csv)")

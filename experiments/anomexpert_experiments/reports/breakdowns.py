@@ -10,27 +10,37 @@ from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import is_identifying, private_values
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.inference.prediction_files import is_our_column
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import counted, percent
-from anomexpert_experiments.reports.accuracy.measure_tables import confusion_table, marked
+from anomexpert_experiments.reports.accuracy.measure_tables import (
+    UNITS,
+    confusion_table,
+    marked,
+    with_interval,
+)
+from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.reports.scored import ScoredCases
 
 MOST_GROUPS = 30
 MOST_NUMERIC_VALUES = 8
 SMALLEST_GROUP = 5
 
 
-def class_tables(method: str, repeats: list[ScoredCases]) -> list[TextTable]:
-    rows = []
-    for seeds in zip(*(repeat.of_each_class for repeat in repeats), strict=True):
-        scores = pd.DataFrame(detection_metrics(q.present, q.called, q.scores) for q in seeds)
-        rows.append([marked(seeds[0]), seeds[0].present.sum(), *map(percent, scores.mean())])
+def class_tables(method: str, seeds: OverSeeds) -> list[TextTable]:
+    repeats, rows = seeds.seeds, []
+    for questions in zip(*(repeat.questions for repeat in repeats), strict=True):
+        first, found = questions[0], seeds.estimates(questions[0].condition)
+        means = pd.DataFrame(detection_metrics(q.present, q.called, q.scores) for q in questions)
+        row = [marked(first), first.present.sum()]
+        row += [with_interval(name, found[name]) for name in ("sensitivity", "specificity")]
+        row += [percent(means[name].mean()) for name in ("ppv", "npv", "f1")]
+        rows.append([*row, with_interval("accuracy", found["auc"])])  # In %, as all on this page.
     header = ["Class", "Cases", "Sensitivity", "Specificity", "PPV", "NPV", "F1", "AUC"]
     title = f"{method}: each class against the rest, in %, over {counted(len(repeats), 'seed')}"
-    if any(question.at_operating_point for question in repeats[0].of_each_class):
+    if any(question.at_operating_point for question in repeats[0].questions):
         title += " († at the operating point)"
-    tables = [TextTable(title, header, rows)]
+    tables = [TextTable(f"{title}; {UNITS}", header, rows)]
     # Of one seed, since a mean would count parts of cases, and a sum each case many times.
     if (counts := repeats[0].confusion()) is not None:
         which = f", in the first of its {len(repeats)} seeds," if len(repeats) > 1 else ""
@@ -38,13 +48,21 @@ def class_tables(method: str, repeats: list[ScoredCases]) -> list[TextTable]:
     return tables
 
 
+def referral_table(results: StudyResults) -> TextTable:
+    rows = []
+    for method, repeats in results.repeats.items():
+        if all(repeat.is_calibrated for repeat in repeats):
+            refer = np.stack([repeat.table["refer"] for repeat in repeats])
+            unnoticed = [~repeat.is_right & ~repeat.is_referred for repeat in repeats]
+            shares = (refer == UNCERTAIN, refer == UNFAMILIAR, np.stack(unnoticed))
+            rows.append([method, *(percent(share.mean()) for share in shares)])
+    header = ["Method", "Referred as uncertain", "Referred as unfamiliar", "Wrong, not referred"]
+    return TextTable("Referral, in % of the cases", header, rows)
+
+
 def metadata_tables(results: StudyResults) -> list[TextTable]:
     """These show accuracy, since a macro average says little if a group lacks most classes."""
-    predictions = {
-        method: pd.concat([repeat.table for repeat in repeats], ignore_index=True)
-        for method, repeats in results.repeats.items()
-    }
-    if not predictions:
+    if not results.repeats:
         return []
     first = results.repeats.get(results.reference, next(iter(results.repeats.values())))[0].table
     tables = []
@@ -58,16 +76,16 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
         groups = groups_of(first[column], private, SMALLEST_GROUP).set_axis(first["case"])
         if groups.nunique() < 2:
             continue
-        accuracy = {
-            method: (table["label"] == table["predicted"]).groupby(table["case"].map(groups)).mean()
-            for method, table in predictions.items()
-        }
         rows = []
         for group, cases in groups.cat.remove_unused_categories().value_counts(sort=False).items():
-            shares = [by_group.get(group, np.nan) for by_group in accuracy.values()]
-            texts = (percent(share if cases >= SMALLEST_GROUP else np.nan) for share in shares)
-            rows.append([group, cases, *texts])
-        tables.append(TextTable(f"Accuracy (%) by {column}", [column, "Cases", *accuracy], rows))
+            members = groups.index[groups == group] if cases >= SMALLEST_GROUP else []
+            found = (
+                OverSeeds(repeats).accuracy(repeats[0].table["case"].isin(members).to_numpy())
+                for repeats in results.repeats.values()
+            )
+            rows.append([group, cases, *(with_interval("accuracy", each) for each in found)])
+        title = f"Accuracy (%) by {column}; {UNITS}"
+        tables.append(TextTable(title, [column, "Cases", *results.repeats], rows))
     return tables
 
 

@@ -9,9 +9,13 @@ from itertools import compress
 
 import docx
 import numpy as np
-from docx.shared import Mm, Pt
+from docx.document import Document
+from docx.oxml.parser import OxmlElement
+from docx.shared import Inches, Mm, Pt
+from matplotlib.figure import Figure
 
-from anomexpert.pages.text_table import Column, TextTable, parts_of
+from anomexpert.pages.charts import figure_bytes
+from anomexpert.pages.text_table import Column, Part, TextTable, parts_of
 
 
 def terminal(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
@@ -160,10 +164,16 @@ def _latex_character(character: str) -> str:
 
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _WORD_WIDTH = 180  # In mm, on A4.
+_WORD_DPI, _WIDEST_COLUMN, _MOST_ROWS_KEPT_TOGETHER = 300, 60, 20
 
 
-def word_document(tables: Sequence[TextTable], text: Mapping[str, Sequence[str]]) -> bytes:
-    """`text` has the paragraphs under each heading, which come before the tables."""
+def word_document(
+    tables: Sequence[TextTable], text: Mapping[str, Sequence[str]], figures: Mapping[str, Figure]
+) -> bytes:
+    """As in a manuscript: the paragraphs under each heading, the tables, and then the figures.
+
+    `figures` are by their captions.
+    """
     document = docx.Document()
     document.core_properties.author, document.core_properties.comments = "", ""
     document.styles["Normal"].font.size = Pt(9)
@@ -174,19 +184,37 @@ def word_document(tables: Sequence[TextTable], text: Mapping[str, Sequence[str]]
         document.add_heading(heading, 2)
         for paragraph in paragraphs:
             document.add_paragraph(_word_text(paragraph))
-    for table in tables:
-        for part in parts_of(table):
-            document.add_heading(_word_text(table.title), 3)
-            grid = document.add_table(0, len(part.columns), "Light List")
-            for in_word, column in zip(grid.columns, part.columns, strict=True):
-                in_word.width = Mm(_WORD_WIDTH * column.width / part.width)
-            texts = ([c.name, *(cell.text for cell in c.cells)] for c in part.columns)
-            for row in zip(*texts, strict=True):
-                for cell, content in zip(grid.add_row().cells, row, strict=True):
-                    cell.text = _word_text(content)
+    for number, table in enumerate(tables, 1):
+        for index, part in enumerate(parts_of(table)):
+            title = f"Table {number}{' (continued)' if index else ''}. {table.title}"
+            document.add_heading(_word_text(title), 3)
+            _add_table(document, part)
+    for number, (caption, figure) in enumerate(figures.items(), 1):
+        document.add_heading(_word_text(f"Figure {number}. {caption}"), 3)
+        width = min(Inches(figure.get_figwidth()), Mm(_WORD_WIDTH))
+        document.add_picture(io.BytesIO(figure_bytes(figure, "png", _WORD_DPI)), width)
     content_of_file = io.BytesIO()
     document.save(content_of_file)
     return content_of_file.getvalue()
+
+
+def _add_table(document: Document, part: Part) -> None:
+    grid = document.add_table(0, len(part.columns), "Light List")
+    # A column of sentences gets most of the room.
+    widths = [min(max(c.width, c.longest // 2), _WIDEST_COLUMN) for c in part.columns]
+    for in_word, width in zip(grid.columns, widths, strict=True):
+        in_word.width = Mm(_WORD_WIDTH * width / sum(widths))
+    texts = ([c.name, *(cell.text for cell in c.cells)] for c in part.columns)
+    for index, contents in enumerate(zip(*texts, strict=True)):
+        row = grid.add_row()
+        # No row breaks across pages, and the header is repeated on each.
+        for rule in ["w:cantSplit"] if index else ["w:cantSplit", "w:tblHeader"]:
+            row._tr.get_or_add_trPr().append(OxmlElement(rule))
+        for cell, content in zip(row.cells, contents, strict=True):
+            cell.text = _word_text(content)
+        if index < len(part.columns[0].cells) < _MOST_ROWS_KEPT_TOGETHER:
+            for cell in row.cells:
+                cell.paragraphs[0].paragraph_format.keep_with_next = True
 
 
 def _word_text(text: str) -> str:

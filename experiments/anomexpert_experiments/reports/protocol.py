@@ -9,9 +9,12 @@ from anomexpert.data.images.readers import ImageReading
 from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
+from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.uncertainty import COLLAPSED
 from anomexpert.pages.words import counted
+from anomexpert_experiments.reports.cautions import few_patients, referral_caution, too_few
 from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.reports.tuning import read_searches
 from anomexpert_experiments.runs.checkpointing import CHOICES
 from anomexpert_experiments.runs.records import encoder_name, environment_of
@@ -106,7 +109,9 @@ def scored_on(results: StudyResults) -> str:
             "pooled over the folds of a seed"
         )
     if results.leave_one_out:
-        return f"each {results.leave_one_out} left out in turn, pooled for a seed"
+        return (
+            f"each {results.leave_one_out} left out in turn, and averaged over them by their cases"
+        )
     return "the test split" if results.split == "test" else "the validation split"
 
 
@@ -150,9 +155,12 @@ def notes(results: StudyResults) -> list[str]:
         if absent := [q.name for q in repeat.of_each_class if not q.present.any()]:
             found.append(f"No scored case is {some(absent)}; AUC averages the other classes.")
         found += repeat.task.notes
+        found += few_patients(repeat, repeat.of_each_class)
+        found += filter(None, [referral_caution(repeat, method), _operating_point(repeat)])
+    found += _too_few(results)
     found.append(
         "Precision, recall, F1 and AUC are macro averages. Intervals come from "
-        f"{RESAMPLES} resamples of the patients; differences resample the seeds too."
+        f"{RESAMPLES} resamples of the patients; those of differences allow for the seeds too."
     )
     if results.split == "val":
         found.append(
@@ -165,3 +173,21 @@ def notes(results: StudyResults) -> list[str]:
         )
     found += [caveat for run in finished for caveat in run.metrics["caveats"]]
     return list(dict.fromkeys(found))
+
+
+def _operating_point(scored: ScoredCases) -> str:
+    condition, rule = scored.point.condition(scored.task), scored.point.rule
+    if not (condition and rule and scored.question(condition).at_operating_point):
+        return ""
+    return (
+        f"All figures but the AUC are at each run's operating point for {condition.name}, which "
+        f"aimed at {ThresholdRule.parse(rule)} on that run's validation cases."
+    )
+
+
+def _too_few(results: StudyResults) -> list[str]:
+    """Each run has its own counts, so those of the run with the most cautions stand for all."""
+    each = [too_few(run.metrics) for run in results.finished()]
+    count = f"{sum(map(bool, each))} of {counted(len(each), 'run')}"
+    worst = " ".join(max(each, key=len, default=[]))
+    return [f"{worst} These counts are one run's; {count} had too few."] if worst else []

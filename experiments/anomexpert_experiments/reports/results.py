@@ -11,6 +11,7 @@ from anomexpert import upgrade
 from anomexpert.errors import require
 from anomexpert.files.storage import read_json, read_table
 from anomexpert.pages.text_table import TextTable
+from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs.records import config_of, read_metrics
 from anomexpert_experiments.studies import INDEX
@@ -77,7 +78,7 @@ class StudyResults:
 
     @property
     def claims_significance(self) -> bool:
-        """False if cases are dependent, or if the scored split also chose the checkpoints."""
+        """False if cases are dependent, or if the scored split also set the thresholds."""
         return self.split == "test" and not self.cases_share_images
 
     def complete_seeds(self, method: str) -> list[list[RunResult]]:
@@ -103,8 +104,17 @@ class StudyResults:
 
     def _pooled(self, runs: list[RunResult]) -> ScoredCases:
         folds = [ScoredCases.read(run.folder, run.metrics, self.split) for run in runs]
-        table = pd.concat(fold.table for fold in folds).sort_values("case", ignore_index=True)
-        return replace(folds[0], table=table)
+        table = pd.concat([fold.table for fold in folds], keys=[run.fold for run in runs])
+        table = table.sort_values("case")
+        pooled = replace(folds[0], table=table.reset_index(drop=True))
+        if not self.leave_one_out:
+            return pooled
+        sites = table.index.get_level_values(0).to_numpy(str)
+        return replace(pooled, sites=sites, site_noun=self.leave_one_out)
+
+    @cached_property
+    def over_seeds(self) -> dict[str, OverSeeds]:
+        return {method: OverSeeds(repeats) for method, repeats in self.repeats.items()}
 
 
 class Supplement(NamedTuple):

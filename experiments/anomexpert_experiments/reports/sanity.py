@@ -1,13 +1,16 @@
 """The sanity rows of a study: their scores, and which methods fail to beat them."""
 
+import numpy as np
 import pandas as pd
 
 from anomexpert.errors import require
+from anomexpert.evaluation.bootstrap import expanded, interval
 from anomexpert.evaluation.metrics import METRICS
 from anomexpert.files.storage import read_json
 from anomexpert.inference.prediction_files import PROBABILITY_PREFIX
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import percent
+from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.results import RunResult, StudyResults, Supplement
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.reports.study_tables import COMPARED_TITLES, qualifier, spread
@@ -22,27 +25,27 @@ ROWS = {
 """Each row's name in the table, and in a sentence."""
 
 
-def sanity_supplement(results: StudyResults, summary: pd.DataFrame) -> Supplement | None:
+def sanity_supplement(results: StudyResults) -> Supplement | None:
     """None for a study that has no such rows."""
     for method in sorted(results.repeats, key=lambda method: method != results.reference):
         runs = [run for run in results.runs if run.method == method]
         if all(run.metrics and (run.folder / SANITY_FILE).exists() for run in runs):
-            scores = _scores(results, method)
-            notes = _notes(results, summary, method, scores)
-            return Supplement(_table(results, scores), notes, scores)
+            # The rows have used the splits and the encoder of this method.
+            like, seeds = results.repeats[method][0], results.complete_seeds(method)
+            # Without folds every seed has the same split, and these rows have no seed of their own.
+            seeds = seeds if results.folds else seeds[:1]
+            rows = {
+                row: OverSeeds([_repeat(folds, row, results.split, like) for folds in seeds])
+                for row in ROWS
+            }
+            scores = _scores(rows)
+            return Supplement(_table(results, scores), _notes(results, method, rows), scores)
     return None
 
 
-def _scores(results: StudyResults, method: str) -> pd.DataFrame:
-    """`sanity.csv`, in the order of `ROWS`. They have used the splits and encoder of `method`."""
-    like = results.repeats[method][0]
-    each = pd.DataFrame(
-        {"baseline": title} | _repeat(folds, row, results.split, like).scores()
-        for row, (title, _) in ROWS.items()
-        for folds in results.complete_seeds(method)
-    )
-    # Without folds every seed has the same split, and these rows have no seed of their own.
-    scores = each.drop_duplicates() if not results.folds else each
+def _scores(rows: dict[str, OverSeeds]) -> pd.DataFrame:
+    """`sanity.csv`."""
+    scores = pd.concat(seeds.scores.assign(baseline=ROWS[row][0]) for row, seeds in rows.items())
     table = scores.groupby("baseline", sort=False).agg(["mean", "std"])
     table.columns = pd.Index(map("_".join, table.columns))
     return table.reset_index()
@@ -57,16 +60,12 @@ def _table(results: StudyResults, scores: pd.DataFrame) -> TextTable:
     return TextTable(title, ["Baseline", *(COMPARED_TITLES[name] for name in shown)], rows)
 
 
-def _notes(
-    results: StudyResults, summary: pd.DataFrame, method: str, scores: pd.DataFrame
-) -> list[str]:
-    cases = results.repeats[method][0].cases
-    paired = [name for name, seeds in results.repeats.items() if seeds[0].cases == cases]
-    means = summary.set_index("method").loc[paired]
+def _notes(results: StudyResults, method: str, rows: dict[str, OverSeeds]) -> list[str]:
+    like = results.over_seeds[method]
+    paired = {name: s for name, s in results.over_seeds.items() if s.is_paired_with(like)}
     found = []
     for metric in dict.fromkeys([results.metric, "auc"]):
-        column = f"{metric}_mean"
-        found += _verdicts(means[column].dropna(), scores[column], COMPARED_TITLES[metric])
+        found += sanity_verdicts(paired, rows, metric)
     if others := [name for name in results.repeats if name not in paired]:
         found.append(f"Scored on other cases than the sanity rows: {', '.join(others)}.")
     encoder = results.finished(method)[0].config["model"]["init_args"]["encoder"]
@@ -78,19 +77,33 @@ def _notes(
     ]
 
 
-def _verdicts(means: "pd.Series[float]", bars: "pd.Series[float]", title: str) -> list[str]:
-    found = []
-    for (_, words), bar in zip(ROWS.values(), bars, strict=True):
+def sanity_verdicts(
+    methods: dict[str, OverSeeds], rows: dict[str, OverSeeds], metric: str
+) -> list[str]:
+    """A method beats a row if the paired 95% interval of its lead lies above zero."""
+    title, found = COMPARED_TITLES[metric], []
+    means = pd.Series(
+        {name: seeds.scores[metric].mean() for name, seeds in methods.items()}
+    ).dropna()
+    for row, baseline in rows.items():
+        bar = baseline.scores[metric].mean()
         # Compared as printed, so that the words agree with the tables.
-        behind = [
-            str(m) for m, mean in means.items() if round(100 * mean, 1) <= round(100 * bar, 1)
-        ]
-        if behind:
-            verb = "does" if len(behind) == 1 else "do"
-            found.append(f"{', '.join(behind)} {verb} not beat {words} ({title} {percent(bar)}).")
+        behind = [str(m) for m in means.index if round(100 * means[m], 1) <= round(100 * bar, 1)]
+        ahead = [str(m) for m in means.index if m not in behind]
+        unclear = [m for m in ahead if not _is_clearly_above(methods[m], baseline, metric)]
+        for names, verb in ((behind, "beat"), (unclear, "clearly beat")):
+            if names:
+                subject = f"{', '.join(names)} {'does' if len(names) == 1 else 'do'}"
+                found.append(f"{subject} not {verb} {ROWS[row][1]} ({title} {percent(bar)}).")
     if found or means.empty:
         return found
-    return [f"Every method's mean {title} is above the three sanity rows."]
+    return [f"Every method's mean {title} is clearly above the three sanity rows."]
+
+
+def _is_clearly_above(method: OverSeeds, baseline: OverSeeds, metric: str) -> bool:
+    ours, theirs = (seeds.resampled[metric].mean(axis=0) for seeds in (method, baseline))
+    lead = expanded(ours - theirs, method.patients_of_a_class, np.random.default_rng(1))
+    return interval(lead)[0] > 0
 
 
 def _repeat(folds: list[RunResult], row: str, split: str, like: ScoredCases) -> ScoredCases:
@@ -106,4 +119,5 @@ def _repeat(folds: list[RunResult], row: str, split: str, like: ScoredCases) -> 
     )
     columns = ["predicted", *(PROBABILITY_PREFIX + name for name in like.task.class_names)]
     table = pd.DataFrame([answers[case] for case in like.table["case"]], columns=columns)
-    return ScoredCases(like.table[["case", "patient", "label"]].join(table), like.task)
+    table = like.table[["case", "patient", "label"]].join(table)
+    return ScoredCases(table, like.task, sites=like.sites)

@@ -3,6 +3,7 @@
 It may hold one split of a run, an external test, or the folds of a study's method.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,7 @@ from anomexpert.files.storage import read_table
 from anomexpert.inference.operating_point import POSITIVE, OperatingPoint
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks.task import Condition, Task
 from anomexpert_experiments.runs.scoring import PREDICTION_FILES, task_of
 
@@ -54,6 +56,9 @@ class ScoredCases:
     table: pd.DataFrame
     task: Task
     point: OperatingPoint = OperatingPoint()
+    sites: Array | None = None
+    """Each case's site, if each site was left out in turn. Scores are then those within sites."""
+    site_noun: str = "site"
 
     @classmethod
     def read(cls, folder: Path, results: dict[str, Any], split: str) -> "ScoredCases":
@@ -79,7 +84,11 @@ class ScoredCases:
 
     @cached_property
     def sample(self) -> Sample:
-        return Sample(self.table["patient"].to_numpy(str))
+        return Sample(self.table["patient"].to_numpy(str), self.sites)
+
+    def part(self, chosen: Array) -> "ScoredCases":
+        sites = None if self.sites is None else self.sites[chosen]
+        return replace(self, table=self.table[chosen].reset_index(drop=True), sites=sites)
 
     @cached_property
     def weights(self) -> Array:
@@ -99,10 +108,28 @@ class ScoredCases:
         return self.task.targets(self.table["predicted"].tolist()).numpy()
 
     def scores(self) -> dict[str, float]:
-        return self.task.metrics(self.probabilities, self.labels, self.predicted)
+        once = np.ones((len(self.table), 1))
+        return {name: values.item() for name, values in self.resampled_scores(once).items()}
 
     def resampled_scores(self, weights: Array) -> dict[str, Array]:
-        return self.task.resampled_metrics(self.probabilities, self.labels, self.predicted, weights)
+        """For each column of `weights`. Sites count by their cases, where a score is defined."""
+        arrays = self.probabilities, self.labels, self.predicted, weights
+        sites = self.sample.each_site()
+        with np.errstate(invalid="ignore", divide="ignore"):  # A resample may lack a site.
+            each = [
+                self.task.resampled_metrics(*(array[site] for array in arrays)) for site in sites
+            ]
+        if len(each) == 1:
+            return each[0]
+        sizes = np.stack([weights[site].sum(axis=0, dtype=float) for site in sites])
+        stacks = {name: np.ma.masked_invalid([of[name] for of in each]) for name in each[0]}
+        return {
+            n: np.ma.average(s, axis=0, weights=sizes).filled(np.nan) for n, s in stacks.items()
+        }
+
+    @property
+    def is_referred(self) -> Array:
+        return self.table["refer"].isin([UNCERTAIN, UNFAMILIAR]).to_numpy()
 
     @property
     def is_right(self) -> Array:
@@ -187,9 +214,10 @@ class ScoredCases:
     def _by_class(self, prefix: str) -> Array:
         return self.table[[prefix + name for name in self.task.class_names]].to_numpy(float)
 
-    def accuracy_table(self) -> pd.DataFrame:
-        """`accuracy.csv`."""
+    def accuracy_table(self, further: Iterable[tuple[str, str, Estimate]] = ()) -> pd.DataFrame:
+        """`accuracy.csv`. A `further` row is a condition, a measure and its estimate."""
         rows = [
             (q.name, m, *found) for q in self.questions for m, found in self.estimates(q).items()
         ]
+        rows += [(name, measure, *found) for name, measure, found in further]
         return pd.DataFrame(rows, columns=["class", "measure", "value", "low", "high"])

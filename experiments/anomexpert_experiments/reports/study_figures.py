@@ -10,15 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
-from sklearn.metrics import roc_curve
 
+from anomexpert.evaluation.accuracy import mean_curve
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.pages.charts import new_chart
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.study_tables import COMPARED_TITLES
 
-# The false positive rates at which the seeds' curves are averaged.
-RATES = np.linspace(0, 1, 201)
 PANEL_HEIGHT, LINE_HEIGHT = 2.7, 0.19
 LEGEND_LETTERS = 36
 
@@ -27,10 +25,10 @@ def roc_figures(results: StudyResults) -> dict[str, Figure]:
     curves: dict[str, dict[str, tuple[Array, Array]]] = {}
     for method, repeats in results.repeats.items():
         for seeds in zip(*(repeat.of_each_class for repeat in repeats), strict=True):
-            if seeds[0].has_both:
-                each = [np.interp(RATES, *roc_curve(q.present, q.scores)[:2]) for q in seeds]
-                curve = np.r_[0, RATES], np.r_[0, np.mean(each, axis=0)]
-                curves.setdefault(seeds[0].name, {})[method] = curve
+            sample = repeats[0].sample
+            if sample.ranked_sites(seeds[0].present):
+                each = [sample.roc(question.scores, question.present) for question in seeds]
+                curves.setdefault(seeds[0].name, {})[method] = mean_curve(each)
     figures = {}
     for name, by_method in curves.items():
         figures[name], panel = _lines(results, by_method)

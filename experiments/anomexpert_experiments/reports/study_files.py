@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from anomexpert.files.storage import write_table, write_text
+from anomexpert.files.storage import write_bytes, write_table, write_text
 from anomexpert.pages import render
 from anomexpert.pages.charts import figure_style
 from anomexpert.pages.text_table import TextTable
@@ -20,12 +20,16 @@ from anomexpert_experiments.reports.study_tables import (
     intervals_table,
     paper_table,
     planes_table,
+    sites_supplement,
 )
 from anomexpert_experiments.reports.summary import runs_table, summary_table
 from anomexpert_experiments.reports.tuning import tuning_supplement
 from anomexpert_experiments.reports.verdict import verdict
 
-ALERT = re.compile(r"^(SYNTHETIC|INCOMPLETE|LEAK|COLLAPSED|MIXED)\b| do(es)? not beat ")
+ALERT = re.compile(
+    r"^(SYNTHETIC|INCOMPLETE|LEAK|COLLAPSED|MIXED|UNFAMILIAR|MOSTLY|FEW|TOO FEW)\b"
+    r"| do(es)? not (clearly )?beat "
+)
 
 
 def write_study_report(folder: Path) -> tuple[StudyResults, pd.DataFrame, str]:
@@ -36,10 +40,14 @@ def write_study_report(folder: Path) -> tuple[StudyResults, pd.DataFrame, str]:
     if "kappa_mean" in summary:
         tables.append(grades_table(results, summary))
     remarks = notes(results)
-    sanity, tuning = sanity_supplement(results, summary), tuning_supplement(results)
-    for name, supplement in (("sanity", sanity), ("tuning", tuning)):
+    supplements = {
+        "sites": sites_supplement(results),
+        "sanity": sanity_supplement(results),
+        "tuning": tuning_supplement(results),
+    }
+    for name, supplement in supplements.items():
         if supplement:
-            tables.append(supplement.table)
+            tables.insert(0 if name == "sites" else len(tables), supplement.table)
             remarks += supplement.notes
             write_table(folder / f"{name}.csv", supplement.csv)
     answer = " ".join(verdict(results, summary))
@@ -47,30 +55,48 @@ def write_study_report(folder: Path) -> tuple[StudyResults, pd.DataFrame, str]:
     write_table(folder / "table.csv", summary)
     write_text(folder / "table.md", formats.markdown(tables, [answer, *remarks]))
     write_text(folder / "table.tex", formats.latex(tables, [answer, *remarks]))
-    write_text(folder / "report.html", _page(results, summary, tables, remarks))
-    written = f"Written to {folder}: report.html, table.md, table.csv, table.tex, runs.csv"
-    return results, summary, f"{formats.terminal(tables, [answer, *remarks])}\n{written}"
-
-
-def _page(
-    results: StudyResults, summary: pd.DataFrame, tables: Sequence[TextTable], notes: Sequence[str]
-) -> str:
     with figure_style():
-        return render(
-            __package__,
-            "report.html",
-            results=results,
-            verdict=verdict(results, summary),
-            alerts=list(filter(ALERT.search, notes)),
-            tables=tables,
-            is_ranked=any(table.is_ranked for table in tables),
-            notes=notes,
-            details=[intervals_table(results, summary), planes_table(summary)],
-            classes={m: breakdowns.class_tables(m, seeds) for m, seeds in results.repeats.items()},
-            metadata=breakdowns.metadata_tables(results),
-            smallest_group=breakdowns.SMALLEST_GROUP,
-            time=breakdowns.time_table(results),
-            sweeps=study_figures.sweep_figures(results, summary),
-            roc=study_figures.roc_figures(results),
-            training=study_figures.training_figures(results),
-        )
+        _write_page_and_word_file(folder, results, summary, tables, remarks)
+    files = "report.html, table.docx, table.md, table.csv, table.tex, runs.csv"
+    text = formats.terminal(tables, [answer, *remarks])
+    return results, summary, f"{text}\nWritten to {folder}: {files}"
+
+
+def _write_page_and_word_file(
+    folder: Path,
+    results: StudyResults,
+    summary: pd.DataFrame,
+    tables: Sequence[TextTable],
+    notes: Sequence[str],
+) -> None:
+    answer, alerts = verdict(results, summary), list(filter(ALERT.search, notes))
+    others = [note for note in notes if note not in alerts]
+    details = [intervals_table(results, summary), breakdowns.referral_table(results)]
+    details = [t for t in (*details, planes_table(summary)) if t.rows and t not in tables]
+    classes = {m: breakdowns.class_tables(m, seeds) for m, seeds in results.over_seeds.items()}
+    subgroups, roc = breakdowns.metadata_tables(results), study_figures.roc_figures(results)
+    page = render(
+        __package__,
+        "report.html",
+        results=results,
+        verdict=answer,
+        alerts=alerts,
+        tables=tables,
+        is_ranked=any(table.is_ranked for table in tables),
+        notes=others,
+        details=details,
+        classes=classes,
+        metadata=subgroups,
+        smallest_group=breakdowns.SMALLEST_GROUP,
+        time=breakdowns.time_table(results),
+        sweeps=study_figures.sweep_figures(results, summary),
+        roc=roc,
+        training=study_figures.training_figures(results),
+    )
+    write_text(folder / "report.html", page)
+    word_file = formats.word_document(
+        [*tables, *details, *(of_method[0] for of_method in classes.values()), *subgroups],
+        {"Results": [*alerts, " ".join(answer)], "Methods": others},
+        {f"ROC curves for {name}, averaged over seeds.": figure for name, figure in roc.items()},
+    )
+    write_bytes(folder / "table.docx", word_file)

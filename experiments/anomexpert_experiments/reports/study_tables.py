@@ -9,11 +9,12 @@ import pandas as pd
 from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert.pages.text_table import Cell, TextTable
 from anomexpert.pages.words import decimal, percent
-from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.results import StudyResults, Supplement
 from anomexpert_experiments.reports.summary import SIGNIFICANCE
 
 TITLES = dict(zip(METRICS, ("Accuracy", "Precision", "Recall", "F1", "AUC"), strict=True))
 COMPARED_TITLES = TITLES | {"kappa": "Quadratic kappa"}
+_ENDS = ("mean", "low", "high")
 Row = Mapping[Hashable, Any]
 
 
@@ -43,18 +44,19 @@ def differences_table(results: StudyResults, summary: pd.DataFrame) -> TextTable
     if summary["difference"].isna().all():
         return intervals_table(results, summary)
     metric, signed, rows = results.metric, partial(percent, sign="+"), []
+    is_tested = summary["p_holm"].notna().any()
     for row in summary.to_dict("records"):
         score = [percent(row[f"{metric}_mean"]), _interval(row, metric)]
         difference = [signed(row["difference"]), _interval(row, "difference", signed)]
         p_value = decimal(row["p_holm"]) + (
             " (significant)" if row["p_holm"] < SIGNIFICANCE else ""
         )
-        test = [p_value] if results.claims_significance else []
+        test = [p_value] if is_tested else []
         rows.append([row["method"], *score, *difference, *test])
     name, interval = COMPARED_TITLES[metric], _interval_header(results)
     title = f"{name}{qualifier(results)} and its paired difference from {results.reference}"
     header = ["Method", name, interval, "Difference", interval]
-    return TextTable(title, [*header, "p (Holm)"] if results.claims_significance else header, rows)
+    return TextTable(title, [*header, "p (Holm)"] if is_tested else header, rows)
 
 
 def intervals_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
@@ -76,6 +78,27 @@ def grades_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
     interval = _interval_header(results)
     header = ["Method", "Quadratic kappa", interval, "Mean error in grades", interval]
     return TextTable(f"Agreement of the grades{qualifier(results)}", header, rows)
+
+
+def sites_supplement(results: StudyResults) -> Supplement | None:
+    """Each method in each site, if the sites were left out in turn."""
+    metrics, rows, cells = list(dict.fromkeys(["auc", results.metric, "accuracy"])), [], []
+    for method, seeds in results.over_seeds.items():
+        for site, within in seeds.by_site.items():
+            row: dict[Hashable, Any] = {"method": method, "site": site}
+            row["cases"] = len(within.seeds[0].table)
+            for metric, found in within.overall().items():
+                row |= {f"{metric}_{end}": v for end, v in zip(_ENDS, found, strict=True)}
+            rows.append(row)
+    for row in sorted(rows, key=lambda row: row["site"]):
+        scores = (f"{percent(row[f'{m}_mean'])} ({_interval(row, m)})" for m in metrics)
+        defined = ("–" if text.startswith("–") else text for text in scores)
+        cells.append([f"{row['site']}: {row['method']}", row["cases"], *defined])
+    if not rows:
+        return None
+    title = f"Each {results.leave_one_out}, left out in turn{qualifier(results)}: % (95% interval)"
+    header = [str(results.leave_one_out), "Cases", *(COMPARED_TITLES[m] for m in metrics)]
+    return Supplement(TextTable(title, header, cells), [], pd.DataFrame(rows))
 
 
 def planes_table(summary: pd.DataFrame) -> TextTable:

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from anomexpert.evaluation import bootstrap
+from anomexpert.evaluation.accuracy import UNDEFINED
 from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert_experiments.reports.protocol import protocols, scored_on
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs.scoring import data_notes
 
 PLANE_METRICS = ("plane_accuracy", "plane_nmi", "prototypes_used")
@@ -35,7 +35,6 @@ def runs_table(results: StudyResults) -> pd.DataFrame:
 
 def summary_table(results: StudyResults) -> pd.DataFrame:
     """One row per method. Its spread is the sample standard deviation over seeds."""
-    resampled = {method: _resample(repeats) for method, repeats in results.repeats.items()}
     protocol_of = protocols(results)
     rows = {}
     for method in results.variants:
@@ -47,13 +46,13 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
             "planned_runs": sum(run.method == method for run in results.runs),
             "seeds": len(repeats),
         }
-        has_grades = results.metric == "kappa" or "kappa" in resampled.get(method, ())
+        seeds = results.over_seeds.get(method)
+        found, scores = (seeds.overall(), seeds.scores) if seeds else ({}, pd.DataFrame())
+        has_grades = results.metric == "kappa" or "kappa" in found
         names = [*METRICS, *GRADE_METRICS] if has_grades else METRICS
-        scores = pd.DataFrame([repeat.scores() for repeat in repeats], columns=names, dtype=float)
         for metric in names:
-            means = resampled[method][metric].mean(axis=0) if method in resampled else np.array([])
-            row |= _mean_and_std(scores, metric)
-            row[f"{metric}_low"], row[f"{metric}_high"] = bootstrap.interval(means)
+            row |= _mean_and_std(scores.reindex(columns=names).astype(float), metric)
+            _, row[f"{metric}_low"], row[f"{metric}_high"] = found.get(metric, UNDEFINED)
         planes = pd.DataFrame([run.metrics[results.split] for run in finished])
         for metric in filter(planes.columns.__contains__, PLANE_METRICS):
             row |= _mean_and_std(planes, metric)
@@ -62,7 +61,7 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
         rows[method] = row | {"protocol": protocol_of.get(method, "")}
     table = pd.DataFrame(rows.values(), index=list(rows))
     return (
-        table.join(_differences(results, table, resampled))
+        table.join(_differences(results, table))
         .assign(
             compared_on=results.metric,
             reference=results.reference,
@@ -78,26 +77,21 @@ def _mean_and_std(scores: pd.DataFrame, metric: str) -> dict[str, float]:
     return {f"{metric}_mean": scores[metric].mean(), f"{metric}_std": scores[metric].std()}
 
 
-def _resample(repeats: list[ScoredCases]) -> dict[str, bootstrap.Array]:
-    """Each metric as (seeds, resamples)."""
-    scores = [repeat.resampled_scores(repeats[0].weights) for repeat in repeats]
-    return {metric: np.stack([score[metric] for score in scores]) for metric in scores[0]}
-
-
-def _differences(
-    results: StudyResults, table: pd.DataFrame, resampled: dict[str, dict[str, bootstrap.Array]]
-) -> pd.DataFrame:
-    reference, metric = results.reference, results.metric
+def _differences(results: StudyResults, table: pd.DataFrame) -> pd.DataFrame:
+    """With one seed on either side, a difference has no interval and no p-value."""
+    metric, reference = results.metric, results.over_seeds.get(results.reference)
     means, rows = table[f"{metric}_mean"], {}
-    for method in resampled if reference in resampled else ():
-        paired = results.repeats[method][0].cases == results.repeats[reference][0].cases
-        if method != reference and paired:
+    for method, seeds in results.over_seeds.items():
+        if reference and seeds is not reference and seeds.is_paired_with(reference):
             differences = bootstrap.paired_differences(
-                resampled[method][metric], resampled[reference][metric], np.random.default_rng(1)
+                seeds.resampled[metric],
+                reference.resampled[metric],
+                seeds.patients_of_a_class,
+                np.random.default_rng(1),
             )
             p_value = bootstrap.p_value(differences) if results.claims_significance else np.nan
-            low, high = bootstrap.interval(differences)
-            rows[method] = (means[method] - means[reference], low, high, p_value)
+            low, high = np.clip(bootstrap.interval(differences), -1, 1)
+            rows[method] = (means[method] - means[results.reference], low, high, p_value)
     columns = ["difference", "difference_low", "difference_high", "p"]
     found = pd.DataFrame(rows.values(), index=list(rows), columns=columns, dtype=float)
     with np.errstate(invalid="ignore"):

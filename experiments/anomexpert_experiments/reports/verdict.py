@@ -18,12 +18,27 @@ def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
         return [f"These cases leave {title} undefined, so no method can be ranked.", _seeds(scored)]
     best = percent(means.max())
     leaders = [str(method) for method, mean in means.items() if percent(mean) == best]
+    sites = _sites(results, leaders[0])
     if len(scored) == 1:
         answer = f"{leaders[0]} scores {best}% in {title}, with no rival to compare."
-        return [answer, _seeds(scored)]
+        return [*sites, answer, _seeds(scored)]
     answer, *details = _comparison(results, scored)
     highest = f"The highest mean {title} is {best}%, of {_listed(leaders)}."
-    return [answer, highest, *details, _seeds(scored)]
+    return [*sites, answer, highest, *details, _seeds(scored)]
+
+
+def _sites(results: StudyResults, method: str) -> list[str]:
+    """If each site was left out in turn, how the method did in each."""
+    if not (noun := results.leave_one_out):
+        return []
+    sites = results.over_seeds[method].by_site
+    areas = {name: seeds.scores["auc"].mean() for name, seeds in sites.items()}
+    each = (f"{'undefined' if pd.isna(a) else percent(a) + '%'} in {n}" for n, a in areas.items())
+    return [
+        f"The AUC of {method} is {_listed(list(each))}.",
+        f"Each {noun} was scored by a model of the others. All summaries are means of the scores "
+        f"within each {noun}, weighted by its cases.",
+    ]
 
 
 def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
@@ -37,6 +52,13 @@ def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
     if not results.claims_significance:
         why = "are validation cases" if results.split == "val" else "share images"
         return [f"No method can be called better, since the scored cases {why}."]
+    untested = list(paired.index[paired["p_holm"].isna()])
+    paired = paired.drop(index=untested)
+    if paired.empty:
+        advice = "Run three or more, as with --seeds 0 1 2 3 4."
+        if scored["seeds"].min() > 1:
+            return [f"No method can be called better: these cases are too few to resample {title}."]
+        return ["No method can be called better on one seed.", advice]
 
     is_clear = paired["p_holm"] < SIGNIFICANCE
     better = list(paired.index[is_clear & (paired["difference"] > 0)])
@@ -52,7 +74,9 @@ def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
             if findings
             else f"No method is clearly better or worse than {reference} in {title}."
         )
-    if apart := [method for method in others.index if method not in paired.index]:
+    if untested:
+        findings.append(f"Not tested, for lack of a second seed: {_listed(untested)}.")
+    if apart := list(others.index[others["difference"].isna()]):
         findings.append(f"Not compared, for lack of the same cases: {_listed(apart)}.")
     findings.append(
         f"Each is tested against {reference} alone, at p < {SIGNIFICANCE} after Holm's correction."

@@ -99,6 +99,9 @@ def score_splits(
         **about(model),
         "support": {split: _support(cases[split], model.class_names) for split in cases},
         "cases": {split: len(cases[split]) for split in cases},
+        "distinct_images": {
+            split: len(set().union(*data.cache.case_keys(cases[split]))) for split in cases
+        },
         "excluded": record_excluded(data.cohort.excluded, folder),
         "skipped_files": record_skipped(data.cohort.skipped, folder),
     }

@@ -61,7 +61,9 @@ def test_interval_and_paired_difference_equal_scipys():
     low, high = stats.bootstrap(
         (labels, good, poor), areas, paired=True, method="percentile", n_resamples=1500, rng=random
     ).confidence_interval
-    differences = bootstrap.paired_differences(first[None], second[None], random)
+    differences = bootstrap.paired_differences(
+        np.c_[first, first].T, np.c_[second, second].T, 75, random
+    )
     assert bootstrap.interval(first) == pytest.approx((low[0], high[0]), abs=0.008)
     assert bootstrap.interval(differences) == pytest.approx((low[1], high[1]), abs=0.008)
 
@@ -74,20 +76,39 @@ def test_intervals_cover_the_truth_when_a_patients_cases_are_alike():
     assert 0.925 < ((intervals[:, 0] <= 0.7) & (intervals[:, 1] >= 0.7)).mean() < 0.97
 
 
-@pytest.mark.parametrize(("lead", "fewest", "most"), [(0.0, 0.01, 0.075), (0.5, 0.8, 1)])
-def test_equal_methods_rarely_differ_although_seeds_do(lead, fewest, most):
-    random = np.random.default_rng(3)
-    weights = bootstrap.patient_weights(list(map(str, range(200))), random, 1000)
-    rejected = []
-    for _ in range(600):
-        ease = 0.7 + random.normal(size=200)
-        first, second = (
-            ease + skill + random.normal(0, 0.12, (5, 1)) + random.normal(0, 0.6, (5, 200)) > 0
-            for skill in (lead, 0)
+def rate_of_significance(positives, prevalence, most_cases, seeds, luck, lead=0.0, studies=400):
+    """Of two methods' macro F1. `luck` is the spread of a seed's skill, beside a noise of 1."""
+    random, count = np.random.default_rng(3), round(positives / prevalence)
+    patients = np.arange(count).repeat(random.integers(1, most_cases + 1, count))
+    ill = patients < positives
+    weights = bootstrap.patient_weights(list(map(str, patients)), random, 500)
+    sizes, rejected = (weights[ill].sum(axis=0), weights[~ill].sum(axis=0)), []
+    for _ in range(studies):
+        ease, scores = 1 + 0.7 * random.normal(size=count), []
+        for skill in (lead, 0):
+            of_method = (skill + ease + 0.5 * random.normal(size=count))[patients]
+            of_seed = luck * random.normal(size=(seeds, 1))
+            right = of_method + of_seed + 0.5 * random.normal(size=(seeds, len(patients))) > 0
+            hits = [np.float32(right[:, group]) @ weights[group] for group in (ill, ~ill)]
+            errors = sum(sizes) - sum(hits)
+            scores.append(sum(h / np.maximum(2 * h + errors, 1) for h in hits))
+        of_a_class = stats.hmean([positives, count - positives])
+        rejected.append(
+            bootstrap.p_value(bootstrap.paired_differences(*scores, of_a_class, random))
         )
-        resampled = accuracies(first, weights), accuracies(second, weights)
-        rejected.append(bootstrap.p_value(bootstrap.paired_differences(*resampled, random)) < 0.05)
-    assert fewest <= np.mean(rejected) <= most
+    return np.mean(np.array(rejected) < 0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seeds", "luck"), [(2, 0.12), (3, 0.12), (5, 0.12), (5, 0), (10, 0)])
+@pytest.mark.parametrize("cohort", [(10, 0.5, 1), (10, 0.02, 1), (30, 0.2, 5), (300, 0.5, 1)])
+def test_equal_methods_rarely_differ_although_seeds_do(cohort, seeds, luck):
+    assert rate_of_significance(*cohort, seeds, luck) <= 0.06
+
+
+def test_a_better_method_is_found_but_not_on_one_seed():
+    assert rate_of_significance(100, 0.5, 1, 5, 0.12, lead=0.6, studies=50) > 0.8
+    assert rate_of_significance(100, 0.5, 1, 1, 0.12, lead=0.6, studies=5) == 0
 
 
 def test_p_value_is_near_the_normal_ones():

@@ -165,7 +165,12 @@ def test_names_stay_text_in_latex_word_csv_and_pdf(run, program, tmp_path):
     for name in ("roc", "precision-recall", "calibration", "confusion"):
         assert "=<b>$x_1$ & 5%" in text_of(run / f"report/{name}.pdf")
     assert "4 with another site" in text_of(run / "report/flow.pdf")
-    first = docx.Document(run / "report/tables.docx").tables[0]
+    document = docx.Document(run / "report/tables.docx")
+    assert len(document.inline_shapes) == 5
+    assert "Figure 1. From the source to the analysed cases." in [
+        p.text for p in document.paragraphs
+    ]
+    first = document.tables[0]
     in_csv = read(run / "report/conditions.csv")
     assert [c.text for c in first.columns[0].cells[1:]] == in_csv["Condition"].tolist()
     assert ODD in in_csv["Condition"].tolist()
@@ -284,7 +289,7 @@ def test_a_slip_is_refused_before_training(bags, refusal, tmp_path, setting, mes
 
 def test_the_checklist_has_every_item_once():
     tables = checklist(Methods(*["known"] * len(Methods._fields)), has_subgroups=True)
-    for column, count in ((1, 30), (2, 42)):
+    for column, count in ((1, 30), (2, 44)):
         items = [i for t in tables for row in t.rows for i in re.findall(r"\w+", row[column].text)]
         assert len(items) == len(set(items))
         assert {int(item.rstrip("ab")) for item in items} == set(range(1, count + 1))

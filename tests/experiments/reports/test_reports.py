@@ -1,11 +1,13 @@
 """One real study with awkward names, read back as tables, as a page and from W&B."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
 from collections import Counter
 
+import docx
 import numpy as np
 import pandas as pd
 import pytest
@@ -121,6 +123,22 @@ def test_shared_images_claim_no_significance(cli, copy):
     assert "No method can be called better, since the scored cases share images." in text
 
 
+def test_one_seed_claims_no_significance(copy):
+    (copy / "runs/AnomExpert/seed-1/metrics.json").unlink()
+    _, summary, text = write_study_report(copy)
+    assert summary["difference"].notna().any()
+    assert summary[["p", "p_holm", "difference_low"]].isna().all(axis=None)
+    assert "No method can be called better on one seed." in text
+
+
+def test_the_word_file_has_each_class_and_the_cautions(study):
+    document = docx.Document(study / "table.docx")
+    assert any(paragraph.text.startswith("FEW PATIENTS: ") for paragraph in document.paragraphs)
+    of_classes = [table for table in document.tables if table.cell(0, 2).text == "Sensitivity"]
+    assert [cell.text for cell in of_classes[0].columns[0].cells[1:]] == list(CLASSES)
+    assert (len(of_classes), len(document.inline_shapes)) == (3, len(CLASSES))
+
+
 def test_a_study_of_kappa_is_reported_before_any_run_has_finished(copy):
     index = json.loads((copy / "study.json").read_text())
     (copy / "study.json").write_text(json.dumps(index | {"metric": "kappa"}))
@@ -166,7 +184,7 @@ def test_the_page_in_a_browser(study, read_page):
     truth, called = (pd.concat(runs)[column] == CLASSES[0] for column in ("label", "predicted"))
     cells = page.locator("details[open] tr").nth(1).locator("td").all_inner_texts()
     assert cells[0] == CLASSES[0]
-    assert cells[2:4] == [
+    assert [re.fullmatch(r"(.*?)\s\(.*–.*\)", cell)[1] for cell in cells[2:4]] == [
         f"{100 * called[truth].mean():.1f}",
         f"{100 * (~called[~truth]).mean():.1f}",
     ]

@@ -160,6 +160,19 @@ def test_leave_one_site_out(cli, benchmark, tmp_path):
         run = tmp_path / f"study/runs/Max/seed-0-fold-{site}"
         assert pd.read_csv(run / "predictions.csv")["site"].tolist() == [site] * 8
         assert site not in set(pd.read_csv(run / "val-predictions.csv")["site"])
+    runs = [pd.read_csv(file) for file in sorted(tmp_path.glob("study/runs/*/*/predictions.csv"))]
+    areas = [roc_auc_score(run["label"] == "spot", run["p_spot"]) for run in runs]
+    study = tmp_path / "study"
+    assert pd.read_csv(study / "sites.csv")["auc_mean"].tolist() == pytest.approx(areas)
+    assert pd.read_csv(study / "table.csv")["auc_mean"][0] == pytest.approx(sum(areas) / 3)
+    assert pd.read_csv(study / "sanity.csv")["auc_mean"][0] == 0.5
+    lead = f'"answer">The AUC of Max is {100 * areas[0]:.1f}% in north'
+    assert lead in (study / "report.html").read_text()
+    cli("report", study, "--method=Max")
+    report = study / "runs/Max/report-of-folds"
+    found = pd.read_csv(report / "accuracy.csv").query("measure == 'auc'")["value"]
+    assert found.tolist() == pytest.approx([sum(areas) / 3] * 2)
+    assert '<a href="../../../report.html">The study</a>' in (report / "report.html").read_text()
 
 
 def test_a_dry_run_lists_a_grid_and_writes_nothing(cli, benchmark, tmp_path, capsys):

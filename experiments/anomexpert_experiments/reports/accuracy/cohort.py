@@ -1,14 +1,15 @@
 """Who was analysed: the flow of cases, their characteristics, and accuracy in subgroups."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from anomexpert.data.metadata import as_numbers
+from anomexpert.data.metadata import MISSING, as_numbers
 from anomexpert.data.privacy import private_values
 from anomexpert.data.splits import KEPT
+from anomexpert.evaluation.bootstrap import Array
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.accuracy import measure_tables as tables
@@ -37,13 +38,17 @@ def flow(stored: Stored) -> list[Step]:
         steps.append(Step(f"In the source: {counted(total, 'case')}", left))
     if not is_scored.all():
         others = cohort["split"][~is_scored].replace([KEPT, "test"], "").value_counts()
+        roles = {"val": "trained and calibrated the model, in folds"}
+        roles = roles if "out_of_fold" in stored.results else _OTHER_USES
         uses = [
-            f"{others[split]:,} {_OTHER_USES.get(split, 'were set aside')}"
+            f"{others[split]:,} {roles.get(split, 'were set aside')}"
             for split in ("train", "val", "")
             if split in others
         ]
         steps.append(Step(f"Included: {_size(cohort)}", uses))
     role = "Analysed" if stored.split == "test" else "Analysed (validation)"
+    if stored.is_out_of_fold:
+        role = "Analysed, out of fold"
     steps.append(Step(f"{role}: {_size(cohort[is_scored])}", []))
     if main := stored.main:
         hits, missed, alarms, clear = main.counts
@@ -63,8 +68,8 @@ def _size(cases: pd.DataFrame) -> str:
 
 def cohort_table(stored: Stored) -> TextTable:
     cohort = stored.cohort[stored.cohort["split"].isin(SPLIT_NAMES)]
-    parts = {name: cohort["split"] == split for split, name in SPLIT_NAMES.items()}
-    parts = {name: part for name, part in parts.items() if part.any()}
+    splits = [split for split in SPLIT_NAMES if (cohort["split"] == split).any()]
+    parts = {stored.split_name(split): cohort["split"] == split for split in splits}
     images = cohort["images"].astype(int)
 
     def shares(name: str, has: "pd.Series[Any]") -> list[str]:
@@ -77,7 +82,7 @@ def cohort_table(stored: Stored) -> TextTable:
     rows = [
         ["Cases", *(f"{part.sum():,}" for part in parts.values())],
         ["Patients", *(f"{cohort['patient'][part].nunique():,}" for part in parts.values())],
-        ["Images", *(f"{images[part].sum():,}" for part in parts.values())],
+        *_image_rows(stored, splits, [images[part].sum() for part in parts.values()]),
         medians("Images per case", images),
     ]
     classes = cohort["label"].map(stored.task.classes_in)
@@ -98,6 +103,16 @@ def cohort_table(stored: Stored) -> TextTable:
     return TextTable(title, ["Characteristic", *parts], rows)
 
 
+def _image_rows(stored: Stored, splits: list[str], uses: list[int]) -> list[list[str]]:
+    """An image that is in several cases has several uses."""
+    distinct = [stored.results.get("distinct_images", {}).get(split) for split in splits]
+    cells = [f"{count:,}" for count in uses]
+    if distinct == uses or not (any(distinct) or stored.results.get("images_of_two_patients")):
+        return [["Images", *cells]]
+    rows = [["Distinct images", *(f"{count:,}" if count else "–" for count in distinct)]]
+    return [*rows * any(distinct), ["Images, with their repeats", *cells]]
+
+
 def _median(numbers: "pd.Series[Any]") -> str:
     if numbers.empty:
         return "–"
@@ -114,6 +129,15 @@ def _metadata(stored: Stored, cases: Any) -> Iterator[tuple[str, "pd.Series[str]
         yield column, stored.metadata.loc[cases, column].dropna()
 
 
+def missing_values(stored: Stored) -> dict[str, int]:
+    """For each column with gaps, how many of the scored cases have no value."""
+    gaps = {
+        column: int(values.str.casefold().isin(["", *MISSING]).sum())
+        for column, values in _metadata(stored, stored.scored.table["case"])
+    }
+    return {column: count for column, count in gaps.items() if count}
+
+
 def _groups(
     stored: Stored, column: str, values: "pd.Series[str]", least: int = 1
 ) -> "pd.Series[Any]":
@@ -124,35 +148,43 @@ def _groups(
 
 
 def subgroups_table(stored: Stored) -> TextTable | None:
-    scored, main, cases = stored.scored, stored.main, stored.scored.table["case"]
+    scored, cases = stored.scored, stored.scored.table["case"]
     divisions = [
-        (name, _groups(stored, name, values, SMALLEST_GROUP))
+        (name, _groups(stored, name, values, SMALLEST_GROUP).reindex(cases))
         for name, values in _metadata(stored, cases)
     ]
+    if "fold" in scored.table and "fold" not in dict(divisions):
+        divisions.append(("Fold", scored.table["fold"].astype("category")))
     images = stored.cohort["images"][cases].astype(str)
     divisions.append(("Images per case", groups_of(images, set(), SMALLEST_GROUP)))
     if scored.is_calibrated:
         divisions.append(("Referred", scored.table["refer"].replace("", "no").astype("category")))
+    chosen = {
+        f"{column}: {name}": (groups == name).to_numpy()
+        for column, groups in divisions
+        for name in (groups.cat.categories if groups.nunique() > 1 else ())
+        if (groups == name).any()
+    }
+    return groups_table(stored, "Subgroups", "Subgroup", chosen) if chosen else None
+
+
+def groups_table(stored: Stored, title: str, noun: str, groups: Mapping[str, Array]) -> TextTable:
+    """The accuracy in each group of the scored cases."""
+    scored = stored.scored
+    main = stored.questions[0] if scored.is_binary else stored.main
     measures = ["sensitivity", "specificity", "auc"] if main else []
-    if main is None or not scored.is_binary:
+    if stored.main is None or not scored.is_binary:
         measures.append("accuracy")
     rows = []
-    for column, groups in divisions:
-        for name in groups.cat.categories if groups.nunique() > 1 else ():
-            chosen = (groups == name).to_numpy()
-            if not chosen.any():
-                continue
-            found = {"accuracy": scored.sample.share(scored.is_right, chosen)}
-            sizes = [chosen.sum()]
-            if main:
-                found |= scored.estimates(main, chosen)
-                sizes.append(main.present[chosen].sum())
-            cells = (tables.with_interval(measure, found[measure]) for measure in measures)
-            rows.append([f"{column}: {name}", *sizes, *cells])
-    if not rows:
-        return None
-    header = ["Subgroup", "Cases", *(["With"] if main else []), *map(tables.header_of, measures)]
-    title = f"Subgroups, for {main.name}" if main else "Subgroups"
-    if main and "accuracy" in measures:
-        title += " (accuracy is over all classes)"
+    for name, chosen in groups.items():
+        found = {"accuracy": scored.sample.share(scored.is_right, chosen)}
+        sizes = [chosen.sum()]
+        if main:
+            found |= scored.estimates(main, chosen)
+            sizes.append(main.present[chosen].sum())
+        rows.append([name, *sizes, *(tables.with_interval(m, found[m]) for m in measures)])
+    header = [noun, "Cases", *(["With"] if main else []), *map(tables.header_of, measures)]
+    if main:
+        title += f", for {main.name}"
+        title += " (accuracy is over all classes)" if "accuracy" in measures else ""
     return TextTable(f"{title}; {tables.UNITS}", header, rows)

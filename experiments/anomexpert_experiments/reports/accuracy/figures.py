@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from sklearn.calibration import calibration_curve
-from sklearn.metrics import precision_recall_curve, roc_curve
+from sklearn.metrics import precision_recall_curve
 
+from anomexpert.evaluation.accuracy import Sample
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.pages.charts import CHART_WIDTH
 from anomexpert.pages.text_table import width_of
-from anomexpert_experiments.reports.accuracy.cohort import Step
+from anomexpert.pages.words import decimal
+from anomexpert_experiments.reports.accuracy.cohort import Step, flow
+from anomexpert_experiments.reports.accuracy.section import Curve
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.scored import Question
 
@@ -24,41 +28,56 @@ LINE, MARGIN, SIDE = 0.16, 0.55, 3.0
 
 
 class Chart(NamedTuple):
-    name: str
-    """The name of its file, without the suffix."""
     figure: Figure
     title: str
-    text: str
+    text: str = ""
 
 
-def curve_charts(stored: Stored) -> Iterator[Chart]:
+def charts(stored: Stored, beside_roc: Sequence[Curve]) -> dict[str, Chart]:
+    """All figures, by the names of their files."""
+    found = {"flow": Chart(flow_figure(flow(stored)), "From the source to the analysed cases.")}
+    found |= _curve_charts(stored, beside_roc)
+    if (counts := stored.scored.confusion()) is not None:
+        figure = confusion_figure(counts, stored.task.class_names)
+        found["confusion"] = Chart(figure, "Confusion matrix, in cases.")
+    return found
+
+
+def _curve_charts(stored: Stored, beside_roc: Sequence[Curve]) -> Iterator[tuple[str, Chart]]:
     """Conditions that all cases have, or none, have no curve."""
-    main = stored.main
-    others = [question for question in stored.scored.questions if question is not main]
-    questions = [main, *others] if main else others
-    if stored.scored.is_binary:
-        questions = [main or others[-1]]  # The other class's curves say the same.
-    questions = [question for question in questions if question.has_both]
+    sample = stored.scored.sample
+    questions = [question for question in stored.questions if sample.ranked_sites(question.present)]
     kind = "calibrated" if stored.scored.is_calibrated else "uncalibrated"
-    kinds = {
-        "roc": (_roc, "ROC curve.", "A dot marks the reported sensitivity and specificity."),
+    dot = "A dot marks the reported sensitivity and specificity."
+    kinds: dict[str, tuple[Callable[[Axes, Question, str], None], str, str]] = {
+        "roc": (partial(_roc, sample), "ROC curve.", dot),
         "precision-recall": (_precision, "Precision and recall.", "Dotted: the share of cases."),
         "calibration": (_calibration, "Calibration.", f"Cases grouped by {kind} probability."),
     }
     for page, start in enumerate(range(0, len(questions), CURVES_IN_A_FIGURE), 1):
         shown = questions[start : start + CURVES_IN_A_FIGURE]
         for name, (draw, title, text) in kinds.items():
+            labels = [question.name for question in shown]
+            if name == "roc":
+                areas = (sample.auc(question.scores, question.present).value for question in shown)
+                labels = [f"{n}, AUC {decimal(a)}" for n, a in zip(labels, areas, strict=True)]
+            others = beside_roc if (name, page) == ("roc", 1) else []
+            if others:
+                labels[0] = f"Model: {labels[0]}"
+            figure = _curves(shown, labels, stored.main, draw, others)
             if page > 1:
                 name, text = f"{name}-{page}", f"Part {page}. {text}"
-            yield Chart(name, _curves(shown, main, draw), title, text)
+            yield name, Chart(figure, title, text)
 
 
 def _curves(
     questions: Sequence[Question],
+    names: Sequence[str],
     main: Question | None,
     draw: Callable[[Axes, Question, str], None],
+    others: Sequence[Curve],
 ) -> Figure:
-    labels = [_wrapped(question.name, 44) for question in questions]
+    labels = [_wrapped(name, 44) for name in (*names, *(curve.label for curve in others))]
     legend = sum(LINE * len(label.splitlines()) + 0.04 for label in labels) + 0.1
     height = legend + MARGIN + SIDE + 0.1
     figure = Figure(figsize=(CHART_WIDTH, height))
@@ -70,6 +89,8 @@ def _curves(
         colour = "black" if question is main else f"C{index}"
         draw(panel, question, colour)
         lines += panel.plot([], [], color=colour)
+    for index, (_, across, up, style) in enumerate(others, len(questions)):
+        lines += panel.plot(across, up, style, color=f"C{index}", linewidth=1.3, markersize=4)
     # A label that starts with an underscore would be left out.
     labels = [textwrap.indent(label, " ") for label in labels]
     corner = (0.05, (legend + 0.1) / height)
@@ -77,10 +98,9 @@ def _curves(
     return figure
 
 
-def _roc(panel: Axes, question: Question, colour: str) -> None:
-    false_alarms, sensitivity, _ = roc_curve(question.present, question.scores)
-    panel.plot(false_alarms, sensitivity, color=colour, linewidth=1.3)
+def _roc(sample: Sample, panel: Axes, question: Question, colour: str) -> None:
     called, present = question.called, question.present
+    panel.plot(*sample.roc(question.scores, present), color=colour, linewidth=1.3)
     panel.plot(called[~present].mean(), called[present].mean(), "o", color=colour)
     _diagonal(panel, "1 − specificity", "Sensitivity")
 

@@ -9,7 +9,6 @@ import pandas as pd
 
 from anomexpert.data.splits import KEPT
 from anomexpert.errors import require, some
-from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.files.storage import write_table
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.development import Development
@@ -52,6 +51,7 @@ class PooledFolds(Stored):
             self.runs[0].metrics
             | {name: max(run.metrics.get(name, 0) for run in self.runs) for name in worst}
             | {"test": self.predictions["test"].scores(), "thresholds": None}
+            | {"out_of_fold": "test", "distinct_images": {}}
         )
 
     @cached_property
@@ -67,10 +67,3 @@ class PooledFolds(Stored):
             "case had neither trained on it nor been calibrated by it.",
             selection=f"One model was trained for each fold, with seed {self.runs[0].seed}.",
         )
-
-    @property
-    def operating_point_in_words(self) -> str:
-        if not (self.scored.at_operating_point and self.scored.point.rule):
-            return ""
-        aim = ThresholdRule.parse(self.scored.point.rule)
-        return f"Each fold's operating point was fixed for {aim} on that fold's validation cases."

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from anomexpert.evaluation.accuracy import MEASURES, Estimate
-from anomexpert.evaluation.bootstrap import Array, interval
+from anomexpert.evaluation.bootstrap import Array
 from anomexpert.pages.text_table import Cell, TextTable
 from anomexpert.pages.words import decimal, percent
-from anomexpert_experiments.reports.accuracy.stored import SPLIT_NAMES, Stored
+from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.scored import Question, ScoredCases
 
 HEADERS = dict(zip(MEASURES, ("Sensitivity", "Specificity", "PPV", "NPV", "AUC"), strict=True))
@@ -30,8 +31,14 @@ UNITS = "95% intervals in brackets"
 LONGEST_CLASS_HEADER = 60
 
 
-def number(measure: str, value: float) -> str:
-    return percent(value) if measure in IN_PERCENT else decimal(value)
+def number(measure: str, value: float, sign: str = "") -> str:
+    return percent(value, sign) if measure in IN_PERCENT else decimal(value, sign)
+
+
+def in_sentence(measure: str, found: Estimate, label: str = "") -> str:
+    """Such as "88.6% (73.3 to 96.8)". The label stands before the interval."""
+    value, low, high = (number(measure, part) for part in found)
+    return f"{value}{'%' if measure in IN_PERCENT else ''} ({label}{low} to {high})"
 
 
 def with_interval(measure: str, found: Estimate) -> str:
@@ -88,14 +95,14 @@ def confusion_table(
 def overall_table(stored: Stored) -> TextTable:
     columns: dict[str, dict[str, str]] = {}
     for split, scored in stored.predictions.items():
-        scores = stored.results[split] | scored.scores()
-        resampled = scored.resampled_scores(scored.weights)
-        column = columns[SPLIT_NAMES[split]] = {}
-        for name in filter(scores.__contains__, OVERALL):
-            value = np.nan if scores[name] is None else scores[name]
-            found = Estimate(value, *interval(resampled.get(name, np.empty(0))))
-            label = OVERALL[name] + (", %" if name in IN_PERCENT else "")
-            column[label] = with_interval(name, scored.accuracy if name == "accuracy" else found)
+        found = OverSeeds([scored]).overall()
+        for name in ("ece", "brier"):
+            if (value := stored.results[split].get(name)) is not None:
+                found[name] = Estimate(value, np.nan, np.nan)
+        columns[stored.split_name(split)] = {
+            OVERALL[name] + (", %" if name in IN_PERCENT else ""): with_interval(name, estimate)
+            for name, estimate in found.items()
+        }
     rows = pd.DataFrame(columns).reset_index().to_numpy().tolist()
     title = f"All classes together; {UNITS}"
     return TextTable(title, ["Measure", *columns], rows)

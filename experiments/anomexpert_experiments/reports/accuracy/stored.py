@@ -1,6 +1,7 @@
 """The folder of a `fit` or a `test`, read back."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +13,12 @@ from anomexpert import upgrade
 from anomexpert.data.privacy import is_identifying
 from anomexpert.data.sources.dicom_tree import NO_ROW
 from anomexpert.errors import require
+from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.files.storage import read_table
 from anomexpert.inference.operating_point import positive_condition
+from anomexpert.inference.prediction_files import DECISION, is_our_column
 from anomexpert.tasks import Task
+from anomexpert_experiments.reports.accuracy.readings import Readings, readings_of
 from anomexpert_experiments.reports.development import Development, development_of
 from anomexpert_experiments.reports.scored import Question, ScoredCases
 from anomexpert_experiments.runs import records, scoring
@@ -28,6 +32,12 @@ class Stored:
     folder: Path
     positive: str | None = None
     """The condition that the report leads with, in place of the model's."""
+    readers: Sequence[str] = ()
+    """The source's columns that hold human readings."""
+    against: Path | None = None
+    """Another run or test, of the same cases."""
+    margin: float | None = None
+    """The half-width of a wanted interval."""
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -47,6 +57,18 @@ class Stored:
     def split(self) -> str:
         """The split that is reported."""
         return "test" if "test" in self.results else "val"
+
+    @property
+    def is_out_of_fold(self) -> bool:
+        """Whether each reported case was scored by the model of its own fold."""
+        return self.results.get("out_of_fold") == self.split
+
+    def split_name(self, split: str) -> str:
+        return "Out of fold" if self.results.get("out_of_fold") == split else SPLIT_NAMES[split]
+
+    @property
+    def case_noun(self) -> str:
+        return "case" if self.split == "test" or self.is_out_of_fold else "validation case"
 
     @cached_property
     def task(self) -> Task:
@@ -68,8 +90,35 @@ class Stored:
         return self.scored.question(wanted) if wanted else None
 
     @property
+    def questions(self) -> list[Question]:
+        """The main one first. Of two classes only one, since the other says the same."""
+        main = self.main
+        others = [question for question in self.scored.questions if question is not main]
+        if self.scored.is_binary:
+            return [main or others[-1]]
+        return [main, *others] if main else others
+
+    @cached_property
+    def readings(self) -> list[Readings]:
+        table, main = self.scored.table, self.main
+        metadata = table[[name for name in table.columns if not is_our_column(name)]]
+        return readings_of(self.readers, metadata, self.task, main.condition if main else None)
+
+    def check(self) -> None:
+        """Refuse a `positive` or a reader that these cases do not have."""
+        _ = self.readings
+
+    @property
     def operating_point_in_words(self) -> str:
-        return self.scored.point.in_words(self.task)
+        point = self.scored.point
+        condition = point.condition(self.task)
+        if not (self.is_out_of_fold and condition and point.rule and DECISION in self.scored.table):
+            return point.in_words(self.task)
+        return (
+            f"A case was positive for {condition.name} if it reached its fold's threshold. Each "
+            f"threshold aimed at {ThresholdRule.parse(point.rule)}, and was fixed on other "
+            "patients than those that it scored."
+        )
 
     @cached_property
     def development(self) -> Development:

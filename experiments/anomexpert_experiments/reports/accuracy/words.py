@@ -1,18 +1,22 @@
 """The answer, the warnings and the methods, in sentences."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.evaluation.bootstrap import RESAMPLES
-from anomexpert.evaluation.thresholds import FEWEST_CASES, ThresholdRule, threshold_text
+from anomexpert.evaluation.thresholds import ThresholdRule, threshold_text
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
-from anomexpert.pages.words import counted
-from anomexpert_experiments.reports.accuracy.cohort import MOST_COLUMNS
-from anomexpert_experiments.reports.accuracy.measure_tables import IN_PERCENT, number
+from anomexpert.pages.words import counted, percent
+from anomexpert_experiments.reports.accuracy.cohort import MOST_COLUMNS, missing_values
+from anomexpert_experiments.reports.accuracy.measure_tables import in_sentence, number
+from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.cautions import cautions_on, too_few
 from anomexpert_experiments.runs.scoring import data_notes
 
 _NAMES = {"ppv": "PPV", "npv": "NPV", "auc": "AUC"}
@@ -21,16 +25,17 @@ _STATISTICS = (
     "and the AUC uses the uncalibrated probabilities. Their 95% intervals allow for "
     "several cases of one patient: exact binomial (Korn and Graubard) for shares, and "
     "for the AUC the span of DeLong's on the logit scale and Newcombe's. Those of macro averages "
-    f"are percentiles of {RESAMPLES:,} bootstrap resamples of the patients."
+    f"are percentiles of {RESAMPLES:,} bootstrap resamples of the patients, widened near 100%."
 )
 _SOFTWARE = "The software was AnomExpert {anomexpert} with PyTorch {torch}."
 
 
 class Methods(NamedTuple):
-    """The paragraph, by topic. What the run did not record is empty."""
+    """The methods section, by topic. What the run did not record is empty."""
 
     data: str
     exclusions: str
+    missing: str
     partitions: str
     inputs: str
     model: str
@@ -39,14 +44,28 @@ class Methods(NamedTuple):
     thresholds: str
     referral: str
     statistics: str
+    comparisons: str
     software: str
 
-    def __str__(self) -> str:
-        return " ".join(filter(None, self))
+    def paragraphs(self) -> list[str]:
+        """On the data, on the model, and on the statistics."""
+        starts = [0, *map(self._fields.index, ("inputs", "statistics")), len(self)]
+        return [" ".join(filter(None, self[start:end])) for start, end in pairwise(starts)]
+
+
+def cohort_in_words(stored: Stored) -> str:
+    """The first sentence of a results section."""
+    table, main = stored.scored.table, stored.main
+    text = f"We scored {counted(len(table), stored.case_noun)} of "
+    text += counted(table["patient"].nunique(), "patient")
+    text += ", each out of fold" if stored.is_out_of_fold else ""
+    if main:
+        text += f"; {main.present.sum():,} ({percent(main.present.mean())}%) had {main.name}"
+    return f"{text}."
 
 
 def answer(stored: Stored) -> str:
-    kind = "case" if stored.split == "test" else "validation case"
+    kind = stored.case_noun
     if (main := stored.main) is None:
         return f"{stored.scored.outcomes.answer(kind)}."
     hits, missed, alarms, clear = main.counts
@@ -65,46 +84,34 @@ def figures_in_words(stored: Stored) -> str:
     text = ", ".join(_estimate(*item, is_first=not index) for index, item in enumerate(defined))
     if main and {"ppv", "npv"} & dict(defined).keys():
         text += f". PPV and NPV hold for these cases' prevalence of {main.present.mean():.1%}"
-    scores = stored.results[stored.split]
-    if scores.get("kappa") is not None:
-        text += f". Over all grades, quadratic kappa was {number('kappa', scores['kappa'])}"
+    if not np.isnan(kappa := scored.scores().get("kappa", np.nan)):
+        text += f". Over all grades, quadratic kappa was {number('kappa', kappa)}"
     return f"{text[0].upper()}{text[1:]}."
 
 
 def _estimate(measure: str, found: Estimate, is_first: bool) -> str:
-    value, low, high = (number(measure, part) for part in found)
-    unit, what = "%" if measure in IN_PERCENT else "", "95% interval " if is_first else ""
-    return f"{_NAMES.get(measure, measure)} {value}{unit} ({what}{low} to {high})"
+    label = "95% interval " if is_first else ""
+    return f"{_NAMES.get(measure, measure)} {in_sentence(measure, found, label)}"
 
 
 def warnings(stored: Stored) -> list[str]:
     """What must be read before the figures are believed."""
     # The flow diagram shows the cases and the files that were left out.
     found = data_notes(stored.results | {"excluded": None, "skipped_files": 0})
-    if stored.split == "val":
+    if stored.results.get("images_of_two_patients"):
+        found.append("Some patients share images, so the intervals are too narrow.")
+    return [*found, *cautions(stored), *stored.results["caveats"]]
+
+
+def cautions(stored: Stored) -> list[str]:
+    """Those of the warnings that come from the scored cases."""
+    found = cautions_on(stored.scored, [stored.main] if stored.main else [])
+    if stored.split == "val" and not stored.is_out_of_fold:
         found.append(
             "NO TEST: these cases also set the calibration and the thresholds, so the figures are "
             "too good."
         )
-    if stored.results.get("images_of_two_patients"):
-        found.append("Some patients share images, so the intervals are too narrow.")
-    found += too_few(stored)
-    if main := stored.main:
-        groups = {"with": main.present, "without": ~main.present}
-        for word, group in groups.items():
-            if 0 < (patients := stored.scored.sample.count_patients(group)) < FEWEST_CASES:
-                found.append(
-                    f"FEW PATIENTS: {patients} {word} {main.name}. The figures and their "
-                    "intervals are rough."
-                )
-    return [*filter(None, found), *stored.results["caveats"]]
-
-
-def too_few(stored: Stored) -> list[str]:
-    """The promises that the model's held-out patients were too few for."""
-    referral = Referral(**stored.results["referral"])
-    caution = referral.caution(stored.task, stored.results["referral_accuracy"])
-    return [text for text in (stored.scored.point.caution(stored.task), caution) if text]
+    return [*found, *too_few(stored.results)]
 
 
 def missed_aim(stored: Stored) -> str:
@@ -135,15 +142,17 @@ def subgroups_note(stored: Stored) -> str:
     return note
 
 
-def methods(stored: Stored) -> Methods:
+def methods(stored: Stored, sections: Sequence[Section]) -> Methods:
     return Methods(
         **stored.development._asdict(),
         data=_data(stored),
         exclusions=_exclusions(stored),
+        missing=_missing(stored),
         model=_model(stored),
         thresholds=_thresholds(stored),
         referral=_referral(stored),
         statistics=_STATISTICS,
+        comparisons=" ".join(filter(None, (section.methods for section in sections))),
         software=_SOFTWARE.format(**stored.packages) if stored.packages else "",
     )
 
@@ -151,7 +160,7 @@ def methods(stored: Stored) -> Methods:
 def _data(stored: Stored) -> str:
     table = stored.scored.table
     source = f" from {stored.source}" if stored.source else ""
-    kind = "test case" if stored.split == "test" else "validation case"
+    kind = "test case" if stored.split == "test" else stored.case_noun
     text = (
         f"We analysed {counted(len(table), kind)} of "
         f"{counted(table['patient'].nunique(), 'patient')}{source}, with each case's label as the "
@@ -159,6 +168,27 @@ def _data(stored: Stored) -> str:
     )
     if (table["case"] == table["patient"]).all():
         text += " Each case counted as a patient of its own."
+    if shared := stored.results.get("images_of_two_patients"):
+        distinct = stored.results.get("distinct_images", {}).get(stored.split)
+        text += (
+            f" The cases were not independent: {shared:,} "
+            f"{f'of their {distinct:,} distinct ' if distinct else ''}images occurred in several "
+            "patients."
+        )
+    return text
+
+
+def _missing(stored: Stored) -> str:
+    count = len(stored.scored.table)
+    gaps = [
+        f"{column} in {n:,} ({percent(n / count)}%)" for column, n in missing_values(stored).items()
+    ]
+    if not gaps:
+        return ""
+    text = f"Of the {count:,} analysed cases, values were missing for {'; '.join(gaps)}."
+    text += " These cases were kept."
+    if stored.results.get("variables"):
+        text += " A missing variable of the model was given the training mean and a flag."
     return text
 
 
@@ -183,7 +213,8 @@ def _model(stored: Stored) -> str:
 
 def _thresholds(stored: Stored) -> str:
     point = stored.operating_point_in_words
-    cases = "out-of-fold predictions" if stored.scored.point.out_of_fold else "validation cases"
+    has_folds = stored.scored.point.out_of_fold or "folds" in stored.results
+    cases = "out-of-fold predictions" if has_folds else "validation cases"
     sentences = []
     if stored.scored.is_calibrated:
         method = "Platt" if stored.results["referral"]["cutoffs"] else "temperature"

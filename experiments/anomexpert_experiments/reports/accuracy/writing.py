@@ -1,38 +1,60 @@
 """`report.html`, `accuracy.csv`, and the folder `report/` with the parts of a manuscript."""
 
+import os
 import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 
+from anomexpert.errors import some
 from anomexpert.files.storage import write_bytes, write_table, write_text
 from anomexpert.pages import render
 from anomexpert.pages.charts import figure_bytes, figure_style
 from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports import formats
-from anomexpert_experiments.reports.accuracy import cohort, figures, words
+from anomexpert_experiments.reports.accuracy import cohort, figures, follow_ups, readers, words
 from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.checklist import checklist
+from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.studies import INDEX
 
 PARTS = "report"
 FILES = f"report.html, accuracy.csv, {PARTS}/"
+_SECTIONS = (
+    follow_ups.sites_section,
+    readers.readers_section,
+    readers.other_run_section,
+    follow_ups.referral_section,
+    follow_ups.second_exam_section,
+    follow_ups.cohort_size_section,
+)
+_IN_THE_LEAD = ("sites", "readers", "other-run", "referral")
+_OPTIONAL_TABLES = ("readers", "reader-points", "other-run")
 
 
 def write_report(stored: Stored, positive: str | None = None) -> str:
     """Write the report into `stored.out`, and return its answer for a terminal."""
-    stored = replace(stored, positive=positive)
-    answer = [words.answer(stored), words.figures_in_words(stored)]
-    answer += filter(None, [words.missed_aim(stored), *stored.scored.outcomes.misses()])
-    warnings, methods = words.warnings(stored), words.methods(stored)
-    named = _tables(stored, methods)
-    parts = stored.out / PARTS
+    stored = replace(stored, positive=positive or stored.positive)
+    sections = [section for make in _SECTIONS if (section := make(stored))]
+    own = [words.answer(stored), words.figures_in_words(stored), words.missed_aim(stored)]
+    own = list(filter(None, own))
+    answer = own + [text for s in sections if s.name in _IN_THE_LEAD for text in s.findings]
+    warnings, methods = words.warnings(stored), words.methods(stored, sections)
+    named = _tables(stored, methods, sections)
+    text = {
+        "Results": [
+            *warnings,
+            " ".join([words.cohort_in_words(stored), *own]),
+            *(finding for section in sections for finding in section.findings),
+        ],
+        "Methods": methods.paragraphs(),
+    }
+    parts, unread = stored.out / PARTS, readers.missing_readings(stored)
     with figure_style():
-        curves = list(figures.curve_charts(stored))
-        drawn = {"flow": figures.flow_figure(cohort.flow(stored))}
-        drawn |= {chart.name: chart.figure for chart in curves}
-        if (counts := stored.scored.confusion()) is not None:
-            drawn["confusion"] = figures.confusion_figure(counts, stored.task.class_names)
+        charts = figures.charts(stored, [curve for s in sections for curve in s.curves])
         page = render(
             "anomexpert_experiments.reports",
             "accuracy.html",
@@ -42,24 +64,38 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
             operating_point=stored.operating_point_in_words,
             methods=methods,
             tables=named,
+            sections=sections,
             subgroups_note=words.subgroups_note(stored),
-            curves=curves,
-            drawn=drawn,
+            charts=charts,
+            unread=readers.MISSING_READINGS if len(unread) else "",
+            way_back=_way_back(stored.out),
         )
-        for name, figure in drawn.items():
-            write_bytes(parts / f"{name}.pdf", figure_bytes(figure, "pdf"))
+        for name, chart in charts.items():
+            write_bytes(parts / f"{name}.pdf", figure_bytes(chart.figure, "pdf"))
+        pictures = {f"{c.title} {c.text}".strip(): c.figure for c in charts.values()}
+        word_file = formats.word_document(list(named.values()), text, pictures)
+    # What an earlier report was asked for must not pass for a part of this one.
+    for name in _OPTIONAL_TABLES:
+        (parts / f"{name}.csv").unlink(missing_ok=True)
+    (stored.out / readers.MISSING_READINGS).unlink(missing_ok=True)
     for name, table in named.items():
         rows = [[cell.text.replace("\n", " ") for cell in row] for row in table.rows]
         write_table(parts / f"{name}.csv", pd.DataFrame(rows, columns=table.header), for_excel=True)
-    text = {"Results": [*warnings, " ".join(answer)], "Methods": [str(methods)]}
     write_text(parts / "tables.tex", formats.latex(list(named.values()), [], text))
-    write_bytes(parts / "tables.docx", formats.word_document(list(named.values()), text))
-    write_table(stored.out / "accuracy.csv", stored.scored.accuracy_table())
+    write_bytes(parts / "tables.docx", word_file)
+    further = [row for section in sections for row in section.measures]
+    write_table(stored.out / "accuracy.csv", stored.scored.accuracy_table(further))
     write_text(stored.out / "report.html", page)
-    return "\n".join(textwrap.fill(line, 100) for line in [*answer, *words.too_few(stored)])
+    if len(unread):
+        write_table(stored.out / readers.MISSING_READINGS, unread)
+        cases = some(unread["case"].unique())
+        answer.append(f"Without a reading: {cases}. See {readers.MISSING_READINGS}.")
+    return "\n".join(textwrap.fill(line, 100) for line in [*words.cautions(stored), *answer])
 
 
-def _tables(stored: Stored, methods: words.Methods) -> dict[str, TextTable]:
+def _tables(
+    stored: Stored, methods: words.Methods, sections: Sequence[Section]
+) -> dict[str, TextTable]:
     """The report's tables, by the names of their files."""
     scored = stored.scored
     named = {"conditions": tables.accuracy_table(scored, scored.questions, "Diagnostic accuracy")}
@@ -67,8 +103,21 @@ def _tables(stored: Stored, methods: words.Methods) -> dict[str, TextTable]:
     if (counts := scored.confusion()) is not None:
         named["confusion"] = tables.confusion_table(scored, counts)
     named["overall"] = tables.overall_table(stored)
+    for section in sections:
+        named |= section.tables
     named["cohort"] = cohort.cohort_table(stored)
     if subgroups := cohort.subgroups_table(stored):
         named["subgroups"] = subgroups
     named["checklist"], named["checklist-open"] = checklist(methods, "subgroups" in named)
     return named
+
+
+def _way_back(folder: Path) -> tuple[str, str] | None:
+    """The page of the study or the run that holds this folder, and what it is."""
+    folder = folder.resolve()
+    for above in folder.parents[:3]:
+        is_study, is_run = (above / INDEX).is_file(), (above / "metrics.json").is_file()
+        if (is_study or is_run) and (above / "report.html").is_file():
+            address = Path(os.path.relpath(above / "report.html", folder)).as_posix()
+            return address, "The study" if is_study else "The run's own report"
+    return None

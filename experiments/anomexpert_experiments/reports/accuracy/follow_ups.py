@@ -1,0 +1,146 @@
+"""What a reviewer asks next: of sites, referrals, second exams and the size of the cohort."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize
+
+from anomexpert.evaluation.accuracy import Estimate, Sample
+from anomexpert.evaluation.bootstrap import RESAMPLES, patient_weights
+from anomexpert.evaluation.comparison import intraclass_correlation
+from anomexpert.evaluation.thresholds import FEWEST_CASES
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
+from anomexpert.pages.text_table import TextTable
+from anomexpert.pages.words import counted, percent
+from anomexpert_experiments.reports.accuracy.cohort import groups_table
+from anomexpert_experiments.reports.accuracy.measure_tables import (
+    HEADERS,
+    UNITS,
+    in_sentence,
+    number,
+    with_interval,
+)
+from anomexpert_experiments.reports.accuracy.section import Section
+from anomexpert_experiments.reports.accuracy.stored import Stored
+
+MARGINS = (0.1, 0.05, 0.02)
+MOST_PATIENTS = 10**6
+
+
+def sites_section(stored: Stored) -> Section | None:
+    """If each site was scored by a model of the other sites."""
+    scored, question = stored.scored, stored.questions[0]
+    if scored.sites is None:
+        return None
+    sites = {str(site): scored.sites == site for site in np.unique(scored.sites)}
+    areas = {name: scored.estimates(question, chosen)["auc"] for name, chosen in sites.items()}
+    each = "; ".join(
+        f"{name}, {'undefined' if np.isnan(area.value) else in_sentence('auc', area)}"
+        for name, area in areas.items()
+    )
+    return Section(
+        "sites",
+        f"Each {scored.site_noun}",
+        [f"The AUC for {question.name} in each {scored.site_noun} was: {each}."],
+        {"sites": groups_table(stored, f"Each {scored.site_noun}", scored.site_noun, sites)},
+        f"AUCs, ROC curves and macro averages were computed within each {scored.site_noun}, and "
+        "averaged with weights for their cases. Pooling would have scored the differences in "
+        "prevalence.",
+    )
+
+
+def referral_section(stored: Stored) -> Section | None:
+    scored = stored.scored
+    if not scored.is_calibrated:
+        return None
+    refer, is_kept = scored.table["refer"].to_numpy(), ~scored.is_referred
+    rows = []
+    for question in scored.questions:
+        present, unnoticed = question.present, ~question.called & is_kept
+        share = scored.sample.share(unnoticed, present)
+        counts = (present, present & (refer == UNCERTAIN), present & (refer == UNFAMILIAR))
+        cells = (f"{cases.sum():,}" for cases in (*counts, present & unnoticed))
+        rows.append([question.name, *cells, with_interval("accuracy", share)])
+    finding = (
+        f"The model would refer {(~is_kept).sum():,} of {counted(len(refer), 'case')} "
+        f"({percent((~is_kept).mean())}%) to a person."
+    )
+    finding = " ".join([finding, *scored.outcomes.misses()])
+    header = ["Condition", "Cases", "Referred as uncertain", "Referred as unfamiliar"]
+    header += ["Missed and not referred", "The same, %"]
+    table = TextTable(f"Referral of the cases with each condition; {UNITS}", header, rows)
+    return Section("referral", "Referral", [finding], {"referral": table}, "")
+
+
+def second_exam_section(stored: Stored) -> Section | None:
+    """None unless a patient has two exams with one label. Other labels call for other answers."""
+    scored, question = stored.scored, stored.questions[0]
+    exams_of = scored.table.groupby(["patient", "label"], sort=False).indices
+    pairs = {key[0]: rows[:2] for key, rows in exams_of.items() if len(rows) > 1}  # type: ignore[index]
+    if not pairs:
+        return None
+    first, second = np.array(list(pairs.values())).T
+    is_same = question.called[first] == question.called[second]
+    agreement = Sample(np.arange(len(pairs))).share(is_same, np.ones(len(pairs), bool))
+    rows = [["Same answer, %", with_interval("accuracy", agreement)]]
+    if len(pairs) >= FEWEST_CASES:
+        weights = patient_weights(list(pairs), np.random.default_rng(0))
+        for name, values in (
+            ("Kappa of the answers", question.called),
+            ("ICC of the probabilities", question.calibrated),
+        ):
+            found = intraclass_correlation(values[first], values[second], weights)
+            rows.append([name, with_interval("kappa", found)])
+    title = f"Agreement on {question.name} between two exams of one patient; {UNITS}"
+    return Section(
+        "second-exam",
+        "A second exam",
+        [
+            f"Of {counted(len(pairs), 'patient')} with two exams, {is_same.sum():,} got the same "
+            f"answer on {question.name} twice: {in_sentence('accuracy', agreement)}."
+        ],
+        {"second-exam": TextTable(title, ["Measure", counted(len(pairs), "patient")], rows)},
+        "Agreement was measured on one pair of exams with the same label from each patient who had "
+        "one, by Fleiss's kappa and Fisher's intraclass correlation (ICC), with "
+        f"{RESAMPLES:,} bootstrap resamples.",
+    )
+
+
+def cohort_size_section(stored: Stored) -> Section | None:
+    question, sample = stored.questions[0], stored.scored.sample
+    if not sample.ranked_sites(question.present):
+        return None
+    present, called, patients = question.present, question.called, len(set(sample.patients))
+    measures: dict[str, Callable[[Sample], Estimate]] = {
+        "sensitivity": lambda larger: larger.share(called, present),
+        "specificity": lambda larger: larger.share(~called, ~present),
+        "auc": lambda larger: larger.auc(question.scores, present),
+    }
+    margins, rows = [stored.margin] if stored.margin else MARGINS, []
+    for name, measure in measures.items():
+        now = measure(sample)
+        needed = (patients_needed(sample, measure, margin) for margin in margins)
+        cells = (f"{n:,}" if n < MOST_PATIENTS else f"> {MOST_PATIENTS:,}" for n in needed)
+        rows.append([HEADERS[name], f"±{number('auc', (now.high - now.low) / 2)}", *cells])
+    header = ["Measure", f"With {patients:,}", *(f"For ±{margin:g}" for margin in margins)]
+    title = (
+        f"Patients to be scored for a 95% interval of a wanted half-width, if the figures for "
+        f"{question.name} and its prevalence stay as they are"
+    )
+    return Section("size", "How many patients", [], {"size": TextTable(title, header, rows)}, "")
+
+
+def patients_needed(sample: Sample, measure: Callable[[Sample], Estimate], margin: float) -> int:
+    """How many patients like these give the measure an interval of ± `margin`."""
+    patients = len(set(sample.patients))
+
+    def excess(log_patients: float) -> float:
+        found = measure(replace(sample, copies=math.exp(log_patients) / patients))
+        return (found.high - found.low) / 2 - margin
+
+    fewest, most = math.log(FEWEST_CASES), math.log(MOST_PATIENTS)
+    if excess(most) > 0 or excess(fewest) <= 0:
+        return MOST_PATIENTS if excess(most) > 0 else FEWEST_CASES
+    return math.ceil(math.exp(optimize.brentq(excess, fewest, most, xtol=1e-5)))

@@ -1,0 +1,50 @@
+"""What scored cases say against their own figures, for a run's page and for a study's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anomexpert.evaluation.thresholds import FEWEST_CASES
+from anomexpert.inference.operating_point import OperatingPoint
+from anomexpert.inference.referral import Referral
+from anomexpert.inference.uncertainty import UNFAMILIAR
+from anomexpert.pages.words import counted
+from anomexpert_experiments.reports.scored import Question, ScoredCases
+from anomexpert_experiments.runs.scoring import task_of
+
+MOST_UNFAMILIAR, MOST_REFERRED = 0.1, 0.5
+"""Shares of the cases, above which a report opens with a caution."""
+
+
+def cautions_on(scored: ScoredCases, questions: Sequence[Question]) -> list[str]:
+    return [*filter(None, [referral_caution(scored)]), *few_patients(scored, questions)]
+
+
+def too_few(results: dict[str, Any]) -> list[str]:
+    """The promises that the held-out patients were too few for, from a `metrics.json`."""
+    task, point = task_of(results), OperatingPoint(**results["operating_point"])
+    referral = Referral(**results["referral"]).caution(task, results["referral_accuracy"])
+    return [text for text in (point.caution(task), referral) if text]
+
+
+def referral_caution(scored: ScoredCases, model: str = "the model") -> str:
+    cases, referred = counted(len(scored.table), "case"), scored.is_referred
+    unfamiliar = scored.table["refer"] == UNFAMILIAR
+    counts = "The figures count its answer for every case, also where it would give none."
+    if unfamiliar.mean() > MOST_UNFAMILIAR:
+        return (
+            f"UNFAMILIAR: {unfamiliar.sum():,} of {cases} are unlike the training images, and "
+            f"{model} would refer {referred.sum():,} to a person. {counts} Its calibration and "
+            "thresholds may not hold here."
+        )
+    if referred.mean() > MOST_REFERRED:
+        return f"MOSTLY REFERRED: {model} would refer {referred.sum():,} of {cases}. {counts}"
+    return ""
+
+
+def few_patients(scored: ScoredCases, questions: Sequence[Question]) -> list[str]:
+    groups = {f"with {q.name}": q.present for q in questions}
+    if len(questions) == 1:
+        groups[f"without {questions[0].name}"] = ~questions[0].present
+    counts = {name: scored.sample.count_patients(group) for name, group in groups.items()}
+    few = ", ".join(f"{n} {name}" for name, n in counts.items() if 0 < n < FEWEST_CASES)
+    return [f"FEW PATIENTS: {few}. The figures and their intervals are rough."] if few else []

@@ -1,0 +1,286 @@
+"""Reports of made-up predictions, whose right figures are known. No model is trained."""
+
+import json
+from dataclasses import asdict
+
+import docx
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+from sklearn import metrics
+
+from anomexpert.errors import InputError
+from anomexpert.inference.operating_point import OperatingPoint
+from anomexpert.inference.referral import Referral
+from anomexpert.tasks import TargetFormat, task_for
+from anomexpert.upgrade import RUN_FORMAT
+from anomexpert_experiments.reports.accuracy import follow_ups, words
+from anomexpert_experiments.reports.accuracy.cohort import cohort_table
+from anomexpert_experiments.reports.accuracy.readers import readers_section
+from anomexpert_experiments.reports.accuracy.readings import readings_of
+from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.over_seeds import OverSeeds
+from anomexpert_experiments.reports.sanity import ROWS, sanity_verdicts
+from anomexpert_experiments.reports.scored import ScoredCases
+
+TASK = task_for(TargetFormat(), ["ill", "well"])
+GRADES = np.array(["2", "3", "4a", "4B", "5"])
+
+
+def predictions(count=240, skill=1.5, seed=0):
+    """A third are ill. Patients 0 to 29 have two exams."""
+    random, patients = np.random.default_rng(seed), np.r_[:30, : count - 30]
+    ill = patients % 3 == 0
+    p = special.expit(skill * (ill - 0.5) + random.normal(size=count))
+    grade = (1.3 + 1.8 * ill + random.normal(size=count)).round().clip(0, 4).astype(int)
+    return pd.DataFrame(
+        {"case": [f"secret{n}" for n in range(count)], "patient": [f"p{n}" for n in patients]}
+        | {"label": np.where(ill, "ill", "well"), "predicted": np.where(p > 0.5, "ill", "well")}
+        | {"p_ill": p, "p_well": 1 - p, "calibrated_ill": p, "calibrated_well": 1 - p}
+        | {"refer": np.where(abs(p - 0.5) < 0.1, "uncertain", ""), "birads": GRADES[grade]}
+    )
+
+
+def write_test(folder, table, **results):
+    """The files of `anomexpert test`."""
+    folder.mkdir(exist_ok=True)
+    table.to_csv(folder / "predictions.csv", index=False)
+    sheet = table.iloc[:, 9:].add_prefix("sheet_")
+    cohort = table[["case", "patient", "label"]].assign(split="test", images=3).join(sheet)
+    cohort.to_csv(folder / "cohort.csv", index=False)
+    results |= {"format_version": RUN_FORMAT, "test": {}, "method": "M", "parameters": 1}
+    results |= {"classes": TASK.class_names, "target": asdict(TASK.target), "caveats": []}
+    results |= {"cases": {"test": len(table)}, "support": {}}
+    results |= {"operating_point": asdict(OperatingPoint()), "referral": asdict(Referral())}
+    results |= {"referral_accuracy": 0.95}
+    (folder / "metrics.json").write_text(json.dumps(results))
+    return folder
+
+
+def measures(folder):
+    table = pd.read_csv(folder / "accuracy.csv")
+    return table[table["class"] == "ill"].set_index("measure")
+
+
+def area(table, scores):
+    return metrics.roc_auc_score(table["label"] == "ill", scores)
+
+
+def rank(grades):
+    return grades.map(list(GRADES).index)
+
+
+@pytest.mark.slow
+def test_a_reader_and_another_run_are_compared_on_the_same_cases(cli, capsys, read_page, tmp_path):
+    table, other = predictions(), predictions(skill=0.3, seed=1)
+    table.loc[[5, 40], "birads"] = ["", "NA"]
+    run = write_test(tmp_path / "run", table)
+    write_test(tmp_path / "other", other[::-1])
+    cli("report", run, "--positive=ill", "--reader=BIRADS", "--against", tmp_path / "other")
+    assert "Without a reading: 'secret5', 'secret40'" in " ".join(capsys.readouterr().out.split())
+    assert pd.read_csv(run / "missing-readings.csv")["case"].tolist() == ["secret5", "secret40"]
+
+    found, read = measures(run), table.drop([5, 40])
+    theirs, ours = area(read, rank(read["birads"])), area(read, read["p_ill"])
+    value = found["value"]
+    assert [value["reader_auc"], value["auc_minus_reader"]] == pytest.approx(
+        [theirs, ours - theirs]
+    )
+    assert value["combined_auc"] > theirs
+    ill = read["label"] == "ill"
+    assert value["reader_sensitivity@4a"] == pytest.approx((rank(read["birads"][ill]) >= 2).mean())
+    lead = area(table, table["p_ill"]) - area(other, other["p_ill"])
+    assert 0 < found["low"]["auc_minus_other"] < value["auc_minus_other"] == pytest.approx(lead)
+
+    page = read_page(run / "report.html")
+    assert "For 2 cases, the reader (BIRADS) gave no reading" in page.locator(".lead").inner_text()
+    assert "secret" not in page.locator("body").inner_text()
+    text = " ".join(p.text for p in docx.Document(run / "report/tables.docx").paragraphs)
+    assert f"The AUC of the reader (BIRADS) was {theirs:.3f}" in text
+    assert "it is 2, 3, 4a, 4b, 5" in text
+
+    cli("report", run)
+    assert "reader_auc" not in measures(run).index
+    assert not [*run.glob("missing*"), *run.glob("report/reader*")]
+
+
+def test_several_readers_and_a_scale_that_runs_the_other_way(tmp_path):
+    table = predictions()
+    table["junior"] = np.where(rank(table["birads"]) > 1, "Ill", "well")
+    stored = Stored(write_test(tmp_path, table), "well", ["birads", "junior"])
+    found = {name: estimate.value for _, name, estimate in readers_section(stored).measures}
+    assert found["reader_auc:birads"] == pytest.approx(area(table, rank(table["birads"])))
+    well = table["label"] == "well"
+    assert found["reader_sensitivity:junior"] == (table["junior"][well] == "well").mean()
+    assert found["specificity_at_reader:junior"] == found["specificity_at_reader:birads@3"]
+
+
+def read(cells, column="reader", task=TASK):
+    condition = task.condition_named(task.class_names[-1] if task.target.grades else "ill")
+    (found,) = readings_of([column], pd.DataFrame({column: cells}), task, condition)
+    return pd.Series(found.values).rank(method="dense").fillna(0).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "ranks"),
+    [
+        (["10", "9", "0,5", "0", "NA", "-"], [4, 3, 2, 1, 0, 0]),
+        (["4a", "4 A", "4", "10", "3 | 5", "?"], [2, 2, 1, 4, 3, 0]),
+        (["BI-RADS 4b", "BIRADS: 3", "4.0", "bi-rads 0"], [3, 1, 2, 0]),
+        (["TR5", "TR1"], [2, 1]),
+        (["IVa", "III", "V", "class II"], [3, 2, 4, 1]),
+        ([" ILL", "Well", "well | ill", ""], [2, 1, 2, 0]),
+        (["+", "-", "Yes", "negative"], [2, 1, 2, 1]),
+    ],
+)
+def test_readings_as_people_write_them(cells, ranks):
+    assert read(cells) == ranks
+
+
+def test_grades_keep_their_order_and_an_incomplete_exam_has_none():
+    grades = task_for(TargetFormat(kind="ordinal", order=["none", "mild"]), ["none", "mild"])
+    assert read(["Mild", "none"], task=grades) == [2, 1]
+    assert read(["0", "2", "5"], "BI-RADS") == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["ill", "well", "unsure"], "holds 'unsure'"),
+        (["3", "4", "4-5"], "holds '4-5'"),
+        (["B1", "M1"], "holds 'b1', 'm1'"),
+        (["low", "high"], "Give numbers"),
+        (["", "NA"], "is empty"),
+    ],
+)
+def test_what_has_no_order_is_refused(cells, message):
+    with pytest.raises(InputError, match=message):
+        read(cells)
+
+
+def test_slips_are_refused_by_name(refusal, bags, tmp_path):
+    run = write_test(tmp_path / "run", predictions())
+    assert "Add --positive with one of 'ill', 'well'" in refusal("report", run, "--reader=birads")
+    assert "columns are 'birads'" in refusal("report", run, "--positive=ill", "--reader=birad")
+    assert "between 0 and 0.5" in refusal("report", run, "--margin=5")
+    other = write_test(tmp_path / "other", predictions()[1:])
+    assert "other cases: 1 are in only one" in refusal("report", run, "--against", other)
+    write_test(other, predictions().assign(label="ill"))
+    assert "other labels" in refusal("report", run, "--against", other)
+    fit = ["fit", "--config=features", *bags.options, "--positive=ill", "--out", tmp_path / "fit"]
+    assert "no such column" in refusal(*fit, "--reader=birads")
+    assert not (tmp_path / "fit").exists()
+
+
+def test_a_second_exam_and_the_misses_that_were_not_referred(tmp_path):
+    table = predictions()
+    stored = Stored(write_test(tmp_path, table), "ill")
+    first, second = table["predicted"][:30].to_numpy(), table["predicted"][30:60].to_numpy()
+    (agreement,) = follow_ups.second_exam_section(stored).findings
+    exact = stats.binomtest((first == second).sum(), 30)
+    shares = 100 * np.array([exact.statistic, *exact.proportion_ci()])
+    assert agreement.endswith("{:.1f}% ({:.1f} to {:.1f}).".format(*shares))
+    missed = len(table.query("label == 'ill' and predicted == 'well' and refer == ''"))
+    (finding,) = follow_ups.referral_section(stored).findings
+    assert f"Missed and not referred: {missed} of 80 with ill" in finding
+    assert follow_ups.second_exam_section(Stored(write_test(tmp_path, table[30:]))) is None
+
+
+def test_the_patients_needed_give_the_wanted_interval(tmp_path):
+    table = predictions()[30:]
+    section = follow_ups.cohort_size_section(
+        Stored(write_test(tmp_path, table), "ill", margin=0.02)
+    )
+    needed = {row[0].text: int(row[2].text.replace(",", "")) for row in section.tables["size"].rows}
+    share = (table["predicted"][table["label"] == "ill"] == "ill").mean()
+    trials = round(needed["Sensitivity"] / 3)
+    low, high = stats.binomtest(round(share * trials), trials).proportion_ci()
+    assert (high - low) / 2 == pytest.approx(0.02, abs=1e-4)
+    larger = table.iloc[np.arange(needed["AUC"]) % len(table)]
+    larger = ScoredCases(larger.assign(patient=range(len(larger))), TASK)
+    _, low, high = larger.estimates(larger.questions[0])["auc"]
+    assert (high - low) / 2 == pytest.approx(0.02, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_report_of_unfamiliar_cases_opens_with_a_caution(cli, capsys, tmp_path):
+    table = predictions()
+    assert words.warnings(Stored(write_test(tmp_path, table))) == []
+    table.loc[:111, "refer"] = "unfamiliar"
+    cli("report", write_test(tmp_path, table), "--positive=ill")
+    assert capsys.readouterr().out.startswith("UNFAMILIAR: 112 of 240 cases")
+    page = (tmp_path / "report.html").read_text()
+    assert page.index("UNFAMILIAR: 112") < page.index("The model found")
+
+
+def test_repeated_images_and_missing_values_are_in_the_methods(tmp_path):
+    table = predictions().assign(age=["", 30, 40, 50, 60] * 48)
+    write_test(tmp_path, table, images_of_two_patients=90, distinct_images={"test": 100})
+    rows = {row[0].text: row[1].text for row in cohort_table(Stored(tmp_path)).rows}
+    assert (rows["Distinct images"], rows["Images, with their repeats"]) == ("100", "720")
+    methods = words.methods(Stored(tmp_path), [])
+    assert "90 of their 100 distinct images occurred in several patients" in methods.data
+    assert "values were missing for age in 48 (20.0%)" in methods.missing
+
+
+def seeds_of(labels, predicted):
+    task, index = task_for(TargetFormat(), sorted(set(labels))), np.arange(len(labels))
+    table = pd.DataFrame({"case": index, "patient": index, "label": labels, "predicted": predicted})
+    chosen = {f"p_{name}": 1.0 * (table["predicted"] == name) for name in task.class_names}
+    return OverSeeds([ScoredCases(table.assign(**chosen), task)] * 2)
+
+
+def test_a_rare_class_does_not_lift_an_interval_over_its_ceiling():
+    counts = [9, 6, 7, 55, 1, 2]
+    found = seeds_of(np.repeat([*"aabbcc"], counts), np.repeat([*"ababab"], counts)).overall()
+    assert found["f1"] == pytest.approx((0.481, 0.396, 0.554), abs=0.01)
+
+
+@pytest.mark.parametrize("classes", ["ab", "abc"])
+def test_a_perfect_score_has_a_width_and_an_error_lowers_it(classes):
+    labels = np.repeat([*classes], 20)
+    perfect, flawed = (seeds_of(labels, p).overall() for p in (labels, np.r_[["b"], labels[1:]]))
+    for metric, found in perfect.items():
+        assert 0.75 < flawed[metric].low < found.low < 0.96 < found.value == found.high == 1
+
+
+def macro_coverage(sizes, recalls, draws=300):
+    """Of macro recall and F1. A class's errors go to the next class."""
+    random, kinds = np.random.default_rng(0), np.arange(len(sizes))
+    hits = np.multiply(sizes, recalls)
+    called = hits + np.roll(sizes - hits, 1)
+    truth = {"recall": np.mean(recalls), "f1": np.mean(2 * hits / (sizes + called))}
+    covered = []
+    for _ in range(draws):
+        labels = random.choice(kinds, sum(sizes), p=np.divide(sizes, sum(sizes)))
+        is_wrong = random.random(len(labels)) > np.array(recalls)[labels]
+        found = seeds_of(labels.astype(str), ((labels + is_wrong) % len(sizes)).astype(str))
+        found = OverSeeds(found.seeds[:1]).overall()
+        covered.append([found[name].low <= t <= found[name].high for name, t in truth.items()])
+    return np.mean(covered, axis=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recall", [0.75, 0.95])
+@pytest.mark.parametrize("sizes", [(10, 10), (10, 190), (30, 30, 60)])
+def test_macro_intervals_cover_the_truth(sizes, recall):
+    assert macro_coverage(sizes, [recall] * len(sizes)).min() >= 0.92
+
+
+def test_a_method_beats_a_sanity_row_only_beyond_doubt():
+    labels = np.tile(["a", "b"], 50)
+
+    def erring(*errors):
+        return seeds_of(labels, np.where(np.isin(range(100), errors), labels[::-1], labels))
+
+    rows = dict.fromkeys(ROWS, erring(*range(41)))
+    close, clear = erring(*range(61, 100)), erring(*range(10))
+    assert sanity_verdicts({"A": clear}, rows, "auc") == [
+        "Every method's mean AUC is clearly above the three sanity rows."
+    ]
+    said = sanity_verdicts({"A": clear, "B": close, "C": erring(*range(50))}, rows, "auc")
+    assert said[:2] == [
+        "C does not beat the majority class (AUC 59.0).",
+        "B does not clearly beat the majority class (AUC 59.0).",
+    ]
