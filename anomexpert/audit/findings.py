@@ -52,13 +52,17 @@ class Audit:
     copies: dict[str, list[Copies]] = field(default_factory=lambda: defaultdict(list))
     """The sets of copies, by the widest boundary that each crosses: split, patient or case."""
     shortcuts: list[Shortcut] = field(default_factory=list)
+    roots: set[Path] = field(default_factory=set)
+    """The folders from which the page gives paths."""
 
 
 def audit(data: CaseBagDataModule) -> Audit:
     listed = data.list_files()
     cohort = with_frames(listed, data.cache, skip_unreadable=True, scans_only=data.scans_only)
     cohort = with_dicom_patients(cohort, data.cache)
-    found = Audit(errors=cohort.problems + cohort.doubts, warnings=cohort.warnings)
+    found = Audit(
+        errors=cohort.problems + cohort.doubts, warnings=cohort.warnings, roots=cohort.roots
+    )
     reasons = Counter(skipped.reason for skipped in cohort.skipped)
     by_id = {case.id: case for case in listed.cases}
     for skipped in cohort.skipped:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from anomexpert.data.cases import SPLITS, Case, is_synthetic
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import shown_images
 from anomexpert.data.metadata import as_numbers
+from anomexpert.data.names import without_roots
 from anomexpert.data.privacy import identifying_columns, private_values
 from anomexpert.data.splits import KEPT
 from anomexpert.pages import render
@@ -89,6 +91,7 @@ def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
         "audit.html",
         source=source,
         found=found,
+        without_roots=partial(without_roots, roots=found.roots),
         synthetic=is_synthetic(found.cases),
         cohort=cohort_table(found.cases),
         shortcuts=shortcuts_table(found),

@@ -54,6 +54,10 @@ class Case:
     """Its images that other cases have too. Copies of one picture have the same number."""
     aliases: frozenset[str] = field(default=frozenset(), compare=False, repr=False, kw_only=True)
     """Names that it shares with other patients, who may be the same person."""
+    private: tuple[str, ...] = field(default=(), compare=False, repr=False, kw_only=True)
+    """The metadata columns that may identify a patient, and that no output holds."""
+    root: Path | None = field(default=None, compare=False, repr=False, kw_only=True)
+    """The folder from which outputs give the paths of its files."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -118,6 +122,8 @@ class Cohort:
     """Whether the source says who each case's patient is."""
     is_regrouped: bool = False
     """Whether DICOM headers or the folders' names showed that some cases have the same patient."""
+    roots: set[Path] = field(default_factory=set)
+    """The folders from which outputs give paths."""
 
     def place(self, case: str, column: str) -> str:
         """The start of a message about one of a case's cells."""

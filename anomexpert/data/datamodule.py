@@ -81,6 +81,7 @@ class CaseBagDataModule(LightningDataModule):
         clinical: The variables that a model reads besides the images.
         allow_leaks: Train although a patient or an image is in two splits, and deal the splits by
             patient alone. Every result then names any such leak.
+        show_burned_in: Do not blur the pictures on pages where DICOM says BurnedInAnnotation YES.
     """
 
     def __init__(
@@ -104,6 +105,7 @@ class CaseBagDataModule(LightningDataModule):
         clinical: ClinicalFormat = ClinicalFormat(),
         scans_only: bool = True,
         allow_leaks: bool = False,
+        show_burned_in: bool = False,
     ) -> None:
         super().__init__()
         require(batch_size > 0 and (num_workers or 0) >= 0, "Need batch_size > 0, num_workers ≥ 0.")
@@ -116,6 +118,7 @@ class CaseBagDataModule(LightningDataModule):
         self.max_train_images = max_train_images
         self.augment, self.augmentation = augment, augmentation
         self.cache = ImageCache(cache_dir, reading)
+        self.cache.shows_burned_in = show_burned_in
         self.skip_unreadable, self.predict_on = skip_unreadable, predict_on
         self.scans_only, self.allow_leaks = scans_only, allow_leaks
         self._seed = torch.initial_seed()

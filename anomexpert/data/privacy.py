@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
-from anomexpert.data.cases import Case, metadata_columns
+from anomexpert.data.cases import Case, Cohort, metadata_columns
 from anomexpert.data.identity import without_accents
 from anomexpert.data.metadata import SEVERAL, header_words
+from anomexpert.data.variables import column_named
 from anomexpert.errors import some
 
 _IDENTIFIER_HEADER = re.compile(
@@ -40,17 +42,29 @@ _MEASUREMENT = re.compile(
     r"[<>≤≥~+-]? ?(\d{1,4}|\d*[.,]\d*[1-9]\d*|\d{1,4}[.,]0+)([eE][-+]?\d+)?"
     r"( ?(\+|/|x|w[a-z]*) ?\+?\d{1,3})? ?[a-zA-Zµ%°/²]{0,6}"
 )
+_ABSOLUTE_PATH = re.compile(r"(/|[A-Za-z]:[/\\]|\\\\)[^/\\]+[/\\]")
+# Each patient has their own mask files and boxes, but these say no more than the image's name.
+_OUTLINE = re.compile(r"\b(masks?|seg\w*|outlines?|contours?|annotations?|roi|gt|b?box(es)?)\b")
+_FILE_OR_BOX = re.compile(
+    r".+\.(png|jpe?g|tiff?|bmp|gif|dcm|nii|gz|nrrd|mh[ad]|np[yz]|json|xml)|[\[(]?[\d.,; ]{7,}[])]?",
+    re.IGNORECASE,
+)
 SENTENCE_WORDS = 8
 
 
-def privacy_warnings(cases: Sequence[Case]) -> list[str]:
-    if not (columns := identifying_columns(cases)):
-        return []
-    return [
-        f"The columns {some(columns, 20)} may identify patients. Tables and reports leave their "
-        "values out, but predictions.csv keeps them. To drop them there too, list the columns to "
-        "keep in --data.sheet.keep_columns."
-    ]
+def with_private_columns(cohort: Cohort, kept: Sequence[str] | None) -> Cohort:
+    """Mark the columns that no output may hold. The user's list of columns to keep overrules it."""
+    private = tuple(
+        name for name in identifying_columns(cohort.cases) if not column_named(name, kept or ())
+    )
+    if not private:
+        return cohort
+    warning = (
+        f"The columns {some(private, 20)} may identify patients, so no output holds their values. "
+        "To have one in predictions.csv, list it with the others in --data.sheet.keep_columns."
+    )
+    cases = [replace(case, private=private) for case in cohort.cases]
+    return replace(cohort, cases=cases, warnings=[*cohort.warnings, warning])
 
 
 def identifying_columns(cases: Sequence[Case]) -> list[str]:
@@ -70,7 +84,13 @@ def is_identifying(column: str, values: Sequence[str], patients: Sequence[str]) 
     if not distinct:
         return False
     header = without_accents(header_words(column))
-    if _IDENTIFIER_HEADER.search(header) or any(map(_IDENTIFIER_VALUE.search, distinct)):
+    if _IDENTIFIER_HEADER.search(header) or any(map(_ABSOLUTE_PATH.match, distinct)):
+        return True
+    if _OUTLINE.search(header) and all(map(_FILE_OR_BOX.fullmatch, distinct)):
+        return False
+    if all(_OUTLINE.search(header_words(v)) and _FILE_OR_BOX.fullmatch(v) for v in distinct):
+        return False
+    if any(map(_IDENTIFIER_VALUE.search, distinct)):
         return True
     # A category is shared by many patients, and an identifier by a few at most.
     share = len(set(values) - {""}) / len(holders)

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from anomexpert.data.cases import Cohort, Image, Skipped
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import short_names, shown_images
+from anomexpert.data.names import for_passing_on, without_roots
 from anomexpert.explain.evidence import (
     FileEvidence,
     disputed_classes,
@@ -80,7 +81,7 @@ def write_case_pages(
         incomplete=sum(bool(exam_cautions(model, p.case)) for p in predictions),
         tables=[cases_table(title, model, rows, pages) for title, rows in groups.items() if rows],
         without_page=len(predictions) - len(pages),
-        cohort=cohort,
+        cohort=for_passing_on(cohort),
         overview=overview,
         cautions=model_cautions(model),
         synthetic=model.provenance.trained_on_synthetic,
@@ -185,7 +186,7 @@ def case_page(
         verdict=verdict(model, prediction),
         cautions=exam_cautions(model, case) + model_cautions(model),
         notes=notes,
-        skipped=skipped,
+        skipped=[s._replace(reason=without_roots(s.reason, [s.file.parent])) for s in skipped],
         files=short_names([*(image.file for image in case.images), *(s.file for s in skipped)]),
         method=model.method_name,
         synthetic=model.provenance.trained_on_synthetic,

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import PIL.Image
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from anomexpert.data.cases import Image
 from anomexpert.data.images.cache import ImageCache, stack_pixels
+from anomexpert.data.images.shown import shown_images
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.evaluation.calibration import reliability, risk_coverage
 from anomexpert.explain.evidence import misleading_images
@@ -124,11 +126,15 @@ def _label_prototypes(panel: Axes, model: CaseClassifier, count: int, offset: fl
 
 def _strips(strips: Sequence[Strip], cache: ImageCache) -> Figure:
     shown = [image for _, images in strips for image in images[:IN_A_STRIP]]
-    store = cache.pixels(shown, PICTURE_SIDE)
+    pictures = {
+        image: np.asarray(PIL.Image.fromarray(found.pixels).resize((PICTURE_SIDE, PICTURE_SIDE)))
+        for image, found in shown_images(shown, cache, 2 * PICTURE_SIDE).items()
+        if found.pixels is not None
+    }
     rows, lines = math.ceil(len(strips) / STRIPS_IN_A_ROW), 1 + strips[0][0].count("\n")
     figure = Figure(figsize=(WIDTH, rows * (1.05 + 0.16 * lines) + 0.3), layout="constrained")
     for index, (title, images) in enumerate(strips):
-        pixels = stack_pixels([store[key] for key in cache.keys(images[:IN_A_STRIP])])
+        pixels = stack_pixels([pictures[image] for image in images[:IN_A_STRIP]])
         strip = torch.cat(list(pixels.expand(-1, 3, -1, -1)), dim=2).permute(1, 2, 0)
         panel = figure.add_subplot(rows, STRIPS_IN_A_ROW, index + 1)
         panel.imshow(strip.numpy(), interpolation="none")

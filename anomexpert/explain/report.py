@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from anomexpert.data.cases import Case, Cohort, Skipped
+from anomexpert.data.cases import Case, Cohort
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.images.shown import shown_images
 from anomexpert.explain.case_pages import cases_table, write_case_pages
@@ -42,7 +42,7 @@ def explain(
     """Write the figures, the pages and `explanation.json`, and return the last."""
     with figure_style():
         found = Explanation(model, data.cache, training, cases, model_of)
-        _write_pages(found, data.cohort.skipped, out)
+        _write_pages(found, data.cohort, out)
         for name, figure in found.figures.items():
             for kind in ("png", "pdf"):
                 write_bytes(out / f"{name}.{kind}", figure_bytes(figure, kind))
@@ -52,7 +52,7 @@ def explain(
     return found.scores
 
 
-def _write_pages(found: Explanation, skipped: Sequence[Skipped], out: Path) -> None:
+def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
     """`explain.html`, with the pages of the cases that it leads to."""
     model, predictions = found.model, found.predictions
     errors, members, task = found.errors, found.members, model.diagnostic_task
@@ -65,7 +65,8 @@ def _write_pages(found: Explanation, skipped: Sequence[Skipped], out: Path) -> N
     wanted = {p.case.id for p in (*errors, *predictions[:OTHER_CASES_WITH_PAGES])}
     wanted |= {p.case.id for p in predictions if p.refer} | {cases[image].id for image in gallery}
     ids = {p.case.id for p in predictions}
-    cohort = Cohort(skipped=[file for file in skipped if file.case in ids])
+    skipped = [file for file in source.skipped if file.case in ids]
+    cohort = Cohort(skipped=skipped, roots=source.roots)
     pages = write_case_pages(
         model, predictions, cohort, found.cache, out, wanted, "explain.html", found.model_of
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from anomexpert.files.storage import printable
+from anomexpert.data.names import path_in
 from anomexpert.inference.decision import DecisionRule, Prediction
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
@@ -44,7 +44,8 @@ def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
         if decision := prediction.decision:
             cells |= {SCORE: decision.score, DECISION: decision.result}
         for name, text in case.metadata.items():
-            cells[metadata_column(name)] = text
+            if name not in case.private:
+                cells[metadata_column(name)] = text
         return cells
 
     return pd.DataFrame(map(row, predictions))
@@ -76,7 +77,7 @@ def evidence_table(model: TrainedModel, predictions: Sequence[Prediction]) -> pd
     """One row per image: its file and frame, its evidence for each class, and its prototype."""
     table = pd.DataFrame(
         [
-            (prediction.case.id, printable(image.file), image.frame)
+            (prediction.case.id, path_in(prediction.case, image.file), image.frame)
             for prediction in predictions
             for image in prediction.case.images
         ],

@@ -3,7 +3,7 @@
 # What runs of formats 1 and 2 do not state.
 second_config:
   folds: null
-  data: {scans_only: false, allow_leaks: true}
+  data: {scans_only: false, allow_leaks: true, show_burned_in: false}
 
 # What models of formats 1 and 2 do not state.
 second_description:

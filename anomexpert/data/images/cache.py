@@ -64,6 +64,8 @@ class ImageCache:
         root = Path(folder) if folder else user_cache_path("anomexpert")
         self.folder = root / f"v{CACHE_FORMAT}"
         self.reading = reading
+        self.shows_burned_in = False
+        """Whether pages may show the text that a DICOM file declares to be in its pixels."""
         self.unreadable: dict[Path, str] = {}
         self._stores: dict[str, ArrayStore] = {}
         self._digests: dict[Path, str] = {}

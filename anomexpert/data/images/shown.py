@@ -11,6 +11,7 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from anomexpert.data.cases import Image, with_short_uids
+from anomexpert.data.images.burned_in import has_burned_in_text, without_text
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.readers import is_one_frame, read_pictures
 from anomexpert.files.storage import printable
@@ -39,6 +40,9 @@ def shown_images(
     for file, wanted in frames.items():
         count = contents[file].frames if file in contents else 1
         pictures = read_pictures(file, sorted(wanted), cache.reading)
+        if not cache.shows_burned_in and has_burned_in_text(file):
+            pictures = (without_text(picture, file, cache.reading) for picture in pictures)
+            names[file] += " (blurred to hide burned-in text)"
         for frame, picture in zip(sorted(wanted), pictures, strict=True):
             name = f"{names[file]}, frame {frame + 1} of {count}" if count > 1 else names[file]
             shown[Image(file, frame)] = ShownImage(file, name, _reduced(picture, side, square))
@@ -47,10 +51,12 @@ def shown_images(
 
 def short_names(files: Iterable[Path]) -> dict[Path, str]:
     """Each file's name with its folder, and with more folders where that is needed to be unique."""
-    names = {file: printable(file) for file in files}
+    home = Path.home()  # Its name is the user's.
+    parts = {f: f.relative_to(home if f.is_relative_to(home) else f.anchor).parts for f in files}
+    names = {file: printable("/".join(parts[file])) for file in parts}
     waiting = list(names)
-    for depth in range(2, max((len(file.parts) for file in names), default=0)):
-        ends = {file: with_short_uids(printable("/".join(file.parts[-depth:]))) for file in names}
+    for depth in range(2, 1 + max(map(len, parts.values()), default=0)):
+        ends = {file: with_short_uids(printable("/".join(parts[file][-depth:]))) for file in names}
         uses = Counter(ends.values())
         names |= {file: ends[file] for file in waiting if uses[ends[file]] == 1}
         if not (waiting := [file for file in waiting if uses[ends[file]] > 1]):

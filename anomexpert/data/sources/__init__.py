@@ -7,8 +7,10 @@ from filelock import FileLock
 
 from anomexpert.data.cases import Cohort
 from anomexpert.data.identity import with_one_spelling
+from anomexpert.data.names import with_roots
 from anomexpert.data.phantom import PHANTOM_VERSION, write_phantom
 from anomexpert.data.sources.folders import read_folder
+from anomexpert.data.sources.sheet_rows import folder_of
 from anomexpert.data.sources.sheets import SheetFormat, read_sheet
 from anomexpert.errors import require
 from anomexpert.tasks import TargetFormat
@@ -31,9 +33,9 @@ def read_source(
         require(source.exists(), f"The source {source} does not exist. {advice}")
         if source.is_dir():
             require(not target.columns, f"target.columns needs a sheet, and {source} is a folder.")
-            return with_one_spelling(read_folder(source))
+            return with_roots(with_one_spelling(read_folder(source)), [source])
     cohort = read_sheet(source, sheet, labelled, target, keep_unlabelled, scans_only)
-    return with_one_spelling(cohort)
+    return with_roots(with_one_spelling(cohort), [folder_of(source)])
 
 
 def phantom_sheet(cache: Path, cases: int, seed: int) -> Path:

@@ -11,6 +11,7 @@ from anomexpert.data.cases import Case, Cohort
 from anomexpert.data.clinical import ClinicalFormat, with_checked_values, without_sentinels
 from anomexpert.data.identity import canonical, folded, visible
 from anomexpert.data.metadata import SEVERAL, header_words
+from anomexpert.data.privacy import with_private_columns
 from anomexpert.data.selection import CohortRules, selected
 from anomexpert.data.sources.case_rows import person_finder
 from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells
@@ -41,12 +42,13 @@ def chosen_with_variables(
             "data.clinical needs the names of the variables, as in --data.clinical.columns "
             "'[age, sex]'.",
         )
-        return selected(cohort, rules, labelled)
+        return selected(with_private_columns(cohort, layout.keep_columns), rules, labelled)
     kept = clinical.columns if layout.keep_columns is None else layout.keep_columns
     dropped = [name for name in clinical.columns if not column_named(name, kept)]
     require(not dropped, f"sheet.keep_columns lacks the clinical variables {some(dropped)}.")
     beside = Path() if isinstance(source, pd.DataFrame) else Path(source).expanduser().parent
     cohort, without_row = _joined(cohort, clinical, layout, beside, list(rules.where))
+    cohort = with_private_columns(cohort, layout.keep_columns)
     cohort = selected(without_sentinels(cohort, clinical), rules, labelled)
     lacking = {case.id: without_row[case.id] for case in cohort.cases if case.id in without_row}
     cohort.problems += lacking.values()

@@ -36,6 +36,11 @@ def name_of(sheet: Path | pd.DataFrame) -> str:
     return str(sheet) if isinstance(sheet, Path) else "The DataFrame"
 
 
+def folder_of(sheet: Path | pd.DataFrame) -> Path:
+    """Where its paths start."""
+    return sheet.parent if isinstance(sheet, Path) else Path.cwd()
+
+
 def read_rows(
     sheet: Path | pd.DataFrame,
     required: Collection[Collection[str]],

@@ -15,7 +15,6 @@ from anomexpert.data.identity import canonical, folded
 from anomexpert.data.images.readers import is_still
 from anomexpert.data.metadata import MISSING, header_words
 from anomexpert.data.patients import is_placeholder
-from anomexpert.data.privacy import privacy_warnings
 from anomexpert.data.sources.case_rows import CaseMaker, CaseRows
 from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells, spellings_in
 from anomexpert.data.sources.dicom_tree import joined_rows
@@ -29,7 +28,7 @@ from anomexpert.data.sources.sheet_format import (
     kept_metadata,
     required_headers,
 )
-from anomexpert.data.sources.sheet_rows import name_of, read_rows
+from anomexpert.data.sources.sheet_rows import folder_of, name_of, read_rows
 from anomexpert.errors import InputError, require, some
 from anomexpert.tasks.target import SINGLE, TargetFormat
 
@@ -71,10 +70,8 @@ def read_sheet(
         roles.remove("label")
     damaged = damaged_cells(rows, roles, source, cohort.warnings)
 
-    if isinstance(sheet, Path):
-        folder, start = sheet.parent, "the sheet"
-    else:
-        folder, start = Path.cwd(), "the working directory"
+    folder = folder_of(sheet)
+    start = "the sheet" if isinstance(sheet, Path) else "the working directory"
     if layout.dicom_folder:
         tree = (folder / Path(layout.dicom_folder).expanduser()).absolute()
         rows = joined_rows(rows, tree, layout.join_on, source, cohort, scans_only)
@@ -98,7 +95,6 @@ def read_sheet(
     if labelled and not cohort.names_patients:
         cohort.doubts += _unnamed_patient_columns(by_case, id_columns, source)
     cohort.cases = _with_patient_ids(cohort, by_case, id_columns)
-    cohort.warnings += privacy_warnings(cohort.cases)
 
     cell_problems = [problem for _, problem in damaged]
     if not labelled:

@@ -9,6 +9,8 @@ from anomexpert.data.images import dicom
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.frames import why_no_picture
 from anomexpert.data.images.readers import is_image_file
+from anomexpert.data.images.shown import short_names
+from anomexpert.data.names import with_roots
 from anomexpert.data.sources.folders import images_in
 from anomexpert.data.sources.sheets import SheetFormat, read_sheet
 from anomexpert.errors import InputError, require, some
@@ -26,16 +28,18 @@ def read_exams(
     """A folder is one case, unless it holds several DICOM studies: then each is `FOLDER/UID`."""
     if len(paths) == 1 and paths[0].is_file() and not (is_bag(paths[0]) or is_image_file(paths[0])):
         sheet = paths[0].absolute()
-        return read_sheet(sheet, layout, labelled=False, target=target, scans_only=scans_only)
+        cohort = read_sheet(sheet, layout, labelled=False, target=target, scans_only=scans_only)
+        return with_roots(cohort, [sheet.parent])
     names = Counter(path.resolve().name for path in paths)
+    longer = short_names(path.resolve() for path in paths if names[path.resolve().name] > 1)
     cohort = Cohort()
     for folder in paths:
-        name = folder.resolve().name if names[folder.resolve().name] == 1 else str(folder)
+        name = longer.get(folder.resolve(), folder.resolve().name)
         try:
             _add_cases(cohort, folder, name)
         except InputError as error:
             cohort.problems.append(str(error))
-    return cohort
+    return with_roots(cohort, [path.absolute().parent for path in paths])
 
 
 def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:

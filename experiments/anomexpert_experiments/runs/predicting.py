@@ -11,6 +11,7 @@ import torch
 
 from anomexpert import CaseClassifier, Prediction, Predictor
 from anomexpert.data.cases import Cohort, raise_problems
+from anomexpert.data.names import for_passing_on
 from anomexpert.ensemble import Ensemble
 from anomexpert.explain.case_pages import write_case_pages
 from anomexpert.files.storage import read_table, write_json, write_table
@@ -67,6 +68,7 @@ def write_predictions(
     data = options.applied_to({"reading": reading_of(model)})
     # Patients' images stay off the disk, unless the user names a cache.
     predictor = Predictor(model, data.cache if options.has_flag("cache_dir") else None)
+    predictor.cache.shows_burned_in = data.cache.shows_burned_in
     model.input_needs().require_reading(data.cache.reading)
     cohort = predictor.read(
         exams, data.sheet, data.select, data.clinical, data.skip_unreadable, data.scans_only
@@ -77,7 +79,8 @@ def write_predictions(
     pages = write_case_pages(model, predictions, cohort, predictor.cache, out)
     write_table(out / "evidence.csv", evidence_table(model, predictions))
     write_table(out / "predictions.csv", predictions_table(predictions))
-    record_skipped(cohort.skipped, out)
+    written = for_passing_on(cohort)
+    record_skipped(written.skipped, out)
     write_json(
         out / "predictions.json",
         {
@@ -85,7 +88,7 @@ def write_predictions(
             "trained_on_synthetic": model.provenance.trained_on_synthetic,
             "cases": [json_entry(found, pages[found.case.id]) for found in predictions],
             "excluded": record_excluded(cohort.excluded, out),
-            "problems": cohort.problems,
+            "problems": written.problems,
         },
     )
     return predictions, cohort

@@ -12,6 +12,7 @@ import pandas as pd
 
 from anomexpert import CaseBagDataModule, CaseClassifier, Prediction, Predictor
 from anomexpert.data.cases import Case
+from anomexpert.data.names import for_passing_on
 from anomexpert.data.selection import in_words
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.files.storage import write_table
@@ -103,7 +104,7 @@ def score_splits(
             split: len(set().union(*data.cache.case_keys(cases[split]))) for split in cases
         },
         "excluded": record_excluded(data.cohort.excluded, folder),
-        "skipped_files": record_skipped(data.cohort.skipped, folder),
+        "skipped_files": record_skipped(for_passing_on(data.cohort).skipped, folder),
     }
 
 

@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import re
 import shutil
 
 import numpy as np
 import pandas as pd
 import PIL.Image
 import pytest
+
+from anomexpert_experiments.cli import main
 
 pytestmark = pytest.mark.slow
 
@@ -111,3 +114,26 @@ def test_an_allowed_leak_is_stated_everywhere(cli, refusal, tiny, exams, tmp_pat
     for file in ("report.html", "export/README.md", "new/index.html", "new/cases/1-secret00.html"):
         assert "LEAK" in (run / file).read_text(), file
     assert "Each patient was in one" not in (run / "report.html").read_text()
+
+
+def test_no_output_holds_a_surname_or_the_folders_above_the_source(cli, tiny, make_exams, tmp_path):
+    sheet, out = make_exams(tmp_path / "Ada Quill/data"), tmp_path / "out"
+    table = pd.read_csv(sheet).drop(columns="plane").assign(surname="Doe")
+    table.assign(image=table["case"]).drop_duplicates().to_csv(sheet, index=False)
+    for case in set(table["case"]):
+        (sheet.parent / case / "notes.txt").write_text("no picture")
+    (sheet.parent / "secret00/damaged.png").write_bytes(b"\x89PNG")
+    skipping = "--data.skip_unreadable=true"
+    cli("audit", sheet, skipping, "--out", out / "audit")
+    cli("fit", "-c", tiny, "--data.source", sheet, skipping, "--out", out / "run")
+    cli("explain", out / "run", "--out", out / "explain")
+    assert main(["predict", str(out / "run"), str(sheet), "--out", str(out / "new")]) == 1
+    for file in out.rglob("*.*"):
+        if file.suffix in (".html", ".csv", ".json", ".tex"):
+            text = re.sub('"data:[^"]*"', "", file.read_text())
+            assert "Quill" not in text and not re.search(r"\bDoe\b", text), file
+    assert set(pd.read_csv(out / "run/evidence.csv")["file"]) < set(table["image"])
+
+    kept = ("--data.sheet.keep_columns=[surname]", skipping)
+    cli("predict", out / "run", sheet, *kept, "--out", tmp_path / "kept")
+    assert set(pd.read_csv(tmp_path / "kept/predictions.csv")["surname"]) == {"Doe"}

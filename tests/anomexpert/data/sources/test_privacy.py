@@ -7,7 +7,7 @@ from anomexpert import InputError, SheetFormat
 from anomexpert.audit.findings import Audit
 from anomexpert.audit.page import summary
 from anomexpert.data.cases import Case
-from anomexpert.data.privacy import identifying_columns
+from anomexpert.data.privacy import identifying_columns, with_private_columns
 from anomexpert.data.sources.unlabelled import read_exams
 from anomexpert.tasks.single_label import SingleLabel
 from anomexpert_experiments.reports.breakdowns import metadata_tables
@@ -96,9 +96,9 @@ def test_a_header_that_is_not_found_is_not_mistaken_for_a_patients_row(read_csv)
 
 
 def test_an_identifier_is_warned_of_by_name_and_left_out_of_the_audit(read_csv):
-    cohort = read_csv(SHEET)
+    cohort = with_private_columns(read_csv(SHEET), None)
     (warning,) = cohort.warnings
-    assert "columns 'Mother name' may identify" in warning and "predictions.csv keeps" in warning
+    assert "columns 'Mother name' may identify" in warning
     assert cohort.cases[0].metadata["Mother name"] == "Ada Quill"
     text = summary(Audit(cohort.cases, warnings=cohort.warnings))
     assert "north" in text and "Quill" not in text
@@ -116,7 +116,7 @@ def test_a_report_has_no_breakdown_by_an_identifier():
 
 def test_a_sheet_of_new_exams_is_warned_of_and_thinned_too(scans):
     (scans / "new.csv").write_text("case,image,Mother name,site\na,e1,Ada Quill,north")
-    (warning,) = read_exams([scans / "new.csv"], SheetFormat()).warnings
+    (warning,) = with_private_columns(read_exams([scans / "new.csv"], SheetFormat()), None).warnings
     assert "'Mother name' may identify" in warning
     cohort = read_exams([scans / "new.csv"], SheetFormat(keep_columns=["site"]))
     assert cohort.cases[0].metadata == {"site": "north"} and not cohort.warnings
@@ -129,3 +129,13 @@ def test_only_the_listed_columns_are_kept(read_csv):
     assert read_csv(SHEET, keep_columns=[]).cases[0].metadata == {"synthetic": "yes"}
     with pytest.raises(InputError, match="keep_columns names 'sight'"):
         read_csv(SHEET, keep_columns=["sight"])
+
+
+def test_masks_and_boxes_identify_nobody_but_absolute_paths_do():
+    columns = {
+        "segmentation": lambda n: f"drawn/{n}.png",
+        "second file": lambda n: f"scans/bus_{n}_mask.png",
+        "BBOX": lambda n: f"[{n},24,103,79]",
+        "mask path": lambda n: f"C:\\Users\\ada\\{n}.png",
+    }
+    assert flagged(columns) == ["mask path"]
