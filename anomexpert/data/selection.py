@@ -78,7 +78,7 @@ def selected(cohort: Cohort, rules: CohortRules, labelled: bool = True) -> Cohor
     # Removing a case for one rare diagnosis can make its other diagnoses rare too.
     while rare := _in_small_classes(kept(), rules.min_class_cases):
         reasons |= rare
-    excluded = [Excluded(*pair) for pair in reasons.items()]
+    excluded = cohort.excluded + [Excluded(*pair) for pair in reasons.items()]
     if not kept():
         problems.append(f"data.select leaves no case: {in_words(count_reasons(excluded))}.")
     return replace(cohort, cases=kept(), excluded=excluded, problems=cohort.problems + problems)

@@ -39,7 +39,16 @@ from anomexpert.trust import OWN_PACKAGES
 
 Config = str | Path | Settings
 
-_PATHS = ("source", "weights", "_dir", "_file", "encoder.name", "encoder", "clinical.sheet")
+_PATHS = (
+    "source",
+    "weights",
+    "_dir",
+    "_file",
+    "encoder.name",
+    "encoder",
+    "clinical.sheet",
+    "sheet.labels",
+)
 
 
 class Recipe:

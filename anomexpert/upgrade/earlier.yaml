@@ -3,7 +3,11 @@
 # What runs of formats 1 and 2 do not state.
 second_config:
   folds: null
-  data: {scans_only: false, allow_leaks: true, show_burned_in: false}
+  data:
+    scans_only: false
+    allow_leaks: true
+    show_burned_in: false
+    sheet: {labels: null, labels_key: null}
 
 # What models of formats 1 and 2 do not state.
 second_description:

@@ -1,9 +1,11 @@
+import os
 import shutil
 
 import numpy as np
 import pandas as pd
 import PIL.Image
 import pytest
+from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from anomexpert import CaseBagDataModule, SheetFormat
@@ -158,3 +160,26 @@ def test_shortcut_auc_is_near_the_direct_one_and_noise_is_rarely_flagged():
     assert by_weeks.auc == pytest.approx(roc_auc_score(ill, -weeks), abs=0.015) and by_weeks.clear
     assert by_site.auc == pytest.approx(roc_auc_score(ill, columns["site"] == "a"), abs=0.015)
     assert sum(shortcut.clear for shortcut in by_noise) <= 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("patients", "prevalence", "most_cases"), [(40, 0.5, 1), (100, 0.1, 5), (300, 0.05, 1)]
+)
+def test_noise_is_called_a_shortcut_once_in_a_hundred_times(patients, prevalence, most_cases):
+    """ANOMEXPERT_DRAWS=4000 gives the manual's rates."""
+    random, draws = np.random.default_rng(0), int(os.environ.get("ANOMEXPERT_DRAWS", "200"))
+    alarms = 0
+    for _ in range(draws // 4):
+        owners = np.repeat(np.arange(patients), random.integers(1, most_cases + 1, patients))
+        ill = random.permutation(patients) < prevalence * patients
+        cases = [Case(str(n), (), str(owner), str(ill[owner])) for n, owner in enumerate(owners)]
+        noise = {
+            "a number": column_features(list(map(str, random.normal(size=patients)[owners]))),
+            "a site": column_features(list(map(str, random.integers(3, size=patients)[owners]))),
+            "a size": random.normal(size=(len(cases), 1)),
+            "margins": random.normal(size=(patients, 20))[owners],
+        }
+        alarms += sum(shortcut.clear for shortcut in find_shortcuts(cases, noise))
+    print(f"False alarms: {alarms} of {draws}")
+    assert stats.binomtest(alarms, draws, 0.01, alternative="greater").pvalue > 0.05

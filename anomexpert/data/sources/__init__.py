@@ -31,7 +31,7 @@ def read_source(
         source = Path(source).expanduser().absolute()
         advice = "Give a sheet, a folder or phantom."
         require(source.exists(), f"The source {source} does not exist. {advice}")
-        if source.is_dir():
+        if source.is_dir() and not sheet.finds_cases:
             require(not target.columns, f"target.columns needs a sheet, and {source} is a folder.")
             return with_roots(with_one_spelling(read_folder(source)), [source])
     cohort = read_sheet(source, sheet, labelled, target, keep_unlabelled, scans_only)

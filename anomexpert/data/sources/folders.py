@@ -60,6 +60,8 @@ def read_folder(root: Path) -> Cohort:
         if loose := [f.name for f in files if f.suffix.lower() in IMAGE_SUFFIXES or is_dicom(f)]:
             cohort.problems.append(
                 f"{folder} has images outside any case ({some(loose, 2)}). The layout is {LAYOUTS}."
+                " If the files' names hold the case, set --data.sheet.case_pattern, such as"
+                " '^(.+)_'. If a sheet has the labels, set --data.sheet.labels."
             )
         else:
             # The top folder may hold a README or a sheet. A file further down may be an exam.

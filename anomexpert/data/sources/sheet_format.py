@@ -25,7 +25,8 @@ class SheetFormat:
             relevance and accession.
         image_folder: The folder that image paths start from, itself relative to the sheet.
         case_pattern: A regular expression whose first group, found in an image's file name, is
-            its case. The sheet then needs no case column.
+            its case. The sheet then needs no case column, and a folder no folder for each case.
+            A group (?P<patient>...) gives the patient, and one named case may stand anywhere.
         rename_labels: The class name for any label of the sheet.
         label_precedence: Where labels are per image: the classes, strongest first. A case takes the
             strongest of its images' labels.
@@ -35,6 +36,8 @@ class SheetFormat:
         join_on: The column by which a row finds its studies in that tree.
         encoding: The text encoding, such as gbk, if it is not Unicode or Windows-1252.
         keep_columns: The metadata columns to keep; by default all. No output holds the others.
+        labels: A second sheet, with the label and any other columns of each case or patient.
+        labels_key: Its column that says whose row it is; by default case, or else patient.
     """
 
     columns: dict[str, str] = field(default_factory=dict)
@@ -47,6 +50,8 @@ class SheetFormat:
     join_on: Literal["patient", "accession"] = "patient"
     encoding: str | None = None
     keep_columns: list[str] | None = None
+    labels: str | None = None
+    labels_key: str | None = None
 
     def __post_init__(self) -> None:
         unknown = [name for name in self.columns if name not in ROLES]
@@ -60,6 +65,25 @@ class SheetFormat:
         except re.error as error:
             raise InputError(f"sheet.case_pattern is not a valid pattern: {error}.") from error
         require(groups, "sheet.case_pattern needs a (group) around the case id.")
+        require(self.labels or not self.labels_key, "sheet.labels_key needs sheet.labels.")
+        require(
+            not (self.labels and self.dicom_folder),
+            "With sheet.dicom_folder, the source is the sheet of labels. Remove sheet.labels.",
+        )
+
+    @property
+    def finds_cases(self) -> bool:
+        """Whether a folder is read by these settings, as opposed to by its layout alone."""
+        return bool(self.case_pattern or self.labels)
+
+
+def ids_in_name(pattern: str, name: str) -> dict[str, str]:
+    """The case, and perhaps the patient, that a `case_pattern` finds in a file's name."""
+    if not (match := re.search(pattern, name)):
+        return {}
+    named = match.groupdict()
+    ids = {"case": named.get("case", match[1]), "patient": named.get("patient")}
+    return {role: text for role, text in ids.items() if text}
 
 
 def required_headers(layout: SheetFormat, labelled: bool) -> list[list[str]]:

@@ -37,8 +37,10 @@ def name_of(sheet: Path | pd.DataFrame) -> str:
 
 
 def folder_of(sheet: Path | pd.DataFrame) -> Path:
-    """Where its paths start."""
-    return sheet.parent if isinstance(sheet, Path) else Path.cwd()
+    """Where its paths start. A folder that is read as a sheet is itself that place."""
+    if isinstance(sheet, pd.DataFrame):
+        return Path.cwd()
+    return sheet if sheet.is_dir() else sheet.parent
 
 
 def read_rows(

@@ -18,17 +18,21 @@ from anomexpert.data.patients import is_placeholder
 from anomexpert.data.sources.case_rows import CaseMaker, CaseRows
 from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells, spellings_in
 from anomexpert.data.sources.dicom_tree import joined_rows
+from anomexpert.data.sources.folder_rows import rows_of_folder
 from anomexpert.data.sources.folders import images_in
+from anomexpert.data.sources.label_sheet import LabelSheet
 from anomexpert.data.sources.labels import flag_columns, layout_for, read_labels
 from anomexpert.data.sources.paths import FileFinder
 from anomexpert.data.sources.sheet_format import (
     ROLES,
     SheetFormat,
     column_positions,
+    headers_of,
+    ids_in_name,
     kept_metadata,
     required_headers,
 )
-from anomexpert.data.sources.sheet_rows import folder_of, name_of, read_rows
+from anomexpert.data.sources.sheet_rows import Table, folder_of, name_of, read_rows
 from anomexpert.errors import InputError, require, some
 from anomexpert.tasks.target import SINGLE, TargetFormat
 
@@ -49,12 +53,14 @@ def read_sheet(
     keep_unlabelled: bool = False,
     scans_only: bool = True,
 ) -> Cohort:
-    """With `keep_unlabelled`, a labelled sheet may have cases without a label."""
+    """With `keep_unlabelled`, a labelled sheet may have cases without a label.
+
+    A folder is read as a sheet that has a row for each of its pictures.
+    """
     source, layout = name_of(sheet), layout_for(target, layout)
-    required = required_headers(layout, labelled and not target.columns)
-    required += [[name] for name in target.columns if labelled]
-    header, lines, warnings = read_rows(sheet, required, layout.encoding)
-    cohort = Cohort(warnings=warnings)
+    cohort = Cohort()
+    header, lines, warnings = _table(sheet, layout, labelled, target, keep_unlabelled, cohort)
+    cohort.warnings[:0] = warnings
     positions = column_positions(header, layout, source)
     flags = flag_columns(target, positions)
     metadata = kept_metadata(header, positions, layout, source)
@@ -81,7 +87,8 @@ def read_sheet(
             if column in row:
                 row[column] = spelling[row[column]]
 
-    finder = FileFinder(folder / Path(layout.image_folder).expanduser(), start)
+    images = folder if folder is sheet else folder / Path(layout.image_folder).expanduser()
+    finder = FileFinder(images, start)
     by_case = _gather(rows, layout, finder, source, cohort)
     spelling = spellings_in(rows, "case", cohort.warnings)
     damaged_rows = {number for number, _ in damaged}
@@ -107,7 +114,58 @@ def read_sheet(
         cohort.doubts = cell_problems + cohort.doubts
     if not (cohort.cases or cohort.problems):
         cohort.problems.append(f"{source} has a header and no rows.")
-    return cohort
+    return _citing_files(cohort) if folder is sheet else cohort
+
+
+def _table(
+    sheet: Path | pd.DataFrame,
+    layout: SheetFormat,
+    labelled: bool,
+    target: TargetFormat,
+    keep_unlabelled: bool,
+    cohort: Cohort,
+) -> Table:
+    """The rows of a sheet or of a folder, with the columns of any sheet of labels."""
+    required = required_headers(layout, labelled and not target.columns)
+    required += [[name] for name in target.columns if labelled]
+    folder = folder_of(sheet)
+    beside = [folder, folder.parent] if folder is sheet else [folder]
+    labels = LabelSheet(layout, beside) if layout.labels else None
+    if folder is sheet:
+        table = rows_of_folder(folder, layout, labels, cohort, labelled and not target.columns)
+    elif labels:
+        roles = ["image"] if layout.case_pattern else ["case", "image"]
+        table = read_rows(sheet, [headers_of(role, layout) for role in roles], layout.encoding)
+    else:
+        return read_rows(sheet, required, layout.encoding)
+    if labels:
+        rowless = "keep" if not labelled else "exclude" if keep_unlabelled else "refuse"
+        table = labels.joined_to(table, cohort, rowless)
+    names = set(map(folded, table.header))
+    lacking = [group[0] for group in required if names.isdisjoint(map(folded, group))]
+    require(
+        not lacking,
+        f"{labels.file if labels else sheet} has no column {some(lacking)}. Rename one, or map it "
+        "in --data.sheet.columns.",
+    )
+    return table
+
+
+def _citing_files(cohort: Cohort) -> Cohort:
+    """A folder has no rows. Each was named by its file's path, in quotes."""
+
+    def reworded(texts: list[str]) -> list[str]:
+        return [re.sub(r"""\brow (?=['"])""", "file ", text) for text in texts]
+
+    def row_of(name: str) -> str:
+        return "" if name.startswith(("'", '"')) else name
+
+    cases = [
+        replace(case, row=row_of(case.row), images=tuple(replace(i, row="") for i in case.images))
+        for case in cohort.cases
+    ]
+    problems, doubts, warnings = map(reworded, (cohort.problems, cohort.doubts, cohort.warnings))
+    return replace(cohort, cases=cases, problems=problems, doubts=doubts, warnings=warnings)
 
 
 def _rename_labels(rows: Sequence[Row], names: dict[str, str]) -> None:
@@ -176,10 +234,11 @@ def _read_images(
     """The row's images. With a `case_pattern`, the row's case is taken from the file name."""
     if layout.case_pattern:
         name = PureWindowsPath(row["image"]).name
-        match = re.search(layout.case_pattern, name)
-        if not (match and match[1]):
-            raise InputError(f"sheet.case_pattern finds no case in {name!r}.")
-        row["case"] = match[1]
+        ids = ids_in_name(layout.case_pattern, name)
+        require("case" in ids, f"sheet.case_pattern finds no case in {name!r}.")
+        row["case"] = ids["case"]
+        if "patient" in ids:
+            row.setdefault("patient", ids["patient"])
     path = finder.find(row["image"])
     require("case" in row, "the case is empty. Fill it in on every row.")
     plane, relevance = row.get("plane", ""), _relevance(row.get("relevance"))

@@ -12,6 +12,7 @@ from anomexpert.data.images.readers import is_image_file
 from anomexpert.data.images.shown import short_names
 from anomexpert.data.names import with_roots
 from anomexpert.data.sources.folders import images_in
+from anomexpert.data.sources.sheet_rows import folder_of
 from anomexpert.data.sources.sheets import SheetFormat, read_sheet
 from anomexpert.errors import InputError, require, some
 from anomexpert.tasks import TargetFormat
@@ -26,10 +27,16 @@ def read_exams(
     scans_only: bool = True,
 ) -> Cohort:
     """A folder is one case, unless it holds several DICOM studies: then each is `FOLDER/UID`."""
-    if len(paths) == 1 and paths[0].is_file() and not (is_bag(paths[0]) or is_image_file(paths[0])):
+    first = paths[0]
+    is_sheet = first.is_file() and not (is_bag(first) or is_image_file(first))
+    if len(paths) == 1 and (is_sheet or (first.is_dir() and layout.finds_cases)):
         sheet = paths[0].absolute()
         cohort = read_sheet(sheet, layout, labelled=False, target=target, scans_only=scans_only)
-        return with_roots(cohort, [sheet.parent])
+        return with_roots(cohort, [folder_of(sheet)])
+    require(
+        not layout.finds_cases or len(paths) == 1,
+        "With sheet.case_pattern or sheet.labels, give the one folder that holds all exams.",
+    )
     names = Counter(path.resolve().name for path in paths)
     longer = short_names(path.resolve() for path in paths if names[path.resolve().name] > 1)
     cohort = Cohort()

@@ -42,6 +42,10 @@ def check(command: str, given: Namespace) -> None:
         require(file.exists(), f"{file} does not exist.")
         if file.is_file() and file.suffix.lower() in _SHEETS:
             require_within_limits(file)
+    # These may also lie beside the source, where the reader finds and measures them.
+    for name in ("data.sheet.labels", "data.clinical.sheet"):
+        if (file := Path(str(layers.last_values(stack).get(name))).expanduser()).is_file():
+            require_within_limits(file)
 
 
 def _read(configs: list[str | Path], folder: Path = Path()) -> list[Settings]:

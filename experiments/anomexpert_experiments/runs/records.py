@@ -108,7 +108,7 @@ def _file_digest(file: Path, changed: int) -> str:
 
 def write_cohort(cases: Sequence[Case], folder: Path) -> None:
     """Every case that the rules kept, with the metadata that a report may show."""
-    hidden = identifying_columns(cases)
+    hidden = {*identifying_columns(cases), *cases[0].private}
     rows = [
         dict(zip(COHORT_COLUMNS, (c.id, c.patient, c.label, c.split, len(c.images)), strict=True))
         | {METADATA_PREFIX + name: text for name, text in c.metadata.items() if name not in hidden}

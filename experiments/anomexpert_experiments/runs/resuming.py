@@ -16,6 +16,7 @@ INCIDENTAL = (
     "data.clinical.sheet",
     "data.num_workers",
     "data.predict_on",
+    "data.sheet.labels",
     "data.show_burned_in",
     "data.source",
     "model.init_args.encoder.compile",

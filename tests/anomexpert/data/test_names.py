@@ -56,4 +56,4 @@ def test_declared_text_is_blurred(write_dicom, tmp_path, declared, top, shows, i
         [Image(write_dicom(tmp_path / "a", pixels, **tags))], cache, 720
     ).values()
     assert [part.std() > 20 for part in np.split(shown.pixels, [60])] == is_sharp
-    assert ("blurred" in shown.name) == (not all(is_sharp))
+    assert ("(blurred" in shown.name) == (not all(is_sharp))
