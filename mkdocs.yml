@@ -43,6 +43,7 @@ nav:
       - audit.md
       - recipes.md
       - runs.md
+      - folds.md
       - report.md
       - studies.md
       - explain.md

@@ -56,6 +56,8 @@ class RunOptions:
         seed_everything: The seed of training. That of the split is data.split.seed.
         folds: Cross-validate by patient, in this many folds or in those that this column of the
             sheet gives. Every case is scored out of fold, and the model is the folds' ensemble.
+        learning_curve: With folds, also train on an eighth, a quarter and half of the patients, to
+            show whether more would help. It nearly doubles the training.
         choose_epoch: Keep the last epoch, or the one with the best validation F1, AUC or loss. A
             hundred validation cases are too few to choose among epochs.
         patience: Stop this many epochs after the chosen one.
@@ -71,6 +73,7 @@ class RunOptions:
 
     seed_everything: int = 0
     folds: int | str | None = None
+    learning_curve: bool = False
     choose_epoch: EpochChoice = "last"
     patience: int | None = 20
     max_upscale: float | None = 2.0
@@ -89,6 +92,9 @@ class RunOptions:
         require(
             2 <= self.folds <= MOST_FOLDS if isinstance(self.folds, int) else self.folds != "",
             f"folds must be a number from 2 to {MOST_FOLDS}, or the name of a column.",
+        )
+        require(
+            self.folds or not self.learning_curve, "A learning curve needs folds: add --folds 5."
         )
         require(self.max_upscale is None or self.max_upscale > 0, "max_upscale must be above 0.")
         require(0 <= self.referral_accuracy <= 1, "referral_accuracy must be from 0 to 1.")

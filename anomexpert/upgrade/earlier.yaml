@@ -8,6 +8,7 @@ second_config:
     allow_leaks: true
     show_burned_in: false
     sheet: {labels: null, labels_key: null}
+  learning_curve: false
 
 # What models of formats 1 and 2 do not state.
 second_description:

@@ -17,7 +17,15 @@ from anomexpert.errors import require
 from anomexpert.files.storage import write_json, write_table
 from anomexpert.inference.scoring import score
 from anomexpert.saving.checkpoints import save
-from anomexpert_experiments.runs import members, records, resuming, scoring, tracking, training
+from anomexpert_experiments.runs import (
+    learning_curve,
+    members,
+    records,
+    resuming,
+    scoring,
+    tracking,
+    training,
+)
 from anomexpert_experiments.runs.folds import Folds
 from anomexpert_experiments.runs.members import Member
 from anomexpert_experiments.runs.training import Run
@@ -29,6 +37,7 @@ def cross_validate(recipe: Recipe, folder: Path, resume: bool = False) -> dict[s
     """Carry out a run with folds, or what is left of it, and return its `metrics.json`."""
     training.check_folder(recipe, folder, resume)
     folds = Folds.of(recipe)
+    sizes = learning_curve.possible_sizes(recipe, folds) if recipe.options.learning_curve else []
     # This run never trains. It checks the settings, and encodes the images for all folds.
     whole = Run(recipe, folder, folds.cases)
     require(
@@ -38,13 +47,13 @@ def cross_validate(recipe: Recipe, folder: Path, resume: bool = False) -> dict[s
     )
     with training.started(whole, resume, folds.fold_of):
         if not (folder / "metrics.json").exists():
-            _train_and_score(whole, folds)
+            _train_and_score(whole, folds, sizes)
         for checkpoint in folder.glob("*/fold-*/last.ckpt"):  # They serve only to resume.
             checkpoint.unlink()
     return records.read_metrics(folder)
 
 
-def _train_and_score(whole: Run, folds: Folds) -> None:
+def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> None:
     folder, data, model = whole.folder, whole.data, whole.model.cpu()
     tested = data.cases_in("test")
     shared = count_leaks(folds.as_splits(), data.cache, "test" if tested else "")
@@ -58,8 +67,11 @@ def _train_and_score(whole: Run, folds: Folds) -> None:
         trained = [_train_fold(whole, folds, name) for name in folds.names]
         history = pd.concat(history for _, history in trained)
         write_table(folder / "history.csv", history)
+        if curve_sizes:
+            learning_curve.write_learning_curve(whole, folds, curve_sizes)
         results = _score(whole, folds, [about for about, _ in trained], has_leaks(shared))
-        results |= shared | {"caveats": caveats}
+        patients = learning_curve.mean_patients([folds.others(name) for name in folds.names])
+        results |= shared | {"caveats": caveats, records.TRAINING_PATIENTS: patients}
         if mirror is not None:
             tracking.log_mean_curve(mirror, history.drop(columns="fold"))
             training.mirror_results(whole, mirror, results)

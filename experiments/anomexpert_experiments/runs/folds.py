@@ -45,7 +45,7 @@ class Folds:
         if not recipe.source.allow_leaks:
             raise_problems(leak_problems(folds.as_splits()))
         for name in folds.names:
-            raise_problems(folds._training_problems(recipe, name))
+            raise_problems(folds.training_problems(recipe, name, folds.others(name)))
         return folds
 
     @property
@@ -72,8 +72,9 @@ class Folds:
         """All of these cases train, unless the recipe needs some of them for validation."""
         return with_validation(cases, self.seed) if self.needs_validation else cases
 
-    def _training_problems(self, recipe: Recipe, name: str) -> list[str]:
-        data, training = recipe.make_data(), self.for_training(self.others(name))
+    def training_problems(self, recipe: Recipe, name: str, cases: list[Case]) -> list[str]:
+        """Why no model of these cases could score the fold `name` and the test split."""
+        data, training = recipe.make_data(), self.for_training(cases)
         role = "test" if self.needs_validation else "val"
         tested = [case for case in self.cases if case.split == "test"]
         data.cases = [*training, *(replace(c, split=role) for c in self.held_out(name)), *tested]

@@ -7,7 +7,7 @@ from anomexpert.errors import require
 from anomexpert.presets.options import FrozenStart
 
 FOLDER = "frozen-start"
-ONE_SPLIT = {"folds": None}
+ONE_SPLIT = {"folds": None, "learning_curve": False}
 
 
 def require_possible(resolved: dict[str, Any]) -> None:

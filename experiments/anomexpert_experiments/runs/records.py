@@ -28,6 +28,7 @@ PACKAGES = ("anomexpert", "torch", "lightning", "timm", "torchmetrics", "numpy",
 COHORT = "cohort.csv"
 COHORT_COLUMNS = ("case", "patient", "label", "split", "images")
 METADATA_PREFIX = "sheet_"
+LEARNING_CURVE, TRAINING_PATIENTS = "learning-curve-predictions.csv", "training_patients"
 _RESULTS = ("method", "parameters", "classes", "support", "caveats")
 
 
