@@ -7,7 +7,7 @@ from pathlib import Path
 
 from anomexpert.files.folders import require_unused
 from anomexpert.presets.options import Tracking
-from anomexpert_experiments.reports.study_files import write_study_report
+from anomexpert_experiments.reports.study_files import write_method_reports, write_study_report
 from anomexpert_experiments.studies import DEFAULT_STUDY, INDEX
 from anomexpert_experiments.studies.benchmark import check_variants, run_study
 from anomexpert_experiments.studies.dashboards import log_study
@@ -43,6 +43,7 @@ def main(given: Namespace) -> int:
         print("\n".join(f"{'done' if run.done else 'to do':6}{run}" for run in runs))
         return 0
     run_study(study, variants, runs, searches, out, given.jobs, given.slurm)
+    write_method_reports(out)
     results, table, text = write_study_report(out)
     print(text)
     log_study(

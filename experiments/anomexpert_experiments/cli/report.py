@@ -7,6 +7,7 @@ from anomexpert.errors import require
 from anomexpert_experiments.reports.accuracy.folds import method_of_study
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
+from anomexpert_experiments.reports.results import read_results
 from anomexpert_experiments.reports.study_files import write_study_report
 from anomexpert_experiments.studies import INDEX
 
@@ -28,7 +29,11 @@ def main(given: Namespace) -> int:
         f"--against is {given.against}, which is no finished run and no result of a test.",
     )
     if is_run or given.method:
-        stored = Stored(given.folder) if is_run else method_of_study(given.folder, given.method)
+        stored = (
+            Stored(given.folder)
+            if is_run
+            else method_of_study(read_results(given.folder), given.method)
+        )
         stored = replace(stored, readers=given.reader, against=given.against, margin=given.margin)
         print(f"{write_report(stored, given.positive)}\nWritten to {stored.out}: {FILES}")
         return 0

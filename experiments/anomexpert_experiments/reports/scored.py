@@ -75,7 +75,10 @@ class ScoredCases:
             and all(label and task.knows(label) for label in set(table["label"])),
             f"{file} is damaged: it does not hold the {count} cases that the run scored.",
         )
-        return cls(upgrade.predictions(table, results, task, point.condition(task)), task, point)
+        table = upgrade.predictions(table, results, task, point.condition(task))
+        if results.get("site_column") and split == results["out_of_fold"]:
+            return cls(table, task, point, table["fold"].to_numpy(str), results["site_column"])
+        return cls(table, task, point)
 
     @property
     def cases(self) -> tuple[tuple[str, ...], ...]:

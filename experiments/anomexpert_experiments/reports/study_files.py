@@ -11,6 +11,8 @@ from anomexpert.pages import render
 from anomexpert.pages.charts import figure_style
 from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports import breakdowns, formats, study_figures
+from anomexpert_experiments.reports.accuracy.folds import method_of_study, report_page
+from anomexpert_experiments.reports.accuracy.writing import write_report
 from anomexpert_experiments.reports.protocol import notes
 from anomexpert_experiments.reports.results import StudyResults, read_results
 from anomexpert_experiments.reports.sanity import sanity_supplement
@@ -26,10 +28,21 @@ from anomexpert_experiments.reports.summary import runs_table, summary_table
 from anomexpert_experiments.reports.tuning import tuning_supplement
 from anomexpert_experiments.reports.verdict import verdict
 
+MOST_METHOD_REPORTS = 12
 ALERT = re.compile(
     r"^(SYNTHETIC|INCOMPLETE|LEAK|COLLAPSED|MIXED|UNFAMILIAR|MOSTLY|FEW|TOO FEW)\b"
     r"| do(es)? not (clearly )?beat "
 )
+
+
+def write_method_reports(folder: Path) -> None:
+    """Each finished method's accuracy report, unless it has one. A long sweep gets none."""
+    results = read_results(folder)
+    for method in results.variants if len(results.variants) <= MOST_METHOD_REPORTS else ():
+        page = report_page(results, method)
+        is_finished = all(run.metrics for run in results.runs if run.method == method)
+        if page and is_finished and not page.exists():
+            write_report(method_of_study(results, method))
 
 
 def write_study_report(folder: Path) -> tuple[StudyResults, pd.DataFrame, str]:
@@ -75,11 +88,17 @@ def _write_page_and_word_file(
     details = [t for t in (*details, planes_table(summary)) if t.rows and t not in tables]
     classes = {m: breakdowns.class_tables(m, seeds) for m, seeds in results.over_seeds.items()}
     subgroups, roc = breakdowns.metadata_tables(results), study_figures.roc_figures(results)
+    pages = {method: report_page(results, method) for method in results.variants}
     page = render(
         __package__,
         "report.html",
         results=results,
         verdict=answer,
+        method_pages={
+            method: file.relative_to(folder).as_posix()
+            for method, file in pages.items()
+            if file and file.exists()
+        },
         alerts=alerts,
         tables=tables,
         is_ranked=any(table.is_ranked for table in tables),

@@ -17,6 +17,7 @@ from anomexpert.errors import require
 from anomexpert.files.storage import write_json, write_table
 from anomexpert.inference.scoring import score
 from anomexpert.saving.checkpoints import save
+from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs import (
     learning_curve,
     members,
@@ -125,7 +126,11 @@ def _score(
     results[split] |= _mean_plane_scores(scores)
     records.write_cohort([replace(c, split=split) for c in cases[split]] + tested, folder)
     of_folds = [about | {"scores": of_fold} for about, of_fold in zip(facts, scores, strict=True)]
-    return results | training.origins(data, model) | {"out_of_fold": split, "folds": of_folds}
+    results |= training.origins(data, model) | {"out_of_fold": split, "folds": of_folds}
+    if isinstance(column := whole.recipe.options.folds, str) and folds.differ_in_prevalence():
+        results["site_column"] = column
+        results[split] |= ScoredCases.read(folder, results, split).scores()
+    return results
 
 
 def _ensemble(found: Sequence[Member]) -> Ensemble:

@@ -150,6 +150,51 @@ def test_the_ensemble_is_not_tested_on_its_own_cases(refusal, by_site):
     assert "has trained on all its cases" in refusal("test", by_site)
 
 
+def test_the_learning_curve_scores_the_same_cases_with_fewer_patients(fit, by_site, tmp_path):
+    run = fit(tmp_path, "--folds=site", "--learning_curve=true")
+    predictions = table(run / "predictions.csv")
+    assert predictions["p_spot"].equals(table(by_site / "predictions.csv")["p_spot"])
+    smaller = table(run / "learning-curve-predictions.csv").join(predictions["label"])
+    expected = {
+        str(patients): roc_auc_score(rows["label"] == "spot", rows["p_spot"])
+        for patients, rows in [*smaller.groupby("training_patients"), (16, predictions)]
+    }
+    assert list(expected) == ["2", "4", "8", "16"] and len(smaller) == 3 * 24
+    shown = pd.read_csv(run / "report/learning-curve.csv", dtype=str).iloc[0]
+    for size, area in expected.items():
+        assert float(shown[size].split()[0]) == pytest.approx(area, abs=1e-3)
+    assert (run / "report/learning-curve.pdf").is_file() and not (run / "learning-curve").exists()
+
+
+def test_sites_with_other_prevalences_are_scored_within_each(fit, by_site, sheet_with, tmp_path):
+    def uneven(rows):
+        is_north = (rows["label"] == "spot") ^ (rows["scan"] - rows["scan"].min() < 4)
+        return rows.assign(site=np.where(is_north, "north", "south"))
+
+    run = fit(tmp_path / "run", "--folds=site", sheet_with(uneven))
+    predictions = table(run / "predictions.csv").assign(ill=lambda rows: rows["label"] == "spot")
+    each = [roc_auc_score(rows["ill"], rows["p_spot"]) for _, rows in predictions.groupby("site")]
+    assert abs(np.mean(each) - roc_auc_score(predictions["ill"], predictions["p_spot"])) > 0.05
+    reported = pd.read_csv(run / "accuracy.csv").set_index(["class", "measure"])["value"]
+    assert reported["spot", "auc"] == pytest.approx(np.mean(each))
+    assert metrics(run)["test"]["auc"] == pytest.approx(np.mean(each))
+    assert "site_column" not in metrics(by_site)
+
+
+def test_a_study_links_to_the_same_report_for_each_method(cli, tiny, by_site, tmp_path):
+    methods = ["MeanNetMIL", "MaxNetMIL"]
+    options = ["--folds=3", "--seeds=0", "--jobs=1", "--positive=spot", "--out", tmp_path]
+    cli("benchmark", "--base", tiny, "--methods", *methods, *options)
+    for method in methods:
+        folder = f"runs/{method}/report-of-folds"
+        assert f'href="{folder}/report.html"' in (tmp_path / "report.html").read_text()
+        assert 'href="../../../report.html"' in (tmp_path / folder / "report.html").read_text()
+        cases = table(tmp_path / folder / "predictions.csv")
+        reported = pd.read_csv(tmp_path / folder / "accuracy.csv").set_index(["class", "measure"])
+        area = roc_auc_score(cases["label"] == "spot", cases["p_spot"])
+        assert len(cases) == 24 and reported["value"]["spot", "auc"] == pytest.approx(area)
+
+
 def test_wandb_gets_the_mean_curve_and_no_name_of_a_fold(by_site, read_wandb):
     found, history = read_wandb(by_site), pd.read_csv(by_site / "history.csv")
     losses = history.groupby("epoch")["train/loss"].mean().tolist()

@@ -13,12 +13,21 @@ from anomexpert.files.storage import write_table
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.development import Development
 from anomexpert_experiments.reports.protocol import scored_on
-from anomexpert_experiments.reports.results import RunResult, StudyResults, read_results
+from anomexpert_experiments.reports.results import RunResult, StudyResults
 from anomexpert_experiments.reports.scored import ScoredCases
 
+OF_FOLDS = "report-of-folds"
 
-def method_of_study(folder: Path, method: str) -> Stored:
-    study = read_results(folder)
+
+def report_page(study: StudyResults, method: str) -> Path | None:
+    """Where the method's report is, or will be. None until one of its seeds has finished."""
+    if not (seeds := study.complete_seeds(method)):
+        return None
+    first = seeds[0][0].folder
+    return (first if len(seeds[0]) == 1 else first.parent / OF_FOLDS) / "report.html"
+
+
+def method_of_study(study: StudyResults, method: str) -> Stored:
     require(method in study.repeats, f"Give --method as one of {some(study.repeats, 20)}.")
     runs = study.complete_seeds(method)[0]
     if len(runs) == 1:
@@ -37,7 +46,7 @@ class PooledFolds(Stored):
 
     @property
     def out(self) -> Path:
-        return self.folder.parent / "report-of-folds"
+        return self.folder.parent / OF_FOLDS
 
     @cached_property
     def predictions(self) -> dict[str, ScoredCases]:

@@ -223,6 +223,11 @@ def _thresholds(stored: Stored) -> str:
         within = " among those that the operating point allowed" if point else ""
         if not (point and stored.scored.is_binary):
             sentences.append(f"A case was given the class with the highest score{within}.")
+    elif stored.is_out_of_fold:
+        sentences.append(
+            "Each diagnosis was made if its calibrated probability reached its fold's threshold, "
+            "which had the best F1 on other patients."
+        )
     elif thresholds := stored.results.get("thresholds"):
         pairs = zip(stored.task.class_names, map(threshold_text, thresholds), strict=True)
         sentences.append(

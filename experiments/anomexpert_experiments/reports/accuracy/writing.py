@@ -14,7 +14,14 @@ from anomexpert.pages import render
 from anomexpert.pages.charts import figure_bytes, figure_style
 from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports import formats
-from anomexpert_experiments.reports.accuracy import cohort, figures, follow_ups, readers, words
+from anomexpert_experiments.reports.accuracy import (
+    cohort,
+    figures,
+    follow_ups,
+    learning_curve,
+    readers,
+    words,
+)
 from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.checklist import checklist
 from anomexpert_experiments.reports.accuracy.section import Section
@@ -29,6 +36,7 @@ _SECTIONS = (
     readers.other_run_section,
     follow_ups.referral_section,
     follow_ups.second_exam_section,
+    learning_curve.learning_curve_section,
     follow_ups.cohort_size_section,
 )
 _IN_THE_LEAD = ("sites", "readers", "other-run", "referral")
@@ -55,6 +63,7 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
     parts, unread = stored.out / PARTS, readers.missing_readings(stored)
     with figure_style():
         charts = figures.charts(stored, [curve for s in sections for curve in s.curves])
+        charts |= learning_curve.learning_curve_chart(stored)
         page = render(
             "anomexpert_experiments.reports",
             "accuracy.html",
@@ -117,7 +126,8 @@ def _way_back(folder: Path) -> tuple[str, str] | None:
     folder = folder.resolve()
     for above in folder.parents[:3]:
         is_study, is_run = (above / INDEX).is_file(), (above / "metrics.json").is_file()
-        if (is_study or is_run) and (above / "report.html").is_file():
+        # A study writes its own page after those of its methods.
+        if is_study or (is_run and (above / "report.html").is_file()):
             address = Path(os.path.relpath(above / "report.html", folder)).as_posix()
             return address, "The study" if is_study else "The run's own report"
     return None
