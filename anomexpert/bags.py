@@ -119,6 +119,10 @@ class Diagnosis:
     """(cases, classes, prototypes): each class's weights, from a method that selects planes."""
     features: Tensor | None = None
     """(images, backbone width). Inference adds it to a single case's diagnosis."""
+    heat_maps: Tensor | None = None
+    """(images, rows, columns), from 0 to 1. Inference adds it if the read-out is learned."""
+    views: Tensor | None = None
+    """(images, 6): each map's `View` of its file. A `Predictor` adds it to the maps."""
 
     @classmethod
     def class_blind(

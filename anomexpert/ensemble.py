@@ -53,7 +53,8 @@ class Ensemble(CaseClassifier):
             "The models of an ensemble must have the same data.reading.",
         )
         rule = mean_rule(first.diagnostic_task, [member.decision_rule for member in members])
-        ensemble = cls.from_layers(members, len({m.encoder.fingerprint() for m in members}) == 1)
+        backbones = {member.encoder.backbone_fingerprint() for member in members}
+        ensemble = cls.from_layers(members, len(backbones) == 1)
         ensemble.decision_rule = rule
         ensemble.provenance = replace(
             with_cases_of(first.provenance, histories),

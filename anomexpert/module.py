@@ -228,10 +228,12 @@ class CaseClassifier(EvaluationSteps):
             self.class_weights.fill_(1)  # A loaded model has those of its earlier training.
         if data is not None:
             fit_clinical_term(self, data, self.class_weights)
-        neck = self.encoder.neck
-        # A head that has trained needs the scale on which it did.
+        localiser, neck = self.encoder.localiser, self.encoder.neck
+        # A head that has trained needs the read-out and the scale on which it did.
+        if localiser is not None and not localiser.is_fitted:
+            source.fit_localiser(localiser)
         if neck is not None and not neck.is_standardised:
-            neck.standardise_like(source.training_features())
+            neck.standardise_like(source.training_features()[:, : self.encoder.read_width])
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return optimizer_and_schedule(self, self._make_optimizer, self._make_schedule)

@@ -15,6 +15,8 @@ OTHER_MODALITY = "its DICOM modality is not ultrasound"
 MASK = "it is a mask or a blank picture, and no scan"
 _UID = re.compile(r"(?<![\d.])(?=[\d.]{24})[012](\.\d+){2,}")
 _SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+Box = tuple[int, int, int, int]
+"""Left, top, width and height, in pixels."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,8 @@ class Image:
     """True if the file was found by listing a folder, and false if a row of a sheet names it."""
     row: str = field(default="", compare=False, repr=False)
     """The row of the sheet that names the file or its folder."""
+    mask: Path | Box | None = field(default=None, compare=False, repr=False)
+    """An outline of the finding. It is read, and so checked, only for a model with heat maps."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ from anomexpert.data.cases import SPLITS, Case, Cohort, raise_problems, some_cas
 from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.images.cache import FeatureExtractor, ImageCache, images_of
 from anomexpert.data.images.frames import unreadable_problems, with_frames
+from anomexpert.data.images.outlines import outlined
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.names import with_printable_names
@@ -82,6 +83,7 @@ class CaseBagDataModule(LightningDataModule):
         allow_leaks: Train although a patient or an image is in two splits, and deal the splits by
             patient alone. Every result then names any such leak.
         show_burned_in: Do not blur the pictures on pages where DICOM says BurnedInAnnotation YES.
+        train_masks: How many training images' masks teach the model where to look, or "all".
     """
 
     def __init__(
@@ -106,8 +108,10 @@ class CaseBagDataModule(LightningDataModule):
         scans_only: bool = True,
         allow_leaks: bool = False,
         show_burned_in: bool = False,
+        train_masks: int | Literal["all"] = 0,
     ) -> None:
         super().__init__()
+        require(train_masks == "all" or train_masks >= 0, 'train_masks is 0 or more, or "all".')
         require(batch_size > 0 and (num_workers or 0) >= 0, "Need batch_size > 0, num_workers ≥ 0.")
         require(max_train_images is None or max_train_images > 0, "Need max_train_images > 0.")
         require(predict_on in (*SPLITS, "all"), "predict_on is train, val, test or all.")
@@ -120,8 +124,8 @@ class CaseBagDataModule(LightningDataModule):
         self.cache = ImageCache(cache_dir, reading)
         self.cache.shows_burned_in = show_burned_in
         self.skip_unreadable, self.predict_on = skip_unreadable, predict_on
-        self.scans_only, self.allow_leaks = scans_only, allow_leaks
-        self._seed = torch.initial_seed()
+        self.scans_only, self.allow_leaks, self.train_masks = scans_only, allow_leaks, train_masks
+        self.seed = torch.initial_seed()
         self._next_epoch = 0
         self._adopted = False
 
@@ -205,8 +209,38 @@ class CaseBagDataModule(LightningDataModule):
         """Read every image now, so that a bad one stops a run before it starts."""
         raise_problems(self.training_problems())
         needs = model.input_needs()
+        self._check_masks(needs)
+        encoder = self._cached_encoder(needs, for_training=True)
+        if encoder is not None and encoder.patch_shape:
+            # Features have to wait until the localiser is fitted.
+            self.patches(self.cases, encoder, needs)
+            return
         self._store(self.cases_in("train"), needs, for_training=True)
         self._store([case for case in self.cases if case.split in ("val", "test")], needs)
+
+    def _check_masks(self, needs: InputNeeds) -> None:
+        require(
+            needs.has_heat_maps or not self.train_masks,
+            'data.train_masks needs a model with heat maps: add "learned" to '
+            "model.encoder.readout.regions.",
+        )
+        if needs.has_heat_maps:
+            outlined(images_of(self.cases), self.cache)
+            count = len(outlined(images_of(self.cases_in("train")), self.cache))
+            require(
+                count >= (1 if self.train_masks == "all" else self.train_masks),
+                f"data.train_masks is {self.train_masks}, and {count} training images have a mask "
+                'that marks something. Fill in the column "mask", or ask for fewer or for "all".',
+            )
+
+    def patches(
+        self, cases: Sequence[Case], encoder: FeatureExtractor, needs: InputNeeds
+    ) -> ArrayStore:
+        needs.require_reading(self.cache.reading)
+        with full_float32(needs.device):
+            store = self.cache.patches(images_of(cases), encoder)
+        raise_problems(unreadable_problems(cases, self.cache))
+        return store
 
     def distinct_features(self, cases: Sequence[Case], encoder: FeatureExtractor) -> torch.Tensor:
         """(images, backbone width). An image that recurs, also as a copy, counts once."""
@@ -228,7 +262,7 @@ class CaseBagDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[CaseBatch]:
         cases = self.cases_in("train")
         self._trainers_model().input_needs().warn_of_odd_values(cases)
-        sampler = EpochSampler(len(cases), self._seed, self._next_epoch)
+        sampler = EpochSampler(len(cases), self.seed, self._next_epoch)
         return self.loader(cases, self._trainers_model(), sampler)
 
     def val_dataloader(self) -> DataLoader[CaseBatch]:

@@ -29,6 +29,7 @@ class InputNeeds:
     reading: ImageReading | None
     """How the files were read in training; None before any training."""
     variables: Sequence[Variable] = ()
+    has_heat_maps: bool = False
 
     def require_reading(self, reading: ImageReading) -> None:
         require(

@@ -1,6 +1,7 @@
 """From pixels to one feature vector per image: a backbone, its preprocessing and its neck."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, replace
@@ -18,9 +19,10 @@ from anomexpert.encoders.chunks import in_chunks
 from anomexpert.encoders.config import RANDOM, EncoderConfig
 from anomexpert.encoders.freezing import freeze, freeze_unused
 from anomexpert.encoders.hugging_face import HuggingFaceNetwork, hugging_face_backbone
+from anomexpert.encoders.localiser import POOLINGS, Localiser
 from anomexpert.encoders.neck import Neck
 from anomexpert.encoders.patches import encode_filled, require_droppable_patches
-from anomexpert.encoders.readout import Readout, read_out
+from anomexpert.encoders.readout import Readout, pooled_stages, read_out, stages_of
 from anomexpert.encoders.shortcuts import training_shortcuts
 from anomexpert.encoders.structure import modules_to_trust
 from anomexpert.encoders.timm_models import is_timm, timm_backbone
@@ -29,7 +31,11 @@ from anomexpert.errors import InputError, first_line, require, some
 
 
 class Encoder(nn.Module):
-    """Maps uint8 pixels, or cached backbone features, to (images, `width`)."""
+    """Maps uint8 pixels, or cached backbone features, to (images, `width`).
+
+    With a learned read-out, an image's backbone features are, side by side: its fixed regions, the
+    localiser's means, and its heat map. The map only travels with them, and no method reads it.
+    """
 
     pixel_mean: Tensor
     pixel_std: Tensor
@@ -39,8 +45,11 @@ class Encoder(nn.Module):
         if isinstance(config, nn.Module):
             config = EncoderConfig(network=config)
         self._structure: str | None = None
+        given = config
         if config.network is None:
             self.backbone, config = _build_backbone(config)
+            if (side := _side_of_whole_patches(self.backbone, config)) != config.image_size:
+                self.backbone, config = _build_backbone(replace(given, image_size=side))
         else:
             self.backbone, self._structure = checked_copy(config.network, config)
             config = replace(config, name=type(config.network).__name__, architecture=None)
@@ -53,12 +62,20 @@ class Encoder(nn.Module):
         self.register_buffer("pixel_mean", 255 * torch.tensor(config.mean).view(3, 1, 1), False)
         self.register_buffer("pixel_std", 255 * torch.tensor(config.std).view(3, 1, 1), False)
 
-        self.backbone_width = self.width = config.feature_width or self._measure_width()
+        self.patch_shape: tuple[int, int] | None = None
+        self.output_width = config.feature_width or self._measure_output()
+        self.backbone_width = self.fixed_width = self.read_width = self.output_width
+        self.localiser: Localiser | None = None
+        if self.patch_shape:
+            patches, width = self.patch_shape
+            self.localiser = Localiser(width)
+            self.fixed_width = self.output_width - patches * width
+            self.read_width = self.fixed_width + POOLINGS * width
+            self.backbone_width = self.read_width + patches
+        self.width = self.read_width
         self.neck: Neck | None = None
         if (config.frozen or config.keep_neck) and config.neck_width is not None:
-            self.neck = Neck(
-                self.backbone_width, config.neck_width, config.neck_dropout, config.neck_layers
-            )
+            self.neck = Neck(self.width, config.neck_width, config.neck_dropout, config.neck_layers)
             self.width = self.neck.width
         self._frozen_modules = freeze(self.backbone, config)
         # This skips a user's network, since which of its layers run may depend on the image.
@@ -92,11 +109,50 @@ class Encoder(nn.Module):
 
     def backbone_features(self, pixels: Tensor) -> Tensor:
         """(images, 1 or 3, side, side) uint8 → (images, backbone width)."""
-        features = self._encode(pixels)
+        output = self.backbone_output(pixels)
+        return self.read_patches(output) if self.patch_shape else output
+
+    def backbone_output(self, pixels: Tensor) -> Tensor:
+        """(images, `output_width`): the fixed regions, and then a learned read-out's patches."""
+        output = self._encode(pixels)
         # A frozen backbone never trains, and its cached features cannot depend on the mode.
-        if self.config.mirror and (self.config.frozen or not self.training):
-            return (features + self._encode(pixels.flip(3))) / 2
-        return features
+        is_fixed = self.config.frozen or not self.training
+        if self.config.mirror and is_fixed:
+            mirrored = self._encode(pixels.flip(3))
+            if self.patch_shape:
+                fixed, patches = self.split_output(mirrored)
+                turned_back = patches.unflatten(1, (self.map_side, -1)).flip(2)
+                mirrored = torch.cat([fixed, turned_back.flatten(1)], dim=1)
+            output = (output + mirrored) / 2
+        # The cache keeps patches in half precision, and results must not depend on the cache.
+        return output.half().float() if self.patch_shape and is_fixed else output
+
+    def split_output(self, output: Tensor) -> tuple[Tensor, Tensor]:
+        """(..., `output_width`) → the fixed regions, and the patches (..., *`patch_shape`)."""
+        start = self.fixed_width
+        return output[..., :start], output[..., start:].unflatten(-1, self.patch_shape)
+
+    def read_patches(self, output: Tensor) -> Tensor:
+        """From the `backbone_output` of a learned read-out to the backbone features."""
+        assert self.localiser is not None
+        fixed, patches = self.split_output(output)
+        with torch.autocast(output.device.type, enabled=False):
+            return torch.cat([fixed, *self.localiser(patches)], dim=1)
+
+    @property
+    def map_side(self) -> int:
+        """The patches along a side of a heat map, or 0 if the model has none."""
+        return math.isqrt(self.patch_shape[0]) if self.patch_shape else 0
+
+    def heat_maps(self, features: Tensor) -> Tensor | None:
+        """(images, backbone width) → (images, rows, columns) weights from 0 to 1."""
+        if self.localiser is None or not self.localiser.is_fitted:
+            return None
+        return torch.unflatten(features[:, self.read_width :], 1, (self.map_side, self.map_side))
+
+    def whole_views(self, features: Tensor) -> Tensor:
+        """The part of the backbone features that no label has shaped, if there is one."""
+        return features[:, : self.fixed_width or self.read_width]
 
     def _encode(self, pixels: Tensor) -> Tensor:
         config, images = self.config, self.normalised(pixels)
@@ -119,6 +175,7 @@ class Encoder(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = self.features_in_chunks(inputs) if inputs.ndim == 4 else inputs
+        features = features[:, : self.read_width]
         return features if self.neck is None else self.neck(features)
 
     def train(self, mode: bool = True) -> Self:
@@ -130,6 +187,15 @@ class Encoder(nn.Module):
 
     def fingerprint(self) -> str:
         """A digest of all that `backbone_features` depends on."""
+        if self.localiser is None:
+            return self.backbone_fingerprint()
+        digest = hashlib.sha256(self.backbone_fingerprint().encode())
+        for buffer in self.localiser.buffers():
+            digest.update(buffer.cpu().numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    def backbone_fingerprint(self) -> str:
+        """A digest of all that `backbone_output` depends on."""
         config = self.config
         digest = hashlib.sha256(repr((config.image_size, config.mean, config.std)).encode())
         if config.network is None:
@@ -161,13 +227,13 @@ class Encoder(nn.Module):
         return torch.zeros(images, 1, self.image_size, self.image_size)
 
     @torch.no_grad()
-    def _measure_width(self) -> int:
+    def _measure_output(self) -> int:
         name, side = self.config.name, self.image_size
         self.backbone.eval()
         # A user's `squeeze()` fails on one image, and a mean over the wrong axis fails on two.
         for count in (1,) if self.config.network is None else (1, 2):
             try:
-                output = self._encode(self._blank(count))
+                output = self._measured(self._blank(count))
             except InputError:
                 raise
             # The network's own code can raise anything.
@@ -182,6 +248,15 @@ class Encoder(nn.Module):
                 f"({count}, width), and gives {found}. End it with pooling and nn.Flatten().",
             )
         return output.shape[1]
+
+    def _measured(self, pixels: Tensor) -> Tensor:
+        """Encode, and note the shape of any patches."""
+        readout = self.config.readout
+        if not (readout and readout.is_learned):
+            return self._encode(pixels)
+        stages = stages_of(self.backbone, self.normalised(pixels).contiguous(), readout)
+        self.patch_shape = math.prod(stages[-1].map.shape[2:]), stages[-1].map.shape[1]
+        return pooled_stages(stages, readout)
 
 
 def _build_backbone(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
@@ -206,6 +281,14 @@ def _build_backbone(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
     close = get_close_matches(name, timm.list_models())
     hint = f" Close names: {some(close)}." if close else ""
     raise InputError(f"Encoder {name!r} is not a timm model, a Hugging Face id or a folder.{hint}")
+
+
+def _side_of_whole_patches(network: nn.Module, config: EncoderConfig) -> int:
+    """A transformer ignores the pixels beyond its last whole patch, which would shift a map."""
+    sizes = (getattr(module, "patch_size", None) for module in network.modules())
+    patch = next((size[0] for size in sizes if isinstance(size, tuple | list)), 1)
+    has_maps = config.readout and config.readout.is_learned
+    return max(1, config.image_size // patch) * patch if has_maps else config.image_size
 
 
 def _call(network: nn.Module, images: Tensor, readout: Readout | None) -> Tensor:

@@ -21,32 +21,58 @@ class JointEncoder(Encoder):
     def __init__(self, encoders: Sequence[Encoder], share_backbone: bool) -> None:
         nn.Module.__init__(self)
         self.share_backbone, self._count = share_backbone, len(encoders)
-        self._encoders = list(encoders[:1] if share_backbone else encoders)
-        for spare in encoders[len(self._encoders) :]:
+        self.patch_shape = encoders[0].patch_shape if share_backbone else None
+        self.output_width = encoders[0].output_width
+        # Members that share patches still read them out each in its own way.
+        self._shares_features = share_backbone and not self.patch_shape
+        self._encoders = list(encoders[:1] if self._shares_features else encoders)
+        for spare in encoders[1:] if share_backbone else ():
             spare.backbone = nn.Identity()
         self.config = replace(encoders[0].config, frozen=True, train_from=None)
         self.backbone, self.neck, self._frozen_modules = nn.Identity(), None, []
-        self.backbone_width = self.width = sum(encoder.backbone_width for encoder in self._encoders)
+        self.backbone_width = sum(encoder.backbone_width for encoder in self._encoders)
+        self.width = self.read_width = self.backbone_width
+        self.localiser = None
 
     @property
     def device(self) -> torch.device:
         return self._encoders[0].device
 
-    def backbone_features(self, pixels: Tensor) -> Tensor:
-        # These features are cached, so they must not depend on the mode.
+    def backbone_output(self, pixels: Tensor) -> Tensor:
+        # What this gives is cached, so it must not depend on the mode.
+        if self.share_backbone:
+            return self._encoders[0].eval().backbone_output(pixels)
         return torch.cat([part.eval().backbone_features(pixels) for part in self._encoders], dim=1)
+
+    def read_patches(self, output: Tensor) -> Tensor:
+        return torch.cat([part.read_patches(output) for part in self._encoders], dim=1)
+
+    def heat_maps(self, features: Tensor) -> Tensor | None:
+        """The mean of those members' maps that have the size of the first."""
+        each = (e.heat_maps(x) for e, x in zip(self._encoders, self.parts(features), strict=False))
+        maps = [found for found in each if found is not None]
+        alike = [found for found in maps if found.shape[1] == maps[0].shape[1]]
+        return torch.stack(alike).mean(dim=0) if alike else None
+
+    def whole_views(self, features: Tensor) -> Tensor:
+        return self._encoders[0].whole_views(features)
 
     def parts(self, features: Tensor) -> list[Tensor]:
         """(images, backbone width) → each member's own backbone features."""
-        if self.share_backbone:
+        if self._shares_features:
             return [features] * self._count
         return list(features.split([encoder.backbone_width for encoder in self._encoders], dim=1))
 
     def fingerprint(self) -> str:
+        # A member that has lost its backbone still has its own localiser in its digest.
         digests = [encoder.fingerprint() for encoder in self._encoders]
         if len(digests) == 1:
             return digests[0]
         return hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
+
+    def backbone_fingerprint(self) -> str:
+        first = self._encoders[0]
+        return first.backbone_fingerprint() if self.share_backbone else self.fingerprint()
 
     def saved_config(self) -> dict[str, Any]:
         return self._encoders[0].saved_config()
@@ -54,6 +80,6 @@ class JointEncoder(Encoder):
 
 def backbones_of(encoder: Encoder) -> list[Encoder]:
     """The encoders whose features, side by side, are this one's. Each has its own image size."""
-    if not isinstance(encoder, JointEncoder):
+    if not isinstance(encoder, JointEncoder) or encoder.share_backbone:
         return [encoder]
     return [backbone for part in encoder._encoders for backbone in backbones_of(part)]

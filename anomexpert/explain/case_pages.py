@@ -19,6 +19,7 @@ from anomexpert.explain.evidence import (
     leading_classes,
     variable_evidence,
 )
+from anomexpert.explain.heat_maps import with_heat_maps
 from anomexpert.explain.prototypes import SelectedPlane, prototype_title, selected_planes
 from anomexpert.explain.verdict import (
     confidence_in_words,
@@ -178,6 +179,7 @@ def case_page(
     task, has_pictures = model.diagnostic_task, not cache.reading.feature_bags
     nearest = [] if assignments is None else assignments.argmax(dim=1).tolist()
     names = dict.fromkeys(leading_classes(model, prediction) + disputed_classes(model, prediction))
+    shown = shown_images(case.images, cache, PICTURE_SIDE)
     return render(
         __package__,
         "case.html",
@@ -207,7 +209,7 @@ def case_page(
         ignores_images=model.ignores_images,
         signed=model.evidence_is_signed,
         has_pictures=has_pictures,
-        shown=shown_images(case.images, cache, PICTURE_SIDE),
+        shown=shown if prediction.refer == UNFAMILIAR else with_heat_maps(shown, [prediction]),
         ids={image: f"image-{number}" for number, image in enumerate(case.images, 1)},
         planes={i: prototype_title(model, k) for i, k in zip(case.images, nearest, strict=False)},
     )

@@ -16,6 +16,7 @@ from anomexpert.explain import figures, scores
 from anomexpert.explain.prototypes import mean_selection, prototype_members
 from anomexpert.inference.leaks import leak_counts, seen_images, seen_patients
 from anomexpert.inference.outcomes import Outcomes
+from anomexpert.inference.pointing import pointing_scores
 from anomexpert.inference.predictor import Predictor
 from anomexpert.inference.scoring import nearest_prototypes, with_planes
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
@@ -97,15 +98,17 @@ class Explanation:
             trained = Predictor(self.model, self.cache).diagnose(training)
             planes = name_prototypes(with_planes(training, nearest_prototypes(trained)))
             self.scores["prototypes"] = plane_metrics(planes, scored)
+            whole = self.model.encoder.whole_views
             self.scores["kmeans"] = scores.kmeans_plane_metrics(
-                with_planes(training, [features_of(diagnosis) for diagnosis in trained]),
-                with_planes(cases, [features_of(diagnosis) for diagnosis in diagnoses]),
+                with_planes(training, [whole(features_of(d)) for d in trained]),
+                with_planes(cases, [whole(features_of(d)) for d in diagnoses]),
                 count,
             )
 
     def _add_evidence(self) -> None:
         if areas := scores.evidence_areas(self.model, self.predictions):
             self.scores |= {"evidence_auc": float(np.mean(areas)), "evidence_auc_cases": len(areas)}
+        self.scores |= pointing_scores(self.predictions)
         curves = [scores.deletion_curves(*pair) for pair in self.by_model.items()]
         sizes = [len(part) for part in self.by_model.values()]
         self.scores["deletion"] = curves[0] | {

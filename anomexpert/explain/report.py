@@ -13,6 +13,7 @@ from anomexpert.data.images.shown import shown_images
 from anomexpert.explain.case_pages import cases_table, write_case_pages
 from anomexpert.explain.evidence import misleading_images
 from anomexpert.explain.explanation import Explanation
+from anomexpert.explain.heat_maps import with_heat_maps
 from anomexpert.explain.prototypes import mean_selection, prototype_title
 from anomexpert.explain.verdict import confidence_in_words, model_cautions
 from anomexpert.files.storage import write_bytes, write_json, write_text
@@ -97,7 +98,8 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
         calibration=_calibration_table(found.scores),
         cases=cases,
         pages=pages,
-        shown=shown_images(shown, found.cache, PICTURE_SIDE),
+        shown=with_heat_maps(shown_images(shown, found.cache, PICTURE_SIDE), predictions),
+        has_pictures=not found.cache.reading.feature_bags,
         title_of=lambda number: prototype_title(model, number),
         in_words=model.diagnostic_task.label_in_words,
         confidence=confidence_in_words,

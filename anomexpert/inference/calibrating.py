@@ -32,7 +32,7 @@ def calibrate(
     _weigh_images(model, validation)
     diagnoses = diagnose(model, validation)
     task, targets = model.diagnostic_task, torch.cat([batch.labels.cpu() for batch in validation])
-    familiar = torch.cat([batch.inputs for batch in training])
+    familiar = torch.cat([model.encoder.whole_views(batch.inputs) for batch in training])
     # Images lie unduly near a distribution that was fitted on them. A limit set by their
     # distances would make every new exam unfamiliar.
     if leaked is not None and not leaked.all():

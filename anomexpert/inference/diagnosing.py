@@ -62,6 +62,7 @@ def diagnose(model: TrainedModel, batches: Iterable[CaseBatch]) -> list[Diagnosi
                     None if assignments is None else assignments[case, : len(features)],
                     selection=None if selection is None else selection[case],
                     features=features,
+                    heat_maps=None if model.ignores_images else model.encoder.heat_maps(features),
                 )
                 for case, features in enumerate(batch.inputs.split(list(batch.sizes)))
             ]

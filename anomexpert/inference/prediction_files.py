@@ -9,6 +9,7 @@ import torch
 
 from anomexpert.data.names import path_in
 from anomexpert.inference.decision import DecisionRule, Prediction
+from anomexpert.inference.pointing import mapped_images, peak_of
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import Task
@@ -74,7 +75,7 @@ def decided_anew(table: pd.DataFrame, task: Task, rule: DecisionRule) -> pd.Data
 
 
 def evidence_table(model: TrainedModel, predictions: Sequence[Prediction]) -> pd.DataFrame:
-    """One row per image: its file and frame, its evidence for each class, and its prototype."""
+    """One row per image: its file and frame, its evidence for each class, peak and prototype."""
     table = pd.DataFrame(
         [
             (prediction.case.id, path_in(prediction.case, image.file), image.frame)
@@ -86,6 +87,8 @@ def evidence_table(model: TrainedModel, predictions: Sequence[Prediction]) -> pd
     diagnoses = [prediction.diagnosis for prediction in predictions]
     evidence = torch.cat([diagnosis.evidence for diagnosis in diagnoses])
     table[[f"evidence_{name}" for name in model.class_names]] = evidence.numpy()
+    if peaks := [peak_of(heat_map, view) for _, heat_map, view in mapped_images(predictions)]:
+        table[["peak_x", "peak_y"]] = peaks
     if assignments := [d.assignments for d in diagnoses if d.assignments is not None]:
         table["prototype"] = torch.cat(assignments).argmax(dim=1).numpy()
         if model.provenance.prototype_names:

@@ -88,7 +88,12 @@ class Predictor:
         """Each case's logits and evidence."""
         stores = self._encode(cases)
         raise_problems(unreadable_problems(cases, self.cache))
-        return diagnose(self.model, self._batches(cases, stores))
+        diagnoses = diagnose(self.model, self._batches(cases, stores))
+        if not diagnoses or diagnoses[0].heat_maps is None:
+            return diagnoses
+        sizes = [len(case.images) for case in cases]
+        views = torch.tensor(self.cache.views(images_of(cases))).split(sizes)
+        return [replace(d, views=of_case) for d, of_case in zip(diagnoses, views, strict=True)]
 
     def predict_folder(self, folder: Path, variables: Mapping[str, object]) -> Prediction:
         """The one exam in this folder, with its clinical variables by name."""

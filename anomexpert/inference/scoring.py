@@ -10,6 +10,7 @@ from anomexpert.data.cases import Case
 from anomexpert.errors import require, some
 from anomexpert.evaluation.metrics import plane_metrics
 from anomexpert.inference.decision import Prediction
+from anomexpert.inference.pointing import pointing_scores
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 
@@ -38,7 +39,7 @@ def score(model: TrainedModel, predictions: Sequence[Prediction]) -> dict[str, f
     if planes and any(image.plane for case in cases for image in case.images):
         nearest = nearest_prototypes([prediction.diagnosis for prediction in predictions])
         scores |= plane_metrics(planes, with_planes(cases, nearest))
-    return scores
+    return scores | pointing_scores(predictions)
 
 
 def with_planes(cases: Sequence[Case], values: Sequence[Any]) -> list[tuple[Any, str]]:

@@ -143,6 +143,7 @@ class TrainedModel(LightningModule, ABC):
             frozen,
             self.provenance.reading,
             self.clinical_variables,
+            encoder.patch_shape is not None,
         )
 
     def note_seen(self, cache_keys: Iterable[str]) -> None:

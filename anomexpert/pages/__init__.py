@@ -39,6 +39,7 @@ def _environment(package: str) -> jinja2.Environment:
     environment.filters.update(
         figure=_figure_address,
         picture=_picture_address,
+        layer=_layer_address,
         parts=parts_of,
         terms=terms_in,
         counted=counted,
@@ -49,6 +50,12 @@ def _environment(package: str) -> jinja2.Environment:
 
 def _figure_address(figure: Figure) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(figure_bytes(figure, 'svg')).decode()}"
+
+
+def _layer_address(layer: PIL.Image.Image) -> str:
+    content = io.BytesIO()
+    layer.save(content, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def _picture_address(pixels: NDArray[Any], longest_side: int | None = None) -> str:

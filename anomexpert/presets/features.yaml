@@ -3,6 +3,8 @@ model:
   class_path: AttentionMIL
   init_args:
     encoder:
+      # These two undo the backbone of `strong`.
+      name: resnet18.a1_in1k
       readout: null
       neck_layers: [256, 128, 64]
       neck_dropout: 0.5

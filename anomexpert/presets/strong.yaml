@@ -4,10 +4,9 @@ model:
   class_path: AnomExpertPlus
   init_args:
     encoder:
-      name: resnet18.a1_in1k
+      name: vit_small_patch14_dinov2.lvd142m
       frozen: true
-      # The middle stages describe texture and shape. The last describes ImageNet's objects.
-      readout: {stages: [-3, -2], regions: [whole, centre]}
+      readout: {stages: null, regions: [whole, centre, learned]}
 methods:
   AnomExpertPlus:
     encoder: {neck_width: 0}

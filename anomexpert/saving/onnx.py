@@ -59,6 +59,8 @@ class _OneCase(nn.Module):
         values = None if variables is None else variables[None]
         diagnosis = self.model.aggregate_with_variables(_OneBag(features, mask), values)
         outputs = {"logits": diagnosis.logits[0], "evidence": diagnosis.evidence[0]}
+        if (maps := encoder.heat_maps(given)) is not None:
+            outputs["heat_maps"] = maps
         return outputs | self._decision(diagnosis.logits, given)
 
     def _decision(self, logits: Tensor, features: Tensor) -> dict[str, Tensor]:
@@ -80,6 +82,7 @@ def write_onnx(model: TrainedModel, file: Path) -> None:
 
     A calibrated model also gives `calibrated` (classes,), `predicted` as its task's target, and
     `refer` as an index into `REFERRALS`.
+    One with a learned read-out gives `heat_maps` (images, rows, columns).
     A model of feature bags takes float32 `features` (instances, width) instead.
     One with clinical variables also takes float32 `variables` (variables,).
     The file is written only if ONNX Runtime agrees with PyTorch on it.

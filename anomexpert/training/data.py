@@ -11,13 +11,21 @@ from lightning import Trainer
 from torch import Tensor
 
 from anomexpert.bags import CaseBatch
-from anomexpert.data.cases import without_repeats
+from anomexpert.data.cases import Image, without_repeats
 from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.data.images.cache import images_of
+from anomexpert.data.images.outlines import outlined, read_outline, shares_inside
 from anomexpert.data.needs import labelled_for
+from anomexpert.encoders.chunks import CHUNK_SIZE
+from anomexpert.encoders.localiser import Localiser
 from anomexpert.errors import InputError
 from anomexpert.inference.calibrating import calibrate
 from anomexpert.inference.diagnosing import embed, evaluating
 from anomexpert.inference.trained_model import TrainedModel
+from anomexpert.training.localising import PatchCases, fit_localiser
+
+# The patches of these images are in memory together.
+MOST_OUTLINES, MOST_IMAGES_HELD = 500, 2000
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,31 @@ class OurData:
         # The cache must not get what a backbone gives while it trains.
         with evaluating(self.model):
             return self.data.distinct_features(self.data.cases_in("train"), self.model.encoder)
+
+    def fit_localiser(self, localiser: Localiser) -> None:
+        cases, cache = self.data.cases_in("train"), self.data.cache
+        with evaluating(self.model):
+            store = self.data.patches(cases, self.model.encoder, self.model.input_needs())
+        keys, random = cache.case_keys(cases), torch.Generator().manual_seed(self.data.seed)
+
+        def read(key: str) -> Tensor:
+            return self.model.encoder.split_output(torch.from_numpy(store[key]))[1]
+
+        outlines = [(read(*cache.keys([i])), inside) for i, inside in self._outlines(random)]
+        patches = PatchCases(list(map(len, keys)), lambda case, image: read(keys[case][image]))
+        task = self.model.diagnostic_task
+        fit_localiser(localiser, patches, task, self.training_targets(), outlines, random)
+
+    def _outlines(self, random: torch.Generator) -> list[tuple[Image, Tensor]]:
+        """Random training images whose masks teach, each with the share of each patch inside."""
+        wanted, cache, side = self.data.train_masks, self.data.cache, self.model.encoder.map_side
+        masked = outlined(images_of(self.data.cases_in("train")), cache) if wanted else []
+        order = torch.randperm(len(masked), generator=random)[:MOST_OUTLINES].tolist()
+        chosen = [masked[index] for index in (order if wanted == "all" else order[:wanted])]
+        return [
+            (image, torch.tensor(shares_inside(read_outline(image, view), view, side)).flatten())
+            for image, view in zip(chosen, cache.views(chosen), strict=True)
+        ]
 
     def calibrate(self) -> None:
         training = without_repeats(self.data.cases_in("train"))
@@ -61,6 +94,23 @@ class UsersData:
     def training_features(self) -> Tensor:
         return torch.cat([batch.inputs for batch in self._training_pass])
 
+    def fit_localiser(self, localiser: Localiser) -> None:
+        """On the first cases of the loader, since their patches have to stay in memory."""
+        encoder, bags, labels = self.model.encoder, list[Tensor](), []
+        with torch.random.fork_rng(devices=[]), evaluating(self.model):
+            for batch in self._training_loader():
+                if batch.inputs.ndim != 4:
+                    return  # Ready-made features have no patches to learn from.
+                for pixels in batch.inputs.to(encoder.device).split(list(batch.sizes)):
+                    parts = map(encoder.backbone_output, pixels.split(CHUNK_SIZE))
+                    bags.append(torch.cat([encoder.split_output(p)[1].half().cpu() for p in parts]))
+                labels.append(batch.labels.cpu())
+                if sum(map(len, bags)) >= MOST_IMAGES_HELD:
+                    break
+        patches = PatchCases(list(map(len, bags)), lambda case, image: bags[case][image])
+        random = torch.Generator().manual_seed(torch.initial_seed())
+        fit_localiser(localiser, patches, self.model.diagnostic_task, torch.cat(labels), [], random)
+
     def calibrate(self) -> None:
         training: Any = self.trainer.train_dataloader
         validation: Any = self.trainer.val_dataloaders
@@ -69,16 +119,20 @@ class UsersData:
 
     @cached_property
     def _training_pass(self) -> list[CaseBatch]:
+        with torch.random.fork_rng(devices=[]):
+            return embed(self.model, self._training_loader())
+
+    def _training_loader(self) -> Any:
         # Lightning makes `trainer.train_dataloader` only once its first epoch is under way.
         loader = self.trainer.fit_loop._data_source.dataloader()
         if not self._can_read_again(loader):
             raise InputError(
-                "class_weighted and the neck's standardisation need a pass over all training "
-                "cases, which this loader cannot give. Use a CaseBagDataModule, or one DataLoader "
-                "of CaseBatches on one device; or set class_weighted=False and neck_width=None."
+                "class_weighted, a learned read-out and the neck's standardisation need a pass "
+                "over all training cases, which this loader cannot give. Use a CaseBagDataModule, "
+                "or one DataLoader of CaseBatches on one device; or set class_weighted=False, "
+                "readout=None and neck_width=None."
             )
-        with torch.random.fork_rng(devices=[]):
-            return embed(self.model, loader)
+        return loader
 
     def _can_read_again(self, loader: object) -> bool:
         """Not a generator, which a pass would use up, nor one rank's part of the cases."""

@@ -19,8 +19,11 @@ logger = logging.getLogger(__name__)
 
 
 def has_earlier_readers(run: Path) -> bool:
-    """Whether its cases, and the digests of their metadata, may differ from today's."""
-    return format_of(run) == 1 and (run / "splits.csv").exists()
+    """Whether its cases, and the digests of their metadata, may differ from today's.
+
+    In format 2, a column `mask` was metadata.
+    """
+    return format_of(run) < RUN_FORMAT and (run / "splits.csv").exists()
 
 
 def cases_of_run(run: Path, data: CaseBagDataModule) -> list[Case] | None:

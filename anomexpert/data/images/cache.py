@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import shutil
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +21,7 @@ from anomexpert.data.cases import Case, Image
 from anomexpert.data.images import dicom
 from anomexpert.data.images.bag_files import BagStore, read_bag
 from anomexpert.data.images.masks import is_mask
-from anomexpert.data.images.readers import Contents, ImageReading, inspect, read_pictures
+from anomexpert.data.images.readers import Contents, ImageReading, View, inspect, read_views
 from anomexpert.data.images.store import ArrayStore, MemoryStore, writing
 from anomexpert.errors import first_line, require
 
@@ -46,11 +47,21 @@ class FeatureExtractor(Protocol):
     def feature_width(self) -> int | None:
         """The width of the feature bags that it takes, or None if it takes pixels."""
 
+    @property
+    def patch_shape(self) -> tuple[int, int] | None:
+        """(patches, width), if its features are read out of patches."""
+
+    def backbone_output(self, pixels: torch.Tensor) -> torch.Tensor:
+        """(images, 1 or 3, side, side) uint8 → (images, width): the features, and any patches."""
+
+    def read_patches(self, output: torch.Tensor) -> torch.Tensor:
+        """From a `backbone_output` with patches to the features."""
+
     def fingerprint(self) -> str:
         """A digest of all that the features depend on, besides the pixels."""
 
-    def backbone_features(self, pixels: torch.Tensor) -> torch.Tensor:
-        """(images, 1 or 3, side, side) uint8 → (images, width)."""
+    def backbone_fingerprint(self) -> str:
+        """The same, for `backbone_output`."""
 
 
 class ImageCache:
@@ -67,8 +78,11 @@ class ImageCache:
         self.shows_burned_in = False
         """Whether pages may show the text that a DICOM file declares to be in its pixels."""
         self.unreadable: dict[Path, str] = {}
+        self.marks_something: dict[tuple[Image, object], bool] = {}
+        """For each image and mask that have been checked, whether the mask is not empty."""
         self._stores: dict[str, ArrayStore] = {}
         self._digests: dict[Path, str] = {}
+        self._decoded_views: dict[str, View] = {}
 
     def private_folder(self) -> Path:
         """`folder`, made if need be. Only its owner may open it, unless it is made for a group."""
@@ -107,23 +121,11 @@ class ImageCache:
                 size = (math.ceil(scale * picture.width), math.ceil(scale * picture.height))
             return np.asarray(picture.resize(size, PIL.Image.Resampling.BILINEAR))
 
-        def decode(batch: list[Image]) -> list[NDArray[Any] | None]:
-            frames: dict[Path, list[int]] = defaultdict(list)
-            for image in sorted(batch, key=lambda image: image.frame):
-                frames[image.file].append(image.frame)
-
-            def decode_file(file: Path) -> dict[int, NDArray[Any]]:
-                pictures = read_pictures(file, frames[file], self.reading)
-                return dict(zip(frames[file], map(resized, pictures), strict=True))
-
-            decoded = dict(zip(frames, self._for_each(decode_file, list(frames)), strict=True))
-            return [(decoded[image.file] or {}).get(image.frame) for image in batch]
-
         store = self.picture_store(
             f"pixels-{side}-for-cropping" if for_cropping else f"pixels-{side}"
         )
         wanted = dict(zip(self.keys(images), images, strict=True))
-        store.fill(wanted, decode, "Decoding images")
+        store.fill(wanted, partial(self._decode, convert=resized), "Decoding images")
         self._blame_copies(images)
         return store
 
@@ -171,24 +173,86 @@ class ImageCache:
         """The float32 features of a frozen encoder's backbone, computed on the encoder's device."""
         if self.reading.feature_bags or encoder.feature_width:
             return self._given_features(images, encoder.feature_width)
-        device = encoder.device
         store = self.feature_store(encoder)
-        step = CPU_BATCH if device.type == "cpu" else GPU_BATCH
+        wanted = dict(zip(self.keys(images), images, strict=True))
+        if not encoder.patch_shape:
+            store.fill(wanted, partial(self._encode, encoder), "Encoding images")
+        elif missing := [image for key, image in wanted.items() if key not in store]:
+            self._require_room(missing, encoder)
 
-        @torch.no_grad()
-        def encode(part: list[Image]) -> list[NDArray[Any] | None]:
-            pixels, keys = self.pixels(part, encoder.image_size), self.keys(part)
-            readable = [key for key in keys if key in pixels]
-            features: dict[str, NDArray[Any]] = {}
-            for start in range(0, len(readable), step):
-                batch = readable[start : start + step]
-                stacked = stack_pixels([pixels[key] for key in batch])
-                encoded = encoder.backbone_features(stacked.to(device)).contiguous().cpu()
-                features.update(zip(batch, encoded.numpy(), strict=True))
-            return [features.get(key) for key in keys]
+            def read_out(part: list[Image]) -> list[NDArray[Any] | None]:
+                def features(arrays: list[NDArray[Any]]) -> torch.Tensor:
+                    output = torch.from_numpy(np.stack(arrays)).to(encoder.device)
+                    return encoder.read_patches(output.float())
 
-        store.fill(dict(zip(self.keys(images), images, strict=True)), encode, "Encoding images")
+                patches = self.patches(part, encoder)
+                return _in_batches(features, patches, self.keys(part), encoder.device)
+
+            store.fill(wanted, read_out, "Reading out")
         self._blame_copies(images)
+        return store
+
+    def patches(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
+        """Each image's `backbone_output`, in float16. It serves every localiser."""
+        store = self._require_room(images, encoder)
+        wanted = dict(zip(self.keys(images), images, strict=True))
+        store.fill(wanted, partial(self._encode, encoder), "Encoding images")
+        self._blame_copies(images)
+        return store
+
+    def views(self, images: Sequence[Image]) -> list[View]:
+        """Which part of each readable image a model sees."""
+
+        def find(part: list[Image]) -> list[NDArray[Any] | None]:
+            unknown = [i for i, key in zip(part, self.keys(part), strict=True) if key not in found]
+            self._decode(unknown, lambda picture: np.empty(0))
+            return [np.array(found[key]) if key in found else None for key in self.keys(part)]
+
+        store, found, keys = self.picture_store("views"), self._decoded_views, self.keys(images)
+        store.fill(dict(zip(keys, images, strict=True)), find, "Measuring images")
+        for image, key in zip(images, keys, strict=True):
+            require(key in store, f"Cannot read {image.file}: {self.unreadable.get(image.file)}.")
+        return [View(*store[key].tolist()) for key in keys]
+
+    def _decode(
+        self, images: list[Image], convert: Callable[[PIL.Image.Image], NDArray[Any]]
+    ) -> list[NDArray[Any] | None]:
+        frames: dict[Path, list[int]] = defaultdict(list)
+        for image in sorted(images, key=lambda image: image.frame):
+            frames[image.file].append(image.frame)
+
+        def decode_file(file: Path) -> dict[int, NDArray[Any]]:
+            arrays, views = {}, read_views(file, frames[file], self.reading)
+            for frame, (picture, view) in zip(frames[file], views, strict=True):
+                arrays[frame] = convert(picture)
+                self._decoded_views[self.keys([Image(file, frame)])[0]] = view
+            return arrays
+
+        decoded = dict(zip(frames, self._for_each(decode_file, list(frames)), strict=True))
+        return [(decoded[image.file] or {}).get(image.frame) for image in images]
+
+    def _encode(self, encoder: FeatureExtractor, images: list[Image]) -> list[NDArray[Any] | None]:
+        def encode(pictures: list[NDArray[Any]]) -> torch.Tensor:
+            output = encoder.backbone_output(stack_pixels(pictures).to(encoder.device))
+            return output.half() if encoder.patch_shape else output
+
+        pixels = self.pixels(images, encoder.image_size)
+        return _in_batches(encode, pixels, self.keys(images), encoder.device)
+
+    def _require_room(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
+        """The store of patches, if the disk can hold those that it lacks, and their pixels."""
+        name = f"patches-{encoder.backbone_fingerprint()}-{encoder.device.type}"
+        store = self.picture_store(name)
+        each = 2 * math.prod(encoder.patch_shape or ()) + encoder.image_size**2
+        needed = each * sum(key not in store for key in set(self.keys(images)))
+        if needed and not isinstance(store, MemoryStore):
+            free = shutil.disk_usage(self.folder).free
+            require(
+                needed < free,
+                f"The cache needs {needed / 1e6:,.0f} MB more, at {each / 1e3:,.0f} kB an image, "
+                f"and {self.folder} has {free / 1e6:,.0f} MB free. Make room, or put it elsewhere "
+                "with --data.cache_dir.",
+            )
         return store
 
     def size_in_bytes(self) -> int:
@@ -273,14 +337,32 @@ class _MemoryBagStore(BagStore, MemoryStore):
 
 
 class MemoryCache(ImageCache):
-    """Writes nothing to disk. It keeps features, and lets go of pixels once they are used."""
+    """Writes nothing to disk. It keeps features, and lets go of pixels and patches."""
 
     def __init__(self, reading: ImageReading) -> None:
         super().__init__(None, reading)
 
     def _store(self, name: str, kind: type[ArrayStore] = ArrayStore) -> ArrayStore:
         store = _MemoryBagStore() if kind is BagStore else MemoryStore()
-        return store if name.startswith("pixels") else self._stores.setdefault(name, store)
+        is_large = name.startswith(("pixels", "patches"))
+        return store if is_large else self._stores.setdefault(name, store)
+
+
+@torch.no_grad()
+def _in_batches(
+    compute: Callable[[list[NDArray[Any]]], torch.Tensor],
+    inputs: ArrayStore,
+    keys: list[str],
+    device: torch.device,
+) -> list[NDArray[Any] | None]:
+    """The result for each key that has an input."""
+    step = CPU_BATCH if device.type == "cpu" else GPU_BATCH
+    readable, results = [key for key in keys if key in inputs], dict[str, NDArray[Any]]()
+    for start in range(0, len(readable), step):
+        batch = readable[start : start + step]
+        computed = compute([inputs[key] for key in batch]).contiguous().cpu()
+        results.update(zip(batch, computed.numpy(), strict=True))
+    return [results.get(key) for key in keys]
 
 
 def images_of(cases: Iterable[Case]) -> list[Image]:

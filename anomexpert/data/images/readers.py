@@ -77,6 +77,17 @@ class Contents(NamedTuple):
     is_other_modality: bool = False
 
 
+class View(NamedTuple):
+    """The size of a file's upright picture, and the box of it that a model sees, in pixels."""
+
+    file_width: int
+    file_height: int
+    left: int
+    top: int
+    width: int
+    height: int
+
+
 def kind_of(file: Path) -> Kind | None:
     if not file.is_file():
         return None
@@ -142,15 +153,24 @@ def read_pictures(
     file: Path, frames: Sequence[int], reading: ImageReading
 ) -> Iterator[PIL.Image.Image]:
     """These frames, in rising order: mode L if a picture is grey, and RGB otherwise."""
-    for picture, region in _whole_pictures(file, frames):
-        picture = _blanked(picture, reading.blank_margins)
-        if reading.crop_to_scan:
-            picture = picture.crop(region)
+    return (picture for picture, _ in read_views(file, frames, reading))
+
+
+def read_views(
+    file: Path, frames: Sequence[int], reading: ImageReading
+) -> Iterator[tuple[PIL.Image.Image, View]]:
+    """`read_pictures`, with where each picture lies in its file."""
+    for whole, region in _whole_pictures(file, frames):
+        picture, left, top = _blanked(whole, reading.blank_margins), 0, 0
+        if reading.crop_to_scan and region:
+            picture, left, top = picture.crop(region), region[0], region[1]
         if reading.crop_to_sector:
-            picture = cropped_to_sector(picture)
+            picture, sector_left, sector_top = cropped_to_sector(picture)
+            left, top = left + sector_left, top + sector_top
+        view = View(*whole.size, left, top, *picture.size)
         pixels = np.asarray(picture)
         is_grey = pixels.ndim == 2 or (pixels == pixels[..., :1]).all()
-        yield picture.getchannel(0) if is_grey else picture
+        yield picture.getchannel(0) if is_grey else picture, view
 
 
 def _whole_pictures(

@@ -14,16 +14,16 @@ SMALLEST_PART, SMALLEST_SECTOR = 0.05, 0.05
 """A part's share of the largest part, and the sector's share of the frame."""
 
 
-def cropped_to_sector(picture: PIL.Image.Image) -> PIL.Image.Image:
-    """The box around the sector, black outside it. A picture with no sector stays whole."""
+def cropped_to_sector(picture: PIL.Image.Image) -> tuple[PIL.Image.Image, int, int]:
+    """The box around the sector, black outside it, with its left and top. Without one, all."""
     pixels = np.asarray(picture)
     inside = _sector(picture)
     if inside is None:
-        return picture
+        return picture, 0, 0
     mask = cv2.resize(inside, picture.size, interpolation=cv2.INTER_NEAREST_EXACT)
     left, top, width, height = cv2.boundingRect(mask)
     kept = pixels * (mask if pixels.ndim == 2 else mask[..., None])
-    return PIL.Image.fromarray(kept[top : top + height, left : left + width])
+    return PIL.Image.fromarray(kept[top : top + height, left : left + width]), left, top
 
 
 def _sector(picture: PIL.Image.Image) -> NDArray[np.uint8] | None:

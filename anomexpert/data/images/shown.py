@@ -23,6 +23,8 @@ class ShownImage:
     name: str
     pixels: NDArray[Any] | None
     """None for a row of a feature bag."""
+    heat: PIL.Image.Image | None = None
+    """A see-through layer of the same shape, for a model that has heat maps."""
 
 
 def shown_images(

@@ -1,4 +1,4 @@
-"""Arrays by key, computed once and then memory-mapped."""
+"""Arrays by key, computed once and then read from disk."""
 
 import logging
 import uuid
@@ -43,7 +43,7 @@ class ArrayStore:
         self._open_new_shards()
 
     def __reduce__(self) -> tuple[type["ArrayStore"], tuple[Path, set[str]]]:
-        """A worker process maps the shards for itself."""
+        """A worker process opens the shards for itself."""
         return type(self), (self.folder, self._checked)
 
     def __contains__(self, key: str) -> bool:
@@ -102,7 +102,8 @@ class ArrayStore:
         for name in sorted({file.name for file in self.folder.glob("*.safetensors")} - self._seen):
             self._seen.add(name)
             try:
-                self._shards[name] = safe_open(self.folder / name, framework="numpy")
+                # Mapped pages would count as the process's memory, and grow with the cohort.
+                self._shards[name] = safe_open(self.folder / name, "numpy", backend="pread")
             except OSError:
                 continue  # Another user's, perhaps. Its arrays are computed again.
             except SafetensorError:

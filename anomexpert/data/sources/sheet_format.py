@@ -9,7 +9,7 @@ from typing import Literal
 from anomexpert.data.identity import folded, visible
 from anomexpert.errors import InputError, require, some
 
-ROLES = ("case", "image", "label", "split", "patient", "plane", "relevance", "accession")
+ROLES = ("case", "image", "label", "split", "patient", "plane", "relevance", "mask", "accession")
 _HEADERS = {
     "image": ["image", "folder"],
     "patient": ["patient", "patient_id", "patient id", "patientid"],
@@ -22,7 +22,7 @@ class SheetFormat:
 
     Args:
         columns: The sheet's name for any of case, image, label, split, patient, plane,
-            relevance and accession.
+            relevance, mask and accession.
         image_folder: The folder that image paths start from, itself relative to the sheet.
         case_pattern: A regular expression whose first group, found in an image's file name, is
             its case. The sheet then needs no case column, and a folder no folder for each case.

@@ -5,13 +5,15 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import pandas as pd
 
-from anomexpert.data.cases import Case, Cohort, Image, split_named
+from anomexpert.data.cases import Box, Case, Cohort, Image, split_named
 from anomexpert.data.identity import canonical, folded
+from anomexpert.data.images.outlines import box_in
 from anomexpert.data.images.readers import is_still
 from anomexpert.data.metadata import MISSING, header_words
 from anomexpert.data.patients import is_placeholder
@@ -242,11 +244,22 @@ def _read_images(
     path = finder.find(row["image"])
     require("case" in row, "the case is empty. Fill it in on every row.")
     plane, relevance = row.get("plane", ""), _relevance(row.get("relevance"))
+    mask = _mask(row.get("mask", ""), finder)
     if is_still(path) or path.is_file():
-        return [Image(path, 0, plane, relevance, row=number)]
+        return [Image(path, 0, plane, relevance, row=number, mask=mask)]
     found = images_in(path)
     require(found, f"case {row['case']!r} has no images in {path}.")
-    return [replace(image, plane=plane, relevance=relevance, row=number) for image in found]
+    require(not mask or len(found) == 1, "a mask belongs to one file: give each its own row.")
+    return [replace(i, plane=plane, relevance=relevance, row=number, mask=mask) for i in found]
+
+
+def _mask(text: str, finder: FileFinder) -> Path | Box | None:
+    """A file that cannot be found is reported where masks are used. `predict` needs none."""
+    if not text or folded(text) in MISSING:
+        return None
+    with suppress(InputError):
+        return box_in(text) or finder.find(text)
+    return finder.root / text
 
 
 def _relevance(text: str | None) -> float:

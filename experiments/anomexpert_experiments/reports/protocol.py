@@ -50,7 +50,7 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
     backbone = "" if encoder.get("feature_width") else f" at {encoder['image_size']} px{origin}"
     return (
         f"{encoder_name(encoder)}{backbone}"
-        f"{_features(encoder)}, {training}; {_reading(data['reading'])}"
+        f"{_features(encoder, data.get('train_masks', 0))}, {training}; {_reading(data['reading'])}"
         f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model, tuned)} "
         f"for up to {config['trainer']['max_epochs']} epochs; "
         f"{CHOICES[config['choose_epoch']]}"
@@ -74,11 +74,15 @@ def _reading(stored: dict[str, Any]) -> str:
     return f"{', '.join(steps)}; " if steps else ""
 
 
-def _features(encoder: dict[str, Any]) -> str:
+def _features(encoder: dict[str, Any], masks: int | str) -> str:
     text = ""
     if readout := encoder.get("readout"):
-        stages, regions = (", ".join(map(str, readout[key])) for key in ("stages", "regions"))
-        text += f", read out at stages {stages} ({regions})"
+        listed = ", ".join(map(str, readout["stages"] or []))
+        stages = f"stages {listed}" if listed else "two inner stages"
+        text += f", read out at {stages} ({', '.join(readout['regions'])})"
+    if readout and "learned" in readout["regions"]:
+        taught = f" and the masks of {masks} training images" if masks else ""
+        text += f", with the learned region fitted to the training cases' labels{taught}"
     return f"{text}, averaged with mirror images" if encoder.get("mirror") else text
 
 

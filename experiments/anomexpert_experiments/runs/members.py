@@ -43,7 +43,7 @@ def load_models(
     for fold in folds:
         model = load(folder_of(run, fold), trust)
         encoder = model.encoder
-        encoder.backbone = backbones.setdefault(encoder.fingerprint(), encoder.backbone)
+        encoder.backbone = backbones.setdefault(encoder.backbone_fingerprint(), encoder.backbone)
         models[fold] = model.to(device)
     return models
 

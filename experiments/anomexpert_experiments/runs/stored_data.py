@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from anomexpert import CaseBagDataModule, upgrade
-from anomexpert.data.cases import Case
+from anomexpert.data.cases import Case, Image
 from anomexpert.data.fingerprints import digest
 from anomexpert.data.identity import canonical
 from anomexpert.data.images.cache import ImageCache
@@ -21,7 +21,7 @@ _MEANINGS = {
     "patient": "patients",
     "split": "splits",
     "fold": "folds",
-    "notes_digest": "metadata, planes or file order",
+    "notes_digest": "metadata, planes, masks or file order",
 }
 
 
@@ -29,7 +29,9 @@ def splits_table(cases: Sequence[Case], cache: ImageCache) -> pd.DataFrame:
     """One row per case. The digests cover its images' content, and all else that is known of it."""
     rows = []
     for case, keys in zip(cases, cache.case_keys(cases), strict=True):
-        notes = [(image.plane, image.relevance) for image in case.images]
+        notes: list[object] = [(image.plane, image.relevance) for image in case.images]
+        if masks := [(at, _mask_key(i, cache)) for at, i in enumerate(case.images) if i.mask]:
+            notes += masks
         rows.append(
             {
                 "case": case.id,
@@ -42,6 +44,11 @@ def splits_table(cases: Sequence[Case], cache: ImageCache) -> pd.DataFrame:
             }
         )
     return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _mask_key(image: Image, cache: ImageCache) -> object:
+    """A box, or the content of a file, which may have moved."""
+    return cache.keys([Image(image.mask)]) if isinstance(image.mask, Path) else image.mask
 
 
 def read_splits(run: Path) -> pd.DataFrame:

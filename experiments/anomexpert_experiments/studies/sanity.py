@@ -79,7 +79,7 @@ def frozen_features(data: CaseBagDataModule, encoder: Encoder) -> dict[str, Case
             store = cache.features(images_of(cases), encoder)
     most, found = math.ceil(MOST_IMAGES / len(cases)), {}
     for case, case_keys in zip(cases, keys, strict=True):
-        bag = torch.from_numpy(np.stack([store[key] for key in case_keys]))
+        bag = encoder.whole_views(torch.from_numpy(np.stack([store[key] for key in case_keys])))
         evenly_spaced = torch.linspace(0, len(bag) - 1, min(most, len(bag))).round().long()
         found[case.id] = CaseFeatures(bag[evenly_spaced], bag.mean(dim=0))
     return found

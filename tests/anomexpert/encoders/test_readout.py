@@ -2,8 +2,10 @@ import json
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from scipy.ndimage import gaussian_filter
 from torch import nn
 from torch.testing import assert_close
 
@@ -161,3 +163,44 @@ def test_onnx_agrees(config, tmp_path):
     write_onnx(anomexpert.AnomExpert(class_names=["a", "b"], encoder=encoder), tmp_path / "m.onnx")
     # It is written only if ONNX Runtime gives PyTorch's logits.
     assert (tmp_path / "m.onnx").is_file()
+
+
+LEARNED = Readout([-3, -1], ["token", "learned"])
+
+
+def test_the_learned_region_follows_its_equations():
+    encoder = built(VIT, readout=LEARNED)
+    width = len(encoder.localiser.outliner)
+    weights = {"finders": torch.randn(2, width), "offsets": torch.randn(2)}
+    encoder.localiser.load_state_dict(weights | {"outliner": torch.randn(width)})
+    (last,) = outputs(encoder, ["norm"], PIXELS[:1])
+    patches = last[0, 1:].detach().half().double().numpy()
+
+    def smooth(values, deviation):
+        def blur(grid):
+            return gaussian_filter(grid.reshape(4, 4), deviation, mode="constant", truncate=9)
+
+        return (blur(values) / blur(np.ones(16))).ravel()
+
+    finding = patches @ weights["finders"].numpy().T + weights["offsets"].numpy()
+    sharp = np.exp(np.maximum(*(smooth(scores, 1) for scores in finding.T)))
+    scores = smooth(patches @ encoder.localiser.outliner.numpy(), 0.7)
+    region = ((scores - scores.mean()) / (scores.max() - scores.mean())).clip(0) ** 2
+    ring = (smooth(region, 1.2) - region).clip(0)
+    means = [np.average(patches, axis=0, weights=w) for w in (sharp, region, ring)]
+
+    features = encoder.backbone_features(PIXELS[:1]).detach()
+    assert encoder(features)[0, 2 * width :].numpy() == pytest.approx(np.hstack(means), abs=3e-3)
+    assert encoder.heat_maps(features).ravel().numpy() == pytest.approx(region, abs=3e-3)
+
+
+def test_a_mirrored_image_has_the_mirrored_map_under_mirror():
+    encoder = built(VIT, readout=LEARNED, mirror=True)
+    state = encoder.localiser.state_dict()
+    encoder.localiser.load_state_dict({name: torch.randn_like(t) for name, t in state.items()})
+    maps = [encoder.heat_maps(encoder.backbone_features(p)) for p in (PIXELS, PIXELS.flip(3))]
+    assert_close(maps[0], maps[1].flip(2), atol=1e-3, rtol=0)
+
+
+def test_a_transformer_with_maps_sees_whole_patches():
+    assert built(VIT, readout=LEARNED, image_size=70).image_size == 64

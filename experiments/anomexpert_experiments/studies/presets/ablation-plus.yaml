@@ -10,6 +10,7 @@ variants:
   no findings: {model.findings: false}
   dense selection: {model.top_k: 30}
   the last stage's mean: {model.encoder.readout: null}
-  no central region: {model.encoder.readout.regions: [whole]}
+  no central region: {model.encoder.readout.regions: [whole, learned]}
+  no learned region: {model.encoder.readout.regions: [whole, centre]}
   the shared neck: {model.encoder.neck_width: 256, model.finding_width: null}
   weight decay 1e-5: {model.weight_decay: 1.0e-5}

@@ -1,0 +1,48 @@
+"""A heat map as a see-through layer over its image."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import matplotlib
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+from torch import Tensor
+
+from anomexpert.data.cases import Image
+from anomexpert.data.images.shown import ShownImage
+from anomexpert.inference.decision import Prediction
+from anomexpert.inference.pointing import mapped_images
+
+# Its lightness rises evenly, so it reads alike with any colour blindness. page.css has its legend.
+COLOURS = "viridis"
+MOST_OPAQUE, LEVELS, LAYER_SIDE = 0.5, 32, 160
+
+
+def heat_layer(heat_map: Tensor, size: tuple[int, int]) -> PIL.Image.Image:
+    """An RGBA picture of this width and height. Where the weight is zero, it is clear."""
+    smooth = PIL.Image.fromarray(heat_map.numpy()).resize(size, PIL.Image.Resampling.BICUBIC)
+    # Few levels keep a page with many images small.
+    weights = (np.asarray(smooth).clip(0, 1) * LEVELS).round() / LEVELS
+    opacity = MOST_OPAQUE * (3 * weights).clip(max=1)
+    return PIL.Image.fromarray(matplotlib.colormaps[COLOURS](weights, opacity, bytes=True))
+
+
+def overlaid(pixels: NDArray[Any], heat_map: Tensor) -> NDArray[Any]:
+    """RGB pixels of an image as the model reads it, at any size, under its heat map."""
+    picture = PIL.Image.fromarray(pixels).convert("RGBA")
+    picture.alpha_composite(heat_layer(heat_map, picture.size))
+    return np.asarray(picture.convert("RGB"))
+
+
+def with_heat_maps(
+    shown: dict[Image, ShownImage], predictions: Sequence[Prediction]
+) -> dict[Image, ShownImage]:
+    shown = dict(shown)
+    for image, heat_map, view in mapped_images(predictions):
+        if image in shown:
+            scale = LAYER_SIDE / max(view.width, view.height)
+            size = max(1, round(scale * view.width)), max(1, round(scale * view.height))
+            shown[image] = replace(shown[image], heat=heat_layer(heat_map, size))
+    return shown
