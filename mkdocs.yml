@@ -54,6 +54,7 @@ nav:
       - wandb.md
   - Evidence:
       - results.md
+      - promises.md
       - performance.md
   - Reference:
       - commands.md

@@ -16,6 +16,10 @@ second_description:
   operating_point: {patients_with: 0, patients_without: 0, confidence: null}
   referral: {cutoffs: [], patients: []}
   caveats: []
+  seen_textures: null
+  seen_patients: null
+  patient_key: null
+  had_leaks: false
 
 # What runs and models of format 1 do not state, with the values that they had in effect.
 config:
