@@ -40,7 +40,9 @@ def class_tables(method: str, seeds: OverSeeds) -> list[TextTable]:
     title = f"{method}: each class against the rest, in %, over {counted(len(repeats), 'seed')}"
     if any(question.at_operating_point for question in repeats[0].questions):
         title += " († at the operating point)"
-    tables = [TextTable(f"{title}; {UNITS}", header, rows)]
+    shares = ", ".join(f"{q.name} {q.present.mean():.1%}" for q in repeats[0].questions)
+    title = f"{title}; {UNITS}. PPV and NPV hold for these cases' prevalence: {shares}"
+    tables = [TextTable(title, header, rows)]
     # Of one seed, since a mean would count parts of cases, and a sum each case many times.
     if (counts := repeats[0].confusion()) is not None:
         which = f", in the first of its {len(repeats)} seeds," if len(repeats) > 1 else ""
