@@ -137,7 +137,7 @@ def _check_copies(found: Audit, cache: ImageCache) -> None:
             )
     if found.copies[TWO_PATIENTS]:
         found.warnings.append(
-            "Patients who share an image are not independent: intervals are too narrow. "
+            "Patients who share an image are not independent, so intervals count them as one. "
             "If they are one person, give them one id in the patient column."
         )
 

@@ -91,14 +91,16 @@ class Part:
         return self.width <= PHONE
 
 
-def parts_of(table: TextTable) -> list[Part]:
+def parts_of(table: TextTable, whole: bool = False) -> list[Part]:
     """The whole table if it fits, with turned headers if needed. Otherwise it is cut into parts.
 
-    Each part begins with the table's first column.
+    Each part begins with the table's first column. With `whole`, the caller makes the table fit.
     """
     first, *others = (
         Column(name, [row[index] for row in table.rows]) for index, name in enumerate(table.header)
     )
+    if whole:
+        return [Part([first, *others])]
     if Part([first, *others]).width > PAPER:
         narrow = [column.longest <= LONGEST_UNDER_TURNED_HEADER for column in others]
         if sum(narrow) >= 0.75 * len(others):

@@ -30,7 +30,7 @@ SMALLEST_GROUP = 5
 def class_tables(method: str, seeds: OverSeeds) -> list[TextTable]:
     repeats, rows = seeds.seeds, []
     for questions in zip(*(repeat.questions for repeat in repeats), strict=True):
-        first, found = questions[0], seeds.estimates(questions[0].condition)
+        first, found = questions[0], seeds.of_condition(questions[0].condition)
         means = pd.DataFrame(detection_metrics(q.present, q.called, q.scores) for q in questions)
         row = [marked(first), first.present.sum()]
         row += [with_interval(name, found[name]) for name in ("sensitivity", "specificity")]

@@ -11,7 +11,7 @@ from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.scored import Question, ScoredCases
 from anomexpert_experiments.runs.scoring import task_of
 
-MOST_UNFAMILIAR, MOST_REFERRED = 0.1, 0.5
+MOST_UNFAMILIAR, MOST_REFERRED = 0.1, 0.8
 """Shares of the cases, above which a report opens with a caution."""
 
 

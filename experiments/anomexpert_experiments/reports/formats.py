@@ -11,7 +11,7 @@ import docx
 import numpy as np
 from docx.document import Document
 from docx.oxml.parser import OxmlElement
-from docx.shared import Inches, Mm, Pt
+from docx.shared import Inches, Mm, Pt, RGBColor
 from matplotlib.figure import Figure
 
 from anomexpert.pages.charts import figure_bytes
@@ -177,6 +177,8 @@ def word_document(
     document = docx.Document()
     document.core_properties.author, document.core_properties.comments = "", ""
     document.styles["Normal"].font.size = Pt(9)
+    for heading in ("Heading 2", "Heading 3"):
+        document.styles[heading].font.color.rgb = RGBColor(0, 0, 0)
     page = document.sections[0]
     page.page_width, page.page_height = Mm(210), Mm(297)
     page.left_margin = page.right_margin = Mm((210 - _WORD_WIDTH) / 2)
@@ -199,9 +201,9 @@ def word_document(
 
 
 def _add_table(document: Document, part: Part) -> None:
-    grid = document.add_table(0, len(part.columns), "Light List")
+    grid = document.add_table(0, len(part.columns), "Light Shading")
     # A column of sentences gets most of the room.
-    widths = [min(max(c.width, c.longest // 2), _WIDEST_COLUMN) for c in part.columns]
+    widths = [min(max(c.width + 2, c.longest // 2), _WIDEST_COLUMN) for c in part.columns]
     for in_word, width in zip(grid.columns, widths, strict=True):
         in_word.width = Mm(_WORD_WIDTH * width / sum(widths))
     texts = ([c.name, *(cell.text for cell in c.cells)] for c in part.columns)
@@ -211,7 +213,7 @@ def _add_table(document: Document, part: Part) -> None:
         for rule in ["w:cantSplit"] if index else ["w:cantSplit", "w:tblHeader"]:
             row._tr.get_or_add_trPr().append(OxmlElement(rule))
         for cell, content in zip(row.cells, contents, strict=True):
-            cell.text = _word_text(content)
+            cell.text = "\n".join(map(_word_text, content.split("\n")))
         if index < len(part.columns[0].cells) < _MOST_ROWS_KEPT_TOGETHER:
             for cell in row.cells:
                 cell.paragraphs[0].paragraph_format.keep_with_next = True

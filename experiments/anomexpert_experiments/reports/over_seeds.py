@@ -33,7 +33,7 @@ class OverSeeds:
 
     @cached_property
     def of_each_class(self) -> list[dict[str, Estimate]]:
-        return [self.estimates(question.condition) for question in self.seeds[0].of_each_class]
+        return [self.of_condition(question.condition) for question in self.seeds[0].of_each_class]
 
     @cached_property
     def patients_of_a_class(self) -> float:
@@ -42,7 +42,7 @@ class OverSeeds:
         counts = [first.sample.count_patients(question.present) for question in first.of_each_class]
         return float(harmonic_mean([count for count in counts if count] or [1]))
 
-    def estimates(self, condition: Condition) -> dict[str, Estimate]:
+    def of_condition(self, condition: Condition) -> dict[str, Estimate]:
         """Its `ppv` is among the cases that any seed called."""
         sample, questions = self.seeds[0].sample, [s.question(condition) for s in self.seeds]
         present, called = questions[0].present, np.stack([q.called for q in questions])
@@ -72,9 +72,10 @@ class OverSeeds:
 
     def overall(self) -> dict[str, Estimate]:
         """The task's metrics."""
-        return {str(name): self._estimate(str(name), v) for name, v in self.scores.mean().items()}
+        return {metric: self.estimate(metric) for metric in self.scores.columns}
 
-    def _estimate(self, metric: str, value: float) -> Estimate:
+    def estimate(self, metric: str) -> Estimate:
+        value = float(self.scores[metric].mean())
         if metric == "accuracy":
             return self.accuracy()
         if metric == "auc" and self.seeds[0].is_binary:

@@ -164,7 +164,7 @@ def notes(results: StudyResults) -> list[str]:
     found += _too_few(results)
     found.append(
         "Precision, recall, F1 and AUC are macro averages. Intervals come from "
-        f"{RESAMPLES} resamples of the patients; those of differences allow for the seeds too."
+        f"{RESAMPLES:,} resamples of the patients; those of differences allow for the seeds too."
     )
     if results.split == "val":
         found.append(
@@ -175,6 +175,8 @@ def notes(results: StudyResults) -> list[str]:
         found.append(
             "Cases share images, so the intervals are optimistic, and no significance is claimed."
         )
+    elif any(repeats[0].tied_to for repeats in results.repeats.values()):
+        found.append("In the intervals, patients who share an image count as one.")
     found += [caveat for run in finished for caveat in run.metrics["caveats"]]
     return list(dict.fromkeys(found))
 

@@ -72,9 +72,14 @@ class StudyResults:
     def synthetic(self) -> bool:
         return any(run.metrics["synthetic"] for run in self.finished())
 
-    @property
+    @cached_property
     def cases_share_images(self) -> bool:
-        return any(run.metrics["images_of_two_patients"] for run in self.finished())
+        """Whether they do so in a way that the intervals cannot allow for."""
+        return any(
+            not ScoredCases.read(run.folder, run.metrics, self.split).tied_to
+            for run in self.finished()
+            if run.metrics["images_of_two_patients"]
+        )
 
     @property
     def claims_significance(self) -> bool:
@@ -106,7 +111,8 @@ class StudyResults:
         folds = [ScoredCases.read(run.folder, run.metrics, self.split) for run in runs]
         table = pd.concat([fold.table for fold in folds], keys=[run.fold for run in runs])
         table = table.sort_values("case")
-        pooled = replace(folds[0], table=table.reset_index(drop=True))
+        tied_to = {patient: first for fold in folds for patient, first in fold.tied_to.items()}
+        pooled = replace(folds[0], table=table.reset_index(drop=True), tied_to=tied_to)
         if not self.leave_one_out:
             return pooled
         sites = table.index.get_level_values(0).to_numpy(str)

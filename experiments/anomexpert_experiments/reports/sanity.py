@@ -101,6 +101,9 @@ def sanity_verdicts(
 
 
 def _is_clearly_above(method: OverSeeds, baseline: OverSeeds, metric: str) -> bool:
+    own = method.estimate(metric)
+    if own.value == 1:  # Its resamples are all perfect too, however few the cases.
+        return bool(own.low > baseline.scores[metric].mean())
     ours, theirs = (seeds.resampled[metric].mean(axis=0) for seeds in (method, baseline))
     lead = expanded(ours - theirs, method.patients_of_a_class, np.random.default_rng(1))
     return interval(lead)[0] > 0
@@ -120,4 +123,4 @@ def _repeat(folds: list[RunResult], row: str, split: str, like: ScoredCases) -> 
     columns = ["predicted", *(PROBABILITY_PREFIX + name for name in like.task.class_names)]
     table = pd.DataFrame([answers[case] for case in like.table["case"]], columns=columns)
     table = like.table[["case", "patient", "label"]].join(table)
-    return ScoredCases(table, like.task, sites=like.sites)
+    return ScoredCases(table, like.task, sites=like.sites, tied_to=like.tied_to)

@@ -3,8 +3,8 @@
 It may hold one split of a run, an external test, or the folds of a study's method.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,10 @@ from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks.task import Condition, Task
+from anomexpert_experiments.runs.records import COHORT, TIED_TO
 from anomexpert_experiments.runs.scoring import PREDICTION_FILES, task_of
+
+LARGEST_TIED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class ScoredCases:
     sites: Array | None = None
     """Each case's site, if each site was left out in turn. Scores are then those within sites."""
     site_noun: str = "site"
+    tied_to: Mapping[str, str] = field(default_factory=dict)
+    """Patients who share an image count as one in the intervals: as the one that this names."""
 
     @classmethod
     def read(cls, folder: Path, results: dict[str, Any], split: str) -> "ScoredCases":
@@ -76,9 +81,11 @@ class ScoredCases:
             f"{file} is damaged: it does not hold the {count} cases that the run scored.",
         )
         table = upgrade.predictions(table, results, task, point.condition(task))
+        scored = cls(table, task, point, tied_to=_ties(folder, results, table["patient"]))
         if results.get("site_column") and split == results["out_of_fold"]:
-            return cls(table, task, point, table["fold"].to_numpy(str), results["site_column"])
-        return cls(table, task, point)
+            sites = table["fold"].to_numpy(str)
+            return replace(scored, sites=sites, site_noun=results["site_column"])
+        return scored
 
     @property
     def cases(self) -> tuple[tuple[str, ...], ...]:
@@ -87,7 +94,8 @@ class ScoredCases:
 
     @cached_property
     def sample(self) -> Sample:
-        return Sample(self.table["patient"].to_numpy(str), self.sites)
+        patients = self.table["patient"].map(lambda name: self.tied_to.get(name, name))
+        return Sample(patients.to_numpy(str), self.sites)
 
     def part(self, chosen: Array) -> "ScoredCases":
         sites = None if self.sites is None else self.sites[chosen]
@@ -96,7 +104,7 @@ class ScoredCases:
     @cached_property
     def weights(self) -> Array:
         """The resamples of the patients. The fixed seed gives equal cases equal ones."""
-        return patient_weights(self.table["patient"].tolist(), np.random.default_rng(0))
+        return patient_weights(self.sample.patients.tolist(), np.random.default_rng(0))
 
     @cached_property
     def probabilities(self) -> Array:
@@ -224,3 +232,17 @@ class ScoredCases:
         ]
         rows += [(name, measure, *found) for name, measure, found in further]
         return pd.DataFrame(rows, columns=["class", "measure", "value", "low", "high"])
+
+
+def _ties(folder: Path, results: dict[str, Any], patients: "pd.Series[str]") -> dict[str, str]:
+    """Empty also if they are not recorded, or tie so many cases that no interval would be left."""
+    if not (results.get("images_of_two_patients") and (folder / COHORT).exists()):
+        return {}
+    cohort = read_table(folder / COHORT, ["patient"])
+    if TIED_TO not in cohort:
+        return {}
+    pairs = zip(cohort["patient"], cohort[TIED_TO], strict=True)
+    tied_to = {patient: first for patient, first in pairs if patient != first}
+    groups = patients.map(lambda name: tied_to.get(name, name))
+    largest = max(groups[groups.isin(tied_to.values())].value_counts(), default=0)
+    return tied_to if largest <= LARGEST_TIED_SHARE * len(patients) else {}

@@ -4,6 +4,7 @@ import hashlib
 import platform
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +20,7 @@ from anomexpert.data.cases import Case, Excluded, Skipped
 from anomexpert.data.fingerprints import digest
 from anomexpert.data.privacy import identifying_columns
 from anomexpert.data.selection import count_reasons
+from anomexpert.data.ties import tied_patients
 from anomexpert.errors import require
 from anomexpert.files.storage import printable, read_json, require_entries, write_table
 from anomexpert.upgrade import RUN_FORMAT
@@ -27,6 +29,8 @@ from anomexpert_experiments.processor import usable_cores
 PACKAGES = ("anomexpert", "torch", "lightning", "timm", "torchmetrics", "numpy", "pillow")
 COHORT = "cohort.csv"
 COHORT_COLUMNS = ("case", "patient", "label", "split", "images")
+TIED_TO = "tied_to"
+"""In the cohort: the first of the patients who share images, directly or through others."""
 METADATA_PREFIX = "sheet_"
 LEARNING_CURVE, TRAINING_PATIENTS = "learning-curve-predictions.csv", "training_patients"
 _RESULTS = ("method", "parameters", "classes", "support", "caveats")
@@ -115,7 +119,11 @@ def write_cohort(cases: Sequence[Case], folder: Path) -> None:
         | {METADATA_PREFIX + name: text for name, text in c.metadata.items() if name not in hidden}
         for c in cases
     ]
-    write_table(folder / COHORT, pd.DataFrame(rows))
+    table = pd.DataFrame(rows)
+    if any(case.copies for case in cases):
+        first_of = tied_patients([replace(case, aliases=frozenset()) for case in cases])
+        table[TIED_TO] = table["patient"].map(first_of)
+    write_table(folder / COHORT, table)
 
 
 def record_skipped(skipped: Sequence[Skipped], folder: Path) -> int:

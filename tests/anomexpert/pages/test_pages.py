@@ -42,6 +42,19 @@ def table(header, text):
 
 
 @pytest.mark.slow
+def test_a_list_of_cases_stays_in_one_piece(read_page, tmp_path):
+    header = "Case,Source,Refer,Prediction,Confidence,Operating point,Label,Images,Remark"
+    row = ["1.2.826.0.1.3680043.8.498." + "7" * 38, "exams.csv, row 1204", "uncertain"]
+    row += ["Holoprosencephaly", "over 99.9%", "positive for any anomaly", "Holoprosencephaly"]
+    cases = TextTable("", header.split(","), [[*row, 12, "differs from the label"]])
+    text = '{% extends "page.html" %}{% from "table.html" import show %}'
+    text += "{% block content %}{{ show(cases, whole=true) }}{% endblock %}"
+    template = pages._environment(pages.__name__).from_string(text)
+    (tmp_path / "page.html").write_text(template.render(cases=cases), encoding="utf-8")
+    assert read_page(tmp_path / "page.html").locator("table").count() == 1
+
+
+@pytest.mark.slow
 def test_a_crowded_page_loses_nothing(read_page, program, tmp_path):
     tables = [
         table([f"Holoprosencephaly type {n}" for n in range(30)], "{}"),

@@ -224,6 +224,44 @@ def test_repeated_images_and_missing_values_are_in_the_methods(tmp_path):
     assert "values were missing for age in 48 (20.0%)" in methods.missing
 
 
+def test_patients_who_share_an_image_count_as_one(tmp_path):
+    table = predictions()[30:].reset_index(drop=True)
+    alone = Stored(write_test(tmp_path / "alone", table), "ill")
+    expected = alone.scored.estimates(alone.main)["auc"]
+    copied = table.assign(case=table["case"] + "b", patient=table["patient"] + "b")
+    write_test(tmp_path, pd.concat([table, copied], ignore_index=True), images_of_two_patients=210)
+    cohort = pd.read_csv(tmp_path / "cohort.csv")
+    for tied_to, is_allowed_for in ((cohort["patient"].str.rstrip("b"), True), ("p0", False)):
+        cohort.assign(tied_to=tied_to).to_csv(tmp_path / "cohort.csv", index=False)
+        stored = Stored(tmp_path, "ill")
+        assert (
+            stored.scored.estimates(stored.main)["auc"] == pytest.approx(expected)
+        ) == is_allowed_for
+        assert ("too narrow" in " ".join(words.warnings(stored))) != is_allowed_for
+
+
+@pytest.mark.slow
+def test_a_run_records_its_shared_images_and_a_test_takes_a_reader(cli, bags, tmp_path):
+    sheet = pd.read_csv(bags.sheet)
+    sheet = pd.concat([sheet, sheet[:2].assign(case=[40, 41])], ignore_index=True)
+    sheet["image"] = [bags.sheet.with_name(name) for name in sheet["image"]]
+    sheet["grade"] = sheet.index % 3 + (sheet["label"] == "ill")
+    sheet.to_csv(tmp_path / "shared.csv", index=False)
+    run, source = tmp_path / "run", ["--data.source", tmp_path / "shared.csv"]
+    asked = ["--positive=ill", "--reader=grade"]
+    fit = ["fit", "-c", "features", *bags.options, *source, "--trainer.max_epochs=2"]
+    cli(*fit, "--folds=3", *asked, "--out", run)
+    assert len(set(Stored(run).scored.sample.patients)) == 40
+    images = pd.read_csv(run / "report/cohort.csv", index_col=0)["Out of fold"]
+    assert int(images["Distinct images"]) == sum(len(np.load(f)) for f in sheet["image"][:40])
+    cli(*fit, "--out", tmp_path / "split")
+    cli("test", tmp_path / "split", *asked, "--out", tmp_path / "split/test")
+    assert 'href="../report.html"' in (tmp_path / "split/test/report.html").read_text()
+    for folder in (run, tmp_path / "split/test"):
+        table = pd.read_csv(folder / "predictions.csv")
+        assert measures(folder)["value"]["reader_auc"] == pytest.approx(area(table, table["grade"]))
+
+
 def seeds_of(labels, predicted):
     task, index = task_for(TargetFormat(), sorted(set(labels))), np.arange(len(labels))
     table = pd.DataFrame({"case": index, "patient": index, "label": labels, "predicted": predicted})

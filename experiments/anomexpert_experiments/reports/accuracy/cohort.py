@@ -57,8 +57,10 @@ def flow(stored: Stored) -> list[Step]:
             f"Without: {alarms + clear:,}\n{clear:,} cleared, {alarms:,} wrongly flagged"
         )
     else:
-        right = stored.scored.is_right
-        outcome = f"{right.sum():,} rightly classified, {(~right).sum():,} wrongly"
+        found = stored.scored.outcomes
+        outcome = f"{found.right:,} rightly classified, {found.wrong:,} wrongly"
+        if found.without_diagnosis:
+            outcome += f"\n{found.without_diagnosis:,} without a diagnosis"
     return [*steps, Step(outcome, [])]
 
 
@@ -70,6 +72,9 @@ def cohort_table(stored: Stored) -> TextTable:
     cohort = stored.cohort[stored.cohort["split"].isin(SPLIT_NAMES)]
     splits = [split for split in SPLIT_NAMES if (cohort["split"] == split).any()]
     parts = {stored.split_name(split): cohort["split"] == split for split in splits}
+    if len(parts) == 1 and (main := stored.main) and main.has_both:
+        has_it = cohort.index.to_series().isin(stored.scored.table["case"][main.present])
+        parts |= {f"With {main.name}": has_it, "Without": ~has_it}
     images = cohort["images"].astype(int)
 
     def shares(name: str, has: "pd.Series[Any]") -> list[str]:
@@ -91,6 +96,8 @@ def cohort_table(stored: Stored) -> TextTable:
     for name in stored.task.class_names:
         rows.append(shares(f"Label: {name}", pd.Series([name in c for c in classes], cohort.index)))
     for column, values in _metadata(stored, cohort.index):
+        if column == "fold" and stored.is_out_of_fold:
+            continue  # It describes no patient.
         numbers = as_numbers(values)
         if numbers is not None and numbers.nunique() > MOST_NUMERIC_VALUES:
             rows.append(medians(column, numbers))
@@ -105,12 +112,15 @@ def cohort_table(stored: Stored) -> TextTable:
 
 def _image_rows(stored: Stored, splits: list[str], uses: list[int]) -> list[list[str]]:
     """An image that is in several cases has several uses."""
-    distinct = [stored.results.get("distinct_images", {}).get(split) for split in splits]
-    cells = [f"{count:,}" for count in uses]
-    if distinct == uses or not (any(distinct) or stored.results.get("images_of_two_patients")):
-        return [["Images", *cells]]
-    rows = [["Distinct images", *(f"{count:,}" if count else "–" for count in distinct)]]
-    return [*rows * any(distinct), ["Images, with their repeats", *cells]]
+    counts = stored.results.get("distinct_images", {})
+    distinct, cells = [counts.get(split) for split in splits], [f"{count:,}" for count in uses]
+    has_repeats = any(count and count < used for count, used in zip(distinct, uses, strict=False))
+    if has_repeats:
+        known = [f"{count:,}" if count else "–" for count in distinct]
+        known += ["–"] * (len(uses) - len(known))
+        return [["Distinct images", *known], ["Images, with their repeats", *cells]]
+    may_repeat = stored.results.get("images_of_two_patients")
+    return [["Images, with their repeats" if may_repeat else "Images", *cells]]
 
 
 def _median(numbers: "pd.Series[Any]") -> str:

@@ -139,28 +139,37 @@ class _Reader:
         if np.isnan(areas["reader_auc"].value):
             lacking = f"cases with and without {self.question.name}"
             return " ".join([*sentences, f"Without {lacking}, {who} cannot be compared."])
-        if self.readings.names:
-            ours, lead = areas["auc_where_read"], areas["auc_minus_reader"]
-            sentences.append(
-                f"The AUC of {who} was {in_sentence('auc', areas['reader_auc'])}. The model's "
-                f"{number('auc', ours.value)} was {_higher_or_lower('auc', lead)}."
-            )
-        else:
-            # The AUC of a single point would do the reader an injustice.
-            sensitivity, specificity, ours, lead = self.at_cuts[""].values()
-            sentences.append(
-                f"The sensitivity of {who} was {in_sentence('sensitivity', sensitivity)}, and the "
-                f"specificity {in_sentence('specificity', specificity)}. At that sensitivity, the "
-                f"model's specificity of {number('specificity', ours.value)}% was "
-                f"{_higher_or_lower('specificity', lead)}."
-            )
-        if self.combined is not None and self.readings.names:
-            sentences.append(
-                f"Reader and model together reached {in_sentence('auc', areas['combined_auc'])}. "
-                "Against the reader alone, that was "
-                f"{_higher_or_lower('auc', areas['combined_minus_reader'])}."
-            )
+        if self.readings.names:  # The AUC of a single point would do the reader an injustice.
+            sentences += self._areas_in_words(who)
+        if self.at_cuts:
+            sentences.append(self._point_in_words(who))
         return " ".join(sentences)
+
+    def _areas_in_words(self, who: str) -> Iterator[str]:
+        ours, theirs, lead, both, lead_of_both = self.areas.values()
+        yield (
+            f"The AUC of {who} was {in_sentence('auc', theirs)}. The model's "
+            f"{number('auc', ours.value)} was {_higher_or_lower('auc', lead)}."
+        )
+        if self.combined is not None:
+            yield (
+                f"Reader and model together reached {in_sentence('auc', both)}. Against the "
+                f"reader alone, that was {_higher_or_lower('auc', lead_of_both)}."
+            )
+
+    def _point_in_words(self, who: str) -> str:
+        """A scale is cut at the highest reading that still finds 90% of the cases."""
+        cuts = list(self.at_cuts)
+        sensitive = [c for c in cuts if self.at_cuts[c]["reader_sensitivity"].value >= 0.9]
+        cut = sensitive[-1] if sensitive else cuts[0]
+        sensitivity, specificity, ours, lead = self.at_cuts[cut].values()
+        subject = f"At {_cut_in_words(self.readings, cut)}, the reader" if cut else f"T{who[1:]}"
+        return (
+            f"{subject} had a sensitivity of {in_sentence('sensitivity', sensitivity)} and a "
+            f"specificity of {in_sentence('specificity', specificity)}. At that sensitivity, the "
+            f"model's specificity of {number('specificity', ours.value)}% was "
+            f"{_higher_or_lower('specificity', lead)}."
+        )
 
     def curves(self) -> Iterator[Curve]:
         column, present = self.readings.column, self.question.present

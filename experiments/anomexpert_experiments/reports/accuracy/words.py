@@ -60,7 +60,8 @@ def cohort_in_words(stored: Stored) -> str:
     text += counted(table["patient"].nunique(), "patient")
     text += ", each out of fold" if stored.is_out_of_fold else ""
     if main:
-        text += f"; {main.present.sum():,} ({percent(main.present.mean())}%) had {main.name}"
+        text += f". By the reference, {main.present.sum():,} ({percent(main.present.mean())}%) "
+        text += f"were positive for {main.name}"
     return f"{text}."
 
 
@@ -98,7 +99,7 @@ def warnings(stored: Stored) -> list[str]:
     """What must be read before the figures are believed."""
     # The flow diagram shows the cases and the files that were left out.
     found = data_notes(stored.results | {"excluded": None, "skipped_files": 0})
-    if stored.results.get("images_of_two_patients"):
+    if stored.results.get("images_of_two_patients") and not stored.scored.tied_to:
         found.append("Some patients share images, so the intervals are too narrow.")
     return [*found, *cautions(stored), *stored.results["caveats"]]
 
@@ -175,6 +176,8 @@ def _data(stored: Stored) -> str:
             f"{f'of their {distinct:,} distinct ' if distinct else ''}images occurred in several "
             "patients."
         )
+        if stored.scored.tied_to:
+            text += " In the intervals, patients who shared an image counted as one."
     return text
 
 

@@ -107,8 +107,9 @@ def _tables(
 ) -> dict[str, TextTable]:
     """The report's tables, by the names of their files."""
     scored = stored.scored
-    named = {"conditions": tables.accuracy_table(scored, scored.questions, "Diagnostic accuracy")}
-    named["counts"] = tables.counts_table(scored.questions)
+    questions = sorted(scored.questions, key=lambda question: question is not stored.main)
+    named = {"conditions": tables.accuracy_table(scored, questions, "Diagnostic accuracy")}
+    named["counts"] = tables.counts_table(questions)
     if (counts := scored.confusion()) is not None:
         named["confusion"] = tables.confusion_table(scored, counts)
     named["overall"] = tables.overall_table(stored)
