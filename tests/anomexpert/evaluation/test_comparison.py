@@ -56,8 +56,11 @@ def test_a_resample_is_scored_like_its_repeated_cases():
     )
     present, model, reader = (array.repeat(counts) for array in (present, model, reader))
     false, true, _ = metrics.roc_curve(present, model, drop_intermediate=False)
-    expected = 1 - false[true >= (reader[present] >= 4).mean() - 1e-9].min()
-    assert pytest.approx(expected) in (found.low, found.high)
+    hits, without = (true * present.sum()).round(), (~present).sum()
+    theirs, added = (reader[present] >= 4).sum(), stats.expon.median()
+    alarms = [without * false[hits >= theirs + more].min() for more in (added, -added)]
+    expected = 1 - (alarms[0] + added) / (without + added), 1 - alarms[1] / (without + added)
+    assert found[1:] == pytest.approx(expected)
 
 
 def test_the_combination_learns_from_both_and_not_from_its_own_patient():
