@@ -259,6 +259,13 @@ def test_a_study_reports_on_demand_and_its_ensemble_has_a_threshold(cli, tmp_pat
     cli("report", folds[0])
     assert flow(Stored(folds[0]))[1].leaving[-1] == "24 were set aside"
 
+    decided = pd.concat(read(fold / "predictions.csv") for fold in folds)
+    is_right = (decided["label"] == "ill") == (decided["operating_decision"] == "positive")
+    assert pd.read_csv(study / "table.csv")["accuracy_mean"][0] == pytest.approx(is_right.mean())
+    assert "are at each run&#39;s operating point for ill" in page(study)
+    assert page(study).index("TOO FEW CASES for the operating") < page(study).index('"answer"')
+    assert f">{100 * (decided['refer'] == 'uncertain').mean():.1f}</td>" in page(study)
+
     cli("export", study, "--no-onnx", "--out", tmp_path / "model")
     cli("test", tmp_path / "model", "--data.source", sheet, "--out", tmp_path / "test")
     pooled = pd.concat(read(fold / "predictions.csv") for fold in folds)
