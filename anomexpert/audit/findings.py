@@ -27,6 +27,7 @@ from anomexpert.data.splits import (
     absent_classes,
     assign_splits,
     class_problems,
+    hold_out_problems,
     split_problems,
     target_problems,
 )
@@ -86,6 +87,8 @@ def audit(data: CaseBagDataModule) -> Audit:
     to_split = cohort.cases if data.allow_leaks else with_ties(cohort.cases, data.cache)
     found.cases = cases = assign_splits(to_split, data.split_plan)
     found.errors += split_problems(cases, data.allow_leaks)
+    unclear = hold_out_problems(cases, data.split_plan)
+    (found.warnings if data.allow_leaks else found.errors).extend(unclear)
     if data.allow_leaks:
         found.warnings += leak_problems(with_ties(cases, data.cache), is_allowed=True)
     found.errors += target_problems(cases, data.target) + class_problems(cases)

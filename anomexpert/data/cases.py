@@ -13,6 +13,7 @@ SPLITS = ("train", "val", "test")
 NO_IMAGE = "it is a report or a DICOMDIR, with no image"
 OTHER_MODALITY = "its DICOM modality is not ultrasound"
 MASK = "it is a mask or a blank picture, and no scan"
+SCREENSHOT = "it is a DICOM secondary capture beside original scans, and may show the report"
 _UID = re.compile(r"(?<![\d.])(?=[\d.]{24})[012](\.\d+){2,}")
 _SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 Box = tuple[int, int, int, int]

@@ -91,6 +91,11 @@ class ClinicalFormat:
             for name in self.columns
         ]
 
+    def lists_missing(self, name: str) -> bool:
+        if isinstance(self.missing, dict):
+            return bool(column_named(name, self.missing))
+        return bool(self.missing)
+
     def for_model(self, variables: Sequence[Variable]) -> "ClinicalFormat":
         """How new cases are read for a trained model. The model's sentinels still apply."""
         if not variables:
@@ -126,7 +131,7 @@ def with_checked_values(cohort: Cohort, clinical: ClinicalFormat) -> Cohort:
     """Write numbers with a decimal point. A case whose value cannot be used is a problem."""
     cases = {case.id: case for case in cohort.cases}
     problems, warnings = list(cohort.problems), list(cohort.warnings)
-    incomplete = set(cohort.incomplete)
+    incomplete, doubts = set(cohort.incomplete), list(cohort.doubts)
     for name in clinical.columns if cases else ():
         column = column_named(name, cohort.cases[0].metadata) or name
         cells = _cells(name, cohort.cases)
@@ -142,7 +147,9 @@ def with_checked_values(cohort: Cohort, clinical: ClinicalFormat) -> Cohort:
             reasons = unread | reasons
             for case, text in numbers.items():
                 cases[case] = replace(cases[case], metadata=cases[case].metadata | {column: text})
-            warnings += _unlisted_sentinels(name, set(map(float, numbers.values())))
+            # Whoever has listed the variable's missing values has looked at it.
+            where = warnings if clinical.lists_missing(name) else doubts
+            where += _unlisted_sentinels(name, set(map(float, numbers.values())))
         incomplete.update(reasons)
         problems += [
             f"{cohort.place(case, column)} has {cells[case]!r} as {name!r}, {reason}."
@@ -150,7 +157,12 @@ def with_checked_values(cohort: Cohort, clinical: ClinicalFormat) -> Cohort:
         ]
     checked = list(cases.values())
     return replace(
-        cohort, cases=checked, problems=problems, incomplete=incomplete, warnings=warnings
+        cohort,
+        cases=checked,
+        problems=problems,
+        doubts=doubts,
+        incomplete=incomplete,
+        warnings=warnings,
     )
 
 
@@ -193,7 +205,8 @@ def _unlisted_sentinels(name: str, numbers: set[float]) -> list[str]:
     low, high = min(others), max(others)
     return [
         f"The clinical variable {name!r} has the value {value}, and otherwise lies from {low:g} to "
-        f'{high:g}. If it means "missing", list it in --data.clinical.missing.'
+        f'{high:g}. If it means "missing", list it in --data.clinical.missing. If it '
+        f"is a true value, give that setting as {{{name}: []}}."
         for value in _USUAL_SENTINELS
         if value in numbers and (value < 0 <= low or not 2 * low - high <= value <= 2 * high - low)
     ]

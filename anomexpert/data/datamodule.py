@@ -36,6 +36,7 @@ from anomexpert.data.splits import (
     SplitPlan,
     assign_splits,
     class_problems,
+    hold_out_problems,
     split_problems,
     target_problems,
 )
@@ -169,15 +170,23 @@ class CaseBagDataModule(LightningDataModule):
     def cases(self) -> list[Case]:
         """All cases, each with its split."""
         cases = assign_splits(self.source_cases, self.split_plan)
-        raise_problems(split_problems(cases, self.allow_leaks))
+        raise_problems(self._split_problems(cases, self.split_plan))
         return cases
 
     def split(self, plan: SplitPlan) -> list[Case]:
         """All cases under another plan, checked for training."""
         cases = assign_splits(self.source_cases, plan)
-        problems = split_problems(cases, self.allow_leaks)
+        problems = self._split_problems(cases, plan)
         raise_problems(problems + _training_problems(cases, self.target))
         return cases
+
+    def _split_problems(self, cases: Sequence[Case], plan: SplitPlan) -> list[str]:
+        unclear = hold_out_problems(cases, plan)
+        if not self.allow_leaks:
+            return unclear + split_problems(cases)
+        for problem in unclear:
+            logger.warning(problem)
+        return split_problems(cases, allow_leaks=True)
 
     def adopt(self, cases: Sequence[Case]) -> None:
         """Use these cases and splits as they are: those with which a stored run was started."""

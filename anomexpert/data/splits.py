@@ -142,8 +142,6 @@ def _held_out(cases: Sequence[Case], column: str, value: str) -> list[bool]:
         "another value. It is not clear whether to hold them out. Give each case one value, "
         "spelled one way.",
     )
-    if value and (empty := [case for case, cell in zip(cases, cells, strict=True) if not cell]):
-        logger.warning(f"Cases {some_cases(empty)} have no {column}, and are not held out.")
     return held
 
 
@@ -193,6 +191,18 @@ def _deal_groups(
         )
         held[part_of[group]].update(labels_of[group])
     return part_of
+
+
+def hold_out_problems(cases: Sequence[Case], plan: SplitPlan) -> list[str]:
+    """A case of no known site may be of the held-out one, and would then train the model."""
+    for column, value in (plan.hold_out or {}).items():
+        name = column_named(column, metadata_columns(cases)) or column
+        if value and (unknown := [case for case in cases if not case.metadata.get(name)]):
+            return [
+                f"Cases {some_cases(unknown)} have no {column}, so they may belong to the held-out "
+                f"{value!r}. Fill it in, or leave them out with --data.select.where."
+            ]
+    return []
 
 
 def spelling_problems(kind: str, names: Iterable[str]) -> list[str]:

@@ -12,6 +12,7 @@ from anomexpert.data.identity import canonical, folded, likeness
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.copies import picture_numbers
 from anomexpert.data.images.shown import short_names
+from anomexpert.errors import some
 
 _ALLOW = "To train all the same, set --data.allow_leaks true. Every result will then say so."
 
@@ -65,7 +66,7 @@ def tied_patients(cases: Sequence[Case]) -> dict[str, str]:
 def leak_problems(cases: Sequence[Case], is_allowed: bool = False) -> list[str]:
     """A problem for each patient and each image that is in two splits."""
     problems = [
-        f"Patient {found[0].patient!r} is in {' and '.join(map(_split_with_case, found))}. "
+        f"Patient {_patient_name(found[0])} is in {' and '.join(map(_split_with_case, found))}. "
         "Keep them in one."
         for found in patients_in_two_splits(cases)
     ]
@@ -142,6 +143,13 @@ def _alike_patient_problems(cases: Sequence[Case]) -> list[str]:
                     "are, keep them in one split. If not, give them clearly different ids."
                 )
     return list(problems.values())
+
+
+def _patient_name(case: Case) -> str:
+    """A patient who was found by DICOM headers is named after a case, which says too little."""
+    if case.patient_ids and canonical(case.patient) not in case.patient_ids:
+        return f"{case.patient!r} (id {some(sorted(case.patient_ids))})"
+    return repr(case.patient)
 
 
 def _split_with_case(case: Case) -> str:

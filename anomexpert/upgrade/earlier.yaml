@@ -92,6 +92,7 @@ defaults:
     split: {seed: 0}
     reading: {frames_per_clip: 8, crop_to_scan: false, crop_to_sector: false}
     skip_unreadable: false
+    allow_leaks: true
     scans_only: false
     phantom_cases: 600
     phantom_seed: 0

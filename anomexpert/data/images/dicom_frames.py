@@ -53,7 +53,7 @@ class DicomFrames:
         return video.count_frames(self._video) if self._video else self._count
 
     def is_flat(self) -> bool:
-        """Whether there is hardly any contrast, as when the header declares too many bits."""
+        """Whether there is hardly any contrast, as when the values lie far above 0."""
         if self._video or self._options["bits_stored"] <= 8:
             return False
         return bool(np.ptp(next(self.read([self._count // 2]))) < _FLAT_RANGE)
@@ -86,7 +86,7 @@ class DicomFrames:
 
     def _levels(self, kind: np.dtype[Any]) -> Levels:
         bits, signed = min(self._options["bits_stored"], 8 * kind.itemsize), kind.kind == "i"
-        if bits < 16:
+        if bits <= 8:
             return Levels.of(bits, signed)
         return levels_in_use((self._stored(n)[0] for n in range(self._count)), bits, signed)
 

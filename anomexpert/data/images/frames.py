@@ -4,12 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from anomexpert.data.cases import MASK, NO_IMAGE, OTHER_MODALITY, Case, Cohort, Image, Skipped
+from anomexpert.data.cases import (
+    MASK,
+    NO_IMAGE,
+    OTHER_MODALITY,
+    SCREENSHOT,
+    Case,
+    Cohort,
+    Image,
+    Skipped,
+)
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
 from anomexpert.data.images.instances import unreadable_message, with_instances
 from anomexpert.data.images.masks import possible_masks
-from anomexpert.data.images.readers import Contents, is_image_file, is_one_frame
+from anomexpert.data.images.readers import Contents, is_dicom, is_image_file, is_one_frame
 from anomexpert.errors import some
 
 _ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".tar.gz", ".dcm.gz", ".iso")
@@ -85,7 +94,14 @@ def _no_scans(
     """The pictures that are no ultrasound scans, each with the reason."""
     foreign = [file for file, found in contents.items() if found.is_other_modality]
     masks = cache.masks_among(sorted(set(possible_masks(cases))))
-    return dict.fromkeys(foreign, OTHER_MODALITY) | dict.fromkeys(masks, MASK)
+    reasons = dict.fromkeys(foreign, OTHER_MODALITY) | dict.fromkeys(masks, MASK)
+    captures = {file for file, found in contents.items() if found.is_secondary_capture}
+    originals = {file for file, found in contents.items() if found.frames} - captures - set(foreign)
+    # A converter makes every scan a capture, so those of a case with no original stay.
+    for files in ({image.file for image in case.images} for case in (cases if captures else ())):
+        if any(is_dicom(file) for file in files & originals):
+            reasons |= {file: reasons.get(file, SCREENSHOT) for file in files & captures}
+    return reasons
 
 
 def why_no_picture(file: Path) -> str | None:

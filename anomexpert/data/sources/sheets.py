@@ -12,7 +12,7 @@ from pathlib import Path, PureWindowsPath
 import pandas as pd
 
 from anomexpert.data.cases import Box, Case, Cohort, Image, split_named
-from anomexpert.data.identity import canonical, folded
+from anomexpert.data.identity import canonical, folded, grouped, likeness
 from anomexpert.data.images.outlines import box_in
 from anomexpert.data.images.readers import is_still
 from anomexpert.data.metadata import MISSING, header_words
@@ -103,6 +103,8 @@ def read_sheet(
     id_columns = [name for name in positions if _PATIENT_HEADER.search(header_words(name))]
     if labelled and not cohort.names_patients:
         cohort.doubts += _unnamed_patient_columns(by_case, id_columns, source)
+    if labelled and target.kind == SINGLE:
+        cohort.doubts += _unmeant_classes(cohort.cases, layout, source)
     cohort.cases = _with_patient_ids(cohort, by_case, id_columns)
 
     cell_problems = [problem for _, problem in damaged]
@@ -297,6 +299,29 @@ def _with_patient_ids(
         return frozenset(canonical(text) for text in found if not is_placeholder(text))
 
     return [replace(case, patient_ids=ids_of(case)) for case in cohort.cases]
+
+
+def _unmeant_classes(cases: Sequence[Case], layout: SheetFormat, source: str) -> list[str]:
+    """A word for "missing", or a slip in typing, would be learned and scored as one more class."""
+    examples = {case.label: case for case in reversed(cases) if case.label}
+    meant = set(layout.rename_labels.values())
+    # Of only two labels, both must be classes.
+    if len(examples) <= 2:
+        return []
+    problems = [
+        f"{source}: case {case.cited} has the label {label!r}, which may mean that it is missing. "
+        "Empty such cells, and set --data.select.drop_unlabelled true. If it is a class, give it "
+        "a name in --data.sheet.rename_labels."
+        for label, case in examples.items()
+        if label.casefold() in MISSING and label not in meant
+    ]
+    return problems + [
+        f"{source}: the labels {some(alike)} differ only in accents, punctuation or leading zeros, "
+        f"as in case {examples[alike[-1]].cited}. Spell them one way, or give each a name in "
+        "--data.sheet.rename_labels."
+        for alike in grouped(examples, likeness)
+        if len(set(map(folded, alike))) > 1 and not meant.issuperset(alike)
+    ]
 
 
 def _unnamed_patient_columns(

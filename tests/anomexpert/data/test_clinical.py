@@ -95,7 +95,7 @@ def test_a_key_that_may_name_cases_or_patients_is_refused(read):
 
 def test_a_likely_sentinel_is_named_and_a_listed_one_is_in_no_range(read):
     columns = {"age": [30, -99, 32, 33]}
-    assert "has the value -99" in read(columns).list_files().warnings[-1]
+    assert "has the value -99" in read(columns).list_files().doubts[-1]
     cohort = read(columns, where={"age": {"max": 40}}, missing=[-99]).list_files()
     assert (dict(cohort.excluded), cohort.warnings) == ({"2": "no age"}, [])
 

@@ -44,7 +44,7 @@ def test_an_anonymisers_ids_join_no_cases(exams_of, tmp_path, ids):
 
 def test_a_patient_id_in_two_given_splits_is_refused(exams_of, tmp_path):
     exams_of([*"12345", "1"], ["train"] * 4 + ["val", "test"])
-    with pytest.raises(InputError, match=r"train \(case 'c00'\) and test \(case 'c05'\)"):
+    with pytest.raises(InputError, match=r"id '1'.* train \(case 'c00'\) and test \(case 'c05'\)"):
         CaseBagDataModule(tmp_path / "data").cases_in("train")
 
 

@@ -212,7 +212,7 @@ def test_wandb_gets_the_mean_curve_and_no_name_of_a_fold(by_site, read_wandb):
         ("site", lambda r: r.assign(site="north"), "gives 1"),
         ("site", lambda r: r.assign(site=r["site"].replace("west", "")), "have no 'site'"),
         ("site", lambda r: r.assign(site=r["site"].replace("west", "North")), "letter case"),
-        ("site", lambda r: r.assign(patient=r["scan"] // 4), "Keep each patient in one fold"),
+        ("site", lambda r: r.assign(patient=r["scan"] // 4), "is in fold south"),
         ("site", lambda r: r.assign(label=r["site"]), "Without fold north: Unknown class"),
     ],
 )

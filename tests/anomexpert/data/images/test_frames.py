@@ -1,6 +1,7 @@
 import os
 import zipfile
 
+import numpy as np
 import PIL.Image
 import pydicom
 import pytest
@@ -8,6 +9,7 @@ from pydicom import uid
 
 from anomexpert import CaseBagDataModule, InputError, SheetFormat
 from anomexpert.data.images.frames import unreadable_problems, with_frames
+from anomexpert.data.images.readers import ImageReading, read_pictures
 from anomexpert.data.sources.unlabelled import read_exams
 from anomexpert.upgrade.first_images import images_as_first_read
 
@@ -150,6 +152,18 @@ def test_the_images_of_format_one(cards, write_dicom, write_clip, exam, data, tm
 def test_a_picture_that_its_depth_leaves_flat_is_remarked(cards, write_dicom, exam, data):
     write_dicom(exam / "dark-but-8-bits", cards.grey // 20)
     write_dicom(exam / "deep", cards.grey.astype("uint16") * 16, bits=12)
-    write_dicom(exam / "flat", cards.grey.astype("int16"), bits=12)
+    write_dicom(exam / "flat", cards.grey.astype("uint16") + 2000, bits=12)
+    understated = write_dicom(exam / "8-bits-in-12", cards.grey.astype("uint16"), bits=12)
+    assert np.array_equal(next(read_pictures(understated, [0], ImageReading())), cards.grey)
     (warning,) = data.cohort.warnings
     assert f"nearly flat: 1 ('{exam / 'flat'}')" in warning
+
+
+def test_a_screenshot_beside_scans_is_left_out(cards, write_dicom, tmp_path):
+    capture = {"SOPClassUID": uid.SecondaryCaptureImageStorage}
+    write_dicom(tmp_path / "A/exam/scan", cards.grey)
+    write_dicom(tmp_path / "A/exam/report", cards.grey.T, **capture)
+    write_dicom(tmp_path / "A/converted/scan", cards.grey[::-1], **capture)
+    cohort = CaseBagDataModule(tmp_path).cohort
+    assert [[image.file.name for image in case.images] for case in cohort.cases] == [["scan"]] * 2
+    assert [skipped.file.name for skipped in cohort.skipped] == ["report"]

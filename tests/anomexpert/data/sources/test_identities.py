@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anomexpert import InputError, SheetFormat, SplitPlan
+from anomexpert import CaseBagDataModule, ClinicalFormat, InputError, SheetFormat, SplitPlan
 from anomexpert.data.identity import canonical, likeness
 from anomexpert.data.sources import read_source
 from anomexpert.data.splits import assign_splits, split_problems
@@ -171,3 +171,34 @@ def test_folders_in_two_spellings_are_one_class_and_never_two_patients(tmp_path)
     assert {case.label for case in read(f"train/{NFC}/a", f"test/{NFD}/b")} == {NFC}
     with pytest.raises(InputError, match="one name in several spellings"):
         read(f"train/A/{NFC}", f"test/A/{NFD}")
+
+
+@pytest.mark.parametrize(
+    ("third", "message"), [("NA", "may mean that it is missing"), ("cleft-lip", "differ only in")]
+)
+def test_a_slip_does_not_become_a_third_class(read_csv, third, message):
+    text = f"case,image,label\na,e1,cleft lip\nb,e2,Normal\nc,e3,{third}"
+    with pytest.raises(InputError, match=message):
+        read_csv(text).sound_cases()
+    assert len(read_csv(text, rename_labels={third: "other"}).sound_cases()) == 3
+
+
+def test_a_case_of_no_known_site_does_not_train_for_a_held_out_one(scans):
+    (scans / "sites.csv").write_text("case,image,label,site\na,e1,A,north\nb,e2,B,\nc,e3,B,south")
+    data = CaseBagDataModule(scans / "sites.csv", split=SplitPlan(hold_out={"site": "north"}))
+    with pytest.raises(InputError, match=r"'b' \(row 3\) have no site"):
+        data.cases_in("train")
+
+
+def test_a_likely_code_for_missing_is_not_taken_for_a_measurement(scans):
+    (scans / "ages.csv").write_text("case,image,label,age\na,e1,A,30\nb,e2,B,35\nc,e3,B,999")
+
+    def ages(missing):
+        data = CaseBagDataModule(
+            scans / "ages.csv", clinical=ClinicalFormat(["age"], missing=missing)
+        )
+        return [case.metadata["age"] for case in data.list_files().sound_cases()]
+
+    with pytest.raises(InputError, match="'age' has the value 999"):
+        ages([])
+    assert ages([999]) == ["30", "35", ""] and ages({"age": []}) == ["30", "35", "999"]
