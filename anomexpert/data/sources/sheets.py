@@ -69,7 +69,7 @@ def read_sheet(
     metadata = [name for name in metadata if name not in flags.values()]
     rows = filled_cells(lines, positions)
     if target.kind == SINGLE:
-        _rename_labels(rows, layout.rename_labels)
+        rename_labels(rows, layout.rename_labels)
     invalid_labels = read_labels(rows, target, flags, layout.rename_labels)
     roles = [role for role in ROLES if role != "accession" or role == layout.join_on]
     if labelled:
@@ -172,7 +172,7 @@ def _citing_files(cohort: Cohort) -> Cohort:
     return replace(cohort, cases=cases, problems=problems, doubts=doubts, warnings=warnings)
 
 
-def _rename_labels(rows: Sequence[Row], names: dict[str, str]) -> None:
+def rename_labels(rows: Sequence[Row], names: dict[str, str]) -> None:
     by_identity = {canonical(label): name for label, name in names.items()}
     for _, row in rows:
         if "label" in row:

@@ -188,7 +188,14 @@ def benchmark(parser: ArgumentParser) -> None:
 
 def report(parser: ArgumentParser) -> None:
     """Write the tables and the page of a study, a run or a test from its files."""
-    parser.add_argument("folder", type=Path, metavar="FOLDER", help="a study, a run or a test")
+    _add_data_options(parser)
+    parser.epilog = "The --data.sheet.* settings of fit apply to --labels."
+    parser.add_argument(
+        "folder", type=Path, metavar="FOLDER", help="a study, a run, a test, or serve's --out"
+    )
+    parser.add_argument(
+        "--labels", type=Path, metavar="SHEET", help="the true diagnoses of the served exams"
+    )
     parser.add_argument("--positive", metavar="CLASS", help="what a run's report leads with")
     parser.add_argument("--method", metavar="NAME", help="of a study: this row's accuracy report")
     _add_reader(parser)

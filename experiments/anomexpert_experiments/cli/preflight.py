@@ -12,7 +12,7 @@ from anomexpert.presets.names import packaged_methods, problem_with, require_kno
 from anomexpert_experiments.serve.settings import Settings as ServeSettings
 from anomexpert_experiments.studies import DEFAULT_STUDY, INDEX, STUDY_PRESETS
 
-_INPUTS = ("run", "folder", "sheet")
+_INPUTS = ("run", "folder", "sheet", "labels")
 _SHEETS = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 
 

@@ -9,10 +9,22 @@ from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
 from anomexpert_experiments.reports.results import read_results
 from anomexpert_experiments.reports.study_files import write_study_report
+from anomexpert_experiments.runs.opening import DataOptions
+from anomexpert_experiments.serve.labelled import write_labelled
+from anomexpert_experiments.serve.records import ABOUT
 from anomexpert_experiments.studies import INDEX
 
 
 def main(given: Namespace) -> int:
+    if (given.folder / ABOUT).is_file():
+        require(given.labels, f"Give the true diagnoses of {given.folder} as --labels SHEET.")
+        layout = DataOptions.of(given).applied_to({}).sheet
+        given.folder = write_labelled(given.folder, given.labels.expanduser(), layout)
+    else:
+        require(
+            not (given.labels or given.config or given.settings),
+            f"--labels and data settings are for a folder of `serve`, and {given.folder} is none.",
+        )
     is_run = (given.folder / "metrics.json").is_file()
     require(
         is_run or (given.folder / INDEX).is_file(),

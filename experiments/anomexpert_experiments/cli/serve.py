@@ -3,20 +3,19 @@
 import os
 import signal
 import tempfile
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from anomexpert_experiments.runs.opening import loaded_model
-from anomexpert_experiments.serve.records import INCOMING, about_model
+from anomexpert_experiments.serve.records import INCOMING, open_model
 from anomexpert_experiments.serve.server import serving
 from anomexpert_experiments.serve.settings import Settings, is_loopback
 
 
 def main(given: Namespace) -> int:
     settings = Settings.of(given)
-    model = loaded_model(given.run, given.trust, given.device)
-    about = about_model(given.run, model)
+    model, about = open_model(given.run, given.trust, given.device)
     with suppress(KeyboardInterrupt):
         with _private_files(), serving(model, about, settings) as running:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -31,7 +30,8 @@ def main(given: Namespace) -> int:
             if not (is_loopback(settings.http_host) or settings.tls_cert):
                 lines.append("Without --tls-cert, images and the token cross the network openly.")
             print("\n".join(lines), flush=True)
-            running.queue.wait_until(lambda: False)
+            while not running.queue.is_closed:
+                time.sleep(0.5)
         return 1  # One of its threads has died.
     return 0
 

@@ -10,8 +10,9 @@ import re
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple
 
@@ -21,6 +22,7 @@ from anomexpert.data.images import dicom
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.masks import is_named_as_mask
 from anomexpert.data.images.readers import IMAGE_SUFFIXES
+from anomexpert.data.patients import is_placeholder
 from anomexpert.data.sources.folders import is_visible
 from anomexpert.errors import require
 from anomexpert.files.storage import PARTIAL_SUFFIX
@@ -70,7 +72,7 @@ def from_scanner(file: Path) -> Arrival | None:
 
 
 def from_upload(
-    files: Sequence[tuple[str, Path]], case: str, variables: Mapping[str, str] | None
+    files: Sequence[tuple[str, Path]], case: str, variables: dict[str, str] | None
 ) -> Arrival:
     """One exam, from files with the names that the uploader gave them.
 
@@ -103,9 +105,9 @@ def from_upload(
         safe = f"{stem}{f'_{uses[stem]}' if uses[stem] > 1 else ''}{suffix}"
         stored[safe], names[safe] = file, str(name)[-limits.MAX_FIELD_BYTES :]
     key = digest(case, *sorted(stored))
+    scans.sort(key=lambda file: not studies[file].patient)
     exam = _exam_of(headers[scans[0]]) if scans else Exam(key, case or f"upload-{key[:8]}")
-    values = None if variables is None else dict(variables)
-    return Arrival(Exam(exam.key, exam.case, exam.patient, exam.accession, values, names), stored)
+    return Arrival(replace(exam, variables=variables, given_names=names), stored)
 
 
 def shown_name(exam: Exam, stored: str) -> str:
@@ -131,7 +133,7 @@ def _may_be_scan(header: Dataset) -> bool:
 def _exam_of(header: Dataset) -> Exam:
     """Two patients are never one exam, even if their files name the same study."""
     study = dicom.study_of(header)
-    texts = (study.uid, study.patient, study.accession)
+    texts = (study.uid, "" if is_placeholder(study.patient) else study.patient, study.accession)
     require(
         max(map(len, texts)) <= limits.MAX_FIELD_BYTES,
         "Its StudyInstanceUID, PatientID or AccessionNumber is too long.",

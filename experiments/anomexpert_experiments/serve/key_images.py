@@ -37,9 +37,8 @@ def key_images(
             f"The images that count most for {model.diagnostic_task.label_in_words(name)}, of "
             f"{len(images)}. This model has no heat maps."
         )
-    shown = shown_images(chosen, cache, TILE[0]).values()
-    by_image = dict(zip(chosen, shown, strict=True))
-    return [(s.name, s.pixels) for s in by_image.values() if s.pixels is not None], legend
+    shown = map(shown_images(chosen, cache, TILE[0]).__getitem__, chosen)
+    return [(image.name, image.pixels) for image in shown if image.pixels is not None], legend
 
 
 def draw_summary(

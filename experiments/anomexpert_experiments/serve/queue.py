@@ -16,7 +16,7 @@ from anomexpert.errors import require
 from anomexpert.files.storage import write_bytes
 from anomexpert_experiments.serve import limits, records
 from anomexpert_experiments.serve.arrivals import Arrival, folder_of
-from anomexpert_experiments.serve.records import DICOM, RECEIVED, Exam, Result
+from anomexpert_experiments.serve.records import DICOM, RECEIVED, TABLE, Exam, Result
 
 SECONDS_A_DAY = 86400
 
@@ -57,6 +57,8 @@ class ExamQueue:
         self._exams = {exam.key: exam for exam in records.read_exams(folder)}
         due = time.monotonic() + quiet_seconds
         self._jobs = {exam.key: Job(exam.key, due) for exam in self.exams() if exam.pending}
+        if not (folder / TABLE).exists():
+            records.write_predictions(folder, self.exams())
 
     def exam(self, key: str) -> Exam | None:
         return self._exams.get(key)
@@ -137,7 +139,7 @@ class ExamQueue:
         with self._changed:
             if not self._is_current(job):
                 return False
-            exam = replace(self._exams[job.key], pending=False, problem=problem, crashes=0)
+            exam = replace(self._exams[job.key], pending=False, problem=problem)
             for name, content in files.items():
                 write_bytes(self.folder / name, content)
                 records.sync_names((self.folder / name).parent)
@@ -154,7 +156,7 @@ class ExamQueue:
 
     def postpone(self, job: Job, seconds: float, trouble: str) -> None:
         with self._changed:
-            due = time.monotonic() + seconds
+            due = max(time.monotonic() + seconds, self._jobs[job.key].due)
             self._jobs[job.key] = replace(self._jobs[job.key], due=due, is_encoded=True)
             self.trouble = trouble
             self._changed.notify_all()

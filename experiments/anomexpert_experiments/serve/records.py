@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,6 +16,9 @@ from anomexpert.errors import InputError, require
 from anomexpert.files.folders import claiming, require_unused
 from anomexpert.files.storage import PARTIAL_SUFFIX, read_json, write_json, write_table
 from anomexpert.saving.export import DESCRIPTION
+from anomexpert_experiments.runs import scoring
+from anomexpert_experiments.runs.opening import Trained, loaded_model, open_trained
+from anomexpert_experiments.runs.records import package_versions
 
 SERVE_FORMAT = 1
 ABOUT, TABLE = "serve.json", "predictions.csv"
@@ -37,6 +40,10 @@ class Result:
     """What `POST /predict` answers."""
     report_uids: list[str]
     """The series and the instance of its structured report, if it has one."""
+    variables: dict[str, str]
+    has_training_image: bool
+    has_training_patient: bool | None
+    """None if the model cannot tell."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +80,23 @@ def digest(*parts: str) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
-def about_model(path: Path, model: CaseClassifier) -> dict[str, Any]:
-    """What the folder keeps of the model that was loaded from `path`."""
-    return {"model": _file_digest(path), "method": model.method_name}
+def open_model(
+    path: Path, trust: Sequence[str] = (), device: str = "auto"
+) -> tuple[CaseClassifier, dict[str, Any]]:
+    """The model, and what the folder keeps of it, so that `report` needs no model."""
+    if path.is_dir():
+        trained = open_trained(path, trust, device)
+    else:
+        trained = Trained(loaded_model(path, trust, device), None, {}, {})
+    model = trained.model
+    metrics = scoring.about(model) | {
+        "synthetic": model.provenance.trained_on_synthetic,
+        "trained_with_leaks": model.provenance.had_leaks,
+        "caveats": trained.results.get("caveats", model.caveats()),
+        "development": trained.development()._asdict(),
+        "packages": package_versions(),
+    }
+    return model, {"model": _file_digest(path), "metrics": metrics}
 
 
 def _file_digest(path: Path) -> str:
@@ -111,7 +132,7 @@ def serving_in(folder: Path, about: Mapping[str, Any]) -> Iterator[None]:
 
 
 def read_about(folder: Path) -> dict[str, Any]:
-    return read_json(folder / ABOUT, SERVE_FORMAT, ["model"])
+    return read_json(folder / ABOUT, SERVE_FORMAT, ["model", "metrics"])
 
 
 def read_exams(folder: Path) -> list[Exam]:

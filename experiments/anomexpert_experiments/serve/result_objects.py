@@ -14,6 +14,7 @@ import PIL.Image
 from highdicom import sr
 from pydicom import Dataset, config, uid
 from pydicom.datadict import dictionary_VR
+from pydicom.multival import MultiValue
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 from pydicom.valuerep import DA, TM, validate_value
@@ -39,7 +40,8 @@ def sources_of(case: Case) -> list[Dataset]:
     """Who and what each of the case's DICOM files is. Without any, no object can be filed."""
     files = dict.fromkeys(image.file for image in case.images)
     headers = [dicom.read_header(file) for file in files if dicom.looks_like_dicom(file)]
-    return [_source(header) for header in headers if header.get("StudyInstanceUID")]
+    sources = [_source(header) for header in headers if header.get("StudyInstanceUID")]
+    return sorted(sources, key=lambda source: not source.PatientID)  # The first names the patient.
 
 
 def structured_report(
@@ -149,7 +151,8 @@ def _source(header: Dataset) -> Dataset:
 def _text(header: Dataset, name: str) -> str:
     """A date, a time or a sex that is not valid is left empty. Names and ids stay as they are."""
     with suppress(ValueError, TypeError):
-        text, kind = str(header.get(name) or ""), dictionary_VR(name)
+        value, kind = header.get(name) or "", dictionary_VR(name)
+        text = "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)
         if kind in ("DA", "TM"):
             validate_value(kind, text, config.RAISE)
             (DA if kind == "DA" else TM)(text)

@@ -10,10 +10,12 @@ from pathlib import Path
 from markupsafe import escape
 
 from anomexpert import CaseClassifier, Prediction, Predictor
-from anomexpert.data.cases import Cohort
+from anomexpert.data.cases import Case, Cohort
+from anomexpert.data.identity import canonical
 from anomexpert.explain.case_pages import case_page
 from anomexpert.explain.verdict import exam_cautions, model_cautions, verdict
 from anomexpert.files.storage import printable
+from anomexpert.inference.leaks import seen_patients
 from anomexpert.inference.prediction_files import predictions_table
 from anomexpert.pages.words import counted
 from anomexpert_experiments.runs.predicting import json_entry
@@ -96,6 +98,9 @@ def publish(decided: Decided) -> tuple[Result, dict[str, bytes]]:
         cells | own,
         entry,
         report_uids,
+        prediction.case.metadata,
+        bool(model.has_seen(cache.case_keys([prediction.case]))[0].any()),
+        _has_training_patient(model, exam),
     )
     return result, files
 
@@ -105,6 +110,14 @@ def with_shown_names(text: str, exam: Exam, folder: Path, quote: Callable[[str],
     text = text.replace(str(folder_of(folder, exam.key)), exam.key)
     stored = rf"{exam.key}[/\\]((?:file|\d+-\d+)-[\w-]+(?:\.\w+)?)"
     return re.sub(stored, lambda found: quote(shown_name(exam, found[1])), text)
+
+
+def _has_training_patient(model: CaseClassifier, exam: Exam) -> bool | None:
+    if not exam.patient:
+        return None
+    ids = frozenset([canonical(exam.patient)])
+    seen = seen_patients(model, [Case(exam.case, (), exam.patient, patient_ids=ids)])
+    return seen[0] if seen else None
 
 
 def _statement(decided: Decided) -> Statement:

@@ -12,7 +12,7 @@ import uvicorn
 
 from anomexpert import CaseClassifier
 from anomexpert.errors import InputError
-from anomexpert_experiments.serve import records
+from anomexpert_experiments.serve import limits, records
 from anomexpert_experiments.serve.overview import Overview
 from anomexpert_experiments.serve.queue import ExamQueue
 from anomexpert_experiments.serve.receiver import Receiver
@@ -59,6 +59,7 @@ def serving(
                 log_level="error",
                 access_log=False,
                 server_header=False,
+                limit_concurrency=limits.MAX_HTTP_CONNECTIONS,
                 timeout_graceful_shutdown=SECONDS_TO_STOP,
                 ssl_certfile=settings.tls_cert,
                 ssl_keyfile=settings.tls_key,

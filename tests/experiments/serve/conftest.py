@@ -21,7 +21,7 @@ from pynetdicom import AE
 import anomexpert
 from anomexpert.files.storage import read_table
 from anomexpert_experiments.cli import flags
-from anomexpert_experiments.serve.records import about_model
+from anomexpert_experiments.serve.records import open_model
 from anomexpert_experiments.serve.server import serving
 from anomexpert_experiments.serve.settings import Settings
 
@@ -106,8 +106,7 @@ def serve(exported, tmp_path):
     def start(*options, model=exported):
         stack.close()
         settings = Settings.of(flags.parse("serve", arguments_of(model, tmp_path / "out", options)))
-        loaded = anomexpert.load(model)
-        running = stack.enter_context(serving(loaded, about_model(model, loaded), settings))
+        running = stack.enter_context(serving(*open_model(model), settings))
         return Client(running.url, running.dicom_port, settings.out)
 
     with ExitStack() as stack:

@@ -51,7 +51,7 @@ def test_the_list_updates_itself_with_referred_exams_first(serve, page, scan, re
     expect(page.locator("#exams")).to_contain_text("No exam has arrived")
     for number, reason in enumerate(["unfamiliar"] * 3 + [""]):
         referring(reason)
-        server.upload(scan(number, PatientID="X" * 64))
+        server.upload(scan(number, PatientID="W" * 64))
     headings = ["To refer: 3 exams", "Not referred: 1 exam"]
     expect(page.locator("h2")).to_have_text(headings, timeout=PATIENCE)
     expect(page.locator("#drift")).to_contain_text("3 of the latest 4")

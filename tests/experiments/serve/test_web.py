@@ -53,9 +53,10 @@ def test_an_upload_is_answered_as_predict_answers(serve, pictures, predicted, tm
         (("Normal", "cyst; " + "a very long name\\ " * 5), ["--data.target.kind", "multilabel"]),
         (("1", "2"), ["--data.target", "{kind: ordinal, order: [1, 2]}"]),
         (("Normal", "spot"), ["--operating_point", "youden", "--model", "TransMIL"]),
+        (("clear", "spot"), ["--folds", 2]),
     ],
 )
-def test_every_kind_of_label(
+def test_every_kind_of_label_and_an_ensemble(
     cli, tiny, make_exams, serve, scan, predicted, referring, tmp_path, labels, options
 ):
     source, run = make_exams(tmp_path / "exams", labels), tmp_path / "run"
@@ -64,6 +65,13 @@ def test_every_kind_of_label(
     server, files = serve(model=run), scan(3)
     assert_agrees(server.upload(files).json(), *predicted(files[0].parent, model=run))
     assert len(server.objects()) == 2
+
+
+@slow
+def test_a_model_of_feature_bags(cli, bags, serve, predicted, tmp_path):
+    run, bag = tmp_path / "run", bags.sheet.with_name("1.npy")
+    cli("fit", "-c", "features", *bags.options, "--trainer.max_epochs", 1, "--out", run)
+    assert_agrees(serve(model=run).upload([bag]).json(), *predicted(bag, model=run))
 
 
 @slow

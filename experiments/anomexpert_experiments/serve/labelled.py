@@ -1,0 +1,115 @@
+"""A served folder with its true diagnoses, written as the result of a `test` for the report."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from anomexpert.data.cases import Case, Cohort, Excluded, Image, raise_problems
+from anomexpert.data.needs import labelled_for
+from anomexpert.data.privacy import identifying_columns
+from anomexpert.data.sources.known_exams import ExamIds, LabelRows, labels_of_exams
+from anomexpert.data.sources.labels import with_target
+from anomexpert.data.sources.sheets import SheetFormat
+from anomexpert.errors import require
+from anomexpert.files.storage import write_json, write_table
+from anomexpert.inference.outcomes import Outcomes
+from anomexpert.inference.prediction_files import (
+    CALIBRATED_PREFIX,
+    is_our_column,
+    metadata_column,
+    probabilities_in,
+)
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
+from anomexpert.tasks import Task
+from anomexpert.upgrade import RUN_FORMAT
+from anomexpert_experiments.runs.records import record_excluded, write_cohort
+from anomexpert_experiments.runs.scoring import task_of
+from anomexpert_experiments.serve.records import Exam, Result, read_about, read_exams
+
+ACCURACY = "accuracy"
+_COPIES = "Served exams were compared with the training images only as unchanged files."
+
+
+def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
+    """Returns the folder that it wrote. The results are those that were given at the time."""
+    about, out = read_about(folder)["metrics"], folder / ACCURACY
+    task, exams = task_of(about), sorted(read_exams(folder), key=lambda exam: exam.opened)
+    ids = [ExamIds(exam.case, exam.accession, exam.patient) for exam in exams]
+    found, warnings = labels_of_exams(sheet, ids, layout, task.target)
+    cases, results, excluded = [], [], []
+    for exam, rows in zip(exams, found, strict=True):
+        if exam.result and rows.label:
+            cases.append(_case(exam, exam.result, rows))
+            results.append(exam.result)
+        else:
+            excluded.append(Excluded(exam.case, "no label" if exam.result else "no result"))
+    require(cases, f"No exam in {folder} has both a result and a label in {sheet}.")
+    cohort = with_target(Cohort(cases), task.target)
+    raise_problems(cohort.problems)
+    cases = labelled_for(task, cohort.cases)
+
+    table = _table(cases, results)
+    out.mkdir(0o700, exist_ok=True)
+    (out / "excluded.csv").unlink(missing_ok=True)
+    write_table(out / "predictions.csv", table)
+    write_cohort(cases, out)
+    support = Counter(name for case in cases for name in case.classes)
+    outcomes = Outcomes.count(task, table["label"], table["predicted"], table["refer"])
+    if lacking := sum(bool(result.entry["skipped"]) for result in results):
+        warnings.append(f"Exams of which the model did not see every file: {lacking}.")
+    metrics = about | {
+        "format_version": RUN_FORMAT,
+        "test": _scores(task, table),
+        "outcomes": {"test": asdict(outcomes)},
+        "support": {"test": {name: support[name] for name in task.class_names}},
+        "cases": {"test": len(cases)},
+        "excluded": record_excluded(excluded, out),
+        "source": "the exams that the model was served",
+        "caveats": [*about["caveats"], *warnings, _COPIES],
+        **_leaks(results),
+    }
+    write_json(out / "metrics.json", metrics)
+    return out
+
+
+def _case(exam: Exam, result: Result, rows: LabelRows) -> Case:
+    images = (Image(Path()),) * result.row["images"]
+    patient = exam.patient or rows.patient or exam.case
+    return Case(exam.case, images, patient, rows.label, "test", result.variables | rows.metadata)
+
+
+def _table(cases: Sequence[Case], results: Sequence[Result]) -> pd.DataFrame:
+    hidden = identifying_columns(cases)
+    return pd.DataFrame(
+        {"case": case.id, "patient": case.patient, "label": case.label}
+        | {n: cell for n, cell in result.row.items() if is_our_column(n) and n != "patient"}
+        | {metadata_column(n): text for n, text in case.metadata.items() if n not in hidden}
+        for case, result in zip(cases, results, strict=True)
+    )
+
+
+def _scores(task: Task, table: pd.DataFrame) -> dict[str, float]:
+    labels, predicted = (task.targets(table[name].tolist()) for name in ("label", "predicted"))
+    scores = task.metrics(probabilities_in(table, task).numpy(), labels.numpy(), predicted.numpy())
+    calibrated = [CALIBRATED_PREFIX + name for name in task.class_names]
+    if calibrated[0] in table:
+        scores |= task.calibration_metrics(torch.tensor(table[calibrated].to_numpy(float)), labels)
+        scores |= {why: float((table["refer"] == why).mean()) for why in (UNCERTAIN, UNFAMILIAR)}
+    return scores
+
+
+def _leaks(results: Sequence[Result]) -> dict[str, Any]:
+    """A count is None where finding nothing proves nothing."""
+    unchecked = sum(result.has_training_patient is None for result in results)
+    patients = sum(bool(r.has_training_patient) and not r.has_training_image for r in results)
+    why = f"{unchecked} of these exams name none, or the served model could not recognise any"
+    return {
+        "cases_seen_in_training": sum(result.has_training_image for result in results) or None,
+        "patient_ids_seen_in_training": patients or (None if unchecked else 0),
+        "patients_not_checked": why if unchecked else "",
+    }

@@ -1,0 +1,62 @@
+"""`anomexpert report` on a served folder."""
+
+import json
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def study(serve, scan, exams):
+    """Eight exams from a scanner, of which 6 and 7 are one patient's, and a broken upload."""
+    server = serve()
+    server.send([file for n in range(8) for file in scan(n, PatientID=f"MRN{min(n, 6)}")])
+    server.upload([("broken.png", b"no picture")])
+    server.settled()
+    return server
+
+
+def test_the_report_scores_the_results_as_they_were_given(cli, study, exams, tmp_path):
+    training = pd.read_csv(exams)["case"].unique()[8:12]
+    for case in training:  # The model has seen most of these very files.
+        study.upload(sorted((exams.parent / case).iterdir()), {"case": case})
+    rows = [f";A{n};;{n % 2};north" for n in range(4)]
+    rows += [";;MRN4;0;south", "1.2.3.6;;;0;south", ";A7;MRN6;1;south", ";A99;;1;south"]
+    rows += [f"{case};;;{n % 2};west" for n, case in enumerate(training)]
+    sheet = tmp_path / "labels.csv"
+    sheet.write_text("\n".join(["Case;Accession;Patient ID;Outcome;site", *rows]))
+    naming = ["--data.sheet.columns.label=Outcome"]
+    naming += ["--data.sheet.rename_labels={'0': clear, '1': spot}"]
+    cli("report", study.out, "--labels", sheet, "--positive", "spot", *naming)
+
+    given = study.settled().drop("1.2.3.5")
+    truth = [int(case[-1]) % 2 for case in given.index]
+    metrics = json.loads((study.out / "accuracy/metrics.json").read_text())
+    assert metrics["test"]["auc"] == pytest.approx(roc_auc_score(truth, given["p_spot"].map(float)))
+    assert metrics["excluded"] == {"no label": 1, "no result": 1}
+    page = (study.out / "accuracy/report.html").read_text()
+    found = sum(given["predicted"].eq("spot") & pd.Series(truth, given.index).eq(1))
+    assert f"found {found} of 5 cases with spot" in page
+    assert "11 test cases of 10 patients" in page
+    assert "name no exam: 1, such as row 9" in page
+    assert "LEAK" in page
+    assert metrics["cases_seen_in_training"] <= len(training)
+
+
+def test_a_sheet_that_could_give_a_wrong_label_is_refused(study, refusal, run, tmp_path):
+    sheet = tmp_path / "labels.csv"
+    for text, cause in [
+        ("patient,label\nMRN6,spot\nMRN6,clear", "more than one label"),
+        ("accession,patient,label\nA1,MRN2,spot", "row 2: its accession belongs to another"),
+        ("accession,label\nA1,cyst", "Unknown class 'cyst'"),
+        ("accession,label\nA01,spot", "leading zeros"),
+        ("accession,label\nB1,spot", "No exam"),
+        ("name,label\nA1,spot", "case, accession or patient"),
+    ]:
+        sheet.write_text(text)
+        assert cause in refusal("report", study.out, "--labels", sheet)
+    assert "--labels" in refusal("report", study.out)
+    assert "--labels" in refusal("report", run, "--labels", sheet)
