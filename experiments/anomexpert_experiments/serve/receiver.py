@@ -9,7 +9,7 @@ from contextlib import suppress
 from pydicom import Dataset, pixels, uid
 from pynetdicom import AE, build_context, evt
 from pynetdicom.service_class import StorageServiceClass
-from pynetdicom.sop_class import Verification, register_uid, uid_to_service_class
+from pynetdicom.sop_class import register_uid, uid_to_service_class
 from pynetdicom.transport import ThreadedAssociationServer
 
 from anomexpert.errors import InputError
@@ -20,6 +20,7 @@ from anomexpert_experiments.serve.settings import Settings
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 # Permanent, by the service user, because the calling AE title is not recognised.
 _NOT_ALLOWED = (1, 1, 3)
+_VERIFICATION = "1.2.840.10008.1.1"
 _MAX_REQUEST_BYTES = 1_000_000
 # Older scanners still use these, and pynetdicom does not know them.
 _RETIRED = {
@@ -50,7 +51,7 @@ class Receiver:
 
     def start(self) -> ThreadedAssociationServer:
         entity = AE(self.settings.ae_title)
-        entity.add_supported_context(Verification)
+        entity.add_supported_context(_VERIFICATION)
         entity.maximum_associations = limits.MAX_ASSOCIATIONS
         entity.network_timeout = limits.IDLE_SECONDS
         entity.maximum_pdu_size = 2**17  # The most that DCMTK sends.
@@ -84,7 +85,9 @@ class Receiver:
         offered: dict[uid.UID, list[uid.UID]] = {}
         for context in request.presentation_context_definition_list:
             kind = context.abstract_syntax
-            if kind and (kind == Verification or uid_to_service_class(kind) is StorageServiceClass):
+            if kind and (
+                kind == _VERIFICATION or uid_to_service_class(kind) is StorageServiceClass
+            ):
                 readable = filter(self._syntaxes.__contains__, context.transfer_syntax)
                 offered.setdefault(kind, []).extend(readable)
         association.acceptor.supported_contexts = [

@@ -108,7 +108,7 @@ def secondary_capture(
         **_new_series(statement, CAPTURE_SERIES),
     )
     capture.copy_patient_and_study_information(sources[0])
-    capture.PatientOrientation, capture.Laterality = None, None
+    capture.PatientOrientation, capture.Laterality = [], ""
     # As a document it is never read as a scan, not even in a later export for training.
     capture.Modality, capture.ConversionType, capture.BurnedInAnnotation = "DOC", "SYN", "YES"
     capture.ImageComments = " ".join([f"{statement.answer}.", statement.purpose, *statement.origin])

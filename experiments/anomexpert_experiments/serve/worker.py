@@ -117,7 +117,7 @@ class Worker:
         self.queue.mark_encoded(job)
 
     def _settle(self, job: Job, exam: Exam) -> None:
-        result, files, problem = None, {}, ""
+        result, files, problem = None, dict[str, bytes](), ""
         try:
             decided = self._decide(job, exam)
             if decided and not is_repeat(decided):

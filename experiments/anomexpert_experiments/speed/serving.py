@@ -131,7 +131,8 @@ def many_exams(bench: Bench) -> list[Row]:
     right = found[found["images"].astype(int) == found["patient"].map(expected_images)]
     right = right.drop_duplicates("patient", keep=False).set_index("patient")
     columns = list(expected.filter(regex="^(p|calibrated)_"))
-    gap = (right[columns].astype(float) - expected[columns].astype(float)).abs().max(axis=None)
+    gaps = right[columns].astype(float) - expected[columns].astype(float)
+    gap = float(np.abs(gaps.to_numpy()).max())
     what = f"{exams} exams from {SENDERS} senders"
     return [
         Row.at_least(
