@@ -47,6 +47,7 @@ nav:
       - report.md
       - studies.md
       - explain.md
+      - heat-maps.md
       - predict.md
       - serve.md
       - python.md

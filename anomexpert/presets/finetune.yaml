@@ -7,7 +7,8 @@ model:
       keep_neck: true
       freeze_batch_norm: true
     lr: 2.0e-4
-    backbone_lr: 5.0e-5
+    # A self-supervised transformer forgets at the rates that suit a ResNet.
+    backbone_lr: 1.0e-5
 frozen_start: {epochs: 20}
 data:
   augmentation:
