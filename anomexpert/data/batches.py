@@ -19,6 +19,7 @@ from anomexpert.data.images.store import ArrayStore
 from anomexpert.tasks import Task
 
 MOST_HELD_BYTES = 2**28
+IMAGES_IN_A_BATCH, FEWEST_BATCHES = 64, 20
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,12 @@ class CaseBatches(Dataset[CaseBatch]):
             tuple(case.id for case in cases),
             None if self.variables is None else self.variables[indices],
         )
+
+
+def suited_batch_size(cases: Sequence[Case]) -> int:
+    """From 8 to 32 cases. A step on a few images takes nearly as long as one on many."""
+    filling = IMAGES_IN_A_BATCH * len(cases) // max(1, sum(len(case.images) for case in cases))
+    return max(8, min(32, filling, len(cases) // FEWEST_BATCHES))
 
 
 def already_batched(batch: CaseBatch) -> CaseBatch:

@@ -16,7 +16,13 @@ from torch.utils.data import BatchSampler, DataLoader
 
 from anomexpert.bags import CaseBatch, sent
 from anomexpert.data.augment import Augmentation
-from anomexpert.data.batches import CaseBatches, EpochSampler, RankBatches, already_batched
+from anomexpert.data.batches import (
+    CaseBatches,
+    EpochSampler,
+    RankBatches,
+    already_batched,
+    suited_batch_size,
+)
 from anomexpert.data.cases import SPLITS, Case, Cohort, raise_problems, some_cases
 from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.images.cache import FeatureExtractor, ImageCache, images_of
@@ -63,7 +69,8 @@ class CaseBagDataModule(LightningDataModule):
     Args:
         source: "phantom", a folder (SPLIT/CLASS/CASE/files or CLASS/CASE/files) or a sheet. From
             Python also a DataFrame with a sheet's columns.
-        batch_size: Cases per batch, over all devices together.
+        batch_size: Cases per batch, over all devices together. With null: 8, or up to 32 in a
+            large cohort of small exams.
         max_train_images: Train on at most this many random images of a case. Evaluation uses all.
         augment: Whether training images are augmented. By default they are if the backbone trains.
         augmentation: The ranges of the random crops, flips and colour changes.
@@ -90,7 +97,7 @@ class CaseBagDataModule(LightningDataModule):
     def __init__(
         self,
         source: Source = PHANTOM,
-        batch_size: int = 8,
+        batch_size: int | None = 8,
         max_train_images: int | None = 25,
         augment: bool | None = None,
         augmentation: Augmentation = Augmentation(),
@@ -113,13 +120,14 @@ class CaseBagDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         require(train_masks == "all" or train_masks >= 0, 'train_masks is 0 or more, or "all".')
-        require(batch_size > 0 and (num_workers or 0) >= 0, "Need batch_size > 0, num_workers ≥ 0.")
+        require(batch_size is None or batch_size > 0, "Need batch_size > 0.")
+        require((num_workers or 0) >= 0, "Need num_workers ≥ 0.")
         require(max_train_images is None or max_train_images > 0, "Need max_train_images > 0.")
         require(predict_on in (*SPLITS, "all"), "predict_on is train, val, test or all.")
         self.source, self.sheet, self.split_plan = source, sheet, split
         self.target, self.select, self.clinical = target, select, clinical
         self.phantom_cases, self.phantom_seed = phantom_cases, phantom_seed
-        self.batch_size, self.num_workers = batch_size, num_workers
+        self._batch_size, self.num_workers = batch_size, num_workers
         self.max_train_images = max_train_images
         self.augment, self.augmentation = augment, augmentation
         self.cache = ImageCache(cache_dir, reading)
@@ -143,6 +151,10 @@ class CaseBagDataModule(LightningDataModule):
         )
         cohort = with_target(with_printable_names(cohort), self.target)
         return chosen_with_variables(cohort, self.clinical, self.select, layout, source, labelled)
+
+    @cached_property
+    def batch_size(self) -> int:
+        return self._batch_size or suited_batch_size(self.cohort.cases)
 
     @cached_property
     def cohort(self) -> Cohort:

@@ -52,8 +52,10 @@ class Calibration:
         centre, spread = training.mean(dim=0), training.std(dim=0, correction=0)
         spread = spread + 0.1 * spread.mean() + 1e-6  # Some channels are all but dead.
         standard = ((training - centre) / spread).double()
-        variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
-        whitening = (axes * (variances + SHRINKAGE).rsqrt()).float() / spread[:, None]
+        identity = torch.eye(len(centre), dtype=standard.dtype)
+        root = torch.linalg.cholesky(standard.T @ standard / len(standard) + SHRINKAGE * identity)
+        inverse = torch.linalg.solve_triangular(root, identity, upper=False)
+        whitening = inverse.T.float() / spread[:, None]
 
         fitted = cls(1.0, LEAST_CONFIDENCE, 0.0, centre, whitening.contiguous())
         distances = torch.stack([fitted.distance(features_of(found)) for found in validation])

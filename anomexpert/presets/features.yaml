@@ -15,6 +15,7 @@ methods:
   SAMIL: {weight_decay: 1.0e-4}
 max_upscale: null
 data:
+  batch_size: 8
   reading: {feature_bags: true}
   max_train_images: 512
 trainer:

@@ -11,6 +11,7 @@ model:
     backbone_lr: 1.0e-5
 frozen_start: {epochs: 20}
 data:
+  batch_size: 8
   augmentation:
     min_crop_area: 0.5
     rotation: 10

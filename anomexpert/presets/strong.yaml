@@ -10,5 +10,7 @@ model:
 methods:
   AnomExpertPlus:
     encoder: {neck_width: 0}
+data:
+  batch_size: null
 trainer:
   max_epochs: 20

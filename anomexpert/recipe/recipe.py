@@ -89,8 +89,9 @@ class Recipe:
 
     @cached_property
     def settings(self) -> Settings:
-        """What a run stores: `given`, with the image size or feature width that suits the data."""
+        """What a run stores: `given`, with the sizes of images and batches that suit the data."""
         settings = copy.deepcopy(self.given)
+        settings["data"]["batch_size"] = settings["data"]["batch_size"] or self.source.batch_size
         encoder = settings["model"]["init_args"]["encoder"]
         if settings["data"]["reading"]["feature_bags"]:
             width = encoder["feature_width"] or bag_width(self.source.cohort, self.source.cache)

@@ -152,7 +152,9 @@ class EpochRecorder(Checkpoint):
         self.history.append(row)
         epoch = trainer.current_epoch + 1
         if epoch == self.best_epoch:
-            trainer.save_checkpoint(self.folder / "best.ckpt", True, storage_options=LATER)
+            # Without validation each epoch replaces the one before, so few are worth writing.
+            if self.validates or save_is_due or trainer.should_stop or epoch == trainer.max_epochs:
+                trainer.save_checkpoint(self.folder / "best.ckpt", True, storage_options=LATER)
         elif self.patience is not None and epoch - self.best_epoch >= self.patience:
             trainer.should_stop = epoch >= (trainer.min_epochs or 0)
         self.finished = trainer.should_stop or epoch == trainer.max_epochs

@@ -1,5 +1,7 @@
 """What a model takes from a `CaseBagDataModule` in a stock Trainer, also a second time."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,9 @@ from torch.testing import assert_close
 
 import anomexpert
 from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig, ImageReading, InputError
+from anomexpert.data.batches import suited_batch_size
+from anomexpert.data.cases import Case
+from anomexpert.data.cases import Image as CaseImage
 from anomexpert.evaluation.calibration import fit_calibration
 
 ENCODER = EncoderConfig("test_resnet", "random", 32, frozen=True)
@@ -133,3 +138,11 @@ def test_features_are_cached_in_float32_whatever_the_callers_precision(exams, tm
 def test_lightning_has_no_complaint_about_the_hooks(stock_trainer, exams, recwarn):
     stock_trainer().fit(new_model(), data_from(exams))
     assert not [warning for warning in recwarn if "overridden" in str(warning.message)]
+
+
+@pytest.mark.parametrize(
+    ("cases", "images", "expected"), [(1000, 1, 32), (1000, 4, 16), (1000, 16, 8), (300, 1, 15)]
+)
+def test_a_large_cohort_of_small_exams_gets_larger_batches(cases, images, expected):
+    case = Case("c", (CaseImage(Path("a.png")),) * images, "p")
+    assert suited_batch_size([case] * cases) == expected
