@@ -9,7 +9,7 @@ from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.frames import why_no_picture
 from anomexpert.data.sources.folders import images_in
 from anomexpert.data.sources.label_sheet import LabelSheet
-from anomexpert.data.sources.sheet_format import SheetFormat, headers_of
+from anomexpert.data.sources.sheet_format import SheetFormat, headers_of, ids_in_name
 from anomexpert.data.sources.sheet_rows import Table
 from anomexpert.errors import require, some
 
@@ -29,13 +29,31 @@ def rows_of_folder(
     columns = {"image": [path.as_posix() for path in paths]}
     if has_splits:
         columns["split"] = [path.parts[0] for path in paths]
-    if labelled and not (labels and labels.has("label")):
-        columns["label"] = [next(iter(path.parent.parts[has_splits:]), "") for path in paths]
     if labels and not layout.case_pattern:
         columns["case"] = _cases(root, paths, labels, cohort)
+    if labelled and not (labels and labels.has("label")):
+        columns["label"] = [next(iter(path.parent.parts[has_splits:]), "") for path in paths]
+        if labels:
+            cases = columns.get("case") or [
+                ids_in_name(str(layout.case_pattern), path.name).get("case", "") for path in paths
+            ]
+            _check_class_folders(set(columns["label"]), set(cases), labels, cohort)
     header = [headers_of(role, layout)[0] for role in columns]
     lines = ((repr(cells[0]), list(cells)) for cells in zip(*columns.values(), strict=True))
     return Table(header, lines, [])
+
+
+def _check_class_folders(
+    folders: set[str], cases: set[str], labels: LabelSheet, cohort: Cohort
+) -> None:
+    """The sheet's labels may only be under another header, and the folders be no classes at all."""
+    advice = "If it has the labels, name their column in --data.sheet.columns.label."
+    are_cases = folders <= cases or len(folders) >= max(3, len(cases))
+    require(not ("" in folders or are_cases), f"{labels.file} has no column 'label'. {advice}")
+    cohort.warnings.append(
+        f"The classes are the folders {some(sorted(folders))}, since {labels.file.name} has no "
+        f"column 'label'. {advice}"
+    )
 
 
 def _cases(root: Path, paths: list[Path], labels: LabelSheet, cohort: Cohort) -> list[str]:

@@ -29,6 +29,7 @@ class LabelSheet:
             self.file, [self.keys], layout.encoding, advice
         )
         self.lines = list(lines)
+        require(self.lines, f"{self.file} has a header and no rows.")
 
     def has(self, role: str) -> bool:
         return _position(self.header, headers_of(role, self.layout)) is not None

@@ -97,6 +97,7 @@ def test_a_case_without_a_row_can_be_left_out(listed):
         (["a/1.png", "b/1.png"], {"labels": "case,label a,x"}, "no row with the case 'b'"),
         (["a/1.png"], {"labels": "case,label a,x a,y"}, "'y' in row 3 of labels.csv"),
         (["a/1.png"], {"labels": "case,label a,#N/A"}, "row 2 of labels.csv: the label is '#N/A'"),
+        (["a/1.png"], {"labels": "case,diagnosis a,x"}, "has no column 'label'"),
         (["a/1.png"], {"labels": "case,label b,x"}, "No folder or file"),
         (["x/a/1.png", "y/a/1.png"], {"labels": "case,label a,x"}, "cannot tell apart"),
         (
