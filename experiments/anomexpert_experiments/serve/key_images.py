@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import PIL.Image
 from numpy.typing import NDArray
@@ -12,37 +12,56 @@ from anomexpert import CaseClassifier, Prediction
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import shown_images
 from anomexpert.explain.evidence import evidence_for, leading_classes
+from anomexpert.explain.heat_maps import overlaid
+from anomexpert.inference.pointing import mapped_images
 from anomexpert.pages.charts import font_file_for
+from anomexpert.pages.words import counted
 from anomexpert_experiments.serve.statement import Statement
 
 WIDTH, MARGIN, IN_A_ROW, MOST_CLASSES = 1280, 24, 3, 8
 TILE = (400, 300)
 WHITE, GREY, AMBER, BLUE = "#ffffff", "#b8c0c8", "#ffc247", "#4aa3e8"
-Captioned = tuple[str, NDArray[Any]]
+_MAPS = (
+    "The heat maps show where the model reads most closely, from blue (little) to yellow (most). "
+    "Every image has such a place, a normal one too, so the colour alone does not mark an anomaly."
+)
+_NO_MAPS = "This model has no heat maps."
+
+
+class KeyImage(NamedTuple):
+    name: str
+    pixels: NDArray[Any]
+    under_heat_map: NDArray[Any] | None
 
 
 def key_images(
     model: CaseClassifier, prediction: Prediction, cache: ImageCache
-) -> tuple[list[Captioned], str]:
-    """The images that the answer rests on most, and a sentence that says what they are."""
-    images = prediction.case.images
+) -> tuple[list[KeyImage], str]:
+    """The images that the answer rests on most, and a legend that says what they are."""
+    images, maps = prediction.case.images, {}
     if prediction.refer or model.ignores_images:
+        # A coloured spot beside a referral would be read as a finding.
         chosen = list(images[:IN_A_ROW])
         legend = "The exam's first images. They are no evidence for anything."
     else:
         name = leading_classes(model, prediction)[0]
         order = evidence_for(model, prediction.diagnosis, name).argsort(descending=True)
         chosen = [images[index] for index in order[:IN_A_ROW].tolist()]
+        maps = {image: heat_map for image, heat_map, _ in mapped_images([prediction])}
         legend = (
-            f"The images that count most for {model.diagnostic_task.label_in_words(name)}, of "
-            f"{len(images)}. This model has no heat maps."
+            f"Of {counted(len(images), 'image')}, these count most for "
+            f"{model.diagnostic_task.label_in_words(name)}. {_MAPS if maps else _NO_MAPS}"
         )
-    shown = map(shown_images(chosen, cache, TILE[0]).__getitem__, chosen)
-    return [(image.name, image.pixels) for image in shown if image.pixels is not None], legend
+    shown = shown_images(chosen, cache, TILE[0])
+    return [
+        KeyImage(shown[image].name, pixels, overlaid(pixels, maps[image]) if maps else None)
+        for image in chosen
+        if (pixels := shown[image].pixels) is not None
+    ], legend
 
 
 def draw_summary(
-    statement: Statement, pictures: Sequence[Captioned], legend: str
+    statement: Statement, pictures: Sequence[KeyImage], legend: str
 ) -> PIL.Image.Image:
     """Light on black, for a reading room."""
     page = _Page()
@@ -57,7 +76,9 @@ def draw_summary(
         page.bar(probability, f"{probability:.1%}  {name}")
     if ranked[MOST_CLASSES:]:
         page.write("The structured report has the other probabilities.", 22, GREY)
-    page.row_of(pictures)
+    page.row_of([(picture.name, picture.pixels) for picture in pictures])
+    if maps := [("Heat map", p.under_heat_map) for p in pictures if p.under_heat_map is not None]:
+        page.row_of(maps)
     page.write(legend, 22, GREY)
     return page.finished()
 
@@ -82,7 +103,7 @@ class _Page:
         left = 2 * MARGIN + length
         _one_line(draw, (left, 0), text, 22, WIDTH - MARGIN - left, WHITE)
 
-    def row_of(self, pictures: Sequence[Captioned]) -> None:
+    def row_of(self, pictures: Sequence[tuple[str, NDArray[Any]]]) -> None:
         draw = self._strip(TILE[1] + 60)
         step = (WIDTH - 2 * MARGIN - TILE[0]) // (IN_A_ROW - 1)
         for number, (caption, pixels) in enumerate(pictures):

@@ -66,7 +66,7 @@ def publish(decided: Decided) -> tuple[Result, dict[str, bytes]]:
     files, report_uids = {exam.page: printable(page).encode()}, []
     if sources := result_objects.sources_of(prediction.case):
         pictures, legend = key_images(model, prediction, cache)
-        named = [(with_shown_names(text, exam, decided.folder), p) for text, p in pictures]
+        named = [p._replace(name=with_shown_names(p.name, exam, decided.folder)) for p in pictures]
         summary = draw_summary(statement, named, legend)
         earlier = exam.result.report_uids if exam.result else []
         report = result_objects.structured_report(statement, sources, earlier)

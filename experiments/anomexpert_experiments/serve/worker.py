@@ -59,7 +59,7 @@ class Worker:
         self._next_chores = 0.0
         # A fingerprint reads all the weights each time, and those of a served model never change.
         for encoder in backbones_of(model.encoder):
-            for name in ("fingerprint",):
+            for name in ("fingerprint", "backbone_fingerprint"):
                 setattr(encoder, name, functools.cache(getattr(encoder, name)))
 
     def run(self) -> None:

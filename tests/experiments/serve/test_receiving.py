@@ -10,12 +10,18 @@ import highdicom
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image, ImageOps
+from PIL.ImageDraw import ImageDraw
 from pydicom import uid
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
+import anomexpert
 from anomexpert import Predictor
 from anomexpert.encoders import Encoder
+from anomexpert.explain.evidence import evidence_for
+from anomexpert.explain.heat_maps import overlaid
 from anomexpert_experiments.serve import limits, queue, worker
+from anomexpert_experiments.serve.key_images import MARGIN, TILE
 
 pytestmark = pytest.mark.slow
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
@@ -53,10 +59,10 @@ def test_two_patients_under_one_study_uid_are_two_exams(serve, scan):
 def test_each_image_is_encoded_once_and_on_arrival_if_there_is_room(
     serve, scan, until, monkeypatch, room, ahead
 ):
-    counts, encode = [], Encoder.backbone_features
+    counts, encode = [], Encoder.backbone_output
     monkeypatch.setattr(limits, "MAX_BYTES_ENCODED_AHEAD", room)
     monkeypatch.setattr(
-        Encoder, "backbone_features", lambda self, x: counts.append(len(x)) or encode(self, x)
+        Encoder, "backbone_output", lambda self, x: counts.append(len(x)) or encode(self, x)
     )
     server, files = serve("--quiet-seconds", 3600), scan(3)
     counts.clear()
@@ -124,8 +130,6 @@ def test_the_report_has_the_decision_the_probabilities_and_the_model(serve, scan
 
 @pytest.mark.parametrize("reason", ["uncertain", "unfamiliar", "uncalibrated"])
 def test_a_referred_case_names_no_class(serve, scan, referring, monkeypatch, reason):
-    from PIL.ImageDraw import ImageDraw
-
     drawn, draw = [], ImageDraw.text
     monkeypatch.setattr(ImageDraw, "text", lambda *given: drawn.append(given[2]) or draw(*given))
     referring(reason)
@@ -137,6 +141,25 @@ def test_a_referred_case_names_no_class(serve, scan, referring, monkeypatch, rea
         assert f"Referred ({reason}): no diagnosis" in text
         assert "spot" not in text and "clear" not in text
     assert "%" not in " ".join(drawn)
+
+
+def test_the_capture_shows_the_strongest_image_with_its_own_heat_map(
+    cli, tiny, serve, scan, referring, tmp_path
+):
+    run = tmp_path / "run"
+    readout = "--model.encoder.readout={stages: null, regions: [whole, learned]}"
+    cli("fit", "-c", tiny, readout, "--model.encoder.image_size=64", "--out", run)
+    referring("")
+    server, files, model = serve(model=run), scan(3), anomexpert.load(run)
+    server.upload(files)
+    found = model.predict(files[0].parent)
+    strongest = evidence_for(model, found.diagnosis, found.predicted).argmax()
+    pixels = pydicom.dcmread(files[strongest]).pixel_array
+    capture = pydicom.dcmread(server.objects("images")[0]).pixel_array
+    for expected in (pixels, overlaid(pixels, found.diagnosis.heat_maps[strongest])):
+        tile = np.asarray(ImageOps.pad(Image.fromarray(expected).convert("RGB"), TILE))
+        middle_row = tile[TILE[1] // 2, 1:-1]
+        assert (capture[:, MARGIN + 1 : MARGIN + TILE[0] - 1] == middle_row).all(axis=(1, 2)).any()
 
 
 def test_other_objects_and_our_own_results_are_never_diagnosed(serve, scan, predicted):

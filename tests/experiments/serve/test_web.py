@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from anomexpert_experiments.serve import limits
+import anomexpert
+from anomexpert_experiments.serve import limits, worker
 from anomexpert_experiments.serve.drift import drift_of
 
 TOKEN = "0123456789abcdef0123456789"
@@ -78,9 +79,6 @@ def test_a_model_of_feature_bags(cli, bags, serve, predicted, tmp_path):
 def test_clinical_variables_come_from_the_form_or_a_sheet(
     cli, tiny, serve, scan, until, tmp_path, monkeypatch
 ):
-    import anomexpert
-    from anomexpert_experiments.serve import worker
-
     monkeypatch.setattr(worker, "CHORE_SECONDS", 0.05)
     run, sheet = tmp_path / "run", tmp_path / "patients.csv"
     ages = "".join(f"secret{n:02d},{20 + 9 * (n % 2) + n % 5}\n" for n in range(24))
