@@ -49,6 +49,7 @@ nav:
       - explain.md
       - heat-maps.md
       - predict.md
+      - adapt.md
       - serve.md
       - python.md
       - your-method.md

@@ -79,7 +79,8 @@ def exam_cautions(model: CaseClassifier, case: Case) -> list[str]:
 
 def model_cautions(model: CaseClassifier) -> list[str]:
     has_collapsed = bool(model.calibration and model.calibration.prototypes_collapsed)
-    return [COLLAPSED] * has_collapsed + [TRAINED_WITH_LEAKS] * model.provenance.had_leaks
+    found = [COLLAPSED] * has_collapsed + [TRAINED_WITH_LEAKS] * model.provenance.had_leaks
+    return found + model.caveats()
 
 
 def confidence_in_words(confidence: float, digits: int = 1) -> str:

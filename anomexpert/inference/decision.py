@@ -115,6 +115,11 @@ class DecisionRule:
     def unfitted(self) -> "DecisionRule":
         return DecisionRule(None, self.operating_point.unfixed(), self.referral_accuracy)
 
+    def without_promises(self) -> "DecisionRule":
+        """The same thresholds, for patients unlike those on whom they were fitted."""
+        point = replace(self.operating_point.unfixed(), threshold=self.operating_point.threshold)
+        return replace(self, operating_point=point, referral=Referral(self.referral.cutoffs))
+
     def promises(self, task: Task) -> list[str]:
         """What the rule promises, or that it promises nothing, in sentences."""
         if self.calibration is None:

@@ -19,18 +19,37 @@ TRAINED_WITH_LEAKS = (
     "LEAK: this model was developed with a patient or an image in two splits, so its figures and "
     "its thresholds are too optimistic."
 )
+_SEEN = ("seen_images", "seen_textures", "seen_patients")
 
 
 def note_cases(model: TrainedModel, cases: Sequence[Case], cache: ImageCache) -> None:
     """Remember that these cases trained or chose the model."""
-    keys, known = cache.keys(images_of(cases)), model.provenance
-    new = Provenance(seen_images=fingerprints(keys).unique())
-    if not cache.reading.feature_bags:
-        new.seen_textures = torch.from_numpy(image_sketches(images_of(cases), cache)).unique(dim=0)
-    _note_ids(new, {text for case in cases for text in case.patient_ids})
+    known, new = model.provenance, _having_seen(cases, cache)
     assert new.seen_images is not None
     is_all = known.seen_images is None or bool(torch.isin(known.seen_images, new.seen_images).all())
     model.provenance = with_cases_of(known, [new] if is_all else [known, new])
+
+
+def note_further_cases(model: TrainedModel, cases: Sequence[Case], cache: ImageCache) -> None:
+    """Remember these cases too, even if the earlier ones cannot be recognised on this machine."""
+    known, new = model.provenance, _having_seen(cases, cache)
+    joined = with_cases_of(known, [known, new])
+    partly = {name for name in _SEEN if getattr(joined, name) is None}
+    for name in partly:
+        setattr(joined, name, getattr(new, name))
+    if "seen_patients" in partly:
+        # Cases that name no patient have nothing to put in the place of the earlier ones.
+        with_ids = known if new.seen_patients is None else new
+        joined.seen_patients, joined.patient_key = with_ids.seen_patients, with_ids.patient_key
+    model.provenance = replace(joined, partly_listed=sorted({*partly, *joined.partly_listed}))
+
+
+def _having_seen(cases: Sequence[Case], cache: ImageCache) -> Provenance:
+    new = Provenance(seen_images=fingerprints(cache.keys(images_of(cases))).unique())
+    if not cache.reading.feature_bags:
+        new.seen_textures = torch.from_numpy(image_sketches(images_of(cases), cache)).unique(dim=0)
+    _note_ids(new, {text for case in cases for text in case.patient_ids})
+    return new
 
 
 def note_patients(model: TrainedModel, patient_ids: Collection[str]) -> None:
@@ -62,6 +81,7 @@ def with_cases_of(provenance: Provenance, parts: Sequence[Provenance]) -> Proven
         seen_textures=union([part.seen_textures for part in parts]),
         seen_patients=union([part.seen_patients for part in parts]) if has_one_key else None,
         patient_key=parts[0].patient_key if has_one_key else None,
+        partly_listed=sorted({name for part in parts for name in part.partly_listed}),
         had_leaks=provenance.had_leaks or any(part.had_leaks for part in parts),
     )
 
@@ -108,15 +128,17 @@ def leak_counts(
         patients: Whether each has such a patient, if that is known.
         is_own_source: In the source of training, even a case's id says who its patient is.
     """
-    known = model.provenance
+    known, partly = model.provenance, model.provenance.partly_listed
     has_pictures = not (known.reading and known.reading.feature_bags)
-    lacks_copies = has_pictures and known.seen_textures is None
-    is_unknown = known.seen_images is None
+    lacks_copies = has_pictures and (known.seen_textures is None or "seen_textures" in partly)
+    is_unknown = known.seen_images is None or "seen_images" in partly
     nameless = 0 if is_own_source else sum(not case.patient_ids for case in cases)
     if patients is None and known.patient_key:
         unchecked = "the key with which the model stored them is not on this machine"
     elif patients is None:
         unchecked = "the model keeps no patient ids"
+    elif "seen_patients" in partly:
+        unchecked = "the model keeps the patient ids of only one of its sites"
     else:
         unchecked = f"{nameless} of these cases name no patient" if nameless else ""
     others = sum(p and not i for p, i in zip(patients or (), images, strict=False))

@@ -40,6 +40,8 @@ class Provenance:
     """The digests of those cases' patient ids, if their source gave any."""
     patient_key: str | None = None
     """The name of the secret key that made the digests."""
+    partly_listed: list[str] = field(default_factory=list)
+    """Those of the `seen_` fields that lack a site of an adapted model."""
     had_leaks: bool = False
     """Whether the user allowed a patient or an image in two splits, and there was one."""
     prototype_planes: dict[int, str] = field(default_factory=dict)
@@ -47,7 +49,7 @@ class Provenance:
     prototype_names: dict[int, str] = field(default_factory=dict)
     """The names that the user gave to prototypes."""
     caveats: list[str] = field(default_factory=list)
-    """Those that a method notes while it is built, and could not tell again after loading."""
+    """Those that the weights do not show: noted while a method is built, or a model is adapted."""
 
 
 class TrainedModel(LightningModule, ABC):

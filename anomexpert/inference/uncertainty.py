@@ -49,8 +49,7 @@ class Calibration:
     @classmethod
     def of_images(cls, training: Tensor, validation: Sequence[Diagnosis]) -> "Calibration":
         """What is familiar, from (images, width) backbone features. It changes no probability."""
-        centre, spread = training.mean(dim=0), training.std(dim=0, correction=0)
-        spread = spread + 0.1 * spread.mean() + 1e-6  # Some channels are all but dead.
+        centre, spread = centre_and_spread(training)
         standard = ((training - centre) / spread).double()
         identity = torch.eye(len(centre), dtype=standard.dtype)
         root = torch.linalg.cholesky(standard.T @ standard / len(standard) + SHRINKAGE * identity)
@@ -80,19 +79,29 @@ class Calibration:
             thresholds = undecided.clamp(min=1e-100).tolist()
         return replace(fitted, thresholds=thresholds, confidence_threshold=LEAST_CONFIDENCE)
 
+    def logits(self, raw: Tensor) -> Tensor:
+        return raw / raw.new_tensor(self.temperature) + raw.new_tensor(self.intercepts or 0)
+
     def probabilities(self, task: Task, logits: Tensor) -> Tensor:
-        tempered = logits / logits.new_tensor(self.temperature)
-        return task.probabilities(tempered + logits.new_tensor(self.intercepts or 0))
+        return task.probabilities(self.logits(logits))
+
+    def whitened(self, features: Tensor) -> Tensor:
+        # An ensemble's features begin with those of its first member, which these describe.
+        return (features[:, : len(self.centre)] - self.centre) @ self.whitening
 
     def distance(self, features: Tensor) -> Tensor:
         """The mean, over a case's images, of log(1 + Mahalanobis distance from training)."""
-        # An ensemble's features begin with those of its first member, which these describe.
-        whitened = (features[:, : len(self.centre)] - self.centre) @ self.whitening
-        return whitened.square().sum(dim=1).sqrt().log1p().mean()
+        return self.whitened(features).square().sum(dim=1).sqrt().log1p().mean()
 
     def is_unfamiliar(self, features: Tensor) -> Tensor:
         """From one case's (images, width) backbone features."""
         return self.distance(features) > self.distance_threshold
+
+
+def centre_and_spread(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Of each channel of (images, width) features. Some are all but dead, so none has no spread."""
+    spread = features.std(dim=0, correction=0)
+    return features.mean(dim=0), spread + 0.1 * spread.mean() + 1e-6
 
 
 def prototypes_in_effect(nearest: Tensor, prototypes: int) -> tuple[float, bool]:

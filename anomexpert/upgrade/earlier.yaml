@@ -6,6 +6,7 @@ second_config:
   data:
     scans_only: false
     allow_leaks: true
+    train_masks: 0
     show_burned_in: false
     sheet: {labels: null, labels_key: null}
   learning_curve: false
@@ -16,6 +17,7 @@ second_description:
   operating_point: {patients_with: 0, patients_without: 0, confidence: null}
   referral: {cutoffs: [], patients: []}
   caveats: []
+  partly_listed: []
   seen_textures: null
   seen_patients: null
   patient_key: null

@@ -18,6 +18,7 @@ COMMANDS = {
     "serve": "receive exams by DICOM or from a page, and send the results to a PACS",
     "explain": "draw and score what a run has learned",
     "export": "write a model as a folder to hand on",
+    "adapt": "fit a trained model to a new site, with or without labels",
     "benchmark": "run a study over methods and seeds, and write its tables",
     "report": "write the tables and the page of a study or a run again",
     "dashboard": "create the W&B dashboards",

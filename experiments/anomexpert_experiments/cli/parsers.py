@@ -153,6 +153,22 @@ def export(parser: ArgumentParser) -> None:
     )
 
 
+def adapt(parser: ArgumentParser) -> None:
+    """Fit a trained model to the exams of a new site, given as --data.source.
+
+    It learns what is familiar there. With labels it also sets the calibration, the thresholds and
+    the referral anew, and refits the head if that proves better out of fold.
+    """
+    _add_data_options(parser)
+    parser.add_argument("run", type=Path, metavar="MODEL", help="a trained run, or an export")
+    parser.add_argument("--out", type=Path, help="the new model's folder (default: adapted)")
+    parser.add_argument("--no-onnx", action="store_true", help="leave out model.onnx")
+    parser.add_argument(
+        "--same-organ", action="store_true", help="go on if the exams seem to show another organ"
+    )
+    _add_model_options(parser)
+
+
 def benchmark(parser: ArgumentParser) -> None:
     """Run a study and write its tables. Call it again to continue."""
     parser.epilog = "Any setting of fit applies to every run: --data.source exams.csv"

@@ -1,8 +1,10 @@
 """`anomexpert test`."""
 
+import textwrap
 from argparse import Namespace
 
 from anomexpert.files.folders import new_folder
+from anomexpert_experiments.reports.accuracy.new_site import site_verdict
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
 from anomexpert_experiments.runs.opening import DataOptions, default_out, open_trained
@@ -16,6 +18,9 @@ def main(given: Namespace) -> None:
     with new_folder(out) as files:
         results = retest(trained, DataOptions.of(given), files)
         Stored(files, given.positive, given.reader).check()
+    stored = Stored(out, given.positive, given.reader)
+    for paragraph in site_verdict(stored):
+        print(textwrap.fill(paragraph, 100), end="\n\n")
     print(summary(results))
-    print(f"\n{write_report(Stored(out, given.positive, given.reader))}\n")
+    print(f"\n{write_report(stored)}\n")
     print(f"Written to {out} ({FILES}, metrics.json, predictions.csv)")

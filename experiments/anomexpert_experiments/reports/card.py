@@ -8,6 +8,8 @@ import pandas as pd
 from anomexpert import CaseClassifier
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import percent
+from anomexpert_experiments.reports.adaptation import ADAPTATION_METHOD, AdaptationReport
+from anomexpert_experiments.reports.development import Development
 from anomexpert_experiments.reports.formats import markdown_table, markdown_text
 from anomexpert_experiments.reports.protocol import training_protocol
 from anomexpert_experiments.reports.study_tables import TITLES
@@ -28,17 +30,11 @@ print(prediction.predicted, prediction.calibrated, prediction.refer)
 
 ## Training
 
-{protocol}. It has {parameters:,} parameters. The source of the data is not recorded here.
+{training} The source of the data is not recorded here.
 
-{support}
+{results}
 
-## Results
-
-{scoring}
-
-{scores}
-
-{counts}
+## Limits
 
 {notes}
 """
@@ -61,8 +57,8 @@ LIMITS = (
     "Weights can retain something of their training images. Share them as your approval allows.",
 )
 FINGERPRINTS = (
-    "`model.safetensors` holds a fingerprint of each of the {count:,} training and validation "
-    "images, of at most 72 bytes, so that `anomexpert test` can warn of a leak. That is too little "
+    "`model.safetensors` holds a fingerprint of each of the {count:,} images that it has "
+    "seen, of at most 72 bytes, so that `anomexpert test` can warn of a leak. That is too little "
     "for a picture, but whoever has an image can tell whether it was used. Any patient ids are "
     "there only as digests, which say nothing without a key that stays with the model's author."
 )
@@ -105,18 +101,65 @@ def model_card(
         results = results | {OUT_OF_FOLD: results[folded], "support": renamed}
     support = results["support"]
     scored = [s for s in (OUT_OF_FOLD, *PREDICTION_FILES) if s in results and s != folded]
-    notes = [*map(markdown_text, data_notes(results) + results["caveats"]), *LIMITS]
-    task, rule = model.diagnostic_task, model.decision_rule
-    notes += map(markdown_text, rule.promises(task) + rule.cautions(task))
-    notes += task.notes
-    if model.calibration and not task.has_one_class_a_case:
-        notes.append(DECIDING)
+    notes = [*map(markdown_text, data_notes(results) + results["caveats"])]
     for split in (split for split in scored if "kappa" in results[split]):
         kappa, error = results[split]["kappa"], results[split]["mae"]
         agreement = "undefined" if pd.isna(kappa) else f"{kappa:.3f}"
         notes.append(
             f"On {split} cases: quadratic kappa {agreement}, mean error {error:.3f} grades."
         )
+    counts = [[name, *(cases[name] for cases in support.values())] for name in model.class_names]
+    splits = [f"{split} cases" for split in support]
+    scores = [[split, *(percent(results[split][name]) for name in TITLES)] for split in scored]
+    parts = [
+        markdown_table(TextTable("", ["Class", *splits], counts)),
+        "## Results",
+        FOLDS if OUT_OF_FOLD in results else ONE_RUN,
+        markdown_table(TextTable("", ["Split", *TITLES.values()], scores)),
+        markdown_text(" ".join(in_words)),
+    ]
+    training = f"{training_protocol(config)}. It has {results['parameters']:,} parameters."
+    return _card(model, training, parts, [*notes, *_limits(model, has_onnx), *extra_notes])
+
+
+def adapted_card(report: AdaptationReport, first: Development, has_onnx: bool) -> str:
+    """`first` is how the model came about before this adaptation."""
+    model = report.model
+    parts = [
+        "## Adaptation",
+        markdown_text(" ".join(report.answer())),
+        markdown_table(report.table()),
+        f"{ADAPTATION_METHOD} The model has seen these cases, so only others can test it.",
+    ]
+    flags = {
+        "synthetic": model.provenance.trained_on_synthetic,
+        "trained_with_leaks": model.provenance.had_leaks,
+    }
+    notes = [*map(markdown_text, data_notes(flags) + model.caveats()), *_limits(model, has_onnx)]
+    return _card(model, " ".join(filter(None, first)), parts, notes)
+
+
+def _card(model: CaseClassifier, training: str, parts: list[str], notes: list[str]) -> str:
+    names, modules = [v.name for v in model.clinical_variables], model.modules_to_trust()
+    return CARD.format(
+        variables=f", {dict.fromkeys(names)}" if names else "",
+        trust=f", trust={json.dumps(modules)}" if modules else "",
+        method=markdown_text(model.method_name),
+        answer=model.diagnostic_task.answer.format(model.num_classes),
+        training=markdown_text(training),
+        results="\n\n".join(filter(None, parts)),
+        notes="\n".join(f"- {note}" for note in notes),
+    )
+
+
+def _limits(model: CaseClassifier, has_onnx: bool) -> list[str]:
+    """What holds for the model itself, however it was scored."""
+    notes = list(LIMITS)
+    task, rule = model.diagnostic_task, model.decision_rule
+    notes += map(markdown_text, rule.promises(task) + rule.cautions(task))
+    notes += task.notes
+    if model.calibration and not task.has_one_class_a_case:
+        notes.append(DECIDING)
     if model.provenance.seen_images is not None:
         notes.append(FINGERPRINTS.format(count=len(model.provenance.seen_images)))
     if modules := model.modules_to_trust():
@@ -134,20 +177,4 @@ def model_card(
         notes[-1] += " " + ONNX_OUTPUTS.format(predicted=f"{predicted} of `model.json`")
     if names := [variable.name for variable in model.clinical_variables]:
         notes.append(VARIABLES.format(names=markdown_text(", ".join(names))))
-    notes += extra_notes
-    counts = [[name, *(cases[name] for cases in support.values())] for name in model.class_names]
-    splits = [f"{split} cases" for split in support]
-    scores = [[split, *(percent(results[split][name]) for name in TITLES)] for split in scored]
-    return CARD.format(
-        variables=f", {dict.fromkeys(names)}" if names else "",
-        trust=f", trust={json.dumps(modules)}" if modules else "",
-        method=markdown_text(results["method"]),
-        answer=task.answer.format(model.num_classes),
-        protocol=markdown_text(training_protocol(config)),
-        parameters=results["parameters"],
-        support=markdown_table(TextTable("", ["Class", *splits], counts)),
-        scoring=FOLDS if OUT_OF_FOLD in results else ONE_RUN,
-        scores=markdown_table(TextTable("", ["Split", *TITLES.values()], scores)),
-        counts=markdown_text(" ".join(in_words)),
-        notes="## Limits\n\n" + "\n".join(f"- {note}" for note in notes),
-    )
+    return notes

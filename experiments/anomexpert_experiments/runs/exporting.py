@@ -32,7 +32,9 @@ def export_trained(
     data = trained.own_data(options) if int8 else None
     if trained.run:
         note_patients(trained.model, developing_patients(trained.run))
-    write_export(trained.model, out, onnx, development=trained.development()._asdict())
+    write_export(
+        trained.model, out, onnx, development=trained.development()._asdict(), home=trained.home()
+    )
     has_onnx = (out / ONNX).exists()
     notes = [_add_int8(trained.model, data, out)] if data and has_onnx else []
     results, counts = _results(trained)

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,11 @@ from anomexpert.recipe.parsing import data_module
 from anomexpert.recipe.recipe import read_layers
 from anomexpert.saving.export import DESCRIPTION
 from anomexpert.upgrade import MODEL_FORMAT
+from anomexpert_experiments.reports.accuracy.new_site import home_figures
 from anomexpert_experiments.reports.development import Development, development_of
+from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs import machine, records, stored_data
+from anomexpert_experiments.runs.scoring import PREDICTION_FILES
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,18 @@ class Trained:
     results: dict[str, Any]
     exported: Development = Development()
     """How an export's model was developed. For a run, the config and the results say that."""
+    exported_home: dict[str, Any] = field(default_factory=dict)
+
+    def home(self) -> dict[str, Any]:
+        """The model's figures on its own held-out cases, as far as they are known."""
+        # A site that was held out is no home.
+        has_test = "test" in self.results and not self.config["data"]["split"]["hold_out"]
+        split = "test" if has_test else "val"
+        if self.run is None or split not in self.results:
+            return self.exported_home
+        if not (self.run / PREDICTION_FILES[split]).is_file():
+            return {"auc": self.results[split]["auc"]}
+        return home_figures(ScoredCases.read(self.run, self.results, split))
 
     def development(self) -> Development:
         return development_of(self.config, self.results) if self.config else self.exported
@@ -84,8 +99,9 @@ class Trained:
 def open_trained(path: Path, trust: Sequence[str], device: str) -> Trained:
     if (path / DESCRIPTION).is_file():
         model = loaded_model(path, trust, device)
-        development = read_json(path / DESCRIPTION, MODEL_FORMAT).get("development", {})
-        return Trained(model, None, {}, {}, Development(**development))
+        about = read_json(path / DESCRIPTION, MODEL_FORMAT)
+        development = Development(**about.get("development", {}))
+        return Trained(model, None, {}, {}, development, about.get("home", {}))
     results = records.results_of(path)
     model = loaded_model(path, trust, device)
     # The run's results always have the prototypes' planes, and its checkpoint may lack them.

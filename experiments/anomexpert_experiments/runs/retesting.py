@@ -2,13 +2,16 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import numpy as np
 
-from anomexpert import CaseBagDataModule, CohortRules, SplitPlan, upgrade
+from anomexpert import CaseBagDataModule, CohortRules, Predictor, SplitPlan, upgrade
+from anomexpert.adaptation.familiarity import SiteDifference
+from anomexpert.bags import features_of
 from anomexpert.data.cases import Case, is_synthetic, raise_problems
 from anomexpert.data.identity import canonical
 from anomexpert.data.needs import labelled_for
@@ -63,8 +66,22 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
         "source_changes": "; ".join(scored.changes),
         **_leaks(trained, scored),
     }
+    if not scored.is_own_source:
+        results["new_site"] = _new_site(trained, cases, data)
     write_json(out / "metrics.json", results)
     return records.read_metrics(out, ())
+
+
+def _new_site(trained: Trained, cases: list[Case], data: CaseBagDataModule) -> dict[str, Any]:
+    """What the verdict on another cohort needs, besides the predictions."""
+    if (known := trained.model.calibration) is None:
+        return {}
+    bags = list(map(features_of, Predictor(trained.model, data.cache).diagnose(cases)))
+    return {
+        "home": trained.home(),
+        "difference": asdict(SiteDifference.of(known, bags)),
+        "exam_sizes": [known.exam_sizes and known.exam_sizes[1], median_low(map(len, bags))],
+    }
 
 
 def explain_trained(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:

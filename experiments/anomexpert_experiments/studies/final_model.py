@@ -9,6 +9,7 @@ import numpy as np
 from anomexpert import load
 from anomexpert.ensemble import Ensemble
 from anomexpert.errors import require, some
+from anomexpert_experiments.reports.accuracy.new_site import home_figures
 from anomexpert_experiments.reports.card import OUT_OF_FOLD
 from anomexpert_experiments.reports.results import StudyResults, read_results
 from anomexpert_experiments.runs import scoring
@@ -37,7 +38,7 @@ def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Tr
         "patients_in_two_splits": max(r.metrics.get("patients_in_two_splits", 0) for r in runs),
         "caveats": list(dict.fromkeys(note for run in runs for note in run.metrics["caveats"])),
     }
-    return Trained(model, None, runs[0].config, results)
+    return Trained(model, None, runs[0].config, results, exported_home=home_figures(repeats[0]))
 
 
 def _finished_method(study: StudyResults, method: str | None, folder: Path) -> str:

@@ -24,6 +24,7 @@ from anomexpert_experiments.reports.accuracy import (
 )
 from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.checklist import checklist
+from anomexpert_experiments.reports.accuracy.new_site import site_verdict
 from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.studies import INDEX
@@ -69,6 +70,7 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
             "accuracy.html",
             stored=stored,
             answer=answer,
+            verdict=site_verdict(stored),
             warnings=warnings,
             operating_point=stored.operating_point_in_words,
             methods=methods,

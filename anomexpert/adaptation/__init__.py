@@ -1,0 +1,1 @@
+"""Fitting a trained model to a new site, without any of its first images."""

@@ -1,0 +1,244 @@
+"""From a model and a site's cases to the adapted model, and to what it does out of fold."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from anomexpert.adaptation import familiarity, head
+from anomexpert.adaptation.familiarity import SiteDifference
+from anomexpert.bags import features_of
+from anomexpert.data.cases import Case, is_synthetic
+from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.needs import labelled_for
+from anomexpert.data.splits import dealt_folds
+from anomexpert.errors import InputError, require
+from anomexpert.evaluation.accuracy import Estimate
+from anomexpert.evaluation.bootstrap import Array, interval, patient_weights
+from anomexpert.evaluation.thresholds import FEWEST_CASES
+from anomexpert.inference import leaks
+from anomexpert.inference.decision import DecisionRule, Prediction, fit_decision_on_logits
+from anomexpert.inference.predictor import Predictor
+from anomexpert.inference.trained_model import TrainedModel
+from anomexpert.inference.uncertainty import Calibration
+from anomexpert.tasks import Task
+
+FOLDS = 5
+FEWEST_PATIENTS, FEWEST_OF_A_LABEL = 10, 5
+LEAST_GAIN = 0.01
+"""In AUC. Less is not worth a head that the first site has never tested."""
+WITHOUT_LABELS = (
+    "This model was adapted to a new site without labels. Its probabilities and thresholds are not "
+    "that site's, and its accuracy there is unknown until it is tested on labelled cases."
+)
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """What was done, and each case's result before and after."""
+
+    before: list[Prediction]
+    after: list[Prediction]
+    """By a rule, and any head, that was fitted on the other folds' patients."""
+    difference: SiteDifference
+    left_out: dict[str, int]
+    """How many cases, for each reason."""
+    head_gain: Estimate | None
+    """In macro AUC, out of fold. None if no refit was tried."""
+
+    @property
+    def has_new_head(self) -> bool:
+        return _is_proven(self.head_gain)
+
+
+def adapt(
+    model: TrainedModel, cases: Sequence[Case], cache: ImageCache, same_organ: bool = False
+) -> Adaptation:
+    """Change the model so that it suits these cases, of which any may lack a label.
+
+    Args:
+        model: A calibrated model or ensemble.
+        cases: Those of the new site.
+        cache: Their pixels and features.
+        same_organ: Go on even if the images are as remote as those of another organ.
+    """
+    task, known = model.diagnostic_task, model.calibration
+    if known is None:
+        raise InputError("This model has no calibration. Adapt a finished run, or an export.")
+    cases = labelled_for(task, cases)
+    _require_enough(cases, "")
+    before = Predictor(model, cache).predict(cases)
+    difference = SiteDifference.of(known, _bags(before))
+    require(
+        same_organ or not difference.suggests_another_organ or _ranks_above_chance(task, before),
+        "These exams seem to show another organ. The typical one lies "
+        f"{difference.remoteness:.2f} times as far from the training images as the model's limit, "
+        "and no labels show that it can diagnose them. Train a new model with `anomexpert fit`. "
+        "If you have checked that they show the same organ, add --same-organ.",
+    )
+    before, left_out = _usable(model, before, cache, same_organ)
+    cases = [prediction.case for prediction in before]
+    _require_enough(cases, "".join(f" Left out: {n} {why}." for why, n in left_out.items()))
+
+    fold_of = dealt_folds(cases, FOLDS, seed=0)
+    site = _Site(model, before, np.array([fold_of[case.patient] for case in cases]))
+    logits, gain = site.best_logits()
+    after = site.out_of_fold(logits)
+    model.decision_rule = site.rule(logits, np.ones(len(cases), bool), _is_proven(gain))
+    if _is_proven(gain):
+        head.refit_head(model, *site.labelled_among(np.ones(len(cases), bool)))
+    leaks.note_further_cases(model, cases, cache)
+    provenance = model.provenance
+    provenance.trained_on_synthetic |= is_synthetic(cases)
+    provenance.caveats = [text for text in provenance.caveats if text != WITHOUT_LABELS]
+    provenance.caveats += [] if site.is_labelled.any() else [WITHOUT_LABELS]
+    return Adaptation(before, after, difference, left_out, gain)
+
+
+def _usable(
+    model: TrainedModel, predictions: list[Prediction], cache: ImageCache, same_organ: bool
+) -> tuple[list[Prediction], dict[str, int]]:
+    """Seen cases would set thresholds that are too good, and strays would become familiar."""
+    assert model.calibration is not None
+    seen = leaks.seen_images(model, [prediction.case for prediction in predictions], cache)
+    strays = familiarity.are_strays(model.calibration, _bags(predictions))
+    reasons = [
+        "with images that the model has seen" if is_seen
+        else "that seem to show another organ" if is_stray and not same_organ
+        else ""
+        for is_seen, is_stray in zip(seen, strays, strict=True)
+    ]  # fmt: skip
+    kept = [found for found, reason in zip(predictions, reasons, strict=True) if not reason]
+    return kept, dict(Counter(filter(None, reasons)))
+
+
+def _require_enough(cases: Sequence[Case], note: str) -> None:
+    patients = len({case.patient for case in cases})
+    require(
+        patients >= FEWEST_PATIENTS,
+        f"Adapting takes the exams of {FEWEST_PATIENTS} patients or more, and there are "
+        f"{patients}.{note}",
+    )
+    counts = _patients_by_class(cases)
+    listed = ", ".join(f"{count} with {name}" for name, count in counts.most_common(10))
+    require(
+        not counts or _second_commonest(counts) >= FEWEST_OF_A_LABEL,
+        f"Adapting with labels takes {FEWEST_OF_A_LABEL} patients or more in each of two classes, "
+        f"and there are {listed}. Label more cases, or remove the labels.{note}",
+    )
+
+
+def _patients_by_class(cases: Sequence[Case]) -> Counter[str]:
+    pairs = {(name, case.patient) for case in cases if case.label for name in case.classes}
+    return Counter(name for name, _ in sorted(pairs))
+
+
+def _second_commonest(counts: Counter[str]) -> int:
+    return sorted([0, 0, *counts.values()])[-2]
+
+
+def _areas(task: Task, cases: Sequence[Case], logits: Tensor) -> Array:
+    """The labelled cases' macro AUC, and then that of each of the same resamples of patients."""
+    labelled = [case for case in cases if case.label]
+    probabilities = task.probabilities(logits[[bool(case.label) for case in cases]]).numpy()
+    targets = task.targets([case.label for case in labelled]).numpy()
+    resamples = patient_weights([case.patient for case in labelled], np.random.default_rng(0))
+    weights = np.c_[np.ones(len(labelled), np.float32), resamples]
+    return task.resampled_metrics(probabilities, targets, targets, weights)["auc"]
+
+
+def _ranks_above_chance(task: Task, predictions: Sequence[Prediction]) -> bool:
+    cases = [prediction.case for prediction in predictions]
+    if _second_commonest(_patients_by_class(cases)) < FEWEST_CASES:
+        return False
+    return interval(_areas(task, cases, _logits(predictions))[1:])[0] > 0.5
+
+
+def _is_proven(gain: Estimate | None) -> bool:
+    return gain is not None and gain.low > 0 and gain.value >= LEAST_GAIN
+
+
+def _bags(predictions: Sequence[Prediction]) -> list[Tensor]:
+    return [features_of(prediction.diagnosis) for prediction in predictions]
+
+
+def _logits(predictions: Sequence[Prediction]) -> Tensor:
+    return torch.stack([prediction.diagnosis.logits for prediction in predictions])
+
+
+class _Site:
+    """The cases in their folds. An argument `among` says which cases a step may learn from."""
+
+    def __init__(self, model: TrainedModel, before: list[Prediction], folds: Array) -> None:
+        assert model.calibration is not None
+        self.model, self.task, self.known = model, model.diagnostic_task, model.calibration
+        self.before, self.bags = before, _bags(before)
+        self.cases = [prediction.case for prediction in before]
+        self.is_labelled = np.array([bool(case.label) for case in self.cases])
+        self.folds = [folds == name for name in np.unique(folds)]
+        self.distances = torch.zeros(len(before))
+        """From the images of the other folds."""
+        for fold in self.folds:
+            others = familiarity.centred_on(self.known, list(compress(self.bags, ~fold)))
+            self.distances[fold] = familiarity.distances(others, list(compress(self.bags, fold)))
+
+    def labelled_among(self, among: Array) -> tuple[list[Case], list[Tensor]]:
+        chosen = among & self.is_labelled
+        return list(compress(self.cases, chosen)), list(compress(self.bags, chosen))
+
+    def best_logits(self) -> tuple[Tensor, Estimate | None]:
+        """The present head's, or those of refitted heads out of fold if they prove better."""
+        present = _logits(self.before)
+        has_enough = _second_commonest(_patients_by_class(self.cases)) >= FEWEST_CASES
+        if not has_enough or self.model.ignores_images or not head.head_parameters(self.model):
+            return present, None
+        refitted = present.clone()
+        for fold in self.folds:
+            with head.restoring_head(self.model):
+                head.refit_head(self.model, *self.labelled_among(~fold))
+                held_out = list(compress(self.cases, fold)), list(compress(self.bags, fold))
+                refitted[fold] = head.logits_of(self.model, *held_out)
+        old, new = (_areas(self.task, self.cases, logits) for logits in (present, refitted))
+        gain = Estimate(float(new[0] - old[0]), *interval((new - old)[1:]))
+        return refitted if _is_proven(gain) else present, gain
+
+    def out_of_fold(self, logits: Tensor) -> list[Prediction]:
+        after = list(self.before)
+        for fold in self.folds:
+            rule = self.rule(logits, ~fold, is_out_of_fold=True)
+            for index in np.flatnonzero(fold):
+                diagnosis = replace(self.before[index].diagnosis, logits=logits[index])
+                after[index] = rule.decide(self.task, self.cases[index], diagnosis)
+        return after
+
+    def rule(self, logits: Tensor, among: Array, is_out_of_fold: bool) -> DecisionRule:
+        bags = list(compress(self.bags, among))
+        local = familiarity.centred_on(self.known, bags)
+        local = familiarity.with_limit(local, self.distances[among], bags)
+        aims = replace(self.model.decision_rule, calibration=local)
+        cases, _ = self.labelled_among(among)
+        if not cases:
+            return aims.without_promises()
+        labels, patients = [case.label for case in cases], [case.patient for case in cases]
+        scored = logits[among & self.is_labelled]
+        rule = fit_decision_on_logits(self.task, scored, labels, patients, aims, is_out_of_fold)
+        assert rule.calibration is not None
+        return replace(rule, calibration=self._with_local_thresholds(rule.calibration, labels))
+
+    def _with_local_thresholds(self, fitted: Calibration, labels: Sequence[str]) -> Calibration:
+        """The highest logit is no guide at a site that shifts the logits.
+
+        So the most probable class is called or, if the model trained with class weights, the one
+        that is most probable for its share here.
+        """
+        if not self.task.has_one_class_a_case:
+            return fitted
+        weights = [w for name, w in self.model.named_buffers() if name.endswith("class_weights")]
+        counts = np.ones(self.model.num_classes)
+        if any((of_member != 1).any() for of_member in weights):
+            counts += self.task.indicators(self.task.targets(labels).numpy()).sum(axis=0)
+        return replace(fitted, thresholds=(counts / counts.sum()).tolist())

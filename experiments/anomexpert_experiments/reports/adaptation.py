@@ -1,0 +1,206 @@
+"""What adapting did, and how the model compares before and after. No case or patient is named."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anomexpert import CaseClassifier, Prediction
+from anomexpert.adaptation.adapting import FOLDS, Adaptation
+from anomexpert.evaluation.accuracy import Estimate, Sample
+from anomexpert.evaluation.bootstrap import Array, interval
+from anomexpert.evaluation.thresholds import FEWEST_CASES
+from anomexpert.inference.operating_point import positive_condition
+from anomexpert.inference.prediction_files import predictions_table
+from anomexpert.inference.uncertainty import UNFAMILIAR
+from anomexpert.pages import render
+from anomexpert.pages.text_table import TextTable
+from anomexpert.pages.words import counted, decimal, percent
+from anomexpert_experiments.reports.scored import ScoredCases
+
+ADAPTATION_FORMAT = 1
+ADAPTATION_METHOD = (
+    f"The patients were dealt into {FOLDS} folds. Each case's result after adapting comes from a "
+    "model that was adapted on the other folds. The intervals are paired, and over patients."
+)
+
+
+class Change(NamedTuple):
+    measure: str
+    before: float
+    after: float
+    difference: Estimate
+    is_share: bool = True
+
+
+@dataclass(frozen=True)
+class AdaptationReport:
+    model: CaseClassifier
+    """After adapting."""
+    found: Adaptation
+
+    @cached_property
+    def scored(self) -> list[ScoredCases]:
+        """The labelled cases before and after, or nothing if there are none."""
+        each = [[p for p in of if p.case.label] for of in (self.found.before, self.found.after)]
+        task = self.model.diagnostic_task
+        return [ScoredCases(predictions_table(labelled), task) for labelled in each if labelled]
+
+    def history(self) -> str:
+        """For the methods of any later report."""
+        cases = [prediction.case for prediction in self.found.before]
+        patients = counted(len({case.patient for case in cases}), "patient")
+        text = f"The model was adapted to a new site on {counted(len(cases), 'case')} of {patients}"
+        if not self.scored:
+            return f"{text}, without labels. That set only which images are familiar."
+        head = "refitted its head, and " * self.found.has_new_head
+        return (
+            f"{text}, {len(self.scored[0].table):,} of them with a label. That {head}set its "
+            "calibration, thresholds and referral anew, and which images are familiar."
+        )
+
+    def answer(self) -> list[str]:
+        unfamiliar = self.changes[0]
+        sentences = [
+            self.history(),
+            f"Unfamiliar cases go from {unfamiliar.before:.1%} to {unfamiliar.after:.1%}.",
+        ]
+        if not self.scored:
+            sentences.append(
+                "Its accuracy at this site is UNKNOWN, and its thresholds may not hold."
+            )
+        else:
+            sentences.append(self._head_in_words())
+        return sentences + [
+            f"Cases left out: {n:,} {why}." for why, n in self.found.left_out.items()
+        ]
+
+    def _head_in_words(self) -> str:
+        if (gain := self.found.head_gain) is None:
+            return (
+                f"The head is unchanged. A refit is tried with {FEWEST_CASES} patients or more in "
+                "each of two classes, if the model reads images."
+            )
+        change = (
+            f"changed the AUC out of fold by {decimal(gain.value, '+')} (95% interval "
+            f"{decimal(gain.low, '+')} to {decimal(gain.high, '+')})"
+        )
+        if self.found.has_new_head:
+            return f"The refitted head is kept, since it {change}."
+        return f"The head is unchanged: a refit {change}, which is no clear gain."
+
+    def cautions(self) -> list[str]:
+        task = self.model.diagnostic_task
+        return self.model.decision_rule.cautions(task) + self.model.caveats()
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        pair = self.found.before, self.found.after
+        sample = Sample(np.array([prediction.case.patient for prediction in pair[0]]))
+        everyone = np.ones(len(pair[0]), bool)
+
+        def referred(predictions: list[Prediction], reason: str | None) -> Array:
+            return np.array([p.refer == reason if reason else bool(p.refer) for p in predictions])
+
+        rows = [
+            change_of_share(name, sample, [referred(of, reason) for of in pair], everyone)
+            for name, reason in (("Unfamiliar", UNFAMILIAR), ("Referred for any reason", None))
+        ]
+        return rows + (self._with_labels(*self.scored) if self.scored else [])
+
+    def _with_labels(self, old: ScoredCases, new: ScoredCases) -> list[Change]:
+        task, sample, everyone = old.task, old.sample, np.ones(len(old.table), bool)
+        gain = self.found.head_gain if self.found.has_new_head else None
+        rows = [
+            Change(
+                "AUC", old.scores()["auc"], new.scores()["auc"], gain or Estimate(0, 0, 0), False
+            ),
+            _of_brier_scores(old, new),
+            change_of_share("Accuracy", sample, [old.is_right, new.is_right], everyone),
+        ]
+        main = positive_condition(task, self.model.decision_rule.operating_point.positive)
+        for condition in [main] if main else [q.condition for q in old.of_each_class]:
+            present = old.question(condition).present
+            called = [scored.question(condition).called for scored in (old, new)]
+            missed = [~c & ~s.is_referred for c, s in zip(called, (old, new), strict=True)]
+            measures = {
+                "Sensitivity": (called, present),
+                "Missed and not referred": (missed, present),
+            }
+            if main or not old.is_binary:
+                measures["Specificity"] = ([~calls for calls in called], ~present)
+            rows += [
+                change_of_share(f"{name}: {condition.name}", sample, hits, among)
+                for name, (hits, among) in measures.items()
+                if among.any()
+            ]
+        return rows
+
+    def table(self) -> TextTable:
+        rows = []
+        for measure, before, after, difference, is_share in self.changes:
+            shown = percent if is_share else decimal
+            value, low, high = (shown(part, "+") for part in difference)
+            change = f"{value} ({low} to {high})" if any(difference) else "none"
+            rows.append([measure + ", %" * is_share, shown(before), shown(after), change])
+        header = ["Measure", "Before", "After", "Change (95% interval)"]
+        return TextTable("At this site, out of fold", header, rows)
+
+    def page(self) -> str:
+        promises = self.model.decision_rule.promises(self.model.diagnostic_task)
+        return render(
+            __package__, "adaptation.html", report=self, method=ADAPTATION_METHOD, promises=promises
+        )
+
+    def record(self) -> dict[str, Any]:
+        """`adaptation.json`."""
+        gain = self.found.head_gain
+        return {
+            "format_version": ADAPTATION_FORMAT,
+            "cases": len(self.found.before),
+            "labelled_cases": len(self.scored[0].table) if self.scored else 0,
+            "left_out": self.found.left_out,
+            "difference": asdict(self.found.difference),
+            "head_refitted": self.found.has_new_head,
+            "head_gain": gain and gain._asdict(),
+            "changes": {
+                row.measure: {"before": row.before, "after": row.after, **row.difference._asdict()}
+                for row in self.changes
+            },
+        }
+
+
+def change_of_share(name: str, sample: Sample, hits: list[Array], among: Array) -> Change:
+    """The difference's interval joins those of the two shares (Newcombe 1998, method 10)."""
+    old, new = (sample.share(of, among) for of in hits)
+    patient_of = np.unique(sample.patients[among], return_inverse=True)[1]
+    first, second = (np.bincount(patient_of, of[among] - of[among].mean()) for of in hits)
+    lengths = np.linalg.norm(first) * np.linalg.norm(second)
+    # One patient's worth less, since a few cases that all agree do not show that all will.
+    correlation = (
+        (first @ second - 0.5).clip(min=min(first @ second, 0)) / lengths if lengths else 0
+    )
+
+    def joined(one: float, other: float) -> float:
+        return float(np.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0)))
+
+    value = new.value - old.value
+    low = value - joined(new.value - new.low, old.high - old.value)
+    high = value + joined(new.high - new.value, old.value - old.low)
+    return Change(name, old.value, new.value, Estimate(value, low, high))
+
+
+def _of_brier_scores(old: ScoredCases, new: ScoredCases) -> Change:
+    """Scaled as in `metrics.json`: a sum over classes that exclude each other, and else a mean."""
+
+    def errors(scored: ScoredCases) -> Array:
+        each = np.array([(q.calibrated - q.present) ** 2 for q in scored.of_each_class])
+        return np.asarray(
+            each.sum(axis=0) if scored.task.has_one_class_a_case else each.mean(axis=0)
+        )
+
+    before, after = errors(old), errors(new)
+    resampled = (after - before) @ old.weights / old.weights.sum(axis=0)
+    difference = Estimate(float((after - before).mean()), *interval(resampled))
+    return Change("Brier score", float(before.mean()), float(after.mean()), difference, False)
