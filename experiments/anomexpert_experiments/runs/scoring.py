@@ -133,6 +133,7 @@ def about(model: CaseClassifier) -> dict[str, Any]:
         "parameters": sum(weight.numel() for weight in weights),
         "image_weight": fmean([term.image_weight for term in model.clinical_terms()] or [1]),
         "variables": [variable.name for variable in model.clinical_variables],
+        "missing_codes": {v.name: v.sentinels for v in model.clinical_variables},
         "prototypes_collapsed": bool(model.calibration and model.calibration.prototypes_collapsed),
         "classes": model.class_names,
         "target": asdict(model.diagnostic_task.target),

@@ -152,6 +152,8 @@ def test_grades_keep_their_order_and_an_incomplete_exam_has_none():
         (["B1", "M1"], "holds 'b1', 'm1'"),
         (["low", "high"], "Give numbers"),
         (["", "NA"], "is empty"),
+        (["1", "5", "9"], "holds 9, far from"),
+        (["0", "100", "99", "-99"], "holds -99, far from"),
     ],
 )
 def test_what_has_no_order_is_refused(cells, message):
@@ -215,8 +217,9 @@ def test_a_report_of_unfamiliar_cases_opens_with_a_caution(cli, capsys, tmp_path
 
 
 def test_repeated_images_and_missing_values_are_in_the_methods(tmp_path):
-    table = predictions().assign(age=["", 30, 40, 50, 60] * 48)
-    write_test(tmp_path, table, images_of_two_patients=90, distinct_images={"test": 100})
+    table = predictions().assign(age=["", -99, *range(30, 38)] * 24)
+    repeats = {"images_of_two_patients": 90, "distinct_images": {"test": 100}}
+    write_test(tmp_path, table, **repeats, missing_codes={"Age": ["-99"]})
     rows = {row[0].text: row[1].text for row in cohort_table(Stored(tmp_path)).rows}
     assert (rows["Distinct images"], rows["Images, with their repeats"]) == ("100", "720")
     methods = words.methods(Stored(tmp_path), [])

@@ -11,7 +11,6 @@ import pandas as pd
 from anomexpert import Recipe
 from anomexpert.data.identity import folded
 from anomexpert.data.metadata import MISSING, SEVERAL, plain_number
-from anomexpert.data.privacy import identifying_columns
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.inference.operating_point import positive_condition
@@ -75,7 +74,7 @@ def check_readers(columns: Sequence[str], recipe: Recipe) -> None:
     task = task_for(target, target.classes_among(name for c in cases for name in c.classes))
     positive = recipe.options.positive
     condition = positive_condition(task, None if positive is None else str(positive))
-    table = pd.DataFrame([case.metadata for case in cases]).drop(columns=identifying_columns(cases))
+    table = pd.DataFrame([case.metadata for case in cases]).drop(columns=[*cases[0].private])
     readings_of(columns, table.rename(columns=metadata_column), task, condition)
 
 
@@ -155,6 +154,19 @@ def _scale(
     if re.search(r"rads(?![a-z])", " ".join([folded(column), *scales])):
         keys = {text: key for text, key in keys.items() if key[0]}
     order = sorted(set(keys.values()))
+    _refuse_missing_codes(column, [number for number, _ in order])
     has_letters = any(letter for _, letter in order)
     value_of = {t: float(order.index(key)) if has_letters else key[0] for t, key in keys.items()}
     return value_of, {value_of[text]: f"{key[0]:g}{key[1]}" for text, key in keys.items()}
+
+
+def _refuse_missing_codes(column: str, numbers: Sequence[float]) -> None:
+    """A 99 on a scale of 1 to 5 would count as its most suspicious reading."""
+    codes = [number for number in numbers if re.fullmatch(r"-?9+", f"{number:g}")]
+    others = [number for number in numbers if number not in codes]
+    for code in codes if others else ():
+        require(
+            abs(code) <= 1.5 * max(map(abs, others)) and not code < 0 <= min(others),
+            f"The reader's column {column!r} holds {code:g}, far from its other values. If that "
+            "means that a case was not read, leave the cell empty.",
+        )

@@ -10,8 +10,11 @@ from typing import Any
 import pandas as pd
 
 from anomexpert import upgrade
+from anomexpert.data.identity import folded
+from anomexpert.data.metadata import SEVERAL
 from anomexpert.data.privacy import is_identifying
 from anomexpert.data.sources.dicom_tree import NO_ROW
+from anomexpert.data.variables import given_values
 from anomexpert.errors import require
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.files.storage import read_table
@@ -156,11 +159,15 @@ class Stored:
     def metadata(self) -> pd.DataFrame:
         """The cohort's columns that a report may show, under their names in the source."""
         patients, shown = self.cohort["patient"], {}
+        codes = {folded(k): v for k, v in self.results.get("missing_codes", {}).items()}
         for column in self.cohort.filter(regex=f"^{METADATA_PREFIX}"):
             name, values = str(column).removeprefix(METADATA_PREFIX), self.cohort[column].dropna()
             hidden = is_identifying(name, values.tolist(), patients[values.index].tolist())
             if name != "synthetic" and (values != "").any() and not hidden:
                 shown[name] = self.cohort[column]
+                if sentinels := codes.get(folded(name)):  # An age of -99 is no age.
+                    kept = {cell: SEVERAL.join(given_values(cell, sentinels)) for cell in values}
+                    shown[name] = values.map(kept)
         return pd.DataFrame(shown, index=self.cohort.index)
 
     @cached_property

@@ -187,7 +187,7 @@ def _missing(stored: Stored) -> str:
         f"{column} in {n:,} ({percent(n / count)}%)" for column, n in missing_values(stored).items()
     ]
     if not gaps:
-        return ""
+        return "" if stored.metadata.empty else "No value of the cohort table was missing."
     text = f"Of the {count:,} analysed cases, values were missing for {'; '.join(gaps)}."
     text += " These cases were kept."
     if stored.results.get("variables"):
