@@ -164,7 +164,7 @@ def _latex_character(character: str) -> str:
 
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _WORD_WIDTH = 180  # In mm, on A4.
-_WORD_DPI, _WIDEST_COLUMN, _MOST_ROWS_KEPT_TOGETHER = 300, 60, 20
+_WORD_DPI, _WIDEST_COLUMN, _MOST_ROWS_KEPT_TOGETHER = 200, 60, 20
 
 
 def word_document(

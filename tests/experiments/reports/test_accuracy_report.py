@@ -249,12 +249,12 @@ def test_a_grade_or_worse_on_validation_alone(cli, tmp_path):
     assert "NO TEST" in page(tmp_path / "run")
 
 
-def test_a_study_reports_on_demand_and_its_ensemble_has_a_threshold(cli, tmp_path):
+def test_a_study_reports_its_decisions_and_its_ensemble_has_a_threshold(cli, tmp_path):
     sheet, study = write_bags(tmp_path, ["well", "ill"], 120), tmp_path / "study"
     plan = ["--methods=AttentionMIL", "--folds=3", "--keep-test", "--seeds=0", "--jobs=1"]
     aim = ["--positive=ill", "--operating_point=youden", "--data.source", sheet]
     cli("benchmark", "--base=features", *plan, *QUICK, *aim, "--out", study)
-    assert not list(study.rglob("accuracy.csv"))
+    assert [file.parent.name for file in study.rglob("accuracy.csv")] == ["report-of-folds"]
     folds = [file.parent for file in study.rglob("metrics.json")]
     cli("report", folds[0])
     assert flow(Stored(folds[0]))[1].leaving[-1] == "24 were set aside"

@@ -1,7 +1,7 @@
 """Reports of made-up predictions, whose right figures are known. No model is trained."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import docx
 import numpy as np
@@ -284,6 +284,15 @@ def test_a_perfect_score_has_a_width_and_an_error_lowers_it(classes):
     perfect, flawed = (seeds_of(labels, p).overall() for p in (labels, np.r_[["b"], labels[1:]]))
     for metric, found in perfect.items():
         assert 0.75 < flawed[metric].low < found.low < 0.96 < found.value == found.high == 1
+
+
+def test_the_other_sites_majority_scores_chance_within_sites():
+    labels, sites = np.repeat([*"abab"], [40, 10, 10, 40]), np.repeat(["north", "south"], 50)
+    pooled = seeds_of(labels, np.where(sites == "north", "b", "a"))
+    assert pooled.estimate("auc").value == pytest.approx(0.2)
+    found = OverSeeds([replace(pooled.seeds[0], sites=sites)]).overall()
+    assert (found["auc"].value, found["recall"].value) == (0.5, 0.5)
+    assert found["auc"].low < 0.5 < found["auc"].high
 
 
 def macro_coverage(sizes, recalls, draws=300):

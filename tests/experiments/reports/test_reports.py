@@ -227,6 +227,7 @@ def test_predictions_go_to_wandb_on_request_without_identifiers(cli, tiny, exams
     sheet["p_notes"] = "Seen by Dr Roe"
     sheet.to_csv(tmp_path / "named.csv", index=False)
     shared = ("--wandb.mode=offline", "--wandb.share_predictions=true")
+    shared += ("--data.sheet.keep_columns=[site, Mother name, p_notes]",)
     cli(
         "fit", "-c", tiny, "--data.source", tmp_path / "named.csv", "--out", tmp_path / "r", *shared
     )

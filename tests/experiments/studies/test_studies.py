@@ -160,7 +160,7 @@ def test_leave_one_site_out(cli, benchmark, tmp_path):
         run = tmp_path / f"study/runs/Max/seed-0-fold-{site}"
         assert pd.read_csv(run / "predictions.csv")["site"].tolist() == [site] * 8
         assert site not in set(pd.read_csv(run / "val-predictions.csv")["site"])
-    runs = [pd.read_csv(file) for file in sorted(tmp_path.glob("study/runs/*/*/predictions.csv"))]
+    runs = [pd.read_csv(file) for file in sorted(tmp_path.glob("study/runs/*/s*/predictions.csv"))]
     areas = [roc_auc_score(run["label"] == "spot", run["p_spot"]) for run in runs]
     study = tmp_path / "study"
     assert pd.read_csv(study / "sites.csv")["auc_mean"].tolist() == pytest.approx(areas)
