@@ -11,7 +11,7 @@ from torch import Tensor
 from anomexpert.data.cases import Case
 from anomexpert.data.fingerprints import fingerprints
 from anomexpert.data.images.cache import ImageCache, images_of
-from anomexpert.data.images.copies import has_content, have_a_copy, image_sketches
+from anomexpert.data.images.copies import copies_among, has_content, sketches_to_keep
 from anomexpert.data.patient_digests import PatientKey
 from anomexpert.inference.trained_model import Provenance, TrainedModel
 
@@ -47,7 +47,7 @@ def note_further_cases(model: TrainedModel, cases: Sequence[Case], cache: ImageC
 def _having_seen(cases: Sequence[Case], cache: ImageCache) -> Provenance:
     new = Provenance(seen_images=fingerprints(cache.keys(images_of(cases))).unique())
     if not cache.reading.feature_bags:
-        new.seen_textures = torch.from_numpy(image_sketches(images_of(cases), cache)).unique(dim=0)
+        new.seen_textures = torch.from_numpy(sketches_to_keep(cases, cache)).unique(dim=0)
     _note_ids(new, {text for case in cases for text in case.patient_ids})
     return new
 
@@ -93,7 +93,7 @@ def seen_images(model: TrainedModel, cases: Sequence[Case], cache: ImageCache) -
         images = images_of(cases)
         seen &= has_content(images, cache)
         if (textures := model.provenance.seen_textures) is not None:
-            seen |= have_a_copy(image_sketches(images, cache), textures.cpu().numpy())
+            seen |= copies_among(images, cache, textures.cpu().numpy())
     ends = np.cumsum([len(case.images) for case in cases])
     return [bool(of_case.any()) for of_case in np.split(seen, ends[:-1])]
 

@@ -5,6 +5,7 @@ copies share their fine texture. So coarse appearance proposes pairs, and textur
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache as memoised
 
@@ -22,6 +23,7 @@ COARSE_LIKENESS, TEXTURE_LIKENESS = 0.8, 0.8
 CHUNK = 4096
 SKETCH_BITS = 512
 _BLANK_LEVELS = 2
+_MOST_VERSIONS = 4
 
 
 def picture_numbers(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]:
@@ -29,13 +31,66 @@ def picture_numbers(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]:
 
     An unreadable image has none, and nor has a blank one, which any two exams may hold.
     """
-    images = images_of(cases)
-    keys = sorted(set(cache.keys(images)))
     if cache.reading.feature_bags:
+        keys = sorted(set(cache.keys(images_of(cases))))
         # One row stands for a bag, which can have many thousands.
         return {key: number for number, key in enumerate(keys) if key.endswith("-0")}
+    numbers = _texture_numbers(cases, cache)
+    if patterned := _with_a_common_pattern(cases, cache, numbers):
+        thumbnails, first = (
+            cache.pixels(images_of(cases), THUMBNAIL_SIDE),
+            max(numbers.values()) + 1,
+        )
+        by_pixels: dict[bytes, int] = {}
+        for key in sorted(patterned):
+            pixels = _pixel_digest(thumbnails[key]).tobytes()
+            numbers[key] = by_pixels.setdefault(pixels, first + len(by_pixels))
+    return numbers
+
+
+def _with_a_common_pattern(
+    cases: Sequence[Case], cache: ImageCache, numbers: dict[str, int]
+) -> set[str]:
+    """The keys of images whose texture many files of many patients have, such as a drawn grid.
+
+    That is no sign of a copy, so among these only equal pixels count.
+    """
+    patients, keys_of = defaultdict(set), defaultdict(set)
+    for case, keys in zip(cases, cache.case_keys(cases), strict=True):
+        for key in filter(numbers.__contains__, keys):
+            patients[numbers[key]].add(case.patient)
+            keys_of[numbers[key]].add(key)
+    common = [n for n in keys_of if min(len(patients[n]), len(keys_of[n])) > _MOST_VERSIONS]
+    return {key for number in common for key in keys_of[number]}
+
+
+def _pixel_digest(thumbnail: Array) -> Array:
+    """As long as a sketch, and like no other but that of equal pixels."""
+    return np.frombuffer(hashlib.shake_256(thumbnail.tobytes()).digest(SKETCH_BITS // 8), np.uint8)
+
+
+def sketches_to_keep(cases: Sequence[Case], cache: ImageCache) -> Array:
+    """One for each image, for `copies_among`."""
+    images = images_of(cases)
+    kept, thumbnails = image_sketches(images, cache), cache.pixels(images, THUMBNAIL_SIDE)
+    patterned = _with_a_common_pattern(cases, cache, _texture_numbers(cases, cache))
+    for index, key in enumerate(cache.keys(images)):
+        if key in patterned:
+            kept[index] = _pixel_digest(thumbnails[key])
+    return kept
+
+
+def copies_among(images: Sequence[Image], cache: ImageCache, kept: Array) -> Array:
+    """Whether each image is a copy of one of those whose sketches were kept."""
+    thumbnails, known = cache.pixels(images, THUMBNAIL_SIDE), {row.tobytes() for row in kept}
+    are_equal = [_pixel_digest(thumbnails[key]).tobytes() in known for key in cache.keys(images)]
+    return np.asarray(have_a_copy(image_sketches(images, cache), kept) | np.array(are_equal))
+
+
+def _texture_numbers(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]:
+    images = images_of(cases)
     thumbnails = cache.pixels(images, THUMBNAIL_SIDE)
-    keys = [key for key in keys if key in thumbnails]
+    keys = [key for key in sorted(set(cache.keys(images))) if key in thumbnails]
     if not keys:
         return {}
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 from anomexpert import CaseBagDataModule, InputError, SplitPlan
-from anomexpert.data.images.copies import have_a_copy, sketches
+from anomexpert.data.images.copies import copies_among, have_a_copy, sketches, sketches_to_keep
 
 
 def scan(seed):
@@ -104,3 +104,23 @@ def test_a_sketch_finds_copies_and_nothing_else():
     known = sketched([*map(scan, range(100)), blank])
     asked = sketched([*(scan(seed).resize((80, 80)) for seed in range(50, 150)), blank])
     assert have_a_copy(asked, known).tolist() == [True] * 50 + [False] * 51
+
+
+def test_a_pattern_that_many_patients_have_makes_no_copies(source):
+    stripes, random = np.tile(np.uint8([0] * 4 + [150] * 4), (32, 4)), np.random.default_rng(0)
+    extra = {
+        n: PIL.Image.fromarray(stripes + random.integers(0, 60, (32, 32), np.uint8))
+        for n in range(30)
+    }
+    assert not any(case.copies for case in source(extra, GIVEN).cases)
+
+    data = source(extra | {29: extra[0]})
+    # The same pixels, in a file with other bytes.
+    file = data.cohort.cases[0].images[0].file.parent.with_name("29") / "extra.jpg"
+    PIL.Image.open(file).convert("L").copy().save(file, "PNG")
+    data = CaseBagDataModule(data.source, scans_only=False)
+    assert [case.id for case in data.source_cases if case.copies] == ["c0", "c29"]
+    first, others = data.source_cases[:10], data.source_cases[10:]
+    images = [image for case in others for image in case.images]
+    found = copies_among(images, data.cache, sketches_to_keep(first, data.cache))
+    assert [image.file for image, is_copy in zip(images, found, strict=True) if is_copy] == [file]

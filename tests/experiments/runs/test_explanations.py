@@ -74,7 +74,7 @@ def test_explain_finds_the_planted_image(cli, runs, planted, tmp_path, read_page
     assert deletion["strongest_first"][2] < deletion["random"][2] - 0.1
 
     images = pd.read_csv(runs / method / "evidence.csv")
-    sheet = pd.read_csv(planted / "sheet.csv").assign(file=lambda t: f"{planted}/" + t["image"])
+    sheet = pd.read_csv(planted / "sheet.csv").rename(columns={"image": "file"})
     areas = []
     for _, case in images.merge(sheet[["file", "label", "relevance"]]).groupby("case"):
         own, other = CLASSES if case["label"].iloc[0] == CLASSES[0] else CLASSES[::-1]

@@ -32,7 +32,7 @@ def test_a_run_writes_its_files_and_scores_its_best_epoch(run):
     table, history = pd.read_csv(run / "predictions.csv"), pd.read_csv(run / "history.csv")
     assert list(table) == [
         *("case", "patient", "label", "predicted", "p_clear", "p_spot"),
-        *("calibrated_clear", "calibrated_spot", "refer", "site", "scan"),
+        *("calibrated_clear", "calibrated_spot", "refer", "site"),
     ]
     found = metrics(run)
     assert found["test"]["f1"] == pytest.approx(

@@ -32,7 +32,7 @@ def fitted(stock_trainer, sheet):
     torch.manual_seed(0)
     encoder = EncoderConfig("test_resnet", "random", 32, frozen=True)
     model = AnomExpert(class_names=["clear", "spot"], encoder=encoder)
-    data = CaseBagDataModule(sheet, augment=False)
+    data = CaseBagDataModule(sheet, augment=False, allow_leaks=True)
     stock_trainer().fit(model, data)
     return model, data
 
@@ -46,7 +46,7 @@ def test_like_exams_stay_familiar_in_a_stock_trainer(stock_trainer, tmp_path, va
 def test_the_command_refers_a_foreign_exam_and_not_like_ones(cli, tiny, tmp_path):
     sheet, run, foreign = tmp_path / "exams.csv", tmp_path / "run", tmp_path / "foreign"
     noise_exams(tmp_path, "copied").to_csv(sheet, index=False)
-    cli("fit", "--config", tiny, "--data.source", sheet, "--out", run)
+    cli("fit", "--config", tiny, "--data.source", sheet, "--data.allow_leaks=true", "--out", run)
     assert json.loads((run / "metrics.json").read_text())["test"]["unfamiliar"] < 0.15
     foreign.mkdir()
     Image.new("RGB", (32, 32), "magenta").save(foreign / "0.png")

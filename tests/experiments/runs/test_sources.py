@@ -19,12 +19,14 @@ def test_an_exam_gets_the_same_prediction_as_png_and_as_dicom(
     frames = [np.asarray(PIL.Image.open(file)) for file in sorted(pngs.iterdir())]
     for number, frame in enumerate(frames):
         write_dicom(tmp_path / f"stills/IM{number}", 255 - frame, "MONOCHROME1")
-    loop = write_dicom(tmp_path / "cine/loop.dcm", np.stack(frames))
+    write_dicom(tmp_path / "cine/loop.dcm", np.stack(frames))
     cli("predict", run, pngs, tmp_path / "stills", tmp_path / "cine", "--out", tmp_path / "out")
     png, stills, cine = pd.read_csv(tmp_path / "out/predictions.csv")["p_spot"]
     assert [stills, cine] == pytest.approx([png, png], abs=1e-6)
     evidence = pd.read_csv(tmp_path / "out/evidence.csv").query("case == 'cine'")
-    assert evidence[["file", "frame"]].to_numpy().tolist() == [[str(loop), n] for n in range(6)]
+    assert evidence[["file", "frame"]].to_numpy().tolist() == [
+        ["cine/loop.dcm", n] for n in range(6)
+    ]
 
 
 @pytest.mark.slow
