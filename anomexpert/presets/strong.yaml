@@ -9,7 +9,7 @@ model:
       readout: {stages: null, regions: [whole, centre, learned]}
 methods:
   AnomExpertPlus:
-    encoder: {neck_width: 0}
+    encoder: {neck_width: 0, neck_dropout: 0.6}
 data:
   batch_size: null
 trainer:
