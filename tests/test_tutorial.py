@@ -41,8 +41,10 @@ def test_the_commands_lead_to_the_files_that_it_names(cli, tmp_path, monkeypatch
     pages = re.findall(r"runs/\S+\.html", text)
     parts = re.findall(r"`([\w-]+\.(?:docx|tex|pdf|csv))`", text)
     named = [*map(Path, pages), *(Path("runs/external/report", part) for part in parts)]
-    assert len(named) == 10 and [file for file in named if not file.is_file()] == []
+    assert len(named) == 11 and [file for file in named if not file.is_file()] == []
     assert not Path("runs/first/predictions.csv").exists()
+    out_of_fold = pd.read_csv("runs/first/val-predictions.csv")
+    assert len(out_of_fold) == 32 and out_of_fold["fold"].nunique() == 5
     cases = pd.read_csv("runs/external/predictions.csv")
     expected = roc_auc_score(cases["label"] == "biliary atresia", cases["p_biliary atresia"])
     reported = pd.read_csv("runs/external/accuracy.csv").set_index(["class", "measure"])["value"]

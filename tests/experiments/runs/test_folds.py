@@ -9,6 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from anomexpert import load
 
+UNFROZEN = ["--model.encoder.frozen=false", "--model.encoder.keep_neck=true"]
+
 
 def table(file):
     return pd.read_csv(file, dtype={"fold": str}, keep_default_na=False).set_index("case")
@@ -193,6 +195,42 @@ def test_a_study_links_to_the_same_report_for_each_method(cli, tiny, by_site, tm
         reported = pd.read_csv(tmp_path / folder / "accuracy.csv").set_index(["class", "measure"])
         area = roc_auc_score(cases["label"] == "spot", cases["p_spot"])
         assert len(cases) == 24 and reported["value"]["spot", "auc"] == pytest.approx(area)
+
+
+def several_labels(rows):
+    return rows.assign(label=rows["label"] + np.where(rows["scan"] % 3, "; mark", ""))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "options", "validation_cases"),
+    [
+        (several_labels, ["--data.target.kind=multilabel", "--learning_curve=true"], 0),
+        (None, ["--data.target.kind=ordinal", "--data.target.order=[clear,spot]"], 0),
+        (lambda r: r.assign(age=r["scan"] % 7), ["--data.clinical.columns=[age]"], 2),
+        (None, [*UNFROZEN, "--frozen_start.epochs=1"], 2),
+    ],
+)
+def test_other_kinds_of_run_have_folds_too(
+    cli, fit, sheet_with, tmp_path, change, options, validation_cases
+):
+    source = sheet_with(change or (lambda rows: rows))
+    run = fit(tmp_path / "run", "--folds=2", "--trainer.max_epochs=1", source, *options)
+    assert metrics(run)["folds"][0]["cases"]["val"] == validation_cases
+    cli("predict", run, tmp_path / "changed.csv", "--out", tmp_path / "all")
+    each = []
+    for fold, rows in table(run / "predictions.csv").groupby("fold"):
+        cli(
+            "predict",
+            run / f"folds/fold-{fold}",
+            tmp_path / "changed.csv",
+            "--out",
+            tmp_path / fold,
+        )
+        each.append(table(tmp_path / fold / "predictions.csv")["p_spot"])
+        np.testing.assert_allclose(each[-1][rows.index], rows["p_spot"], atol=1e-4)
+    joint = table(tmp_path / "all/predictions.csv")["p_spot"]
+    np.testing.assert_allclose(joint, sum(each) / 2, atol=1e-4)
 
 
 def test_wandb_gets_the_mean_curve_and_no_name_of_a_fold(by_site, read_wandb):
