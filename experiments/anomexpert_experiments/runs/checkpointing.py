@@ -153,7 +153,8 @@ class EpochRecorder(Checkpoint):
         epoch = trainer.current_epoch + 1
         if epoch == self.best_epoch:
             # Without validation each epoch replaces the one before, so few are worth writing.
-            if self.validates or save_is_due or trainer.should_stop or epoch == trainer.max_epochs:
+            is_last = epoch == trainer.max_epochs or trainer.global_step == trainer.max_steps
+            if self.validates or save_is_due or trainer.should_stop or is_last:
                 trainer.save_checkpoint(self.folder / "best.ckpt", True, storage_options=LATER)
         elif self.patience is not None and epoch - self.best_epoch >= self.patience:
             trainer.should_stop = epoch >= (trainer.min_epochs or 0)

@@ -85,9 +85,12 @@ def _train_fold(whole: Run, folds: Folds, name: str) -> tuple[dict[str, Any], pd
     cases = folds.for_training(folds.others(name))
     run = Run(whole.recipe, members.folder_of(whole.folder, name), cases, part_of=whole)
     sizes = {split: len(run.data.cases_in(split)) for split in ("train", "val")}
+    start = ""
+    if run.recorder.restore():
+        start = f", resuming after epoch {run.recorder.history[-1]['epoch']:.0f}"
     logger.info(
-        f"Fold {name} ({folds.names.index(name) + 1} of {len(folds.names)}): training on "
-        f"{sizes['train']} cases."
+        f"Fold {name} ({folds.names.index(name) + 1} of {len(folds.names)}): "
+        f"{sizes['train']} training cases{start}."
     )
     epoch = training.train_part(run)
     history = pd.DataFrame({"fold": name} | row for row in run.recorder.history)

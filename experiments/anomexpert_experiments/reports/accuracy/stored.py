@@ -66,6 +66,12 @@ class Stored:
         """Whether each reported case was scored by the model of its own fold."""
         return self.results.get("out_of_fold") == self.split
 
+    @property
+    def method(self) -> str:
+        """What scored the reported cases. Out of fold, that was no ensemble."""
+        name = str(self.results["method"])
+        return f"{name.partition(' (ensemble')[0]} (out of fold)" if self.is_out_of_fold else name
+
     def split_name(self, split: str) -> str:
         return "Out of fold" if self.results.get("out_of_fold") == split else SPLIT_NAMES[split]
 

@@ -161,7 +161,8 @@ def methods(stored: Stored, sections: Sequence[Section]) -> Methods:
 def _data(stored: Stored) -> str:
     table = stored.scored.table
     source = f" from {stored.source}" if stored.source else ""
-    kind = "test case" if stored.split == "test" else stored.case_noun
+    is_tested = stored.split == "test" and not stored.is_out_of_fold
+    kind = "test case" if is_tested else stored.case_noun
     text = (
         f"We analysed {counted(len(table), kind)} of "
         f"{counted(table['patient'].nunique(), 'patient')}{source}, with each case's label as the "
