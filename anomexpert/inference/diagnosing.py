@@ -17,13 +17,16 @@ from anomexpert.precision import full_float32
 def evaluating(model: TrainedModel) -> Iterator[None]:
     """Evaluation mode, in float32 whatever the precision of training, so that all scores agree."""
     modes = [(module, module.training) for module in model.modules()]
-    model.eval()
+    # `eval` visits every layer of every member, which a server would pay for with each exam.
+    if any(was_training for _, was_training in modes):
+        model.eval()
     try:
         with torch.no_grad(), full_float32(model.device):
             yield
     finally:
         for module, was_training in modes:
-            module.training = was_training
+            if module.training != was_training:
+                module.training = was_training
 
 
 def embed(model: TrainedModel, batches: Iterable[CaseBatch]) -> list[CaseBatch]:

@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import PIL.Image
+import torch
 from numpy.typing import NDArray
 
 from anomexpert.data.cases import Image, with_short_uids
@@ -38,8 +40,9 @@ def shown_images(
     for image in images:
         frames[image.file].add(image.frame)
     contents = cache.contents([file for file in frames if not is_one_frame(file)])
-    shown = {}
-    for file, wanted in frames.items():
+
+    def frames_shown(file: Path) -> dict[Image, ShownImage]:
+        shown, wanted = {}, frames[file]
         count = contents[file].frames if file in contents else 1
         pictures = read_pictures(file, sorted(wanted), cache.reading)
         if not cache.shows_burned_in and has_burned_in_text(file):
@@ -48,7 +51,10 @@ def shown_images(
         for frame, picture in zip(sorted(wanted), pictures, strict=True):
             name = f"{names[file]}, frame {frame + 1} of {count}" if count > 1 else names[file]
             shown[Image(file, frame)] = ShownImage(file, name, _reduced(picture, side, square))
-    return shown
+        return shown
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return dict(item for shown in pool.map(frames_shown, frames) for item in shown.items())
 
 
 def short_names(files: Iterable[Path]) -> dict[Path, str]:
