@@ -44,6 +44,7 @@ nav:
       - recipes.md
       - runs.md
       - folds.md
+      - novelty.md
       - report.md
       - studies.md
       - explain.md

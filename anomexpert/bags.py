@@ -123,6 +123,13 @@ class Diagnosis:
     """(images, rows, columns), from 0 to 1. Inference adds it if the read-out is learned."""
     views: Tensor | None = None
     """(images, 6): each map's `View` of its file. A `Predictor` adds it to the maps."""
+    novelty_maps: Tensor | None = None
+    """(images, rows, columns). Inference adds it if the model remembers normal patches."""
+
+    @property
+    def novelty(self) -> float | None:
+        """Of a single case: how far its most novel patch lies from the normal ones."""
+        return None if self.novelty_maps is None else self.novelty_maps.max().item()
 
     @classmethod
     def class_blind(

@@ -21,7 +21,7 @@ from anomexpert.inference.predictor import Predictor
 from anomexpert.presets.layers import default_encoder
 from anomexpert.ranks import mean_over_ranks
 from anomexpert.saving import checkpoints, loading
-from anomexpert.tasks.target import SINGLE, TargetFormat
+from anomexpert.tasks.target import NOVELTY, SINGLE, TargetFormat
 from anomexpert.training.clinical_weights import fit_clinical_term
 from anomexpert.training.data import data_module_of, training_data
 from anomexpert.training.evaluation_steps import EvaluationSteps
@@ -124,6 +124,11 @@ class CaseClassifier(EvaluationSteps):
         require(
             kind in (SINGLE, target.kind),
             f"The model's target is of the kind {kind}, so data.target.kind must be the same.",
+        )
+        require(
+            (target.kind == NOVELTY) == self.encoder.gives_novelty,
+            "data.target.kind novelty and the method NoveltyDetector need each other. The "
+            "commands choose that method unless --model or a config names another.",
         )
         self.use_target(target)
         require(
@@ -228,6 +233,14 @@ class CaseClassifier(EvaluationSteps):
             self.class_weights.fill_(1)  # A loaded model has those of its earlier training.
         if data is not None:
             fit_clinical_term(self, data, self.class_weights)
+        if (memory := self.encoder.memory) is not None:
+            memory.forget()
+            # A backbone that trains would move away from the patches that were remembered.
+            if self.encoder.config.frozen:
+                source.fill_memory(memory)
+        if self.encoder.gives_novelty:
+            require(memory and memory.is_filled, "Too few normal cases have images to learn from.")
+            return
         localiser, neck = self.encoder.localiser, self.encoder.neck
         # A head that has trained needs the read-out and the scale on which it did.
         if localiser is not None and not localiser.is_fitted:

@@ -22,6 +22,7 @@ from anomexpert.evaluation.bootstrap import Array, interval, patient_weights
 from anomexpert.evaluation.thresholds import FEWEST_CASES
 from anomexpert.inference import leaks
 from anomexpert.inference.decision import DecisionRule, Prediction, fit_decision_on_logits
+from anomexpert.inference.novelty import NoveltyLimit
 from anomexpert.inference.predictor import Predictor
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import Calibration
@@ -31,6 +32,9 @@ FOLDS = 5
 FEWEST_PATIENTS, FEWEST_OF_A_LABEL = 10, 5
 LEAST_GAIN = 0.01
 """In AUC. Less is not worth a head that the first site has never tested."""
+TRAIN_ANEW = (
+    "train one on this site's normal exams, with `anomexpert fit --data.target.kind novelty`."
+)
 WITHOUT_LABELS = (
     "This model was adapted to a new site without labels. Its probabilities and thresholds are not "
     "that site's, and its accuracy there is unknown until it is tested on labelled cases."
@@ -69,6 +73,7 @@ def adapt(
     task, known = model.diagnostic_task, model.calibration
     if known is None:
         raise InputError("This model has no calibration. Adapt a finished run, or an export.")
+    require(not task.learns_from_normal_alone, f"A novelty model is not adapted: {TRAIN_ANEW}")
     cases = labelled_for(task, cases)
     _require_enough(cases, "")
     before = Predictor(model, cache).predict(cases)
@@ -219,7 +224,9 @@ class _Site:
         bags = list(compress(self.bags, among))
         local = familiarity.centred_on(self.known, bags)
         local = familiarity.with_limit(local, self.distances[among], bags)
-        aims = replace(self.model.decision_rule, calibration=local)
+        aims = replace(
+            self.model.decision_rule, calibration=local, novelty_limit=self._limit(among)
+        )
         cases, _ = self.labelled_among(among)
         if not cases:
             return aims.without_promises()
@@ -228,6 +235,20 @@ class _Site:
         rule = fit_decision_on_logits(self.task, scored, labels, patients, aims, is_out_of_fold)
         assert rule.calibration is not None
         return replace(rule, calibration=self._with_local_thresholds(rule.calibration, labels))
+
+    def _limit(self, among: Array) -> NoveltyLimit:
+        """Another scanner makes every patch more novel, so the first site's limit cannot stay.
+
+        Without a case that is known to be normal, those that the model calls normal stand in.
+        """
+        found = list(compress(self.before, among))
+        diagnoses, patients = [p.diagnosis for p in found], [p.case.patient for p in found]
+        by_label, by_answer = (
+            NoveltyLimit.fitted(self.task, diagnoses, labels, patients)
+            for labels in ([p.case.label for p in found], [p.predicted for p in found])
+        )
+        unpromised = by_answer.threshold or self.model.decision_rule.novelty_limit.threshold
+        return by_label if by_label.patients else NoveltyLimit(unpromised)
 
     def _with_local_thresholds(self, fitted: Calibration, labels: Sequence[str]) -> Calibration:
         """The highest logit is no guide at a site that shifts the logits.

@@ -43,6 +43,7 @@ from anomexpert.data.splits import (
     assign_splits,
     class_problems,
     hold_out_problems,
+    novelty_problems,
     split_problems,
     target_problems,
 )
@@ -50,7 +51,7 @@ from anomexpert.data.ties import count_leaks, has_leaks, with_ties
 from anomexpert.data.variables import values_of
 from anomexpert.errors import InputError, require
 from anomexpert.precision import full_float32
-from anomexpert.tasks.target import TargetFormat
+from anomexpert.tasks.target import NOVELTY, TargetFormat
 
 if TYPE_CHECKING:
     Source = str | Path | pd.DataFrame
@@ -85,7 +86,7 @@ class CaseBagDataModule(LightningDataModule):
             and otherwise none. Results do not depend on it.
         cache_dir: Where pixels and features are kept; by default the user's cache folder.
         predict_on: The split that `Trainer.predict` diagnoses. With "all", cases need no label.
-        target: Whether a label is one diagnosis, several, or a grade.
+        target: Whether a label is one diagnosis, several, a grade, or only normal or not.
         select: Which cases to keep.
         clinical: The variables that a model reads besides the images.
         allow_leaks: Train although a patient or an image is in two splits, and deal the splits by
@@ -124,6 +125,11 @@ class CaseBagDataModule(LightningDataModule):
         require((num_workers or 0) >= 0, "Need num_workers ≥ 0.")
         require(max_train_images is None or max_train_images > 0, "Need max_train_images > 0.")
         require(predict_on in (*SPLITS, "all"), "predict_on is train, val, test or all.")
+        require(
+            target.kind != NOVELTY or not (train_masks or clinical.columns),
+            "A novelty model learns from normal images alone: remove data.train_masks and "
+            "data.clinical.columns.",
+        )
         self.source, self.sheet, self.split_plan = source, sheet, split
         self.target, self.select, self.clinical = target, select, clinical
         self.phantom_cases, self.phantom_seed = phantom_cases, phantom_seed
@@ -218,7 +224,8 @@ class CaseBagDataModule(LightningDataModule):
 
     def development_cases(self) -> list[Case]:
         """Those that train or choose a model."""
-        return self.cases_in("train") + self.cases_in("val")
+        cases = self.cases_in("train") + self.cases_in("val")
+        return [c for c in cases if self.target.kind != NOVELTY or self.target.is_normal(c.label)]
 
     def development_keys(self) -> list[str]:
         return self.cache.keys(images_of(self.development_cases()))
@@ -393,4 +400,6 @@ class CaseBagDataModule(LightningDataModule):
 def _training_problems(cases: Sequence[Case], target: TargetFormat) -> list[str]:
     if unlabelled := [case for case in cases if not case.label]:
         return [f"Cases {some_cases(unlabelled)} have no label. Fill it in, or remove them."]
+    if target.kind == NOVELTY:
+        return novelty_problems(cases, target)
     return target_problems(cases, target) + class_problems(cases)

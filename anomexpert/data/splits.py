@@ -12,11 +12,12 @@ from dataclasses import dataclass, replace
 from anomexpert.data.cases import SPLITS, Case, metadata_columns, raise_problems, some_cases
 from anomexpert.data.identity import canonical, folded, grouped
 from anomexpert.data.metadata import SEVERAL
-from anomexpert.data.sources.labels import multi_label_hint
+from anomexpert.data.sources.labels import ANOMALY_COLUMN, multi_label_hint
 from anomexpert.data.ties import leak_problems, tied_patients
 from anomexpert.data.variables import column_named
 from anomexpert.errors import require, some
 from anomexpert.tasks import TargetFormat
+from anomexpert.tasks.novelty import FEWEST_PATIENTS
 
 SHARES = {"train": 7, "val": 1, "test": 2}
 TRAINING_SHARES = {name: SHARES[name] for name in ("train", "val")}
@@ -239,6 +240,26 @@ def class_problems(cases: Sequence[Case]) -> list[str]:
     if not any(case.split == "val" for case in cases):
         problems.append("There are too few patients to set any aside for validation.")
     return multi_label_hint(cases) + problems if problems else []
+
+
+def novelty_problems(cases: Sequence[Case], target: TargetFormat) -> list[str]:
+    """What keeps a model from learning what is normal. It needs no abnormal case."""
+    normal = [case for case in cases if target.is_normal(case.label)]
+    if not normal:
+        labels = sorted({case.metadata.get(ANOMALY_COLUMN, case.label) for case in cases})
+        return [
+            f"No case is {target.normal_name!r}, and the labels are {some(labels, 20)}. Name the "
+            "normal class as data.target.normal."
+        ]
+    patients = len({case.patient for case in normal if case.split == "train"})
+    if patients < FEWEST_PATIENTS:
+        return [
+            f"A novelty model needs normal training cases of {FEWEST_PATIENTS} patients or more, "
+            f"and there are {patients}."
+        ]
+    if not any(case.split == "val" for case in normal):
+        return ["A novelty model's threshold needs held-out normal cases, and there are none."]
+    return []
 
 
 def target_problems(cases: Sequence[Case], target: TargetFormat) -> list[str]:

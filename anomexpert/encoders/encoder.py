@@ -19,7 +19,8 @@ from anomexpert.encoders.chunks import in_chunks
 from anomexpert.encoders.config import RANDOM, EncoderConfig
 from anomexpert.encoders.freezing import freeze, freeze_unused
 from anomexpert.encoders.hugging_face import HuggingFaceNetwork, hugging_face_backbone
-from anomexpert.encoders.localiser import POOLINGS, Localiser
+from anomexpert.encoders.localiser import POOLINGS, Localiser, around_the_peak
+from anomexpert.encoders.memory import Memory
 from anomexpert.encoders.neck import Neck
 from anomexpert.encoders.patches import encode_filled, require_droppable_patches
 from anomexpert.encoders.readout import Readout, pooled_stages, read_out, stages_of
@@ -34,11 +35,12 @@ class Encoder(nn.Module):
     """Maps uint8 pixels, or cached backbone features, to (images, `width`).
 
     With a learned read-out, an image's backbone features are, side by side: its fixed regions, the
-    localiser's means, and its heat map. The map only travels with them, and no method reads it.
+    localiser's means, its heat map and its novelty map. The maps only travel with them.
     """
 
     pixel_mean: Tensor
     pixel_std: Tensor
+    gives_novelty = False
 
     def __init__(self, config: EncoderConfig | nn.Module) -> None:
         super().__init__()
@@ -66,12 +68,13 @@ class Encoder(nn.Module):
         self.output_width = config.feature_width or self._measure_output()
         self.backbone_width = self.fixed_width = self.read_width = self.output_width
         self.localiser: Localiser | None = None
+        self.memory: Memory | None = None
         if self.patch_shape:
             patches, width = self.patch_shape
-            self.localiser = Localiser(width)
+            self.localiser, self.memory = Localiser(width), Memory()
             self.fixed_width = self.output_width - patches * width
             self.read_width = self.fixed_width + POOLINGS * width
-            self.backbone_width = self.read_width + patches
+            self.backbone_width = self.read_width + 2 * patches
         self.width = self.read_width
         self.neck: Neck | None = None
         if (config.frozen or config.keep_neck) and config.neck_width is not None:
@@ -134,10 +137,10 @@ class Encoder(nn.Module):
 
     def read_patches(self, output: Tensor) -> Tensor:
         """From the `backbone_output` of a learned read-out to the backbone features."""
-        assert self.localiser is not None
+        assert self.localiser is not None and self.memory is not None
         fixed, patches = self.split_output(output)
         with torch.autocast(output.device.type, enabled=False):
-            return torch.cat([fixed, *self.localiser(patches)], dim=1)
+            return torch.cat([fixed, *self.localiser(patches), self.memory(patches)], dim=1)
 
     @property
     def map_side(self) -> int:
@@ -146,9 +149,27 @@ class Encoder(nn.Module):
 
     def heat_maps(self, features: Tensor) -> Tensor | None:
         """(images, backbone width) → (images, rows, columns) weights from 0 to 1."""
+        if self.gives_novelty and (maps := self.novelty_maps(features)) is not None:
+            return around_the_peak(maps.flatten(1)).view_as(maps)
         if self.localiser is None or not self.localiser.is_fitted:
             return None
-        return torch.unflatten(features[:, self.read_width :], 1, (self.map_side, self.map_side))
+        return self._maps(features)[:, 0]
+
+    def novelty_maps(self, features: Tensor) -> Tensor | None:
+        """(images, backbone width) → (images, rows, columns) distances from normal patches."""
+        return self._maps(features)[:, 1] if self.memory and self.memory.is_filled else None
+
+    def _maps(self, features: Tensor) -> Tensor:
+        return torch.unflatten(features[:, self.read_width :], 1, (2, self.map_side, self.map_side))
+
+    def give_novelty(self) -> None:
+        """From now on, an image's only feature is the novelty of its most novel patch."""
+        require(
+            self.memory is not None and self.config.frozen,
+            "A novelty model compares the patches of a frozen backbone. Set model.encoder.frozen, "
+            'and have "learned" among model.encoder.readout.regions.',
+        )
+        self.gives_novelty, self.width, self.neck = True, 1, None
 
     def whole_views(self, features: Tensor) -> Tensor:
         """The part of the backbone features that no label has shaped, if there is one."""
@@ -175,6 +196,8 @@ class Encoder(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = self.features_in_chunks(inputs) if inputs.ndim == 4 else inputs
+        if self.gives_novelty:
+            return self._maps(features)[:, 1].flatten(1).amax(dim=1, keepdim=True)
         features = features[:, : self.read_width]
         return features if self.neck is None else self.neck(features)
 
@@ -187,10 +210,10 @@ class Encoder(nn.Module):
 
     def fingerprint(self) -> str:
         """A digest of all that `backbone_features` depends on."""
-        if self.localiser is None:
+        if self.localiser is None or self.memory is None:
             return self.backbone_fingerprint()
-        digest = hashlib.sha256(self.backbone_fingerprint().encode())
-        for buffer in self.localiser.buffers():
+        digest = hashlib.sha256(repr((self.backbone_fingerprint(), self.backbone_width)).encode())
+        for buffer in (*self.localiser.buffers(), *self.memory.buffers()):
             digest.update(buffer.cpu().numpy().tobytes())
         return digest.hexdigest()[:16]
 

@@ -1,7 +1,7 @@
 """The encoders of an ensemble's members, as one."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,7 @@ class JointEncoder(Encoder):
         self.backbone, self.neck, self._frozen_modules = nn.Identity(), None, []
         self.backbone_width = sum(encoder.backbone_width for encoder in self._encoders)
         self.width = self.read_width = self.backbone_width
-        self.localiser = None
+        self.localiser = self.memory = None
 
     @property
     def device(self) -> torch.device:
@@ -48,11 +48,12 @@ class JointEncoder(Encoder):
         return torch.cat([part.read_patches(output) for part in self._encoders], dim=1)
 
     def heat_maps(self, features: Tensor) -> Tensor | None:
-        """The mean of those members' maps that have the size of the first."""
-        each = (e.heat_maps(x) for e, x in zip(self._encoders, self.parts(features), strict=False))
-        maps = [found for found in each if found is not None]
-        alike = [found for found in maps if found.shape[1] == maps[0].shape[1]]
-        return torch.stack(alike).mean(dim=0) if alike else None
+        pairs = zip(self._encoders, self.parts(features), strict=False)
+        return _mean_map(encoder.heat_maps(part) for encoder, part in pairs)
+
+    def novelty_maps(self, features: Tensor) -> Tensor | None:
+        pairs = zip(self._encoders, self.parts(features), strict=False)
+        return _mean_map(encoder.novelty_maps(part) for encoder, part in pairs)
 
     def whole_views(self, features: Tensor) -> Tensor:
         return self._encoders[0].whole_views(features)
@@ -76,6 +77,13 @@ class JointEncoder(Encoder):
 
     def saved_config(self) -> dict[str, Any]:
         return self._encoders[0].saved_config()
+
+
+def _mean_map(each: Iterable[Tensor | None]) -> Tensor | None:
+    """The mean of those members' maps that have the size of the first."""
+    maps = [found for found in each if found is not None]
+    alike = [found for found in maps if found.shape[1] == maps[0].shape[1]]
+    return torch.stack(alike).mean(dim=0) if alike else None
 
 
 def backbones_of(encoder: Encoder) -> list[Encoder]:

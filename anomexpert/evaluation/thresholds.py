@@ -75,6 +75,10 @@ class ThresholdRule:
         middle = (above + below) / 2
         return float(middle if is_everyone else max(middle, np.nextafter(below, 2)))
 
+    def threshold_above(self, scores: Array, patients: Array) -> float:
+        """For a target specificity, from the scores of cases without the condition alone."""
+        return _ROUNDING - self._lowest_kept(-scores, patients)
+
     def _lowest_kept(self, scores: Array, patients: Array) -> float:
         rank = stats.binom.isf(CONFIDENCE, len(set(patients)), 1 - self.target)
         return order_statistic(scores, patients, rank)

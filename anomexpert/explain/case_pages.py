@@ -17,6 +17,7 @@ from anomexpert.explain.evidence import (
     disputed_classes,
     evidence_by_file,
     leading_classes,
+    most_novel_image,
     variable_evidence,
 )
 from anomexpert.explain.heat_maps import with_heat_maps
@@ -29,6 +30,7 @@ from anomexpert.explain.verdict import (
 )
 from anomexpert.files.storage import safe_name, write_text
 from anomexpert.inference.decision import Prediction
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import render
@@ -105,11 +107,13 @@ def cases_table(
         if exam_cautions(model, case):
             remarks.append("may be incomplete")
         decision = prediction.decision if has_answer else None
+        has_confidence = has_answer and not task.learns_from_normal_alone
         texts = {
             "Source": case.whereabouts,
             "Refer": prediction.refer,
             "Prediction": answer,
-            "Confidence": confidence_in_words(prediction.confidence) if has_answer else "",
+            "Confidence": confidence_in_words(prediction.confidence) if has_confidence else "",
+            "Novelty": "" if prediction.novelty is None else f"{prediction.novelty:.3f}",
             "Operating point": f"{decision.result} for {decision.condition}" if decision else "",
             "Label": task.label_in_words(case.label),
             "Images": str(len(case.images)),
@@ -180,6 +184,9 @@ def case_page(
     nearest = [] if assignments is None else assignments.argmax(dim=1).tolist()
     names = dict.fromkeys(leading_classes(model, prediction) + disputed_classes(model, prediction))
     shown = shown_images(case.images, cache, PICTURE_SIDE)
+    is_novel = prediction.refer == NOVEL or not task.learns_from(prediction.predicted)
+    if task.learns_from_normal_alone:
+        names = dict.fromkeys(model.class_names[:1])  # Both classes have the same evidence.
     return render(
         __package__,
         "case.html",
@@ -204,6 +211,8 @@ def case_page(
             for name in names
         ],
         label=task.label_in_words(case.label),
+        novel_image=most_novel_image(prediction) if is_novel else None,
+        of_novelty=task.learns_from_normal_alone,
         multi_label=not task.has_one_class_a_case,
         values={v.name: v.text_of(case) for v in model.clinical_variables},
         ignores_images=model.ignores_images,

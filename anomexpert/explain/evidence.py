@@ -65,6 +65,12 @@ def evidence_by_file(
     return sorted(starmap(FileEvidence, frames.items()), key=lambda file: -file.total)
 
 
+def most_novel_image(prediction: Prediction) -> Image:
+    maps = prediction.diagnosis.novelty_maps
+    assert maps is not None
+    return prediction.case.images[int(maps.flatten(1).amax(dim=1).argmax())]
+
+
 def misleading_images(model: CaseClassifier, error: Prediction) -> list[Image]:
     """Sort the images by how much they spoke for a wrong class, or against a missed one."""
     called = model.diagnostic_task.classes_in(error.predicted)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from anomexpert.data.cases import Case
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.operating_point import POSITIVE
 from anomexpert.inference.uncertainty import COLLAPSED, UNCALIBRATED, UNFAMILIAR
 from anomexpert.module import CaseClassifier
@@ -25,6 +26,14 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
         )
         return Verdict("Refer: unfamiliar images, no diagnosis", [reason])
     task = model.diagnostic_task
+    if prediction.refer == NOVEL:
+        reasons = [f"The model would call this case normal. {_novelty(prediction)}"]
+        reasons.append(model.decision_rule.novelty_limit.in_words())
+        return Verdict("Refer: a part is unlike any normal case", reasons)
+    if task.learns_from_normal_alone and (decision := prediction.decision):
+        answer = "Unlike" if decision.result == POSITIVE else "Like"
+        reasons = [_novelty(prediction), f"At its operating point, the case is {decision}."]
+        return Verdict(f"{answer} the normal cases", [*reasons, *task.notes])
     label = task.label_in_words(prediction.predicted)
     least = model.calibration.confidence_threshold if model.calibration else 0
     percentage, threshold = _told_apart(prediction.confidence, least)
@@ -58,6 +67,10 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
         return Verdict(answer, reasons)
     # The case lacks the condition, and has another that the heading must not hide.
     return Verdict(f"{answer}, but {label}", reasons)
+
+
+def _novelty(prediction: Prediction) -> str:
+    return f"Its most unusual part has a novelty of {prediction.novelty:.3f}."
 
 
 def exam_cautions(model: CaseClassifier, case: Case) -> list[str]:

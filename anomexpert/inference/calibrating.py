@@ -11,6 +11,7 @@ from anomexpert.bags import CaseBatch
 from anomexpert.evaluation.metrics import name_prototypes
 from anomexpert.inference.decision import fit_decision_on_logits
 from anomexpert.inference.diagnosing import diagnose, embed
+from anomexpert.inference.novelty import NoveltyLimit
 from anomexpert.inference.scoring import nearest_prototypes
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import Calibration
@@ -41,8 +42,13 @@ def calibrate(
     people = [str(number) for number in range(len(targets))]
     if patients is not None:
         people = [patients[case] for batch in validation for case in batch.case_ids]
-    aims = replace(model.decision_rule, calibration=Calibration.of_images(familiar, diagnoses))
-    model.decision_rule = fit_decision_on_logits(task, logits, task.labels(targets), people, aims)
+    labels = task.labels(targets)
+    aims = replace(
+        model.decision_rule,
+        calibration=Calibration.of_images(familiar, diagnoses),
+        novelty_limit=NoveltyLimit.fitted(task, diagnoses, labels, people),
+    )
+    model.decision_rule = fit_decision_on_logits(task, logits, labels, people, aims)
     if diagnoses[0].assignments is not None:
         model.provenance.prototype_planes = _commonest_planes(model, training)
 

@@ -15,8 +15,15 @@ from torch import Tensor
 
 from anomexpert.bags import Diagnosis, features_of
 from anomexpert.data.cases import Case
+from anomexpert.errors import require
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.evaluation.thresholds import ThresholdRule
+from anomexpert.inference.novelty import (
+    DEFAULT_OPERATING_POINT,
+    NOVEL,
+    NoveltyLimit,
+    showing_novelty,
+)
 from anomexpert.inference.operating_point import Decision, OperatingPoint
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNCALIBRATED, UNCERTAIN, UNFAMILIAR, Calibration
@@ -37,7 +44,7 @@ class Prediction:
     calibrated: dict[str, float]
     """After its temperature and intercepts. Empty if the model has no calibration."""
     refer: str
-    """Empty, "uncertain" or "unfamiliar"; "uncalibrated" from a model that cannot tell."""
+    """Empty, "uncertain", "novel" or "unfamiliar"; "uncalibrated" if the model cannot tell."""
     diagnosis: Diagnosis
     """With its evidence as (images, classes)."""
     confidence: float
@@ -46,6 +53,11 @@ class Prediction:
     """At the model's operating point, if it has one."""
     not_ruled_out: tuple[str, ...] = ()
     """The other findings that stay possible. With any, the case is referred."""
+
+    @property
+    def novelty(self) -> float | None:
+        """Higher is less like the normal training cases. None if the model remembers none."""
+        return self.diagnosis.novelty
 
 
 class Decided(NamedTuple):
@@ -70,6 +82,7 @@ class DecisionRule:
     referral_accuracy: float = 0.95
     """The least share of each class's cases that are to be called rightly or referred."""
     referral: Referral = field(default_factory=Referral)
+    novelty_limit: NoveltyLimit = field(default_factory=NoveltyLimit)
 
     def apply(self, task: Task, logits: Tensor) -> Decided:
         """From (cases, classes) logits. An ONNX file holds these same steps."""
@@ -100,6 +113,8 @@ class DecisionRule:
         refer = UNCERTAIN if found.is_uncertain else ""
         if self.calibration.is_unfamiliar(features_of(diagnosis)):
             refer = UNFAMILIAR
+        elif self.novelty_limit.refers(task, found.predicted, torch.tensor(diagnosis.novelty or 0)):
+            refer, diagnosis = NOVEL, showing_novelty(diagnosis)
         return Prediction(
             case,
             label,
@@ -125,7 +140,8 @@ class DecisionRule:
         if self.calibration is None:
             return []
         referral = self.referral.in_words(task, self.referral_accuracy)
-        return [text for text in (self.operating_point.in_words(task), referral) if text]
+        texts = self.operating_point.in_words(task), referral, self.novelty_limit.in_words()
+        return [text for text in texts if text]
 
     def cautions(self, task: Task) -> list[str]:
         """Where the held-out patients were too few for a promise."""
@@ -164,6 +180,16 @@ def fit_decision_on_logits(
     out_of_fold: bool = False,
 ) -> DecisionRule:
     """`fit_decision`, for a caller that has the logits, which rounding cannot have saturated."""
+    if task.learns_from_normal_alone:
+        kept = list(map(task.is_normal, labels))
+        require(any(kept), "A novelty model's threshold needs held-out normal cases.")
+        logits, labels, patients = (
+            logits[kept],
+            [*compress(labels, kept)],
+            [*compress(patients, kept)],
+        )
+        rule = like.operating_point.rule or DEFAULT_OPERATING_POINT
+        like = replace(like, operating_point=replace(like.operating_point, rule=rule))
     targets = task.targets(labels)
     calibration = (like.calibration or Calibration.neutral()).fitted(task, logits, targets)
     calibrated = calibration.probabilities(task, logits)
@@ -195,8 +221,10 @@ def mean_rule(task: Task, rules: Sequence[DecisionRule]) -> DecisionRule:
         confidence_threshold=fmean(confidences or [calibrations[0].confidence_threshold]),
     )
     cutoffs = [rule.referral.cutoffs for rule in rules if rule.referral.cutoffs]
+    limits = [rule.novelty_limit for rule in rules if rule.novelty_limit.threshold is not None]
     return replace(
         rules[0],
+        novelty_limit=NoveltyLimit(fmean(x.threshold or 0 for x in limits) if limits else None),
         calibration=calibration,
         operating_point=_mean_point(task, [rule.operating_point for rule in rules]),
         referral=Referral(np.mean(cutoffs, axis=0).tolist() if cutoffs else []),

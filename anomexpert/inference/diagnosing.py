@@ -66,6 +66,9 @@ def diagnose(model: TrainedModel, batches: Iterable[CaseBatch]) -> list[Diagnosi
                     selection=None if selection is None else selection[case],
                     features=features,
                     heat_maps=None if model.ignores_images else model.encoder.heat_maps(features),
+                    novelty_maps=None
+                    if model.ignores_images
+                    else model.encoder.novelty_maps(features),
                 )
                 for case, features in enumerate(batch.inputs.split(list(batch.sizes)))
             ]

@@ -8,7 +8,13 @@ from torch import Tensor
 
 from anomexpert.data.identity import folded
 from anomexpert.errors import InputError, require, some
-from anomexpert.evaluation.thresholds import CONFIDENCE, YOUDEN, ThresholdRule, threshold_text
+from anomexpert.evaluation.thresholds import (
+    CONFIDENCE,
+    SPECIFICITY,
+    YOUDEN,
+    ThresholdRule,
+    threshold_text,
+)
 from anomexpert.tasks.task import ANY_ANOMALY, Condition, Task
 
 POSITIVE, NEGATIVE = "positive", "negative"
@@ -67,6 +73,13 @@ class OperatingPoint:
                 "operating_point needs to know which class is to be found. Name it as positive, "
                 "or name the normal class as data.target.normal."
             )
+        if task.learns_from_normal_alone:
+            is_specificity = not self.rule or ThresholdRule.parse(self.rule).measure == SPECIFICITY
+            require(
+                is_specificity and found == task.any_anomaly(),
+                "A novelty model's threshold comes from normal cases alone. Leave positive unset, "
+                "and give operating_point as a specificity, such as specificity=0.95.",
+            )
         return found
 
     def unfixed(self) -> "OperatingPoint":
@@ -79,7 +92,8 @@ class OperatingPoint:
         condition = self.condition(task)
         if condition is None or self.rule is None:
             return self.unfixed()
-        present, people = task.has(condition, labels), np.array(patients)
+        kept = np.array(list(map(task.learns_from, labels)), bool)
+        present, people = task.has(condition, labels).astype(bool)[kept], np.array(patients)[kept]
         return replace(
             self.unfixed(),
             cases_with=int(present.sum()),
@@ -92,17 +106,21 @@ class OperatingPoint:
         self, task: Task, calibrated: Tensor, labels: Sequence[str], patients: Sequence[str]
     ) -> "OperatingPoint":
         point, condition = self.counted(task, labels, patients), self.condition(task)
-        if not (condition and self.rule and point.cases_with and point.cases_without):
+        if not (condition and self.rule and point._has_the_groups(task)):
             return point
         scores = task.probability_of(condition, calibrated).numpy()
         rule, present = ThresholdRule.parse(self.rule), task.has(condition, labels)
-        threshold = rule.threshold(scores, present, np.array(patients))
+        if task.learns_from_normal_alone:
+            threshold = rule.threshold_above(scores[~present], np.array(patients)[~present])
+        else:
+            threshold = rule.threshold(scores, present, np.array(patients))
+        is_promised = rule.measure != YOUDEN and point._has_enough(task, rule)
         return replace(
             point,
             threshold=threshold,
-            sensitivity=float((scores[present] >= threshold).mean()),
+            sensitivity=float((scores[present] >= threshold).mean()) if point.cases_with else None,
             specificity=float((scores[~present] < threshold).mean()),
-            confidence=CONFIDENCE if rule.measure != YOUDEN and point._has_enough(rule) else None,
+            confidence=CONFIDENCE if is_promised else None,
         )
 
     def decide(self, task: Task, calibrated: Tensor) -> Decision | None:
@@ -120,11 +138,12 @@ class OperatingPoint:
             return ""
         rule = ThresholdRule.parse(self.rule)
         cases = "out-of-fold predictions" if self.out_of_fold else "validation cases"
+        score = "score" if task.learns_from_normal_alone else "probability"
         sentences = [
-            f"A case is positive for {condition.name} if its calibrated probability is at least "
+            f"A case is positive for {condition.name} if its calibrated {score} is at least "
             f"{threshold_text(self.threshold)}."
         ]
-        if self.cases_with:
+        if self._has_the_groups(task):
             aim = f" for {rule}" if self.confidence or rule.measure == YOUDEN else ""
             sentences.append(
                 f"This operating point was fixed{aim} on the {cases} ({self.cases_with:,} with "
@@ -145,8 +164,14 @@ class OperatingPoint:
         if condition is None or self.rule is None:
             return ""
         rule = ThresholdRule.parse(self.rule)
-        if self._has_enough(rule):
+        if self._has_enough(task, rule):
             return ""
+        if task.learns_from_normal_alone and self.patients_without:
+            return (
+                f"TOO FEW CASES for the operating point: {self.patients_without} held-out patients "
+                f"have normal cases, and {rule} takes {rule.patients_needed()[1]}. The threshold "
+                "is a rough one, and promises nothing. With --folds, all patients count."
+            )
         if self.patients_with or self.patients_without:
             counts = f"{self.patients_with} patients with {condition.name}", self.patients_without
         elif self.threshold is None:
@@ -162,8 +187,12 @@ class OperatingPoint:
             f"without, and {rule} takes {needed_with} and {needed_without}, or more. {outcome}"
         )
 
-    def _has_enough(self, rule: ThresholdRule) -> bool:
+    def _has_the_groups(self, task: Task) -> bool:
+        return bool(self.cases_without and (self.cases_with or task.learns_from_normal_alone))
+
+    def _has_enough(self, task: Task, rule: ThresholdRule) -> bool:
         needed_with, needed_without = rule.patients_needed()
+        needed_with *= not task.learns_from_normal_alone
         return self.patients_with >= needed_with and self.patients_without >= needed_without
 
 

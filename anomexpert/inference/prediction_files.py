@@ -9,18 +9,19 @@ import torch
 
 from anomexpert.data.names import path_in
 from anomexpert.inference.decision import DecisionRule, Prediction
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.pointing import mapped_images, peak_of
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import Task
 
 PROBABILITY_PREFIX, CALIBRATED_PREFIX = "p_", "calibrated_"
-SCORE, DECISION = "operating_score", "operating_decision"
+SCORE, DECISION, NOVELTY = "operating_score", "operating_decision", "novelty"
 
 
 def is_our_column(name: str) -> bool:
     """Whether a column of the predictions table is ours, as opposed to metadata."""
-    named = name in ("case", "patient", "label", "predicted", "refer", SCORE, DECISION)
+    named = name in ("case", "patient", "label", "predicted", "refer", SCORE, DECISION, NOVELTY)
     return named or name.startswith((PROBABILITY_PREFIX, CALIBRATED_PREFIX))
 
 
@@ -42,6 +43,8 @@ def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
         cells |= {PROBABILITY_PREFIX + name: p for name, p in prediction.probabilities.items()}
         cells |= {CALIBRATED_PREFIX + name: p for name, p in prediction.calibrated.items()}
         cells["refer"] = prediction.refer
+        if prediction.novelty is not None:
+            cells[NOVELTY] = prediction.novelty
         if decision := prediction.decision:
             cells |= {SCORE: decision.score, DECISION: decision.result}
         for name, text in case.metadata.items():
@@ -64,6 +67,9 @@ def decided_anew(table: pd.DataFrame, task: Task, rule: DecisionRule) -> pd.Data
     names = [CALIBRATED_PREFIX + name for name in task.class_names]
     columns: dict[str, Any] = dict(zip(names, found.calibrated.numpy().T, strict=True))
     refer = np.where(found.is_uncertain.numpy(), UNCERTAIN, "")
+    if rule.novelty_limit.threshold is not None:
+        novelty = torch.tensor(table[NOVELTY].to_numpy(float))
+        refer = np.where(rule.novelty_limit.refers(task, found.predicted, novelty), NOVEL, refer)
     columns["refer"] = np.where(table["refer"] == UNFAMILIAR, UNFAMILIAR, refer)
     columns["predicted"] = task.labels(found.predicted)
     decisions = [rule.operating_point.decide(task, row) for row in found.calibrated]

@@ -64,7 +64,7 @@ class Predictor:
         """
         task, files = self.model.diagnostic_task, list(map(Path, paths))
         listed = with_printable_names(read_exams(files, sheet, task.target, scans_only))
-        if not task.has_one_class_a_case:
+        if not task.has_one_class_a_case or task.learns_from_normal_alone:
             listed = with_target(listed, task.target)
         clinical = clinical.for_model(self.model.clinical_variables)
         listed = chosen_with_variables(listed, clinical, select, sheet, files[0], False)

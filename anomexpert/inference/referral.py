@@ -37,6 +37,8 @@ class Referral:
         patients: Sequence[str],
         coverage: float,
     ) -> "Referral":
+        if task.learns_from_normal_alone:
+            return cls()  # No abnormal case may set a cutoff.
         people, cutoffs, counts = np.array(patients), [], []
         columns = task.finding_probabilities(calibrated).numpy().T, task.findings(targets).numpy().T
         for scores, has_it in zip(*columns, strict=True):

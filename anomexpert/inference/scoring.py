@@ -10,6 +10,7 @@ from anomexpert.data.cases import Case
 from anomexpert.errors import require, some
 from anomexpert.evaluation.metrics import plane_metrics
 from anomexpert.inference.decision import Prediction
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.pointing import pointing_scores
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
@@ -31,10 +32,13 @@ def score(model: TrainedModel, predictions: Sequence[Prediction]) -> dict[str, f
     predicted = task.targets([p.predicted for p in predictions])
     plain = stacked([p.probabilities for p in predictions])
     scores = task.metrics(plain.numpy(), targets.numpy(), predicted.numpy())
-    if model.calibration:
+    if model.calibration and not task.learns_from_normal_alone:
         scores |= task.calibration_metrics(stacked([p.calibrated for p in predictions]), targets)
+    if model.calibration:
         for reason in (UNCERTAIN, UNFAMILIAR):
             scores[reason] = sum(p.refer == reason for p in predictions) / len(predictions)
+    if model.decision_rule.novelty_limit.threshold is not None:
+        scores[NOVEL] = sum(p.refer == NOVEL for p in predictions) / len(predictions)
     planes = model.provenance.prototype_planes
     if planes and any(image.plane for case in cases for image in case.images):
         nearest = nearest_prototypes([prediction.diagnosis for prediction in predictions])

@@ -22,6 +22,7 @@ from anomexpert.data.sources import PHANTOM
 from anomexpert.encoders.config import PRETRAINED, RANDOM
 from anomexpert.errors import InputError, first_line, require, some
 from anomexpert.inference.decision import DecisionRule
+from anomexpert.inference.novelty import DEFAULT_OPERATING_POINT
 from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.module import CaseClassifier
 from anomexpert.presets import layers
@@ -35,10 +36,16 @@ from anomexpert.recipe.parsing import (
     recipe_parser,
     require_values,
 )
+from anomexpert.tasks.target import NOVELTY
 from anomexpert.trust import OWN_PACKAGES
 
 Config = str | Path | Settings
 
+_FOR_NOVELTY: Settings = {
+    "model": "anomexpert.model.novelty.NoveltyDetector",
+    "operating_point": DEFAULT_OPERATING_POINT,
+    "trainer.max_epochs": 1,
+}
 _PATHS = (
     "source",
     "weights",
@@ -184,6 +191,8 @@ def _base_under(given: Sequence[Settings], base: Sequence[Settings] | None) -> l
     if base is not None and base != default:
         return list(base)
     asked = layers.last_values(given)
+    if asked.get("data.target.kind") == NOVELTY:
+        return [*default, _FOR_NOVELTY]
     has_network = asked.get("model.encoder.network")
     if not (has_network or asked.get("model.encoder.train_from")):
         return default

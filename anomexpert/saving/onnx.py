@@ -17,11 +17,12 @@ from torch import Tensor, nn
 from anomexpert.bags import Bags
 from anomexpert.files.storage import write_bytes
 from anomexpert.inference.diagnosing import evaluating
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 
 CHECKED_SIZES = (1, 5, 17)
-REFERRALS = ("", UNCERTAIN, UNFAMILIAR)
+REFERRALS = ("", UNCERTAIN, UNFAMILIAR, NOVEL)
 """What the output `refer` stands for."""
 
 
@@ -61,19 +62,28 @@ class _OneCase(nn.Module):
         outputs = {"logits": diagnosis.logits[0], "evidence": diagnosis.evidence[0]}
         if (maps := encoder.heat_maps(given)) is not None:
             outputs["heat_maps"] = maps
-        return outputs | self._decision(diagnosis.logits, given)
+        if (maps := encoder.novelty_maps(given)) is not None:
+            outputs |= {"novelty_maps": maps, "novelty": maps.max()}
+        return outputs | self._decision(diagnosis.logits, given, outputs.get("novelty"))
 
-    def _decision(self, logits: Tensor, features: Tensor) -> dict[str, Tensor]:
+    def _decision(
+        self, logits: Tensor, features: Tensor, novelty: Tensor | None
+    ) -> dict[str, Tensor]:
         task, rule = self.model.diagnostic_task, self.model.decision_rule
         if rule.calibration is None:
             return {}
         # In float64, as in `predict`: a threshold can lie nearer to 1 than float32 can tell.
         found = rule.apply(task, logits.double())
         is_unfamiliar = rule.calibration.is_unfamiliar(features)
+        refer = found.is_uncertain[0].long()
+        if novelty is not None and rule.novelty_limit.threshold is not None:
+            refer = torch.where(
+                rule.novelty_limit.refers(task, found.predicted, novelty)[0], 3, refer
+            )
         return {
             "calibrated": found.calibrated[0],
             "predicted": found.predicted[0].long(),
-            "refer": torch.where(is_unfamiliar, 2, found.is_uncertain[0].long()),
+            "refer": torch.where(is_unfamiliar, 2, refer),
         }
 
 
@@ -83,6 +93,7 @@ def write_onnx(model: TrainedModel, file: Path) -> None:
     A calibrated model also gives `calibrated` (classes,), `predicted` as its task's target, and
     `refer` as an index into `REFERRALS`.
     One with a learned read-out gives `heat_maps` (images, rows, columns).
+    One that remembers normal patches gives `novelty_maps` of that shape, and `novelty`.
     A model of feature bags takes float32 `features` (instances, width) instead.
     One with clinical variables also takes float32 `variables` (variables,).
     The file is written only if ONNX Runtime agrees with PyTorch on it.

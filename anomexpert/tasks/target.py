@@ -6,8 +6,10 @@ from typing import Literal
 
 from anomexpert.errors import require, some
 
-SINGLE, MULTILABEL, ORDINAL = "single", "multilabel", "ordinal"
+SINGLE, MULTILABEL, ORDINAL, NOVELTY = "single", "multilabel", "ordinal", "novelty"
 DEFAULT_NORMAL = "Normal"
+ABNORMAL = "abnormal"
+"""Under the kind novelty, the class of every case that is not normal."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,8 @@ class TargetFormat:
     """What a case's label says.
 
     Args:
-        kind: One diagnosis a case, any number of them, or a grade.
+        kind: One diagnosis a case, any number of them, or a grade. With novelty, a model learns
+            from the normal cases alone, and all others count as abnormal.
         separator: Multi-label: what stands between the diagnoses in a cell.
         normal: The class without an anomaly. Multi-label: the label of a case that has no
             diagnosis, by default Normal.
@@ -23,14 +26,14 @@ class TargetFormat:
         columns: Multi-label: one 0/1 column for each diagnosis, in place of the label column.
     """
 
-    kind: Literal["single", "multilabel", "ordinal"] = "single"
+    kind: Literal["single", "multilabel", "ordinal", "novelty"] = "single"
     separator: str = ";"
     normal: str | int | float | None = None
     order: list[str | int | float] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        kinds = (SINGLE, MULTILABEL, ORDINAL)
+        kinds = (SINGLE, MULTILABEL, ORDINAL, NOVELTY)
         require(self.kind in kinds, f"target.kind is one of {some(kinds)}.")
         bare = [name for name in [*self.order, self.normal] if isinstance(name, bool)]
         require(not bare, "Put quotes around yes, no, true and false in data.target.")
@@ -44,6 +47,10 @@ class TargetFormat:
             not unfit,
             f"target.columns has {some(unfit)}. List the diagnoses alone, each without "
             f"{self.separator!r} in its name: a case is normal if all are 0.",
+        )
+        require(
+            self.kind != NOVELTY or not self.is_normal(ABNORMAL),
+            f"target.normal names the normal class, and cannot be {ABNORMAL!r}.",
         )
         if self.kind != ORDINAL:
             require(not self.order, "target.order needs target.kind ordinal.")
@@ -74,6 +81,8 @@ class TargetFormat:
 
     def classes_among(self, names: Iterable[str]) -> list[str]:
         """The classes of a model whose cases have these names in their labels."""
+        if self.kind == NOVELTY:
+            return [ABNORMAL, self.normal_name]
         without_a_logit = {self.normal_name} if self.kind == MULTILABEL else set()
         return self.grades or sorted(set(names) - without_a_logit)
 

@@ -42,6 +42,7 @@ class Task(ABC):
 
     has_one_class_a_case: ClassVar[bool] = True
     """Whether the classes exclude each other, as a confusion matrix or a softmax assumes."""
+    learns_from_normal_alone: ClassVar[bool] = False
     metric_names: ClassVar[tuple[str, ...]] = METRICS
     class_noun: ClassVar[str] = "Class"
     answer: ClassVar[str] = "one of {} classes"
@@ -64,6 +65,18 @@ class Task(ABC):
     def knows(self, label: str) -> bool:
         """Whether the label has a target. The empty label, for "unknown", always has one."""
         return all(name in self.class_names for name in self.classes_in(label))
+
+    def is_normal(self, label: str) -> bool:
+        return self.target.is_normal(label)
+
+    def learns_from(self, label: str) -> bool:
+        """Whether a case with this label may shape a model, or is only ever scored."""
+        return not self.learns_from_normal_alone or self.is_normal(label)
+
+    def are_normal(self, targets: Tensor) -> Tensor:
+        """(cases,): whether each has no anomaly. Without a normal class, none is."""
+        is_anomaly = torch.tensor([not self.is_normal(name) for name in self.class_names])
+        return ~(self.findings(targets)[:, : len(is_anomaly)] & is_anomaly).any(dim=1)
 
     @abstractmethod
     def targets(self, labels: Sequence[str]) -> Tensor:

@@ -1,9 +1,9 @@
 """The data of a Trainer, as a model reads its class weights and statistics from it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import torch
@@ -11,18 +11,20 @@ from lightning import Trainer
 from torch import Tensor
 
 from anomexpert.bags import CaseBatch
-from anomexpert.data.cases import Image, without_repeats
+from anomexpert.data.cases import Case, Image, without_repeats
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.images.cache import images_of
 from anomexpert.data.images.outlines import outlined, read_outline, shares_inside
 from anomexpert.data.needs import labelled_for
 from anomexpert.encoders.chunks import CHUNK_SIZE
 from anomexpert.encoders.localiser import Localiser
+from anomexpert.encoders.memory import Memory
 from anomexpert.errors import InputError
 from anomexpert.inference.calibrating import calibrate
 from anomexpert.inference.diagnosing import embed, evaluating
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.training.localising import PatchCases, fit_localiser
+from anomexpert.training.remembering import fill_memory
 
 # The patches of these images are in memory together.
 MOST_OUTLINES, MOST_IMAGES_HELD = 500, 2000
@@ -46,18 +48,31 @@ class OurData:
             return self.data.distinct_features(self.data.cases_in("train"), self.model.encoder)
 
     def fit_localiser(self, localiser: Localiser) -> None:
-        cases, cache = self.data.cases_in("train"), self.data.cache
+        random = torch.Generator().manual_seed(self.data.seed)
+        patches, read = self._patches(self.data.cases_in("train"))
+        keys, task = self.data.cache.keys, self.model.diagnostic_task
+        outlines = [(read(*keys([image])), inside) for image, inside in self._outlines(random)]
+        fit_localiser(localiser, patches, task, self.training_targets(), outlines, random)
+
+    def fill_memory(self, memory: Memory) -> None:
+        task = self.model.diagnostic_task
+        normal = without_repeats(
+            [case for case in self.data.cases_in("train") if task.is_normal(case.label)]
+        )
+        if normal:
+            random = torch.Generator().manual_seed(self.data.seed)
+            fill_memory(memory, self._patches(normal)[0], [c.patient for c in normal], random)
+
+    def _patches(self, cases: Sequence[Case]) -> tuple[PatchCases, Callable[[str], Tensor]]:
+        """Those of these cases, by position and by an image's key in the cache."""
         with evaluating(self.model):
             store = self.data.patches(cases, self.model.encoder, self.model.input_needs())
-        keys, random = cache.case_keys(cases), torch.Generator().manual_seed(self.data.seed)
+        keys = self.data.cache.case_keys(cases)
 
         def read(key: str) -> Tensor:
             return self.model.encoder.split_output(torch.from_numpy(store[key]))[1]
 
-        outlines = [(read(*cache.keys([i])), inside) for i, inside in self._outlines(random)]
-        patches = PatchCases(list(map(len, keys)), lambda case, image: read(keys[case][image]))
-        task = self.model.diagnostic_task
-        fit_localiser(localiser, patches, task, self.training_targets(), outlines, random)
+        return PatchCases(list(map(len, keys)), lambda case, image: read(keys[case][image])), read
 
     def _outlines(self, random: torch.Generator) -> list[tuple[Image, Tensor]]:
         """Random training images whose masks teach, each with the share of each patch inside."""
@@ -71,8 +86,9 @@ class OurData:
         ]
 
     def calibrate(self) -> None:
-        training = without_repeats(self.data.cases_in("train"))
-        validation = self.data.cases_in("val")
+        cases = self.data.development_cases()
+        training = without_repeats([case for case in cases if case.split == "train"])
+        validation = [case for case in cases if case.split == "val"]
         validation_keys = set(chain.from_iterable(self.data.cache.case_keys(validation)))
         training_keys = chain.from_iterable(self.data.cache.case_keys(training))
         leaked = torch.tensor([key in validation_keys for key in training_keys])
@@ -95,27 +111,52 @@ class UsersData:
         return torch.cat([batch.inputs for batch in self._training_pass])
 
     def fit_localiser(self, localiser: Localiser) -> None:
-        """On the first cases of the loader, since their patches have to stay in memory."""
+        bags, targets = self._first_patches
+        if bags:
+            fit_localiser(
+                localiser, _held(bags), self.model.diagnostic_task, targets, [], _random()
+            )
+
+    def fill_memory(self, memory: Memory) -> None:
+        """Nothing says who the patients are, so each case counts as one."""
+        task = self.model.diagnostic_task
+        if task.any_anomaly() is None or not self._first_patches[0]:
+            return
+        bags, targets = self._first_patches
+        normal = list(compress(bags, task.are_normal(targets)))
+        fill_memory(memory, _held(normal), list(map(str, range(len(normal)))), _random())
+
+    @cached_property
+    def _first_patches(self) -> tuple[list[Tensor], Tensor]:
+        """With their targets: of the loader's first cases, since all have to stay in memory."""
         encoder, bags, labels = self.model.encoder, list[Tensor](), []
         with torch.random.fork_rng(devices=[]), evaluating(self.model):
             for batch in self._training_loader():
                 if batch.inputs.ndim != 4:
-                    return  # Ready-made features have no patches to learn from.
+                    return [], batch.labels  # Ready-made features have no patches to learn from.
                 for pixels in batch.inputs.to(encoder.device).split(list(batch.sizes)):
                     parts = map(encoder.backbone_output, pixels.split(CHUNK_SIZE))
                     bags.append(torch.cat([encoder.split_output(p)[1].half().cpu() for p in parts]))
                 labels.append(batch.labels.cpu())
                 if sum(map(len, bags)) >= MOST_IMAGES_HELD:
                     break
-        patches = PatchCases(list(map(len, bags)), lambda case, image: bags[case][image])
-        random = torch.Generator().manual_seed(torch.initial_seed())
-        fit_localiser(localiser, patches, self.model.diagnostic_task, torch.cat(labels), [], random)
+        return bags, torch.cat(labels)
 
     def calibrate(self) -> None:
         training: Any = self.trainer.train_dataloader
         validation: Any = self.trainer.val_dataloaders
         if self._can_read_again(training) and self._can_read_again(validation):
-            calibrate(self.model, training, validation)
+            calibrate(self.model, *map(self._learned_from, (training, validation)))
+
+    def _learned_from(self, batches: Iterable[CaseBatch]) -> Iterator[CaseBatch]:
+        task = self.model.diagnostic_task
+        for batch in batches:
+            if not task.learns_from_normal_alone:
+                yield batch
+                continue
+            cases = zip(batch.inputs.split(list(batch.sizes)), batch.labels.split(1), strict=True)
+            for inputs, target in compress(cases, task.are_normal(batch.labels.cpu())):
+                yield CaseBatch(inputs, (len(inputs),), target)
 
     @cached_property
     def _training_pass(self) -> list[CaseBatch]:
@@ -140,6 +181,14 @@ class UsersData:
         if isinstance(loader, Sequence):
             return is_whole and all(isinstance(batch, CaseBatch) for batch in loader)
         return is_whole and hasattr(loader, "__len__")
+
+
+def _held(bags: Sequence[Tensor]) -> PatchCases:
+    return PatchCases(list(map(len, bags)), lambda case, image: bags[case][image])
+
+
+def _random() -> torch.Generator:
+    return torch.Generator().manual_seed(torch.initial_seed())
 
 
 def data_module_of(trainer: Trainer) -> CaseBagDataModule | None:

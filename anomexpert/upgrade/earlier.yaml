@@ -16,6 +16,7 @@ second_description:
   calibration: {intercepts: null}
   operating_point: {patients_with: 0, patients_without: 0, confidence: null}
   referral: {cutoffs: [], patients: []}
+  novelty_limit: {threshold: null, patients: 0}
   caveats: []
   partly_listed: []
   seen_textures: null

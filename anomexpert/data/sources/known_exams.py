@@ -20,7 +20,7 @@ from anomexpert.data.sources.sheet_format import (
 from anomexpert.data.sources.sheet_rows import read_rows
 from anomexpert.data.sources.sheets import rename_labels
 from anomexpert.errors import InputError, require
-from anomexpert.tasks.target import SINGLE, TargetFormat
+from anomexpert.tasks.target import NOVELTY, SINGLE, TargetFormat
 
 
 class ExamIds(NamedTuple):
@@ -99,7 +99,7 @@ def _read(
     flags, rows = flag_columns(target, positions), filled_cells(lines, positions)
     require(rows, f"{sheet} has a header and no rows.")
     damaged = damaged_cells(rows, [*ExamIds._fields, "label"], str(sheet), warnings)
-    if target.kind == SINGLE:
+    if target.kind in (SINGLE, NOVELTY):
         rename_labels(rows, layout.rename_labels)
     invalid = read_labels(rows, target, flags, layout.rename_labels)
     raise_problems([text for _, text in damaged] + [f"{sheet}, {text}" for text in invalid])

@@ -9,8 +9,10 @@ from anomexpert.data.metadata import plain_number
 from anomexpert.data.sources.cells import Row
 from anomexpert.data.sources.sheet_format import SheetFormat
 from anomexpert.errors import InputError, require, some
-from anomexpert.tasks.target import MULTILABEL, ORDINAL, SINGLE, TargetFormat
+from anomexpert.tasks.target import ABNORMAL, MULTILABEL, NOVELTY, ORDINAL, SINGLE, TargetFormat
 
+ANOMALY_COLUMN = "anomaly"
+"""Under the kind novelty, the metadata that keeps a case's label as the source gave it."""
 _FLAG_WORDS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
 _LIKELY_SEPARATORS = ";,|+/"
 
@@ -20,7 +22,7 @@ def layout_for(target: TargetFormat, layout: SheetFormat) -> SheetFormat:
     worst_first = target.grades[::-1]
     given = list(map(canonical, layout.label_precedence))
     require(
-        target.kind == SINGLE or given in ([], list(map(canonical, worst_first))),
+        target.kind in (SINGLE, NOVELTY) or given in ([], list(map(canonical, worst_first))),
         f"sheet.label_precedence contradicts a target of the kind {target.kind}. Remove it.",
     )
     return replace(layout, label_precedence=worst_first) if target.kind == ORDINAL else layout
@@ -38,7 +40,7 @@ def read_labels(
     """Rewrite each row's label in its standard form. Return a problem for each that is invalid."""
     problems = []
     other_names = {canonical(label): name for label, name in renames.items()}
-    for number, row in rows if target.kind != SINGLE else ():
+    for number, row in rows if target.kind in (MULTILABEL, ORDINAL) else ():
         label = row.pop("label", "")
         try:
             if target.columns:
@@ -60,6 +62,8 @@ def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
     """Spell each grade as `target.order` does, or give each case its list of diagnoses."""
     if target.kind == SINGLE:
         return replace(cohort, warnings=cohort.warnings + multi_label_hint(cohort.cases))
+    if target.kind == NOVELTY:
+        return replace(cohort, cases=[_normal_or_not(case, target) for case in cohort.cases])
     names = {name for case in cohort.cases for name in target.names_in(case.label)}
     spelling = usual_spellings(grouped(names))
     cases, problems = [], []
@@ -75,6 +79,15 @@ def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
         except InputError as error:
             problems.append(f"Case {case.cited}: {error}")
     return replace(cohort, cases=cases, problems=cohort.problems + problems)
+
+
+def _normal_or_not(case: Case, target: TargetFormat) -> Case:
+    if not case.label:
+        return case
+    is_normal = folded(case.label) == folded(target.normal_name)
+    # A column of the source's with this name stays, since cases may be chosen or split by it.
+    metadata = {ANOMALY_COLUMN: case.label} | case.metadata
+    return replace(case, label=target.normal_name if is_normal else ABNORMAL, metadata=metadata)
 
 
 def multi_label_hint(cases: Sequence[Case]) -> list[str]:

@@ -36,7 +36,7 @@ from anomexpert.data.sources.sheet_format import (
 )
 from anomexpert.data.sources.sheet_rows import Table, folder_of, name_of, read_rows
 from anomexpert.errors import InputError, require, some
-from anomexpert.tasks.target import SINGLE, TargetFormat
+from anomexpert.tasks.target import NOVELTY, SINGLE, TargetFormat
 
 __all__ = ["SheetFormat", "read_sheet"]
 
@@ -68,7 +68,7 @@ def read_sheet(
     metadata = kept_metadata(header, positions, layout, source)
     metadata = [name for name in metadata if name not in flags.values()]
     rows = filled_cells(lines, positions)
-    if target.kind == SINGLE:
+    if target.kind in (SINGLE, NOVELTY):
         rename_labels(rows, layout.rename_labels)
     invalid_labels = read_labels(rows, target, flags, layout.rename_labels)
     roles = [role for role in ROLES if role != "accession" or role == layout.join_on]
@@ -103,7 +103,7 @@ def read_sheet(
     id_columns = [name for name in positions if _PATIENT_HEADER.search(header_words(name))]
     if labelled and not cohort.names_patients:
         cohort.doubts += _unnamed_patient_columns(by_case, id_columns, source)
-    if labelled and target.kind == SINGLE:
+    if labelled and target.kind in (SINGLE, NOVELTY):
         cohort.doubts += _unmeant_classes(cohort.cases, layout, source)
     cohort.cases = _with_patient_ids(cohort, by_case, id_columns)
 

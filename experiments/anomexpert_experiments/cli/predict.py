@@ -11,6 +11,7 @@ from anomexpert.files.folders import first_unused, new_folder
 from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.saving.export import DESCRIPTION
+from anomexpert.tasks import Task
 from anomexpert_experiments.runs.opening import DataOptions
 from anomexpert_experiments.runs.predicting import one_model, write_predictions
 
@@ -27,7 +28,8 @@ def main(given: Namespace) -> int:
         model = one_model(runs, given.trust, given.device)
         predictions, cohort = write_predictions(model, exams, DataOptions.of(given), files)
 
-    print("\n".join([*map(_line, predictions[:SHOWN_IN_TERMINAL]), *cohort.warnings]))
+    lines = [_line(model.diagnostic_task, found) for found in predictions[:SHOWN_IN_TERMINAL]]
+    print("\n".join([*lines, *cohort.warnings]))
     if cohort.excluded:
         print(f"Cases excluded: {len(cohort.excluded)}, which excluded.csv lists.")
     if cohort.skipped:
@@ -51,9 +53,11 @@ def _is_model(path: Path) -> bool:
     return path.suffix == ".ckpt" or any((path / n).is_file() for n in ("best.ckpt", DESCRIPTION))
 
 
-def _line(prediction: Prediction) -> str:
+def _line(task: Task, prediction: Prediction) -> str:
     if prediction.refer == UNFAMILIAR:
         return f"{prediction.case.id}: no diagnosis. Refer: {UNFAMILIAR}."
+    if task.learns_from_normal_alone:
+        return f"{prediction.case.id}: {prediction.predicted} (novelty {prediction.novelty:.3f})."
     refer = f" Refer: {prediction.refer}." if prediction.refer else ""
     line = f"{prediction.case.id}: {prediction.predicted} ({prediction.confidence:.0%}).{refer}"
     return f"{line} Operating point: {prediction.decision}." if prediction.decision else line

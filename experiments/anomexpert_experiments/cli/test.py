@@ -7,9 +7,10 @@ from anomexpert.files.folders import new_folder
 from anomexpert_experiments.reports.accuracy.new_site import site_verdict
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
+from anomexpert_experiments.runs.never_seen import never_seen_in_words
 from anomexpert_experiments.runs.opening import DataOptions, default_out, open_trained
 from anomexpert_experiments.runs.retesting import retest
-from anomexpert_experiments.runs.scoring import summary
+from anomexpert_experiments.runs.scoring import data_notes, summary
 
 
 def main(given: Namespace) -> None:
@@ -17,7 +18,12 @@ def main(given: Namespace) -> None:
     out = given.out or default_out(given.run, "test")
     with new_folder(out) as files:
         results = retest(trained, DataOptions.of(given), files)
-        Stored(files, given.positive, given.reader).check()
+        if "test" in results:
+            Stored(files, given.positive, given.reader).check()
+    if "test" not in results:  # The model knows the class of no case, so there is no accuracy.
+        print("\n".join([*data_notes(results), *never_seen_in_words(results)]))
+        print(f"Written to {out} (metrics.json, predictions.csv)")
+        return
     stored = Stored(out, given.positive, given.reader)
     for paragraph in site_verdict(stored):
         print(textwrap.fill(paragraph, 100), end="\n\n")

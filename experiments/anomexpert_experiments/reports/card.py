@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from anomexpert import CaseClassifier
+from anomexpert.encoders.memory import Memory
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import percent
 from anomexpert_experiments.reports.adaptation import ADAPTATION_METHOD, AdaptationReport
@@ -50,7 +51,7 @@ FOLDS = (
     "itself has seen all those cases, so only others can test it, with `anomexpert test`."
 )
 LIMITS = (
-    "It knows no other class: any other finding will be missed, or be given one of these.",
+    "It knows no other class: any other finding may be missed, or be given one of these.",
     "Its accuracy at another hospital, or with another scanner or protocol, is unknown.",
     "`refer` is `uncertain` when another answer cannot be ruled out, and `unfamiliar` when the "
     "images are unlike those of training. An empty `refer` does not make a prediction right.",
@@ -73,7 +74,12 @@ ONNX = (
 ONNX_OUTPUTS = (
     "It gives uncalibrated `logits`, each image's `evidence`, and the decision of `predict`: "
     "`calibrated` probabilities, `predicted` ({predicted}), and `refer` (0 for none, 1 for "
-    "uncertain, 2 for unfamiliar)."
+    "uncertain, 2 for unfamiliar, 3 for novel)."
+)
+MEMORY = (
+    "Its `novelty` is the distance of a case's most unusual patch from a memory of normal patches. "
+    "That memory holds no image and no single patch: each entry is a mean of many patches of "
+    "several patients. A `model.onnx` gives `novelty` and `novelty_maps` too."
 )
 VARIABLES = (
     "It needs the clinical variables {names}. Give `None` for one that is unknown. `model.json` "
@@ -154,14 +160,16 @@ def _card(model: CaseClassifier, training: str, parts: list[str], notes: list[st
 
 def _limits(model: CaseClassifier, has_onnx: bool) -> list[str]:
     """What holds for the model itself, however it was scored."""
-    notes = list(LIMITS)
     task, rule = model.diagnostic_task, model.decision_rule
+    notes = list(LIMITS[1:] if task.learns_from_normal_alone else LIMITS)
     notes += map(markdown_text, rule.promises(task) + rule.cautions(task))
     notes += task.notes
     if model.calibration and not task.has_one_class_a_case:
         notes.append(DECIDING)
     if model.provenance.seen_images is not None:
         notes.append(FINGERPRINTS.format(count=len(model.provenance.seen_images)))
+    if any(isinstance(part, Memory) and part.is_filled for part in model.modules()):
+        notes.append(MEMORY)
     if modules := model.modules_to_trust():
         flags = " ".join(f"--trust {module}" for module in modules)
         notes.append(OWN_CODE.format(modules=", ".join(f"`{m}`" for m in modules), flags=flags))

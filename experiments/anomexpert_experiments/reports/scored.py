@@ -17,6 +17,7 @@ from anomexpert.errors import require
 from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import Array, patient_weights
 from anomexpert.files.storage import read_table
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.operating_point import POSITIVE, OperatingPoint
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
@@ -73,6 +74,10 @@ class ScoredCases:
         probabilities = [PROBABILITY_PREFIX + name for name in task.class_names]
         needed = ["case", "patient", "label", "predicted", *probabilities]
         table = read_table(file, needed if point.threshold is None else [*needed, DECISION])
+        if not task.learns_from_normal_alone:
+            table = table[~table["label"].isin(results.get("never_seen", ()))].reset_index(
+                drop=True
+            )
         numbers = table[probabilities].apply(pd.to_numeric, errors="coerce").dropna()
         count = results["cases"][split]
         require(
@@ -140,7 +145,7 @@ class ScoredCases:
 
     @property
     def is_referred(self) -> Array:
-        return self.table["refer"].isin([UNCERTAIN, UNFAMILIAR]).to_numpy()
+        return self.table["refer"].isin([UNCERTAIN, NOVEL, UNFAMILIAR]).to_numpy()
 
     @property
     def is_right(self) -> Array:

@@ -13,6 +13,7 @@ from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.files.storage import safe_name
 from anomexpert.inference.decision import DecisionRule, fit_decision_on_logits
+from anomexpert.inference.novelty import NoveltyLimit
 from anomexpert.inference.uncertainty import UNFAMILIAR_DEVIATIONS
 
 
@@ -56,13 +57,16 @@ def rule_from(members: Sequence[Member], model: CaseClassifier) -> DecisionRule:
     """A decision rule for `model`, from the out-of-fold scores of these members."""
     task, rule = model.diagnostic_task, model.decision_rule
     assert rule.calibration is not None
-    logits = torch.stack([diagnosis.logits for m in members for diagnosis in m.diagnoses])
+    diagnoses = [diagnosis for member in members for diagnosis in member.diagnoses]
+    logits = torch.stack([diagnosis.logits for diagnosis in diagnoses])
     cases = [case for member in members for case in member.cases]
     distances = torch.cat([_distances(member) for member in members])
+    distances = distances[[task.learns_from(case.label) for case in cases]]
     limit = distances.mean() + UNFAMILIAR_DEVIATIONS * distances.std(correction=0)
     familiar = replace(rule.calibration, distance_threshold=limit.item())
     labels, patients = [case.label for case in cases], [case.patient for case in cases]
-    aims = replace(rule, calibration=familiar)
+    novelty = NoveltyLimit.fitted(task, diagnoses, labels, patients)
+    aims = replace(rule, calibration=familiar, novelty_limit=novelty)
     return fit_decision_on_logits(task, logits, labels, patients, aims, out_of_fold=True)
 
 

@@ -97,6 +97,8 @@ def write_predictions(
 def json_entry(prediction: Prediction, page: str) -> dict[str, Any]:
     names = ("predicted", "refer", "probabilities", "calibrated")
     entry = {"case": prediction.case.id, "page": page} | {n: getattr(prediction, n) for n in names}
+    if prediction.novelty is not None:
+        entry["novelty"] = prediction.novelty
     if decision := prediction.decision:
         entry["decision"] = asdict(decision) | {"result": decision.result}
     return entry

@@ -23,6 +23,7 @@ from anomexpert.files.storage import write_json
 from anomexpert.inference import leaks
 from anomexpert.recipe.parsing import data_module
 from anomexpert_experiments.runs import members, records, scoring, stored_data
+from anomexpert_experiments.runs.never_seen import is_never_seen
 from anomexpert_experiments.runs.opening import DataOptions, Trained
 
 logger = logging.getLogger(__name__)
@@ -44,8 +45,10 @@ class _Scored:
 def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     """Write `metrics.json` and the predictions into `out`, and return the former."""
     model, scored = trained.model, _cases_to_score(trained, options)
-    data, cases = scored.data, labelled_for(model.diagnostic_task, scored.cases)
-    results = scoring.score_splits(model, data, {"test": cases}, out)
+    task, data = model.diagnostic_task, scored.data
+    new = [case for case in scored.cases if is_never_seen(task, case)]
+    cases = labelled_for(task, [case for case in scored.cases if not is_never_seen(task, case)])
+    results = scoring.score_splits(model, data, {"test": cases}, out, never_seen=new)
     scored_ids = {canonical(case.id) for case in cases}
     others = [case for case in data.cohort.cases if canonical(case.id) not in scored_ids]
     listed = [replace(c, split="test") for c in cases] + [replace(c, split="") for c in others]
@@ -53,7 +56,7 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     earlier = trained.results if scored.is_stored_split else {}
     shared = count_leaks(cases, data.cache)
     results |= {
-        "synthetic": is_synthetic(cases) or model.provenance.trained_on_synthetic,
+        "synthetic": is_synthetic(scored.cases) or model.provenance.trained_on_synthetic,
         "best_epoch": trained.results.get("best_epoch"),
         "images_in_two_splits": earlier.get("images_in_two_splits"),
         "patients_in_two_splits": earlier.get("patients_in_two_splits"),
@@ -66,7 +69,7 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
         "source_changes": "; ".join(scored.changes),
         **_leaks(trained, scored),
     }
-    if not scored.is_own_source:
+    if cases and not scored.is_own_source:
         results["new_site"] = _new_site(trained, cases, data)
     write_json(out / "metrics.json", results)
     return records.read_metrics(out, ())
@@ -150,10 +153,12 @@ def _left_out_by_default_split(trained: Trained, data: CaseBagDataModule) -> lis
     unseen = {case.id for case, has in zip(data.source_cases, seen, strict=True) if not has.all()}
     if len(unseen) in (0, len(seen)):
         return []
+    task = trained.model.diagnostic_task
+    only_scored = {case.id for case in data.source_cases if not task.learns_from(case.label)}
     # Under `allow_leaks`, and in earlier releases, the cases were dealt without their ties.
     for cases in (data.source_cases, data.cohort.cases):
         tested = [case for case in assign_splits(cases, SplitPlan()) if case.split == "test"]
-        if unseen == {case.id for case in tested}:
+        if unseen - only_scored == {case.id for case in tested} - only_scored:
             return tested
     return []
 

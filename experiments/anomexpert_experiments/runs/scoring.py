@@ -17,12 +17,14 @@ from anomexpert.data.selection import in_words
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.files.storage import write_table
 from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import evidence_table, predictions_table
 from anomexpert.inference.scoring import score
 from anomexpert.inference.uncertainty import COLLAPSED, UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import TargetFormat, Task, task_for
 from anomexpert.upgrade import RUN_FORMAT
+from anomexpert_experiments.runs.never_seen import never_seen_counts
 from anomexpert_experiments.runs.records import record_excluded, record_skipped
 
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
@@ -68,17 +70,18 @@ def score_splits(
     cases: dict[str, list[Case]],
     folder: Path,
     out_of_fold: OutOfFold | None = None,
+    never_seen: Sequence[Case] = (),
 ) -> dict[str, Any]:
     """Write the tables of each split's cases, and return what every `metrics.json` holds.
 
-    Training cases are only counted.
+    Training cases are only counted. Test cases of classes that the model has `never_seen` are in
+    the tables, and in no score.
     """
-    scores, outcomes = {}, {}
+    task, scores, outcomes = model.diagnostic_task, dict[str, Any](), {}
     for split in filter(cases.__contains__, PREDICTION_FILES):
         folds = out_of_fold if out_of_fold and out_of_fold.split == split else None
-        predictions = (
-            folds.predictions if folds else Predictor(model, data.cache).predict(cases[split])
-        )
+        asked = [*cases[split], *never_seen]
+        predictions = folds.predictions if folds else Predictor(model, data.cache).predict(asked)
         prefix = PREDICTION_FILES[split].removesuffix("predictions.csv")
         tables = {
             "predictions": predictions_table(predictions),
@@ -86,13 +89,17 @@ def score_splits(
         }
         for name, table in tables.items():
             write_table(folder / f"{prefix}{name}.csv", folds.with_folds(table) if folds else table)
-        if not model.diagnostic_task.has_one_class_a_case:
+        if split == "test" and (counts := never_seen_counts(task, predictions)):
+            scores["never_seen"] = counts
+        if not (predictions := predictions[: len(cases[split])]):
+            continue
+        if not task.has_one_class_a_case:
             table = _diagnoses_table(model, predictions)
             if folds:  # Each fold had its own.
                 table = table.drop(columns=["temperature", "threshold"])
             write_table(folder / f"{prefix}diagnoses.csv", table)
         scores[split] = score(model, predictions)
-        outcomes[split] = asdict(Outcomes.of(model.diagnostic_task, predictions))
+        outcomes[split] = asdict(Outcomes.of(task, predictions))
     return {
         "format_version": RUN_FORMAT,
         **scores,
@@ -140,6 +147,7 @@ def about(model: CaseClassifier) -> dict[str, Any]:
         "thresholds": model.calibration.thresholds if model.calibration else None,
         "operating_point": asdict(model.decision_rule.operating_point),
         "referral": asdict(model.decision_rule.referral),
+        "novelty_limit": asdict(model.decision_rule.novelty_limit),
         "referral_accuracy": model.decision_rule.referral_accuracy,
     }
 
@@ -168,11 +176,11 @@ def summary(results: dict[str, Any]) -> str:
                 f"Planes in {split}: accuracy {scores['plane_accuracy']:.3f}, "
                 f"NMI {scores['plane_nmi']:.3f}, {scores['prototypes_used']} prototypes in use."
             )
-        if "ece" in scores and split == "test":
-            notes.append(
-                f"Referred in test: {scores[UNCERTAIN]:.0%} as uncertain, {scores[UNFAMILIAR]:.0%} "
-                f"as unfamiliar. Calibration error {scores['ece']:.3f}."
-            )
+        if UNCERTAIN in scores and split == "test":
+            reasons = filter(scores.__contains__, (UNCERTAIN, NOVEL, UNFAMILIAR))
+            shares = ", ".join(f"{scores[reason]:.0%} as {reason}" for reason in reasons)
+            error = f" Calibration error {scores['ece']:.3f}." if "ece" in scores else ""
+            notes.append(f"Referred in test: {shares}.{error}")
         if split == "test" and "outcomes" in results:
             outcomes = Outcomes(**results["outcomes"][split])
             notes += [f"{outcomes.answer('test case')}.", *outcomes.referrals()]

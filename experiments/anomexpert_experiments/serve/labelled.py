@@ -97,8 +97,9 @@ def _scores(task: Task, table: pd.DataFrame) -> dict[str, float]:
     labels, predicted = (task.targets(table[name].tolist()) for name in ("label", "predicted"))
     scores = task.metrics(probabilities_in(table, task).numpy(), labels.numpy(), predicted.numpy())
     calibrated = [CALIBRATED_PREFIX + name for name in task.class_names]
-    if calibrated[0] in table:
+    if calibrated[0] in table and not task.learns_from_normal_alone:
         scores |= task.calibration_metrics(torch.tensor(table[calibrated].to_numpy(float)), labels)
+    if calibrated[0] in table:
         scores |= {why: float((table["refer"] == why).mean()) for why in (UNCERTAIN, UNFAMILIAR)}
     return scores
 

@@ -133,6 +133,8 @@ def _statement(decided: Decided) -> Statement:
         found, task = verdict(model, prediction), model.diagnostic_task
         answer, reasons = found.answer, found.reasons
         probabilities = {task.label_in_words(c): p for c, p in prediction.calibrated.items()}
+        if task.learns_from_normal_alone:
+            probabilities = {}  # Its scores would be read as probabilities of disease.
     return Statement(
         answer,
         reasons,

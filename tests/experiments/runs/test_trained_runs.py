@@ -41,9 +41,9 @@ def test_another_source_is_scored_in_the_models_class_order(cli, run, exams, tmp
     assert found["patient_ids_seen_in_training"] is None
 
 
-def test_an_unknown_class_is_named(refusal, run, make_exams, tmp_path):
-    sheet = make_exams(tmp_path / "data", labels=("clear", "cyst"))
-    assert "Unknown class 'cyst'" in refusal(
+def test_a_class_in_another_letter_case_is_no_new_class(refusal, run, make_exams, tmp_path):
+    sheet = make_exams(tmp_path / "data", labels=("clear", "Spot"))
+    assert "Unknown class 'Spot'" in refusal(
         "test", run, "--data.source", sheet, "--out", tmp_path / "o"
     )
 

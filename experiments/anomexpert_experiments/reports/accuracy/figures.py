@@ -54,6 +54,8 @@ def _curve_charts(stored: Stored, beside_roc: Sequence[Curve]) -> Iterator[tuple
         "precision-recall": (_precision, "Precision and recall.", "Dotted: the share of cases."),
         "calibration": (_calibration, "Calibration.", f"Cases grouped by {kind} probability."),
     }
+    if stored.task.learns_from_normal_alone:
+        del kinds["calibration"]  # Its score is no probability of disease.
     for page, start in enumerate(range(0, len(questions), CURVES_IN_A_FIGURE), 1):
         shown = questions[start : start + CURVES_IN_A_FIGURE]
         for name, (draw, title, text) in kinds.items():

@@ -11,6 +11,7 @@ from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import RESAMPLES, patient_weights
 from anomexpert.evaluation.comparison import intraclass_correlation
 from anomexpert.evaluation.thresholds import FEWEST_CASES
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import counted, percent
@@ -56,11 +57,12 @@ def referral_section(stored: Stored) -> Section | None:
     if not scored.is_calibrated:
         return None
     refer, is_kept = scored.table["refer"].to_numpy(), ~scored.is_referred
+    reasons = [UNCERTAIN, *[NOVEL] * (NOVEL in refer), UNFAMILIAR]
     rows = []
     for question in scored.questions:
         present, unnoticed = question.present, ~question.called & is_kept
         share = scored.sample.share(unnoticed, present)
-        counts = (present, present & (refer == UNCERTAIN), present & (refer == UNFAMILIAR))
+        counts = (present, *(present & (refer == reason) for reason in reasons))
         cells = (f"{cases.sum():,}" for cases in (*counts, present & unnoticed))
         rows.append([question.name, *cells, with_interval("accuracy", share)])
     finding = (
@@ -68,7 +70,7 @@ def referral_section(stored: Stored) -> Section | None:
         f"({percent((~is_kept).mean())}%) to a person."
     )
     finding = " ".join([finding, *scored.outcomes.misses()])
-    header = ["Condition", "Cases", "Referred as uncertain", "Referred as unfamiliar"]
+    header = ["Condition", "Cases", *(f"Referred as {reason}" for reason in reasons)]
     header += ["Missed and not referred", "The same, %"]
     table = TextTable(f"Referral of the cases with each condition; {UNITS}", header, rows)
     return Section("referral", "Referral", [finding], {"referral": table}, "")

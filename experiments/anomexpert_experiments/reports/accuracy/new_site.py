@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from anomexpert.adaptation.adapting import TRAIN_ANEW
 from anomexpert.adaptation.familiarity import SiteDifference
 from anomexpert.evaluation.accuracy import Estimate, detection_metrics
 from anomexpert.evaluation.thresholds import ThresholdRule
@@ -51,14 +52,19 @@ def site_verdict(stored: Stored) -> list[str]:
         "calibration": _calibration(stored),
         "decision rule": _thresholds(stored, site["home"]),
     }
+    if stored.task.learns_from_normal_alone:
+        del findings["calibration"]  # Its score is no probability of disease.
     difference = SiteDifference(**site["difference"])
     unfamiliar = (stored.scored.table["refer"] == UNFAMILIAR).to_numpy()
     is_other_organ = difference.suggests_another_organ and not area.low > 0.5
     states = [finding.state for finding in findings.values()]
+    advice = _advice(states, unfamiliar.mean(), is_other_organ)
+    if stored.task.learns_from_normal_alone and "anomexpert adapt" in advice:
+        advice = f"a novelty model is not adapted, so {TRAIN_ANEW}"
     return [
         *(f"The {name} {state}: {reason}." for name, (state, reason) in findings.items()),
         _images(unfamiliar.sum(), len(unfamiliar), difference, site["exam_sizes"]),
-        f"Next: {_advice(states, unfamiliar.mean(), is_other_organ)}",
+        f"Next: {advice}",
     ]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert.evaluation.thresholds import ThresholdRule, threshold_text
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.words import counted, percent
@@ -220,7 +221,9 @@ def _thresholds(stored: Stored) -> str:
     has_folds = stored.scored.point.out_of_fold or "folds" in stored.results
     cases = "out-of-fold predictions" if has_folds else "validation cases"
     sentences = []
-    if stored.scored.is_calibrated:
+    if stored.task.learns_from_normal_alone:
+        sentences.append(f"Only the normal cases among the {cases} set the score's scale.")
+    elif stored.scored.is_calibrated:
         method = "Platt" if stored.results["referral"]["cutoffs"] else "temperature"
         sentences.append(f"Probabilities were calibrated by {method} scaling on the {cases}.")
     if stored.task.has_one_class_a_case:
@@ -248,6 +251,8 @@ def _referral(stored: Stored) -> str:
         return ""
     refer, referral = stored.scored.table["refer"], Referral(**stored.results["referral"])
     promise = referral.in_words(stored.task, stored.results["referral_accuracy"])
+    if novel := (refer == NOVEL).sum():
+        promise = f"It would also refer {novel:,} with a part unlike any normal case. {promise}"
     return (
         f"The model would refer {counted((refer == UNCERTAIN).sum(), 'case')} as uncertain and "
         f"{(refer == UNFAMILIAR).sum():,} as unlike its training images; all were analysed with "

@@ -27,6 +27,7 @@ from anomexpert_experiments.reports.accuracy.checklist import checklist
 from anomexpert_experiments.reports.accuracy.new_site import site_verdict
 from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.runs.never_seen import never_seen_in_words
 from anomexpert_experiments.studies import INDEX
 
 PARTS = "report"
@@ -49,7 +50,7 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
     stored = replace(stored, positive=positive or stored.positive)
     sections = [section for make in _SECTIONS if (section := make(stored))]
     own = [words.answer(stored), words.figures_in_words(stored), words.missed_aim(stored)]
-    own = list(filter(None, own))
+    own = list(filter(None, own)) + never_seen_in_words(stored.results)
     answer = own + [text for s in sections if s.name in _IN_THE_LEAD for text in s.findings]
     warnings, methods = words.warnings(stored), words.methods(stored, sections)
     named = _tables(stored, methods, sections)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.distance import cdist
+
+from anomexpert.bags import Diagnosis
+from anomexpert.encoders.memory import Memory
+from anomexpert.inference.decision import fit_decision
+from anomexpert.inference.novelty import NoveltyLimit
+from anomexpert.tasks import TargetFormat, task_for
+from anomexpert.training.localising import PatchCases
+from anomexpert.training.remembering import fill_memory
+
+
+def remembered(images, patients):
+    memory, cases = Memory(), PatchCases([1] * len(images), lambda case, _: images[case])
+    fill_memory(memory, cases, list(map(str, patients)), torch.Generator().manual_seed(0))
+    return memory
+
+
+def noise(images):
+    return torch.randn(images, 64, 16, generator=torch.Generator().manual_seed(1))
+
+
+def test_novelty_is_the_smoothed_distance_to_the_nearest_centre():
+    memory, new = remembered(noise(30), range(30)), noise(1)
+    new[0, 27] += 9
+    points = (new[0] - memory.mean) @ memory.whitening
+    distances = cdist(points, memory.centres).min(axis=1).reshape(8, 8)
+    rows, columns = np.indices((8, 8))
+    weights = np.exp(-((rows - 3) ** 2 + (columns - 3) ** 2) / (2 * 0.7**2))
+    assert memory(new).argmax() == 27
+    assert memory(new).max() == pytest.approx(np.average(distances, weights=weights), rel=1e-4)
+    assert memory(noise(30)).mean() == pytest.approx(1, abs=0.01)
+
+
+def test_the_memory_does_not_grow_with_the_cohort():
+    sizes = [len(remembered(noise(n), range(n)).centres) for n in (300, 3000)]
+    assert 200 < min(sizes) <= max(sizes) <= 256
+
+
+@pytest.mark.parametrize(("owners", "is_kept"), [(1, False), (2, False), (8, True)])
+def test_what_few_patients_show_is_not_remembered(owners, is_kept):
+    images, mark = noise(40), torch.full((16,), 8.0)
+    images[:8, :32] = mark
+    memory = remembered(images, [number % owners for number in range(8)] + [*range(8, 40)])
+    rebuilt = memory.centres @ memory.whitening.inverse() + memory.mean
+    assert ((rebuilt - mark).norm(dim=1).min() < mark.norm() / 4) == is_kept
+
+
+def test_no_centre_is_one_patch_and_two_patients_leave_no_memory():
+    images = noise(6)
+    memory = remembered(images, range(6))
+    points = (images.flatten(0, 1) - memory.mean) @ memory.whitening
+    assert cdist(points, memory.centres).min() > 0.3
+    assert remembered(images, [0, 1] * 3).state_dict() == {}
+
+
+def test_both_thresholds_keep_their_specificity_on_new_normal_cases():
+    """The scores are uniform, so a threshold's specificity is the threshold itself."""
+    random, patients = np.random.default_rng(0), list(map(str, range(59)))
+    novelty = task_for(TargetFormat("novelty"), ["abnormal", "Normal"])
+    supervised = task_for(TargetFormat(), ["cyst", "Normal"])
+    grid = torch.linspace(1e-4, 1 - 1e-4, 2000).double()
+    logits = novelty.logits_of(torch.stack([grid, 1 - grid], dim=1))
+    reached, limits = [], []
+    for scores in random.random((200, 59)):
+        rule = fit_decision(novelty, np.c_[scores, 1 - scores], ["Normal"] * 59, patients)
+        reached.append(rule.apply(novelty, logits).predicted.double().mean().item())
+        found = [Diagnosis(s, s, novelty_maps=s) for s in torch.tensor(scores)]
+        limits.append(NoveltyLimit.fitted(supervised, found, ["Normal"] * 59, patients).threshold)
+    assert 0.8 <= np.mean(np.array(reached) >= 0.9) < 0.95
+    assert np.mean(limits) == pytest.approx(0.95, abs=0.006)
