@@ -80,7 +80,7 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
             continue
         rows = []
         for group, cases in groups.cat.remove_unused_categories().value_counts(sort=False).items():
-            members = groups.index[groups == group] if cases >= SMALLEST_GROUP else []
+            members = groups.index[(groups == group) & (cases >= SMALLEST_GROUP)]
             found = (
                 OverSeeds(repeats).accuracy(repeats[0].table["case"].isin(members).to_numpy())
                 for repeats in results.repeats.values()

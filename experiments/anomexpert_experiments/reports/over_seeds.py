@@ -49,7 +49,7 @@ class OverSeeds:
         return {
             "sensitivity": sample.share(called, present),
             "specificity": sample.share(~called, ~present),
-            "ppv": sample.share(present, called.any(axis=0)),
+            "ppv": sample.share(present, called.max(axis=0)),
             "auc": sample.auc(np.stack([q.scores for q in questions]), present),
         }
 

@@ -195,5 +195,5 @@ def _too_few(results: StudyResults) -> list[str]:
     """Each run has its own counts, so those of the run with the most cautions stand for all."""
     each = [too_few(run.metrics) for run in results.finished()]
     count = f"{sum(map(bool, each))} of {counted(len(each), 'run')}"
-    worst = " ".join(max(each, key=len, default=[]))
+    worst = max(map(" ".join, each), key=len, default="")
     return [f"{worst} These counts are one run's; {count} had too few."] if worst else []

@@ -140,7 +140,8 @@ class ScoredCases:
         sizes = np.stack([weights[site].sum(axis=0, dtype=float) for site in sites])
         stacks = {name: np.ma.masked_invalid([of[name] for of in each]) for name in each[0]}
         return {
-            n: np.ma.average(s, axis=0, weights=sizes).filled(np.nan) for n, s in stacks.items()
+            n: np.ma.filled(np.ma.average(s, axis=0, weights=sizes), np.nan)
+            for n, s in stacks.items()
         }
 
     @property

@@ -89,7 +89,7 @@ def readings_of(
             "--reader needs to know which class is to be found. Add --positive with one of "
             f"{some(task.class_names, 20)}."
         )
-    spelled, found = {folded(name): name for name in metadata}, {}
+    spelled, found = {folded(name): name for name in metadata.columns}, {}
     for column in columns:
         name = spelled.get(folded(metadata_column(column)))
         if name is None:
