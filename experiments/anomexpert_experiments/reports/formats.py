@@ -10,6 +10,7 @@ from itertools import compress
 import docx
 import numpy as np
 from docx.document import Document
+from docx.oxml.ns import qn
 from docx.oxml.parser import OxmlElement
 from docx.shared import Inches, Mm, Pt, RGBColor
 from matplotlib.figure import Figure
@@ -202,6 +203,8 @@ def word_document(
 
 def _add_table(document: Document, part: Part) -> None:
     grid = document.add_table(0, len(part.columns), "Light Shading")
+    for name, value in (("w:noHBand", "1"), ("w:val", "06A0")):  # Journals want no grey rows.
+        grid._tbl.tblPr.xpath("w:tblLook")[0].set(qn(name), value)
     # A column of sentences gets most of the room.
     widths = [min(max(c.width + 2, c.longest // 2), _WIDEST_COLUMN) for c in part.columns]
     for in_word, width in zip(grid.columns, widths, strict=True):

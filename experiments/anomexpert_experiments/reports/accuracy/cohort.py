@@ -105,7 +105,8 @@ def cohort_table(stored: Stored) -> TextTable:
                 rows.append(shares(f"{column}: (empty)", numbers.isna()))
         else:
             groups = _groups(stored, column, values)
-            rows += [shares(f"{column}: {name}", groups == name) for name in groups.cat.categories]
+            names = [] if (groups == "(other)").all() else list(groups.cat.categories)
+            rows += [shares(f"{column}: {name}", groups == name) for name in names]
     title = "The cohort: a count, cases (%), or the median [quartiles]"
     return TextTable(title, ["Characteristic", *parts], rows)
 
