@@ -5,7 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModel, AutoTokenizer, Mamba2Config
 from transformers.models.mamba2.modeling_mamba2 import Mamba2Mixer
 
-from anomexpert import Bags, EncoderConfig, InputError
+from anomexpert import Bags, EncoderConfig, InputError, export, load
 from anomexpert_baselines import AAclsMIL, Mamba2MIL, TransMIL
 from anomexpert_baselines.blocks import linear, mamba2
 from anomexpert_baselines.blocks.linear import WideLinear
@@ -127,7 +127,7 @@ def test_text_pooling_ignores_the_padding_of_other_texts(text_encoder):
     assert_close(embed_texts(texts, text_encoder, "max_token_id")[0], states[0, 2])
 
 
-def test_descriptions_are_matched_by_name(text_encoder):
+def test_descriptions_are_matched_by_name(text_encoder, tmp_path):
     def model(names, **options):
         return AAclsMIL(class_names=names, encoder=ENCODER, text_encoder=text_encoder, **options)
 
@@ -136,7 +136,8 @@ def test_descriptions_are_matched_by_name(text_encoder):
     assert_close(described.texts, named.texts)
     assert described.caveats() == []
     assert "bare class names" in named.caveats()[0]
-    assert "model-written" in model(["Normal", "Anencephaly"]).caveats()[0]
+    export(model(["Normal", "Anencephaly"]), tmp_path / "model", onnx=False)
+    assert "model-written" in load(tmp_path / "model").caveats()[0]
     assert "text_encoder" not in described.offline_args()
     with pytest.raises(InputError, match="lack the classes 'b'"):
         model(["a", "b"], descriptions={"a": "skull"})

@@ -107,7 +107,8 @@ def test_explain_shows_errors_and_keeps_off_an_untouched_test_split(
     scores = json.loads((tmp_path / "explain/explanation.json").read_text())
     table = pd.read_csv(tmp_path / "val-predictions.csv")
     assert scores["split"] == "val"
-    assert scores["errors"] == (table["label"] != table["predicted"]).sum() > 0
+    diagnosed = table[table["refer"] != "unfamiliar"]
+    assert scores["errors"] == (diagnosed["label"] != diagnosed["predicted"]).sum() > 0
     assert (tmp_path / "explain/errors.png").exists()
 
     wrong = table.query("label != predicted")["case"].tolist()
