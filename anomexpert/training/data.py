@@ -146,7 +146,7 @@ class UsersData:
         training: Any = self.trainer.train_dataloader
         validation: Any = self.trainer.val_dataloaders
         if self._can_read_again(training) and self._can_read_again(validation):
-            calibrate(self.model, *map(self._learned_from, (training, validation)))
+            calibrate(self.model, self._learned_from(training), self._learned_from(validation))
 
     def _learned_from(self, batches: Iterable[CaseBatch]) -> Iterator[CaseBatch]:
         task = self.model.diagnostic_task

@@ -124,7 +124,9 @@ def model_card(
         markdown_table(TextTable("", ["Split", *TITLES.values()], scores)),
         markdown_text(" ".join(in_words)),
     ]
-    training = f"{training_protocol(config)}. It has {results['parameters']:,} parameters."
+    training = f"{training_protocol(config)}."
+    if not model.diagnostic_task.learns_from_normal_alone:
+        training += f" It has {results['parameters']:,} parameters."
     return _card(model, training, parts, [*notes, *_limits(model, has_onnx), *extra_notes])
 
 

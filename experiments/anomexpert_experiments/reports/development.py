@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from anomexpert.data.clinical import VARIABLES
 from anomexpert.data.ties import has_leaks
 from anomexpert.pages.words import counted
+from anomexpert.tasks.target import NOVELTY
 from anomexpert_experiments.reports.protocol import training_protocol
 
 
@@ -25,6 +26,9 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
     inputs = _inputs(data) if has_images else "The model read no images."
     if has_images and config["model"]["init_args"].get("class_weighted"):
         training += " Cases were weighted by the inverse share of their class."
+    is_novelty = data["target"]["kind"] == NOVELTY
+    if is_novelty:
+        training += " Abnormal cases were only scored, and set no weight and no threshold."
     if folds := results.get("folds"):
         return Development(
             _folds(config, results),
@@ -40,14 +44,15 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
             training,
             "The final model averages the probabilities of the models of all folds and seeds.",
         )
-    epoch = f", and epoch {results['best_epoch']} was kept" if has_images else ""
+    epoch = f", and epoch {results['best_epoch']} was kept" if has_images and not is_novelty else ""
     sizes = results["cases"]
     # After a frozen start, the validation cases can overrule even the last epoch.
     is_chosen = config["choose_epoch"] != "last" or config["frozen_start"]["epochs"]
     role = "chosen and calibrated" if is_chosen else "calibrated"
+    part = "the normal ones among " if is_novelty else ""
     return Development(
-        f"The model was trained on {counted(sizes['train'], 'case')} and {role} on "
-        f"{counted(sizes['val'], 'validation case')}. "
+        f"The model was trained on {part}{counted(sizes['train'], 'case')} and {role} on "
+        f"{part}{counted(sizes['val'], 'validation case')}. "
         f"{_split(data['split'], results.get('source_splits'))} {_apart(results, 'split')}",
         inputs,
         training,
@@ -118,5 +123,7 @@ def _inputs(data: dict[str, Any]) -> str:
         shares = ", ".join(f"{100 * share:g}%" for share in reading["blank_margins"])
         sentences.append(f"Margins were blanked (top, right, bottom, left: {shares}).")
     sampled = f"A training step drew up to {most} {unit} of a case, and scoring" if most else "It"
+    if data["target"]["kind"] == NOVELTY:
+        sampled = "Scoring"
     sentences.append(f"{sampled} used all {unit} of a case.")
     return " ".join(sentences)

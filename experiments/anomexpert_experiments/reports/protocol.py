@@ -12,6 +12,8 @@ from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.uncertainty import COLLAPSED
 from anomexpert.pages.words import counted
+from anomexpert.tasks.target import NOVELTY
+from anomexpert.training.remembering import CENTRES
 from anomexpert_experiments.reports.cautions import few_patients, referral_caution, too_few
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.scored import ScoredCases
@@ -48,6 +50,12 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
         training += f" after {epochs} frozen epochs"
     origin = weights.get(encoder["weights"], " with weights from a local file")
     backbone = "" if encoder.get("feature_width") else f" at {encoder['image_size']} px{origin}"
+    if data["target"]["kind"] == NOVELTY:
+        return (
+            f"{encoder_name(encoder)}{backbone}, frozen; {_reading(data['reading'])}a memory of "
+            f"at most {CENTRES} k-means centres of the whitened patches of normal cases, with no "
+            "gradient training; a case's score was its greatest smoothed distance from them"
+        )
     return (
         f"{encoder_name(encoder)}{backbone}"
         f"{_features(encoder, data.get('train_masks', 0))}, {training}; {_reading(data['reading'])}"

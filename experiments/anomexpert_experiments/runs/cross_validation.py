@@ -88,9 +88,10 @@ def _train_fold(whole: Run, folds: Folds, name: str) -> tuple[dict[str, Any], pd
     start = ""
     if run.recorder.restore():
         start = f", resuming after epoch {run.recorder.history[-1]['epoch']:.0f}"
+    learned = sum(case.split == "train" for case in run.data.development_cases())
     logger.info(
         f"Fold {name} ({folds.names.index(name) + 1} of {len(folds.names)}): "
-        f"{sizes['train']} training cases{start}."
+        f"{learned} training cases{start}."
     )
     epoch = training.train_part(run)
     history = pd.DataFrame({"fold": name} | row for row in run.recorder.history)

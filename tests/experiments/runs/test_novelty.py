@@ -91,7 +91,10 @@ def test_normal_cases_alone_find_both_anomalies_and_their_place(detector):
         0,
         12,
     )
-    assert "TOO FEW CASES for the operating point" in (detector / "report.html").read_text()
+    report = (detector / "report.html").read_text()
+    assert "TOO FEW CASES for the operating point" in report
+    assert "trained on the normal ones among 40 cases" in report
+    assert "Adam at" not in report
 
 
 def test_abnormal_cases_change_nothing_of_the_model(cli, detector, sheet, tmp_path):

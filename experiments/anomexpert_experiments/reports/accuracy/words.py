@@ -210,10 +210,8 @@ def _exclusions(stored: Stored) -> str:
 def _model(stored: Stored) -> str:
     task, results = stored.task, stored.results
     output = task.answer.format(len(task.class_names))
-    return (
-        f"The model was {results['method']}, with {results['parameters']:,} parameters. It gave "
-        f"each case {output}."
-    )
+    size = "" if task.learns_from_normal_alone else f", with {results['parameters']:,} parameters"
+    return f"The model was {results['method']}{size}. It gave each case {output}."
 
 
 def _thresholds(stored: Stored) -> str:
