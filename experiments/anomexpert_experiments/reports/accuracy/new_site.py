@@ -12,6 +12,7 @@ from anomexpert.evaluation.accuracy import Estimate, detection_metrics
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX
 from anomexpert.inference.uncertainty import UNFAMILIAR
+from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.accuracy.measure_tables import in_sentence
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.cautions import MOST_UNFAMILIAR
@@ -162,8 +163,8 @@ def _images(
     else:
         text = f"The images vary more than those of training, or in other ways: {counts}."
     at_home, here = sizes
-    if at_home and here and not 0.5 < here / at_home < 2:
-        text += f" A typical exam has {here:,} images here, and had {at_home:,} in validation."
+    if at_home and here and not 0.5 <= here / at_home <= 2:
+        text += f" A typical exam has {counted(here, 'image')} here, and had {at_home:,} before."
     return text
 
 
