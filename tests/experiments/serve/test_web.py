@@ -69,6 +69,19 @@ def test_every_kind_of_label_and_an_ensemble(
 
 
 @slow
+def test_a_model_of_normal_cases_alone(cli, exams, serve, scan, predicted, referring, tmp_path):
+    run, encoder = tmp_path / "run", "{name: test_vit, weights: random, image_size: 160}"
+    options = ["--data.target", "{kind: novelty, normal: clear}", "--model.encoder", encoder]
+    cli("fit", "--data.source", exams, *options, "--wandb.mode=disabled", "--out", run)
+    referring("")
+    server, files = serve(model=run), scan(3)
+    answer, (case,) = server.upload(files).json(), predicted(files[0].parent, model=run)
+    assert (answer["predicted"], answer["refer"]) == (case["predicted"], case["refer"])
+    assert answer["novelty"] == pytest.approx(case["novelty"], abs=1e-4)
+    assert b"Probability of" not in server.objects("report")[0].read_bytes()
+
+
+@slow
 def test_a_model_of_feature_bags(cli, bags, serve, predicted, tmp_path):
     run, bag = tmp_path / "run", bags.sheet.with_name("1.npy")
     cli("fit", "-c", "features", *bags.options, "--trainer.max_epochs", 1, "--out", run)
