@@ -140,7 +140,9 @@ def test_a_model_stored_without_a_pooling_keeps_its_mean(layout, positions, tmp_
     encoder = Encoder(EncoderConfig(str(tmp_path), image_size=32))
     saved = encoder.saved_config()
     first = {key: saved[key] for key in list(saved)[: list(saved).index("network")]}
-    description = upgrade.description({"format_version": 1, "init_args": {"encoder": first}})
+    description = upgrade.description(
+        {"format_version": 1, "init_args": {"encoder": first}, "calibration": None}
+    )
     old = reloaded(encoder, description["init_args"]["encoder"])
     expected = model(images).last_hidden_state.mean(positions)
     assert_close(old(PIXELS), expected, atol=1e-4, rtol=1e-4)

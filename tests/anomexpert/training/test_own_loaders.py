@@ -50,7 +50,7 @@ def test_class_weights_and_the_neck_follow_the_training_cases(stock_trainer, dat
 
 
 def test_a_loader_that_can_be_read_only_once_is_refused(stock_trainer):
-    with pytest.raises(InputError, match="class_weighted and the neck's standardisation need"):
+    with pytest.raises(InputError, match="the neck's standardisation need"):
         stock_trainer().fit(new_model(), iter(loader(range(8))))
 
 
