@@ -243,9 +243,10 @@ class CaseClassifier(EvaluationSteps):
             return
         localiser, neck = self.encoder.localiser, self.encoder.neck
         # A head that has trained needs the read-out and the scale on which it did.
-        if localiser is not None and not localiser.is_fitted:
+        has_trained = neck is not None and neck.is_standardised
+        if localiser is not None and not (localiser.is_fitted or has_trained):
             source.fit_localiser(localiser)
-        if neck is not None and not neck.is_standardised:
+        if neck is not None and not has_trained:
             neck.standardise_like(source.training_features()[:, : self.encoder.read_width])
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

@@ -18,7 +18,7 @@ class Localiser(nn.Module):
         region_p = relu((s_p − mean s) / (max s − mean s))²,  s = blur(v · x_p)
         ring_p   = relu(blur(region)_p − region_p)             the border, which grades a lesion
 
-    `region` is the heat map. Before `training.localising` has fitted it, all three are even.
+    `region` is the heat map. Unless `training.localising` has fitted it, the features are zero.
     """
 
     finders: Tensor
@@ -37,6 +37,9 @@ class Localiser(nn.Module):
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """(images, patches, width) → features (images, 3 · width), heat maps (images, patches)."""
+        if not self.is_fitted:
+            blank = torch.zeros_like(patches)
+            return blank[:, 0].repeat(1, POOLINGS), blank[:, :, 0]
         sharp, region = self.finding_scores(patches).softmax(dim=1), self.region(patches)
         ring = (blurred(region, RING_BLUR) - region).relu()
         weights = torch.stack([sharp, region, ring], dim=1) + 1e-6

@@ -93,10 +93,17 @@ def evidence_table(model: TrainedModel, predictions: Sequence[Prediction]) -> pd
     diagnoses = [prediction.diagnosis for prediction in predictions]
     evidence = torch.cat([diagnosis.evidence for diagnosis in diagnoses])
     table[[f"evidence_{name}" for name in model.class_names]] = evidence.numpy()
-    if peaks := [peak_of(heat_map, view) for _, heat_map, view in mapped_images(predictions)]:
-        table[["peak_x", "peak_y"]] = peaks
+    if any(diagnosis.heat_maps is not None for diagnosis in diagnoses):
+        peaks = [peak for prediction in predictions for peak in _peaks(prediction)]
+        table[["peak_x", "peak_y"]] = pd.DataFrame(peaks, dtype="Int64")
     if assignments := [d.assignments for d in diagnoses if d.assignments is not None]:
         table["prototype"] = torch.cat(assignments).argmax(dim=1).numpy()
         if model.provenance.prototype_names:
             table["prototype_name"] = table["prototype"].map(model.provenance.prototype_names)
     return table
+
+
+def _peaks(prediction: Prediction) -> Sequence[tuple[int | None, int | None]]:
+    """Of a run's folds, some may have heat maps and others none."""
+    found = [peak_of(heat_map, view) for _, heat_map, view in mapped_images([prediction])]
+    return found or [(None, None)] * len(prediction.case.images)

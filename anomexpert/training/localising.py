@@ -3,6 +3,7 @@
 Each step reads a bounded number of images, so neither time nor memory grows with the cohort.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,10 @@ STEPS, CASES_IN_A_STEP, MOST_IMAGES_IN_A_STEP = 120, 24, 96
 LABEL_SHRINKAGE, OUTLINE_SHRINKAGE = 10.0, 0.1
 """What is added to the patches' variance in every direction, in units of their mean variance."""
 MOST_CASES_OUTLINED, IMAGES_FOR_STATISTICS = 600, 200
+MOST_UNEXPLAINED = 0.9
+"""A finder has found something if its loss is below this share of the loss of guessing."""
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,12 @@ def fit_localiser(
     sample = cases.stacked(cases.sample(IMAGES_FOR_STATISTICS, random)).flatten(0, 1)
     centre, whitening = sample.mean(dim=0), whitening_of(sample, LABEL_SHRINKAGE)
     finders, losses = _train_finders(cases, classes.float(), centre, whitening, random)
-    kept = _classes_with_findings(task, losses)
+    kept, shares = _classes_with_findings(task, losses), classes.float().mean(dim=0)
+    guessing = torch.special.entr(shares) + torch.special.entr(1 - shares)
+    # Features of an arbitrary place would only give the method something to memorise.
+    if not (outlines or (losses < MOST_UNEXPLAINED * guessing)[kept].any()):
+        logger.info("No place in the images explains the labels, so the model has no heat maps.")
+        return
 
     fitted = Localiser(len(centre))
     fitted.finders = SHARPNESS * finders[kept]

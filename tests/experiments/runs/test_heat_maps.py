@@ -209,6 +209,19 @@ def test_a_case_page_lays_the_map_on_the_spot_and_can_hide_it(
     assert not heat.is_visible()
 
 
+def test_labels_that_no_place_explains_give_no_map(cli, tmp_path):
+    random, rows = np.random.default_rng(0), []
+    for case in range(160):
+        Image.fromarray(random.integers(256, size=(32, 32), dtype=np.uint8)).save(
+            tmp_path / f"{case}.png"
+        )
+        rows.append(f"{case},{case}.png,{'ab'[case % 2]}")
+    (tmp_path / "noise.csv").write_text("\n".join(["case,image,label", *rows]))
+    fit = ("fit", "--data.source", tmp_path / "noise.csv", *SMALL, "--trainer.max_epochs=1")
+    cli(*fit, "--model.encoder.image_size=32", "--out", tmp_path / "run")
+    assert "peak_x" not in pd.read_csv(tmp_path / "run/evidence.csv")
+
+
 def test_a_model_without_maps_says_so(cli, run, tmp_path):
     cli("explain", run, "--out", tmp_path / "pages")
     pages = [file.read_text() for file in tmp_path.glob("pages/cases/*.html")]
