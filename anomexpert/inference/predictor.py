@@ -89,7 +89,7 @@ class Predictor:
         stores = self._encode(cases)
         raise_problems(unreadable_problems(cases, self.cache))
         diagnoses = diagnose(self.model, self._batches(cases, stores))
-        if not diagnoses or diagnoses[0].heat_maps is None:
+        if all(d.heat_maps is None and d.novelty_maps is None for d in diagnoses):
             return diagnoses
         sizes = [len(case.images) for case in cases]
         views = torch.tensor(self.cache.views(images_of(cases))).split(sizes)
