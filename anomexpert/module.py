@@ -191,9 +191,10 @@ class CaseClassifier(EvaluationSteps):
                 'Several devices need strategy="ddp" and use_distributed_sampler=False, since '
                 "Lightning's sampler would count some cases twice.",
             )
+            is_synchronised = trainer._accelerator_connector._layer_sync is not None
             will_train = trainer.state.fn in (None, "fit")
             require(
-                trainer.strategy._layer_sync or not (will_train and training_norms(self)),
+                is_synchronised or not (will_train and training_norms(self)),
                 "BatchNorm would see each device's cases alone, and learn something else than on "
                 "one device. Set --model.encoder.freeze_batch_norm true or, on GPUs, "
                 "--trainer.sync_batchnorm true.",

@@ -53,11 +53,11 @@ def shared_pictures(cases: Sequence[Case], cache: ImageCache) -> list[dict[int, 
 def tied_patients(cases: Sequence[Case]) -> dict[str, str]:
     """For each patient, the first of all patients who are tied to them, directly or not."""
     groups = DisjointSet(case.patient for case in cases)
-    holder: dict[int | str, str] = {}
+    holder: dict[object, str] = {}
     for case in cases:
         for tie in (*case.copies, *case.aliases):
             groups.merge(holder.setdefault(tie, case.patient), case.patient)
-    first_of = {}
+    first_of: dict[str, str] = {}
     for group in groups.subsets():
         first_of |= dict.fromkeys(group, min(group))
     return first_of

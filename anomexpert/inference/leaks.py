@@ -72,7 +72,8 @@ def with_cases_of(provenance: Provenance, parts: Sequence[Provenance]) -> Proven
         known = [tensor.cpu() for tensor in tensors if tensor is not None]
         if len(known) < len(tensors):
             return None
-        return torch.cat(known).unique(dim=0 if known[0].ndim > 1 else None)
+        distinct: Tensor = torch.cat(known).unique(dim=0 if known[0].ndim > 1 else None)
+        return distinct
 
     has_one_key = len({part.patient_key for part in parts}) == 1
     return replace(

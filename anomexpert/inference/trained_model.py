@@ -1,7 +1,7 @@
 """A trained model: its layers, its one decision rule, and what it keeps of its training."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -147,9 +147,6 @@ class TrainedModel(LightningModule, ABC):
             self.clinical_variables,
             encoder.patch_shape is not None,
         )
-
-    def note_seen(self, cache_keys: Iterable[str]) -> None:
-        self.provenance.seen_images = torch.cat([self._seen(), fingerprints(cache_keys)]).unique()
 
     def has_seen(self, case_keys: Sequence[Sequence[str]]) -> list[Tensor]:
         """For each case's images, whether they are known to have trained or chosen the model."""

@@ -100,7 +100,9 @@ def test_a_half_finished_study_goes_on_without_its_preset(cli, stored, assert_sa
     study = stored / "studies" / name
     assert len(list(study.glob("runs/*/*/metrics.json"))) == 1
     cli("benchmark", "--out", study, "--jobs=1")
-    assert_same_table(study / "runs.csv", study.with_suffix(".csv"), ["seconds"])
+    # The runs that finish today get today's calibration and referral.
+    columns = pd.read_csv(study.with_suffix(".csv")).filter(regex="seconds|ece$|brier$|uncertain$")
+    assert_same_table(study / "runs.csv", study.with_suffix(".csv"), columns)
     assert (
         f"Recipe: {'strong' if name == 'strong' else 'frozen'}." in (study / "table.md").read_text()
     )
@@ -108,7 +110,7 @@ def test_a_half_finished_study_goes_on_without_its_preset(cli, stored, assert_sa
     # It has stored its definition by now, and goes on from that.
     shutil.rmtree(next(study.glob("runs/A*/seed-*/")))
     cli("benchmark", "--out", study, "--jobs=1")
-    assert_same_table(study / "runs.csv", study.with_suffix(".csv"), ["seconds"])
+    assert_same_table(study / "runs.csv", study.with_suffix(".csv"), columns)
 
 
 def test_a_deleted_preset_is_refused_with_the_way_on(refusal, stored):

@@ -178,9 +178,8 @@ def change_of_share(name: str, sample: Sample, hits: list[Array], among: Array) 
     first, second = (np.bincount(patient_of, of[among] - of[among].mean()) for of in hits)
     lengths = np.linalg.norm(first) * np.linalg.norm(second)
     # One patient's worth less, since a few cases that all agree do not show that all will.
-    correlation = (
-        (first @ second - 0.5).clip(min=min(first @ second, 0)) / lengths if lengths else 0
-    )
+    product = float(first @ second)
+    correlation = max(product - 0.5, min(product, 0)) / lengths if lengths else 0
 
     def joined(one: float, other: float) -> float:
         return float(np.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0)))
