@@ -254,7 +254,7 @@ def test_a_study_reports_its_decisions_and_its_ensemble_has_a_threshold(cli, tmp
     plan = ["--methods=AttentionMIL", "--folds=3", "--keep-test", "--seeds=0", "--jobs=1"]
     aim = ["--positive=ill", "--operating_point=youden", "--data.source", sheet]
     cli("benchmark", "--base=features", *plan, *QUICK, *aim, "--out", study)
-    assert [file.parent.name for file in study.rglob("accuracy.csv")] == ["report-of-folds"]
+    assert [file.parents[1].name for file in study.rglob("accuracy.csv")] == ["reports-of-folds"]
     folds = [file.parent for file in study.rglob("metrics.json")]
     cli("report", folds[0])
     assert flow(Stored(folds[0]))[1].leaving[-1] == "24 were set aside"

@@ -77,7 +77,8 @@ def test_a_multi_label_run_scores_its_own_decisions(several, cli, tmp_path):
 
 def test_multi_label_pages_fit_a_phone_and_paper(several, read_page):
     page = read_page(several / "study/report.html")
-    assert page.locator("details td:first-child").all_text_contents() == ["cyst", "spot"]
+    rows = page.locator("details td:first-child").all_text_contents()
+    assert rows == ["any anomaly", "cyst", "spot"]
     read_page(several / "run/report.html")
 
 

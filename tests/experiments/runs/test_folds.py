@@ -188,7 +188,7 @@ def test_a_study_links_to_the_same_report_for_each_method(cli, tiny, by_site, tm
     options = ["--folds=3", "--seeds=0", "--jobs=1", "--positive=spot", "--out", tmp_path]
     cli("benchmark", "--base", tiny, "--methods", *methods, *options)
     for method in methods:
-        folder = f"runs/{method}/report-of-folds"
+        folder = f"reports-of-folds/{method}"
         assert f'href="{folder}/report.html"' in (tmp_path / "report.html").read_text()
         assert 'href="../../../report.html"' in (tmp_path / folder / "report.html").read_text()
         cases = table(tmp_path / folder / "predictions.csv")

@@ -143,7 +143,7 @@ def test_cross_validation_reports_each_case_once_for_each_seed(cli, benchmark, t
     assert (row["runs"], row["f1_mean"]) == (6, pytest.approx(sum(scores) / 2))
 
     cli("report", tmp_path / "study", "--method", "Max", "--positive", "spot")
-    report = tmp_path / "study/runs/Max/report-of-folds"
+    report = tmp_path / "study/reports-of-folds/Max"
     pooled = pd.concat(map(pd.read_csv, tmp_path.glob("study/runs/Max/seed-0-*/predictions.csv")))
     found = pd.read_csv(report / "accuracy.csv").set_index(["class", "measure"])["value"]
     is_ill = pooled["label"] == "spot"
@@ -169,7 +169,7 @@ def test_leave_one_site_out(cli, benchmark, tmp_path):
     lead = f'"answer">The AUC of Max is {100 * areas[0]:.1f}% in north'
     assert lead in (study / "report.html").read_text()
     cli("report", study, "--method=Max")
-    report = study / "runs/Max/report-of-folds"
+    report = study / "reports-of-folds/Max"
     found = pd.read_csv(report / "accuracy.csv").query("measure == 'auc'")["value"]
     assert found.tolist() == pytest.approx([sum(areas) / 3] * 2)
     assert '<a href="../../../report.html">The study</a>' in (report / "report.html").read_text()

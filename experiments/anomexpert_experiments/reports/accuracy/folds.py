@@ -16,7 +16,10 @@ from anomexpert_experiments.reports.protocol import scored_on
 from anomexpert_experiments.reports.results import RunResult, StudyResults
 from anomexpert_experiments.reports.scored import ScoredCases
 
-OF_FOLDS = "report-of-folds"
+
+def _folder_of_pooled_report(run: Path) -> Path:
+    """Beside `runs`, in which every folder of a method is a run."""
+    return run.parents[2] / "reports-of-folds" / run.parent.name
 
 
 def report_page(study: StudyResults, method: str) -> Path | None:
@@ -24,7 +27,7 @@ def report_page(study: StudyResults, method: str) -> Path | None:
     if not (seeds := study.complete_seeds(method)):
         return None
     first = seeds[0][0].folder
-    return (first if len(seeds[0]) == 1 else first.parent / OF_FOLDS) / "report.html"
+    return (first if len(seeds[0]) == 1 else _folder_of_pooled_report(first)) / "report.html"
 
 
 def method_of_study(study: StudyResults, method: str) -> Stored:
@@ -46,7 +49,7 @@ class PooledFolds(Stored):
 
     @property
     def out(self) -> Path:
-        return self.folder.parent / OF_FOLDS
+        return _folder_of_pooled_report(self.folder)
 
     @cached_property
     def predictions(self) -> dict[str, ScoredCases]:

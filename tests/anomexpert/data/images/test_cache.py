@@ -56,8 +56,8 @@ def test_features_are_computed_once_for_each_set_of_weights(tmp_path, monkeypatc
     assert ImageCache(tmp_path, ImageReading()).features(images, first)[key] == pytest.approx(
         expected[0], abs=1e-6
     )
-    monkeypatch.setattr(cache, "read_pictures", None)
-    monkeypatch.setattr(first, "backbone_features", None)
+    monkeypatch.setattr(cache, "read_views", None)
+    monkeypatch.setattr(first, "backbone_output", None)
     for encoder, features in zip((first, second), expected, strict=True):
         found = ImageCache(tmp_path, ImageReading()).features(images, encoder)[key]
         assert found == pytest.approx(features, abs=1e-6)
