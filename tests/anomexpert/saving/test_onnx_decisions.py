@@ -45,4 +45,4 @@ def test_the_file_holds_the_operating_point_and_the_referral(tmp_path, target, p
         assert task.labels(found["predicted"][None]) == [expected.predicted]
         assert REFERRALS[found["refer"]] == expected.refer
         seen |= {expected.refer, expected.decision.result}
-    assert seen == {*REFERRALS, "positive", "negative"}
+    assert seen == {"", "uncertain", "unfamiliar", "positive", "negative"}
