@@ -40,7 +40,7 @@ def folds(bench: Bench) -> list[Row]:
         Row.at_most(
             f"{what}, × the bare encoder", five / bare, 2, f"{five:.0f} s and {bare:.0f} s"
         ),
-        Row.at_most(f"{what}, peak GB", peak, 4, "the whole process, the mapped cache included"),
+        Row.at_most(f"{what}, peak GB", peak, 4, "the whole process"),
     ]
 
 
