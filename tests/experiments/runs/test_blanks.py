@@ -3,7 +3,7 @@ import pytest
 from anomexpert import Recipe
 
 BLANKS = {
-    "data.batch_size has no value": "data:\n  batch_size:",
+    "data.phantom_cases has no value": "data:\n  phantom_cases:",
     "data.split.seed has no value": "data:\n  split:\n    seed:",
     "`data.sheet` needs": "data:\n  sheet:",
     "model.min_lr has no value": "model: {init_args: {min_lr: }}",
