@@ -16,12 +16,12 @@ class FrozenStart:
     Args:
         epochs: Its length, or 0 for no such stage.
         lr: Its learning rate; by default the method's own for a frozen backbone.
-        batch_size: Its cases per batch.
+        batch_size: Its cases per batch; by default what `strong` would take.
     """
 
     epochs: int = 0
     lr: float | None = None
-    batch_size: int = 8
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         require(self.epochs >= 0, "frozen_start.epochs must be 0 or more.")

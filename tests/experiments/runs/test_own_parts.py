@@ -124,7 +124,7 @@ def test_own_code_needs_trust_and_the_card_says_which(cli, refusal, lab, tiny, e
     assert 'load("THIS_FOLDER", trust=["our_lab"])' in card and "`--trust our_lab`" in card
     assert "Colours at 32 px" in card
     seen = splits.query("split != 'test'")["images"].sum()
-    assert f"fingerprint of each of the {seen} training and validation images" in card
+    assert f"fingerprint of each of the {seen} images that it has seen" in card
     model, row = anomexpert.load(export, "our_lab"), pd.read_csv(run / "predictions.csv").iloc[0]
     assert model.encoder.backbone_width == 6
     found = model.predict(exams.parent / row["case"]).probabilities["spot"]

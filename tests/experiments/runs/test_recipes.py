@@ -89,7 +89,7 @@ def test_the_default_is_the_best_frozen_recipe(recipe_of):
     assert given == recipe_of("--config=strong").given
     assert given["model"]["class_path"] == "anomexpert.AnomExpertPlus"
     assert (model["lr"], model["weight_decay"], model["finding_width"]) == (1e-3, 3e-3, 128)
-    assert model["encoder"]["frozen"] and model["encoder"]["readout"]["stages"] == [-3, -2]
+    assert model["encoder"]["frozen"] and model["encoder"]["readout"]["regions"][-1] == "learned"
     assert (given["data"]["augment"], given["choose_epoch"]) == (False, "last")
 
 
