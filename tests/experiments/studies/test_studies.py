@@ -185,7 +185,7 @@ def test_a_dry_run_lists_a_grid_and_writes_nothing(cli, benchmark, tmp_path, cap
 
 @pytest.mark.parametrize(
     ("name", "rows"),
-    [("strong", 11), ("ablation", 5), ("ablation-plus", 10), ("sensitivity", 13)],
+    [("strong", 11), ("ablation", 5), ("ablation-plus", 11), ("sensitivity", 13)],
 )
 def test_the_packaged_studies(name, rows):
     study = read_study(name)
