@@ -75,7 +75,9 @@ def test_a_study_is_reported_and_continued(cli, stored, as_typed, assert_same_ta
     if torch.__version__ < "2.14":  # It draws other initial weights for the seed that ran again.
         for folder in (study, before):
             pd.read_csv(folder / "runs.csv")[:3].to_csv(folder / "runs.csv", index=False)
-    assert_same_table(study / "runs.csv", before / "runs.csv", ["seconds"])
+    # The run that finishes today gets today's calibration and referral.
+    changed = pd.read_csv(before / "runs.csv").filter(regex="seconds|ece$|brier$|uncertain$")
+    assert_same_table(study / "runs.csv", before / "runs.csv", changed)
 
 
 def test_a_stored_run_gets_its_report(stored, cli):

@@ -151,7 +151,7 @@ def test_cross_validation_reports_each_case_once_for_each_seed(cli, benchmark, t
     assert found["spot", "sensitivity"] == pytest.approx(
         (pooled["predicted"][is_ill] == "spot").mean()
     )
-    assert "We analysed 24 test cases" in (report / "report.html").read_text()
+    assert "We analysed 24 cases of 24 patients" in (report / "report.html").read_text()
 
 
 def test_leave_one_site_out(cli, benchmark, tmp_path):
