@@ -111,7 +111,7 @@ def test_clinical_variables_come_from_the_form_or_a_sheet(
             files, age
         )
     server, files = serve("--clinical-sheet", sheet, model=run), scan(4)
-    server.send(files)
+    assert server.send(files) == [0] * len(files)
     until(lambda: "has no row" in server.get("exams").text)
     sheet.write_text("patient,age\nMRN4,30\n")
     until(lambda: server.health()["results"] == 2)
