@@ -190,7 +190,7 @@ def test_a_study_links_to_the_same_report_for_each_method(cli, tiny, by_site, tm
     for method in methods:
         folder = f"reports-of-folds/{method}"
         assert f'href="{folder}/report.html"' in (tmp_path / "report.html").read_text()
-        assert 'href="../../../report.html"' in (tmp_path / folder / "report.html").read_text()
+        assert 'href="../../report.html"' in (tmp_path / folder / "report.html").read_text()
         cases = table(tmp_path / folder / "predictions.csv")
         reported = pd.read_csv(tmp_path / folder / "accuracy.csv").set_index(["class", "measure"])
         area = roc_auc_score(cases["label"] == "spot", cases["p_spot"])

@@ -172,7 +172,7 @@ def test_leave_one_site_out(cli, benchmark, tmp_path):
     report = study / "reports-of-folds/Max"
     found = pd.read_csv(report / "accuracy.csv").query("measure == 'auc'")["value"]
     assert found.tolist() == pytest.approx([sum(areas) / 3] * 2)
-    assert '<a href="../../../report.html">The study</a>' in (report / "report.html").read_text()
+    assert '<a href="../../report.html">The study</a>' in (report / "report.html").read_text()
 
 
 def test_a_dry_run_lists_a_grid_and_writes_nothing(cli, benchmark, tmp_path, capsys):
