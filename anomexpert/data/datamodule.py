@@ -1,8 +1,6 @@
 """The one data module of every method."""
 
-import logging
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -23,31 +21,22 @@ from anomexpert.data.batches import (
     already_batched,
     suited_batch_size,
 )
-from anomexpert.data.cases import SPLITS, Case, Cohort, raise_problems, some_cases
+from anomexpert.data.cases import SPLITS, Case, raise_problems
 from anomexpert.data.clinical import ClinicalFormat
-from anomexpert.data.images.cache import FeatureExtractor, ImageCache, images_of
-from anomexpert.data.images.frames import unreadable_problems, with_frames
-from anomexpert.data.images.outlines import outlined
+from anomexpert.data.images.cache import ImageCache, images_of
+from anomexpert.data.images.encoding import FeatureExtractor, cached_features, cached_patches
+from anomexpert.data.images.frames import unreadable_problems
+from anomexpert.data.images.outlines import check_masks
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.store import ArrayStore
-from anomexpert.data.names import with_printable_names
 from anomexpert.data.needs import InputNeeds, NeedsInputs, labelled_for
-from anomexpert.data.patients import with_dicom_patients
-from anomexpert.data.selection import CohortRules, count_reasons, in_words
-from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
-from anomexpert.data.sources.labels import with_target
-from anomexpert.data.sources.second_sheet import chosen_with_variables
+from anomexpert.data.selection import CohortRules
+from anomexpert.data.sources import PHANTOM
 from anomexpert.data.sources.sheets import SheetFormat
+from anomexpert.data.split_cases import SplitCases
 from anomexpert.data.splits import (
     SplitPlan,
-    assign_splits,
-    class_problems,
-    hold_out_problems,
-    novelty_problems,
-    split_problems,
-    target_problems,
 )
-from anomexpert.data.ties import count_leaks, has_leaks, with_ties
 from anomexpert.data.variables import values_of
 from anomexpert.errors import InputError, require
 from anomexpert.precision import full_float32
@@ -61,10 +50,8 @@ else:
 
 WORKERS_FOR_A_GPU = 4
 
-logger = logging.getLogger(__name__)
 
-
-class CaseBagDataModule(LightningDataModule):
+class CaseBagDataModule(SplitCases, LightningDataModule):
     """Cases from a source, as batches of pixels or, for a frozen encoder, of cached features.
 
     Args:
@@ -142,102 +129,22 @@ class CaseBagDataModule(LightningDataModule):
         self.scans_only, self.allow_leaks, self.train_masks = scans_only, allow_leaks, train_masks
         self.seed = torch.initial_seed()
         self._next_epoch = 0
-        self._adopted = False
-
-    def list_files(self) -> Cohort:
-        """The source's cases that the rules keep, before any image is opened."""
-        source, layout, labelled = self.source, self.sheet, self.predict_on != "all"
-        if isinstance(source, str) and source == PHANTOM:
-            folder = self.cache.private_folder()
-            source = phantom_sheet(folder, self.phantom_cases, self.phantom_seed)
-            layout = SheetFormat()
-        may_lack_labels = self.select.may_drop_unlabelled
-        cohort = read_source(
-            source, layout, labelled, self.target, may_lack_labels, self.scans_only
-        )
-        cohort = with_target(with_printable_names(cohort), self.target)
-        return chosen_with_variables(cohort, self.clinical, self.select, layout, source, labelled)
 
     @cached_property
     def batch_size(self) -> int:
         return self._batch_size or suited_batch_size(self.cohort.cases)
 
-    @cached_property
-    def cohort(self) -> Cohort:
-        listed = self.list_files()
-        raise_problems(listed.problems)
-        cohort = with_frames(listed, self.cache, self.skip_unreadable, self.scans_only)
-        cohort = with_dicom_patients(cohort, self.cache)
-        for reason, count in Counter(skipped.reason for skipped in cohort.skipped).most_common(5):
-            logger.warning(f"Files skipped: {count}, since {reason}.")
-        if emptied := len(listed.cases) - len(cohort.cases):
-            logger.warning(f"Cases left with no image: {emptied}.")
-        if cohort.excluded:
-            logger.info(f"Cases excluded: {in_words(count_reasons(cohort.excluded))}.")
-        for warning in cohort.warnings:
-            logger.warning(warning)
-        return cohort
-
-    @cached_property
-    def source_cases(self) -> list[Case]:
-        """The source's cases, with no splits but its own."""
-        cases = self.cohort.sound_cases()
-        return cases if self.allow_leaks else with_ties(cases, self.cache)
-
-    @cached_property
-    def cases(self) -> list[Case]:
-        """All cases, each with its split."""
-        cases = assign_splits(self.source_cases, self.split_plan)
-        raise_problems(self._split_problems(cases, self.split_plan))
-        return cases
-
-    def split(self, plan: SplitPlan) -> list[Case]:
-        """All cases under another plan, checked for training."""
-        cases = assign_splits(self.source_cases, plan)
-        problems = self._split_problems(cases, plan)
-        raise_problems(problems + _training_problems(cases, self.target))
-        return cases
-
-    def _split_problems(self, cases: Sequence[Case], plan: SplitPlan) -> list[str]:
-        unclear = hold_out_problems(cases, plan)
-        if not self.allow_leaks:
-            return unclear + split_problems(cases)
-        for problem in unclear:
-            logger.warning(problem)
-        return split_problems(cases, allow_leaks=True)
-
-    def adopt(self, cases: Sequence[Case]) -> None:
-        """Use these cases and splits as they are: those with which a stored run was started."""
-        self.cases, self._adopted = list(cases), True
-
-    def training_problems(self) -> list[str]:
-        """Why no model can be trained on this source. One can still be tested on it."""
-        return [] if self._adopted else _training_problems(self.cases, self.target)
-
-    @property
-    def class_names(self) -> list[str]:
-        raise_problems(self.training_problems())
-        return self.target.classes_among(name for case in self.cases for name in case.classes)
-
-    def cases_in(self, split: str) -> list[Case]:
-        return [case for case in self.cases if case.split == split]
-
-    def development_cases(self) -> list[Case]:
-        """Those that train or choose a model."""
-        cases = self.cases_in("train") + self.cases_in("val")
-        return [c for c in cases if self.target.kind != NOVELTY or self.target.is_normal(c.label)]
-
-    def development_keys(self) -> list[str]:
-        return self.cache.keys(images_of(self.development_cases()))
-
-    def has_leaks(self) -> bool:
-        return self.allow_leaks and has_leaks(count_leaks(self.cases, self.cache))
-
     def prepare(self, model: NeedsInputs) -> None:
         """Read every image now, so that a bad one stops a run before it starts."""
         raise_problems(self.training_problems())
         needs = model.input_needs()
-        self._check_masks(needs)
+        require(
+            needs.has_heat_maps or not self.train_masks,
+            'data.train_masks needs a model with heat maps: add "learned" to '
+            "model.encoder.readout.regions.",
+        )
+        if needs.has_heat_maps:
+            check_masks(self.cases, self.train_masks, self.cache)
         encoder = self._cached_encoder(needs, for_training=True)
         if encoder is not None and encoder.patch_shape:
             # Features have to wait until the localiser is fitted.
@@ -246,33 +153,18 @@ class CaseBagDataModule(LightningDataModule):
         self._store(self.cases_in("train"), needs, for_training=True)
         self._store([case for case in self.cases if case.split in ("val", "test")], needs)
 
-    def _check_masks(self, needs: InputNeeds) -> None:
-        require(
-            needs.has_heat_maps or not self.train_masks,
-            'data.train_masks needs a model with heat maps: add "learned" to '
-            "model.encoder.readout.regions.",
-        )
-        if needs.has_heat_maps:
-            outlined(images_of(self.cases), self.cache)
-            count = len(outlined(images_of(self.cases_in("train")), self.cache))
-            require(
-                count >= (1 if self.train_masks == "all" else self.train_masks),
-                f"data.train_masks is {self.train_masks}, and {count} training images have a mask "
-                'that marks something. Fill in the column "mask", or ask for fewer or for "all".',
-            )
-
     def patches(
         self, cases: Sequence[Case], encoder: FeatureExtractor, needs: InputNeeds
     ) -> ArrayStore:
         needs.require_reading(self.cache.reading)
         with full_float32(needs.device):
-            store = self.cache.patches(images_of(cases), encoder)
+            store = cached_patches(self.cache, images_of(cases), encoder)
         raise_problems(unreadable_problems(cases, self.cache))
         return store
 
     def distinct_features(self, cases: Sequence[Case], encoder: FeatureExtractor) -> torch.Tensor:
         """(images, backbone width). An image that recurs, also as a copy, counts once."""
-        store = self.cache.features(images_of(cases), encoder)
+        store = cached_features(self.cache, images_of(cases), encoder)
         keys = dict.fromkeys(self.cache.keys(images_of(cases)))
         return torch.from_numpy(np.stack([store[key] for key in keys]))
 
@@ -388,18 +280,10 @@ class CaseBagDataModule(LightningDataModule):
         images, side = images_of(cases), needs.image_size
         if (encoder := self._cached_encoder(needs, for_training)) is not None:
             with full_float32(needs.device):
-                store = self.cache.features(images, encoder)
+                store = cached_features(self.cache, images, encoder)
         elif for_training and self.augments(needs):
             store = self.cache.pixels(images, self.augmentation.source_side(side), True)
         else:
             store = self.cache.pixels(images, side)
         raise_problems(unreadable_problems(cases, self.cache))
         return store
-
-
-def _training_problems(cases: Sequence[Case], target: TargetFormat) -> list[str]:
-    if unlabelled := [case for case in cases if not case.label]:
-        return [f"Cases {some_cases(unlabelled)} have no label. Fill it in, or remove them."]
-    if target.kind == NOVELTY:
-        return novelty_problems(cases, target)
-    return target_problems(cases, target) + class_problems(cases)

@@ -9,7 +9,7 @@ import torch
 
 from anomexpert.data.cases import Case, raise_problems
 from anomexpert.data.identity import canonical
-from anomexpert.data.images.cache import FeatureExtractor
+from anomexpert.data.images.encoding import FeatureExtractor
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.variables import Variable
 from anomexpert.errors import require

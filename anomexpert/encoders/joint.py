@@ -22,7 +22,6 @@ class JointEncoder(Encoder):
         nn.Module.__init__(self)
         self.share_backbone, self._count = share_backbone, len(encoders)
         self.patch_shape = encoders[0].patch_shape if share_backbone else None
-        self.output_width = encoders[0].output_width
         # Members that share patches still read them out each in its own way.
         self._shares_features = share_backbone and not self.patch_shape
         self._encoders = list(encoders[:1] if self._shares_features else encoders)

@@ -38,8 +38,8 @@ class Localiser(nn.Module):
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """(images, patches, width) → features (images, 3 · width), heat maps (images, patches)."""
         if not self.is_fitted:
-            blank = torch.zeros_like(patches)
-            return blank[:, 0].repeat(1, POOLINGS), blank[:, :, 0]
+            no_features = torch.zeros_like(patches[:, 0]).repeat(1, POOLINGS)
+            return no_features, torch.zeros_like(patches[:, :, 0])
         sharp, region = self.finding_scores(patches).softmax(dim=1), self.region(patches)
         ring = (blurred(region, RING_BLUR) - region).relu()
         weights = torch.stack([sharp, region, ring], dim=1) + 1e-6

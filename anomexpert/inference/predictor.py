@@ -14,6 +14,7 @@ from anomexpert.data.cases import Case, Cohort, raise_problems
 from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.cache import ImageCache, MemoryCache, images_of
+from anomexpert.data.images.encoding import cached_features
 from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.store import ArrayStore
@@ -122,7 +123,7 @@ class Predictor:
     def _encode(self, cases: Sequence[Case]) -> list[ArrayStore]:
         with evaluating(self.model):
             encoders = backbones_of(self.model.encoder)
-            return [self.cache.features(images_of(cases), encoder) for encoder in encoders]
+            return [cached_features(self.cache, images_of(cases), encoder) for encoder in encoders]
 
     def _batches(self, cases: Sequence[Case], stores: Sequence[ArrayStore]) -> Iterator[CaseBatch]:
         for start in range(0, len(cases), CASES_IN_A_BATCH):

@@ -4,7 +4,12 @@ No other code knows what an earlier format held. Stored data must never take a d
 so a new setting needs an entry in `earlier.yaml`, with the value that stored data had in effect.
 """
 
-from anomexpert.upgrade.first_cases import cases_of_run, has_earlier_readers, seen_cases
+from anomexpert.upgrade.first_cases import (
+    cases_of_run,
+    has_earlier_notes,
+    has_earlier_readers,
+    seen_cases,
+)
 from anomexpert.upgrade.models import MODEL_FORMAT, arguments, description, exported_tensors
 from anomexpert.upgrade.runs import (
     CONFIG_HEADER,
@@ -26,6 +31,7 @@ __all__ = [
     "cohort",
     "description",
     "exported_tensors",
+    "has_earlier_notes",
     "has_earlier_readers",
     "metrics",
     "predictions",

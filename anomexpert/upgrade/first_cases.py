@@ -19,11 +19,13 @@ logger = logging.getLogger(__name__)
 
 
 def has_earlier_readers(run: Path) -> bool:
-    """Whether its cases, and the digests of their metadata, may differ from today's.
+    """Whether its cases may differ from those that today's readers find."""
+    return format_of(run) == 1 and (run / "splits.csv").exists()
 
-    In format 2, a column `mask` was metadata.
-    """
-    return format_of(run) < RUN_FORMAT and (run / "splits.csv").exists()
+
+def has_earlier_notes(run: Path, has_masks: bool) -> bool:
+    """Whether the same data gives other digests of its metadata. Format 2 took masks for that."""
+    return has_earlier_readers(run) or (has_masks and format_of(run) == 2)
 
 
 def cases_of_run(run: Path, data: CaseBagDataModule) -> list[Case] | None:

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from anomexpert import Bags, CaseClassifier, Diagnosis
+from anomexpert.linear import WideLinear
 from anomexpert_baselines.attention import tanh_scorer
-from anomexpert_baselines.blocks.linear import WideLinear
 from anomexpert_baselines.blocks.mamba2 import Mamba2Block
 from anomexpert_baselines.blocks.square import Square, fold, take
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anomexpert import Bags, CaseClassifier, Diagnosis
-from anomexpert_baselines.blocks.linear import WideLinear
+from anomexpert.linear import WideLinear
 from anomexpert_baselines.blocks.nystrom import NystromAttention
 from anomexpert_baselines.blocks.square import Square, fold, take
 

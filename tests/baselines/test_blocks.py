@@ -7,8 +7,7 @@ from transformers.models.mamba2.modeling_mamba2 import Mamba2Mixer
 
 from anomexpert import Bags, EncoderConfig, InputError, export, load
 from anomexpert_baselines import AAclsMIL, Mamba2MIL, TransMIL
-from anomexpert_baselines.blocks import linear, mamba2
-from anomexpert_baselines.blocks.linear import WideLinear
+from anomexpert_baselines.blocks import mamba2
 from anomexpert_baselines.blocks.mamba2 import Mamba2Block, scan
 from anomexpert_baselines.blocks.nystrom import NystromAttention
 from anomexpert_baselines.blocks.square import Square
@@ -23,19 +22,6 @@ def seeded():
     torch.manual_seed(0)
     with torch.no_grad():
         yield
-
-
-@pytest.mark.parametrize("shape", [(1, 48), (37, 48), (3, 5, 48)])
-@pytest.mark.parametrize("bias", [True, False])
-def test_the_wide_layer_has_the_outputs_and_gradients_of_a_linear_one(shape, bias, monkeypatch):
-    monkeypatch.setattr(linear, "USE_ONEDNN", torch.backends.mkldnn.is_available())
-    layer, inputs = WideLinear(48, 20, bias), torch.randn(*shape, 2)[..., 0].requires_grad_()
-    with torch.enable_grad():
-        outputs = layer(inputs), inputs @ layer.weight.T + (layer.bias if bias else 0)
-        sources = [inputs, *layer.parameters()]
-        gradients = [torch.autograd.grad(y.mT.sin().sum(), sources) for y in outputs]
-    assert_close(*outputs)
-    assert_close(*gradients)
 
 
 @pytest.mark.parametrize("length", [1, 4, 25, 100, 300, 514])

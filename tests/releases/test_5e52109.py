@@ -78,6 +78,8 @@ def test_a_study_is_reported_and_continued(cli, stored, as_typed, assert_same_ta
     # The run that finishes today gets today's calibration and referral.
     changed = pd.read_csv(before / "runs.csv").filter(regex="seconds|ece$|brier$|uncertain$")
     assert_same_table(study / "runs.csv", before / "runs.csv", changed)
+    now, then = (pd.read_csv(folder / "runs.csv")[:3] for folder in (study, before))
+    pd.testing.assert_frame_equal(now[changed.columns], then[changed.columns])
 
 
 def test_a_stored_run_gets_its_report(stored, cli):

@@ -98,8 +98,11 @@ def test_an_interrupted_run_ends_as_the_unbroken_one_did(cli, stored, assert_sam
 def test_a_half_finished_study_goes_on_without_its_preset(cli, stored, assert_same_table, name):
     """`comparison` is tuned, `strong` has settings for single methods, and `ablation` folds."""
     study = stored / "studies" / name
-    assert len(list(study.glob("runs/*/*/metrics.json"))) == 1
+    (finished,) = study.glob("runs/*/*/metrics.json")
+    as_stored = finished.read_bytes()
     cli("benchmark", "--out", study, "--jobs=1")
+    assert finished.read_bytes() == as_stored
+    assert list(study.glob("runs/*/*/sanity.json"))
     # The runs that finish today get today's calibration and referral.
     columns = pd.read_csv(study.with_suffix(".csv")).filter(regex="seconds|ece$|brier$|uncertain$")
     assert_same_table(study / "runs.csv", study.with_suffix(".csv"), columns)
@@ -125,6 +128,16 @@ def test_a_run_keeps_a_case_that_a_new_run_would_refuse(cli, refusal, stored, as
     assert "a date" in refusal("fit", "--config", run / "config.yaml", "--out", stored / "new")
     cli("test", run, "--out", stored / "again")
     assert_same_table(stored / "again/accuracy.csv", run / "accuracy.csv")
+
+
+def test_changed_metadata_stops_a_stored_run_but_its_column_of_masks_does_not(cli, refusal, stored):
+    run, sheet = stored / "interrupted", pd.read_csv(stored / "exams.csv")
+    resume = ("fit", "--config", run / "config.yaml", "--out", run, "--resume")
+    sheet.assign(age=sheet["age"] + 1).to_csv(stored / "exams.csv", index=False)
+    assert "cases with other metadata" in refusal(*resume)
+    sheet.assign(mask="1,1,4,4").to_csv(stored / "exams.csv", index=False)
+    cli(*resume)
+    assert (run / "metrics.json").is_file()
 
 
 def test_a_run_keeps_its_masks(stored):

@@ -1,15 +1,14 @@
-"""Each image is decoded once, and goes through a frozen backbone once."""
+"""Each file is hashed once, and each image is decoded once."""
 
 import hashlib
 import math
-import shutil
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import PIL.Image
@@ -26,42 +25,10 @@ from anomexpert.data.images.store import ArrayStore, MemoryStore, writing
 from anomexpert.errors import first_line, require
 
 CACHE_FORMAT = 3
-# A CPU is fastest while the activations fit its cache.
-CPU_BATCH, GPU_BATCH = 4, 64
 THUMBNAIL_SIDE = 64
 # What `chmod g+ws` sets.
 _SHARED_WITH_GROUP = stat.S_IWGRP | stat.S_ISGID
 Result = TypeVar("Result")
-
-
-class FeatureExtractor(Protocol):
-    """What the cache needs of a frozen encoder."""
-
-    @property
-    def image_size(self) -> int: ...
-
-    @property
-    def device(self) -> torch.device: ...
-
-    @property
-    def feature_width(self) -> int | None:
-        """The width of the feature bags that it takes, or None if it takes pixels."""
-
-    @property
-    def patch_shape(self) -> tuple[int, int] | None:
-        """(patches, width), if its features are read out of patches."""
-
-    def backbone_output(self, pixels: torch.Tensor) -> torch.Tensor:
-        """(images, 1 or 3, side, side) uint8 → (images, width): the features, and any patches."""
-
-    def read_patches(self, output: torch.Tensor) -> torch.Tensor:
-        """From a `backbone_output` with patches to the features."""
-
-    def fingerprint(self) -> str:
-        """A digest of all that the features depend on, besides the pixels."""
-
-    def backbone_fingerprint(self) -> str:
-        """The same, for `backbone_output`."""
 
 
 class ImageCache:
@@ -126,7 +93,7 @@ class ImageCache:
         )
         wanted = dict(zip(self.keys(images), images, strict=True))
         store.fill(wanted, partial(self._decode, convert=resized), "Decoding images")
-        self._blame_copies(images)
+        self.blame_copies(images)
         return store
 
     def case_pixels(self, cases: Sequence[Case], side: int) -> Iterator[torch.Tensor]:
@@ -155,50 +122,18 @@ class ImageCache:
         found = self._facts("patients", letters, files, "Reading DICOM headers")
         return {file: "".join(map(chr, row)) for file, row in found.items()}
 
+    def bag_store(self) -> ArrayStore:
+        return self._store("bags", BagStore)
+
     def bag_shapes(self, files: list[Path]) -> dict[Path, tuple[int, int]]:
         """(instances, width) of each feature bag that can be read."""
-        store = self._store("bags", BagStore)
+        store = self.bag_store()
         self.keys([Image(file) for file in files])
         digests = {file: self._digests[file] for file in files}
         wanted = {digest: file for file, digest in digests.items()}
         store.fill(wanted, partial(self._for_each, read_bag), "Reading bags")
-        self._blame_copies([Image(file) for file in files])
+        self.blame_copies([Image(file) for file in files])
         return {file: store[digest].shape for file, digest in digests.items() if digest in store}
-
-    def feature_store(self, encoder: FeatureExtractor, device_type: str = "") -> ArrayStore:
-        made_on = device_type or encoder.device.type
-        return self.picture_store(f"features-{encoder.fingerprint()}-{made_on}")
-
-    def features(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
-        """The float32 features of a frozen encoder's backbone, computed on the encoder's device."""
-        if self.reading.feature_bags or encoder.feature_width:
-            return self._given_features(images, encoder.feature_width)
-        store = self.feature_store(encoder)
-        wanted = dict(zip(self.keys(images), images, strict=True))
-        if not encoder.patch_shape:
-            store.fill(wanted, partial(self._encode, encoder), "Encoding images")
-        elif missing := [image for key, image in wanted.items() if key not in store]:
-            self._require_room(missing, encoder)
-
-            def read_out(part: list[Image]) -> list[NDArray[Any] | None]:
-                def features(arrays: list[NDArray[Any]]) -> torch.Tensor:
-                    output = torch.from_numpy(np.stack(arrays)).to(encoder.device)
-                    return encoder.read_patches(output.float())
-
-                patches = self.patches(part, encoder)
-                return _in_batches(features, patches, self.keys(part), encoder.device)
-
-            store.fill(wanted, read_out, "Reading out")
-        self._blame_copies(images)
-        return store
-
-    def patches(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
-        """Each image's `backbone_output`, in float16. It serves every localiser."""
-        store = self._require_room(images, encoder)
-        wanted = dict(zip(self.keys(images), images, strict=True))
-        store.fill(wanted, partial(self._encode, encoder), "Encoding images")
-        self._blame_copies(images)
-        return store
 
     def views(self, images: Sequence[Image]) -> list[View]:
         """Which part of each readable image a model sees."""
@@ -231,30 +166,6 @@ class ImageCache:
         decoded = dict(zip(frames, self._for_each(decode_file, list(frames)), strict=True))
         return [(decoded[image.file] or {}).get(image.frame) for image in images]
 
-    def _encode(self, encoder: FeatureExtractor, images: list[Image]) -> list[NDArray[Any] | None]:
-        def encode(pictures: list[NDArray[Any]]) -> torch.Tensor:
-            output = encoder.backbone_output(stack_pixels(pictures).to(encoder.device))
-            return output.half() if encoder.patch_shape else output
-
-        pixels = self.pixels(images, encoder.image_size)
-        return _in_batches(encode, pixels, self.keys(images), encoder.device)
-
-    def _require_room(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
-        """The store of patches, if the disk can hold those that it lacks, and their pixels."""
-        name = f"patches-{encoder.backbone_fingerprint()}-{encoder.device.type}"
-        store = self.picture_store(name)
-        each = 2 * math.prod(encoder.patch_shape or ()) + encoder.image_size**2
-        needed = each * sum(key not in store for key in set(self.keys(images)))
-        if needed and not isinstance(store, MemoryStore):
-            free = shutil.disk_usage(self.folder).free
-            require(
-                needed < free,
-                f"The cache needs {needed / 1e6:,.0f} MB more, at {each / 1e3:,.0f} kB an image, "
-                f"and {self.folder} has {free / 1e6:,.0f} MB free. Make room, or put it elsewhere "
-                "with --data.cache_dir.",
-            )
-        return store
-
     def size_in_bytes(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob("*/*.safetensors"))
 
@@ -266,17 +177,6 @@ class ImageCache:
         compute = partial(self._for_each, lambda file: np.array(find(file), np.int64))
         store.fill(dict(zip(keys, files, strict=True)), compute, description)
         return {file: store[key] for key, file in zip(keys, files, strict=True) if key in store}
-
-    def _given_features(self, images: Sequence[Image], width: int | None) -> ArrayStore:
-        require(
-            self.reading.feature_bags and width,
-            "Feature bags need both data.reading.feature_bags and model.encoder.feature_width, "
-            "and images need neither. --config features sets both.",
-        )
-        files = list(dict.fromkeys(image.file for image in images))
-        for file, (_, found) in self.bag_shapes(files).items():
-            require(found == width, f"{file} has a width of {found}, and the model takes {width}.")
-        return self._store("bags", BagStore)
 
     def _identify(self, files: list[Path]) -> None:
         def stamp(file: Path) -> str:
@@ -310,7 +210,7 @@ class ImageCache:
             self._stores[name] = kind(self.private_folder() / name)
         return self._stores[name]
 
-    def _blame_copies(self, images: Sequence[Image]) -> None:
+    def blame_copies(self, images: Sequence[Image]) -> None:
         """Of several copies of a damaged file, only one is decoded."""
         reasons = {self._digests[file]: reason for file, reason in self.unreadable.items()}
         for image in images if reasons else ():
@@ -342,27 +242,13 @@ class MemoryCache(ImageCache):
     def __init__(self, reading: ImageReading) -> None:
         super().__init__(None, reading)
 
+    def size_in_bytes(self) -> int:
+        return sum(store.size for store in self._stores.values() if isinstance(store, MemoryStore))
+
     def _store(self, name: str, kind: type[ArrayStore] = ArrayStore) -> ArrayStore:
         store = _MemoryBagStore() if kind is BagStore else MemoryStore()
         is_large = name.startswith(("pixels", "patches"))
         return store if is_large else self._stores.setdefault(name, store)
-
-
-@torch.no_grad()
-def _in_batches(
-    compute: Callable[[list[NDArray[Any]]], torch.Tensor],
-    inputs: ArrayStore,
-    keys: list[str],
-    device: torch.device,
-) -> list[NDArray[Any] | None]:
-    """The result for each key that has an input."""
-    step = CPU_BATCH if device.type == "cpu" else GPU_BATCH
-    readable, results = [key for key in keys if key in inputs], dict[str, NDArray[Any]]()
-    for start in range(0, len(readable), step):
-        batch = readable[start : start + step]
-        computed = compute([inputs[key] for key in batch]).contiguous().cpu()
-        results.update(zip(batch, computed.numpy(), strict=True))
-    return [results.get(key) for key in keys]
 
 
 def images_of(cases: Iterable[Case]) -> list[Image]:

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from anomexpert.data.cases import Box, Image, raise_problems
-from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.cases import Box, Case, Image, raise_problems
+from anomexpert.data.images.cache import ImageCache, images_of
 from anomexpert.data.images.readers import ImageReading, View, read_pictures
 from anomexpert.errors import InputError, first_line, require
 
@@ -82,6 +82,17 @@ def outlined(images: Sequence[Image], cache: ImageCache) -> list[Image]:
             problems.append(str(error))
     raise_problems(problems)
     return [image for image in masked if cache.marks_something[image, image.mask]]
+
+
+def check_masks(cases: Sequence[Case], wanted: int | Literal["all"], cache: ImageCache) -> None:
+    """Every mask must be sound, and the training cases must have as many as are `wanted`."""
+    outlined(images_of(cases), cache)
+    count = len(outlined(images_of(case for case in cases if case.split == "train"), cache))
+    require(
+        count >= (1 if wanted == "all" else wanted),
+        f"data.train_masks is {wanted}, and {count} training images have a mask that marks "
+        'something. Fill in the column "mask", or ask for fewer or for "all".',
+    )
 
 
 def shares_inside(outline: NDArray[np.bool_], view: View, side: int) -> NDArray[np.float32]:

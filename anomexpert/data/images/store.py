@@ -128,6 +128,8 @@ class MemoryStore(ArrayStore):
 
     def __init__(self) -> None:
         self._arrays: dict[str, NDArray[Any]] = {}
+        self.size = 0
+        """In bytes."""
 
     def __contains__(self, key: str) -> bool:
         return key in self._arrays
@@ -140,6 +142,7 @@ class MemoryStore(ArrayStore):
 
     def _add_shard(self, arrays: dict[str, NDArray[Any]]) -> None:
         self._arrays |= arrays
+        self.size += sum(array.nbytes for array in arrays.values())
 
 
 def _checksum(file: Path) -> int:

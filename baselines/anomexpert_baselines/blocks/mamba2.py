@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anomexpert import Bags
-from anomexpert_baselines.blocks.linear import WideLinear
+from anomexpert.linear import WideLinear
 
 HEAD_WIDTH = 64
 STATE_SIZE = 64

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anomexpert import Bags
-from anomexpert_baselines.blocks.linear import WideLinear
+from anomexpert.linear import WideLinear
 
 HEADS = 8
 LANDMARKS = 256

@@ -41,9 +41,10 @@ def splits_table(cases: Sequence[Case], cache: ImageCache) -> pd.DataFrame:
                 "images": str(len(keys)),
                 "images_digest": digest(sorted(keys)),
                 "notes_digest": digest([keys, notes, sorted(case.metadata.items())]),
+                "masks": str(len(masks)),
             }
         )
-    return pd.DataFrame(rows, columns=COLUMNS)
+    return pd.DataFrame(rows, columns=[*COLUMNS, "masks"])
 
 
 def _mask_key(image: Image, cache: ImageCache) -> object:
@@ -74,7 +75,7 @@ def developing_patients(run: Path) -> set[str]:
 def changes(run: Path, now: pd.DataFrame, ignoring: Sequence[str] = ()) -> list[str]:
     """In words, how the `splits_table` of a source differs from the one that `run` stored."""
     old, new = read_splits(run).set_index("case"), now.set_index("case")
-    if upgrade.has_earlier_readers(run):
+    if upgrade.has_earlier_notes(run, has_masks=now["masks"].ne("0").any()):
         ignoring = [*ignoring, "notes_digest"]
     both = old.index.intersection(new.index)
     found = {

@@ -4,7 +4,7 @@ import functools
 import logging
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +14,7 @@ import pandas as pd
 from anomexpert import CaseClassifier, CohortRules, ImageReading, Prediction, Predictor
 from anomexpert.data.cases import Case, Cohort, Image, raise_problems
 from anomexpert.data.clinical import ClinicalFormat
-from anomexpert.data.images.cache import FeatureExtractor, MemoryCache
-from anomexpert.data.images.store import ArrayStore
+from anomexpert.data.images.cache import MemoryCache
 from anomexpert.data.sources.second_sheet import chosen_with_variables
 from anomexpert.data.sources.sheets import SheetFormat
 from anomexpert.encoders.joint import backbones_of
@@ -39,13 +38,6 @@ class _ExamCache(MemoryCache):
     def __init__(self, reading: ImageReading, replacements: int) -> None:
         super().__init__(reading)
         self.replacements = replacements
-        self.held: dict[int, int] = {}
-        """The bytes that each encoder has produced."""
-
-    def features(self, images: Sequence[Image], encoder: FeatureExtractor) -> ArrayStore:
-        store = super().features(images, encoder)
-        self.held[id(encoder)] = sum(store[k].nbytes for k in self.keys(images) if k in store)
-        return store
 
 
 class Worker:
@@ -109,7 +101,7 @@ class Worker:
             self._marker.unlink(missing_ok=True)
 
     def _encode_ahead(self, job: Job, exam: Exam) -> None:
-        held = sum(sum(cache.held.values()) for cache in self._caches.values())
+        held = sum(cache.size_in_bytes() for cache in self._caches.values())
         if held < limits.MAX_BYTES_ENCODED_AHEAD and not exam.crashes:
             with suppress(Exception):  # It will happen again, and is then recorded.
                 unknown = {variable.name: "" for variable in self.model.clinical_variables}

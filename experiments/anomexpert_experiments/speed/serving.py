@@ -21,7 +21,8 @@ import torch
 from pydicom import Dataset, uid
 
 from anomexpert import CaseClassifier, load
-from anomexpert.data.images.cache import CPU_BATCH, GPU_BATCH, stack_pixels
+from anomexpert.data.images.cache import stack_pixels
+from anomexpert.data.images.encoding import CPU_BATCH, GPU_BATCH
 from anomexpert.errors import require
 from anomexpert.files.storage import read_table
 from anomexpert.precision import full_float32

@@ -14,6 +14,7 @@ from torch import Tensor
 from anomexpert import CaseBagDataModule, SplitPlan, upgrade
 from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import images_of
+from anomexpert.data.images.encoding import cached_features, feature_store
 from anomexpert.encoders import Encoder
 from anomexpert.files.storage import write_json
 from anomexpert.precision import full_float32
@@ -73,10 +74,10 @@ def frozen_features(data: CaseBagDataModule, encoder: Encoder) -> dict[str, Case
     cases, cache = data.source_cases, data.cache
     keys = cache.case_keys(cases)
     # After a study on Slurm this machine may have no GPU, and the jobs' features are at hand.
-    store = None if encoder.feature_width else cache.feature_store(encoder, "cuda")
+    store = None if encoder.feature_width else feature_store(cache, encoder, "cuda")
     if store is None or not all(key in store for case in keys for key in case):
         with full_float32(encoder.device):
-            store = cache.features(images_of(cases), encoder)
+            store = cached_features(cache, images_of(cases), encoder)
     most, found = math.ceil(MOST_IMAGES / len(cases)), {}
     for case, case_keys in zip(cases, keys, strict=True):
         bag = encoder.whole_views(torch.from_numpy(np.stack([store[key] for key in case_keys])))

@@ -9,6 +9,7 @@ import torch
 import anomexpert
 from anomexpert import AnomExpert, CaseBagDataModule, EncoderConfig, InputError
 from anomexpert.data.images.cache import images_of
+from anomexpert.data.images.encoding import cached_features
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,7 @@ def test_a_model_built_in_python_reloads(trained, load):
 def test_the_neck_is_standardised_on_training_images_alone(trained):
     model, data, _ = trained
     images = images_of(data.cases_in("train"))
-    store = data.cache.features(images, model.encoder)
+    store = cached_features(data.cache, images, model.encoder)
     features = np.stack([store[key] for key in data.cache.keys(images)])
     assert model.encoder.neck.mean.numpy() == pytest.approx(features.mean(axis=0), abs=1e-5)
 

@@ -1,9 +1,11 @@
-"""A linear layer for the wide baselines, whose time on a CPU goes into matrix products."""
+"""Quicker linear layers for a CPU, on which wide networks spend their time in matrix products."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 # PyTorch multiplies with MKL. On AMD's AVX-512 cores, oneDNN can be twice as fast, and on Intel's
 # it is slower. AVX-512 bf16 without AMX means AMD, or Intel's rare Cooper Lake.
@@ -18,9 +20,24 @@ class WideLinear(nn.Linear):
     """`nn.Linear`, with the same parameters and, up to rounding, the same results."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if USE_ONEDNN and input.is_cpu and input.dtype == torch.float32:
+        if _suits_onednn(input):
             return _OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-any-return]
         return super().forward(input)
+
+
+class QuickLinearLayers(TorchFunctionMode):
+    """Within this context, any network's linear layers work like `WideLinear`."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is nn.functional.linear and len(args) == 3 and _suits_onednn(args[0]):
+            return _OneDnnLinear.apply(*args)
+        return func(*args, **kwargs or {})
+
+
+def _suits_onednn(inputs: Tensor) -> bool:
+    return USE_ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32
 
 
 class _OneDnnLinear(torch.autograd.Function):
