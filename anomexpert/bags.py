@@ -125,11 +125,19 @@ class Diagnosis:
     """(images, 6): each map's `View` of its file. A `Predictor` adds it to the maps."""
     novelty_maps: Tensor | None = None
     """(images, rows, columns). Inference adds it if the model remembers normal patches."""
+    plane_gaps: Tensor | None = None
+    """(images,), which add up to the case's gap to a usual plane, if the model knows any."""
 
     @property
     def novelty(self) -> float | None:
-        """Of a single case: how far its most novel patch lies from the normal ones."""
-        return None if self.novelty_maps is None else self.novelty_maps.max().item()
+        """Of a single case: how far it lies from the normal ones."""
+        maps = self.novelty_maps
+        return None if maps is None else case_novelty(maps, self.plane_gaps).item()
+
+    @property
+    def lacks_a_plane(self) -> bool:
+        """Whether its novelty comes from a usual plane, and not from a patch."""
+        return self.novelty_maps is not None and self.novelty != self.novelty_maps.max().item()
 
     @classmethod
     def class_blind(
@@ -137,6 +145,10 @@ class Diagnosis:
     ) -> "Diagnosis":
         """From (cases, images) scores that are the same for every class."""
         return cls(logits, scores[..., None].expand(-1, -1, logits.shape[1]), extras=extras or {})
+
+
+def case_novelty(maps: Tensor, plane_gaps: Tensor | None) -> Tensor:
+    return maps.max() if plane_gaps is None else maps.max().maximum(plane_gaps.sum())
 
 
 def features_of(diagnosis: Diagnosis) -> Tensor:

@@ -23,10 +23,11 @@ from anomexpert.ranks import mean_over_ranks
 from anomexpert.saving import checkpoints, loading
 from anomexpert.tasks.target import NOVELTY, SINGLE, TargetFormat
 from anomexpert.training.clinical_weights import fit_clinical_term
-from anomexpert.training.data import data_module_of, training_data
+from anomexpert.training.data import OurData, UsersData, data_module_of, training_data
 from anomexpert.training.evaluation_steps import EvaluationSteps
 from anomexpert.training.losses import EpochLosses, require_fitting_losses
 from anomexpert.training.optimisation import MakeOptimizer, MakeSchedule, optimizer_and_schedule
+from anomexpert.training.usual_planes import remember_planes
 
 if TYPE_CHECKING:
     AnyEncoder = EncoderConfig | nn.Module
@@ -236,12 +237,19 @@ class CaseClassifier(EvaluationSteps):
             fit_clinical_term(self, data, self.class_weights)
         if (memory := self.encoder.memory) is not None:
             memory.forget()
+            self.encoder.usual_planes.forget()
             # A backbone that trains would move away from the patches that were remembered.
             if self.encoder.config.frozen:
                 source.fill_memory(memory)
+        remembers = memory is not None and memory.is_filled
         if self.encoder.gives_novelty:
-            require(memory and memory.is_filled, "Too few normal cases have images to learn from.")
-            return
+            require(remembers, "Too few normal cases have images to learn from.")
+        else:
+            self._fit_read_out(source)
+        if remembers:
+            remember_planes(self.encoder, *source.normal_features())
+
+    def _fit_read_out(self, source: OurData | UsersData) -> None:
         localiser, neck = self.encoder.localiser, self.encoder.neck
         # A head that has trained needs the read-out and the scale on which it did.
         has_trained = neck is not None and neck.is_standardised

@@ -20,7 +20,7 @@ from anomexpert.encoders.config import RANDOM, EncoderConfig
 from anomexpert.encoders.freezing import freeze, freeze_unused
 from anomexpert.encoders.hugging_face import HuggingFaceNetwork, hugging_face_backbone
 from anomexpert.encoders.localiser import POOLINGS, Localiser, around_the_peak
-from anomexpert.encoders.memory import Memory
+from anomexpert.encoders.memory import Memory, UsualPlanes, gaps_at_nearest_images
 from anomexpert.encoders.neck import Neck
 from anomexpert.encoders.patches import encode_filled, require_droppable_patches
 from anomexpert.encoders.readout import Readout, pooled_stages, read_out, stages_of
@@ -69,6 +69,7 @@ class Encoder(nn.Module):
         self.backbone_width = self.fixed_width = self.read_width = self.output_width
         self.localiser: Localiser | None = None
         self.memory: Memory | None = None
+        self.usual_planes = UsualPlanes()
         if self.patch_shape:
             patches, width = self.patch_shape
             self.localiser, self.memory = Localiser(width), Memory()
@@ -159,11 +160,23 @@ class Encoder(nn.Module):
         """(images, backbone width) → (images, rows, columns) distances from normal patches."""
         return self._maps(features)[:, 1] if self.memory and self.memory.is_filled else None
 
+    def plane_gaps(self, features: Tensor) -> Tensor | None:
+        """Of one case's (images, backbone width): how far it is from having every usual plane."""
+        if not self.usual_planes.is_filled:
+            return None
+        return gaps_at_nearest_images(self.usual_planes(self.last_views(features))[None])[0]
+
+    def last_views(self, features: Tensor) -> Tensor:
+        """The fixed regions of the stage whose patches are read."""
+        assert self.config.readout is not None and self.patch_shape is not None
+        width = (len(self.config.readout.regions) - 1) * self.patch_shape[1]
+        return features[:, self.fixed_width - width : self.fixed_width]
+
     def _maps(self, features: Tensor) -> Tensor:
         return torch.unflatten(features[:, self.read_width :], 1, (2, self.map_side, self.map_side))
 
     def give_novelty(self) -> None:
-        """From now on, an image's only feature is the novelty of its most novel patch."""
+        """From now on, an image's features are its highest novelty, and its distance to planes."""
         require(
             self.memory is not None and self.config.frozen,
             "A novelty model compares the patches of a frozen backbone. Set model.encoder.frozen, "
@@ -197,7 +210,8 @@ class Encoder(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         features = self.features_in_chunks(inputs) if inputs.ndim == 4 else inputs
         if self.gives_novelty:
-            return self._maps(features)[:, 1].flatten(1).amax(dim=1, keepdim=True)
+            peaks = self._maps(features)[:, 1].flatten(1).amax(dim=1, keepdim=True)
+            return torch.cat([peaks, self.usual_planes(self.last_views(features))], dim=1)
         features = features[:, : self.read_width]
         return features if self.neck is None else self.neck(features)
 

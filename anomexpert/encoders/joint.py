@@ -54,6 +54,10 @@ class JointEncoder(Encoder):
         pairs = zip(self._encoders, self.parts(features), strict=False)
         return _mean_map(encoder.novelty_maps(part) for encoder, part in pairs)
 
+    def plane_gaps(self, features: Tensor) -> Tensor | None:
+        pairs = zip(self._encoders, self.parts(features), strict=False)
+        return _mean_map(encoder.plane_gaps(part) for encoder, part in pairs)
+
     def whole_views(self, features: Tensor) -> Tensor:
         return self._encoders[0].whole_views(features)
 
@@ -81,7 +85,7 @@ class JointEncoder(Encoder):
 def _mean_map(each: Iterable[Tensor | None]) -> Tensor | None:
     """The mean of those members' maps that have the size of the first."""
     maps = [found for found in each if found is not None]
-    alike = [found for found in maps if found.shape[1] == maps[0].shape[1]]
+    alike = [found for found in maps if found.shape[1:] == maps[0].shape[1:]]
     return torch.stack(alike).mean(dim=0) if alike else None
 
 

@@ -1,4 +1,4 @@
-"""A memory of normal patches, and how far each new patch lies from it."""
+"""A memory of the normal cases' patches and planes, and how far a new case lies from it."""
 
 import torch
 from torch import Tensor, nn
@@ -8,23 +8,18 @@ from anomexpert.encoders.localiser import blurred
 # A change here changes what saved models compute, so it needs a new setting.
 DISTANCE_BLUR = 0.7
 """A standard deviation, in patches."""
-_BUFFERS = ("mean", "whitening", "centres")
 
 
-class Memory(nn.Module):
-    """novelty_p = blur(min_k ‖(x_p − mean) W − centre_k‖), which is about 1 for a normal patch.
+class _Remembered(nn.Module):
+    """Buffers that are None until training or loading fills them, in a size that the data sets."""
 
-    It is empty, and gives zeros, until `training.remembering` has filled it.
-    """
-
-    mean: Tensor | None
-    whitening: Tensor | None
     centres: Tensor | None
     _anchor: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, *names: str) -> None:
         super().__init__()
-        for name in _BUFFERS:
+        self._names = names
+        for name in names:
             self.register_buffer(name, None)
         # An empty memory has no other tensor by which to know its device.
         self.register_buffer("_anchor", torch.zeros(0), persistent=False)
@@ -35,14 +30,58 @@ class Memory(nn.Module):
         return self.centres is not None
 
     def forget(self) -> None:
-        self.mean = self.whitening = self.centres = None
+        self.load_state_dict({})
+
+
+class Memory(_Remembered):
+    """novelty_p = blur(min_k ‖(x_p − mean) W − centre_k‖), which is about 1 for a normal patch.
+
+    It gives zeros until `training.remembering` has filled it.
+    """
+
+    mean: Tensor
+    whitening: Tensor
+
+    def __init__(self) -> None:
+        super().__init__("mean", "whitening", "centres")
 
     def forward(self, patches: Tensor) -> Tensor:
         """(images, patches, width) → (images, patches)."""
-        if self.mean is None or self.whitening is None or self.centres is None:
+        if self.centres is None:
             return torch.zeros_like(patches[..., 0])
         squares = squared_distances((patches - self.mean) @ self.whitening, self.centres)
         return blurred(squares.amin(dim=-1).sqrt(), DISTANCE_BLUR)
+
+
+class UsualPlanes(_Remembered):
+    """The planes that most normal exams have: distance_ik = ‖(h_i P − centre_k) W_k‖ + offset_k.
+
+    It is in the units of the patches' novelty, and zero until `training.usual_planes` has run.
+    """
+
+    projection: Tensor
+    whitenings: Tensor
+    offsets: Tensor
+
+    def __init__(self) -> None:
+        super().__init__("projection", "centres", "whitenings", "offsets")
+
+    def forward(self, views: Tensor) -> Tensor:
+        """(images, width) → (images, planes)."""
+        if self.centres is None:
+            return views.new_zeros(views.shape[0], 1)
+        whitened = (views @ self.projection - self.centres[:, None]) @ self.whitenings
+        return whitened.square().sum(dim=2).sqrt().T + self.offsets
+
+
+def gaps_at_nearest_images(distances: Tensor) -> Tensor:
+    """(cases, images, planes) → (cases, images), which add up to max_k min_i distance_ik.
+
+    That is a case's gap. It stands at the image that comes nearest to the worst matched plane.
+    """
+    gap, plane = distances.amin(dim=1, keepdim=True).max(dim=2, keepdim=True)
+    is_nearest = distances.gather(2, plane.expand_as(distances[..., :1])) == gap
+    return (gap * is_nearest / is_nearest.sum(dim=1, keepdim=True))[..., 0]
 
 
 def squared_distances(points: Tensor, centres: Tensor) -> Tensor:
@@ -51,8 +90,7 @@ def squared_distances(points: Tensor, centres: Tensor) -> Tensor:
     return (lengths - 2 * points @ centres.T).clamp(min=0)
 
 
-def _make_room(memory: Memory, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """Before weights are loaded: whether there is a memory, and its size, depend on the data."""
-    for name in _BUFFERS:
+def _make_room(memory: _Remembered, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    for name in memory._names:
         saved = state.get(prefix + name)
         setattr(memory, name, None if saved is None else memory._anchor.new_zeros(saved.shape))

@@ -66,7 +66,10 @@ def evidence_by_file(
 
 
 def most_novel_image(prediction: Prediction) -> Image:
-    maps = prediction.diagnosis.novelty_maps
+    """The one with the most novel patch, or the nearest to a usual plane that the case lacks."""
+    maps, gaps = prediction.diagnosis.novelty_maps, prediction.diagnosis.plane_gaps
+    if gaps is not None and prediction.diagnosis.lacks_a_plane:
+        return prediction.case.images[int(gaps.argmax())]
     assert maps is not None
     return prediction.case.images[int(maps.flatten(1).amax(dim=1).argmax())]
 

@@ -29,6 +29,8 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
     if prediction.refer == NOVEL:
         reasons = [f"The model would call this case normal. {_novelty(prediction)}"]
         reasons.append(model.decision_rule.novelty_limit.in_words())
+        if prediction.diagnosis.lacks_a_plane:
+            return Verdict("Refer: a usual plane is missing or unlike the normal ones", reasons)
         return Verdict("Refer: a part is unlike any normal case", reasons)
     if task.learns_from_normal_alone and (decision := prediction.decision):
         answer = "Unlike" if decision.result == POSITIVE else "Like"
@@ -70,6 +72,11 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
 
 
 def _novelty(prediction: Prediction) -> str:
+    if prediction.diagnosis.lacks_a_plane:
+        return (
+            f"Its novelty of {prediction.novelty:.3f} is how far its nearest image lies from a "
+            "plane that most normal exams have."
+        )
     return f"Its most unusual part has a novelty of {prediction.novelty:.3f}."
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -65,14 +66,22 @@ def diagnose(model: TrainedModel, batches: Iterable[CaseBatch]) -> list[Diagnosi
                     None if assignments is None else assignments[case, : len(features)],
                     selection=None if selection is None else selection[case],
                     features=features,
-                    heat_maps=None if model.ignores_images else model.encoder.heat_maps(features),
-                    novelty_maps=None
-                    if model.ignores_images
-                    else model.encoder.novelty_maps(features),
+                    **_of_the_images(model, features),
                 )
                 for case, features in enumerate(batch.inputs.split(list(batch.sizes)))
             ]
     return diagnoses
+
+
+def _of_the_images(model: TrainedModel, features: Tensor) -> dict[str, Any]:
+    if model.ignores_images:
+        return {}
+    gaps = model.encoder.plane_gaps(features.to(model.device))
+    return {
+        "heat_maps": model.encoder.heat_maps(features),
+        "novelty_maps": model.encoder.novelty_maps(features),
+        "plane_gaps": None if gaps is None else gaps.cpu(),
+    }
 
 
 def finite_logits(diagnosis: Diagnosis, batch: CaseBatch) -> Tensor:

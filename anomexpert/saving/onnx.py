@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from anomexpert.bags import Bags
+from anomexpert.bags import Bags, case_novelty
 from anomexpert.files.storage import write_bytes
 from anomexpert.inference.diagnosing import evaluating
 from anomexpert.inference.novelty import NOVEL
@@ -63,7 +63,8 @@ class _OneCase(nn.Module):
         if (maps := encoder.heat_maps(given)) is not None:
             outputs["heat_maps"] = maps
         if (maps := encoder.novelty_maps(given)) is not None:
-            outputs |= {"novelty_maps": maps, "novelty": maps.max()}
+            novelty = case_novelty(maps, encoder.plane_gaps(given))
+            outputs |= {"novelty_maps": maps, "novelty": novelty}
         return outputs | self._decision(diagnosis.logits, given, outputs.get("novelty"))
 
     def _decision(

@@ -28,6 +28,7 @@ from anomexpert.training.remembering import fill_memory
 
 # The patches of these images are in memory together.
 MOST_OUTLINES, MOST_IMAGES_HELD = 500, 2000
+MOST_CASES_FOR_PLANES = 500
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,21 @@ class OurData:
         fit_localiser(localiser, patches, task, self.training_targets(), outlines, random)
 
     def fill_memory(self, memory: Memory) -> None:
-        task = self.model.diagnostic_task
-        normal = without_repeats(
-            [case for case in self.data.cases_in("train") if task.is_normal(case.label)]
-        )
-        if normal:
+        if normal := self._normal_cases():
             random = torch.Generator().manual_seed(self.data.seed)
             fill_memory(memory, self._patches(normal)[0], [c.patient for c in normal], random)
+
+    def normal_features(self) -> tuple[list[Tensor], list[str]]:
+        """The backbone features of a bounded number of normal cases, and their patients."""
+        normal, random = self._normal_cases(), torch.Generator().manual_seed(self.data.seed)
+        order = torch.randperm(len(normal), generator=random)[:MOST_CASES_FOR_PLANES]
+        cases = [normal[index] for index in order]
+        batches = embed(self.model, self.data.loader(cases, self.model))
+        return _bags_of(batches), [case.patient for case in cases]
+
+    def _normal_cases(self) -> list[Case]:
+        is_normal = self.model.diagnostic_task.is_normal
+        return without_repeats([c for c in self.data.cases_in("train") if is_normal(c.label)])
 
     def _patches(self, cases: Sequence[Case]) -> tuple[PatchCases, Callable[[str], Tensor]]:
         """Those of these cases, by position and by an image's key in the cache."""
@@ -126,6 +135,11 @@ class UsersData:
         normal = list(compress(bags, task.are_normal(targets)))
         fill_memory(memory, _held(normal), list(map(str, range(len(normal)))), _random())
 
+    def normal_features(self) -> tuple[list[Tensor], list[str]]:
+        is_normal = self.model.diagnostic_task.are_normal(self.training_targets().cpu())
+        bags = list(compress(_bags_of(self._training_pass), is_normal))[:MOST_CASES_FOR_PLANES]
+        return bags, list(map(str, range(len(bags))))
+
     @cached_property
     def _first_patches(self) -> tuple[list[Tensor], Tensor]:
         """With their targets: of the loader's first cases, since all have to stay in memory."""
@@ -181,6 +195,10 @@ class UsersData:
         if isinstance(loader, Sequence):
             return is_whole and all(isinstance(batch, CaseBatch) for batch in loader)
         return is_whole and hasattr(loader, "__len__")
+
+
+def _bags_of(batches: Iterable[CaseBatch]) -> list[Tensor]:
+    return [bag for batch in batches for bag in batch.inputs.split(list(batch.sizes))]
 
 
 def _held(bags: Sequence[Tensor]) -> PatchCases:

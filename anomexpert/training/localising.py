@@ -59,7 +59,7 @@ def fit_localiser(
     """Set its weights. An outline is an image's patches, and the share of each that is inside."""
     classes = torch.from_numpy(task.indicators(targets.numpy())).bool()
     sample = cases.stacked(cases.sample(IMAGES_FOR_STATISTICS, random)).flatten(0, 1)
-    centre, whitening = sample.mean(dim=0), whitening_of(sample, LABEL_SHRINKAGE)
+    centre, whitening = sample.mean(dim=0), whitening_of(sample.T.cov(), LABEL_SHRINKAGE)
     finders, losses = _train_finders(cases, classes.float(), centre, whitening, random)
     kept, shares = _classes_with_findings(task, losses), classes.float().mean(dim=0)
     guessing = torch.special.entr(shares) + torch.special.entr(1 - shares)
@@ -75,7 +75,7 @@ def fit_localiser(
         patches, inside = (torch.cat(part).float() for part in zip(*outlines, strict=True))
         require(inside.any(), "The training masks all lie outside what data.reading leaves.")
         contrast = (inside - inside.mean()) @ patches / inside.sum()
-        whitening = whitening_of(patches, OUTLINE_SHRINKAGE)
+        whitening = whitening_of(patches.T.cov(), OUTLINE_SHRINKAGE)
     else:
         with_finding = classes[:, kept].any(dim=1).nonzero()[:, 0]
         contrast = _contrast_at_findings(fitted, cases, with_finding, random)
@@ -94,9 +94,9 @@ def _classes_with_findings(task: Task, losses: Tensor) -> list[int]:
     return [index for index in range(len(losses)) if index not in without]
 
 
-def whitening_of(patches: Tensor, shrinkage: float) -> Tensor:
-    """W with W Wᵀ ∝ (covariance + shrinkage · mean variance · I)⁻¹, for (patches, width)."""
-    variances, axes = torch.linalg.eigh(patches.T.cov().double())
+def whitening_of(covariance: Tensor, shrinkage: float) -> Tensor:
+    """W with W Wᵀ ∝ (covariance + shrinkage · mean variance · I)⁻¹."""
+    variances, axes = torch.linalg.eigh(covariance.double())
     shrunk = (variances + shrinkage * variances.mean()) / (1 + shrinkage)
     return torch.mul(axes, shrunk.clamp(min=1e-12).rsqrt()).float()
 

@@ -27,7 +27,7 @@ def fill_memory(
     if len(set(patients)) < FEWEST_PATIENTS:
         return
     patches, owners = _sample(normal, patients, random)
-    mean, whitening = patches.mean(dim=0), whitening_of(patches, SHRINKAGE)
+    mean, whitening = patches.mean(dim=0), whitening_of(patches.T.cov(), SHRINKAGE)
     points = (patches - mean) @ whitening
     count = max(1, min(CENTRES, len(points) // (2 * FEWEST_PATCHES)))
     centres = points[torch.randperm(len(points), generator=random)[:count]]

@@ -77,7 +77,8 @@ ONNX_OUTPUTS = (
     "uncertain, 2 for unfamiliar, 3 for novel)."
 )
 MEMORY = (
-    "Its `novelty` is the distance of a case's most unusual patch from a memory of normal patches. "
+    "Its `novelty` is the distance of a case's most unusual patch from a memory of normal patches, "
+    "or its gap to a plane that most normal exams have, if that is more. "
     "That memory holds no image and no single patch: each entry is a mean of many patches of "
     "several patients. A `model.onnx` gives `novelty` and `novelty_maps` too."
 )

@@ -4,12 +4,13 @@ import torch
 from scipy.spatial.distance import cdist
 
 from anomexpert.bags import Diagnosis
-from anomexpert.encoders.memory import Memory
+from anomexpert.encoders.memory import Memory, UsualPlanes, gaps_at_nearest_images
 from anomexpert.inference.decision import fit_decision
 from anomexpert.inference.novelty import NoveltyLimit
 from anomexpert.tasks import TargetFormat, task_for
 from anomexpert.training.localising import PatchCases
 from anomexpert.training.remembering import fill_memory
+from anomexpert.training.usual_planes import find_usual_planes
 
 
 def remembered(images, patients):
@@ -54,6 +55,36 @@ def test_no_centre_is_one_patch_and_two_patients_leave_no_memory():
     points = (images.flatten(0, 1) - memory.mean) @ memory.whitening
     assert cdist(points, memory.centres).min() > 0.3
     assert remembered(images, [0, 1] * 3).state_dict() == {}
+
+
+def planes_of(shown, patients):
+    """`shown` is each exam's planes. Gives what is remembered, and the exams."""
+    random = torch.Generator().manual_seed(0)
+    looks = 3 * torch.randn(10, 16, generator=random)
+    bags = [looks[planes] + torch.randn(len(planes), 16, generator=random) for planes in shown]
+    found = UsualPlanes()
+    find_usual_planes(found, bags, torch.linspace(1, 2, len(bags)), list(map(str, patients)))
+    return found, bags
+
+
+def test_only_planes_of_most_exams_count_and_their_gaps_have_the_patches_scale():
+    shown = [[*range(7), 7 + case % 3] for case in range(60)]
+    planes, bags = planes_of(shown, range(60))
+    assert len(planes.centres) == 7
+    gaps = np.array([planes(bag).numpy().min(axis=0).max() for bag in bags])
+    assert (gaps.mean(), gaps.std()) == pytest.approx((1.5, np.linspace(1, 2, 60).std()), abs=1e-3)
+    assert gaps_at_nearest_images(planes(bags[0][:7])[None]).sum() == pytest.approx(gaps[0])
+    assert gaps_at_nearest_images(planes(bags[0][1:])[None]).sum() > 2 * gaps.max()
+
+
+def test_single_images_and_few_patients_leave_no_planes():
+    assert not planes_of([[case % 10] for case in range(200)], range(200))[0].is_filled
+    assert not planes_of([list(range(10))] * 27, [*range(9)] * 3)[0].is_filled
+
+
+def test_the_gap_stands_at_the_nearest_image_and_copies_share_it():
+    distances = torch.tensor([[[1.0, 9], [7, 4], [8, 6]], [[1, 9], [7, 4], [7, 4]]])
+    assert gaps_at_nearest_images(distances).tolist() == [[0, 4, 0], [0, 2, 2]]
 
 
 def test_both_thresholds_keep_their_specificity_on_new_normal_cases():

@@ -193,6 +193,42 @@ def test_adapting_sets_the_limit_anew(cli, supervised, sheet, tmp_path, columns)
     assert bool(new.decision_rule.novelty_limit.patients) == (not columns)
 
 
+@pytest.fixture(scope="module")
+def exams_of_planes(tmp_path_factory):
+    """Eight planes, each of its own colour. An ill exam has a second of one in place of another."""
+    folder, random, rows = tmp_path_factory.mktemp("planes"), np.random.default_rng(0), []
+    colours = 60 + 100 * np.indices((2, 2, 2)).reshape(3, 8).T
+    for case in range(44):
+        planes, label = list(range(8)), "well" if case < 40 else "ill"
+        planes[3] += label == "ill"
+        (folder / str(case)).mkdir()
+        for index, colour in enumerate(colours[planes]):
+            pixels = colour + random.integers(-8, 8, 3) + random.integers(30, size=(64, 64, 3))
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{case}/{index}.png")
+        rows.append((case, case, label, "train" if case < 24 else "val" if case < 34 else "test"))
+    pd.DataFrame(rows, columns=["case", "image", "label", "split"]).to_csv(
+        folder / "exams.csv", index=False
+    )
+    return folder
+
+
+@pytest.mark.parametrize("folds", [[], ["--folds=2"]])
+def test_an_exam_that_lacks_a_usual_plane_is_novel(cli, exams_of_planes, tmp_path, folds):
+    run, export, exam = tmp_path / "run", tmp_path / "export", exams_of_planes / "43"
+    source = ("--data.source", exams_of_planes / "exams.csv", "--model.encoder.image_size=64")
+    cli("fit", *NOVELTY, *source, *folds, "--out", run)
+    table = pd.read_csv(run / "predictions.csv").set_index("case")
+    assert roc_auc_score(table["anomaly"] == "ill", table["novelty"]) == 1
+    assert table["predicted"][43] == "abnormal"
+    cli("export", run, "--out", export)
+    found = onnx_for(export, exam)
+    assert found["novelty"] == pytest.approx(table["novelty"][43], rel=0.02)
+    assert found["novelty"] > 2 * found["novelty_maps"].max()
+    cli("predict", export, exam, "--out", tmp_path / "out")
+    page = next(tmp_path.glob("out/cases/*.html")).read_text()
+    assert "The nearest image to a plane that normal exams have" in page
+
+
 def test_a_users_own_loaders_teach_a_detector(sheet):
     recipe = anomexpert.Recipe(
         {"model.encoder": ENCODER, "data.target": {"kind": "novelty", "normal": "well"}},

@@ -250,7 +250,7 @@ def _referral(stored: Stored) -> str:
     refer, referral = stored.scored.table["refer"], Referral(**stored.results["referral"])
     promise = referral.in_words(stored.task, stored.results["referral_accuracy"])
     if novel := (refer == NOVEL).sum():
-        promise = f"It would also refer {novel:,} with a part unlike any normal case. {promise}"
+        promise = f"It would also refer {novel:,} as unlike any normal case. {promise}"
     return (
         f"The model would refer {counted((refer == UNCERTAIN).sum(), 'case')} as uncertain and "
         f"{(refer == UNFAMILIAR).sum():,} as unlike its training images; all were analysed with "
