@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from anomexpert.encoders.localiser import blurred
 
 # A change here changes what saved models compute, so it needs a new setting.
-DISTANCE_BLUR = 0.7
+DISTANCE_BLUR = 1.0
 """A standard deviation, in patches."""
 
 

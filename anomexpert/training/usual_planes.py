@@ -5,6 +5,7 @@ normal image of that plane.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import torch
 from sklearn.cluster import KMeans
@@ -15,8 +16,8 @@ from anomexpert.encoders.memory import UsualPlanes
 from anomexpert.training.localising import whitening_of
 
 GROUPS, COMPONENTS, REGROUPINGS = 10, 64, 4
-SHRINKAGE, OWN_SPREAD = 0.1, 0.3
-"""A plane's covariance is its own to this share, and otherwise that within all groups."""
+SHRINKAGE, BORROWED_IMAGES = 0.1, 200
+"""In a plane's covariance, that within all groups counts as much as this many of its own images."""
 USUAL_SHARE, FEWEST_PATIENTS = 0.5, 10
 """A group is a usual plane if this share of the cases, and this many patients, have it."""
 
@@ -40,10 +41,15 @@ def find_usual_planes(
     points = views @ projection
     groups = _groups_of(points)
     centres = _centres_of(points, groups)
-    within, usual = (points - centres[groups]).T.cov(), _usual(groups.split(sizes), patients)
+    within = (points - centres[groups]).T.cov()
+    distances = ((points - centres[:, None]) @ whitening_of(within, SHRINKAGE)).norm(dim=2)
+    usual = [k for k, row in enumerate(distances) if _is_usual(row, groups == k, sizes, patients)]
     if not usual:
         return
-    covariances = [within.lerp(points[groups == group].T.cov(), OWN_SPREAD) for group in usual]
+    covariances = [
+        within.lerp(own.T.cov(), len(own) / (len(own) + BORROWED_IMAGES))
+        for own in (points[groups == group] for group in usual)
+    ]
     whitenings = torch.stack([whitening_of(covariance, SHRINKAGE) for covariance in covariances])
     found = {"projection": projection, "centres": centres[usual], "whitenings": whitenings}
     planes.load_state_dict(found | {"offsets": torch.zeros(len(usual))})
@@ -83,9 +89,14 @@ def _centres_of(points: Tensor, groups: Tensor) -> Tensor:
     return torch.stack([points[groups == group].mean(dim=0) for group in groups.unique()])
 
 
-def _usual(groups_by_case: Sequence[Tensor], patients: Sequence[str]) -> list[int]:
-    def is_usual(group: int) -> bool:
-        having = [p for p, groups in zip(patients, groups_by_case, strict=True) if group in groups]
-        return len(having) >= USUAL_SHARE * len(patients) and len(set(having)) >= FEWEST_PATIENTS
+def _is_usual(
+    distances: Tensor, members: Tensor, sizes: list[int], patients: Sequence[str]
+) -> bool:
+    """From each image's distance to a group's centre, and whether it is in the group.
 
-    return list(filter(is_usual, range(GROUPS)))
+    k-means may cut a plane in two, so any image counts that is as near as the group's own.
+    """
+    owners = set(compress(patients, map(torch.any, members.split(sizes))))
+    is_near = distances <= distances[members].quantile(0.95)
+    having = sum(bool(images.any()) for images in is_near.split(sizes))
+    return len(owners) >= FEWEST_PATIENTS and having >= USUAL_SHARE * len(sizes)

@@ -29,7 +29,7 @@ def test_novelty_is_the_smoothed_distance_to_the_nearest_centre():
     points = (new[0] - memory.mean) @ memory.whitening
     distances = cdist(points, memory.centres).min(axis=1).reshape(8, 8)
     rows, columns = np.indices((8, 8))
-    weights = np.exp(-((rows - 3) ** 2 + (columns - 3) ** 2) / (2 * 0.7**2))
+    weights = np.exp(-((rows - 3) ** 2 + (columns - 3) ** 2) / 2)
     assert memory(new).argmax() == 27
     assert memory(new).max() == pytest.approx(np.average(distances, weights=weights), rel=1e-4)
     assert memory(noise(30)).mean() == pytest.approx(1, abs=0.01)
