@@ -5,7 +5,7 @@ normal image of that plane.
 """
 
 from collections.abc import Sequence
-from itertools import compress
+from statistics import median
 
 import torch
 from sklearn.cluster import KMeans
@@ -18,8 +18,10 @@ from anomexpert.training.localising import whitening_of
 GROUPS, COMPONENTS, REGROUPINGS = 10, 64, 4
 SHRINKAGE, BORROWED_IMAGES = 0.1, 200
 """In a plane's covariance, that within all groups counts as much as this many of its own images."""
-USUAL_SHARE, FEWEST_PATIENTS = 0.5, 10
-"""A group is a usual plane if this share of the cases, and this many patients, have it."""
+USUAL_SHARE, FEWEST_PATIENTS = 0.4, 10
+"""Who must have a group for it to be a usual plane. k-means may have cut that plane in two."""
+FEWEST_IMAGES = 4
+"""Of the median exam. Shorter ones follow no protocol of planes."""
 
 
 def remember_planes(encoder: Encoder, bags: Sequence[Tensor], patients: Sequence[str]) -> None:
@@ -35,15 +37,15 @@ def find_usual_planes(
 ) -> None:
     """From each normal case's (images, width) views, and the novelty of its most novel patch."""
     views, sizes = torch.cat(list(bags)), list(map(len, bags))
-    if not views.numel() or len(views.unique(dim=0)) < GROUPS * FEWEST_PATIENTS:
+    if median(sizes) < FEWEST_IMAGES or not views.numel():
+        return
+    if len(views.unique(dim=0)) < GROUPS * FEWEST_PATIENTS:
         return
     projection = _principal_axes(views)
     points = views @ projection
     groups = _groups_of(points)
     centres = _centres_of(points, groups)
-    within = (points - centres[groups]).T.cov()
-    distances = ((points - centres[:, None]) @ whitening_of(within, SHRINKAGE)).norm(dim=2)
-    usual = [k for k, row in enumerate(distances) if _is_usual(row, groups == k, sizes, patients)]
+    within, usual = (points - centres[groups]).T.cov(), _usual(groups.split(sizes), patients)
     if not usual:
         return
     covariances = [
@@ -89,14 +91,9 @@ def _centres_of(points: Tensor, groups: Tensor) -> Tensor:
     return torch.stack([points[groups == group].mean(dim=0) for group in groups.unique()])
 
 
-def _is_usual(
-    distances: Tensor, members: Tensor, sizes: list[int], patients: Sequence[str]
-) -> bool:
-    """From each image's distance to a group's centre, and whether it is in the group.
+def _usual(groups_by_case: Sequence[Tensor], patients: Sequence[str]) -> list[int]:
+    def is_usual(group: int) -> bool:
+        having = [p for p, groups in zip(patients, groups_by_case, strict=True) if group in groups]
+        return len(having) >= USUAL_SHARE * len(patients) and len(set(having)) >= FEWEST_PATIENTS
 
-    k-means may cut a plane in two, so any image counts that is as near as the group's own.
-    """
-    owners = set(compress(patients, map(torch.any, members.split(sizes))))
-    is_near = distances <= distances[members].quantile(0.95)
-    having = sum(bool(images.any()) for images in is_near.split(sizes))
-    return len(owners) >= FEWEST_PATIENTS and having >= USUAL_SHARE * len(sizes)
+    return list(filter(is_usual, range(GROUPS)))

@@ -78,7 +78,7 @@ def test_only_planes_of_most_exams_count_and_their_gaps_have_the_patches_scale()
 
 
 def test_single_images_and_few_patients_leave_no_planes():
-    assert not planes_of([[case % 10] for case in range(200)], range(200))[0].is_filled
+    assert not planes_of([[max(0, case % 20 - 10)] for case in range(200)], range(200))[0].is_filled
     assert not planes_of([list(range(10))] * 27, [*range(9)] * 3)[0].is_filled
 
 
