@@ -10,6 +10,7 @@ from anomexpert import CaseBatch
 from anomexpert.data.batches import EpochSampler
 from anomexpert.data.cases import Image
 from anomexpert.data.images.cache import ImageCache, images_of
+from anomexpert.data.images.encoding import cached_features
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.encoders import Encoder, EncoderConfig
 from anomexpert.saving.int8 import agreement, write_int8
@@ -54,7 +55,9 @@ def margins(bench: Bench) -> list[Row]:
     def encoding(crop: bool = False, drop: bool = False) -> Callable[[], object]:
         config = EncoderConfig(VIT_TINY, "random", frozen=True, drop_empty_patches=drop)
         encoder, reading = Encoder(config).to(DEVICE), ImageReading(crop_to_sector=crop)
-        return lambda: ImageCache(mkdtemp(dir=bench.scratch), reading).features(images, encoder)
+        return lambda: cached_features(
+            ImageCache(mkdtemp(dir=bench.scratch), reading), images, encoder
+        )
 
     neither, cropped, dropped = medians(
         encoding(), encoding(crop=True), encoding(drop=True), rounds=3

@@ -16,6 +16,7 @@ from anomexpert.data.batches import EpochSampler
 from anomexpert.data.cases import Image
 from anomexpert.data.images import cache, store
 from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.images.encoding import cached_features
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.encoders import Encoder
 
@@ -53,13 +54,13 @@ def test_features_are_computed_once_for_each_set_of_weights(tmp_path, monkeypatc
     first, second = (Encoder(EncoderConfig("test_resnet", "random", 32, True)) for _ in range(2))
     (key,) = ImageCache(tmp_path, ImageReading()).keys(images)
     expected = [e.backbone_features(torch.full((1, 1, 32, 32), 90))[0] for e in (first, second)]
-    assert ImageCache(tmp_path, ImageReading()).features(images, first)[key] == pytest.approx(
-        expected[0], abs=1e-6
-    )
+    assert cached_features(ImageCache(tmp_path, ImageReading()), images, first)[
+        key
+    ] == pytest.approx(expected[0], abs=1e-6)
     monkeypatch.setattr(cache, "read_views", None)
     monkeypatch.setattr(first, "backbone_output", None)
     for encoder, features in zip((first, second), expected, strict=True):
-        found = ImageCache(tmp_path, ImageReading()).features(images, encoder)[key]
+        found = cached_features(ImageCache(tmp_path, ImageReading()), images, encoder)[key]
         assert found == pytest.approx(features, abs=1e-6)
 
 
@@ -144,7 +145,7 @@ def test_every_store_notices_damage(tmp_path):
     def everything():
         fresh = ImageCache(folder, ImageReading())
         (key,) = fresh.keys(images)
-        arrays = fresh.pixels(images, 32)[key], fresh.features(images, encoder)[key]
+        arrays = fresh.pixels(images, 32)[key], cached_features(fresh, images, encoder)[key]
         return key, fresh.contents([images[0].file]), [array.tolist() for array in arrays]
 
     before, shards = everything(), list(folder.glob("*/*/*.safetensors"))
