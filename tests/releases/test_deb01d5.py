@@ -135,7 +135,12 @@ def test_changed_metadata_stops_a_stored_run_but_its_column_of_masks_does_not(cl
     resume = ("fit", "--config", run / "config.yaml", "--out", run, "--resume")
     sheet.assign(age=sheet["age"] + 1).to_csv(stored / "exams.csv", index=False)
     assert "cases with other metadata" in refusal(*resume)
-    sheet.assign(mask="1,1,4,4").to_csv(stored / "exams.csv", index=False)
+    files = [
+        [f.relative_to(stored) for f in sorted((stored / exam).iterdir())]
+        for exam in sheet["image"]
+    ]
+    by_file = sheet.assign(image=files, mask="1,1,4,4").explode("image")
+    by_file.to_csv(stored / "exams.csv", index=False)
     cli(*resume)
     assert (run / "metrics.json").is_file()
 
