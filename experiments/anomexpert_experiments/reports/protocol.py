@@ -90,7 +90,8 @@ def _features(encoder: dict[str, Any], masks: int | str) -> str:
         text += f", read out at {stages} ({', '.join(readout['regions'])})"
     if readout and "learned" in readout["regions"]:
         taught = f" and the masks of {masks} training images" if masks else ""
-        text += f", with the learned region fitted to the training cases' labels{taught}"
+        kept = "" if masks else " (and left out if it explained none of them)"
+        text += f", with the learned region fitted to the training cases' labels{taught}{kept}"
     return f"{text}, averaged with mirror images" if encoder.get("mirror") else text
 
 
