@@ -1,4 +1,5 @@
 import json
+import select
 import struct
 import subprocess
 import sys
@@ -119,3 +120,20 @@ def read_wandb():
         return found
 
     return read
+
+
+@pytest.fixture(autouse=True, scope="session")
+def dicom_among_many_open_files():
+    """pynetdicom calls `select`, which fails above descriptor 1,023, and drops the connection.
+
+    A server has few files open. A test process holds those of all the caches that it has read.
+    """
+
+    def readable(sockets, _writing, _failing, seconds):
+        poll = select.poll()
+        poll.register(*sockets, select.POLLIN)
+        return sockets if poll.poll(1000 * seconds) else [], [], []
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pynetdicom.transport.select", SimpleNamespace(select=readable))
+        yield
