@@ -34,9 +34,7 @@ from anomexpert.data.selection import CohortRules
 from anomexpert.data.sources import PHANTOM
 from anomexpert.data.sources.sheets import SheetFormat
 from anomexpert.data.split_cases import SplitCases
-from anomexpert.data.splits import (
-    SplitPlan,
-)
+from anomexpert.data.splits import SplitPlan
 from anomexpert.data.variables import values_of
 from anomexpert.errors import InputError, require
 from anomexpert.precision import full_float32

@@ -9,6 +9,7 @@ import torch
 from anomexpert import Recipe
 from anomexpert.data.images.cache import images_of
 from anomexpert.errors import require
+from anomexpert.linear import QuickLinearLayers
 from anomexpert.precision import full_float32
 from anomexpert_experiments.cli import main
 from anomexpert_experiments.speed.measuring import (
@@ -72,7 +73,7 @@ def _bare_encoder(settings: dict[str, Any]) -> tuple[float, str]:
         for start in range(0, images, IMAGES_IN_A_BATCH):
             encoder.backbone(batch[: images - start])
 
-    with full_float32(DEVICE):
+    with full_float32(DEVICE), QuickLinearLayers():
         encoder.backbone(batch[:1])
         taken = seconds(encode)
     return taken, f"{len(data.cases)} cases, {images} images, {encoder.config.name} at {side} px"

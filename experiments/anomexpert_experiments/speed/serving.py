@@ -25,6 +25,7 @@ from anomexpert.data.images.cache import stack_pixels
 from anomexpert.data.images.encoding import CPU_BATCH, GPU_BATCH
 from anomexpert.errors import require
 from anomexpert.files.storage import read_table
+from anomexpert.linear import QuickLinearLayers
 from anomexpert.precision import full_float32
 from anomexpert_experiments.speed.measuring import DEVICE, ON_GPU, Bench, Row, medians
 from anomexpert_experiments.speed.waiting import MAIN, command_seconds
@@ -194,7 +195,7 @@ def _decode_and_encode(model: CaseClassifier, files: Sequence[Path]) -> None:
     pixels = stack_pixels(
         [np.asarray(p.resize(size, PIL.Image.Resampling.BILINEAR)) for p in pictures]
     )
-    with full_float32(DEVICE):
+    with full_float32(DEVICE), QuickLinearLayers():
         for batch in pixels.split(step):
             encoder.backbone(encoder.normalised(batch.to(DEVICE)))
 

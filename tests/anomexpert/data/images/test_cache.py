@@ -54,9 +54,8 @@ def test_features_are_computed_once_for_each_set_of_weights(tmp_path, monkeypatc
     first, second = (Encoder(EncoderConfig("test_resnet", "random", 32, True)) for _ in range(2))
     (key,) = ImageCache(tmp_path, ImageReading()).keys(images)
     expected = [e.backbone_features(torch.full((1, 1, 32, 32), 90))[0] for e in (first, second)]
-    assert cached_features(ImageCache(tmp_path, ImageReading()), images, first)[
-        key
-    ] == pytest.approx(expected[0], abs=1e-6)
+    found = cached_features(ImageCache(tmp_path, ImageReading()), images, first)[key]
+    assert found == pytest.approx(expected[0], abs=1e-6)
     monkeypatch.setattr(cache, "read_views", None)
     monkeypatch.setattr(first, "backbone_output", None)
     for encoder, features in zip((first, second), expected, strict=True):
