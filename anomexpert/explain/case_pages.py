@@ -20,7 +20,7 @@ from anomexpert.explain.evidence import (
     most_novel_image,
     variable_evidence,
 )
-from anomexpert.explain.heat_maps import with_heat_maps
+from anomexpert.explain.heat_maps import meaning_of_colour, with_heat_maps
 from anomexpert.explain.prototypes import SelectedPlane, prototype_title, selected_planes
 from anomexpert.explain.verdict import (
     confidence_in_words,
@@ -219,6 +219,7 @@ def case_page(
         signed=model.evidence_is_signed,
         has_pictures=has_pictures,
         shown=shown if prediction.refer == UNFAMILIAR else with_heat_maps(shown, [prediction]),
+        meaning_of_colour=meaning_of_colour(is_novel or task.learns_from_normal_alone),
         ids={image: f"image-{number}" for number, image in enumerate(case.images, 1)},
         planes={i: prototype_title(model, k) for i, k in zip(case.images, nearest, strict=False)},
     )

@@ -20,6 +20,19 @@ COLOURS = "viridis"
 MOST_OPAQUE, LEVELS, LAYER_SIDE = 0.5, 32, 160
 
 
+def meaning_of_colour(of_novelty: bool) -> str:
+    """What a legend says of the maps."""
+    shown = (
+        "where each image is least like the normal training images"
+        if of_novelty
+        else "where the model reads each image most closely"
+    )
+    return (
+        f"The colour shows {shown}. Every image has such a place, a normal one too, so the colour "
+        "alone does not mark an anomaly."
+    )
+
+
 def heat_layer(heat_map: Tensor, size: tuple[int, int]) -> PIL.Image.Image:
     """An RGBA picture of this width and height. Where the weight is zero, it is clear."""
     smooth = PIL.Image.fromarray(heat_map.numpy()).resize(size, PIL.Image.Resampling.BICUBIC)

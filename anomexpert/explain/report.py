@@ -13,10 +13,11 @@ from anomexpert.data.images.shown import shown_images
 from anomexpert.explain.case_pages import cases_table, write_case_pages
 from anomexpert.explain.evidence import misleading_images
 from anomexpert.explain.explanation import Explanation
-from anomexpert.explain.heat_maps import with_heat_maps
+from anomexpert.explain.heat_maps import meaning_of_colour, with_heat_maps
 from anomexpert.explain.prototypes import mean_selection, prototype_title
 from anomexpert.explain.verdict import confidence_in_words, model_cautions
 from anomexpert.files.storage import write_bytes, write_json, write_text
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.uncertainty import COLLAPSED, show_a_collapse
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import render
@@ -77,6 +78,8 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
         show_a_collapse([p.diagnosis for p in part]) for part in found.by_model.values()
     )
     others = errors[len(pictured) :]
+    # The maps of a case that is referred as novel mean something else than this page's legend says.
+    mapped = [prediction for prediction in predictions if prediction.refer != NOVEL]
     page = render(
         __package__,
         "explain.html",
@@ -98,7 +101,8 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
         calibration=_calibration_table(found.scores),
         cases=cases,
         pages=pages,
-        shown=with_heat_maps(shown_images(shown, found.cache, PICTURE_SIDE), predictions),
+        shown=with_heat_maps(shown_images(shown, found.cache, PICTURE_SIDE), mapped),
+        meaning_of_colour=meaning_of_colour(task.learns_from_normal_alone),
         has_pictures=not found.cache.reading.feature_bags,
         title_of=lambda number: prototype_title(model, number),
         in_words=model.diagnostic_task.label_in_words,

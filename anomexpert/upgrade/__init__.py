@@ -6,7 +6,6 @@ so a new setting needs an entry in `earlier.yaml`, with the value that stored da
 
 from anomexpert.upgrade.first_cases import (
     cases_of_run,
-    has_earlier_notes,
     has_earlier_readers,
     seen_cases,
 )
@@ -31,7 +30,6 @@ __all__ = [
     "cohort",
     "description",
     "exported_tensors",
-    "has_earlier_notes",
     "has_earlier_readers",
     "metrics",
     "predictions",

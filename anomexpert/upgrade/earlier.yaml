@@ -8,7 +8,7 @@ second_config:
     allow_leaks: true
     train_masks: 0
     show_burned_in: false
-    sheet: {labels: null, labels_key: null}
+    sheet: {labels: null, labels_key: null, outlines: false}
   learning_curve: false
 
 # What models of formats 1 and 2 do not state.

@@ -23,11 +23,6 @@ def has_earlier_readers(run: Path) -> bool:
     return format_of(run) == 1 and (run / "splits.csv").exists()
 
 
-def has_earlier_notes(run: Path, has_masks: bool) -> bool:
-    """Whether the same data gives other digests of its metadata. Format 2 took masks for that."""
-    return has_earlier_readers(run) or (has_masks and format_of(run) == 2)
-
-
 def cases_of_run(run: Path, data: CaseBagDataModule) -> list[Case] | None:
     """The cases and splits with which the run was started; None if today's readers give them.
 

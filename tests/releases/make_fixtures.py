@@ -108,6 +108,18 @@ def write_runs():
         cli("predict", ROOT / model, sheet, "--out", ROOT / "predicted" / model)
 
 
+def write_splits_with_masks():
+    """The digests of a sheet whose column `mask` holds anything."""
+    sheet, run = ROOT / "masks.csv", ROOT / "masks"
+    pd.read_csv(ROOT / "exams.csv").assign(mask=["", "1,1,4,4", "worn"] * 10).to_csv(
+        sheet, index=False
+    )
+    cli("fit", "--config", ROOT / "tiny.yaml", "--data.source", sheet, "--out", run)
+    (run / "splits.csv").rename(ROOT / "splits-with-masks.csv")
+    shutil.rmtree(run)
+    sheet.unlink()
+
+
 def write_studies():
     """Each was stopped before some variants had begun. `NAME.csv` is how it would have ended."""
     encoder = yaml.safe_load((ROOT / "tiny.yaml").read_text())["model"]["init_args"]["encoder"]
@@ -147,6 +159,7 @@ if __name__ == "__main__":
     write_exams()
     write_config()
     write_runs()
+    write_splits_with_masks()
     write_studies()
     for run in ("finished", "multilabel", "ordinal"):
         (ROOT / run / "last.ckpt").unlink()

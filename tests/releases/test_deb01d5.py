@@ -130,17 +130,22 @@ def test_a_run_keeps_a_case_that_a_new_run_would_refuse(cli, refusal, stored, as
     assert_same_table(stored / "again/accuracy.csv", run / "accuracy.csv")
 
 
-def test_changed_metadata_stops_a_stored_run_but_its_column_of_masks_does_not(cli, refusal, stored):
+def test_changed_metadata_stops_a_stored_run(refusal, stored):
     run, sheet = stored / "interrupted", pd.read_csv(stored / "exams.csv")
-    resume = ("fit", "--config", run / "config.yaml", "--out", run, "--resume")
     sheet.assign(age=sheet["age"] + 1).to_csv(stored / "exams.csv", index=False)
+    message = refusal("fit", "--config", run / "config.yaml", "--out", run, "--resume")
+    assert "cases with other metadata" in message
+
+
+def test_a_column_named_mask_stays_metadata_of_a_stored_run(cli, refusal, stored):
+    run, sheet = stored / "interrupted", pd.read_csv(stored / "exams.csv")
+    # That release wrote this table for the sheet with `cells`.
+    shutil.copy(stored / "splits-with-masks.csv", run / "splits.csv")
+    cells = ["", "1,1,4,4", "worn"] * 10
+    resume = ("fit", "--config", run / "config.yaml", "--out", run, "--resume")
+    sheet.assign(mask="worn").to_csv(stored / "exams.csv", index=False)
     assert "cases with other metadata" in refusal(*resume)
-    files = [
-        [f.relative_to(stored) for f in sorted((stored / exam).iterdir())]
-        for exam in sheet["image"]
-    ]
-    by_file = sheet.assign(image=files, mask="1,1,4,4").explode("image")
-    by_file.to_csv(stored / "exams.csv", index=False)
+    sheet.assign(mask=cells).to_csv(stored / "exams.csv", index=False)
     cli(*resume)
     assert (run / "metrics.json").is_file()
 

@@ -91,7 +91,8 @@ def check_masks(cases: Sequence[Case], wanted: int | Literal["all"], cache: Imag
     require(
         count >= (1 if wanted == "all" else wanted),
         f"data.train_masks is {wanted}, and {count} training images have a mask that marks "
-        'something. Fill in the column "mask", or ask for fewer or for "all".',
+        'something. Fill in the column "mask" and leave sheet.outlines on, or ask for fewer or for '
+        '"all".',
     )
 
 

@@ -13,7 +13,7 @@ from anomexpert.data.sources.cells import RowName
 from anomexpert.data.sources.sheet_format import SheetFormat
 from anomexpert.errors import InputError, require, some
 
-_PER_IMAGE = ("image", "plane", "relevance", "mask")
+_PER_IMAGE = ("image", "plane", "relevance")
 _ADVICE_FOR_CASES = (
     "Correct it if it is a mistake. If these are twins, or two pregnancies or visits, keep both: "
     "give them different case ids and the same patient."

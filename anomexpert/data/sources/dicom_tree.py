@@ -179,7 +179,7 @@ def _rows_by_visit(
 
 def _is_shared(column: str) -> bool:
     if column in ROLES:
-        return column != "accession"
+        return column not in ("accession", "mask")
     words = header_words(column)
     return bool(_OF_THE_PATIENT.search(words)) and not _OF_A_VISIT.search(words)
 

@@ -38,6 +38,7 @@ class SheetFormat:
         keep_columns: The metadata columns to keep; by default all. No output holds the others.
         labels: A second sheet, with the label and any other columns of each case or patient.
         labels_key: Its column that says whose row it is; by default case, or else patient.
+        outlines: Whether a column `mask` holds outlines of findings. If not, it is metadata.
     """
 
     columns: dict[str, str] = field(default_factory=dict)
@@ -52,10 +53,13 @@ class SheetFormat:
     keep_columns: list[str] | None = None
     labels: str | None = None
     labels_key: str | None = None
+    outlines: bool = True
 
     def __post_init__(self) -> None:
-        unknown = [name for name in self.columns if name not in ROLES]
-        require(not unknown, f"sheet.columns maps {some(unknown)}; it can map {some(ROLES, 9)}.")
+        unknown = [name for name in self.columns if name not in self.roles]
+        require(
+            not unknown, f"sheet.columns maps {some(unknown)}; it can map {some(self.roles, 9)}."
+        )
         pairs = [*self.columns.items(), *self.rename_labels.items(), *self.same_patient.items()]
         names = [*chain(*pairs), *self.label_precedence, *(self.keep_columns or [])]
         bare = [name for name in names if not isinstance(name, str)]
@@ -70,6 +74,11 @@ class SheetFormat:
             not (self.labels and self.dicom_folder),
             "With sheet.dicom_folder, the source is the sheet of labels. Remove sheet.labels.",
         )
+
+    @property
+    def roles(self) -> list[str]:
+        """The columns that have a meaning of their own."""
+        return [role for role in ROLES if role != "mask" or self.outlines]
 
     @property
     def finds_cases(self) -> bool:
@@ -99,7 +108,7 @@ def column_positions(header: list[str], layout: SheetFormat, source: str) -> dic
     keys = [folded(name) for name in header]
     uses = Counter(keys)
     positions = {}
-    for role in ROLES:
+    for role in layout.roles:
         if found := [key for key in map(folded, headers_of(role, layout)) if key and uses[key]]:
             require(
                 uses[found[0]] == 1, f"{source} has two columns named {found[0]!r}. Rename one."
@@ -114,7 +123,7 @@ def column_positions(header: list[str], layout: SheetFormat, source: str) -> dic
             # Columns of one name all get a number, so that no setting picks one by chance.
             if uses[key] > 1:
                 name = f"{name} ({seen[key]})"
-            while name in positions or name.casefold() in ROLES:
+            while name in positions or name.casefold() in layout.roles:
                 name = f"sheet_{name}"
             positions[name] = position
     return dict(sorted(positions.items(), key=lambda item: item[1]))
@@ -124,7 +133,7 @@ def kept_metadata(
     header: list[str], positions: dict[str, int], layout: SheetFormat, source: str
 ) -> list[str]:
     # An accession number is metadata too.
-    metadata = [name for name in positions if name == "accession" or name not in ROLES]
+    metadata = [name for name in positions if name == "accession" or name not in layout.roles]
     if layout.keep_columns is None:
         return metadata
     known = set(map(folded, [*header, *positions]))

@@ -26,7 +26,6 @@ from anomexpert.data.sources.label_sheet import LabelSheet
 from anomexpert.data.sources.labels import flag_columns, layout_for, read_labels
 from anomexpert.data.sources.paths import FileFinder
 from anomexpert.data.sources.sheet_format import (
-    ROLES,
     SheetFormat,
     column_positions,
     headers_of,
@@ -71,7 +70,7 @@ def read_sheet(
     if target.kind in (SINGLE, NOVELTY):
         rename_labels(rows, layout.rename_labels)
     invalid_labels = read_labels(rows, target, flags, layout.rename_labels)
-    roles = [role for role in ROLES if role != "accession" or role == layout.join_on]
+    roles = [role for role in layout.roles if role != "accession" or role == layout.join_on]
     if labelled:
         cohort.problems += [f"{source}, {problem}" for problem in invalid_labels]
     else:
@@ -246,12 +245,16 @@ def _read_images(
     path = finder.find(row["image"])
     require("case" in row, "the case is empty. Fill it in on every row.")
     plane, relevance = row.get("plane", ""), _relevance(row.get("relevance"))
-    mask = _mask(row.get("mask", ""), finder)
+    mask = _mask(row.get("mask", ""), finder) if layout.outlines else None
     if is_still(path) or path.is_file():
         return [Image(path, 0, plane, relevance, row=number, mask=mask)]
     found = images_in(path)
     require(found, f"case {row['case']!r} has no images in {path}.")
-    require(not mask or len(found) == 1, "a mask belongs to one file: give each its own row.")
+    require(
+        not mask or len(found) == 1,
+        "a mask belongs to one file: give each its own row. If the column holds something else, "
+        "set --data.sheet.outlines false.",
+    )
     return [replace(i, plane=plane, relevance=relevance, row=number, mask=mask) for i in found]
 
 

@@ -34,18 +34,18 @@ def never_seen_counts(task: Task, predictions: Sequence[Prediction]) -> dict[str
             by_label[found.case.metadata.get(ANOMALY_COLUMN, label)].append(found)
         elif not task.knows(label):
             by_label[label].append(found)
-    normal = [p.novelty for p in predictions if task.is_normal(p.case.label)]
+    normal = [p for p in predictions if task.is_normal(p.case.label)]
     return {label: _counts(task, by_label[label], normal) for label in sorted(by_label)}
 
 
 def _counts(
-    task: Task, predictions: Sequence[Prediction], normal: Sequence[float | None]
+    task: Task, predictions: Sequence[Prediction], normal: Sequence[Prediction]
 ) -> dict[str, Any]:
     """A case is flagged if it is referred or, by a novelty model, called abnormal."""
     answers = [p.predicted for p in predictions if not p.refer]
     called_normal = sum(map(task.is_normal, answers))
     unflagged = called_normal if task.learns_from_normal_alone else len(answers)
-    scores = [*normal, *(p.novelty for p in predictions)]
+    scores = [p.novelty for p in (*normal, *predictions)]
     is_new = [False] * len(normal) + [True] * len(predictions)
     return {
         "cases": len(predictions),
@@ -53,6 +53,8 @@ def _counts(
         **{reason: sum(p.refer == reason for p in predictions) for reason in _REASONS},
         "called_normal": called_normal,
         "called_another_class": unflagged - called_normal,
+        "normal_cases": len(normal),
+        "normal_referred": sum(bool(p.refer) for p in normal),
         "novelty_auc": roc_auc_score(is_new, scores) if normal and None not in scores else None,
     }
 
@@ -70,6 +72,9 @@ def never_seen_in_words(results: dict[str, Any]) -> list[str]:
             text += f" It calls {counts['called_normal']:,} normal."
         if counts["called_another_class"]:
             text += f" It gives {counts['called_another_class']:,} one of its own classes."
+        if reasons and counts["normal_cases"]:
+            normal = counted(counts["normal_cases"], "normal case")
+            text += f" For comparison, it refers {counts['normal_referred']:,} of {normal}."
         if counts["novelty_auc"] is not None:
             text += f" AUC of novelty against the normal cases: {counts['novelty_auc']:.3f}."
         sentences.append(text)

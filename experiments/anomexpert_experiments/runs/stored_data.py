@@ -75,7 +75,7 @@ def developing_patients(run: Path) -> set[str]:
 def changes(run: Path, now: pd.DataFrame, ignoring: Sequence[str] = ()) -> list[str]:
     """In words, how the `splits_table` of a source differs from the one that `run` stored."""
     old, new = read_splits(run).set_index("case"), now.set_index("case")
-    if upgrade.has_earlier_notes(run, has_masks=any(now["masks"] != "0")):
+    if upgrade.has_earlier_readers(run):
         ignoring = [*ignoring, "notes_digest"]
     both = old.index.intersection(new.index)
     found = {

@@ -12,7 +12,7 @@ from anomexpert import CaseClassifier, Prediction
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import shown_images
 from anomexpert.explain.evidence import evidence_for, leading_classes
-from anomexpert.explain.heat_maps import overlaid
+from anomexpert.explain.heat_maps import meaning_of_colour, overlaid
 from anomexpert.inference.pointing import mapped_images
 from anomexpert.pages.charts import font_file_for
 from anomexpert.pages.words import counted
@@ -21,10 +21,7 @@ from anomexpert_experiments.serve.statement import Statement
 WIDTH, MARGIN, IN_A_ROW, MOST_CLASSES = 1280, 24, 3, 8
 TILE = (400, 300)
 WHITE, GREY, AMBER, BLUE = "#ffffff", "#b8c0c8", "#ffc247", "#4aa3e8"
-_MAPS = (
-    "The heat maps show where the model reads most closely, from blue (little) to yellow (most). "
-    "Every image has such a place, a normal one too, so the colour alone does not mark an anomaly."
-)
+_SCALE = "The heat maps run from blue (low) to yellow (high)."
 _NO_MAPS = "This model has no heat maps."
 
 
@@ -48,9 +45,11 @@ def key_images(
         order = evidence_for(model, prediction.diagnosis, name).argsort(descending=True)
         chosen = [images[index] for index in order[:IN_A_ROW].tolist()]
         maps = {image: heat_map for image, heat_map, _ in mapped_images([prediction])}
+        task = model.diagnostic_task
+        of_maps = f"{_SCALE} {meaning_of_colour(task.learns_from_normal_alone)}"
         legend = (
             f"Of {counted(len(images), 'image')}, these count most for "
-            f"{model.diagnostic_task.label_in_words(name)}. {_MAPS if maps else _NO_MAPS}"
+            f"{task.label_in_words(name)}. {of_maps if maps else _NO_MAPS}"
         )
     shown = shown_images(chosen, cache, TILE[0])
     return [

@@ -131,7 +131,9 @@ def test_folds_export_and_pages_of_a_novelty_model(cli, sheet, tmp_path, capsys)
     page = next(tmp_path.glob("predicted/cases/*.html")).read_text()
     assert "Unlike the normal cases" in page
     assert "Probabilities" not in page
+    assert "The colour shows where each image is least like the normal" in page
     cli("explain", run, "--out", tmp_path / "pages")
+    assert not any("most closely" in f.read_text() for f in tmp_path.glob("pages/**/*.html"))
 
 
 def test_a_supervised_model_refers_a_class_that_it_never_saw(cli, supervised, sheet, tmp_path):
@@ -143,7 +145,9 @@ def test_a_supervised_model_refers_a_class_that_it_never_saw(cli, supervised, sh
     counts = results["never_seen"]["stripes"]
     assert [counts[name] for name in ("cases", "flagged", "novel", "novelty_auc")] == [4, 4, 4, 1]
     assert (results["cases"]["test"], len(table)) == (16, 20)
-    assert "stripes: the model flags 4 of 4" in (tmp_path / "report.html").read_text()
+    page, normal = (tmp_path / "report.html").read_text(), table.query("label == 'well'")
+    assert "stripes: the model flags 4 of 4" in page
+    assert f"it refers {normal['refer'].notna().sum()} of {len(normal)} normal cases" in page
 
 
 def test_a_source_may_hold_new_classes_alone(cli, supervised, sheet, tmp_path, capsys):

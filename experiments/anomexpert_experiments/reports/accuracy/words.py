@@ -72,7 +72,8 @@ def answer(stored: Stored) -> str:
         return f"{stored.scored.outcomes.answer(kind)}."
     hits, missed, alarms, clear = main.counts
     if not hits + missed:
-        return f"No {kind} had {main.name}. The model flagged {alarms:,} of {alarms + clear:,}."
+        wrong = f"The model wrongly found it in {alarms:,} of {alarms + clear:,}."
+        return f"No scored {kind} had {main.name}. {wrong}"
     found = f"The model found {hits:,} of {counted(hits + missed, kind)} with {main.name}"
     if not alarms + clear:
         return f"{found}. No case was without it."
