@@ -30,8 +30,7 @@ def splits_table(cases: Sequence[Case], cache: ImageCache) -> pd.DataFrame:
     rows = []
     for case, keys in zip(cases, cache.case_keys(cases), strict=True):
         notes: list[object] = [(image.plane, image.relevance) for image in case.images]
-        if masks := [(at, _mask_key(i, cache)) for at, i in enumerate(case.images) if i.mask]:
-            notes += masks
+        notes += [(at, _mask_key(i, cache)) for at, i in enumerate(case.images) if i.mask]
         rows.append(
             {
                 "case": case.id,
@@ -41,10 +40,9 @@ def splits_table(cases: Sequence[Case], cache: ImageCache) -> pd.DataFrame:
                 "images": str(len(keys)),
                 "images_digest": digest(sorted(keys)),
                 "notes_digest": digest([keys, notes, sorted(case.metadata.items())]),
-                "masks": str(len(masks)),
             }
         )
-    return pd.DataFrame(rows, columns=[*COLUMNS, "masks"])
+    return pd.DataFrame(rows, columns=list(COLUMNS))
 
 
 def _mask_key(image: Image, cache: ImageCache) -> object:
