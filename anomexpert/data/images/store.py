@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
@@ -18,6 +18,7 @@ from anomexpert.errors import InputError
 from anomexpert.files.storage import PARTIAL_SUFFIX, replacing
 
 SHARD_SIZE = 512
+SILENT_WAIT_SECONDS = 10.0
 Item = TypeVar("Item")
 
 logger = logging.getLogger(__name__)
@@ -83,7 +84,12 @@ class ArrayStore:
             with writing(self.folder):
                 self.folder.mkdir(parents=True, exist_ok=True)
                 # All who share the cache take this lock. Older filelock keeps it for its owner.
-                held.enter_context(FileLock(self.folder / "lock", mode=0o666))
+                lock = FileLock(self.folder / "lock", mode=0o666)
+                try:
+                    held.enter_context(lock.acquire(timeout=SILENT_WAIT_SECONDS))
+                except Timeout:
+                    logger.info("Waiting for another run that is filling the same cache.")
+                    held.enter_context(lock)
             for leftover in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
                 _remove(leftover)
             self._open_new_shards()

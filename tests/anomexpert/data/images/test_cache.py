@@ -63,7 +63,9 @@ def test_features_are_computed_once_for_each_set_of_weights(tmp_path, monkeypatc
         assert found == pytest.approx(features, abs=1e-6)
 
 
-def test_two_fillers_at_once_compute_each_array_once(tmp_path):
+def test_two_fillers_at_once_compute_each_array_once(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(store, "SILENT_WAIT_SECONDS", 0)
+    caplog.set_level("INFO", store.logger.name)
     computed = []
 
     def compute(numbers):
@@ -75,6 +77,7 @@ def test_two_fillers_at_once_compute_each_array_once(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda each: each.fill(KEYS, compute, ""), stores))
     assert computed == list(range(6))
+    assert caplog.text.count("Waiting for another run") == 1
     assert [each["5"][0] for each in (*stores, pickle.loads(pickle.dumps(stores[0])))] == [5] * 3
 
 
