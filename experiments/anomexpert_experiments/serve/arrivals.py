@@ -17,6 +17,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple
 
 from pydicom import Dataset
+from pydicom.uid import UID
 
 from anomexpert.data.images import dicom
 from anomexpert.data.images.bag_files import is_bag
@@ -24,12 +25,13 @@ from anomexpert.data.images.masks import is_named_as_mask
 from anomexpert.data.images.readers import IMAGE_SUFFIXES
 from anomexpert.data.patients import is_placeholder
 from anomexpert.data.sources.folders import is_visible
-from anomexpert.errors import require
+from anomexpert.errors import require, some
 from anomexpert.files.storage import PARTIAL_SUFFIX
 from anomexpert_experiments.serve import limits
 from anomexpert_experiments.serve.records import INCOMING, RECEIVED, Exam, digest
 
-_DICOM_NAME = re.compile(r"(\d+)-(\d+)-\w+\.dcm")
+_DICOM_NAME = re.compile(r"(\d+)-(\d+)-(\w+)\.dcm")
+_Given = tuple[PurePosixPath, Path]
 
 
 class Arrival(NamedTuple):
@@ -64,11 +66,23 @@ def require_room(folder: Path, size: int) -> None:
 def from_scanner(file: Path) -> Arrival | None:
     """None for anything that is not known to be an ultrasound scan."""
     header = dicom.read_header(file)
-    is_ultrasound = header.get("Modality") == "US" or "Ultrasound" in header.SOPClassUID.name
-    if not (is_ultrasound and _may_be_scan(header)):
+    if not _is_scan(header):
         return None
     require(dicom.study_of(header).uid, "It has no StudyInstanceUID.")
     return Arrival(_exam_of(header), {f"{_dicom_stem(header, file)}.dcm": file})
+
+
+def place_of_scan(header: Dataset) -> tuple[str, str] | None:
+    """Its exam's key and its stored name, for a file that was refused. None if it is no scan."""
+    if not (_is_scan(header) and dicom.study_of(header).uid):
+        return None
+    return _exam_of(header).key, f"{_dicom_stem(header, None)}.dcm"
+
+
+def image_identity(stored: str) -> str:
+    """The part of a stored name that stays when an image is sent again with other numbers."""
+    numbered = _DICOM_NAME.fullmatch(stored)
+    return numbered[3] if numbered else stored
 
 
 def from_upload(
@@ -76,7 +90,7 @@ def from_upload(
 ) -> Arrival:
     """One exam, from files with the names that the uploader gave them.
 
-    DICOM files join their study. Other files are an exam of their own, named `case`.
+    DICOM scans join their study. Other files are an exam of their own, named `case`.
     """
     given = [(PurePosixPath(name.replace("\\", "/")), file) for name, file in files]
     given = [(name, file) for name, file in given if all(map(_is_wanted, name.parts))]
@@ -84,13 +98,16 @@ def from_upload(
     headers = {}
     for _, file in given:
         with suppress(Exception):  # Another kind of file, or a damaged one, which is named later.
-            headers[file] = dicom.read_header(file)
-    studies = {file: dicom.study_of(header) for file, header in headers.items()}
-    patients = {study.patient for study in studies.values()} - {""}
-    require(len(patients) < 2, f"These files are of {len(patients)} patients. Send one exam.")
-    scans = [file for file in headers if studies[file].uid and _may_be_scan(headers[file])]
-    count = len({studies[file].uid for file in scans})
+            if dicom.looks_like_dicom(file):
+                headers[file] = dicom.read_header(file)
+    _require_one_patient(list(headers.values()))
+    given = [(name, file) for name, file in given if file not in headers or _is_scan(headers[file])]
+    require(given, "None of these DICOM files is an ultrasound image.")
+    scans = [file for _, file in given if file in headers and dicom.study_of(headers[file]).uid]
+    count = len({dicom.study_of(headers[file]).uid for file in scans})
     require(count < 2, f"These files are of {count} DICOM studies. Send one exam at a time.")
+    if scans:
+        given = _without_other_files(given)
 
     stored, names, uses = {}, {}, Counter[str]()
     for name, file in sorted(given):
@@ -105,9 +122,32 @@ def from_upload(
         safe = f"{stem}{f'_{uses[stem]}' if uses[stem] > 1 else ''}{suffix}"
         stored[safe], names[safe] = file, str(name)[-limits.MAX_FIELD_BYTES :]
     key = digest(case, *sorted(stored))
-    scans.sort(key=lambda file: not studies[file].patient)
+    scans.sort(key=lambda file: not dicom.study_of(headers[file]).patient)
     exam = _exam_of(headers[scans[0]]) if scans else Exam(key, case or f"upload-{key[:8]}")
     return Arrival(replace(exam, variables=variables, given_names=names), stored)
+
+
+def _require_one_patient(headers: Sequence[Dataset]) -> None:
+    named = {dicom.study_of(header).patient for header in headers}
+    named = {patient for patient in named if not is_placeholder(patient)}
+    count = len(named or {_person_of(header) for header in headers if _is_scan(header)})
+    require(count < 2, f"These files are of {count} patients. Send one exam.")
+
+
+def _without_other_files(given: Sequence[_Given]) -> list[_Given]:
+    """The DICOM files, each once. A picture names no patient, so it must not join their study."""
+    kept: dict[str, _Given] = {}
+    pictures = []
+    for name, file in sorted(given):
+        if name.suffix.lower() == ".dcm" or dicom.looks_like_dicom(file):
+            kept.setdefault(_content_digest(file), (name, file))
+        elif name.suffix.lower() in IMAGE_SUFFIXES and not is_named_as_mask(name):
+            pictures.append(name.name)
+    require(
+        not pictures,
+        f"The upload has DICOM scans, and also {some(pictures, 3)}. Send one kind of file.",
+    )
+    return list(kept.values())
 
 
 def shown_name(exam: Exam, stored: str) -> str:
@@ -126,8 +166,18 @@ def _is_wanted(part: str) -> bool:
     return part == ".." or is_visible(part)
 
 
-def _may_be_scan(header: Dataset) -> bool:
-    return "Rows" in header and not dicom.is_other_modality(header)
+def _is_scan(header: Dataset) -> bool:
+    """An ultrasound image, also a damaged one, whose exam then says that it was left out."""
+    kind = UID(str(header.get("SOPClassUID") or "")).name
+    is_image = "Ultrasound" in kind or (header.get("Modality") == "US" and "Rows" in header)
+    return is_image and not dicom.is_other_modality(header)
+
+
+def _person_of(header: Dataset) -> tuple[str, ...]:
+    """The PatientID or, where that names nobody, whatever else tells two patients apart."""
+    patient = dicom.study_of(header).patient
+    others = ("PatientName", "PatientBirthDate", "AccessionNumber", "StudyDate")
+    return patient, *(str(header.get(name) or "") for name in others if is_placeholder(patient))
 
 
 def _exam_of(header: Dataset) -> Exam:
@@ -138,13 +188,13 @@ def _exam_of(header: Dataset) -> Exam:
         max(map(len, texts)) <= limits.MAX_FIELD_BYTES,
         "Its StudyInstanceUID, PatientID or AccessionNumber is too long.",
     )
-    return Exam(digest(study.uid, study.patient), *texts)
+    return Exam(digest(study.uid, *_person_of(header)), *texts)
 
 
-def _dicom_stem(header: Dataset, file: Path) -> str:
+def _dicom_stem(header: Dataset, file: Path | None) -> str:
     """Equal for the same image, in whichever transfer syntax, and in the order of the scan."""
     series, image = (_number(header, name) for name in ("SeriesNumber", "InstanceNumber"))
-    identity = str(header.get("SOPInstanceUID") or _content_digest(file))
+    identity = str(header.get("SOPInstanceUID") or (file and _content_digest(file)))
     return f"{series:05d}-{image:05d}-{digest(identity)}"
 
 

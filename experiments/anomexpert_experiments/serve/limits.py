@@ -14,3 +14,4 @@ IDLE_SECONDS = 60
 RESERVED_BYTES = 200_000_000
 # Past this, an exam is encoded when it is decided, and not as its images arrive.
 MAX_BYTES_ENCODED_AHEAD = 500_000_000
+MAX_REFUSALS_REMEMBERED = 10_000

@@ -95,6 +95,6 @@ class Overview:
 def _group_of(exam: Exam) -> str:
     if exam.pending:
         return "In progress"
-    if exam.problem or exam.result is None:
-        return "Not diagnosed"
-    return "To refer" if exam.result.refer else "Not referred"
+    if exam.result and exam.result.refer:
+        return "To refer"
+    return "Not diagnosed" if exam.problem or exam.result is None else "Not referred"

@@ -8,6 +8,7 @@ import logging
 import shutil
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,10 +16,13 @@ from pathlib import Path
 from anomexpert.errors import require
 from anomexpert.files.storage import write_bytes
 from anomexpert_experiments.serve import limits, records
-from anomexpert_experiments.serve.arrivals import Arrival, folder_of
+from anomexpert_experiments.serve.arrivals import Arrival, folder_of, image_identity
 from anomexpert_experiments.serve.records import DICOM, RECEIVED, TABLE, Exam, Result
 
 SECONDS_A_DAY = 86400
+DAYS_WITHOUT_RESULT = 30
+"""For at least so long, an exam's files wait for whatever keeps it from a result."""
+_REMOVED = "Its files were removed before it had a result. Send it again."
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +59,7 @@ class ExamQueue:
         self.is_closed = False
         self._changed = threading.Condition()
         self._exams = {exam.key: exam for exam in records.read_exams(folder)}
+        self._refused = deque[tuple[str, str]](maxlen=limits.MAX_REFUSALS_REMEMBERED)
         due = time.monotonic() + quiet_seconds
         self._jobs = {exam.key: Job(exam.key, due) for exam in self.exams() if exam.pending}
         if not (folder / TABLE).exists():
@@ -74,6 +79,17 @@ class ExamQueue:
     def files_of(self, key: str) -> list[Path]:
         return sorted(folder_of(self.folder, key).glob("*"))
 
+    def note_refused(self, key: str, name: str) -> None:
+        """In memory alone, since the cause may be a full disk."""
+        with self._changed:
+            self._refused.append((key, name))
+
+    def refused_files(self, key: str) -> list[str]:
+        """The exam's images that were refused, and have not come since."""
+        with self._changed:
+            names = {name for exam, name in self._refused if exam == key}
+        return sorted(names - {file.name for file in self.files_of(key)})
+
     def add(self, arrival: Arrival, is_complete: bool = False) -> None:
         """Once this returns, the files are on disk and the exam will be decided."""
         key, home = arrival.exam.key, folder_of(self.folder, arrival.exam.key)
@@ -89,6 +105,8 @@ class ExamQueue:
             is_changed = bool(new) or exam != known
             if not (is_changed or exam.pending or exam.problem):
                 return
+            identities = set(map(image_identity, new))
+            outdated = [name for name in present if image_identity(name) in identities]
             self._require_within_limits(key, present | new)
             if not (known and known.pending):
                 exam = replace(exam, pending=True, opened=time.time(), crashes=0)
@@ -99,12 +117,14 @@ class ExamQueue:
                 key,
                 time.monotonic() + (0 if is_complete else self.quiet_seconds),
                 job.arrivals + is_changed,
-                job.replacements + bool(new.keys() & present.keys()),
+                job.replacements + bool(outdated),
             )
             self._changed.notify_all()
             home.mkdir(exist_ok=True)
             for name, file in new.items():
                 file.replace(home / name)
+            for name in set(outdated) - set(arrival.files):
+                present[name].unlink()
             records.sync_names(home)
             if not present:
                 records.sync_names(home.parent)
@@ -183,8 +203,13 @@ class ExamQueue:
         """A folder's time of modification is that of its latest file."""
         for home in list((self.folder / RECEIVED).iterdir()):
             with self._changed:
-                is_old = time.time() - home.stat().st_mtime >= days * SECONDS_A_DAY
-                if is_old and home.name in self._exams and home.name not in self._jobs:
+                exam = self._exams.get(home.name)
+                if exam is None or home.name in self._jobs:
+                    continue
+                kept = days if exam.result else max(days, DAYS_WITHOUT_RESULT)
+                if time.time() - home.stat().st_mtime >= kept * SECONDS_A_DAY:
+                    if not exam.result:
+                        self._save(replace(exam, problem=_REMOVED))
                     shutil.rmtree(home)
                     logger.info(f"Exam {home.name}: its received files are removed.")
 
@@ -207,6 +232,7 @@ class ExamQueue:
             return replace(new, case=f"{new.case}-{new.key[:8]}") if is_taken else new
         return replace(
             known,
+            accession=new.accession or known.accession,
             variables=known.variables if new.variables is None else new.variables,
             given_names=known.given_names | new.given_names,
         )

@@ -112,6 +112,9 @@ class Receiver:
             else:
                 status, reason = CANNOT_UNDERSTAND, "Its header is damaged."
         self.refused += 1
+        with suppress(Exception):  # Its header may be too damaged to name an exam.
+            if place := arrivals.place_of_scan(event.dataset):
+                self.queue.note_refused(*place)
         logger.warning(f"Refused a file from {event.assoc.requestor.address}: {reason}")
         return _status(status, reason)
 

@@ -152,6 +152,8 @@ def _text(header: Dataset, name: str) -> str:
     """A date, a time or a sex that is not valid is left empty. Names and ids stay as they are."""
     with suppress(ValueError, TypeError):
         value, kind = header.get(name) or "", dictionary_VR(name)
+        if kind == "PN" and isinstance(value, MultiValue):
+            value = value[0]  # highdicom takes one name.
         text = "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)
         if kind in ("DA", "TM"):
             validate_value(kind, text, config.RAISE)

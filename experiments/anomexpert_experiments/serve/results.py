@@ -51,7 +51,8 @@ def is_repeat(decided: Decided) -> bool:
         return False
     before = earlier.entry["probabilities"]
     is_close = all(math.isclose(p, before[c], abs_tol=1e-6) for c, p in found.probabilities.items())
-    return is_close and earlier.refer == found.refer
+    said = (earlier.refer, earlier.row["accession"], earlier.variables)
+    return is_close and said == (found.refer, decided.exam.accession, found.case.metadata)
 
 
 def publish(decided: Decided) -> tuple[Result, dict[str, bytes]]:

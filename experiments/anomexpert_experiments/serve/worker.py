@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from anomexpert import CaseClassifier, CohortRules, ImageReading, Prediction, Predictor
-from anomexpert.data.cases import Case, Cohort, Image, raise_problems
+from anomexpert.data.cases import Case, Cohort, Image, Skipped, raise_problems
 from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.images.cache import MemoryCache
 from anomexpert.data.sources.second_sheet import chosen_with_variables
@@ -20,7 +20,7 @@ from anomexpert.data.sources.sheets import SheetFormat
 from anomexpert.encoders.joint import backbones_of
 from anomexpert.errors import InputError, require
 from anomexpert_experiments.serve import limits
-from anomexpert_experiments.serve.arrivals import folder_of, shown_name
+from anomexpert_experiments.serve.arrivals import folder_of, image_identity, shown_name
 from anomexpert_experiments.serve.queue import ExamQueue, Job
 from anomexpert_experiments.serve.records import INCOMING, Exam
 from anomexpert_experiments.serve.results import Decided, is_repeat, publish, with_shown_names
@@ -129,9 +129,11 @@ class Worker:
         """None if some files of the last result came again, after all had been removed."""
         require(exam.crashes < MOST_CRASHES, f"The server died {exam.crashes} times on this exam.")
         files = [file.name for file in self.queue.files_of(job.key)]
-        if exam.result and not set(exam.result.files) <= set(files):
+        present = set(map(image_identity, files))
+        earlier = set(map(image_identity, exam.result.files if exam.result else ()))
+        if not earlier <= present:
             require(
-                set(files) <= set(exam.result.files),
+                present <= earlier,
                 "An image arrived after the earlier ones had been removed, and the result was "
                 "made without it. Send the whole exam again.",
             )
@@ -147,6 +149,11 @@ class Worker:
                 else cohort.problems
             )
         (case,) = cohort.cases
+        home = folder_of(self.queue.folder, job.key)
+        cohort.skipped += [
+            Skipped(job.key, home / name, "the server had to refuse it")
+            for name in self.queue.refused_files(job.key)
+        ]
         prediction = self._predicted(predictor, case, exam)
         return Decided(predictor, self.model_id, exam, files, prediction, cohort, self.queue.folder)
 
@@ -181,19 +188,25 @@ class Worker:
         return replace(found, case=named)
 
     def _variables(self, exam: Exam) -> dict[str, str]:
-        if exam.variables is not None or not self.model.clinical_variables:
-            return exam.variables or {}
-        sheet = self.settings.clinical_sheet
+        """An upload's values, and the sheet's for those that it left empty."""
+        sheet, given = self.settings.clinical_sheet, exam.variables or {}
+        filled = {name: text for name, text in given.items() if text.strip()}
+        if len(filled) == len(self.model.clinical_variables):
+            return filled
         if sheet is None:
-            raise InputError(
+            require(
+                exam.variables is not None,
                 "The model needs clinical variables. Upload the exam with them, or start the "
-                "server with --clinical-sheet."
+                "server with --clinical-sheet.",
             )
+            return given
         clinical = ClinicalFormat(sheet=sheet).for_model(self.model.clinical_variables)
         alone = Cohort([Case(exam.case, (), exam.patient or exam.case, accession=exam.accession)])
         joined = chosen_with_variables(alone, clinical, CohortRules(), SheetFormat(), sheet, False)
+        if joined.problems and exam.variables is not None:
+            return given
         raise_problems(joined.problems)
-        return joined.cases[0].metadata
+        return joined.cases[0].metadata | filled
 
 
 def log_failure(subject: str, error: BaseException) -> None:

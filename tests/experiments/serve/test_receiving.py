@@ -175,6 +175,9 @@ def test_other_objects_and_our_own_results_are_never_diagnosed(serve, scan, pred
     assert server.settled().equals(first)
     assert server.health()["files_ignored"] == len(others)
     assert server.upload(server.objects()).status_code == 422
+    assert (
+        server.upload([*files, *files, *server.objects(), ("README", b"?")]).json()["result"] == 1
+    )
     for file in server.objects():  # As in a later export from the PACS.
         shutil.copy(file, files[0].parent)
     (case,) = predicted(files[0].parent)
@@ -253,8 +256,9 @@ def test_a_result_that_cannot_be_written_waits_for_room(serve, scan, full_disk, 
 
 
 def test_old_images_are_removed_and_a_later_one_does_not_become_the_exam(
-    serve, scan, until, monkeypatch
+    serve, scan, until, monkeypatch, referring
 ):
+    referring("uncertain")
     monkeypatch.setattr(worker, "CHORE_SECONDS", 0.05)
     server, files = serve("--keep-days", 2), scan(3)
     server.send(files[:-1] + scan(0))
@@ -266,7 +270,8 @@ def test_old_images_are_removed_and_a_later_one_does_not_become_the_exam(
     assert homes[0].exists()
     server.send(files[-1:])
     assert server.settled().equals(first)
-    assert "Send the whole exam again" in server.get("exams").text
+    listed = server.get("exams").text
+    assert "Send the whole exam again" in listed and "To refer: 2 exams" in listed
     server.send(files)
     assert server.settled().loc["1.2.3.3", ["result", "images"]].tolist() == ["2", "5"]
 
@@ -309,3 +314,47 @@ def test_results_are_sent_only_if_asked_and_until_they_are_taken(serve, scan, un
     finally:
         pacs.shutdown()
     assert sorted(taken) == [("MRN1", "DOC"), ("MRN1", "SR")]
+
+
+def test_patients_with_an_anonymisers_id_are_told_apart_by_the_rest(serve, scan):
+    nobody = {"StudyInstanceUID": "1.2.3", "PatientID": "Anonymous"}
+    server, first, second = serve(), scan(0, **nobody), scan(1, **nobody)
+    assert "2 patients" in server.upload(first + second).json()["error"]
+    server.send(first + second)
+    assert server.settled().set_index("accession")["images"].to_dict() == {"A0": "2", "A1": "3"}
+
+
+def test_a_corrected_exam_replaces_its_images_and_its_accession(serve, scan):
+    server, files = serve(), scan(1, PatientName="Geheim\\B")
+    server.send(files)
+    server.settled()
+    for file in files:
+        dataset = pydicom.dcmread(file)
+        dataset.SeriesNumber, dataset.AccessionNumber = 7, "RIGHT"
+        dataset.save_as(file)
+    server.send(files)
+    (row,) = server.settled().itertuples()
+    assert (row.result, row.images, row.accession) == ("2", "3", "RIGHT")
+
+
+def test_a_refused_or_damaged_image_counts_as_left_out(serve, scan, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_EXAM_FILES", 4)
+    server, files = serve("--quiet-seconds", 2), scan(3)
+    damaged = pydicom.dcmread(files[0])
+    del damaged.Rows
+    damaged.save_as(files[0])
+    assert server.send(files) == [0] * 4 + [CANNOT_UNDERSTAND]
+    (row,) = server.settled().itertuples()
+    assert (row.images, row.files_left_out) == ("3", "2")
+
+
+def test_an_exam_without_a_result_keeps_its_files_longer(serve, scan, until, monkeypatch):
+    monkeypatch.setattr(worker, "CHORE_SECONDS", 0.05)
+    monkeypatch.setattr(Predictor, "predict", None)
+    server = serve("--keep-days", 0)
+    assert server.upload(scan(0)).status_code == 422
+    time.sleep(0.3)
+    (home,) = server.out.glob("received/*")
+    os.utime(home, (time.time() - 31 * queue.SECONDS_A_DAY,) * 2)
+    until(lambda: not home.exists())
+    assert "Send it again" in server.get("exams").text

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from pydicom.uid import SecondaryCaptureImageStorage
 
 import anomexpert
 from anomexpert_experiments.serve import limits, worker
@@ -116,6 +117,8 @@ def test_clinical_variables_come_from_the_form_or_a_sheet(
     sheet.write_text("patient,age\nMRN4,30\n")
     until(lambda: server.health()["results"] == 2)
     assert float(server.settled()["p_spot"]["1.2.3.4"]) == expected(files, 30)
+    # The page sends every field, also an empty one.
+    assert server.upload(files, {"age": ""}).json()["probabilities"]["spot"] == expected(files, 30)
 
 
 @slow
@@ -125,6 +128,8 @@ def test_a_bad_upload_is_refused_with_its_cause(serve, scan, pictures, monkeypat
         ([], "no files"),
         (scan(0) + scan(1), "2 patients"),
         (scan(0) + scan(1, PatientID="MRN0"), "2 DICOM studies"),
+        (scan(0) + pictures, "one kind of file"),
+        (scan(0, Modality="OT", SOPClassUID=SecondaryCaptureImageStorage), "ultrasound"),
         ([("cut.png", pictures[0].read_bytes()[:200])], "cut.png"),
         ([("exam.zip", b"PK\x03\x04")], "exam.zip"),
     ]:
