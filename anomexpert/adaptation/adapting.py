@@ -16,6 +16,7 @@ from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.needs import labelled_for
 from anomexpert.data.splits import dealt_folds
+from anomexpert.data.ties import independent_patients
 from anomexpert.errors import InputError, require
 from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.evaluation.bootstrap import Array, interval, patient_weights
@@ -38,6 +39,10 @@ TRAIN_ANEW = (
 WITHOUT_LABELS = (
     "This model was adapted to a new site without labels. Its probabilities and thresholds are not "
     "that site's, and its accuracy there is unknown until it is tested on labelled cases."
+)
+_OF_KNOWN_PATIENTS = (
+    "with the id of a patient who trained the model (if the ids only coincide, give this site's a "
+    "prefix)"
 )
 
 
@@ -109,13 +114,16 @@ def _usable(
 ) -> tuple[list[Prediction], dict[str, int]]:
     """Seen cases would set thresholds that are too good, and strays would become familiar."""
     assert model.calibration is not None
-    seen = leaks.seen_images(model, [prediction.case for prediction in predictions], cache)
+    cases = [prediction.case for prediction in predictions]
+    seen = leaks.seen_images(model, cases, cache)
+    known = leaks.seen_patients(model, cases) or [False] * len(cases)
     strays = familiarity.are_strays(model.calibration, _bags(predictions))
     reasons = [
         "with images that the model has seen" if is_seen
+        else _OF_KNOWN_PATIENTS if is_known
         else "that seem to show another organ" if is_stray and not same_organ
         else ""
-        for is_seen, is_stray in zip(seen, strays, strict=True)
+        for is_seen, is_known, is_stray in zip(seen, known, strays, strict=True)
     ]  # fmt: skip
     kept = [found for found, reason in zip(predictions, reasons, strict=True) if not reason]
     return kept, dict(Counter(filter(None, reasons)))
@@ -230,7 +238,7 @@ class _Site:
         cases, _ = self.labelled_among(among)
         if not cases:
             return aims.without_promises()
-        labels, patients = [case.label for case in cases], [case.patient for case in cases]
+        labels, patients = [case.label for case in cases], independent_patients(cases)
         scored = logits[among & self.is_labelled]
         rule = fit_decision_on_logits(self.task, scored, labels, patients, aims, is_out_of_fold)
         assert rule.calibration is not None
@@ -242,7 +250,10 @@ class _Site:
         Without a case that is known to be normal, those that the model calls normal stand in.
         """
         found = list(compress(self.before, among))
-        diagnoses, patients = [p.diagnosis for p in found], [p.case.patient for p in found]
+        diagnoses, patients = (
+            [p.diagnosis for p in found],
+            independent_patients([p.case for p in found]),
+        )
         by_label, by_answer = (
             NoveltyLimit.fitted(self.task, diagnoses, labels, patients)
             for labels in ([p.case.label for p in found], [p.predicted for p in found])

@@ -97,7 +97,7 @@ def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
         shortcuts=shortcuts_table(found),
         contact_sheet=contact_sheet,
         copies=copies,
-        shown=shown_images(shown, cache, PICTURE_SIDE, square=True),
+        shown=shown_images(shown, cache, PICTURE_SIDE, square=True, cases=found.cases),
     )
 
 

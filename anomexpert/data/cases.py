@@ -51,10 +51,16 @@ class Case:
     row: str = field(default="", compare=False, repr=False, kw_only=True)
     """Its first row in a sheet."""
     accession: str = field(default="", compare=False, repr=False, kw_only=True)
+    hides_accession: bool = field(default=False, compare=False, repr=False, kw_only=True)
+    """If so, only messages cite it, and no page does."""
     patient_ids: frozenset[str] = field(
         default=frozenset(), compare=False, repr=False, kw_only=True
     )
     """What a sheet or the DICOM headers call the patient. Empty if nothing says who that is."""
+    sheet_ids: frozenset[tuple[str, str]] = field(
+        default=frozenset(), compare=False, repr=False, kw_only=True
+    )
+    """Those of a sheet, as a column and a `likeness`. Cases that share one count as one person."""
     copies: dict[int, Image] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
     """Its images that other cases have too. Copies of one picture have the same number."""
     aliases: frozenset[str] = field(default=frozenset(), compare=False, repr=False, kw_only=True)
@@ -71,7 +77,7 @@ class Case:
 
     @property
     def name(self) -> str:
-        return _case_name(self.id, self.accession)
+        return _case_name(self.id, "" if self.hides_accession else self.accession)
 
     @property
     def whereabouts(self) -> str:
@@ -83,7 +89,8 @@ class Case:
     @property
     def cited(self) -> str:
         """For a message: `'c1' (row 2)`, or `'accession A7' (patient 'P1', row 2)`."""
-        return f"{self.name!r} ({self.whereabouts})" if self.whereabouts else repr(self.name)
+        name = _case_name(self.id, self.accession)
+        return f"{name!r} ({self.whereabouts})" if self.whereabouts else repr(name)
 
     def at(self, file: Path) -> "Case":
         """The same case, cited by the row that names this file instead of its first row."""

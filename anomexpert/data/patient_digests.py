@@ -18,6 +18,8 @@ from filelock import FileLock
 from platformdirs import user_config_path
 from torch import Tensor
 
+from anomexpert.data.identity import likeness
+
 _KEY_BYTES = 32
 
 logger = logging.getLogger(__name__)
@@ -64,6 +66,7 @@ class PatientKey:
         return hmac.digest(self.secret, b"name", "sha256")[:8].hex()
 
     def digests(self, patient_ids: Iterable[str]) -> Tensor:
-        messages = (f"patient {text!a}".encode() for text in patient_ids)
+        """Ids that differ only in leading zeros or punctuation have the same one."""
+        messages = (f"patient {likeness(text)!a}".encode() for text in patient_ids)
         content = b"".join(hmac.digest(self.secret, text, "sha256")[:8] for text in messages)
         return torch.tensor(np.frombuffer(content, "<i8"))

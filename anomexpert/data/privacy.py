@@ -20,9 +20,17 @@ _IDENTIFIER_HEADER = re.compile(
     r" ?(no|nr|num|number)|(patient|mother|maternal|subject|record|national) ?id|uid"
     r"|add?ress?e?|street|zip|(zip|post|postal) ?code|plz|(tele)?phone|telefono?|tel|fax|e ?mail"
     r"|notes?|comments?|remarks?|free ?text)\b"
-    r"|^(mother|father|parent|guardian|partner|contact|mobile|born|next of kin)$"
+    r"|^(first|last|mother|father|parent|guardian|partner|contact|mobile|born|next of kin)$"
     r"|姓名|氏名|身份证|住院号|门诊号|病历号|电话|地址|出生日期|生年月日|备注"
 )
+PATIENT_HEADER = re.compile(
+    r"\b(mrn|pid|uhid|nhs|nhi|ssn|medical record)\b|住院号|门诊号|病历号"
+    r"|^(pat|pt|patient(s|e|en|in)?|subject|participant|person)$"
+    r"|\b(patient(en)?|pat|pt|subject|participant|person|mother|maternal|infant|baby|child|fetus"
+    r"|foetus|pregnancy|record|chart) ?(u?id|identifier|no|nr|num|number|code|key|name)$"
+    r"|^hospital (no|num|number)$"
+)
+"""Of a column that says who the patient is, in words that any other source would mean too."""
 _NAME_HEADER = re.compile(r"\b(names?|nom|nome|naam|nombre(?! d))\b")
 _NUMBER_HEADER = re.compile(r"\b(id|identifier|no|nr|num|number|code)$")
 # Things that have names, and quantities, whose values may well differ for every patient.
@@ -31,6 +39,13 @@ _HARMLESS_HEADER = re.compile(
     r"|scanner|machine|device|vendor|manufacturer|model|probe|preset|protocol|class|diagnosis"
     r"|age|ga|weeks|days|weight|height|length|volume|area|count|level|score|platelets|hcg)\b"
 )
+_CODE_HEADER = re.compile(
+    r"\b(icd|snomed|loinc|cpt|operator|sonographer|reader|radiologist|physician|doctor|date|time)\b"
+)
+# Such as 700027, H700027 and P-012.
+_ID_VALUE = re.compile(r"\d{5,}|[^\W\d_]{1,8}[-_ ]?\d{2,}[-\w]*")
+_FULL_NAME = re.compile(r"[A-Z][a-z]+(,? |\^)[A-Z][a-z]+")
+FEWEST_IDS, MOST_CASES_OF_AN_ID, FEWEST_TO_JUDGE = 8, 20, 4
 _IDENTIFIER_VALUE = re.compile(
     r"[^@\s]@[^@\s]+\.\w"  # an e-mail address
     r"|^\+\d[\d ()./-]{7,}$|^\(?\d{2,5}\)?[ -]\d{3,4}[ -]\d{2,4}\b"  # a phone or insurance number
@@ -57,13 +72,14 @@ def with_private_columns(cohort: Cohort, kept: Sequence[str] | None) -> Cohort:
     private = tuple(
         name for name in identifying_columns(cohort.cases) if not column_named(name, kept or ())
     )
+    hides = not any("accession" in name.casefold() for name in kept or ())
+    cases = [replace(case, private=private, hides_accession=hides) for case in cohort.cases]
     if not private:
-        return cohort
+        return replace(cohort, cases=cases)
     warning = (
         f"The columns {some(private, 20)} may identify patients, so no output holds their values. "
         "To have one in predictions.csv, list it with the others in --data.sheet.keep_columns."
     )
-    cases = [replace(case, private=private) for case in cohort.cases]
     return replace(cohort, cases=cases, warnings=[*cohort.warnings, warning])
 
 
@@ -92,6 +108,11 @@ def is_identifying(column: str, values: Sequence[str], patients: Sequence[str]) 
         return False
     if any(map(_IDENTIFIER_VALUE.search, distinct)):
         return True
+    if PATIENT_HEADER.search(header) or holds_ids(column, values):
+        return True
+    # A few new exams cannot show whether values recur.
+    if len(set(patients)) < FEWEST_TO_JUDGE and any(_may_identify(header, v) for v in distinct):
+        return True
     # A category is shared by many patients, and an identifier by a few at most.
     share = len(set(values) - {""}) / len(holders)
     nearly_unique = (len(distinct) >= 4 and share > 3 / 4) or (
@@ -106,6 +127,28 @@ def is_identifying(column: str, values: Sequence[str], patients: Sequence[str]) 
         return True
     measurements = sum(1 for value in distinct if _MEASUREMENT.fullmatch(value))
     return nearly_unique and measurements <= len(distinct) / 2
+
+
+def holds_ids(column: str, values: Sequence[str]) -> bool:
+    """Whether it has many values of a few cases each, which its header or their form makes ids."""
+    header, filled = without_accents(header_words(column)), list(filter(None, values))
+    distinct = set(filled)
+    if len(distinct) < max(FEWEST_IDS, len(filled) / MOST_CASES_OF_AN_ID):
+        return False
+    if _CODE_HEADER.search(header):
+        return False
+    are_ids = all(map(_ID_VALUE.fullmatch, distinct))
+    is_named_so = bool(_NUMBER_HEADER.search(header) or _NAME_HEADER.search(header))
+    if _HARMLESS_HEADER.search(header):
+        # A hospital's id is short, and the id that it gives a patient is long.
+        return header == "hospital id" and are_ids
+    return are_ids or (is_named_so and "code" not in header)
+
+
+def _may_identify(header: str, value: str) -> bool:
+    if _HARMLESS_HEADER.search(header) and header != "hospital id":
+        return False
+    return bool(header.endswith(" id") or _ID_VALUE.fullmatch(value) or _FULL_NAME.fullmatch(value))
 
 
 def private_values(column: str, values: Sequence[str], patients: Sequence[str]) -> set[str]:

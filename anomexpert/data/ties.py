@@ -50,17 +50,34 @@ def shared_pictures(cases: Sequence[Case], cache: ImageCache) -> list[dict[int, 
     return [{n: image for n, image in found.items() if uses[n] > 1} for found in pictures]
 
 
-def tied_patients(cases: Sequence[Case]) -> dict[str, str]:
-    """For each patient, the first of all patients who are tied to them, directly or not."""
+def tied_patients(cases: Sequence[Case], by_aliases: bool = True) -> dict[str, str]:
+    """For each patient, the first of all patients who are tied to them, directly or not.
+
+    An alias may be a coincidence. That is reason enough to deal two patients together, but not to
+    count them as one.
+    """
     groups = DisjointSet(case.patient for case in cases)
     holder: dict[object, str] = {}
     for case in cases:
-        for tie in (*case.copies, *case.aliases):
+        for tie in (*case.copies, *case.sheet_ids, *(case.aliases if by_aliases else ())):
             groups.merge(holder.setdefault(tie, case.patient), case.patient)
     first_of: dict[str, str] = {}
     for group in groups.subsets():
         first_of |= dict.fromkeys(group, min(group))
     return first_of
+
+
+def independent_patients(cases: Sequence[Case]) -> list[str]:
+    """Who counts for each case in a promise: tied patients are one, unless they are most of all.
+
+    What most cases share, such as a title card, says nothing about who they are.
+    """
+    first_of = tied_patients(cases, by_aliases=False)
+    sizes = Counter(first_of[case.patient] for case in cases)
+    return [
+        first if sizes[first := first_of[case.patient]] <= len(cases) / 2 else case.patient
+        for case in cases
+    ]
 
 
 def leak_problems(cases: Sequence[Case], is_allowed: bool = False) -> list[str]:
@@ -70,7 +87,7 @@ def leak_problems(cases: Sequence[Case], is_allowed: bool = False) -> list[str]:
         "Keep them in one."
         for found in patients_in_two_splits(cases)
     ]
-    problems += _alike_patient_problems(cases)
+    problems += [_namesake_problem(*found) for found in _namesakes_in_two_splits(cases)]
     holders: dict[int, dict[str, Case]] = defaultdict(dict)
     for case in cases:
         for number in case.copies if case.split else ():
@@ -117,10 +134,11 @@ def count_leaks(cases: Sequence[Case], cache: ImageCache, scored_split: str = ""
             patients[number].add(case.patient)
             splits[number].add(case.split)
     scored = [n for n in patients if not scored_split or scored_split in splits[n]]
+    people = [*patients_in_two_splits(cases), *_namesakes_in_two_splits(cases)]
     return {
         "images_of_two_patients": sum(len(patients[number]) > 1 for number in scored),
         "images_in_two_splits": sum(len(found) > 1 for found in splits.values()),
-        "patients_in_two_splits": len(patients_in_two_splits(cases)),
+        "patients_in_two_splits": len({found[0].patient for found in people}),
     }
 
 
@@ -128,21 +146,29 @@ def has_leaks(counts: Mapping[str, Any]) -> bool:
     return bool(counts.get("images_in_two_splits") or counts.get("patients_in_two_splits"))
 
 
-def _alike_patient_problems(cases: Sequence[Case]) -> list[str]:
-    """A spreadsheet drops leading zeros, so the patients 007 and 7 are often one person."""
-    first: dict[str, Case] = {}
-    problems = {}
+def _namesakes_in_two_splits(cases: Sequence[Case]) -> list[tuple[Case, Case, str]]:
+    """Cases of two patients who have one id in a column of the sheet, and that column.
+
+    A spreadsheet drops leading zeros, so the patients 007 and 7 are often one person too.
+    """
+    first: dict[tuple[str, str], Case] = {}
+    found = {}
     for case in cases:
-        if case.aliases and case.split and canonical(case.patient) in case.patient_ids:
-            other = first.setdefault(likeness(case.patient), case)
+        for sheet_id in sorted(case.sheet_ids) if case.split else ():
+            other = first.setdefault(sheet_id, case)
             # A difference of letter case alone is refused whatever the splits are.
             if other.split != case.split and folded(other.patient) != folded(case.patient):
-                problems[case.patient] = (
-                    f"The patients {other.patient!r} in {_split_with_case(other)} and "
-                    f"{case.patient!r} in {_split_with_case(case)} may be one person. If they "
-                    "are, keep them in one split. If not, give them clearly different ids."
-                )
-    return list(problems.values())
+                found[other.patient] = (other, case, sheet_id[0])
+    return list(found.values())
+
+
+def _namesake_problem(one: Case, other: Case, column: str) -> str:
+    reason = "" if column == "patient" else f", since they have the same {column!r}"
+    return (
+        f"The patients {one.patient!r} in {_split_with_case(one)} and {other.patient!r} in "
+        f"{_split_with_case(other)} may be one person{reason}. If they are, keep them in one "
+        "split. If not, give them clearly different ids."
+    )
 
 
 def _patient_name(case: Case) -> str:

@@ -183,7 +183,7 @@ def case_page(
     task, has_pictures = model.diagnostic_task, not cache.reading.feature_bags
     nearest = [] if assignments is None else assignments.argmax(dim=1).tolist()
     names = dict.fromkeys(leading_classes(model, prediction) + disputed_classes(model, prediction))
-    shown = shown_images(case.images, cache, PICTURE_SIDE)
+    shown = shown_images(case.images, cache, PICTURE_SIDE, cases=[case])
     is_novel = prediction.refer == NOVEL or not task.learns_from(prediction.predicted)
     if task.learns_from_normal_alone:
         names = dict.fromkeys(model.class_names[:1])  # Both classes have the same evidence.
@@ -196,7 +196,9 @@ def case_page(
         cautions=exam_cautions(model, case) + model_cautions(model),
         notes=notes,
         skipped=[s._replace(reason=without_roots(s.reason, [s.file.parent])) for s in skipped],
-        files=short_names([*(image.file for image in case.images), *(s.file for s in skipped)]),
+        files=short_names(
+            [*(image.file for image in case.images), *(s.file for s in skipped)], [case]
+        ),
         method=model.method_name,
         synthetic=model.provenance.trained_on_synthetic,
         probabilities=_probabilities_table(model, prediction),

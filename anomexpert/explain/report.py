@@ -78,6 +78,7 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
         show_a_collapse([p.diagnosis for p in part]) for part in found.by_model.values()
     )
     others = errors[len(pictured) :]
+    pictures = shown_images(shown, found.cache, PICTURE_SIDE, cases=(p.case for p in predictions))
     # The maps of a case that is referred as novel mean something else than this page's legend says.
     mapped = [prediction for prediction in predictions if prediction.refer != NOVEL]
     page = render(
@@ -101,7 +102,7 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
         calibration=_calibration_table(found.scores),
         cases=cases,
         pages=pages,
-        shown=with_heat_maps(shown_images(shown, found.cache, PICTURE_SIDE), mapped),
+        shown=with_heat_maps(pictures, mapped),
         meaning_of_colour=meaning_of_colour(task.learns_from_normal_alone),
         has_pictures=not found.cache.reading.feature_bags,
         title_of=lambda number: prototype_title(model, number),

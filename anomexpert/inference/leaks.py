@@ -46,8 +46,7 @@ def note_further_cases(model: TrainedModel, cases: Sequence[Case], cache: ImageC
 
 def _having_seen(cases: Sequence[Case], cache: ImageCache) -> Provenance:
     new = Provenance(seen_images=fingerprints(cache.keys(images_of(cases))).unique())
-    if not cache.reading.feature_bags:
-        new.seen_textures = torch.from_numpy(sketches_to_keep(cases, cache)).unique(dim=0)
+    new.seen_textures = torch.from_numpy(sketches_to_keep(cases, cache)).unique(dim=0)
     _note_ids(new, {text for case in cases for text in case.patient_ids})
     return new
 
@@ -90,11 +89,11 @@ def with_cases_of(provenance: Provenance, parts: Sequence[Provenance]) -> Proven
 def seen_images(model: TrainedModel, cases: Sequence[Case], cache: ImageCache) -> list[bool]:
     """Whether each case has an image that the model has seen, also resized or saved again."""
     seen = torch.cat(model.has_seen(cache.case_keys(cases))).numpy()
+    images = images_of(cases)
     if not cache.reading.feature_bags:
-        images = images_of(cases)
         seen &= has_content(images, cache)
-        if (textures := model.provenance.seen_textures) is not None:
-            seen |= copies_among(images, cache, textures.cpu().numpy())
+    if (textures := model.provenance.seen_textures) is not None:
+        seen |= copies_among(images, cache, textures.cpu().numpy())
     ends = np.cumsum([len(case.images) for case in cases])
     return [bool(of_case.any()) for of_case in np.split(seen, ends[:-1])]
 
@@ -130,8 +129,7 @@ def leak_counts(
         is_own_source: In the source of training, even a case's id says who its patient is.
     """
     known, partly = model.provenance, model.provenance.partly_listed
-    has_pictures = not (known.reading and known.reading.feature_bags)
-    lacks_copies = has_pictures and (known.seen_textures is None or "seen_textures" in partly)
+    lacks_copies = known.seen_textures is None or "seen_textures" in partly
     is_unknown = known.seen_images is None or "seen_images" in partly
     nameless = 0 if is_own_source else sum(not case.patient_ids for case in cases)
     if patients is None and known.patient_key:

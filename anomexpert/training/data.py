@@ -16,6 +16,7 @@ from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.images.cache import images_of
 from anomexpert.data.images.outlines import outlined, read_outline, shares_inside
 from anomexpert.data.needs import labelled_for
+from anomexpert.data.ties import independent_patients
 from anomexpert.encoders.chunks import CHUNK_SIZE
 from anomexpert.encoders.localiser import Localiser
 from anomexpert.encoders.memory import Memory
@@ -102,7 +103,9 @@ class OurData:
         training_keys = chain.from_iterable(self.data.cache.case_keys(training))
         leaked = torch.tensor([key in validation_keys for key in training_keys])
         loader = partial(self.data.loader, model=self.model)
-        patients = {case.id: case.patient for case in validation}
+        patients = dict(
+            zip((c.id for c in validation), independent_patients(validation), strict=True)
+        )
         calibrate(self.model, loader(training), loader(validation), leaked, patients)
 
 

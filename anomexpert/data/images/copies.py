@@ -23,7 +23,7 @@ COARSE_LIKENESS, TEXTURE_LIKENESS = 0.8, 0.8
 CHUNK = 4096
 SKETCH_BITS = 512
 _BLANK_LEVELS = 2
-_MOST_VERSIONS = 4
+_MOST_VERSIONS, _LARGEST_SHARE_OF_A_LOOP = 4, 0.125
 
 
 def picture_numbers(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]:
@@ -32,9 +32,9 @@ def picture_numbers(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]:
     An unreadable image has none, and nor has a blank one, which any two exams may hold.
     """
     if cache.reading.feature_bags:
-        keys = sorted(set(cache.keys(images_of(cases))))
-        # One row stands for a bag, which can have many thousands.
-        return {key: number for number, key in enumerate(keys) if key.endswith("-0")}
+        digests = {key: row.tobytes() for key, row in _bag_digests(images_of(cases), cache).items()}
+        number_of = {found: number for number, found in enumerate(sorted(set(digests.values())))}
+        return {key: number_of[found] for key, found in digests.items()}
     numbers = _texture_numbers(cases, cache)
     if patterned := _with_a_common_pattern(cases, cache, numbers):
         thumbnails, first = (
@@ -48,19 +48,41 @@ def picture_numbers(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]:
     return numbers
 
 
+def _bag_digests(images: Sequence[Image], cache: ImageCache) -> dict[str, Array]:
+    """Of each bag's values, whatever its file's format. Its first row's key stands for it."""
+    firsts = [image for image in images if image.frame == 0]
+    bags, store = cache.bag_store(), cache.picture_store("bag-digests")
+    cache.bag_shapes([image.file for image in firsts])
+    keys = [key for key in cache.keys(firsts) if key in bags]
+    store.fill(
+        {key: key.partition("-")[0] for key in keys},
+        lambda names: [_pixel_digest(bags[name]) for name in names],
+        "Looking for copies",
+    )
+    return {key: store[key] for key in keys}
+
+
 def _with_a_common_pattern(
     cases: Sequence[Case], cache: ImageCache, numbers: dict[str, int]
 ) -> set[str]:
     """The keys of images whose texture many files of many patients have, such as a drawn grid.
 
-    That is no sign of a copy, so among these only equal pixels count.
+    That is no sign of a copy, so among these only equal pixels count. The frames of one loop may
+    be many cases too, but they have one label and are a small part of the cohort.
     """
-    patients, keys_of = defaultdict(set), defaultdict(set)
+    patients, labels, keys_of = defaultdict(set), defaultdict(set), defaultdict(set)
     for case, keys in zip(cases, cache.case_keys(cases), strict=True):
         for key in filter(numbers.__contains__, keys):
             patients[numbers[key]].add(case.patient)
+            labels[numbers[key]].add(case.label)
             keys_of[numbers[key]].add(key)
-    common = [n for n in keys_of if min(len(patients[n]), len(keys_of[n])) > _MOST_VERSIONS]
+    most_of_a_loop = _LARGEST_SHARE_OF_A_LOOP * len({case.patient for case in cases})
+    common = [
+        n
+        for n in keys_of
+        if min(len(patients[n]), len(keys_of[n])) > _MOST_VERSIONS
+        and (len(labels[n]) > 1 or len(patients[n]) > most_of_a_loop)
+    ]
     return {key for number in common for key in keys_of[number]}
 
 
@@ -70,8 +92,10 @@ def _pixel_digest(thumbnail: Array) -> Array:
 
 
 def sketches_to_keep(cases: Sequence[Case], cache: ImageCache) -> Array:
-    """One for each image, for `copies_among`."""
+    """One for each image or feature bag, for `copies_among`."""
     images = images_of(cases)
+    if cache.reading.feature_bags:
+        return np.stack(list(_bag_digests(images, cache).values()))
     kept, thumbnails = image_sketches(images, cache), cache.pixels(images, THUMBNAIL_SIDE)
     patterned = _with_a_common_pattern(cases, cache, _texture_numbers(cases, cache))
     for index, key in enumerate(cache.keys(images)):
@@ -82,7 +106,11 @@ def sketches_to_keep(cases: Sequence[Case], cache: ImageCache) -> Array:
 
 def copies_among(images: Sequence[Image], cache: ImageCache, kept: Array) -> Array:
     """Whether each image is a copy of one of those whose sketches were kept."""
-    thumbnails, known = cache.pixels(images, THUMBNAIL_SIDE), {row.tobytes() for row in kept}
+    known = {row.tobytes() for row in kept}
+    if cache.reading.feature_bags:
+        copied = {key for key, row in _bag_digests(images, cache).items() if row.tobytes() in known}
+        return np.array([key in copied for key in cache.keys(images)])
+    thumbnails = cache.pixels(images, THUMBNAIL_SIDE)
     are_equal = [_pixel_digest(thumbnails[key]).tobytes() in known for key in cache.keys(images)]
     return np.asarray(have_a_copy(image_sketches(images, cache), kept) | np.array(are_equal))
 

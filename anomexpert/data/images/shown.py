@@ -12,7 +12,7 @@ import PIL.Image
 import torch
 from numpy.typing import NDArray
 
-from anomexpert.data.cases import Image, with_short_uids
+from anomexpert.data.cases import Case, Image, with_short_uids
 from anomexpert.data.images.burned_in import has_burned_in_text, without_text
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.readers import is_one_frame, read_pictures
@@ -30,10 +30,14 @@ class ShownImage:
 
 
 def shown_images(
-    images: Sequence[Image], cache: ImageCache, side: int, square: bool = False
+    images: Sequence[Image],
+    cache: ImageCache,
+    side: int,
+    square: bool = False,
+    cases: Iterable[Case] = (),
 ) -> dict[Image, ShownImage]:
     """At most `side` pixels long. They are not cached, since they are large and used once."""
-    names = short_names(image.file for image in images)
+    names = short_names((image.file for image in images), cases)
     if cache.reading.feature_bags:
         return {i: ShownImage(i.file, f"{names[i.file]}, row {i.frame}", None) for i in images}
     frames = defaultdict(set)
@@ -57,10 +61,13 @@ def shown_images(
         return dict(item for shown in pool.map(frames_shown, frames) for item in shown.items())
 
 
-def short_names(files: Iterable[Path]) -> dict[Path, str]:
-    """Each file's name with its folder, and with more folders where that is needed to be unique."""
-    home = Path.home()  # Its name is the user's.
-    parts = {f: f.relative_to(home if f.is_relative_to(home) else f.anchor).parts for f in files}
+def short_names(files: Iterable[Path], cases: Iterable[Case] = ()) -> dict[Path, str]:
+    """Each file's name with its folder, and with more folders where that is needed to be unique.
+
+    It never names the home folder, nor one from the `root` of these cases up.
+    """
+    roots = [*sorted({case.root for case in cases if case.root}), Path.home()]
+    parts = {f: f.relative_to(next(filter(f.is_relative_to, roots), f.anchor)).parts for f in files}
     names = {file: printable("/".join(parts[file])) for file in parts}
     waiting = list(names)
     for depth in range(2, 1 + max(map(len, parts.values()), default=0)):

@@ -15,7 +15,7 @@ from anomexpert.data.images.readers import is_dicom
 from anomexpert.data.metadata import header_words
 from anomexpert.data.sources.cells import Row
 from anomexpert.data.sources.folders import images_in
-from anomexpert.data.sources.sheet_format import ROLES
+from anomexpert.data.sources.sheet_format import ROLES, SheetFormat
 from anomexpert.errors import first_line, require, some
 
 NO_ROW = "its study has no row in the sheet"
@@ -42,13 +42,19 @@ class Visit:
 
 
 def joined_rows(
-    rows: Sequence[Row], tree: Path, key: str, source: str, cohort: Cohort, scans_only: bool
+    rows: Sequence[Row],
+    tree: Path,
+    layout: SheetFormat,
+    source: str,
+    cohort: Cohort,
+    scans_only: bool,
 ) -> list[Row]:
-    """Each row once for every file of its studies, with `case`, `patient` and `image` filled in.
+    """Each row once for every file of its studies, with `case` and `image` filled in.
 
     A row that matches no study becomes a problem of `cohort`. A study with no row is skipped.
     """
     require(tree.is_dir(), f"sheet.dicom_folder {tree} is not a folder.")
+    key = layout.join_on
     visits = _visits_in(tree, key, cohort, scans_only)
     has_others = any(skipped.reason == OTHER_MODALITY for skipped in cohort.skipped)
     kind = "ultrasound study" if has_others else "study"
@@ -80,11 +86,16 @@ def joined_rows(
                     "patients' files."
                 )
     cohort.accessions |= {visit.uid: visit.accession for visit, _ in pairs}
+    # A PatientID may be a record number. It names the patient only where the user's own ids do, and
+    # otherwise `data.patients` groups the cases by it.
+    uses_ids = bool(layout.same_patient) or any("patient" in row for _, row in rows)
+    cohort.is_regrouped = not uses_ids
     joined = []
     for visit, visit_rows in pairs:
         for file, patient in visit.files.items():
             for number, row in visit_rows:
-                cells = {"patient": patient} | row | {"case": visit.uid, "image": str(file)}
+                cells = {"patient": patient if uses_ids else ""} | row
+                cells |= {"case": visit.uid, "image": str(file)}
                 joined.append((number, {name: text for name, text in cells.items() if text}))
     return joined
 

@@ -1,5 +1,6 @@
 """Cases from folders: `SPLIT/CLASS/CASE/files` or `CLASS/CASE/files`."""
 
+import math
 import re
 from collections import Counter, defaultdict, deque
 from itertools import combinations
@@ -13,6 +14,8 @@ from anomexpert.errors import some
 LAYOUTS = "SPLIT/CLASS/CASE/files or CLASS/CASE/files"
 _SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 _SYSTEM_NAMES = _SYSTEM_FOLDERS | {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+LONGEST_COUNT, COUNTED_SHARE = 1.25, 0.9
+"""Folders are numbered from the start if this share has numbers up to so many times their count."""
 
 
 def images_in(folder: Path) -> list[Image]:
@@ -116,19 +119,25 @@ def read_folder(root: Path) -> Cohort:
 def _names_of_one_patient(folders: list[Path]) -> set[str]:
     """The names that recur in two classes or splits, although these are not numbered separately.
 
-    Where two are, most names of the smaller one recur in the other, and they are small numbers.
+    Where two are, each counts from 0 or 1 with few gaps.
     """
     names_in = defaultdict(set)
     for folder in folders:
         names_in[folder.parent].add(folder.name)
-
-    def is_serial(name: str) -> bool:
-        numbers = re.findall(r"[0-9]+", name)
-        return len(name) == 1 or any(int(number) <= 10 * len(folders) for number in numbers[-1:])
-
+    counted = {parent: _counted_from_the_start(names) for parent, names in names_in.items()}
     people = set()
-    for one, other in combinations(names_in.values(), 2):
-        common = one & other
-        is_renumbered = len(common) >= min(len(one), len(other)) / 2
-        people |= {name for name in common if not (is_renumbered and is_serial(name))}
+    for one, other in combinations(names_in, 2):
+        people |= (names_in[one] & names_in[other]) - (counted[one] & counted[other])
     return people
+
+
+def _counted_from_the_start(names: set[str]) -> set[str]:
+    """Those with a low number, if nearly all have one."""
+    low = {name for name in names if _number_of(name) <= LONGEST_COUNT * len(names) + 1}
+    return low if len(low) >= COUNTED_SHARE * len(names) else set()
+
+
+def _number_of(name: str) -> float:
+    """Its last number. A name of one letter counts as the first."""
+    numbers = re.findall(r"[0-9]+", name)
+    return float(numbers[-1]) if numbers else 1 if len(name) == 1 else math.inf

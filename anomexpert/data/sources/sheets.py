@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,8 +15,7 @@ from anomexpert.data.cases import Box, Case, Cohort, Image, split_named
 from anomexpert.data.identity import canonical, folded, grouped, likeness
 from anomexpert.data.images.outlines import box_in
 from anomexpert.data.images.readers import is_still
-from anomexpert.data.metadata import MISSING, header_words
-from anomexpert.data.patients import is_placeholder
+from anomexpert.data.metadata import MISSING
 from anomexpert.data.sources.case_rows import CaseMaker, CaseRows
 from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells, spellings_in
 from anomexpert.data.sources.dicom_tree import joined_rows
@@ -33,17 +32,16 @@ from anomexpert.data.sources.sheet_format import (
     kept_metadata,
     required_headers,
 )
+from anomexpert.data.sources.sheet_patients import (
+    check_patients,
+    unnamed_patient_columns,
+    with_patient_ids,
+)
 from anomexpert.data.sources.sheet_rows import Table, folder_of, name_of, read_rows
 from anomexpert.errors import InputError, require, some
 from anomexpert.tasks.target import NOVELTY, SINGLE, TargetFormat
 
 __all__ = ["SheetFormat", "read_sheet"]
-
-_PATIENT_HEADER = re.compile(
-    r"\b(mrn|pid|nhs|ssn|medical record)\b|^(pat|pt|subject|participant|person)$"
-    r"|\b(patient|pat|pt|subject|participant|person|mother|maternal|record|chart)"
-    r" ?(id|no|nr|num|number|code|key|name)$|^hospital (no|num|number)$"
-)
 
 
 def read_sheet(
@@ -81,7 +79,7 @@ def read_sheet(
     start = "the sheet" if isinstance(sheet, Path) else "the working directory"
     if layout.dicom_folder:
         tree = (folder / Path(layout.dicom_folder).expanduser()).absolute()
-        rows = joined_rows(rows, tree, layout.join_on, source, cohort, scans_only)
+        rows = joined_rows(rows, tree, layout, source, cohort, scans_only)
     for column in ("label", "patient", "plane", *metadata):
         spelling = spellings_in(rows, column, cohort.warnings)
         for _, row in rows:
@@ -98,13 +96,13 @@ def read_sheet(
     needs_labels = labelled and not (keep_unlabelled or invalid_labels)
     blank = layout.rename_labels.get("", "") if labelled else ""
     CaseMaker(layout, metadata, needs_labels, source, blank).add_cases(cohort, by_case, spelling)
-    _check_patients(cohort, by_case, source)
-    id_columns = [name for name in positions if _PATIENT_HEADER.search(header_words(name))]
-    if labelled and not cohort.names_patients:
-        cohort.doubts += _unnamed_patient_columns(by_case, id_columns, source)
+    check_patients(cohort, by_case, source)
+    others = [name for name in positions if name not in layout.roles]
+    if labelled and not (cohort.names_patients or layout.dicom_folder):
+        cohort.doubts += unnamed_patient_columns(by_case, others, source)
     if labelled and target.kind in (SINGLE, NOVELTY):
         cohort.doubts += _unmeant_classes(cohort.cases, layout, source)
-    cohort.cases = _with_patient_ids(cohort, by_case, id_columns)
+    cohort.cases = with_patient_ids(cohort, by_case, ["patient", *others])
 
     cell_problems = [problem for _, problem in damaged]
     if not labelled:
@@ -276,34 +274,6 @@ def _relevance(text: str | None) -> float:
     return float(number)
 
 
-def _check_patients(cohort: Cohort, by_case: dict[str, CaseRows], source: str) -> None:
-    named = {canonical(case_id) for case_id, rows in by_case.items() if rows.values["patient"]}
-    nameless = [case_id for case_id in by_case if canonical(case_id) not in named]
-    if nameless and named:
-        rows = [row for case_id in nameless for row in by_case[case_id].values["case"].values()]
-        cohort.problems.append(
-            f"{source}: cases {some(nameless)} have no patient, and others do. "
-            f"Fill it in for every case, starting with row {rows[0]}."
-        )
-    cohort.names_patients = bool(named)
-
-
-def _with_patient_ids(
-    cohort: Cohort, by_case: dict[str, CaseRows], columns: list[str]
-) -> list[Case]:
-    """The ids by which another source may know each case's patient."""
-    written: dict[str, set[str]] = defaultdict(set)
-    for case_id, rows in by_case.items():
-        for name in ("patient", *columns):
-            written[canonical(case_id)].update(rows.values.get(name, ()))
-
-    def ids_of(case: Case) -> frozenset[str]:
-        found = written[canonical(case.id)] | ({case.patient} if cohort.names_patients else set())
-        return frozenset(canonical(text) for text in found if not is_placeholder(text))
-
-    return [replace(case, patient_ids=ids_of(case)) for case in cohort.cases]
-
-
 def _unmeant_classes(cases: Sequence[Case], layout: SheetFormat, source: str) -> list[str]:
     """A word for "missing", or a slip in typing, would be learned and scored as one more class."""
     examples = {case.label: case for case in reversed(cases) if case.label}
@@ -325,21 +295,3 @@ def _unmeant_classes(cases: Sequence[Case], layout: SheetFormat, source: str) ->
         for alike in grouped(examples, likeness)
         if len(set(map(folded, alike))) > 1 and not meant.issuperset(alike)
     ]
-
-
-def _unnamed_patient_columns(
-    by_case: dict[str, CaseRows], columns: list[str], source: str
-) -> list[str]:
-    """A problem for each column that seems to name the patient, and repeats between cases."""
-    problems = []
-    for name in columns:
-        ids = {(canonical(c), canonical(v)) for c in by_case for v in by_case[c].values[name]}
-        cases = Counter(value for _, value in ids if value.casefold() not in MISSING)
-        if len(cases) > 1 and cases.total() > len(cases):
-            problems.append(
-                f"{source}: several cases have the same {name!r}, so one patient could be in both "
-                "training and test. If that column says who the patient is, rename it to patient, "
-                "or name it in --data.sheet.columns.patient. If every case is another patient, "
-                "name the column of the cases there."
-            )
-    return problems

@@ -11,6 +11,7 @@ from anomexpert import CaseClassifier, Prediction, Predictor, load
 from anomexpert.bags import Diagnosis, features_of
 from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.ties import independent_patients
 from anomexpert.files.storage import safe_name
 from anomexpert.inference.decision import DecisionRule, fit_decision_on_logits
 from anomexpert.inference.novelty import NoveltyLimit
@@ -64,7 +65,7 @@ def rule_from(members: Sequence[Member], model: CaseClassifier) -> DecisionRule:
     distances = distances[[task.learns_from(case.label) for case in cases]]
     limit = distances.mean() + UNFAMILIAR_DEVIATIONS * distances.std(correction=0)
     familiar = replace(rule.calibration, distance_threshold=limit.item())
-    labels, patients = [case.label for case in cases], [case.patient for case in cases]
+    labels, patients = [case.label for case in cases], independent_patients(cases)
     novelty = NoveltyLimit.fitted(task, diagnoses, labels, patients)
     aims = replace(rule, calibration=familiar, novelty_limit=novelty)
     return fit_decision_on_logits(task, logits, labels, patients, aims, out_of_fold=True)

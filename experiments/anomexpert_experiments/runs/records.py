@@ -4,7 +4,6 @@ import hashlib
 import platform
 import uuid
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -120,8 +119,8 @@ def write_cohort(cases: Sequence[Case], folder: Path) -> None:
         for c in cases
     ]
     table = pd.DataFrame(rows)
-    if any(case.copies for case in cases):
-        first_of = tied_patients([replace(case, aliases=frozenset()) for case in cases])
+    first_of = tied_patients(cases, by_aliases=False)
+    if any(patient != first for patient, first in first_of.items()):
         table[TIED_TO] = table["patient"].map(first_of)
     write_table(folder / COHORT, table)
 

@@ -13,7 +13,7 @@ from anomexpert import CaseBagDataModule, CohortRules, Predictor, SplitPlan, upg
 from anomexpert.adaptation.familiarity import SiteDifference
 from anomexpert.bags import features_of
 from anomexpert.data.cases import Case, is_synthetic, raise_problems
-from anomexpert.data.identity import canonical
+from anomexpert.data.identity import canonical, likeness
 from anomexpert.data.needs import labelled_for
 from anomexpert.data.splits import assign_splits, split_problems
 from anomexpert.data.ties import count_leaks, has_leaks
@@ -223,7 +223,8 @@ def _leaks(trained: Trained, scored: _Scored) -> dict[str, Any]:
             developed = set(map(canonical, stored["patient"]))
             patients = [canonical(case.patient) in developed for case in cases]
         elif patients is None and (developed := stored_data.developing_patients(run)):
-            patients = [not developed.isdisjoint(case.patient_ids) for case in cases]
+            alike = set(map(likeness, developed))
+            patients = [not alike.isdisjoint(map(likeness, case.patient_ids)) for case in cases]
     return leaks.leak_counts(model, cases, images, patients, scored.is_own_source)
 
 
@@ -231,8 +232,6 @@ def _recall_seen_cases(trained: Trained, run: Path, scored: _Scored) -> None:
     """For a model of an earlier release, which keeps less of them. Its source may be at hand."""
     with suppress(InputError, OSError):
         data = scored.data
-        if data.cache.reading.feature_bags and trained.model.provenance.seen_images is not None:
-            return
         if not scored.is_stored_split:
             data = data_module(trained.config, {"data.cache_dir": str(data.cache.folder.parent)})
         if (cases := upgrade.seen_cases(run, data)) is not None:

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from anomexpert import CaseBagDataModule, CaseClassifier, Recipe
 from anomexpert.data.cases import Case, is_synthetic
-from anomexpert.data.ties import count_leaks
+from anomexpert.data.ties import count_leaks, independent_patients
 from anomexpert.errors import require
 from anomexpert.files import folders
 from anomexpert.files.storage import read_table, write_json, write_table, write_text
@@ -198,7 +198,7 @@ def _announce(run: Run, is_resumed: bool) -> None:
 def warn(run: Run, deciding: Sequence[Case], caveats: list[str], leaks: dict[str, int]) -> None:
     """Before training. `deciding` are the cases on which the decision rule will be fitted."""
     model = run.model
-    labels, patients = [case.label for case in deciding], [case.patient for case in deciding]
+    labels, patients = [case.label for case in deciding], independent_patients(deciding)
     point = model.decision_rule.operating_point.counted(model.diagnostic_task, labels, patients)
     warnings = [*caveats, point.caution(model.diagnostic_task)]
     warnings += scoring.data_notes(leaks)

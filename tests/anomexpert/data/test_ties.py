@@ -1,12 +1,18 @@
 """Cases that share an image or a name stay in one split, or training stops."""
 
+from collections import Counter
+
 import numpy as np
+import pandas as pd
 import PIL.Image
 import pytest
+import torch
 from scipy import ndimage
 
 from anomexpert import CaseBagDataModule, InputError, SplitPlan
+from anomexpert.data.images.cache import ImageReading
 from anomexpert.data.images.copies import copies_among, have_a_copy, sketches, sketches_to_keep
+from anomexpert.data.ties import count_leaks, independent_patients
 
 
 def scan(seed):
@@ -124,3 +130,65 @@ def test_a_pattern_that_many_patients_have_makes_no_copies(source):
     images = [image for case in others for image in case.images]
     found = copies_among(images, data.cache, sketches_to_keep(first, data.cache))
     assert [image.file for image, is_copy in zip(images, found, strict=True) if is_copy] == [file]
+
+
+def test_a_record_number_in_two_given_splits_stops_or_is_counted(source):
+    sheet = source({}, GIVEN, [f"exam{n}" for n in range(30)]).source
+    table = pd.read_csv(sheet)
+    table.assign(MRN=["0070", *range(101, 129), "70"]).to_csv(sheet, index=False)
+    with pytest.raises(InputError, match=r"'exam0' in train .* 'exam29' in test .* same 'MRN'"):
+        CaseBagDataModule(sheet).cases_in("train")
+    allowed = CaseBagDataModule(sheet, allow_leaks=True)
+    assert count_leaks(allowed.cases, allowed.cache)["patients_in_two_splits"] == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "spelled", "is_doubted"),
+    [
+        *((name, "H{:06d}", True) for name in ("Patient #", "Hospital ID", "UHID", "anything")),
+        *((name, "{}", True) for name in ("ID", "Study ID", "Infant ID", "Patienten-ID", "病历号")),
+        *((name, "{}", False) for name in ("age", "weeks", "Hospital ID", "score")),
+        ("operator id", "OP{:02d}", False),
+        ("ICD", "Q{:03d}", False),
+    ],
+)
+def test_a_repeating_column_of_ids_stops_and_is_hidden(source, header, spelled, is_doubted):
+    sheet = source({}).source
+    cells = [spelled.format(10 + case // 3) for case in range(30)]
+    pd.read_csv(sheet).assign(**{header: cells}).to_csv(sheet, index=False)
+    cohort = CaseBagDataModule(sheet).cohort
+    assert any(f"the same {header!r}" in doubt for doubt in cohort.doubts) == is_doubted
+    assert (header in cohort.cases[0].private) == is_doubted
+
+
+def test_folders_dealt_by_exam_are_not_taken_for_numbered_separately(tmp_path):
+    folders = [f"train/{'ab'[n // 10]}/P{n + 1:03d}" for n in range(20)]
+    folders += [f"test/{'ab'[n // 10]}/P{n + 1:03d}" for n in (2, 5, 8, 13, 16)]
+    with pytest.raises(InputError, match=r"Patient 'P006' is in train .* and test"):
+        write_folders(tmp_path, folders).cases_in("train")
+
+
+def test_the_frames_of_a_loop_stay_together_and_count_once_however_many_they_are(tmp_path):
+    random = np.random.default_rng(0)
+    for loop, frame in np.ndindex(10, 6):
+        folder = tmp_path / f"{'ab'[loop % 2]}/exam{100 + 6 * loop + frame}"
+        folder.mkdir(parents=True)
+        noisy = np.asarray(scan(loop)) // 2 + random.integers(0, 3, (128, 128), np.uint8)
+        PIL.Image.fromarray(noisy).save(folder / "1.png")
+    data = CaseBagDataModule(tmp_path)
+    assert are_always_together(data, *(f"exam{n}" for n in range(100, 106)))
+    assert sorted(Counter(independent_patients(data.cases)).values()) == [6] * 10
+
+
+def test_a_feature_bag_is_known_by_its_values(tmp_path):
+    bags = torch.randn(3, 4, 8)
+    for number, bag in enumerate(bags):
+        np.save(tmp_path / f"{number}.npy", bag.numpy())
+    torch.save(bags[0].clone(), tmp_path / "again.pt")
+    rows = ["case,image,label", "0,0.npy,a", "1,1.npy,b", "2,2.npy,b", "3,again.pt,a"]
+    (tmp_path / "bags.csv").write_text("\n".join(rows))
+    data = CaseBagDataModule(tmp_path / "bags.csv", reading=ImageReading(feature_bags=True))
+    cases = data.source_cases
+    assert [case.id for case in cases if case.copies] == ["0", "3"]
+    kept = sketches_to_keep(cases[:2], data.cache)
+    assert [copies_among(case.images, data.cache, kept).any() for case in cases[2:]] == [0, 1]

@@ -248,3 +248,15 @@ def test_the_interval_of_a_change_covers_the_truth(patients, cases_each):
         covered.append(found.low <= 0.15 <= found.high)
     print(patients, cases_each, np.mean(covered))
     assert np.mean(covered) >= 0.93
+
+
+def test_later_exams_of_training_patients_get_no_verdict_and_adapt_nothing(
+    refusal, work, tested, tmp_path
+):
+    trained = pd.read_csv(work / "run/splits.csv").query("split == 'train'")["patient"].unique()
+    sheet = edited(
+        work / "site/cases.csv", "known.csv", lambda t: t.assign(patient=trained[t.index // 2])
+    )
+    assert "The ranking" not in tested(work / "model", sheet)[0]
+    message = refusal("adapt", work / "model", "--data.source", sheet, "--out", tmp_path / "new")
+    assert "Left out: 150 with the id of a patient who trained" in message

@@ -64,6 +64,10 @@ def test_later_exams_of_training_patients_are_found(tested, trained, later, tmp_
     developed = len(pd.read_csv(trained / "run/splits.csv").query("split != 'test'"))
     named = sheet_of(later, tmp_path / "named.csv", MRN=record_numbers)
     assert tested("export", named)["patient_ids_seen_in_training"] == developed
+    padded = sheet_of(
+        later, tmp_path / "0.csv", MRN=lambda table: "mrn-0077" + table["case"].str[-2:]
+    )
+    assert tested("export", padded)["patient_ids_seen_in_training"] == developed
     others = sheet_of(later, tmp_path / "others.csv", patient=lambda table: "X" + table["case"])
     found = tested("export", others)
     assert found["patient_ids_seen_in_training"] == found["cases_seen_in_training"] == 0

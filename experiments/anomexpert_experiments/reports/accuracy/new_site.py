@@ -45,7 +45,8 @@ def home_figures(scored: ScoredCases) -> dict[str, Any]:
 def site_verdict(stored: Stored) -> list[str]:
     """Five paragraphs. None for the model's own cases, or for ones that it has seen."""
     site = stored.results.get("new_site")
-    if not site or stored.results.get("cases_seen_in_training"):
+    seen = ("cases_seen_in_training", "patient_ids_seen_in_training")
+    if not site or any(map(stored.results.get, seen)):
         return []
     area = OverSeeds([stored.scored]).overall()["auc"]
     findings = {

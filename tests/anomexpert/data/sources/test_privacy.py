@@ -139,3 +139,9 @@ def test_masks_and_boxes_identify_nobody_but_absolute_paths_do():
         "mask path": lambda n: f"C:\\Users\\ada\\{n}.png",
     }
     assert flagged(columns) == ["mask path"]
+
+
+def test_a_single_new_exam_gives_no_id_or_name_away():
+    cells = {"Hospital ID": "H700124", "Ref": "H700123", "Wer": "Jane Smith", "Last": "Smith"}
+    harmless = {"site": "North Wing", "sex": "f", "age": "31", "view": "sagittal"}
+    assert identifying_columns([Case("1", (), "1", metadata=cells | harmless)]) == list(cells)
