@@ -17,7 +17,7 @@ from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.needs import labelled_for
 from anomexpert.data.splits import dealt_folds
 from anomexpert.data.ties import independent_patients
-from anomexpert.errors import InputError, require
+from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.evaluation.bootstrap import Array, interval, patient_weights
 from anomexpert.evaluation.thresholds import FEWEST_CASES
@@ -80,7 +80,7 @@ def adapt(
         raise InputError("This model has no calibration. Adapt a finished run, or an export.")
     require(not task.learns_from_normal_alone, f"A novelty model is not adapted: {TRAIN_ANEW}")
     cases = labelled_for(task, cases)
-    _require_enough(cases, "")
+    _require_enough(task, cases, "")
     before = Predictor(model, cache).predict(cases)
     difference = SiteDifference.of(known, _bags(before))
     require(
@@ -92,7 +92,7 @@ def adapt(
     )
     before, left_out = _usable(model, before, cache, same_organ)
     cases = [prediction.case for prediction in before]
-    _require_enough(cases, "".join(f" Left out: {n} {why}." for why, n in left_out.items()))
+    _require_enough(task, cases, "".join(f" Left out: {n} {why}." for why, n in left_out.items()))
 
     fold_of = dealt_folds(cases, FOLDS, seed=0)
     site = _Site(model, before, np.array([fold_of[case.patient] for case in cases]))
@@ -129,7 +129,7 @@ def _usable(
     return kept, dict(Counter(filter(None, reasons)))
 
 
-def _require_enough(cases: Sequence[Case], note: str) -> None:
+def _require_enough(task: Task, cases: Sequence[Case], note: str) -> None:
     patients = len({case.patient for case in cases})
     require(
         patients >= FEWEST_PATIENTS,
@@ -142,6 +142,13 @@ def _require_enough(cases: Sequence[Case], note: str) -> None:
         not counts or _second_commonest(counts) >= FEWEST_OF_A_LABEL,
         f"Adapting with labels takes {FEWEST_OF_A_LABEL} patients or more in each of two classes, "
         f"and there are {listed}. Label more cases, or remove the labels.{note}",
+    )
+    # Calibration would learn that such a class never occurs, and referral would then miss it.
+    absent = [name for name in task.class_names if name not in counts]
+    require(
+        not (counts and absent and task.has_one_class_a_case),
+        f"No labelled case is of the class {some(absent)}, which the adapted model would then "
+        f"overlook. Add cases of every class, or remove the labels.{note}",
     )
 
 

@@ -26,7 +26,7 @@ from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.images.cache import ImageCache, images_of
 from anomexpert.data.images.encoding import FeatureExtractor, cached_features, cached_patches
 from anomexpert.data.images.frames import unreadable_problems
-from anomexpert.data.images.outlines import check_masks
+from anomexpert.data.images.outlines import mask_problems
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.needs import InputNeeds, NeedsInputs, labelled_for
@@ -142,7 +142,7 @@ class CaseBagDataModule(SplitCases, LightningDataModule):
             "model.encoder.readout.regions.",
         )
         if needs.has_heat_maps:
-            check_masks(self.cases, self.train_masks, self.cache)
+            raise_problems(mask_problems(self.cases, self.train_masks, self.cache))
         encoder = self._cached_encoder(needs, for_training=True)
         if encoder is not None and encoder.patch_shape:
             # Features have to wait until the localiser is fitted.

@@ -134,11 +134,12 @@ def count_leaks(cases: Sequence[Case], cache: ImageCache, scored_split: str = ""
             patients[number].add(case.patient)
             splits[number].add(case.split)
     scored = [n for n in patients if not scored_split or scored_split in splits[n]]
-    people = [*patients_in_two_splits(cases), *_namesakes_in_two_splits(cases)]
+    people = {found[0].patient for found in patients_in_two_splits(cases)}
+    people |= {case.patient for case, _, _ in _namesakes_in_two_splits(cases)}
     return {
         "images_of_two_patients": sum(len(patients[number]) > 1 for number in scored),
         "images_in_two_splits": sum(len(found) > 1 for found in splits.values()),
-        "patients_in_two_splits": len({found[0].patient for found in people}),
+        "patients_in_two_splits": len(people),
     }
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from anomexpert.data.cases import Image
-from anomexpert.data.images.outlines import read_outline, shares_inside
+from anomexpert.data.images.outlines import marks_something, read_outline, shares_inside
 from anomexpert.data.images.readers import View
 from anomexpert.inference.decision import Prediction
 
@@ -49,8 +49,12 @@ def pointing_scores(predictions: Sequence[Prediction]) -> dict[str, float]:
             covered += shares_inside(outline, View(*view[:2], 0, 0, *view[:2]), side) >= 0.5
     if not hits:
         return {}
+    fixed_point = covered.max().item() / len(hits)
+    # Leaving out the folds whose model found no place would flatter the others.
+    unmapped = (i for p in predictions if p.diagnosis.heat_maps is None for i in p.case.images)
+    hits = dict.fromkeys(filter(marks_something, unmapped), False) | hits
     return {
         "pointing": fmean(hits.values()),
-        "pointing_fixed_point": covered.max().item() / len(hits),
+        "pointing_fixed_point": fixed_point,
         "pointing_images": len(hits),
     }

@@ -84,16 +84,26 @@ def outlined(images: Sequence[Image], cache: ImageCache) -> list[Image]:
     return [image for image in masked if cache.marks_something[image, image.mask]]
 
 
-def check_masks(cases: Sequence[Case], wanted: int | Literal["all"], cache: ImageCache) -> None:
+def marks_something(image: Image) -> bool:
+    """For an image whose own size is not at hand."""
+    if isinstance(image.mask, Path):
+        return bool(_mask_pixels(image.mask, f"The mask of {image.file.name}").any())
+    return image.mask is not None
+
+
+def mask_problems(
+    cases: Sequence[Case], wanted: int | Literal["all"], cache: ImageCache
+) -> list[str]:
     """Every mask must be sound, and the training cases must have as many as are `wanted`."""
     outlined(images_of(cases), cache)
     count = len(outlined(images_of(case for case in cases if case.split == "train"), cache))
-    require(
-        count >= (1 if wanted == "all" else wanted),
+    if count >= (1 if wanted == "all" else wanted):
+        return []
+    return [
         f"data.train_masks is {wanted}, and {count} training images have a mask that marks "
         'something. Fill in the column "mask" and leave sheet.outlines on, or ask for fewer or for '
-        '"all".',
-    )
+        '"all".'
+    ]
 
 
 def shares_inside(outline: NDArray[np.bool_], view: View, side: int) -> NDArray[np.float32]:

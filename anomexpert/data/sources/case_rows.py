@@ -121,8 +121,7 @@ class CaseMaker:
         )
         return replace(
             named,
-            # A row that was pasted twice must not give its image twice the weight.
-            images=in_reading_order(dict.fromkeys(images)),
+            images=in_reading_order(self._each_once(images)),
             patient=self._person(rows.only("patient") or named.id),
             label=label,
             split=rows.only("split"),
@@ -130,6 +129,20 @@ class CaseMaker:
                 name: SEVERAL.join(sorted(rows.values.get(name, ()))) for name in self.metadata
             },
         )
+
+    def _each_once(self, images: Sequence[Image]) -> list[Image]:
+        """A row that was pasted twice must not give its image twice the weight."""
+        kept: dict[Image, Image] = {}
+        for image in images:
+            first = kept.setdefault(image, image)
+            if not first.mask:
+                kept[image] = replace(first, mask=image.mask) if image.mask else first
+            elif self.labelled and image.mask not in (None, first.mask):
+                raise InputError(
+                    f"has two masks of {image.file.name}, in rows {first.row} and {image.row}. "
+                    "Draw all its findings in one mask file."
+                )
+        return list(kept.values())
 
     def _by_precedence(self, rows: CaseRows) -> tuple[str, list[Image]]:
         """The strongest label, and the images. Those with that label are the relevant ones."""

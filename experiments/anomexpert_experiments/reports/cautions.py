@@ -16,7 +16,22 @@ MOST_UNFAMILIAR, MOST_REFERRED = 0.1, 0.8
 
 
 def cautions_on(scored: ScoredCases, questions: Sequence[Question]) -> list[str]:
-    return [*filter(None, [referral_caution(scored)]), *few_patients(scored, questions)]
+    unranked = [_unranked_sites(scored, question) for question in questions[:1]]
+    return [*filter(None, [referral_caution(scored), *unranked]), *few_patients(scored, questions)]
+
+
+def _unranked_sites(scored: ScoredCases, question: Question) -> str:
+    """An AUC is computed within each site, so it leaves out one that has a single class."""
+    sites = scored.sample.ranked_sites(question.present)
+    ranked = sum(site.sum() for site in sites)
+    if not 0 < ranked < len(scored.table):
+        return ""
+    positive = sum(question.present[site].sum() for site in sites)
+    return (
+        f"FEWER CASES IN THE AUC: it rests on {ranked:,} of {len(scored.table):,} cases, and on "
+        f"{positive:,} of the {question.present.sum():,} with {question.name}. The others are from "
+        f"a {scored.site_noun} that has one class alone."
+    )
 
 
 def too_few(results: dict[str, Any]) -> list[str]:

@@ -71,7 +71,8 @@ def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> No
         if curve_sizes:
             learning_curve.write_learning_curve(whole, folds, curve_sizes)
         results = _score(whole, folds, [about for about, _ in trained], has_leaks(shared))
-        patients = learning_curve.mean_patients([folds.others(name) for name in folds.names])
+        others = [folds.others(name) for name in folds.names]
+        patients = learning_curve.mean_patients(model.diagnostic_task, others)
         results |= shared | {"caveats": caveats, records.TRAINING_PATIENTS: patients}
         if mirror is not None:
             tracking.log_mean_curve(mirror, history.drop(columns="fold"))

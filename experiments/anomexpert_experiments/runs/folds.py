@@ -11,6 +11,7 @@ from anomexpert import CaseClassifier, Recipe
 from anomexpert.data.cases import Case, metadata_columns, raise_problems, some_cases
 from anomexpert.data.clinical import IMAGES, VARIABLES
 from anomexpert.data.identity import canonical
+from anomexpert.data.images.outlines import mask_problems
 from anomexpert.data.metadata import SEVERAL
 from anomexpert.data.splits import dealt_folds, spelling_problems, split_problems, with_validation
 from anomexpert.data.ties import leak_problems
@@ -96,6 +97,8 @@ class Folds:
         tested = [case for case in self.cases if case.split == "test"]
         data.cases = [*training, *(replace(c, split=role) for c in self.held_out(name)), *tested]
         problems = split_problems(training, data.allow_leaks) + data.training_problems()
+        if data.train_masks:
+            problems += mask_problems(training, data.train_masks, recipe.source.cache)
         return [f"Without fold {name}: {problem}" for problem in problems]
 
 

@@ -13,6 +13,7 @@ from anomexpert.data.splits import dealt_folds
 from anomexpert.errors import require
 from anomexpert.files.storage import read_table, safe_name, write_table
 from anomexpert.inference.prediction_files import PROBABILITY_PREFIX, predictions_table
+from anomexpert.tasks import Task
 from anomexpert_experiments.runs import training
 from anomexpert_experiments.runs.folds import Folds
 from anomexpert_experiments.runs.records import LEARNING_CURVE, TRAINING_PATIENTS
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def possible_sizes(recipe: Recipe, folds: Folds) -> list[int]:
-    """In eighths. A size is left out if it leaves any fold's model without a class."""
+    """In eighths. A size is left out if it leaves any fold's model without a class or its masks."""
     sizes = [
         eighths
         for eighths in EIGHTHS
@@ -36,13 +37,17 @@ def possible_sizes(recipe: Recipe, folds: Folds) -> list[int]:
     require(
         sizes,
         "There are too few patients for a learning curve: half of a fold's training patients lack "
-        "a class. Leave out --learning_curve, or merge the rarest classes.",
+        "a class, or the masks of data.train_masks. Leave out --learning_curve, merge the rarest "
+        "classes, or ask for fewer masks.",
     )
     return sizes
 
 
-def mean_patients(cases_of_folds: Sequence[Sequence[Case]]) -> int:
-    counts = [len({case.patient for case in cases}) for cases in cases_of_folds]
+def mean_patients(task: Task, cases_of_folds: Sequence[Sequence[Case]]) -> int:
+    """Of those that a fold's model learns from."""
+    counts = [
+        len({c.patient for c in cases if task.learns_from(c.label)}) for cases in cases_of_folds
+    ]
     return round(sum(counts) / len(counts))
 
 
@@ -51,7 +56,8 @@ def write_learning_curve(whole: training.Run, folds: Folds, sizes: Sequence[int]
     if not (whole.folder / LEARNING_CURVE).exists():
         tables = []
         for eighths in sizes:
-            patients = mean_patients([_part(folds, name, eighths) for name in folds.names])
+            parts = [_part(folds, name, eighths) for name in folds.names]
+            patients = mean_patients(whole.model.diagnostic_task, parts)
             logger.info(f"Learning curve: the folds again, with {patients} training patients.")
             for name in folds.names:
                 table = read_table(_predicted(whole, folds, name, eighths))

@@ -17,9 +17,10 @@ from anomexpert.tasks import TargetFormat, task_for
 from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.reports.accuracy import follow_ups, words
 from anomexpert_experiments.reports.accuracy.cohort import cohort_table
-from anomexpert_experiments.reports.accuracy.readers import readers_section
+from anomexpert_experiments.reports.accuracy.readers import other_run_section, readers_section
 from anomexpert_experiments.reports.accuracy.readings import readings_of
 from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.cautions import cautions_on
 from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.sanity import ROWS, sanity_verdicts
 from anomexpert_experiments.reports.scored import ScoredCases
@@ -334,3 +335,37 @@ def test_a_method_beats_a_sanity_row_only_beyond_doubt():
         "C does not beat the majority class (AUC 59.0).",
         "B does not clearly beat the majority class (AUC 59.0).",
     ]
+
+
+def test_a_reader_of_zeros_and_ones_is_one_point_like_one_of_yes_and_no(tmp_path):
+    table = predictions()
+    called = rank(table["birads"]) >= 2
+    run = write_test(
+        tmp_path, table.assign(bits=called.astype(int), said=np.where(called, "y", "n"))
+    )
+    found = [readers_section(Stored(run, "ill", [column])) for column in ("bits", "said")]
+    bits, said = (section.findings[0].partition(" had a ")[2] for section in found)
+    assert bits == said != "" and "AUC" not in found[0].findings[0]
+    assert [curve.style for curve in found[0].curves] == ["s"]
+
+
+@pytest.mark.parametrize(("column", "code"), [("grade", "9"), ("birads", "9"), ("birads", "8")])
+def test_a_code_for_a_missing_reading_is_refused_beside_a_six(column, code):
+    table = pd.DataFrame({column: [*"23456", code]})
+    with pytest.raises(InputError, match=f"{code}'?, far from"):
+        readings_of([column], table, TASK, TASK.conditions()[0])
+
+
+def test_the_leak_of_another_run_is_named_beside_its_auc(tmp_path):
+    other = write_test(tmp_path / "other", predictions(seed=1), cases_seen_in_training=72)
+    stored = Stored(write_test(tmp_path / "run", predictions()), "ill", against=other)
+    assert "too good. LEAK: 72" in other_run_section(stored).findings[-1]
+
+
+def test_a_site_with_one_class_is_said_to_be_missing_from_the_auc():
+    table = predictions()
+    is_referred = (table["label"] == "ill") & (table.index >= 120)
+    site = np.where(is_referred, "oncology", np.where(table.index % 2, "north", "south"))
+    scored = ScoredCases(table, TASK, sites=site)
+    (caution,) = cautions_on(scored, scored.questions[:1])
+    assert f"rests on {(~is_referred).sum()} of 240 cases, and on 40 of the 80 with ill" in caution

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 from collections import namedtuple
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from PIL import Image
 
 import anomexpert
 from anomexpert.data.images.cache import stack_pixels
+from anomexpert.inference.pointing import pointing_scores
 from anomexpert.saving.onnx import onnx_outputs
 
 pytestmark = pytest.mark.xdist_group("heat-maps")
@@ -161,6 +163,22 @@ def test_masks_that_cannot_teach_are_refused(refusal, spots, tmp_path):
     assert "and 12 training images have a mask" in refusal(*fit, "--data.train_masks=13")
     plain = ("--data.train_masks=3", "--model.encoder.readout.regions=[whole]")
     assert "needs a model with heat maps" in refusal(*fit, *plain)
+    assert "Without fold" in refusal(*fit, "--data.train_masks=12", "--folds=2")
+
+
+def test_two_masks_of_one_image_are_refused(refusal, spots, tmp_path):
+    table, sheet = pd.read_csv(spots), spots.with_name("two-masks.csv")
+    pd.concat([table, table.dropna(subset="mask")[:1].assign(mask="1,1,2,2")]).to_csv(sheet)
+    assert "has two masks" in refusal("fit", "--data.source", sheet, *SMALL, "--out", tmp_path)
+
+
+def test_the_masks_of_cases_without_a_map_count_as_misses(fitted, spots):
+    data, model = anomexpert.CaseBagDataModule(spots), anomexpert.load(fitted)
+    cases = [case for case in data.cases if any(image.mask for image in case.images)][:4]
+    found = anomexpert.Predictor(model).predict(cases)
+    assert pointing_scores(found)["pointing"] == 1
+    found[0] = replace(found[0], diagnosis=replace(found[0].diagnosis, heat_maps=None))
+    assert pointing_scores(found)["pointing"] == 0.75
 
 
 def test_a_full_disk_is_found_before_any_image_is_encoded(refusal, spots, tmp_path, monkeypatch):

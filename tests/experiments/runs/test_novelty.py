@@ -14,6 +14,10 @@ from sklearn.metrics import roc_auc_score
 import anomexpert
 from anomexpert.data.images.cache import stack_pixels
 from anomexpert.saving.onnx import REFERRALS, onnx_outputs
+from anomexpert_experiments.reports.accuracy import new_site
+from anomexpert_experiments.reports.accuracy.cohort import flow
+from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.runs.records import TRAINING_PATIENTS
 
 pytestmark = pytest.mark.xdist_group("novelty")
 SIDE, PART = 160, 32
@@ -282,3 +286,28 @@ def test_a_novelty_model_is_not_adapted(refusal, detector, sheet, tmp_path):
 def test_two_normal_patients_are_too_few(refusal, sheet, tmp_path):
     source = sheet("few", "case < 2 or split != 'train'")
     assert "and there are 2" in refusal("fit", "--data.source", source, *NOVELTY, "--out", tmp_path)
+
+
+def test_a_novelty_models_reports_count_its_normal_cases_alone(cli, detector, sheet, tmp_path):
+    uses = " ".join(use for step in flow(Stored(detector)) for use in step.leaving)
+    assert "24 trained the model 12 validated and calibrated it 24 were set aside" in uses
+    cli(
+        "fit", "--data.source", sheet("unsplit", split=""), *NOVELTY, "--folds=2", "--out", tmp_path
+    )
+    assert results_of(tmp_path)[TRAINING_PATIENTS] == 24
+
+
+def test_normal_cases_that_are_referred_as_novel_fail_the_verdict(supervised, tmp_path):
+    run = shutil.copytree(supervised, tmp_path / "run")
+    table = pd.read_csv(run / "predictions.csv")
+    table.assign(refer="novel").to_csv(run / "predictions.csv", index=False)
+    state, reason = new_site._thresholds(Stored(run), {})
+    assert state == "does not hold" and "not referred as novel is 0.0%" in reason
+
+
+def test_adapting_refuses_labels_that_lack_a_class(cli, refusal, sheet, tmp_path):
+    run, first = tmp_path / "run", sheet("first", "case < 40", split="")
+    cli("fit", "--data.source", first, *SMALL, "--trainer.max_epochs=1", "--out", run)
+    site = sheet("site", "case >= 40 and label != 'stripes'", split="")
+    message = refusal("adapt", run, "--data.source", site, "--out", tmp_path / "new")
+    assert "No labelled case is of the class 'stripes'" in message

@@ -37,7 +37,8 @@ def flow(stored: Stored) -> list[Step]:
         left = [f"Excluded: {total - len(cohort):,}", *excluded] if excluded else ["None excluded"]
         steps.append(Step(f"In the source: {counted(total, 'case')}", left))
     if not is_scored.all():
-        others = cohort["split"][~is_scored].replace([KEPT, "test"], "").value_counts()
+        used = cohort["split"].where(cohort["label"].map(stored.task.learns_from), "")
+        others = used[~is_scored].replace([KEPT, "test"], "").value_counts()
         roles = {"val": "trained and calibrated the model, in folds"}
         roles = roles if "out_of_fold" in stored.results else _OTHER_USES
         uses = [

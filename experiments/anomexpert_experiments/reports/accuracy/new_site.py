@@ -10,6 +10,7 @@ from anomexpert.adaptation.adapting import TRAIN_ANEW
 from anomexpert.adaptation.familiarity import SiteDifference
 from anomexpert.evaluation.accuracy import Estimate, detection_metrics
 from anomexpert.evaluation.thresholds import ThresholdRule
+from anomexpert.inference.novelty import NOVEL, SPECIFICITY
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.pages.words import counted
@@ -57,7 +58,12 @@ def site_verdict(stored: Stored) -> list[str]:
     if stored.task.learns_from_normal_alone:
         del findings["calibration"]  # Its score is no probability of disease.
     difference = SiteDifference(**site["difference"])
-    unfamiliar = (stored.scored.table["refer"] == UNFAMILIAR).to_numpy()
+    table, noun = stored.scored.table, "cases"
+    # A novelty model finds abnormal cases unfamiliar at any site.
+    if 0 < len(known := table[table["label"].map(stored.task.learns_from)]) < len(table):
+        table, noun = known, "normal cases"
+    unfamiliar = (table["refer"] == UNFAMILIAR).to_numpy()
+    counts = f"{unfamiliar.sum():,} of {len(table):,} {noun} are unfamiliar"
     is_other_organ = difference.suggests_another_organ and not area.low > 0.5
     states = [finding.state for finding in findings.values()]
     advice = _advice(states, unfamiliar.mean(), is_other_organ)
@@ -65,7 +71,7 @@ def site_verdict(stored: Stored) -> list[str]:
         advice = f"a novelty model is not adapted, so {TRAIN_ANEW}"
     return [
         *(f"The {name} {state}: {reason}." for name, (state, reason) in findings.items()),
-        _images(unfamiliar.sum(), len(unfamiliar), difference, site["exam_sizes"]),
+        _images(counts, unfamiliar.mean(), difference, site["exam_sizes"]),
         f"Next: {advice}",
     ]
 
@@ -126,7 +132,13 @@ def _thresholds(stored: Stored, home: dict[str, Any]) -> Finding:
                 checks.append((subject, found[rate], rule.target, "an aim of", 0.0))
             elif (known := home.get(rate, {}).get(question.name)) is not None:
                 checks.append((subject, found[rate], known, "the model's own", TOLERANCE))
-    for question in scored.of_each_class:
+    is_normal = scored.table["label"].map(stored.task.is_normal).to_numpy(bool)
+    spared = scored.sample.share((scored.table["refer"] != NOVEL).to_numpy(), is_normal)
+    if spared.high < SPECIFICITY:
+        subject = "the share of normal cases that is not referred as novel"
+        checks.append((subject, spared, SPECIFICITY, "an aim of", 0.0))
+    # A novelty model's referral has no aim.
+    for question in () if stored.task.learns_from_normal_alone else scored.of_each_class:
         safe = scored.sample.share(question.called | scored.is_referred, question.present)
         if safe.high < (aim := stored.results["referral_accuracy"]):
             subject = f"the share of {question.name} that is found or referred"
@@ -152,12 +164,11 @@ def _is_wide(found: Estimate) -> bool:
 
 
 def _images(
-    unfamiliar: int, cases: int, difference: SiteDifference, sizes: Sequence[int | None]
+    counts: str, unfamiliar: float, difference: SiteDifference, sizes: Sequence[int | None]
 ) -> str:
-    counts = f"{unfamiliar:,} of {cases:,} cases are unfamiliar"
     if difference.suggests_another_organ:
         text = f"The images differ greatly, as those of another organ would: {counts}."
-    elif unfamiliar <= MOST_UNFAMILIAR * cases:
+    elif unfamiliar <= MOST_UNFAMILIAR:
         text = f"The images are like those of training: {counts}."
     elif difference.common_shift > LARGE_COMMON_SHIFT:
         text = f"The images all differ in one way, as another scanner's do: {counts}."

@@ -24,6 +24,7 @@ from anomexpert_experiments.reports.accuracy.readings import MOST_LEVELS, Readin
 from anomexpert_experiments.reports.accuracy.section import Curve, Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.scored import Question, ScoredCases
+from anomexpert_experiments.runs.scoring import data_notes
 
 MISSING_READINGS = "missing-readings.csv"
 SENSITIVITIES = (0.95, 0.9, 0.8)
@@ -139,7 +140,7 @@ class _Reader:
         if np.isnan(areas["reader_auc"].value):
             lacking = f"cases with and without {self.question.name}"
             return " ".join([*sentences, f"Without {lacking}, {who} cannot be compared."])
-        if self.readings.names:  # The AUC of a single point would do the reader an injustice.
+        if not self.readings.is_one_point:
             sentences += self._areas_in_words(who)
         if self.at_cuts:
             sentences.append(self._point_in_words(who))
@@ -175,9 +176,10 @@ class _Reader:
         column, present = self.readings.column, self.question.present
         if np.isnan(self.areas["reader_auc"].value):
             return
-        if not self.readings.names:
-            sensitivity, specificity, *_ = (np.array([e.value]) for e in self.at_cuts[""].values())
-            yield Curve(f"Reader ({column})", 1 - specificity, sensitivity, "s")
+        if self.readings.is_one_point:
+            for point in self.at_cuts.values():
+                sensitivity, specificity, *_ = (np.array([e.value]) for e in point.values())
+                yield Curve(f"Reader ({column})", 1 - specificity, sensitivity, "s")
             return
         has_points = len(self.readings.names) <= MOST_LEVELS and self.scored.sites is None
         label = f"Reader ({column}), AUC {number('auc', self.areas['reader_auc'].value)}"
@@ -258,6 +260,8 @@ def other_run_section(stored: Stored) -> Section | None:
             )
             label = f"Other run, AUC {number('auc', area.value)}"
             curves.append(Curve(label, *scored.sample.roc(theirs, question.present), "-."))
+    leaks = [note for note in data_notes(other.results) if note.startswith("LEAK")]
+    findings += [f"The other run's figures are too good. {note}" for note in leaks]
     header = ["Condition", "This run", "Other run", "This − other"]
     table = TextTable(f"AUC of this run and of {name}, on the same cases; {UNITS}", header, rows)
     methods = (

@@ -20,6 +20,7 @@ from anomexpert.tasks.task import Condition, Task
 
 MOST_LEVELS = 10
 """A scale with more values than this is a continuous score."""
+HIGHEST_RADS = 6
 _ANSWERS = dict.fromkeys(("yes", "y", "true", "positive", "pos", "+"), 1.0) | dict.fromkeys(
     ("no", "n", "false", "negative", "neg", "-"), 0.0
 )
@@ -42,6 +43,11 @@ class Readings:
     @property
     def is_read(self) -> Array:
         return np.asarray(~np.isnan(self.values))
+
+    @property
+    def is_one_point(self) -> bool:
+        """A diagnosis, or a scale of two values such as 0 and 1. Its AUC understates the reader."""
+        return len(self.names) <= 2
 
     def reversed(self) -> "Readings":
         names = {-value: name for value, name in self.names.items()}
@@ -153,6 +159,8 @@ def _scale(
     # In BI-RADS and its kin, 0 is no grade: it says that the exam was incomplete.
     if re.search(r"rads(?![a-z])", " ".join([folded(column), *scales])):
         keys = {text: key for text, key in keys.items() if key[0]}
+        beyond = sorted(text for text, key in keys.items() if key[0] > HIGHEST_RADS)
+        require(not beyond, _is_far(column, some(beyond)))
     order = sorted(set(keys.values()))
     _refuse_missing_codes(column, [number for number, _ in order])
     has_letters = any(letter for _, letter in order)
@@ -166,7 +174,13 @@ def _refuse_missing_codes(column: str, numbers: Sequence[float]) -> None:
     others = [number for number in numbers if number not in codes]
     for code in codes if others else ():
         require(
-            abs(code) <= 1.5 * max(map(abs, others)) and not code < 0 <= min(others),
-            f"The reader's column {column!r} holds {code:g}, far from its other values. If that "
-            "means that a case was not read, leave the cell empty.",
+            abs(code) < 1.5 * max(map(abs, others)) and not code < 0 <= min(others),
+            _is_far(column, f"{code:g}"),
         )
+
+
+def _is_far(column: str, code: str) -> str:
+    return (
+        f"The reader's column {column!r} holds {code}, far from its other values. If that means "
+        "that a case was not read, leave the cell empty."
+    )
