@@ -41,8 +41,15 @@ def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
     task, exams = task_of(about), sorted(read_exams(folder), key=lambda exam: exam.opened)
     ids = [ExamIds(exam.case, exam.accession, exam.patient) for exam in exams]
     found, warnings = labels_of_exams(sheet, ids, layout, task.target)
+    # A second patient under one study's UID gets that UID with a suffix. The PatientID may have
+    # been corrected, so the UID alone does not say whose label it is.
+    shared = {e.case.rpartition("-")[0] for e in exams if e.case.endswith(f"-{e.key[:8]}")}
     cases, results, excluded = [], [], []
     for exam, rows in zip(exams, found, strict=True):
+        require(
+            rows.patient or not (rows.label and exam.patient and exam.case in shared),
+            f"The study {exam.case} was sent under two PatientIDs. Name its patient in {sheet}.",
+        )
         if exam.result and rows.label:
             cases.append(_case(exam, exam.result, rows))
             results.append(exam.result)

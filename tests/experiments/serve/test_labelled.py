@@ -46,11 +46,14 @@ def test_the_report_scores_the_results_as_they_were_given(cli, study, exams, tmp
     assert metrics["cases_seen_in_training"] <= len(training)
 
 
-def test_a_sheet_that_could_give_a_wrong_label_is_refused(study, refusal, run, tmp_path):
+def test_a_sheet_that_could_give_a_wrong_label_is_refused(study, scan, refusal, run, tmp_path):
+    study.send(scan(3, PatientID="corrected"))
+    study.settled()
     sheet = tmp_path / "labels.csv"
     for text, cause in [
         ("patient,label\nMRN6,spot\nMRN6,clear", "more than one label"),
         ("accession,patient,label\nA1,MRN2,spot", "row 2: its accession belongs to another"),
+        ("case,label\n1.2.3.3,spot", "under two PatientIDs"),
         ("accession,label\nA1,cyst", "Unknown class 'cyst'"),
         ("accession,label\nA01,spot", "leading zeros"),
         ("accession,label\nB1,spot", "No exam"),
