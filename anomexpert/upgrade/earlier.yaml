@@ -97,6 +97,7 @@ defaults:
     skip_unreadable: false
     allow_leaks: true
     scans_only: false
+    sheet: {outlines: false}
     phantom_cases: 600
     phantom_seed: 0
     clinical: {use: both}

@@ -1,6 +1,7 @@
 """What a clinician reads on a case's page, for each kind of task."""
 
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 
 import anomexpert
-from anomexpert import Diagnosis, Predictor
+from anomexpert import Diagnosis, Predictor, SheetFormat
 from anomexpert.data.cases import Case, Cohort, Image
 from anomexpert.data.images.shown import short_names
 from anomexpert.explain.case_pages import write_case_pages
@@ -97,11 +98,13 @@ def test_files_are_told_apart_by_as_few_folders_as_it_takes():
 
 def test_a_clip_has_a_total_and_every_image_enlarges(model, exam, tmp_path, read_page):
     predictor = Predictor(model)
+    kept = predictor.read([exam], SheetFormat(keep_columns=["accession"]))
+    assert kept.cases[0].name == "accession A7"
     cohort = predictor.read([exam])
     (found,) = predictor.predict(cohort.cases)
     pages = write_case_pages(model, [found], cohort, predictor.cache, tmp_path)
     page = read_page(tmp_path / pages[UID])
-    assert page.title() == "Case accession A7"
+    assert page.title() == "Case …7777777777" and "accession" not in page.content()
     assert "notes.txt" in page.locator(".caution").last.inner_text()
     names = page.locator(".evidence .file").all_inner_texts()
     assert (names[0], names[-1]) == ("SE1/IM0001, frame 2 of 20", "SE2/IM0001")
@@ -183,3 +186,13 @@ def test_grades_and_diagnoses(
     page = open_page(tmp_path / "cases/1-c.html")
     assert page.locator(".answer").inner_text() == answer
     assert page.locator(".classes td").all_inner_texts() == cells
+
+
+def test_no_page_names_the_folder_of_the_sheet(cli, run, exams, tmp_path):
+    home = tmp_path / "Jane_Smith"
+    home.mkdir()
+    shutil.copy(exams.parent / "secret00/0.png", home / "a.png")
+    (home / "one.csv").write_text("case,image\n1,a.png")
+    cli("predict", run, home / "one.csv", "--out", tmp_path / "out")
+    page = next(tmp_path.glob("out/cases/*.html")).read_text()
+    assert "a.png" in page and "Jane_Smith" not in page

@@ -162,7 +162,8 @@ def test_reports_are_skipped_and_damaged_files_are_not(write_dicom, tmp_path):
     ("sheet", "key", "expected"),
     [
         ("Key;label\n007;A", "patient", [("1.1", "007", 2), ("1.2", "007", 1)]),
-        ("Key;label\nacc2;A\nacc3;A", "accession", [("1.2", "007", 1), ("1.3", "7", 1)]),
+        # The PatientIDs may be record numbers, and this sheet does not use them.
+        ("Key;label\nacc2;A\nacc3;A", "accession", [("1.2", "1.2", 1), ("1.3", "1.3", 1)]),
     ],
 )
 def test_a_dicom_tree_is_joined_to_its_sheet(write_dicom, tmp_path, sheet, key, expected):
