@@ -8,7 +8,7 @@ model:
       freeze_batch_norm: true
     lr: 2.0e-4
     # A self-supervised transformer forgets at the rates that suit a ResNet.
-    backbone_lr: 1.0e-5
+    backbone_lr: 1.0e-6
 frozen_start: {epochs: 20}
 data:
   batch_size: 8
