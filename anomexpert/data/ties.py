@@ -54,12 +54,12 @@ def tied_patients(cases: Sequence[Case], by_aliases: bool = True) -> dict[str, s
     """For each patient, the first of all patients who are tied to them, directly or not.
 
     An alias may be a coincidence. That is reason enough to deal two patients together, but not to
-    count them as one.
+    count them as one, which takes an id of the sheet. The aliases include those ids.
     """
     groups = DisjointSet(case.patient for case in cases)
     holder: dict[object, str] = {}
     for case in cases:
-        for tie in (*case.copies, *case.sheet_ids, *(case.aliases if by_aliases else ())):
+        for tie in (*case.copies, *(case.aliases if by_aliases else case.sheet_ids)):
             groups.merge(holder.setdefault(tie, case.patient), case.patient)
     first_of: dict[str, str] = {}
     for group in groups.subsets():
@@ -74,10 +74,8 @@ def independent_patients(cases: Sequence[Case]) -> list[str]:
     """
     first_of = tied_patients(cases, by_aliases=False)
     sizes = Counter(first_of[case.patient] for case in cases)
-    return [
-        first if sizes[first := first_of[case.patient]] <= len(cases) / 2 else case.patient
-        for case in cases
-    ]
+    tied_to = {name: first for name, first in first_of.items() if sizes[first] <= len(cases) / 2}
+    return [tied_to.get(case.patient, case.patient) for case in cases]
 
 
 def leak_problems(cases: Sequence[Case], is_allowed: bool = False) -> list[str]:

@@ -103,8 +103,9 @@ def from_upload(
     _require_one_patient(list(headers.values()))
     given = [(name, file) for name, file in given if file not in headers or _is_scan(headers[file])]
     require(given, "None of these DICOM files is an ultrasound image.")
-    scans = [file for _, file in given if file in headers and dicom.study_of(headers[file]).uid]
-    count = len({dicom.study_of(headers[file]).uid for file in scans})
+    studies = {file: dicom.study_of(headers[file]) for _, file in given if file in headers}
+    scans = [file for file, study in studies.items() if study.uid]
+    count = len({studies[file].uid for file in scans})
     require(count < 2, f"These files are of {count} DICOM studies. Send one exam at a time.")
     if scans:
         given = _without_other_files(given)
@@ -122,15 +123,16 @@ def from_upload(
         safe = f"{stem}{f'_{uses[stem]}' if uses[stem] > 1 else ''}{suffix}"
         stored[safe], names[safe] = file, str(name)[-limits.MAX_FIELD_BYTES :]
     key = digest(case, *sorted(stored))
-    scans.sort(key=lambda file: not dicom.study_of(headers[file]).patient)
+    scans.sort(key=lambda file: not studies[file].patient)
     exam = _exam_of(headers[scans[0]]) if scans else Exam(key, case or f"upload-{key[:8]}")
     return Arrival(replace(exam, variables=variables, given_names=names), stored)
 
 
 def _require_one_patient(headers: Sequence[Dataset]) -> None:
-    named = {dicom.study_of(header).patient for header in headers}
-    named = {patient for patient in named if not is_placeholder(patient)}
-    count = len(named or {_person_of(header) for header in headers if _is_scan(header)})
+    ids = {dicom.study_of(header).patient for header in headers} - {""}
+    count = len(ids)
+    if all(map(is_placeholder, ids)):
+        count = max(count, len(set(map(_person_of, filter(_is_scan, headers)))))
     require(count < 2, f"These files are of {count} patients. Send one exam.")
 
 

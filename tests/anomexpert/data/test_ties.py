@@ -77,6 +77,8 @@ def test_cases_that_cannot_be_dealt_apart_are_refused(source):
 def test_a_patient_who_lost_their_leading_zeros_is_not_split(source):
     patients = ["007", *map(str, range(101, 129)), "7"]
     assert are_always_together(source({}, patients=patients), "c0", "c29")
+    # Stored runs have this setting, and were dealt by patient alone.
+    assert not are_always_together(source({}, patients=patients, allow_leaks=True), "c0", "c29")
     with pytest.raises(InputError, match=r"'007' in train .* '7' in test .* may be one person"):
         source({}, GIVEN, patients).cases_in("train")
 
