@@ -257,10 +257,8 @@ class _Site:
         Without a case that is known to be normal, those that the model calls normal stand in.
         """
         found = list(compress(self.before, among))
-        diagnoses, patients = (
-            [p.diagnosis for p in found],
-            independent_patients([p.case for p in found]),
-        )
+        diagnoses = [p.diagnosis for p in found]
+        patients = independent_patients([p.case for p in found])
         by_label, by_answer = (
             NoveltyLimit.fitted(self.task, diagnoses, labels, patients)
             for labels in ([p.case.label for p in found], [p.predicted for p in found])

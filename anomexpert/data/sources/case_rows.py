@@ -135,9 +135,11 @@ class CaseMaker:
         kept: dict[Image, Image] = {}
         for image in images:
             first = kept.setdefault(image, image)
-            if not first.mask:
-                kept[image] = replace(first, mask=image.mask) if image.mask else first
-            elif self.labelled and image.mask not in (None, first.mask):
+            if image.mask in (None, first.mask):
+                continue
+            if first.mask is None:
+                kept[image] = replace(first, mask=image.mask)
+            elif self.labelled:
                 raise InputError(
                     f"has two masks of {image.file.name}, in rows {first.row} and {image.row}. "
                     "Draw all its findings in one mask file."
