@@ -1,7 +1,7 @@
 """Reports of made-up predictions, whose right figures are known. No model is trained."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import docx
 import numpy as np
@@ -10,7 +10,6 @@ import pytest
 from scipy import special, stats
 from sklearn import metrics
 
-from anomexpert.errors import InputError
 from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.inference.referral import Referral
 from anomexpert.tasks import TargetFormat, task_for
@@ -18,11 +17,8 @@ from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.reports.accuracy import follow_ups, words
 from anomexpert_experiments.reports.accuracy.cohort import cohort_table
 from anomexpert_experiments.reports.accuracy.readers import other_run_section, readers_section
-from anomexpert_experiments.reports.accuracy.readings import readings_of
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.cautions import cautions_on
-from anomexpert_experiments.reports.over_seeds import OverSeeds
-from anomexpert_experiments.reports.sanity import ROWS, sanity_verdicts
 from anomexpert_experiments.reports.scored import ScoredCases
 
 TASK = task_for(TargetFormat(), ["ill", "well"])
@@ -115,51 +111,6 @@ def test_several_readers_and_a_scale_that_runs_the_other_way(tmp_path):
     well = table["label"] == "well"
     assert found["reader_sensitivity:junior"] == (table["junior"][well] == "well").mean()
     assert found["specificity_at_reader:junior"] == found["specificity_at_reader:birads@3"]
-
-
-def read(cells, column="reader", task=TASK):
-    condition = task.condition_named(task.class_names[-1] if task.target.grades else "ill")
-    (found,) = readings_of([column], pd.DataFrame({column: cells}), task, condition)
-    return pd.Series(found.values).rank(method="dense").fillna(0).tolist()
-
-
-@pytest.mark.parametrize(
-    ("cells", "ranks"),
-    [
-        (["10", "9", "0,5", "0", "NA", "-"], [4, 3, 2, 1, 0, 0]),
-        (["4a", "4 A", "4", "10", "3 | 5", "?"], [2, 2, 1, 4, 3, 0]),
-        (["BI-RADS 4b", "BIRADS: 3", "4.0", "bi-rads 0"], [3, 1, 2, 0]),
-        (["TR5", "TR1"], [2, 1]),
-        (["IVa", "III", "V", "class II"], [3, 2, 4, 1]),
-        ([" ILL", "Well", "well | ill", ""], [2, 1, 2, 0]),
-        (["+", "-", "Yes", "negative"], [2, 1, 2, 1]),
-    ],
-)
-def test_readings_as_people_write_them(cells, ranks):
-    assert read(cells) == ranks
-
-
-def test_grades_keep_their_order_and_an_incomplete_exam_has_none():
-    grades = task_for(TargetFormat(kind="ordinal", order=["none", "mild"]), ["none", "mild"])
-    assert read(["Mild", "none"], task=grades) == [2, 1]
-    assert read(["0", "2", "5"], "BI-RADS") == [0, 1, 2]
-
-
-@pytest.mark.parametrize(
-    ("cells", "message"),
-    [
-        (["ill", "well", "unsure"], "holds 'unsure'"),
-        (["3", "4", "4-5"], "holds '4-5'"),
-        (["B1", "M1"], "holds 'b1', 'm1'"),
-        (["low", "high"], "Give numbers"),
-        (["", "NA"], "is empty"),
-        (["1", "5", "9"], "holds 9, far from"),
-        (["0", "100", "99", "-99"], "holds -99, far from"),
-    ],
-)
-def test_what_has_no_order_is_refused(cells, message):
-    with pytest.raises(InputError, match=message):
-        read(cells)
 
 
 def test_slips_are_refused_by_name(refusal, bags, tmp_path):
@@ -266,77 +217,6 @@ def test_a_run_records_its_shared_images_and_a_test_takes_a_reader(cli, bags, tm
         assert measures(folder)["value"]["reader_auc"] == pytest.approx(area(table, table["grade"]))
 
 
-def seeds_of(labels, predicted):
-    task, index = task_for(TargetFormat(), sorted(set(labels))), np.arange(len(labels))
-    table = pd.DataFrame({"case": index, "patient": index, "label": labels, "predicted": predicted})
-    chosen = {f"p_{name}": 1.0 * (table["predicted"] == name) for name in task.class_names}
-    return OverSeeds([ScoredCases(table.assign(**chosen), task)] * 2)
-
-
-def test_a_rare_class_does_not_lift_an_interval_over_its_ceiling():
-    counts = [9, 6, 7, 55, 1, 2]
-    found = seeds_of(np.repeat([*"aabbcc"], counts), np.repeat([*"ababab"], counts)).overall()
-    assert found["f1"] == pytest.approx((0.481, 0.396, 0.554), abs=0.01)
-
-
-@pytest.mark.parametrize("classes", ["ab", "abc"])
-def test_a_perfect_score_has_a_width_and_an_error_lowers_it(classes):
-    labels = np.repeat([*classes], 20)
-    perfect, flawed = (seeds_of(labels, p).overall() for p in (labels, np.r_[["b"], labels[1:]]))
-    for metric, found in perfect.items():
-        assert 0.75 < flawed[metric].low < found.low < 0.96 < found.value == found.high == 1
-
-
-def test_the_other_sites_majority_scores_chance_within_sites():
-    labels, sites = np.repeat([*"abab"], [40, 10, 10, 40]), np.repeat(["north", "south"], 50)
-    pooled = seeds_of(labels, np.where(sites == "north", "b", "a"))
-    assert pooled.estimate("auc").value == pytest.approx(0.2)
-    found = OverSeeds([replace(pooled.seeds[0], sites=sites)]).overall()
-    assert (found["auc"].value, found["recall"].value) == (0.5, 0.5)
-    assert found["auc"].low < 0.5 < found["auc"].high
-
-
-def macro_coverage(sizes, recalls, draws=300):
-    """Of macro recall and F1. A class's errors go to the next class."""
-    random, kinds = np.random.default_rng(0), np.arange(len(sizes))
-    hits = np.multiply(sizes, recalls)
-    called = hits + np.roll(sizes - hits, 1)
-    truth = {"recall": np.mean(recalls), "f1": np.mean(2 * hits / (sizes + called))}
-    covered = []
-    for _ in range(draws):
-        labels = random.choice(kinds, sum(sizes), p=np.divide(sizes, sum(sizes)))
-        is_wrong = random.random(len(labels)) > np.array(recalls)[labels]
-        found = seeds_of(labels.astype(str), ((labels + is_wrong) % len(sizes)).astype(str))
-        found = OverSeeds(found.seeds[:1]).overall()
-        covered.append([found[name].low <= t <= found[name].high for name, t in truth.items()])
-    return np.mean(covered, axis=0)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("recall", [0.75, 0.95])
-@pytest.mark.parametrize("sizes", [(10, 10), (10, 190), (30, 30, 60)])
-def test_macro_intervals_cover_the_truth(sizes, recall):
-    assert macro_coverage(sizes, [recall] * len(sizes)).min() >= 0.92
-
-
-def test_a_method_beats_a_sanity_row_only_beyond_doubt():
-    labels = np.tile(["a", "b"], 50)
-
-    def erring(*errors):
-        return seeds_of(labels, np.where(np.isin(range(100), errors), labels[::-1], labels))
-
-    rows = dict.fromkeys(ROWS, erring(*range(41)))
-    close, clear = erring(*range(61, 100)), erring(*range(10))
-    assert sanity_verdicts({"A": clear}, rows, "auc") == [
-        "Every method's mean AUC is clearly above the three sanity rows."
-    ]
-    said = sanity_verdicts({"A": clear, "B": close, "C": erring(*range(50))}, rows, "auc")
-    assert said[:2] == [
-        "C does not beat the majority class (AUC 59.0).",
-        "B does not clearly beat the majority class (AUC 59.0).",
-    ]
-
-
 def test_a_reader_of_zeros_and_ones_is_one_point_like_one_of_yes_and_no(tmp_path):
     table = predictions()
     called = rank(table["birads"]) >= 2
@@ -347,13 +227,6 @@ def test_a_reader_of_zeros_and_ones_is_one_point_like_one_of_yes_and_no(tmp_path
     bits, said = (section.findings[0].partition(" had a ")[2] for section in found)
     assert bits == said != "" and "AUC" not in found[0].findings[0]
     assert [curve.style for curve in found[0].curves] == ["s"]
-
-
-@pytest.mark.parametrize(("column", "code"), [("grade", "9"), ("birads", "9"), ("birads", "8")])
-def test_a_code_for_a_missing_reading_is_refused_beside_a_six(column, code):
-    table = pd.DataFrame({column: [*"23456", code]})
-    with pytest.raises(InputError, match=f"{code}'?, far from"):
-        readings_of([column], table, TASK, TASK.conditions()[0])
 
 
 def test_the_leak_of_another_run_is_named_beside_its_auc(tmp_path):

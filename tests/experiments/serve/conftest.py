@@ -47,6 +47,14 @@ def until():
     return wait_for
 
 
+@pytest.fixture(scope="session")
+def words_in():
+    def words(dataset):
+        return " ".join(str(element.value) for element in dataset.iterall() if element.VR != "OB")
+
+    return words
+
+
 @dataclass
 class Client:
     """What a scanner, a program and the owner of the folder can do with a server."""

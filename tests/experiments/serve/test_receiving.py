@@ -6,33 +6,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import highdicom
 import numpy as np
 import pydicom
 import pytest
-from PIL import Image, ImageOps
-from PIL.ImageDraw import ImageDraw
 from pydicom import uid
-from pynetdicom import AE, AllStoragePresentationContexts, evt
 
-import anomexpert
 from anomexpert import Predictor
 from anomexpert.encoders import Encoder
-from anomexpert.explain.evidence import evidence_for
-from anomexpert.explain.heat_maps import overlaid
 from anomexpert_experiments.serve import limits, queue, worker
-from anomexpert_experiments.serve.key_images import MARGIN, TILE
 
 pytestmark = pytest.mark.slow
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
-
-
-def words_in(dataset):
-    return " ".join(str(element.value) for element in dataset.iterall() if element.VR != "OB")
-
-
-def items(report, kind):
-    return highdicom.sr.utils.find_content_items(report, value_type=kind, recursive=True)
 
 
 def test_exams_that_arrive_mixed_and_twice_are_told_apart(serve, scan, predicted):
@@ -110,58 +94,6 @@ def test_an_image_that_arrives_while_its_exam_is_decided_is_in_the_first_result(
     assert server.settled()[["result", "images"]].to_numpy().tolist() == [["1", "5"]]
 
 
-def test_the_report_has_the_decision_the_probabilities_and_the_model(serve, scan, referring):
-    referring("")
-    server, files = serve(), scan(3)
-    answer = server.upload(files).json()
-    report = highdicom.sr.srread(server.objects("report")[0])
-    (group,) = report.content.get_image_measurement_groups()
-    assert group.finding_type.meaning == answer["predicted"]
-    assert {m.name.meaning: m.value for m in group.get_measurements()} == pytest.approx(
-        {f"Probability of {name}": p for name, p in answer["calibrated"].items()}
-    )
-    texts = [item.TextValue for item in items(report, "TEXT")]
-    assert answer["model"] in texts
-    assert any(text.startswith("For research only") for text in texts)
-    assert sorted(sop for *_, sop, _ in report.get_evidence()) == sorted(
-        pydicom.dcmread(file).SOPInstanceUID for file in files
-    )
-
-
-@pytest.mark.parametrize("reason", ["uncertain", "unfamiliar", "uncalibrated"])
-def test_a_referred_case_names_no_class(serve, scan, referring, monkeypatch, reason):
-    drawn, draw = [], ImageDraw.text
-    monkeypatch.setattr(ImageDraw, "text", lambda *given: drawn.append(given[2]) or draw(*given))
-    referring(reason)
-    server = serve()
-    server.upload(scan(3))
-    report, capture = (pydicom.dcmread(server.objects(kind)[0]) for kind in ("report", "images"))
-    assert not items(report, "NUM")
-    for text in (words_in(report), words_in(capture), " ".join(drawn), server.get("exams").text):
-        assert f"Referred ({reason}): no diagnosis" in text
-        assert "spot" not in text and "clear" not in text
-    assert "%" not in " ".join(drawn)
-
-
-def test_the_capture_shows_the_strongest_image_with_its_own_heat_map(
-    cli, tiny, serve, scan, referring, tmp_path
-):
-    run = tmp_path / "run"
-    readout = "--model.encoder.readout={stages: null, regions: [whole, learned]}"
-    cli("fit", "-c", tiny, readout, "--model.encoder.image_size=64", "--out", run)
-    referring("")
-    server, files, model = serve(model=run), scan(3), anomexpert.load(run)
-    server.upload(files)
-    found = model.predict(files[0].parent)
-    strongest = evidence_for(model, found.diagnosis, found.predicted).argmax()
-    pixels = pydicom.dcmread(files[strongest]).pixel_array
-    capture = pydicom.dcmread(server.objects("images")[0]).pixel_array
-    for expected in (pixels, overlaid(pixels, found.diagnosis.heat_maps[strongest])):
-        tile = np.asarray(ImageOps.pad(Image.fromarray(expected).convert("RGB"), TILE))
-        middle_row = tile[TILE[1] // 2, 1:-1]
-        assert (capture[:, MARGIN + 1 : MARGIN + TILE[0] - 1] == middle_row).all(axis=(1, 2)).any()
-
-
 def test_other_objects_and_our_own_results_are_never_diagnosed(serve, scan, predicted):
     server, files = serve(), scan(3)
     server.send(files)
@@ -184,7 +116,7 @@ def test_other_objects_and_our_own_results_are_never_diagnosed(serve, scan, pred
     assert case["probabilities"]["spot"] == pytest.approx(float(first["p_spot"].item()), abs=1e-6)
 
 
-def test_a_bad_file_or_exam_stops_no_other(serve, scan, predicted, monkeypatch, caplog):
+def test_a_bad_file_or_exam_stops_no_other(serve, scan, predicted, words_in, monkeypatch, caplog):
     def damaged(file):
         dataset = pydicom.dcmread(file)
         dataset.PixelData = dataset.PixelData[:100]
@@ -292,28 +224,6 @@ def test_the_limits_hold(serve, scan, write_dicom, monkeypatch, tmp_path):
     with socket.create_connection(("127.0.0.1", server.dicom_port), 10) as connection:
         connection.sendall(struct.pack(">BBL", 1, 0, 2**31))  # The start of a request of 2 GB.
         assert connection.recv(10) == b""
-
-
-def test_results_are_sent_only_if_asked_and_until_they_are_taken(serve, scan, until):
-    taken, refusals = [], [OUT_OF_RESOURCES] * 3
-
-    def store(event):
-        if refusals:
-            return refusals.pop()
-        taken.append((event.dataset.PatientID, event.dataset.Modality))
-        return 0
-
-    pacs = AE("PACS")
-    pacs.supported_contexts = AllStoragePresentationContexts
-    listener = pacs.start_server(("127.0.0.1", 0), False, evt_handlers=[(evt.EVT_C_STORE, store)])
-    try:
-        serve().upload(scan(0))
-        server = serve("--send-to", f"PACS@127.0.0.1:{listener.server_address[1]}")
-        server.upload(scan(1))
-        until(lambda: not server.health()["unsent"])
-    finally:
-        pacs.shutdown()
-    assert sorted(taken) == [("MRN1", "DOC"), ("MRN1", "SR")]
 
 
 def test_patients_with_an_anonymisers_id_are_told_apart_by_the_rest(serve, scan):
