@@ -7,8 +7,9 @@ from pathlib import Path
 
 from anomexpert.files.folders import require_unused
 from anomexpert.presets.options import Tracking
+from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.reports.study_files import write_method_reports, write_study_report
-from anomexpert_experiments.studies import DEFAULT_STUDY, INDEX
+from anomexpert_experiments.studies import DEFAULT_STUDY
 from anomexpert_experiments.studies.benchmark import check_variants, run_study
 from anomexpert_experiments.studies.dashboards import log_study
 from anomexpert_experiments.studies.definition import continued, read_study

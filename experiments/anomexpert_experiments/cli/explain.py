@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 from anomexpert.files.folders import new_folder
+from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.runs.opening import DataOptions, default_out, open_trained
 from anomexpert_experiments.runs.retesting import explain_trained
-from anomexpert_experiments.runs.scoring import data_notes
 
 
 def main(given: Namespace) -> None:

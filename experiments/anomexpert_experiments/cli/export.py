@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from anomexpert.errors import require
 from anomexpert.files.folders import new_folder
+from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.runs.exporting import export_trained
 from anomexpert_experiments.runs.opening import DataOptions, default_out, open_trained
-from anomexpert_experiments.studies import INDEX
 from anomexpert_experiments.studies.final_model import folds_ensemble
 
 

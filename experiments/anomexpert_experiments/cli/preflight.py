@@ -9,8 +9,9 @@ from anomexpert.files.yaml_files import read_yaml
 from anomexpert.presets import layers
 from anomexpert.presets.layers import Settings, find_config, listed
 from anomexpert.presets.names import packaged_methods, problem_with, require_known_names
+from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.serve.settings import Settings as ServeSettings
-from anomexpert_experiments.studies import DEFAULT_STUDY, INDEX, STUDY_PRESETS
+from anomexpert_experiments.studies import DEFAULT_STUDY, STUDY_PRESETS
 
 _INPUTS = ("run", "folder", "sheet", "labels")
 _SHEETS = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)

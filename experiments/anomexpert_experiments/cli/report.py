@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from anomexpert.errors import require
+from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.reports.accuracy.folds import method_of_study
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
@@ -12,7 +13,6 @@ from anomexpert_experiments.reports.study_files import write_study_report
 from anomexpert_experiments.runs.opening import DataOptions
 from anomexpert_experiments.serve.labelled import write_labelled
 from anomexpert_experiments.serve.records import ABOUT
-from anomexpert_experiments.studies import INDEX
 
 
 def main(given: Namespace) -> int:

@@ -4,13 +4,13 @@ import textwrap
 from argparse import Namespace
 
 from anomexpert.files.folders import new_folder
+from anomexpert_experiments.records.notes import data_notes, never_seen_in_words
 from anomexpert_experiments.reports.accuracy.new_site import site_verdict
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
-from anomexpert_experiments.runs.never_seen import never_seen_in_words
 from anomexpert_experiments.runs.opening import DataOptions, default_out, open_trained
 from anomexpert_experiments.runs.retesting import retest
-from anomexpert_experiments.runs.scoring import data_notes, summary
+from anomexpert_experiments.runs.scoring import summary
 
 
 def main(given: Namespace) -> None:

@@ -9,12 +9,13 @@ from anomexpert import CaseClassifier
 from anomexpert.encoders.memory import Memory
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import percent
+from anomexpert_experiments.records.names import PREDICTION_FILES
+from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.reports.adaptation import ADAPTATION_METHOD, AdaptationReport
 from anomexpert_experiments.reports.development import Development
 from anomexpert_experiments.reports.formats import markdown_table, markdown_text
 from anomexpert_experiments.reports.protocol import training_protocol
 from anomexpert_experiments.reports.study_tables import TITLES
-from anomexpert_experiments.runs.scoring import PREDICTION_FILES, data_notes
 
 CARD = """# {method} for whole ultrasound exams
 

@@ -8,8 +8,8 @@ from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.pages.words import counted
+from anomexpert_experiments.records.reading import task_of
 from anomexpert_experiments.reports.scored import Question, ScoredCases
-from anomexpert_experiments.runs.scoring import task_of
 
 MOST_UNFAMILIAR, MOST_REFERRED = 0.1, 0.8
 """Shares of the cases, above which a report opens with a caution."""

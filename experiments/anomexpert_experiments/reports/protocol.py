@@ -14,13 +14,19 @@ from anomexpert.inference.uncertainty import COLLAPSED
 from anomexpert.pages.words import counted
 from anomexpert.tasks.target import NOVELTY
 from anomexpert.training.remembering import CENTRES
+from anomexpert_experiments.records.notes import data_notes
+from anomexpert_experiments.records.reading import encoder_name, environment_of
 from anomexpert_experiments.reports.cautions import few_patients, referral_caution, too_few
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.reports.tuning import read_searches
-from anomexpert_experiments.runs.checkpointing import CHOICES
-from anomexpert_experiments.runs.records import encoder_name, environment_of
-from anomexpert_experiments.runs.scoring import data_notes
+
+CHOICES = {
+    "f1": "the epoch with the best validation macro-F1",
+    "auc": "the epoch with the best validation AUC",
+    "loss": "the epoch with the lowest validation loss",
+    "last": "the last epoch",
+}
 
 
 def protocols(results: StudyResults) -> dict[str, str]:

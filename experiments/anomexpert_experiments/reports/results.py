@@ -11,10 +11,10 @@ from anomexpert import upgrade
 from anomexpert.errors import require
 from anomexpert.files.storage import read_json, read_table
 from anomexpert.pages.text_table import TextTable
+from anomexpert_experiments.records.names import INDEX
+from anomexpert_experiments.records.reading import config_of, read_metrics
 from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.scored import ScoredCases
-from anomexpert_experiments.runs.records import config_of, read_metrics
-from anomexpert_experiments.studies import INDEX
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from anomexpert.files.storage import read_json
 from anomexpert.inference.prediction_files import PROBABILITY_PREFIX
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import percent
+from anomexpert_experiments.records.reading import encoder_name
 from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.results import RunResult, StudyResults, Supplement
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.reports.study_tables import COMPARED_TITLES, qualifier, spread
-from anomexpert_experiments.runs.records import encoder_name
 
 SANITY_FILE, SANITY_FORMAT = "sanity.json", 1
 ROWS = {

@@ -23,8 +23,8 @@ from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks.task import Condition, Task
-from anomexpert_experiments.runs.records import COHORT, TIED_TO
-from anomexpert_experiments.runs.scoring import PREDICTION_FILES, task_of
+from anomexpert_experiments.records.names import COHORT, PREDICTION_FILES, TIED_TO
+from anomexpert_experiments.records.reading import task_of
 
 LARGEST_TIED_SHARE = 0.2
 

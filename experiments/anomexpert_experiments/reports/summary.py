@@ -8,9 +8,9 @@ import pandas as pd
 from anomexpert.evaluation import bootstrap
 from anomexpert.evaluation.accuracy import UNDEFINED
 from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
+from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.reports.protocol import protocols, scored_on
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.runs.scoring import data_notes
 
 PLANE_METRICS = ("plane_accuracy", "plane_nmi", "prototypes_used")
 SIGNIFICANCE = 0.05

@@ -23,12 +23,6 @@ from anomexpert.files.storage import write_table
 from anomexpert.presets.options import EpochChoice
 from anomexpert.saving.checkpoints import read_checkpoint, save, write_checkpoint
 
-CHOICES = {
-    "f1": "the epoch with the best validation macro-F1",
-    "auc": "the epoch with the best validation AUC",
-    "loss": "the epoch with the lowest validation loss",
-    "last": "the last epoch",
-}
 MONITOR = "val/f1"
 # Scores of the start are computed apart from those of the epochs, and logged in another precision.
 ROUNDING = 1e-6

@@ -17,11 +17,13 @@ from anomexpert.errors import require
 from anomexpert.files.storage import write_json, write_table
 from anomexpert.inference.scoring import score
 from anomexpert.saving.checkpoints import save
+from anomexpert_experiments.records.names import TRAINING_PATIENTS
+from anomexpert_experiments.records.reading import read_metrics
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs import (
     learning_curve,
     members,
-    records,
+    recording,
     resuming,
     scoring,
     tracking,
@@ -51,7 +53,7 @@ def cross_validate(recipe: Recipe, folder: Path, resume: bool = False) -> dict[s
             _train_and_score(whole, folds, sizes)
         for checkpoint in folder.glob("*/fold-*/last.ckpt"):  # They serve only to resume.
             checkpoint.unlink()
-    return records.read_metrics(folder)
+    return read_metrics(folder)
 
 
 def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> None:
@@ -73,7 +75,7 @@ def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> No
         results = _score(whole, folds, [about for about, _ in trained], has_leaks(shared))
         others = [folds.others(name) for name in folds.names]
         patients = learning_curve.mean_patients(model.diagnostic_task, others)
-        results |= shared | {"caveats": caveats, records.TRAINING_PATIENTS: patients}
+        results |= shared | {"caveats": caveats, TRAINING_PATIENTS: patients}
         if mirror is not None:
             tracking.log_mean_curve(mirror, history.drop(columns="fold"))
             training.mirror_results(whole, mirror, results)
@@ -129,7 +131,7 @@ def _score(
     out_of_fold = scoring.OutOfFold(split, [by_id[c.id] for c in cases[split]], folds.fold_of)
     results = scoring.score_splits(model, data, cases, folder, out_of_fold)
     results[split] |= _mean_plane_scores(scores)
-    records.write_cohort([replace(c, split=split) for c in cases[split]] + tested, folder)
+    recording.write_cohort([replace(c, split=split) for c in cases[split]] + tested, folder)
     of_folds = [about | {"scores": of_fold} for about, of_fold in zip(facts, scores, strict=True)]
     results |= training.origins(data, model) | {"out_of_fold": split, "folds": of_folds}
     if isinstance(column := whole.recipe.options.folds, str) and folds.differ_in_prevalence():

@@ -11,12 +11,12 @@ from anomexpert.files.storage import write_text
 from anomexpert.inference.leaks import note_patients
 from anomexpert.saving.export import ONNX, write_export
 from anomexpert.saving.int8 import agreement, write_int8
+from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.reports.accuracy import words
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.card import model_card
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs.opening import DataOptions, Trained
-from anomexpert_experiments.runs.scoring import PREDICTION_FILES
 from anomexpert_experiments.runs.stored_data import developing_patients
 
 INT8_CHECKED_CASES = 50

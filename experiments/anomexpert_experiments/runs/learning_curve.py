@@ -14,9 +14,9 @@ from anomexpert.errors import require
 from anomexpert.files.storage import read_table, safe_name, write_table
 from anomexpert.inference.prediction_files import PROBABILITY_PREFIX, predictions_table
 from anomexpert.tasks import Task
+from anomexpert_experiments.records.names import LEARNING_CURVE, TRAINING_PATIENTS
 from anomexpert_experiments.runs import training
 from anomexpert_experiments.runs.folds import Folds
-from anomexpert_experiments.runs.records import LEARNING_CURVE, TRAINING_PATIENTS
 
 SCRATCH = "learning-curve"
 EIGHTHS = (1, 2, 4)

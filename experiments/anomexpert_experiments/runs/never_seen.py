@@ -10,13 +10,8 @@ from anomexpert import Prediction
 from anomexpert.data.cases import Case
 from anomexpert.data.identity import folded
 from anomexpert.data.sources.labels import ANOMALY_COLUMN
-from anomexpert.inference.novelty import NOVEL
-from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
-from anomexpert.pages.words import counted
 from anomexpert.tasks import Task
-from anomexpert.tasks.target import NOVELTY
-
-_REASONS = (NOVEL, UNFAMILIAR, UNCERTAIN)
+from anomexpert_experiments.records.notes import REFERRAL_REASONS
 
 
 def is_never_seen(task: Task, case: Case) -> bool:
@@ -50,35 +45,10 @@ def _counts(
     return {
         "cases": len(predictions),
         "flagged": len(predictions) - unflagged,
-        **{reason: sum(p.refer == reason for p in predictions) for reason in _REASONS},
+        **{reason: sum(p.refer == reason for p in predictions) for reason in REFERRAL_REASONS},
         "called_normal": called_normal,
         "called_another_class": unflagged - called_normal,
         "normal_cases": len(normal),
         "normal_referred": sum(bool(p.refer) for p in normal),
         "novelty_auc": roc_auc_score(is_new, scores) if normal and None not in scores else None,
     }
-
-
-def never_seen_in_words(results: dict[str, Any]) -> list[str]:
-    """From a `metrics.json`."""
-    sentences = []
-    for label, counts in results.get("never_seen", {}).items():
-        reasons = ", ".join(f"{counts[why]:,} as {why}" for why in _REASONS if counts[why])
-        text = (
-            f"Never seen in training, {label}: the model flags {counts['flagged']:,} of "
-            f"{counted(counts['cases'], 'case')}{f' (referring {reasons})' if reasons else ''}."
-        )
-        if counts["called_normal"]:
-            text += f" It calls {counts['called_normal']:,} normal."
-        if counts["called_another_class"]:
-            text += f" It gives {counts['called_another_class']:,} one of its own classes."
-        if reasons and counts["normal_cases"]:
-            normal = counted(counts["normal_cases"], "normal case")
-            text += f" For comparison, it refers {counts['normal_referred']:,} of {normal}."
-        if counts["novelty_auc"] is not None:
-            text += f" AUC of novelty against the normal cases: {counts['novelty_auc']:.3f}."
-        sentences.append(text)
-    if sentences and results["target"]["kind"] != NOVELTY:
-        classes = ", ".join(results["classes"])
-        sentences.append(f"All other figures leave those cases out. The model knows {classes}.")
-    return sentences

@@ -16,11 +16,12 @@ from anomexpert.recipe.parsing import data_module
 from anomexpert.recipe.recipe import read_layers
 from anomexpert.saving.export import DESCRIPTION
 from anomexpert.upgrade import MODEL_FORMAT
+from anomexpert_experiments.records.names import PREDICTION_FILES
+from anomexpert_experiments.records.reading import config_of, results_of
 from anomexpert_experiments.reports.accuracy.new_site import home_figures
 from anomexpert_experiments.reports.development import Development, development_of
 from anomexpert_experiments.reports.scored import ScoredCases
-from anomexpert_experiments.runs import machine, records, stored_data
-from anomexpert_experiments.runs.scoring import PREDICTION_FILES
+from anomexpert_experiments.runs import machine, stored_data
 
 
 @dataclass(frozen=True)
@@ -102,13 +103,13 @@ def open_trained(path: Path, trust: Sequence[str], device: str) -> Trained:
         about = read_json(path / DESCRIPTION, MODEL_FORMAT)
         development = Development(**about.get("development", {}))
         return Trained(model, None, {}, {}, development, about.get("home", {}))
-    results = records.results_of(path)
+    results = results_of(path)
     model = loaded_model(path, trust, device)
     # The run's results always have the prototypes' planes, and its checkpoint may lack them.
     planes = results.get("prototype_planes", {})
     model.provenance.prototype_planes = {int(number): plane for number, plane in planes.items()}
     model.provenance.caveats = results["caveats"]  # So may it lack these.
-    return Trained(model, path, records.config_of(path), results)
+    return Trained(model, path, config_of(path), results)
 
 
 def default_out(trained: Path, command: str) -> Path:

@@ -20,9 +20,9 @@ from anomexpert.inference.prediction_files import (
     predictions_table,
     probabilities_in,
 )
+from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.runs.opening import DataOptions, loaded_model, reading_of
-from anomexpert_experiments.runs.records import record_excluded, record_skipped
-from anomexpert_experiments.runs.scoring import PREDICTION_FILES
+from anomexpert_experiments.runs.recording import record_excluded, record_skipped
 from anomexpert_experiments.runs.stored_data import read_splits
 
 PREDICTIONS_FORMAT = 1

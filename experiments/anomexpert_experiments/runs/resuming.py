@@ -8,7 +8,8 @@ from typing import Any
 from anomexpert.errors import require
 from anomexpert.files.folders import require_unused
 from anomexpert.presets.layers import Settings, flattened
-from anomexpert_experiments.runs import records
+from anomexpert_experiments.records.reading import config_of, environment_of
+from anomexpert_experiments.runs import recording
 
 # How a run is carried out, as opposed to what it computes. The data is compared by its content.
 INCIDENTAL = (
@@ -36,8 +37,8 @@ def stored_base(run: Path, has_config: bool) -> list[Settings] | None:
     if not (run / "config.yaml").is_file():
         require(has_config, f"There is no run to resume in {run}.")
         return None
-    release = records.environment_of(run).get("packages", {}).get("anomexpert")
-    return None if has_config and release == version("anomexpert") else [records.config_of(run)]
+    release = environment_of(run).get("packages", {}).get("anomexpert")
+    return None if has_config and release == version("anomexpert") else [config_of(run)]
 
 
 def require_same_settings(folder: Path, resolved: dict[str, Any]) -> None:
@@ -45,9 +46,9 @@ def require_same_settings(folder: Path, resolved: dict[str, Any]) -> None:
     if not (folder / "config.yaml").is_file():
         require_unused(folder)
         return
-    changes = list(_changes(records.config_of(folder), resolved))
-    environment = records.environment_of(folder)
-    if environment and environment.get("local_weights") != records.local_weights(resolved):
+    changes = list(_changes(config_of(folder), resolved))
+    environment = environment_of(folder)
+    if environment and environment.get("local_weights") != recording.local_weights(resolved):
         changes.append("the encoder's weights file differs")
     require(
         not changes,
@@ -67,10 +68,10 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
 
 def software_caveats(folder: Path) -> list[str]:
     """What to say of a run that goes on under other releases than it was started with."""
-    before = records.environment_of(folder).get("packages", {})
+    before = environment_of(folder).get("packages", {})
     changed = [
         f"{name} {before[name]} to {now}"
-        for name, now in records.package_versions().items()
+        for name, now in recording.package_versions().items()
         if before.get(name, now) != now
     ]
     if not changed:

@@ -22,7 +22,8 @@ from anomexpert.explain.report import explain
 from anomexpert.files.storage import write_json
 from anomexpert.inference import leaks
 from anomexpert.recipe.parsing import data_module
-from anomexpert_experiments.runs import members, records, scoring, stored_data
+from anomexpert_experiments.records.reading import read_metrics
+from anomexpert_experiments.runs import members, recording, scoring, stored_data
 from anomexpert_experiments.runs.never_seen import is_never_seen
 from anomexpert_experiments.runs.opening import DataOptions, Trained
 
@@ -52,7 +53,7 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     scored_ids = {canonical(case.id) for case in cases}
     others = [case for case in data.cohort.cases if canonical(case.id) not in scored_ids]
     listed = [replace(c, split="test") for c in cases] + [replace(c, split="") for c in others]
-    records.write_cohort(listed, out)
+    recording.write_cohort(listed, out)
     earlier = trained.results if scored.is_stored_split else {}
     shared = count_leaks(cases, data.cache)
     results |= {
@@ -65,14 +66,14 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
         "trained_with_leaks": model.provenance.had_leaks and not has_leaks(earlier),
         "source": Path(str(data.source)).name,
         "development": trained.development()._asdict(),
-        "packages": records.package_versions(),
+        "packages": recording.package_versions(),
         "source_changes": "; ".join(scored.changes),
         **_leaks(trained, scored),
     }
     if cases and not scored.is_own_source:
         results["new_site"] = _new_site(trained, cases, data)
     write_json(out / "metrics.json", results)
-    return records.read_metrics(out, ())
+    return read_metrics(out, ())
 
 
 def _new_site(trained: Trained, cases: list[Case], data: CaseBagDataModule) -> dict[str, Any]:

@@ -13,40 +13,19 @@ import pandas as pd
 from anomexpert import CaseBagDataModule, CaseClassifier, Prediction, Predictor
 from anomexpert.data.cases import Case
 from anomexpert.data.names import for_passing_on
-from anomexpert.data.selection import in_words
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.files.storage import write_table
-from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import evidence_table, predictions_table
 from anomexpert.inference.scoring import score
-from anomexpert.inference.uncertainty import COLLAPSED, UNCERTAIN, UNFAMILIAR
-from anomexpert.tasks import TargetFormat, Task, task_for
+from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.upgrade import RUN_FORMAT
+from anomexpert_experiments.records.names import PREDICTION_FILES
+from anomexpert_experiments.records.notes import data_notes
+from anomexpert_experiments.records.reading import task_of
 from anomexpert_experiments.runs.never_seen import never_seen_counts
-from anomexpert_experiments.runs.records import record_excluded, record_skipped
-
-PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
-_DATA_NOTES = {
-    "synthetic": "SYNTHETIC data: these figures say nothing about real exams.",
-    "images_in_two_splits": "LEAK: {} images are in two splits, so these figures are too good.",
-    "patients_in_two_splits": "LEAK: {} patients are in two splits, so these figures are too good.",
-    "trained_with_leaks": TRAINED_WITH_LEAKS,
-    "cases_seen_in_training": "LEAK: {} of these cases have images that trained or chose the "
-    "model, so these figures are too good.",
-    "training_images_unknown": "This model does not list its training images, and their source is "
-    "not at hand, so single images were not checked for a leak.",
-    "source_changes": "CHANGED: the source is not as it was in training; {}.",
-    "patient_ids_seen_in_training": "LEAK: {} of these cases have the id of a patient who trained "
-    "or chose the model. Unless the sources give one id to different people, these figures are "
-    "too good.",
-    "copies_not_checked": "This model only knows its training files as they were, so resized or "
-    "recompressed copies were not checked for a leak.",
-    "patients_not_checked": "Patients were not checked for a leak, since {}.",
-    "prototypes_collapsed": COLLAPSED,
-    "skipped_files": "Files left out: {}, which skipped.csv lists.",
-}
+from anomexpert_experiments.runs.recording import record_excluded, record_skipped
 
 
 class OutOfFold(NamedTuple):
@@ -157,10 +136,6 @@ def _support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int
     return {name: counts[name] for name in class_names}
 
 
-def task_of(results: dict[str, Any]) -> Task:
-    return task_for(TargetFormat(**results["target"]), results["classes"])
-
-
 def summary(results: dict[str, Any]) -> str:
     """The contents of `metrics.json`, for a person."""
     task = task_of(results)
@@ -193,11 +168,3 @@ def summary(results: dict[str, Any]) -> str:
             f"The {results['out_of_fold']} cases are scored out of fold. AUC by fold: {each}."
         )
     return "\n".join(lines + notes)
-
-
-def data_notes(results: dict[str, Any]) -> list[str]:
-    """What must be said beside these results, wherever they are shown."""
-    notes = [text.format(results[key]) for key, text in _DATA_NOTES.items() if results.get(key)]
-    if excluded := results.get("excluded"):
-        notes.append(f"Cases excluded: {in_words(excluded)}.")
-    return notes

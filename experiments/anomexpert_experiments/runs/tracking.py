@@ -18,8 +18,8 @@ from anomexpert.files.storage import read_table
 from anomexpert.inference.prediction_files import metadata_column
 from anomexpert.presets.layers import flattened
 from anomexpert.presets.options import Tracking
+from anomexpert_experiments.records.reading import encoder_name
 from anomexpert_experiments.runs.checkpointing import EpochRecorder
-from anomexpert_experiments.runs.records import encoder_name
 
 if TYPE_CHECKING:
     from wandb import Run

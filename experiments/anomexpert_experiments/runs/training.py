@@ -22,10 +22,12 @@ from anomexpert.inference.leaks import note_cases
 from anomexpert.saving.checkpoints import describe, read_checkpoint, write_checkpoint
 from anomexpert.training.data import OurData
 from anomexpert.upgrade import CONFIG_HEADER, RUN_FORMAT
+from anomexpert_experiments.records.notes import data_notes
+from anomexpert_experiments.records.reading import environment_of, read_metrics
 from anomexpert_experiments.runs import (
     frozen_start,
     machine,
-    records,
+    recording,
     resuming,
     scoring,
     stored_data,
@@ -77,7 +79,7 @@ class Run:
         self.trainer = machine.make_trainer(
             recipe.trainer_arguments() | fixed,
             [self.recorder],
-            records.environment_of((part_of or self).folder).get("precision"),
+            environment_of((part_of or self).folder).get("precision"),
             sees_pixels=bool(self.data.augment) or not self.model.encoder.config.frozen,
         )
         self.model.check_trainer(self.trainer)
@@ -109,7 +111,7 @@ def fit(
     with started(run, resume):
         if not (folder / "metrics.json").exists():
             _train_and_score(run)
-    return records.read_metrics(folder)
+    return read_metrics(folder)
 
 
 @contextmanager
@@ -141,7 +143,7 @@ def _record_inputs(run: Run, fold_of: Mapping[str, str] | None) -> None:
         return
     config = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
     write_text(folder / "config.yaml", f"{CONFIG_HEADER}{RUN_FORMAT}\n{config}")
-    write_json(folder / "environment.json", records.environment(run.trainer, settings))
+    write_json(folder / "environment.json", recording.environment(run.trainer, settings))
     write_table(folder / "splits.csv", splits)
 
 
@@ -176,7 +178,7 @@ def mirror_of(run: Run) -> AbstractContextManager["wandb.Run | None"]:
     config = tracking.public_settings(run.recipe.settings) | {"synthetic": synthetic}
     config |= {"study": options.study, "variant": options.variant or config["method"]}
     name = f"{config['variant']}, seed {config['seed']}{' (synthetic)' if synthetic else ''}"
-    run_id = records.environment_of(run.folder)["id"]
+    run_id = environment_of(run.folder)["id"]
     return tracking.wandb_run(options, run.folder, run_id, name, config)
 
 
@@ -201,7 +203,7 @@ def warn(run: Run, deciding: Sequence[Case], caveats: list[str], leaks: dict[str
     labels, patients = [case.label for case in deciding], independent_patients(deciding)
     point = model.decision_rule.operating_point.counted(model.diagnostic_task, labels, patients)
     warnings = [*caveats, point.caution(model.diagnostic_task)]
-    warnings += scoring.data_notes(leaks)
+    warnings += data_notes(leaks)
     for warning in filter(None, warnings):
         logger.warning(warning)
 
@@ -267,7 +269,7 @@ def _keep_chosen_epoch(run: Run) -> int:
 def _score_chosen_epoch(run: Run) -> dict[str, Any]:
     model, data, folder = run.model, run.data, run.folder
     epoch = _keep_chosen_epoch(run)
-    records.write_cohort(data.cases, folder)
+    recording.write_cohort(data.cases, folder)
     cases = {split: data.cases_in(split) for split in ("train", *run.scored_splits)}
     results = scoring.score_splits(model, data, cases, folder)
     return results | origins(data, model) | {"best_epoch": epoch}

@@ -27,8 +27,8 @@ from anomexpert.inference.prediction_files import (
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import Task
 from anomexpert.upgrade import RUN_FORMAT
-from anomexpert_experiments.runs.records import record_excluded, write_cohort
-from anomexpert_experiments.runs.scoring import task_of
+from anomexpert_experiments.records.reading import task_of
+from anomexpert_experiments.runs.recording import record_excluded, write_cohort
 from anomexpert_experiments.serve.records import Exam, Result, read_about, read_exams
 
 ACCURACY = "accuracy"

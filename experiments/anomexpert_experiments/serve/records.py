@@ -18,7 +18,7 @@ from anomexpert.files.storage import PARTIAL_SUFFIX, read_json, write_json, writ
 from anomexpert.saving.export import DESCRIPTION
 from anomexpert_experiments.runs import scoring
 from anomexpert_experiments.runs.opening import Trained, loaded_model, open_trained
-from anomexpert_experiments.runs.records import package_versions
+from anomexpert_experiments.runs.recording import package_versions
 
 SERVE_FORMAT = 1
 ABOUT, TABLE = "serve.json", "predictions.csv"

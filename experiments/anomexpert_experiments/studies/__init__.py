@@ -4,4 +4,3 @@ from pathlib import Path
 
 STUDY_PRESETS = Path(__file__).with_name("presets")
 DEFAULT_STUDY = "strong"
-INDEX = "study.json"

@@ -11,13 +11,13 @@ from typing import Any
 
 from anomexpert.errors import require
 from anomexpert.files.storage import read_json, write_json, write_text
+from anomexpert_experiments.records.reading import read_metrics
 from anomexpert_experiments.reports.tuning import (
     SEARCH_FILE,
     SEARCH_FORMAT,
     SEARCH_KEYS,
     search_folder,
 )
-from anomexpert_experiments.runs.records import read_metrics
 from anomexpert_experiments.studies.definition import MAX_RUNS, Study
 from anomexpert_experiments.studies.planning import PlannedRun
 from anomexpert_experiments.studies.search_space import (

@@ -14,10 +14,10 @@ from sklearn.metrics import roc_auc_score
 import anomexpert
 from anomexpert.data.images.cache import stack_pixels
 from anomexpert.saving.onnx import REFERRALS, onnx_outputs
+from anomexpert_experiments.records.names import TRAINING_PATIENTS
 from anomexpert_experiments.reports.accuracy import new_site
 from anomexpert_experiments.reports.accuracy.cohort import flow
 from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.runs.records import TRAINING_PATIENTS
 
 pytestmark = pytest.mark.xdist_group("novelty")
 SIDE, PART = 160, 32

@@ -11,12 +11,12 @@ from anomexpert.files.storage import read_table
 from anomexpert.inference.prediction_files import PROBABILITY_PREFIX
 from anomexpert.pages.charts import CHART_WIDTH
 from anomexpert.pages.text_table import TextTable
+from anomexpert_experiments.records.names import LEARNING_CURVE, TRAINING_PATIENTS
 from anomexpert_experiments.reports.accuracy.figures import Chart
 from anomexpert_experiments.reports.accuracy.measure_tables import UNITS, number, with_interval
 from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.scored import Question, ScoredCases
-from anomexpert_experiments.runs.records import LEARNING_CURVE, TRAINING_PATIENTS
 
 NAME = "learning-curve"
 _METHODS = (

@@ -14,6 +14,7 @@ from anomexpert.evaluation.bootstrap import RESAMPLES, Array
 from anomexpert.evaluation.thresholds import FEWEST_CASES
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import counted
+from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.reports.accuracy.measure_tables import (
     UNITS,
     in_sentence,
@@ -24,7 +25,6 @@ from anomexpert_experiments.reports.accuracy.readings import MOST_LEVELS, Readin
 from anomexpert_experiments.reports.accuracy.section import Curve, Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.scored import Question, ScoredCases
-from anomexpert_experiments.runs.scoring import data_notes
 
 MISSING_READINGS = "missing-readings.csv"
 SENSITIVITIES = (0.95, 0.9, 0.8)

@@ -21,11 +21,16 @@ from anomexpert.files.storage import read_table
 from anomexpert.inference.operating_point import positive_condition
 from anomexpert.inference.prediction_files import DECISION, is_our_column
 from anomexpert.tasks import Task
+from anomexpert_experiments.records.names import (
+    COHORT,
+    COHORT_COLUMNS,
+    METADATA_PREFIX,
+    PREDICTION_FILES,
+)
+from anomexpert_experiments.records.reading import config_of, environment_of, read_metrics, task_of
 from anomexpert_experiments.reports.accuracy.readings import Readings, readings_of
 from anomexpert_experiments.reports.development import Development, development_of
 from anomexpert_experiments.reports.scored import Question, ScoredCases
-from anomexpert_experiments.runs import records, scoring
-from anomexpert_experiments.runs.records import METADATA_PREFIX
 
 SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
 
@@ -45,7 +50,7 @@ class Stored:
     @cached_property
     def results(self) -> dict[str, Any]:
         needed = ("method", "parameters", "classes", "support")
-        return records.read_metrics(self.folder, needed)
+        return read_metrics(self.folder, needed)
 
     @property
     def out(self) -> Path:
@@ -81,11 +86,11 @@ class Stored:
 
     @cached_property
     def task(self) -> Task:
-        return scoring.task_of(self.results)
+        return task_of(self.results)
 
     @cached_property
     def predictions(self) -> dict[str, ScoredCases]:
-        splits = filter(self.results.__contains__, scoring.PREDICTION_FILES)
+        splits = filter(self.results.__contains__, PREDICTION_FILES)
         return {split: ScoredCases.read(self.folder, self.results, split) for split in splits}
 
     @property
@@ -132,25 +137,25 @@ class Stored:
     @cached_property
     def development(self) -> Development:
         if self.is_fit:
-            return development_of(records.config_of(self.folder), self.results)
+            return development_of(config_of(self.folder), self.results)
         return Development(**self.results.get("development", {}))
 
     @property
     def source(self) -> str:
         """The source's name without its folders, or empty text if it is not recorded."""
         if self.is_fit:
-            return Path(records.config_of(self.folder)["data"]["source"]).name
+            return Path(config_of(self.folder)["data"]["source"]).name
         return str(self.results.get("source", ""))
 
     @property
     def packages(self) -> dict[str, str]:
-        return dict((records.environment_of(self.folder) or self.results).get("packages", {}))
+        return dict((environment_of(self.folder) or self.results).get("packages", {}))
 
     @cached_property
     def cohort(self) -> pd.DataFrame:
         """One row for each case. Metadata that was not recorded is NaN, and an empty cell is ''."""
-        if (self.folder / records.COHORT).exists():
-            table = read_table(self.folder / records.COHORT, records.COHORT_COLUMNS)
+        if (self.folder / COHORT).exists():
+            table = read_table(self.folder / COHORT, COHORT_COLUMNS)
         else:
             scored_cases = pd.concat(scored.table for scored in self.predictions.values())
             table = upgrade.cohort(self.folder, scored_cases)
@@ -193,4 +198,4 @@ class Stored:
     @property
     def knows_source(self) -> bool:
         """Whether the cases that were not scored are recorded too."""
-        return self.is_fit or (self.folder / records.COHORT).exists()
+        return self.is_fit or (self.folder / COHORT).exists()

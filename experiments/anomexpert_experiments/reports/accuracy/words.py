@@ -13,12 +13,12 @@ from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.words import counted, percent
+from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.reports.accuracy.cohort import MOST_COLUMNS, missing_values
 from anomexpert_experiments.reports.accuracy.measure_tables import in_sentence, number
 from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.cautions import cautions_on, too_few
-from anomexpert_experiments.runs.scoring import data_notes
 
 _NAMES = {"ppv": "PPV", "npv": "NPV", "auc": "AUC"}
 _STATISTICS = (

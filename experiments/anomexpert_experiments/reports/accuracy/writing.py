@@ -13,6 +13,8 @@ from anomexpert.files.storage import write_bytes, write_table, write_text
 from anomexpert.pages import render
 from anomexpert.pages.charts import figure_bytes, figure_style
 from anomexpert.pages.text_table import TextTable
+from anomexpert_experiments.records.names import INDEX
+from anomexpert_experiments.records.notes import never_seen_in_words
 from anomexpert_experiments.reports import formats
 from anomexpert_experiments.reports.accuracy import (
     cohort,
@@ -27,8 +29,6 @@ from anomexpert_experiments.reports.accuracy.checklist import checklist
 from anomexpert_experiments.reports.accuracy.new_site import site_verdict
 from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.runs.never_seen import never_seen_in_words
-from anomexpert_experiments.studies import INDEX
 
 PARTS = "report"
 FILES = f"report.html, accuracy.csv, {PARTS}/"

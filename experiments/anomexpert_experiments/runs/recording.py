@@ -1,4 +1,4 @@
-"""The files in which a run records what it was given, and what came of it."""
+"""Recording what a run was given: its machine, its cases, and what it left out."""
 
 import hashlib
 import platform
@@ -14,53 +14,17 @@ import pandas as pd
 import torch
 from lightning import Trainer
 
-from anomexpert import upgrade
 from anomexpert.data.cases import Case, Excluded, Skipped
 from anomexpert.data.fingerprints import digest
 from anomexpert.data.privacy import identifying_columns
 from anomexpert.data.selection import count_reasons
 from anomexpert.data.ties import tied_patients
-from anomexpert.errors import require
-from anomexpert.files.storage import printable, read_json, require_entries, write_table
+from anomexpert.files.storage import printable, write_table
 from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.processor import usable_cores
+from anomexpert_experiments.records.names import COHORT, COHORT_COLUMNS, METADATA_PREFIX, TIED_TO
 
 PACKAGES = ("anomexpert", "torch", "lightning", "timm", "torchmetrics", "numpy", "pillow")
-COHORT = "cohort.csv"
-COHORT_COLUMNS = ("case", "patient", "label", "split", "images")
-TIED_TO = "tied_to"
-"""In the cohort: the first of the patients who share images, directly or through others."""
-METADATA_PREFIX = "sheet_"
-LEARNING_CURVE, TRAINING_PATIENTS = "learning-curve-predictions.csv", "training_patients"
-_RESULTS = ("method", "parameters", "classes", "support", "caveats")
-
-
-def read_metrics(folder: Path, needed: Sequence[str] = _RESULTS) -> dict[str, Any]:
-    results = read_json(folder / "metrics.json", RUN_FORMAT, needed)
-    if needed is _RESULTS and "folds" not in results:
-        require_entries(results, ("val", "best_epoch"), folder / "metrics.json")
-    return upgrade.metrics(results)
-
-
-def results_of(run: Path) -> dict[str, Any]:
-    require(
-        (run / "metrics.json").is_file() and (run / "config.yaml").is_file(),
-        f"{run} is not the folder of a finished run, which has metrics.json and config.yaml.",
-    )
-    return read_metrics(run)
-
-
-def config_of(run: Path) -> dict[str, Any]:
-    config = upgrade.read_config(run / "config.yaml")
-    # `wandb` is the last section, which a file that was cut short lacks.
-    require_entries(config, ("model", "data", "trainer", "wandb"), run / "config.yaml")
-    return config
-
-
-def environment_of(run: Path) -> dict[str, Any]:
-    """Empty if the run has not started."""
-    file = run / "environment.json"
-    return read_json(file, RUN_FORMAT, ("id", "packages")) if file.exists() else {}
 
 
 def environment(trainer: Trainer, resolved: dict[str, Any]) -> dict[str, Any]:
@@ -82,15 +46,6 @@ def environment(trainer: Trainer, resolved: dict[str, Any]) -> dict[str, Any]:
 
 def package_versions() -> dict[str, str]:
     return {name: version(name) for name in PACKAGES} | {"opencv": cv2.__version__}
-
-
-def encoder_name(settings: dict[str, Any]) -> str:
-    """From the encoder's section of a config, without any folders."""
-    if width := settings["feature_width"]:
-        return f"feature bags of width {width}"
-    if network := settings["network"]:
-        return str(network["class_path"]).rpartition(".")[2]
-    return Path(settings["name"]).name
 
 
 def local_weights(resolved: dict[str, Any]) -> str | None:

@@ -1,0 +1,1 @@
+"""What runs and studies store: the names of their files, and the functions that read them."""
