@@ -65,10 +65,24 @@ class Case:
     """Its images that other cases have too. Copies of one picture have the same number."""
     aliases: frozenset[str] = field(default=frozenset(), compare=False, repr=False, kw_only=True)
     """Names that it shares with other patients, who may be the same person."""
+    counts_as: str = field(default="", compare=False, repr=False, kw_only=True)
+    """Read it as `person`. It is empty until the cases of a source have been compared."""
+    stays_with: str = field(default="", compare=False, repr=False, kw_only=True)
+    """Read it as `group`."""
     private: tuple[str, ...] = field(default=(), compare=False, repr=False, kw_only=True)
     """The metadata columns that may identify a patient, and that no output holds."""
     root: Path | None = field(default=None, compare=False, repr=False, kw_only=True)
     """The folder from which outputs give the paths of its files."""
+
+    @property
+    def person(self) -> str:
+        """Who counts for this case in an interval or a promise. Several patients may be one."""
+        return self.counts_as or self.patient
+
+    @property
+    def group(self) -> str:
+        """The cases of one group stay in one split. A group holds one or more whole persons."""
+        return self.stays_with or self.person
 
     @property
     def classes(self) -> tuple[str, ...]:

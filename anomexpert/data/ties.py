@@ -29,9 +29,14 @@ def with_ties(cases: Sequence[Case], cache: ImageCache) -> list[Case]:
     for case, case_names in zip(cases, names, strict=True):
         for name in case_names:
             holders[name].add(case.patient)
-    return [
+    cases = [
         replace(case, copies=found, aliases=frozenset(n for n in known if len(holders[n]) > 1))
         for case, found, known in zip(cases, copies, names, strict=True)
+    ]
+    group_of = tied_patients(cases)
+    return [
+        replace(case, counts_as=person, stays_with=group_of[case.patient])
+        for case, person in zip(cases, independent_patients(cases), strict=True)
     ]
 
 
