@@ -13,7 +13,7 @@ def copy_of(tmp_path):
 
     def copied(release):
         copy = shutil.copytree(Path(__file__).with_name(release), tmp_path / "release")
-        for config in copy.rglob("*.yaml"):
+        for config in [*copy.rglob("*.yaml"), *copy.rglob("study.json")]:
             text = config.read_text(encoding="utf-8")
             config.write_text(text.replace(STORED_ROOT, str(copy)), encoding="utf-8")
         return copy
@@ -34,8 +34,8 @@ def assert_same_table():
         old = old.drop(columns=old.filter(regex="(^|_)(low|high)$|^p(_holm)?$").columns)
         if "measure" in old:
             old = old[~old["measure"].str.startswith("predicted_")]
-        if "operating_decision" in old:
-            names = {"positive": "spot", "negative": "clear"}
+        names = {"positive": "spot", "negative": "clear"}  # The classes of the first two releases.
+        if "operating_decision" in old and old["predicted"].isin(names.values()).all():
             old["predicted"] = old["operating_decision"].map(names)
         if refitted:
             rule = "calibrated_|operating_|refer$" + "|predicted$" * ("operating_score" in old)

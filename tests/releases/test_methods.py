@@ -17,7 +17,7 @@ from anomexpert.presets.names import packaged_methods
 from anomexpert.recipe.parsing import parameters_of
 from anomexpert.saving.checkpoints import read_checkpoint
 
-RELEASES = [Path(__file__).with_name(name) for name in ("5e52109", "deb01d5")]
+RELEASES = [Path(__file__).with_name(name) for name in ("5e52109", "deb01d5", "8858cfe")]
 # These are code, which is not stored. The text encoder's embeddings are stored in its place.
 NOT_STORED = {"self", "args", "kwargs", "optimizer", "lr_scheduler", "criterion", "text_encoder"}
 
