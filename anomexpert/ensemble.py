@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from anomexpert.bags import Bags, Diagnosis
 from anomexpert.encoders.joint import JointEncoder
 from anomexpert.errors import require
-from anomexpert.evaluation.bootstrap import Array
 from anomexpert.inference.clinical import ClinicalTerm, read_alike
-from anomexpert.inference.decision import fit_decision, mean_rule
+from anomexpert.inference.decision import mean_rule
 from anomexpert.inference.leaks import with_cases_of
 from anomexpert.module import CaseClassifier
 from anomexpert.tasks import TargetFormat
@@ -42,7 +41,7 @@ class Ensemble(CaseClassifier):
 
     @classmethod
     def of(cls, members: Sequence[CaseClassifier]) -> Self:
-        """Join trained models. Until `fit_rule`, the decision rule is the mean of theirs."""
+        """Join trained models. The decision rule is the mean of theirs, until one is fitted."""
         first, histories = members[0], [member.provenance for member in members]
         require(
             len({(*m.class_names, m.diagnostic_task.target.kind) for m in members}) == 1,
@@ -62,18 +61,6 @@ class Ensemble(CaseClassifier):
             caveats=ensemble.caveats(),
         )
         return ensemble
-
-    def fit_rule(
-        self,
-        probabilities: Tensor | Array,
-        labels: Sequence[str],
-        patients: Sequence[str],
-        out_of_fold: bool,
-    ) -> None:
-        """A case's probabilities must be the mean of those members that did not train on it."""
-        task, aims = self.diagnostic_task, self.decision_rule
-        require(aims.calibration, "The models of an ensemble must be calibrated.")
-        self.decision_rule = fit_decision(task, probabilities, labels, patients, aims, out_of_fold)
 
     def use_target(self, target: TargetFormat) -> None:
         super().use_target(target)

@@ -14,16 +14,16 @@ from anomexpert.adaptation.familiarity import SiteDifference
 from anomexpert.bags import features_of
 from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.images.copies import picture_numbers
 from anomexpert.data.needs import labelled_for
 from anomexpert.data.splits import dealt_folds
-from anomexpert.data.ties import independent_patients
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.evaluation.bootstrap import Array, interval, patient_weights
 from anomexpert.evaluation.thresholds import FEWEST_CASES
 from anomexpert.inference import leaks
-from anomexpert.inference.decision import DecisionRule, Prediction, fit_decision_on_logits
-from anomexpert.inference.novelty import NoveltyLimit
+from anomexpert.inference.decision import DecisionRule, Prediction
+from anomexpert.inference.fitting import HeldOut, fit_decision
 from anomexpert.inference.predictor import Predictor
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import Calibration
@@ -118,19 +118,31 @@ def _usable(
     seen = leaks.seen_images(model, cases, cache)
     known = leaks.seen_patients(model, cases) or [False] * len(cases)
     strays = familiarity.are_strays(model.calibration, _bags(predictions))
+    flags = zip(seen, known, _are_repeats(cases, cache), strays, strict=True)
     reasons = [
         "with images that the model has seen" if is_seen
         else _OF_KNOWN_PATIENTS if is_known
+        else "whose images are all blank, or copies of other cases' images" if is_repeat
         else "that seem to show another organ" if is_stray and not same_organ
         else ""
-        for is_seen, is_known, is_stray in zip(seen, known, strays, strict=True)
+        for is_seen, is_known, is_repeat, is_stray in flags
     ]  # fmt: skip
     kept = [found for found, reason in zip(predictions, reasons, strict=True) if not reason]
     return kept, dict(Counter(filter(None, reasons)))
 
 
+def _are_repeats(cases: Sequence[Case], cache: ImageCache) -> list[bool]:
+    """Whether each case shows nothing that the cases before it have not shown."""
+    numbers, shown, repeats = picture_numbers(cases, cache), set[int](), []
+    for keys in cache.case_keys(cases):
+        pictures = {numbers[key] for key in keys if key in numbers}
+        repeats.append(pictures <= shown)
+        shown |= pictures
+    return repeats
+
+
 def _require_enough(task: Task, cases: Sequence[Case], note: str) -> None:
-    patients = len({case.patient for case in cases})
+    patients = len({case.person for case in cases})
     require(
         patients >= FEWEST_PATIENTS,
         f"Adapting takes the exams of {FEWEST_PATIENTS} patients or more, and there are "
@@ -153,7 +165,7 @@ def _require_enough(task: Task, cases: Sequence[Case], note: str) -> None:
 
 
 def _patients_by_class(cases: Sequence[Case]) -> Counter[str]:
-    pairs = {(name, case.patient) for case in cases if case.label for name in case.classes}
+    pairs = {(name, case.person) for case in cases if case.label for name in case.classes}
     return Counter(name for name, _ in sorted(pairs))
 
 
@@ -166,7 +178,7 @@ def _areas(task: Task, cases: Sequence[Case], logits: Tensor) -> Array:
     labelled = [case for case in cases if case.label]
     probabilities = task.probabilities(logits[[bool(case.label) for case in cases]]).numpy()
     targets = task.targets([case.label for case in labelled]).numpy()
-    resamples = patient_weights([case.patient for case in labelled], np.random.default_rng(0))
+    resamples = patient_weights([case.person for case in labelled], np.random.default_rng(0))
     weights = np.c_[np.ones(len(labelled), np.float32), resamples]
     return task.resampled_metrics(probabilities, targets, targets, weights)["auc"]
 
@@ -204,7 +216,7 @@ class _Site:
         """From the images of the other folds."""
         for fold in self.folds:
             others = familiarity.centred_on(self.known, list(compress(self.bags, ~fold)))
-            self.distances[fold] = familiarity.distances(others, list(compress(self.bags, fold)))
+            self.distances[fold] = others.distances(compress(self.bags, fold))
 
     def labelled_among(self, among: Array) -> tuple[list[Case], list[Tensor]]:
         chosen = among & self.is_labelled
@@ -236,35 +248,17 @@ class _Site:
         return after
 
     def rule(self, logits: Tensor, among: Array, is_out_of_fold: bool) -> DecisionRule:
-        bags = list(compress(self.bags, among))
-        local = familiarity.centred_on(self.known, bags)
-        local = familiarity.with_limit(local, self.distances[among], bags)
-        aims = replace(
-            self.model.decision_rule, calibration=local, novelty_limit=self._limit(among)
-        )
-        cases, _ = self.labelled_among(among)
-        if not cases:
-            return aims.without_promises()
-        labels, patients = [case.label for case in cases], independent_patients(cases)
-        scored = logits[among & self.is_labelled]
-        rule = fit_decision_on_logits(self.task, scored, labels, patients, aims, is_out_of_fold)
+        diagnoses = [prediction.diagnosis for prediction in self.before]
+        labels, people = [case.label for case in self.cases], [case.person for case in self.cases]
+        everyone = HeldOut.of(diagnoses, labels, people, self.distances, is_out_of_fold)
+        held_out = replace(everyone, logits=logits).part(among.tolist())
+        local = familiarity.centred_on(self.known, list(compress(self.bags, among)))
+        aims = replace(self.model.decision_rule, calibration=local)
+        rule = fit_decision(self.task, held_out, aims)
         assert rule.calibration is not None
-        return replace(rule, calibration=self._with_local_thresholds(rule.calibration, labels))
-
-    def _limit(self, among: Array) -> NoveltyLimit:
-        """Another scanner makes every patch more novel, so the first site's limit cannot stay.
-
-        Without a case that is known to be normal, those that the model calls normal stand in.
-        """
-        found = list(compress(self.before, among))
-        diagnoses = [p.diagnosis for p in found]
-        patients = independent_patients([p.case for p in found])
-        by_label, by_answer = (
-            NoveltyLimit.fitted(self.task, diagnoses, labels, patients)
-            for labels in ([p.case.label for p in found], [p.predicted for p in found])
-        )
-        unpromised = by_answer.threshold or self.model.decision_rule.novelty_limit.threshold
-        return by_label if by_label.patients else NoveltyLimit(unpromised)
+        if not (known := list(filter(None, held_out.labels))):
+            return rule
+        return replace(rule, calibration=self._with_local_thresholds(rule.calibration, known))
 
     def _with_local_thresholds(self, fitted: Calibration, labels: Sequence[str]) -> Calibration:
         """The highest logit is no guide at a site that shifts the logits.

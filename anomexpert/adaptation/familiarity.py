@@ -37,11 +37,7 @@ class SiteDifference:
 
 
 def remoteness(known: Calibration, bags: Sequence[Tensor]) -> Tensor:
-    return (distances(known, bags) - known.distance_threshold).exp()
-
-
-def distances(known: Calibration, bags: Sequence[Tensor]) -> Tensor:
-    return torch.stack([known.distance(bag) for bag in bags])
+    return (known.distances(bags) - known.distance_threshold).exp()
 
 
 def are_strays(known: Calibration, bags: Sequence[Tensor]) -> list[bool]:
@@ -64,13 +60,6 @@ def centred_on(known: Calibration, bags: Sequence[Tensor]) -> Calibration:
     # Along every axis that the images do not span, the variance is the shrinkage alone.
     scales, elsewhere = (lengths**2 / len(images) + SHRINKAGE).rsqrt(), SHRINKAGE**-0.5
     whitening = elsewhere * torch.eye(len(centre)) + axes.T * (scales - elsewhere) @ axes
-    return replace(known, centre=centre, whitening=(whitening / spread[:, None]).contiguous())
-
-
-def with_limit(local: Calibration, held_out: Tensor, bags: Sequence[Tensor]) -> Calibration:
-    """`held_out` is the distances of cases from images that did not include their patient's."""
-    limit = held_out.mean() + UNFAMILIAR_DEVIATIONS * held_out.std()
-    sizes = [len(bag) for bag in bags]
-    return replace(
-        local, distance_threshold=limit.item(), exam_sizes=[min(sizes), median_low(sizes)]
-    )
+    whitening, sizes = (whitening / spread[:, None]).contiguous(), [len(bag) for bag in bags]
+    exam_sizes = [min(sizes), median_low(sizes)]
+    return replace(known, centre=centre, whitening=whitening, exam_sizes=exam_sizes)

@@ -7,11 +7,10 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from anomexpert.bags import CaseBatch
+from anomexpert.bags import CaseBatch, features_of
 from anomexpert.evaluation.metrics import name_prototypes
-from anomexpert.inference.decision import fit_decision_on_logits
 from anomexpert.inference.diagnosing import diagnose, embed
-from anomexpert.inference.novelty import NoveltyLimit
+from anomexpert.inference.fitting import HeldOut, fit_decision
 from anomexpert.inference.scoring import nearest_prototypes
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import Calibration
@@ -38,17 +37,14 @@ def calibrate(
     # distances would make every new exam unfamiliar.
     if leaked is not None and not leaked.all():
         familiar = familiar[~leaked]
-    logits = torch.stack([diagnosis.logits for diagnosis in diagnoses])
     people = [str(number) for number in range(len(targets))]
     if patients is not None:
         people = [patients[case] for batch in validation for case in batch.case_ids]
-    labels = task.labels(targets)
-    aims = replace(
-        model.decision_rule,
-        calibration=Calibration.of_images(familiar, diagnoses),
-        novelty_limit=NoveltyLimit.fitted(task, diagnoses, labels, people),
-    )
-    model.decision_rule = fit_decision_on_logits(task, logits, labels, people, aims)
+    images = Calibration.of_images(familiar, diagnoses)
+    distances = images.distances(map(features_of, diagnoses))
+    held_out = HeldOut.of(diagnoses, task.labels(targets), people, distances)
+    aims = replace(model.decision_rule.unfitted(), calibration=images)
+    model.decision_rule = fit_decision(task, held_out, aims)
     if diagnoses[0].assignments is not None:
         model.provenance.prototype_planes = _commonest_planes(model, training)
 

@@ -15,11 +15,8 @@ from torch import Tensor
 
 from anomexpert.bags import Diagnosis, features_of
 from anomexpert.data.cases import Case
-from anomexpert.errors import require
-from anomexpert.evaluation.bootstrap import Array
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.novelty import (
-    DEFAULT_OPERATING_POINT,
     NOVEL,
     NoveltyLimit,
     showing_novelty,
@@ -147,59 +144,6 @@ class DecisionRule:
         """Where the held-out patients were too few for a promise."""
         referral = self.referral.caution(task, self.referral_accuracy)
         return [text for text in (self.operating_point.caution(task), referral) if text]
-
-
-def fit_decision(
-    task: Task,
-    probabilities: Tensor | Array,
-    labels: Sequence[str],
-    patients: Sequence[str],
-    like: DecisionRule = DecisionRule(),
-    out_of_fold: bool = False,
-) -> DecisionRule:
-    """Fit calibration, thresholds, operating point and referral on held-out cases.
-
-    Args:
-        task: The kind of label, and the classes.
-        probabilities: (cases, classes), uncalibrated, from a model that did not train on the case.
-        labels: Each case's true label.
-        patients: Each case's patient.
-        like: The rule whose aims are kept, and its sense of which images are familiar.
-        out_of_fold: Whether the probabilities come from the models of several folds.
-    """
-    logits = task.logits_of(torch.tensor(probabilities.tolist(), dtype=torch.float64))
-    return fit_decision_on_logits(task, logits, labels, patients, like, out_of_fold)
-
-
-def fit_decision_on_logits(
-    task: Task,
-    logits: Tensor,
-    labels: Sequence[str],
-    patients: Sequence[str],
-    like: DecisionRule,
-    out_of_fold: bool = False,
-) -> DecisionRule:
-    """`fit_decision`, for a caller that has the logits, which rounding cannot have saturated."""
-    if task.learns_from_normal_alone:
-        kept = list(map(task.is_normal, labels))
-        require(any(kept), "A novelty model's threshold needs held-out normal cases.")
-        logits, labels, patients = (
-            logits[kept],
-            [*compress(labels, kept)],
-            [*compress(patients, kept)],
-        )
-        rule = like.operating_point.rule or DEFAULT_OPERATING_POINT
-        like = replace(like, operating_point=replace(like.operating_point, rule=rule))
-    targets = task.targets(labels)
-    calibration = (like.calibration or Calibration.neutral()).fitted(task, logits, targets)
-    calibrated = calibration.probabilities(task, logits)
-    point = like.operating_point.fixed(task, calibrated, labels, patients)
-    return replace(
-        like,
-        calibration=calibration,
-        operating_point=replace(point, out_of_fold=out_of_fold),
-        referral=Referral.fitted(task, calibrated, targets, patients, like.referral_accuracy),
-    )
 
 
 def mean_rule(task: Task, rules: Sequence[DecisionRule]) -> DecisionRule:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 import torch
@@ -31,20 +30,10 @@ class NoveltyLimit:
     """0 unless the threshold was set on this very model's scores."""
 
     @classmethod
-    def fitted(
-        cls,
-        task: Task,
-        diagnoses: Sequence[Diagnosis],
-        labels: Sequence[str],
-        patients: Sequence[str],
-    ) -> "NoveltyLimit":
-        """From held-out cases, of which only the normal ones count."""
-        is_normal = list(map(task.is_normal, labels))
-        scores = [diagnosis.novelty for diagnosis in compress(diagnoses, is_normal)]
-        if task.learns_from_normal_alone or not scores or None in scores:
-            return cls()
-        people = np.array(patients)[is_normal]
-        return cls(-conformal_cutoff(-np.array(scores), people, SPECIFICITY), len(set(people)))
+    def fitted(cls, novelty: Tensor, patients: Sequence[str]) -> "NoveltyLimit":
+        """From the (cases,) novelty of held-out normal cases."""
+        limit = -conformal_cutoff(-novelty.numpy(), np.array(patients), SPECIFICITY)
+        return cls(limit, len(set(patients)))
 
     def refers(self, task: Task, predicted: Tensor, novelty: Tensor) -> Tensor:
         """(cases,), from their predicted targets and their novelty."""

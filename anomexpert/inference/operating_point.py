@@ -1,4 +1,4 @@
-"""A threshold for one condition. It is fixed on validation cases, and stored with the model."""
+"""A threshold for one condition. It is fixed on held-out cases, and stored with the model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -137,7 +137,7 @@ class OperatingPoint:
         if condition is None or self.rule is None or self.threshold is None:
             return ""
         rule = ThresholdRule.parse(self.rule)
-        cases = "out-of-fold predictions" if self.out_of_fold else "validation cases"
+        cases = "out-of-fold predictions" if self.out_of_fold else "held-out cases"
         score = "score" if task.learns_from_normal_alone else "probability"
         sentences = [
             f"A case is positive for {condition.name} if its calibrated {score} is at least "
@@ -183,8 +183,9 @@ class OperatingPoint:
             outcome = "There is no threshold, and the model's own predictions stand."
         needed_with, needed_without = rule.patients_needed()
         return (
-            f"TOO FEW CASES for the operating point: validation has {counts[0]} and {counts[1]} "
-            f"without, and {rule} takes {needed_with} and {needed_without}, or more. {outcome}"
+            f"TOO FEW CASES for the operating point: the held-out cases have {counts[0]} and "
+            f"{counts[1]} without, and {rule} takes {needed_with} and {needed_without}, or more. "
+            f"{outcome}"
         )
 
     def _has_the_groups(self, task: Task) -> bool:

@@ -1,13 +1,13 @@
 """How sure a model may be of a case, and whether it knows such images at all."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median_low
 
 import torch
 from torch import Tensor
 
-from anomexpert.bags import Diagnosis, features_of
+from anomexpert.bags import Diagnosis
 from anomexpert.tasks import Task
 from anomexpert.tasks.task import Thresholds
 
@@ -48,7 +48,7 @@ class Calibration:
 
     @classmethod
     def of_images(cls, training: Tensor, validation: Sequence[Diagnosis]) -> "Calibration":
-        """What is familiar, from (images, width) backbone features. It changes no probability."""
+        """Describe the (images, width) backbone features of the training images."""
         centre, spread = centre_and_spread(training)
         standard = ((training - centre) / spread).double()
         identity = torch.eye(len(centre), dtype=standard.dtype)
@@ -56,13 +56,11 @@ class Calibration:
         inverse = torch.linalg.solve_triangular(root, identity, upper=False)
         whitening = inverse.T.float() / spread[:, None]
 
-        fitted = cls(1.0, LEAST_CONFIDENCE, 0.0, centre, whitening.contiguous())
-        distances = torch.stack([fitted.distance(features_of(found)) for found in validation])
-        limit = distances.mean() + UNFAMILIAR_DEVIATIONS * distances.std(correction=0)
         sizes = [len(diagnosis.evidence) for diagnosis in validation]
         return replace(
-            fitted,
-            distance_threshold=limit.item(),
+            cls.neutral(),
+            centre=centre,
+            whitening=whitening.contiguous(),
             exam_sizes=[min(sizes), median_low(sizes)],
             prototypes_collapsed=show_a_collapse(validation),
         )
@@ -92,6 +90,10 @@ class Calibration:
     def distance(self, features: Tensor) -> Tensor:
         """The mean, over a case's images, of log(1 + Mahalanobis distance from training)."""
         return self.whitened(features).square().sum(dim=1).sqrt().log1p().mean()
+
+    def distances(self, bags: Iterable[Tensor]) -> Tensor:
+        """(cases,), from each case's (images, width) backbone features."""
+        return torch.stack([self.distance(bag) for bag in bags])
 
     def is_unfamiliar(self, features: Tensor) -> Tensor:
         """From one case's (images, width) backbone features."""

@@ -11,7 +11,6 @@ from anomexpert.errors import require
 from anomexpert.files.storage import write_json, write_text
 from anomexpert.inference.leaks import note_patients
 from anomexpert.saving.export import ONNX, write_export
-from anomexpert_experiments.reports.accuracy.new_site import home_figures
 from anomexpert_experiments.reports.adaptation import AdaptationReport
 from anomexpert_experiments.reports.card import adapted_card
 from anomexpert_experiments.runs.opening import DataOptions, Trained
@@ -32,9 +31,8 @@ def adapt_trained(
 
     development = trained.development()
     selection = f"{development.selection} {report.history()}".strip()
-    home = home_figures(report.scored[1]) if report.scored else trained.home()
     about = development._replace(selection=selection)._asdict()
-    write_export(model, out, onnx, development=about, home=home)
+    write_export(model, out, onnx, development=about, home=trained.home())
     write_text(out / "README.md", adapted_card(report, development, (out / ONNX).exists()))
     write_text(out / "report.html", report.page())
     write_json(out / "adaptation.json", report.record())

@@ -1,9 +1,11 @@
 """The models of a run's folds, each with the cases that it has not seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -11,11 +13,12 @@ from anomexpert import CaseClassifier, Prediction, Predictor, load
 from anomexpert.bags import Diagnosis, features_of
 from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import ImageCache
-from anomexpert.data.ties import independent_patients
+from anomexpert.ensemble import Ensemble
 from anomexpert.files.storage import safe_name
-from anomexpert.inference.decision import DecisionRule, fit_decision_on_logits
-from anomexpert.inference.novelty import NoveltyLimit
-from anomexpert.inference.uncertainty import UNFAMILIAR_DEVIATIONS
+from anomexpert.inference.decision import DecisionRule
+from anomexpert.inference.fitting import HeldOut, fit_decision
+from anomexpert.inference.prediction_files import NOVELTY, probabilities_in
+from anomexpert_experiments.reports.scored import ScoredCases
 
 
 @dataclass(frozen=True)
@@ -56,22 +59,34 @@ def member(fold: str, model: CaseClassifier, cases: list[Case], cache: ImageCach
 
 def rule_from(members: Sequence[Member], model: CaseClassifier) -> DecisionRule:
     """A decision rule for `model`, from the out-of-fold scores of these members."""
-    task, rule = model.diagnostic_task, model.decision_rule
-    assert rule.calibration is not None
     diagnoses = [diagnosis for member in members for diagnosis in member.diagnoses]
-    logits = torch.stack([diagnosis.logits for diagnosis in diagnoses])
     cases = [case for member in members for case in member.cases]
+    labels, people = [case.label for case in cases], [case.person for case in cases]
     distances = torch.cat([_distances(member) for member in members])
-    distances = distances[[task.learns_from(case.label) for case in cases]]
-    limit = distances.mean() + UNFAMILIAR_DEVIATIONS * distances.std(correction=0)
-    familiar = replace(rule.calibration, distance_threshold=limit.item())
-    labels, patients = [case.label for case in cases], independent_patients(cases)
-    novelty = NoveltyLimit.fitted(task, diagnoses, labels, patients)
-    aims = replace(rule, calibration=familiar, novelty_limit=novelty)
-    return fit_decision_on_logits(task, logits, labels, patients, aims, out_of_fold=True)
+    held_out = HeldOut.of(diagnoses, labels, people, distances, out_of_fold=True)
+    return fit_decision(model.diagnostic_task, held_out, model.decision_rule)
+
+
+def fit_on_stored_scores(
+    ensemble: Ensemble, scores: Sequence[ScoredCases], out_of_fold: bool
+) -> None:
+    """Fit the ensemble's rule on the mean of these predictions, which are all of the same cases.
+
+    The first member alone says which exams are familiar, so its own limit stays right.
+    """
+    task, first = ensemble.diagnostic_task, scores[0]
+    probabilities = torch.stack([probabilities_in(each.table, task) for each in scores])
+    novelty = None
+    if all(NOVELTY in each.table for each in scores):
+        # The ensemble averages its members' maps, and the peak of the mean is at most this.
+        each_novelty = [pd.to_numeric(each.table[NOVELTY]).to_numpy() for each in scores]
+        novelty = torch.tensor(np.mean(each_novelty, axis=0))
+    logits, labels = task.logits_of(probabilities.mean(dim=0)), first.table["label"].tolist()
+    held_out = HeldOut(logits, labels, first.sample.patients.tolist(), novelty, None, out_of_fold)
+    ensemble.decision_rule = fit_decision(task, held_out, ensemble.decision_rule)
 
 
 def _distances(member: Member) -> Tensor:
     calibration = member.model.calibration
     assert calibration is not None
-    return torch.stack([calibration.distance(features_of(found)) for found in member.diagnoses])
+    return calibration.distances(map(features_of, member.diagnoses))

@@ -2,25 +2,24 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
-import torch
 
 from anomexpert import CaseClassifier, Prediction, Predictor
 from anomexpert.data.cases import Cohort, raise_problems
 from anomexpert.data.names import for_passing_on
 from anomexpert.ensemble import Ensemble
 from anomexpert.explain.case_pages import write_case_pages
-from anomexpert.files.storage import read_table, write_json, write_table
+from anomexpert.files.storage import write_json, write_table
 from anomexpert.inference.prediction_files import (
     evidence_table,
     predictions_table,
-    probabilities_in,
 )
 from anomexpert_experiments.records.names import PREDICTION_FILES
+from anomexpert_experiments.records.reading import read_metrics
+from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.runs.members import fit_on_stored_scores
 from anomexpert_experiments.runs.opening import DataOptions, loaded_model, reading_of
 from anomexpert_experiments.runs.recording import record_excluded, record_skipped
 from anomexpert_experiments.runs.stored_data import read_splits
@@ -36,11 +35,8 @@ def one_model(runs: Sequence[Path], trust: Sequence[str], device: str) -> CaseCl
     if len(models) == 1:
         return models[0]
     ensemble = Ensemble.of(models)
-    task = ensemble.diagnostic_task
-    if ensemble.calibration and (tables := _shared_validation(runs)):
-        mean = torch.stack([probabilities_in(table, task) for table in tables]).mean(dim=0)
-        labels, patients = tables[0]["label"].tolist(), tables[0]["patient"].tolist()
-        ensemble.fit_rule(mean, labels, patients, out_of_fold=False)
+    if ensemble.calibration and (scores := _shared_validation(runs)):
+        fit_on_stored_scores(ensemble, scores, out_of_fold=False)
     else:
         logger.warning(
             "These models have no validation cases in common, so their thresholds are averaged "
@@ -49,17 +45,19 @@ def one_model(runs: Sequence[Path], trust: Sequence[str], device: str) -> CaseCl
     return ensemble
 
 
-def _shared_validation(runs: Sequence[Path]) -> list[pd.DataFrame]:
+def _shared_validation(runs: Sequence[Path]) -> list[ScoredCases]:
     """Each run's validation predictions, if all are of the same cases. Otherwise none."""
     files = [run / PREDICTION_FILES["val"] for run in runs]
     if not all(file.is_file() for file in files):
         return []
-    splits = [read_splits(run).query("split == 'val'") for run in runs]
-    who = ["case", "patient", "label"]
-    tables = [read_table(file, who).sort_values("case", ignore_index=True) for file in files]
-    have_same_images = len({frozenset(split["images_digest"]) for split in splits}) == 1
-    are_same = have_same_images and all(table[who].equals(tables[0][who]) for table in tables)
-    return tables if are_same else []
+    scores = [ScoredCases.read(run, read_metrics(run), "val") for run in runs]
+    scores = [replace(each, table=each.table.sort_values("case"), sites=None) for each in scores]
+    digests = [read_splits(run).set_index("case")["images_digest"] for run in runs]
+    contents = {
+        (each.cases, tuple(digest[each.table["case"]]))
+        for each, digest in zip(scores, digests, strict=True)
+    }
+    return scores if len(contents) == 1 else []
 
 
 def write_predictions(

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
-
 from anomexpert import load
 from anomexpert.ensemble import Ensemble
 from anomexpert.errors import require, some
@@ -13,6 +11,7 @@ from anomexpert_experiments.reports.accuracy.new_site import home_figures
 from anomexpert_experiments.reports.card import OUT_OF_FOLD
 from anomexpert_experiments.reports.results import StudyResults, read_results
 from anomexpert_experiments.runs import scoring
+from anomexpert_experiments.runs.members import fit_on_stored_scores
 from anomexpert_experiments.runs.opening import Trained
 
 
@@ -23,9 +22,7 @@ def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Tr
     runs, repeats = study.finished(method), study.repeats[method]
     model = Ensemble.of([load(run.folder, trust) for run in runs])
     # The ensemble averages the seeds, so its rule is fitted on their average too.
-    probabilities = np.mean([repeat.probabilities for repeat in repeats], axis=0)
-    _, patients, labels = repeats[0].cases
-    model.fit_rule(probabilities, labels, patients, out_of_fold=True)
+    fit_on_stored_scores(model, repeats, out_of_fold=True)
     scores = [repeat.scores() for repeat in repeats]
     counts = {q.name: int(q.present.sum()) for q in repeats[0].of_each_class}
     results = {

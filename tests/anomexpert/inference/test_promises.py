@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from scipy.special import expit, softmax
+from scipy.special import expit
 
-from anomexpert.inference.decision import DecisionRule, fit_decision, mean_rule
+from anomexpert.inference.decision import DecisionRule, mean_rule
+from anomexpert.inference.fitting import HeldOut, fit_decision
 from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.tasks import TargetFormat, task_for
 
@@ -42,7 +43,9 @@ def draw(random, positives, prevalence, most_cases=1, likeness=0):
 
 def fitted(random, *size, like=DecisionRule()):
     scores, labels, patients = draw(random, *size)
-    return fit_decision(TASK, probabilities(scores), labels, patients, like)
+    return fit_decision(
+        TASK, HeldOut(torch.tensor(probabilities(scores)).log(), labels, patients), like
+    )
 
 
 def applied(rule, scores):
@@ -97,10 +100,10 @@ def test_referral_and_a_sensitivity_keep_their_promises(
     assert (aimed[0].operating_point.confidence == 0.8) == (positives >= 16)
     assert positives < 16 or within_chance_below(has_failed, 0.2)
     assert any("for referral" in text for text in aimed[0].cautions(TASK)) == (positives < 19)
-    limit = max(0.05, 1 / (positives + 1))
-    assert within_chance_below(plain.missed, limit)
-    assert within_chance_below(at_point.missed, limit)
-    assert plain.referred.mean(0) @ shares < 0.75, "A model that refers all is of no use."
+    assert within_chance_below(plain.missed, 0.05)
+    assert within_chance_below(at_point.missed, 0.05)
+    if positives >= 19:
+        assert plain.referred.mean(0) @ shares < 0.75, "A model that refers all is of no use."
     assert plain.stated.mean(0) @ shares == pytest.approx(prevalence, rel=0.12)
 
 
@@ -166,9 +169,7 @@ def test_referral_protects_each_of_several_classes(kind):
     for _ in range(200):
         held_out, labels, _ = cases([200, 40, 19, 19, *normal])
         patients = list(map(str, range(len(labels))))
-        found = fit_decision(task, task.probabilities(held_out), labels, patients).apply(
-            task, logits
-        )
+        found = fit_decision(task, HeldOut(held_out, labels, patients)).apply(task, logits)
         is_safe = task.indicators(found.predicted.numpy()) | found.is_uncertain.numpy()[:, None]
         missed.append((truth & ~is_safe).sum(axis=0) / 1000)
     print(f"\n{kind}: missed unreferred {np.mean(missed, axis=0).round(3)}")
@@ -188,20 +189,22 @@ def test_with_too_few_patients_nothing_is_promised_and_the_number_is_named(targe
     assert applied(short, np.array([-3.0, 4])).predicted.tolist() == [0, 1]
 
 
-def test_a_rare_class_with_few_patients_is_left_out_of_the_promise():
+def test_a_class_with_few_patients_is_never_ruled_out():
     rule = fitted(np.random.default_rng(0), 6, 0.1)
     assert "each class other than ill" in rule.promises(TASK)[0]
     assert (
         "takes 19 held-out patients of a class, and there are 6 with ill" in rule.cautions(TASK)[0]
     )
-    assert not applied(rule, np.array([-3.0])).is_uncertain.item()
+    assert applied(rule, np.array([-30.0, 30])).is_uncertain.tolist() == [True, False]
+    enough = fitted(np.random.default_rng(0), 19, 0.1)
+    assert applied(enough, np.array([-30.0, 30])).is_uncertain.tolist() == [False, False]
 
 
 def test_without_an_operating_point_the_intercepts_change_no_prediction():
     task, random = task_for(TargetFormat(), ["a", "b", "c"]), np.random.default_rng(0)
     labels = np.repeat(task.class_names, [80, 15, 5]).tolist()
     logits = np.eye(3)[task.targets(labels)] + random.normal(size=(100, 3))
-    rule = fit_decision(task, softmax(logits, axis=1), labels, list(map(str, range(100))))
+    rule = fit_decision(task, HeldOut(torch.tensor(logits), labels, list(map(str, range(100)))))
     found = rule.apply(task, torch.tensor(logits))
     assert found.predicted.tolist() == logits.argmax(axis=1).tolist()
     is_not_likeliest = found.calibrated.argmax(dim=1) != found.predicted

@@ -1,12 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy.spatial.distance import cdist
 
-from anomexpert.bags import Diagnosis
 from anomexpert.encoders.memory import Memory, UsualPlanes, gaps_at_nearest_images
-from anomexpert.inference.decision import fit_decision
-from anomexpert.inference.novelty import NoveltyLimit
+from anomexpert.inference.fitting import HeldOut, fit_decision
 from anomexpert.tasks import TargetFormat, task_for
 from anomexpert.training.localising import PatchCases
 from anomexpert.training.remembering import fill_memory
@@ -96,9 +96,10 @@ def test_both_thresholds_keep_their_specificity_on_new_normal_cases():
     logits = novelty.logits_of(torch.stack([grid, 1 - grid], dim=1))
     reached, limits = [], []
     for scores in random.random((200, 59)):
-        rule = fit_decision(novelty, np.c_[scores, 1 - scores], ["Normal"] * 59, patients)
+        held_out = HeldOut(torch.tensor(np.c_[scores, 1 - scores]).log(), ["Normal"] * 59, patients)
+        rule = fit_decision(novelty, held_out)
         reached.append(rule.apply(novelty, logits).predicted.double().mean().item())
-        found = [Diagnosis(s, s, novelty_maps=s) for s in torch.tensor(scores)]
-        limits.append(NoveltyLimit.fitted(supervised, found, ["Normal"] * 59, patients).threshold)
+        held_out = replace(held_out, novelty=torch.tensor(scores))
+        limits.append(fit_decision(supervised, held_out).novelty_limit.threshold)
     assert 0.8 <= np.mean(np.array(reached) >= 0.9) < 0.95
     assert np.mean(limits) == pytest.approx(0.95, abs=0.006)

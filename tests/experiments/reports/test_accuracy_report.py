@@ -112,8 +112,9 @@ def test_the_threshold_is_the_best_that_reaches_the_aim_on_validation(run):
     false, true, _ = metrics.roc_curve(ill, scores, drop_intermediate=False)
     assert (scores[ill] >= point["threshold"]).mean() == point["sensitivity"] == 1
     assert point["specificity"] == pytest.approx(1 - false[true == 1].min())
-    assert f"TOO FEW CASES for the operating point: validation has {ill.sum() // 2} pat" in page(
-        run
+    assert (
+        f"TOO FEW CASES for the operating point: the held-out cases have {ill.sum() // 2} pat"
+        in page(run)
     )
 
 
