@@ -11,7 +11,6 @@ from anomexpert.recipe.parsing import as_input_errors, recipe_parser
 from anomexpert_experiments.reports.accuracy.readings import check_readers
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
-from anomexpert_experiments.runs.cross_validation import cross_validate
 from anomexpert_experiments.runs.resuming import stored_base
 from anomexpert_experiments.runs.scoring import summary
 from anomexpert_experiments.runs.training import fit
@@ -23,14 +22,14 @@ def main(given: Namespace) -> None:
         with as_input_errors():  # The parser prints the help, and exits.
             recipe_parser().parse_args([f"--model.help={method}" if method else "--help"])
     require(given.out or not given.resume, "--resume needs the run's folder as --out.")
-    base = stored_base(given.out, bool(given.config)) if given.resume else None
+    base = stored_base(given.out, given.config, given.settings) if given.resume else None
     recipe = Recipe(*given.config, *given.settings, base=base)
     if given.print_config:
         print(recipe.as_yaml())
         return
     folder = given.out or first_unused(Path("runs/run"))
     check_readers(given.reader, recipe)
-    results = (cross_validate if recipe.options.folds else fit)(recipe, folder, given.resume)
+    results = fit(recipe, folder, given.resume)
     if results is None:
         return
     cache = recipe.source.cache

@@ -14,12 +14,11 @@ from anomexpert.data.cases import Case
 from anomexpert.data.ties import count_leaks, has_leaks
 from anomexpert.ensemble import Ensemble
 from anomexpert.errors import require
-from anomexpert.files.storage import write_json, write_table
+from anomexpert.files.storage import write_table
 from anomexpert.inference.scoring import score
 from anomexpert.saving.checkpoints import save
-from anomexpert_experiments.records.names import TRAINING_PATIENTS
 from anomexpert_experiments.records.reading import read_metrics
-from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.records.results import FoldResult, Results
 from anomexpert_experiments.runs import (
     learning_curve,
     members,
@@ -27,18 +26,26 @@ from anomexpert_experiments.runs import (
     resuming,
     scoring,
     tracking,
-    training,
 )
 from anomexpert_experiments.runs.folds import Folds
 from anomexpert_experiments.runs.members import Member
-from anomexpert_experiments.runs.training import Run
+from anomexpert_experiments.runs.run import (
+    Run,
+    check_folder,
+    mirror_of,
+    mirror_results,
+    started,
+    train_part,
+    warn,
+    with_origins,
+)
 
 logger = logging.getLogger(__name__)
 
 
 def cross_validate(recipe: Recipe, folder: Path, resume: bool = False) -> dict[str, Any]:
     """Carry out a run with folds, or what is left of it, and return its `metrics.json`."""
-    training.check_folder(recipe, folder, resume)
+    check_folder(recipe, folder, resume)
     folds = Folds.of(recipe)
     sizes = learning_curve.possible_sizes(recipe, folds) if recipe.options.learning_curve else []
     # This run never trains. It checks the settings, and encodes the images for all folds.
@@ -48,7 +55,7 @@ def cross_validate(recipe: Recipe, folder: Path, resume: bool = False) -> dict[s
         "Folds train on one device. Set --trainer.devices 1, or use `benchmark --folds`, which "
         "spreads its runs over all GPUs.",
     )
-    with training.started(whole, resume, folds.fold_of):
+    with started(whole, resume, folds.fold_of):
         if not (folder / "metrics.json").exists():
             _train_and_score(whole, folds, sizes)
         for checkpoint in folder.glob("*/fold-*/last.ckpt"):  # They serve only to resume.
@@ -65,8 +72,8 @@ def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> No
         f"{type(model).__name__} on {len(folds.fold_of)} cases of {model.num_classes} classes, in "
         f"{len(folds.names)} folds" + (f", beside {len(tested)} test cases." if tested else ".")
     )
-    training.warn(whole, data.cases_in("train"), caveats, shared)
-    with training.mirror_of(whole) as mirror:
+    warn(whole, data.cases_in("train"), caveats, shared)
+    with mirror_of(whole) as mirror:
         trained = [_train_fold(whole, folds, name) for name in folds.names]
         history = pd.concat(history for _, history in trained)
         write_table(folder / "history.csv", history)
@@ -75,12 +82,12 @@ def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> No
         results = _score(whole, folds, [about for about, _ in trained], has_leaks(shared))
         others = [folds.others(name) for name in folds.names]
         patients = learning_curve.mean_patients(model.diagnostic_task, others)
-        results |= shared | {"caveats": caveats, TRAINING_PATIENTS: patients}
+        results = replace(results, leaks=shared, caveats=caveats, training_patients=patients)
+        results = scoring.as_reported(results, folder)
         if mirror is not None:
             tracking.log_mean_curve(mirror, history.drop(columns="fold"))
-            training.mirror_results(whole, mirror, results)
-    # Last of all: this file marks the run as done.
-    write_json(folder / "metrics.json", results)
+            mirror_results(whole, mirror, results)
+    results.write(folder)
 
 
 def _train_fold(whole: Run, folds: Folds, name: str) -> tuple[dict[str, Any], pd.DataFrame]:
@@ -96,15 +103,13 @@ def _train_fold(whole: Run, folds: Folds, name: str) -> tuple[dict[str, Any], pd
         f"Fold {name} ({folds.names.index(name) + 1} of {len(folds.names)}): "
         f"{learned} training cases{start}."
     )
-    epoch = training.train_part(run)
+    epoch = train_part(run)
     history = pd.DataFrame({"fold": name} | row for row in run.recorder.history)
     held_out = len(folds.held_out(name))
     return {"fold": name, "cases": sizes | {"held_out": held_out}, "best_epoch": epoch}, history
 
 
-def _score(
-    whole: Run, folds: Folds, facts: list[dict[str, Any]], had_leaks: bool
-) -> dict[str, Any]:
+def _score(whole: Run, folds: Folds, facts: list[dict[str, Any]], had_leaks: bool) -> Results:
     folder, data = whole.folder, whole.data
     device, trust = whole.trainer.strategy.root_device, whole.model.modules_to_trust()
     found = [
@@ -130,14 +135,17 @@ def _score(
     by_id = {prediction.case.id: prediction for of_fold in predictions for prediction in of_fold}
     out_of_fold = scoring.OutOfFold(split, [by_id[c.id] for c in cases[split]], folds.fold_of)
     results = scoring.score_splits(model, data, cases, folder, out_of_fold)
-    results[split] |= _mean_plane_scores(scores)
+    pooled = {split: results.entries()[split] | _mean_plane_scores(scores)}
     recording.write_cohort([replace(c, split=split) for c in cases[split]] + tested, folder)
-    of_folds = [about | {"scores": of_fold} for about, of_fold in zip(facts, scores, strict=True)]
-    results |= training.origins(data, model) | {"out_of_fold": split, "folds": of_folds}
-    if isinstance(column := whole.recipe.options.folds, str) and folds.differ_in_prevalence():
-        results["site_column"] = column
-        results[split] |= ScoredCases.read(folder, results, split).scores()
-    return results
+    column = whole.recipe.options.folds
+    return replace(
+        with_origins(results, data, model),
+        val=pooled.get("val"),
+        test=pooled.get("test", results.test),
+        out_of_fold=split,
+        folds=[FoldResult(**about, scores=each) for about, each in zip(facts, scores, strict=True)],
+        site_column=column if isinstance(column, str) else None,
+    )
 
 
 def _ensemble(found: Sequence[Member]) -> Ensemble:

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import pandas as pd
 from lightning import LightningModule
-from scipy.stats import chi2_contingency
 
 from anomexpert import CaseClassifier, Recipe
 from anomexpert.data.cases import Case, metadata_columns, raise_problems, some_cases
@@ -19,8 +17,6 @@ from anomexpert.data.variables import column_named
 from anomexpert.errors import require, some
 from anomexpert.files.storage import safe_name
 from anomexpert.presets.options import MOST_FOLDS
-
-SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -66,19 +62,6 @@ class Folds:
             else case
             for case in self.cases
         ]
-
-    def differ_in_prevalence(self) -> bool:
-        """As sites do. An AUC over all folds together would then score those differences."""
-        patients = {case.patient: case for case in self.cases if case.id in self.fold_of}.values()
-        folds = pd.Series([self.fold_of[case.id] for case in patients])
-        classes = {name for case in patients for name in case.classes}
-        tables = (
-            pd.crosstab(folds, pd.Series([name in case.classes for case in patients]))
-            for name in classes
-        )
-        # Bonferroni's correction, in which two classes make one test.
-        tests = len(classes) if len(classes) > 2 else 1
-        return any(chi2_contingency(table).pvalue < SIGNIFICANCE / tests for table in tables)
 
     def held_out(self, name: str) -> list[Case]:
         return [case for case in self.cases if self.fold_of.get(case.id) == name]

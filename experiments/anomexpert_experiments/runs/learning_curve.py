@@ -15,8 +15,8 @@ from anomexpert.files.storage import read_table, safe_name, write_table
 from anomexpert.inference.prediction_files import PROBABILITY_PREFIX, predictions_table
 from anomexpert.tasks import Task
 from anomexpert_experiments.records.names import LEARNING_CURVE, TRAINING_PATIENTS
-from anomexpert_experiments.runs import training
 from anomexpert_experiments.runs.folds import Folds
+from anomexpert_experiments.runs.run import Run, train_part
 
 SCRATCH = "learning-curve"
 EIGHTHS = (1, 2, 4)
@@ -51,7 +51,7 @@ def mean_patients(task: Task, cases_of_folds: Sequence[Sequence[Case]]) -> int:
     return round(sum(counts) / len(counts))
 
 
-def write_learning_curve(whole: training.Run, folds: Folds, sizes: Sequence[int]) -> None:
+def write_learning_curve(whole: Run, folds: Folds, sizes: Sequence[int]) -> None:
     """Every case's out-of-fold probabilities at each size. The models are not kept."""
     if not (whole.folder / LEARNING_CURVE).exists():
         tables = []
@@ -73,14 +73,14 @@ def _part(folds: Folds, name: str, eighths: int) -> list[Case]:
     return [case for case in cases if int(eighth_of[case.patient]) < eighths]
 
 
-def _predicted(whole: training.Run, folds: Folds, name: str, eighths: int) -> Path:
+def _predicted(whole: Run, folds: Folds, name: str, eighths: int) -> Path:
     """The file with one fold's probabilities at one size. A resumed run may have it already."""
     folder = whole.folder / SCRATCH / f"{eighths}-eighths-fold-{safe_name(name)}"
     file = folder.with_name(f"{folder.name}.csv")
     if not file.exists():
         cases = folds.for_training(_part(folds, name, eighths))
-        run = training.Run(whole.recipe, folder, cases, part_of=whole)
-        training.train_part(run)
+        run = Run(whole.recipe, folder, cases, part_of=whole)
+        train_part(run)
         table = predictions_table(
             Predictor(run.model, run.data.cache).predict(folds.held_out(name))
         )

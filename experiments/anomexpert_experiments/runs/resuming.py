@@ -1,13 +1,14 @@
 """Whether the settings and the software are still those with which a run was started."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from anomexpert.errors import require
 from anomexpert.files.folders import require_unused
-from anomexpert.presets.layers import Settings, flattened
+from anomexpert.presets.layers import Settings, flattened, last_values
+from anomexpert.recipe.recipe import Config
 from anomexpert_experiments.records.reading import config_of, environment_of
 from anomexpert_experiments.runs import recording
 
@@ -28,17 +29,24 @@ INCIDENTAL = (
 )
 
 
-def stored_base(run: Path, has_config: bool) -> list[Settings] | None:
+def stored_base(
+    run: Path, configs: Sequence[Config], flags: Sequence[Settings]
+) -> list[Settings] | None:
     """What takes the place of the default recipe when a run is resumed, if anything does.
 
     Without a config, the run's own settings do. So they do under another release, whose defaults
     may differ. Otherwise the config must give the run's settings by itself.
     """
     if not (run / "config.yaml").is_file():
-        require(has_config, f"There is no run to resume in {run}.")
+        # A run that was stopped while it still read its source has stored nothing, and starts anew.
+        require(
+            configs or "data.source" in last_values(flags),
+            f"There is no run to resume in {run}. If it was stopped before it had read its "
+            "source, give its whole command again.",
+        )
         return None
     release = environment_of(run).get("packages", {}).get("anomexpert")
-    return None if has_config and release == version("anomexpert") else [config_of(run)]
+    return None if configs and release == version("anomexpert") else [config_of(run)]
 
 
 def require_same_settings(folder: Path, resolved: dict[str, Any]) -> None:

@@ -19,7 +19,6 @@ from anomexpert.data.splits import assign_splits, split_problems
 from anomexpert.data.ties import count_leaks, has_leaks
 from anomexpert.errors import InputError, require, some
 from anomexpert.explain.report import explain
-from anomexpert.files.storage import write_json
 from anomexpert.inference import leaks
 from anomexpert.recipe.parsing import data_module
 from anomexpert_experiments.records.reading import read_metrics
@@ -56,23 +55,25 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     recording.write_cohort(listed, out)
     earlier = trained.results if scored.is_stored_split else {}
     shared = count_leaks(cases, data.cache)
-    results |= {
-        "synthetic": is_synthetic(scored.cases) or model.provenance.trained_on_synthetic,
-        "best_epoch": trained.results.get("best_epoch"),
+    leaks_found = {
         "images_in_two_splits": earlier.get("images_in_two_splits"),
         "patients_in_two_splits": earlier.get("patients_in_two_splits"),
         "images_of_two_patients": shared["images_of_two_patients"],
-        "caveats": trained.results.get("caveats", model.caveats()),
-        "trained_with_leaks": model.provenance.had_leaks and not has_leaks(earlier),
-        "source": Path(str(data.source)).name,
-        "development": trained.development()._asdict(),
-        "packages": recording.package_versions(),
-        "source_changes": "; ".join(scored.changes),
-        **_leaks(trained, scored),
     }
-    if cases and not scored.is_own_source:
-        results["new_site"] = _new_site(trained, cases, data)
-    write_json(out / "metrics.json", results)
+    results = replace(
+        results,
+        synthetic=is_synthetic(scored.cases) or model.provenance.trained_on_synthetic,
+        best_epoch=trained.results.get("best_epoch"),
+        caveats=trained.results.get("caveats", model.caveats()),
+        leaks=leaks_found | _leaks(trained, scored),
+        trained_with_leaks=model.provenance.had_leaks and not has_leaks(earlier),
+        source=Path(str(data.source)).name,
+        source_changes="; ".join(scored.changes),
+        development=trained.development()._asdict(),
+        packages=recording.package_versions(),
+        new_site=_new_site(trained, cases, data) if cases and not scored.is_own_source else None,
+    )
+    scoring.as_reported(results, out).write(out)
     return read_metrics(out, ())
 
 

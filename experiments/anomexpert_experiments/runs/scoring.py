@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -20,10 +20,11 @@ from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import evidence_table, predictions_table
 from anomexpert.inference.scoring import score
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
-from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.records.reading import task_of
+from anomexpert_experiments.records.results import Results
+from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs.never_seen import never_seen_counts
 from anomexpert_experiments.runs.recording import record_excluded, record_skipped
 
@@ -50,13 +51,14 @@ def score_splits(
     folder: Path,
     out_of_fold: OutOfFold | None = None,
     never_seen: Sequence[Case] = (),
-) -> dict[str, Any]:
+) -> Results:
     """Write the tables of each split's cases, and return what every `metrics.json` holds.
 
     Training cases are only counted. Test cases of classes that the model has `never_seen` are in
     the tables, and in no score.
     """
-    task, scores, outcomes = model.diagnostic_task, dict[str, Any](), {}
+    task, scores, outcomes = model.diagnostic_task, {}, {}
+    unseen_counts: dict[str, dict[str, Any]] = {}
     for split in filter(cases.__contains__, PREDICTION_FILES):
         folds = out_of_fold if out_of_fold and out_of_fold.split == split else None
         asked = [*cases[split], *never_seen]
@@ -68,8 +70,8 @@ def score_splits(
         }
         for name, table in tables.items():
             write_table(folder / f"{prefix}{name}.csv", folds.with_folds(table) if folds else table)
-        if split == "test" and (counts := never_seen_counts(task, predictions)):
-            scores["never_seen"] = counts
+        if split == "test":
+            unseen_counts = never_seen_counts(task, predictions)
         if not (predictions := predictions[: len(cases[split])]):
             continue
         if not task.has_one_class_a_case:
@@ -78,20 +80,34 @@ def score_splits(
                 table = table.drop(columns=["temperature", "threshold"])
             write_table(folder / f"{prefix}diagnoses.csv", table)
         scores[split] = score(model, predictions)
-        outcomes[split] = asdict(Outcomes.of(task, predictions))
-    return {
-        "format_version": RUN_FORMAT,
-        **scores,
-        "outcomes": outcomes,
-        **about(model),
-        "support": {split: _support(cases[split], model.class_names) for split in cases},
-        "cases": {split: len(cases[split]) for split in cases},
-        "distinct_images": {
+        outcomes[split] = Outcomes.of(task, predictions)
+    return replace(
+        about(model),
+        val=scores.get("val"),
+        test=scores.get("test"),
+        outcomes=outcomes,
+        never_seen=unseen_counts or None,
+        support={split: support(cases[split], model.class_names) for split in cases},
+        cases={split: len(cases[split]) for split in cases},
+        distinct_images={
             split: len(set().union(*data.cache.case_keys(cases[split]))) for split in cases
         },
-        "excluded": record_excluded(data.cohort.excluded, folder),
-        "skipped_files": record_skipped(for_passing_on(data.cohort).skipped, folder),
+        excluded=record_excluded(data.cohort.excluded, folder),
+        skipped_files=record_skipped(for_passing_on(data.cohort).skipped, folder),
+    )
+
+
+def as_reported(results: Results, folder: Path) -> Results:
+    """With the scores that the report computes from the stored tables, such as those within sites.
+
+    The folder must hold its predictions and its cohort.
+    """
+    entries = results.entries()
+    scores = {
+        split: entries[split] | ScoredCases.read(folder, entries, split).scores()
+        for split in filter(entries.__contains__, PREDICTION_FILES)
     }
+    return replace(results, val=scores.get("val"), test=scores.get("test"))
 
 
 def _diagnoses_table(model: CaseClassifier, predictions: Sequence[Prediction]) -> pd.DataFrame:
@@ -110,28 +126,29 @@ def _diagnoses_table(model: CaseClassifier, predictions: Sequence[Prediction]) -
     return table
 
 
-def about(model: CaseClassifier) -> dict[str, Any]:
+def about(model: CaseClassifier) -> Results:
+    """The results that are known before any case is scored."""
     weights = [term.weight for term in model.clinical_terms()]
     intercepts = [term.intercept for term in model.clinical_terms()]
     weights += intercepts if model.ignores_images else model.parameters()
-    return {
-        "method": model.method_name,
-        "parameters": sum(weight.numel() for weight in weights),
-        "image_weight": fmean([term.image_weight for term in model.clinical_terms()] or [1]),
-        "variables": [variable.name for variable in model.clinical_variables],
-        "missing_codes": {v.name: v.sentinels for v in model.clinical_variables},
-        "prototypes_collapsed": bool(model.calibration and model.calibration.prototypes_collapsed),
-        "classes": model.class_names,
-        "target": asdict(model.diagnostic_task.target),
-        "thresholds": model.calibration.thresholds if model.calibration else None,
-        "operating_point": asdict(model.decision_rule.operating_point),
-        "referral": asdict(model.decision_rule.referral),
-        "novelty_limit": asdict(model.decision_rule.novelty_limit),
-        "referral_accuracy": model.decision_rule.referral_accuracy,
-    }
+    return Results(
+        method=model.method_name,
+        parameters=sum(weight.numel() for weight in weights),
+        image_weight=fmean([term.image_weight for term in model.clinical_terms()] or [1]),
+        variables=[variable.name for variable in model.clinical_variables],
+        missing_codes={v.name: v.sentinels for v in model.clinical_variables},
+        prototypes_collapsed=bool(model.calibration and model.calibration.prototypes_collapsed),
+        classes=model.class_names,
+        target=model.diagnostic_task.target,
+        thresholds=model.calibration.thresholds if model.calibration else None,
+        operating_point=model.decision_rule.operating_point,
+        referral=model.decision_rule.referral,
+        novelty_limit=model.decision_rule.novelty_limit,
+        referral_accuracy=model.decision_rule.referral_accuracy,
+    )
 
 
-def _support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]:
+def support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]:
     counts = Counter(name for case in cases for name in case.classes)
     return {name: counts[name] for name in class_names}
 

@@ -1,8 +1,7 @@
 """A served folder with its true diagnoses, written as the result of a `test` for the report."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from anomexpert.data.sources.known_exams import ExamIds, LabelRows, labels_of_ex
 from anomexpert.data.sources.labels import with_target
 from anomexpert.data.sources.sheets import SheetFormat
 from anomexpert.errors import require
-from anomexpert.files.storage import write_json, write_table
+from anomexpert.files.storage import write_table
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import (
     CALIBRATED_PREFIX,
@@ -26,9 +25,10 @@ from anomexpert.inference.prediction_files import (
 )
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import Task
-from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.records.reading import task_of
+from anomexpert_experiments.records.results import Results
 from anomexpert_experiments.runs.recording import record_excluded, write_cohort
+from anomexpert_experiments.runs.scoring import support
 from anomexpert_experiments.serve.records import Exam, Result, read_about, read_exams
 
 ACCURACY = "accuracy"
@@ -65,22 +65,20 @@ def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
     (out / "excluded.csv").unlink(missing_ok=True)
     write_table(out / "predictions.csv", table)
     write_cohort(cases, out)
-    support = Counter(name for case in cases for name in case.classes)
     outcomes = Outcomes.count(task, table["label"], table["predicted"], table["refer"])
     if lacking := sum(bool(result.entry["skipped"]) for result in results):
         warnings.append(f"Exams of which the model did not see every file: {lacking}.")
-    metrics = about | {
-        "format_version": RUN_FORMAT,
-        "test": _scores(task, table),
-        "outcomes": {"test": asdict(outcomes)},
-        "support": {"test": {name: support[name] for name in task.class_names}},
-        "cases": {"test": len(cases)},
-        "excluded": record_excluded(excluded, out),
-        "source": "the exams that the model was served",
-        "caveats": [*about["caveats"], *warnings, _COPIES],
-        **_leaks(results),
-    }
-    write_json(out / "metrics.json", metrics)
+    replace(
+        Results.of(about),
+        test=_scores(task, table),
+        outcomes={"test": outcomes},
+        support={"test": support(cases, task.class_names)},
+        cases={"test": len(cases)},
+        excluded=record_excluded(excluded, out),
+        source="the exams that the model was served",
+        caveats=[*about["caveats"], *warnings, _COPIES],
+        leaks=_leaks(results),
+    ).write(out)
     return out
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -89,14 +89,15 @@ def open_model(
     else:
         trained = Trained(loaded_model(path, trust, device), None, {}, {})
     model = trained.model
-    metrics = scoring.about(model) | {
-        "synthetic": model.provenance.trained_on_synthetic,
-        "trained_with_leaks": model.provenance.had_leaks,
-        "caveats": trained.results.get("caveats", model.caveats()),
-        "development": trained.development()._asdict(),
-        "packages": package_versions(),
-    }
-    return model, {"model": _file_digest(path), "metrics": metrics}
+    results = replace(
+        scoring.about(model),
+        synthetic=model.provenance.trained_on_synthetic,
+        trained_with_leaks=model.provenance.had_leaks,
+        caveats=trained.results.get("caveats", model.caveats()),
+        development=trained.development()._asdict(),
+        packages=package_versions(),
+    )
+    return model, {"model": _file_digest(path), "metrics": results.entries()}
 
 
 def _file_digest(path: Path) -> str:

@@ -12,7 +12,7 @@ from anomexpert.files import folders
 from anomexpert.files.storage import write_json
 from anomexpert.upgrade import STUDY_FORMAT
 from anomexpert_experiments.records.names import INDEX
-from anomexpert_experiments.runs.training import Run
+from anomexpert_experiments.runs.run import Run
 from anomexpert_experiments.studies.definition import STORED_AS_GIVEN, Study
 from anomexpert_experiments.studies.execution import Machine, execute
 from anomexpert_experiments.studies.planning import PlannedRun

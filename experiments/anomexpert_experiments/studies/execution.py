@@ -24,7 +24,8 @@ from anomexpert.errors import InputError, first_line
 from anomexpert.files.storage import write_text
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.processor import usable_cores
-from anomexpert_experiments.runs.training import TERMINATED, fit
+from anomexpert_experiments.runs.run import TERMINATED
+from anomexpert_experiments.runs.training import fit
 from anomexpert_experiments.studies.planning import PlannedRun
 
 # glibc would hand a wide model's gradients back to the kernel in every step, and fetch them again.

@@ -1,6 +1,7 @@
 """The model that a cross-validation ends with: the ensemble of its folds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -8,7 +9,6 @@ from anomexpert import load
 from anomexpert.ensemble import Ensemble
 from anomexpert.errors import require, some
 from anomexpert_experiments.reports.accuracy.new_site import home_figures
-from anomexpert_experiments.reports.card import OUT_OF_FOLD
 from anomexpert_experiments.reports.results import StudyResults, read_results
 from anomexpert_experiments.runs import scoring
 from anomexpert_experiments.runs.members import fit_on_stored_scores
@@ -25,17 +25,19 @@ def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Tr
     fit_on_stored_scores(model, repeats, out_of_fold=True)
     scores = [repeat.scores() for repeat in repeats]
     counts = {q.name: int(q.present.sum()) for q in repeats[0].of_each_class}
-    results = {
-        OUT_OF_FOLD: {name: fmean(of_seed[name] for of_seed in scores) for name in scores[0]},
-        **scoring.about(model),
-        "support": {OUT_OF_FOLD: counts},
-        "excluded": runs[0].metrics.get("excluded"),
-        "synthetic": study.synthetic,
-        "images_in_two_splits": max(run.metrics["images_in_two_splits"] for run in runs),
-        "patients_in_two_splits": max(r.metrics.get("patients_in_two_splits", 0) for r in runs),
-        "caveats": list(dict.fromkeys(note for run in runs for note in run.metrics["caveats"])),
-    }
-    return Trained(model, None, runs[0].config, results, exported_home=home_figures(repeats[0]))
+    leaks = ("images_in_two_splits", "patients_in_two_splits")
+    results = replace(
+        scoring.about(model),
+        test={name: fmean(of_seed[name] for of_seed in scores) for name in scores[0]},
+        out_of_fold="test",
+        support={"test": counts},
+        excluded=runs[0].metrics.get("excluded"),
+        synthetic=study.synthetic,
+        leaks={name: max(run.metrics.get(name, 0) for run in runs) for name in leaks},
+        caveats=list(dict.fromkeys(note for run in runs for note in run.metrics["caveats"])),
+    )
+    home = home_figures(repeats[0])
+    return Trained(model, None, runs[0].config, results.entries(), exported_home=home)
 
 
 def _finished_method(study: StudyResults, method: str | None, folder: Path) -> str:

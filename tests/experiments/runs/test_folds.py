@@ -180,7 +180,7 @@ def test_sites_with_other_prevalences_are_scored_within_each(fit, by_site, sheet
     reported = pd.read_csv(run / "accuracy.csv").set_index(["class", "measure"])["value"]
     assert reported["spot", "auc"] == pytest.approx(np.mean(each))
     assert metrics(run)["test"]["auc"] == pytest.approx(np.mean(each))
-    assert "site_column" not in metrics(by_site)
+    assert metrics(by_site)["site_column"] == "site", "No test of the prevalences decides that."
 
 
 def test_a_study_links_to_the_same_report_for_each_method(cli, tiny, by_site, tmp_path):

@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.utilities import rank_zero_only
 
 from anomexpert.errors import InputError
-from anomexpert_experiments.runs.training import Run
+from anomexpert_experiments.runs.run import Run
 
 pytestmark = pytest.mark.slow
 
