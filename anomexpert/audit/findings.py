@@ -4,22 +4,20 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from scipy import stats
 
-from anomexpert.audit.shortcuts import Shortcut, column_features, find_shortcuts, margin_features
+from anomexpert.audit.shortcuts import BAG_SIZE, Shortcut, shortcuts_in
 from anomexpert.data.cases import NO_IMAGE, Case, Image
 from anomexpert.data.datamodule import CaseBagDataModule
-from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
-from anomexpert.data.images.copies import picture_numbers
+from anomexpert.data.images.cache import ImageCache, images_of
+from anomexpert.data.images.copies import has_content, picture_numbers
 from anomexpert.data.images.frames import with_frames
 from anomexpert.data.images.instances import unreadable_message
 from anomexpert.data.images.readers import is_image_file
 from anomexpert.data.images.shown import short_names
-from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.patients import with_dicom_patients
 from anomexpert.data.selection import count_reasons, in_words
 from anomexpert.data.sources.folders import images_in
@@ -32,13 +30,9 @@ from anomexpert.data.splits import (
     target_problems,
 )
 from anomexpert.data.ties import described, leak_problems, with_ties
-from anomexpert.data.variables import column_named
 from anomexpert.errors import some
 
 LEAK, TWO_PATIENTS, ONE_PATIENT = "two splits", "two patients", "two cases of one patient"
-BAG_SIZE = "Bag size"
-GIVEAWAY_AUC = 0.9
-"""A clinical variable is meant to predict the label, but seldom does so this well."""
 Copies = list[tuple[Case, Image]]
 
 
@@ -94,11 +88,11 @@ def audit(data: CaseBagDataModule) -> Audit:
     found.errors += target_problems(cases, data.target) + class_problems(cases)
     for split, classes in absent_classes(cases).items():
         found.warnings.append(f"The {split} split has no case of {some(classes)}.")
-    thumbnails = data.cache.pixels(images_of(cases), THUMBNAIL_SIDE)
-    keys = data.cache.case_keys(cases)
+    if not data.cache.reading.feature_bags:
+        _check_blanks(found, data.cache)
     _check_copies(found, data.cache)
-    if len({case.label for case in cases}) > 1:
-        _check_shortcuts(found, keys, thumbnails, data.clinical.columns)
+    found.shortcuts = shortcuts_in(cases, data.cache)
+    _warn_of_shortcuts(found, data.clinical.columns)
     return found
 
 
@@ -116,6 +110,14 @@ def _files_without_rows(cases: Sequence[Case]) -> list[str]:
     return [f"Images without a usable row: {len(others)} ({some(others, 3)})."] if others else []
 
 
+def _check_blanks(found: Audit, cache: ImageCache) -> None:
+    images = [(case, image) for case in found.cases for image in case.images]
+    if blank := list(compress(images, ~has_content(images_of(found.cases), cache))):
+        found.warnings.append(
+            f"Blank images: {len(blank):,} of {len(images):,}, such as {described(blank[:1])}."
+        )
+
+
 def _check_copies(found: Audit, cache: ImageCache) -> None:
     numbers = picture_numbers(found.cases, cache)
     groups: dict[int, Copies] = defaultdict(list)
@@ -129,11 +131,14 @@ def _check_copies(found: Audit, cache: ImageCache) -> None:
             if len({getattr(case, side) for case, _ in members}) > 1:
                 found.copies[boundary].append(_examples(members, side))
                 break
+    _check_labels_of_copies(found, list(groups.values()))
 
     for boundary, where in ((TWO_PATIENTS, found.warnings), (ONE_PATIENT, found.notes)):
         reused = [c for c in found.copies[boundary] if len({image for _, image in c}) == 1]
         copied = [c for c in found.copies[boundary] if len({image for _, image in c}) > 1]
-        where += [f"One image is under {boundary}: {described(copies)}." for copies in copied]
+        if copied:
+            more = f" The page lists all {len(copied):,} such images." if copied[1:] else ""
+            where.append(f"One image is under {boundary}: {described(copied[0])}.{more}")
         if reused:
             where.append(
                 f"Files named under {boundary}: {len(reused)}, such as {described(reused[0])}."
@@ -142,6 +147,33 @@ def _check_copies(found: Audit, cache: ImageCache) -> None:
         found.warnings.append(
             "Patients who share an image are not independent, so intervals count them as one. "
             "If they are one person, give them one id in the patient column."
+        )
+
+
+def _check_labels_of_copies(found: Audit, groups: Sequence[Copies]) -> None:
+    """Cases with other labels may share a view. If they share all views, a label is wrong."""
+    disputed = [copies for copies in groups if len({case.label for case, _ in copies}) > 1]
+    if not disputed:
+        return
+    example = _examples(disputed[0], "label")[:2]
+    labels = " and ".join(repr(case.label) for case, _ in example)
+    found.warnings.append(
+        f"Images under different labels: {len(disputed):,}, such as {described(example)}, which "
+        f"are labelled {labels}."
+    )
+    pictures_of: dict[str, set[int]] = defaultdict(set)
+    for number, copies in enumerate(groups):
+        for case, _ in copies:
+            pictures_of[case.id].add(number)
+    first_with: dict[frozenset[int], Case] = {}
+    contradicted = []
+    for case in (case for case in found.cases if case.id in pictures_of):
+        if first_with.setdefault(frozenset(pictures_of[case.id]), case).label != case.label:
+            contradicted.append(case.name)
+    if contradicted:
+        found.errors.append(
+            f"The cases {some(contradicted)} have the same images as a case with another label. "
+            "Correct the labels, or remove the copies."
         )
 
 
@@ -154,30 +186,17 @@ def _examples(members: Copies, side: str) -> Copies:
     return [first, second, *rest.values()]
 
 
-def _check_shortcuts(
-    found: Audit, keys: list[list[str]], thumbnails: ArrayStore, variables: Sequence[str]
-) -> None:
-    cases = found.cases
-    features = {BAG_SIZE: stats.rankdata([len(case.images) for case in cases])[:, None]}
-    for column in cases[0].metadata:
-        values = [case.metadata[column] for case in cases]
-        if len(set(values)) > 1:
-            features[f"Column {column!r}"] = column_features(values)
-    features["Image margins"] = np.stack(
-        [margin_features([thumbnails[key] for key in case_keys]) for case_keys in keys]
-    )
-    found.shortcuts = find_shortcuts(cases, features)
-    meant = {f"Column {name!r}" for name in cases[0].metadata if column_named(name, variables)}
+def _warn_of_shortcuts(found: Audit, variables: Sequence[str]) -> None:
     for shortcut in (shortcut for shortcut in found.shortcuts if shortcut.clear):
         finding = (
-            f"{shortcut.name[0].lower()}{shortcut.name[1:]} alone can predict the label "
+            f"{shortcut.in_sentence} alone can predict the label "
             f"(AUC {shortcut.auc:.2f}; {shortcut.best_auc:.2f} for {shortcut.best_class!r})."
         )
         if shortcut.name == BAG_SIZE:
             finding += " Bag size is the number of images in a case."
-        if shortcut.name not in meant:
+        if not shortcut.is_among(variables):
             found.warnings.append(f"Shortcut: {finding}")
-        elif shortcut.best_auc < GIVEAWAY_AUC:
+        elif not shortcut.is_harmful(variables):
             found.notes.append(f"Clinical variable: {finding}")
         else:
             found.warnings.append(

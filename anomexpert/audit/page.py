@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from anomexpert.audit.findings import Audit
+from anomexpert.audit.shortcuts import shortcuts_table
 from anomexpert.data.cases import SPLITS, Case, is_synthetic
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import shown_images
@@ -16,6 +17,7 @@ from anomexpert.data.metadata import as_numbers
 from anomexpert.data.names import without_roots
 from anomexpert.data.privacy import identifying_columns, private_values
 from anomexpert.data.splits import KEPT
+from anomexpert.data.ties import described
 from anomexpert.pages import render
 from anomexpert.pages.text_table import TextTable
 
@@ -48,17 +50,21 @@ def cohort_table(cases: Sequence[Case]) -> TextTable:
     return TextTable("Cohort: median (range) of numbers, and the commonest text", header, rows)
 
 
-def shortcuts_table(found: Audit) -> TextTable:
+def copies_table(found: Audit) -> TextTable:
     rows = [
-        [s.name, f"{s.auc:.2f}", s.best_class, f"{s.best_auc:.2f}", "yes" if s.clear else "no"]
-        for s in found.shortcuts
+        [
+            boundary,
+            *(without_roots(described([copy]), found.roots) for copy in copies[:2]),
+            " / ".join(dict.fromkeys(case.label for case, _ in copies)),
+        ]
+        for boundary, groups in found.copies.items()
+        for copies in groups
     ]
-    header = ["Predictor", "AUC", "Most exposed class", "Its AUC", "Clearly above chance"]
-    return TextTable("Shortcuts: cross-validated AUC of each alone; chance is 0.50", header, rows)
+    return TextTable("Every image that has a copy", ["Across", "Image", "Copy", "Labels"], rows)
 
 
 def summary(found: Audit) -> str:
-    tables = [cohort_table(found.cases), shortcuts_table(found)]
+    tables = [cohort_table(found.cases), shortcuts_table(found.shortcuts)]
     lines = [f"{table.as_text()}\n" for table in tables if table.rows]
     if is_synthetic(found.cases):
         lines.append("These exams are SYNTHETIC.")
@@ -94,9 +100,10 @@ def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
         without_roots=partial(without_roots, roots=found.roots),
         synthetic=is_synthetic(found.cases),
         cohort=cohort_table(found.cases),
-        shortcuts=shortcuts_table(found),
+        shortcuts=shortcuts_table(found.shortcuts),
         contact_sheet=contact_sheet,
         copies=copies,
+        pairs=copies_table(found),
         shown=shown_images(shown, cache, PICTURE_SIDE, square=True, cases=found.cases),
     )
 

@@ -1,17 +1,21 @@
 """How well something that is not anatomy predicts the label."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from anomexpert.data.cases import Case
+from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
 from anomexpert.data.metadata import as_numbers
+from anomexpert.data.sources.labels import ANOMALY_COLUMN
+from anomexpert.data.variables import column_named
 from anomexpert.evaluation.bootstrap import Array
+from anomexpert.pages.text_table import TextTable
 
 FOLDS, REPEATS = 5, 4
 SMALLEST_AUC, FALSE_ALARMS = 0.6, 0.01
@@ -19,6 +23,9 @@ SHUFFLES, _AT_ONCE = 999, 111
 _BEYOND_DOUBT = 8
 """So many spreads above chance that no shuffle would reach it."""
 MOST_CATEGORIES = 100
+BAG_SIZE, MARGINS = "Bag size", "Image margins"
+GIVEAWAY_AUC = 0.9
+"""A clinical variable is meant to predict the label, but seldom does so this well."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,19 @@ class Shortcut:
     best_auc: float
     clear: bool
     """Whether some class is predicted clearly above chance."""
+    column: str = ""
+    """The source's column, if it is one."""
+
+    def is_among(self, variables: Sequence[str]) -> bool:
+        """Whether it is one of these clinical variables."""
+        return bool(self.column and column_named(self.column, variables))
+
+    def is_harmful(self, variables: Sequence[str]) -> bool:
+        return self.clear and (self.best_auc >= GIVEAWAY_AUC or not self.is_among(variables))
+
+    @property
+    def in_sentence(self) -> str:
+        return self.name[0].lower() + self.name[1:]
 
 
 def column_features(values: Sequence[str]) -> Array:
@@ -48,53 +68,95 @@ def margin_features(thumbnails: Sequence[Array]) -> Array:
     return np.asarray(mean.reshape(32, 2, 32, 2).mean(axis=(1, 3))[outer])
 
 
-def find_shortcuts(cases: Sequence[Case], features: dict[str, Array]) -> list[Shortcut]:
-    """Score each (cases, columns) matrix by ridge regression, cross-validated by patient."""
-    counts = Counter(name for case in cases for name in case.classes)
-    classes = sorted(name for name, count in counts.items() if count < len(cases))
-    truth = np.array([[name in case.classes for name in classes] for case in cases])
-    patients = np.unique([case.patient for case in cases], return_inverse=True)[1]
-    random = np.random.default_rng(0)
-    # The folds ignore the labels, so that they suit shuffled labels as well as the true ones.
-    folds = [random.permutation(patients.max() + 1)[patients] % FOLDS for _ in range(REPEATS)]
-    tests = [fold_of == fold for fold_of in folds for fold in range(FOLDS)]
-    tests = [test for test in tests if test.any() and not test.all()]
-    # Roughly the spread of an AUC under chance. It puts rare and common classes on one scale.
-    inside, outside = (np.array([len(set(patients[c])) for c in of.T]) for of in (truth, ~truth))
-    spread = np.sqrt((inside + outside + 1) / (12 * inside * outside))
+def shortcuts_in(cases: Sequence[Case], cache: ImageCache) -> list[Shortcut]:
+    """Test the bag size, each metadata column and the image margins, each alone."""
+    test = ShortcutTest([case.classes for case in cases], [case.patient for case in cases])
+    columns = {name: [case.metadata[name] for case in cases] for name in cases[0].metadata}
+    found = test.of_sheet([len(case.images) for case in cases], columns)
+    if cache.reading.feature_bags:
+        return found
+    thumbnails = cache.pixels(images_of(cases), THUMBNAIL_SIDE)
+    margins = [margin_features([thumbnails[k] for k in keys]) for keys in cache.case_keys(cases)]
+    return found + test.shortcut(MARGINS, np.stack(margins))
 
-    def strengths(areas: Array) -> Array:
-        return np.where(areas >= SMALLEST_AUC, (areas - 0.5) / spread, 0)
 
-    @cache
-    def shuffled() -> list[Array]:
-        orders = _shuffles(patients, random)
-        parts = np.array_split(orders, SHUFFLES // _AT_ONCE)
-        return [truth[part.T].reshape(len(truth), -1) for part in parts]
+def shortcuts_table(shortcuts: Sequence[Shortcut]) -> TextTable:
+    rows = [
+        [s.name, f"{s.auc:.2f}", s.best_class, f"{s.best_auc:.2f}", "yes" if s.clear else "no"]
+        for s in shortcuts
+    ]
+    header = ["Predictor", "AUC", "Most exposed class", "Its AUC", "Clearly above chance"]
+    return TextTable("Shortcuts: cross-validated AUC of each alone; chance is 0.50", header, rows)
 
-    def is_clear(matrix: Array, strength: float) -> bool:
+
+class ShortcutTest:
+    """Scores a (cases, columns) matrix by ridge regression, cross-validated by patient."""
+
+    def __init__(self, classes_of: Sequence[Collection[str]], patients: Sequence[str]) -> None:
+        counts = Counter(name for names in classes_of for name in names)
+        self.classes = sorted(name for name, count in counts.items() if count < len(patients))
+        self.truth = np.array([[n in names for n in self.classes] for names in classes_of], bool)
+        self.patients = patient_of = np.unique(patients, return_inverse=True)[1]
+        self.random = np.random.default_rng(0)
+        # The folds ignore the labels, so that they suit shuffled labels as well as the true ones.
+        orders = [self.random.permutation(patient_of.max() + 1) for _ in range(REPEATS)]
+        tests = [order[patient_of] % FOLDS == fold for order in orders for fold in range(FOLDS)]
+        self.tests = [test for test in tests if test.any() and not test.all()]
+
+    def of_sheet(
+        self, bag_sizes: Sequence[int], columns: Mapping[str, Sequence[str]]
+    ) -> list[Shortcut]:
+        """The predictors that need no pixels."""
+        found = self.shortcut(BAG_SIZE, stats.rankdata(bag_sizes)[:, None])
+        for name, values in columns.items():
+            # For a novelty model, that column is our own copy of the label.
+            if len(set(values)) > 1 and name != ANOMALY_COLUMN:
+                found += self.shortcut(f"Column {name!r}", column_features(values), name)
+        return found
+
+    def areas(self, features: Array) -> Array:
+        """Each class's AUC against the rest."""
+        return _cross_validated_areas(features, self.truth, self.tests)
+
+    def shortcut(self, name: str, features: Array, column: str = "") -> list[Shortcut]:
+        """One, or none if no class has an AUC."""
+        if not self.classes or np.isnan(areas := self.areas(features)).all():
+            return []
+        strengths = self._strengths(areas)
+        best = int(strengths.argmax() if strengths.any() else np.nanargmax(areas))
+        clear = self._is_clear(features, float(strengths[best]))
+        mean = float(np.nanmean(areas))
+        return [Shortcut(name, mean, self.classes[best], float(areas[best]), clear, column)]
+
+    def _strengths(self, areas: Array) -> Array:
+        return np.where(areas >= SMALLEST_AUC, (areas - 0.5) / self._spread, 0)
+
+    @cached_property
+    def _spread(self) -> Array:
+        """Roughly that of an AUC under chance. It puts rare and common classes on one scale."""
+        inside, outside = (
+            np.array([len(set(self.patients[cases])) for cases in side.T])
+            for side in (self.truth, ~self.truth)
+        )
+        return np.asarray(np.sqrt((inside + outside + 1) / (12 * inside * outside)))
+
+    @cached_property
+    def _shuffled_labels(self) -> list[Array]:
+        parts = np.array_split(_shuffles(self.patients, self.random), SHUFFLES // _AT_ONCE)
+        return [self.truth[part.T].reshape(len(self.truth), -1) for part in parts]
+
+    def _is_clear(self, features: Array, strength: float) -> bool:
         """A permutation test. The usual formula ignores that the regression is fitted too."""
         if not 0 < strength < _BEYOND_DOUBT:
             return strength > 0
         reached = 1
-        for labels in shuffled():
-            areas = _cross_validated_areas(matrix, labels, tests).reshape(-1, len(classes))
-            reached += int((strengths(areas).max(axis=1) >= strength).sum())
+        for labels in self._shuffled_labels:
+            areas = _cross_validated_areas(features, labels, self.tests)
+            strengths = self._strengths(areas.reshape(-1, len(self.classes)))
+            reached += int((strengths.max(axis=1) >= strength).sum())
             if reached > FALSE_ALARMS * (SHUFFLES + 1):
                 return False
         return True
-
-    found = []
-    for name, matrix in features.items():
-        areas = _cross_validated_areas(matrix, truth, tests)
-        if not np.isnan(areas).all():
-            strength = strengths(areas)
-            best = int(strength.argmax() if strength.any() else np.nanargmax(areas))
-            clear = is_clear(matrix, float(strength[best]))
-            found.append(
-                Shortcut(name, float(np.nanmean(areas)), classes[best], areas[best], clear)
-            )
-    return found
 
 
 def _shuffles(patients: Array, random: np.random.Generator) -> Array:
@@ -127,7 +189,11 @@ def _ridge_scores(features: Array, truth: Array, test: Array) -> Array:
     """(test cases, columns). They are rounded, so that cases with equal features tie."""
     scaled = (features - features[~test].mean(axis=0)) / (features[~test].std() + 1e-9)
     training, width = scaled[~test], features.shape[1]
-    weights = np.linalg.solve(
-        training.T @ training + width * np.eye(width), training.T @ truth[~test]
-    )
+    # Both forms give the same weights. The smaller system is the quicker one.
+    if len(training) < width:
+        products = training @ training.T + width * np.eye(len(training))
+        weights = training.T @ np.linalg.solve(products, truth[~test])
+    else:
+        products = training.T @ training + width * np.eye(width)
+        weights = np.linalg.solve(products, training.T @ truth[~test])
     return np.asarray(scaled[test] @ weights).round(9)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize, special, stats
 from sklearn.metrics import roc_curve
 
-from anomexpert.evaluation.bootstrap import Array, interval, ordered_pairs
+from anomexpert.evaluation.bootstrap import Array, auc, interval
 
 MEASURES = ("sensitivity", "specificity", "ppv", "npv", "auc")
 # Few errors cannot show how far a patient's errors go together. So the estimate of that starts as
@@ -82,8 +82,8 @@ class Sample:
         """The interval spans two. DeLong's alone is too narrow if few cases are out of order."""
         if not self.ranked_sites(present):
             return UNDEFINED
-        value, influence = self._delong(scores, present)
-        sizes = self._sizes(present)
+        value = float(np.mean([_area(seed, present, self.sites) for seed in np.atleast_2d(scores)]))
+        sizes, influence = self._sizes(present), self._influence(scores, present)
         ends = [_newcombe_low(value, *sizes), 1 - _newcombe_low(1 - value, *sizes)]
         if 0 < value < 1 and min(sizes) > 1:
             spread = self._margin(influence, present) / (value * (1 - value))
@@ -99,18 +99,14 @@ class Sample:
         if not self.ranked_sites(present):
             return UNDEFINED
         one, other = self.auc(first, present), self.auc(second, present)
-        influences = [self._delong(scores, present)[1] for scores in (first, second)]
+        influences = [self._influence(scores, present) for scores in (first, second)]
         value, fewest = one.value - other.value, min(self._sizes(present))
         below = above = self._margin(influences[0] - influences[1], present) if fewest > 1 else 0
         if fewest * (0.5 - max(abs(one.value - 0.5), abs(other.value - 0.5))) < _FEW_OUT_OF_ORDER:
             lengths = np.linalg.norm(influences, axis=1).prod()
             correlation = influences[0] @ influences[1] / lengths if lengths else 0
-
-            def combined(a: float, b: float) -> float:
-                return float(np.sqrt(max(a**2 + b**2 - 2 * correlation * a * b, 0)))
-
-            below = max(below, combined(one.value - one.low, other.high - other.value))
-            above = max(above, combined(one.high - one.value, other.value - other.low))
+            joined = difference_of(one, other, correlation)
+            below, above = max(below, value - joined.low), max(above, joined.high - value)
         return Estimate(value, max(value - below, -1), min(value + above, 1))
 
     def roc(self, scores: Array, present: Array) -> tuple[Array, Array]:
@@ -125,13 +121,13 @@ class Sample:
         having, lacking = (self.count_patients(group & ranked) for group in (present, ~present))
         return self.copies * having, self.copies * lacking
 
-    def _delong(self, scores: Array, present: Array) -> tuple[float, Array]:
-        """The AUC, and each patient's influence on it: the sum over their cases (Obuchowski 1997).
+    def _influence(self, scores: Array, present: Array) -> Array:
+        """Each patient's influence on the AUC: the sum over their cases (Obuchowski 1997).
 
         The length of the influences is the AUC's standard error.
         """
         scores, sites = np.atleast_2d(scores), self.ranked_sites(present)
-        areas, sizes, influence = [], [site.sum() for site in sites], np.zeros(len(present))
+        sizes, influence = [site.sum() for site in sites], np.zeros(len(present))
         for site in sites:
             ranks = np.zeros(scores.shape)
             ranks[:, site] = stats.rankdata(scores[:, site], axis=1)
@@ -141,10 +137,8 @@ class Sample:
                 placed = others_below.mean(axis=0) / (site & ~group).sum()
                 scale = sign * np.sqrt(patients / max(patients - 1, 1)) * site.sum() / sum(sizes)
                 influence[cases] = scale * (placed - placed.mean()) / cases.sum()
-                if group is present:
-                    areas.append(placed.mean())
         patient_of = np.unique(self.patients, return_inverse=True)[1]
-        return float(np.average(areas, weights=sizes)), np.bincount(patient_of, influence)
+        return np.bincount(patient_of, influence)
 
     def _margin(self, influence: Array, present: Array) -> float:
         quantile = special.stdtrit(min(self._sizes(present)) - 1, 0.975)
@@ -153,6 +147,18 @@ class Sample:
     def accuracy(self, present: Array, called: Array, scores: Array) -> dict[str, Estimate]:
         shares = {name: self.share(*groups) for name, groups in _groups(present, called).items()}
         return shares | {"auc": self.auc(scores, present)}
+
+
+def difference_of(first: Estimate, second: Estimate, correlation: float = 0) -> Estimate:
+    """The first less the second, with an interval that joins their own (Zou and Donner 2008)."""
+
+    def joined(one: float, other: float) -> float:
+        return float(np.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0)))
+
+    value = first.value - second.value
+    below = joined(first.value - first.low, second.high - second.value)
+    above = joined(first.high - first.value, second.value - second.low)
+    return Estimate(value, value - below, value + above)
 
 
 def mean_curve(
@@ -203,9 +209,8 @@ def _share(hits: Array, among: Array) -> float:
     return float(hits[among].mean()) if among.any() else np.nan
 
 
-def _area(scores: Array, present: Array) -> float:
-    pairs, once = present.sum() * (~present).sum(), np.ones((len(scores), 1), np.float32)
-    return float(ordered_pairs(scores, present, once).item() / pairs) if pairs else np.nan
+def _area(scores: Array, present: Array, sites: Array | None = None) -> float:
+    return float(auc(scores, present, np.ones((len(scores), 1), np.float32), sites).item())
 
 
 def _newcombe_low(auc: float, with_it: float, without: float) -> float:

@@ -40,40 +40,74 @@ def macro_metrics(
     """The paper's five metrics of (cases, classes) arrays, for every column of `weights` at once.
 
     A case is accurate if its whole row is right. Precision, recall and F1 are averaged over the
-    classes that are true or called at least once, as in scikit-learn. AUC is one-versus-rest,
-    averaged over the classes that some cases have and some lack.
+    classes that some case has, as scikit-learn does when it is given those as `labels`. A call of
+    any other class still costs the case's true class its recall.
+    """
+    accuracy = (truth == calls).all(axis=1) @ weights / weights.sum(axis=0, dtype=float)
+    occurs = truth.any(axis=0)
+    is_true, is_called = (array.T[occurs].astype(np.float32) for array in (truth, calls))
+    true, called, hits = (
+        (members @ _after_the_sample(weights)).astype(float)
+        for members in (is_true, is_called, is_true * is_called)
+    )
+
+    def mean_share(numerator: Array, denominator: Array) -> Array:
+        return _mean_over_classes(np.where(true > 0, numerator / denominator.clip(min=1), np.nan))
+
+    return {
+        "accuracy": accuracy,
+        "precision": mean_share(hits, called),
+        "recall": mean_share(hits, true),
+        "f1": mean_share(2 * hits, true + called),
+        "auc": macro_auc(probabilities, truth, weights),
+    }
+
+
+def macro_auc(
+    probabilities: Array, truth: Array, weights: Array, sites: Array | None = None
+) -> Array:
+    """Each class against the rest, averaged over the classes that have an AUC."""
+    columns, weights = zip(probabilities.T, truth.T, strict=True), _after_the_sample(weights)
+    return _mean_over_classes(np.stack([auc(*column, weights, sites) for column in columns]))
+
+
+def auc(scores: Array, present: Array, weights: Array, sites: Array | None = None) -> Array:
+    """One AUC for each column of `weights`, or NaN where there is no pair to compare.
+
+    With `sites`, cases are compared within their site, and the sites count by their cases.
+    """
+    sites = np.zeros(len(scores)) if sites is None else sites
+    total, cases = np.zeros((2, weights.shape[1]))
+    for site in (sites == name for name in np.unique(sites)):
+        having, lacking = (
+            weights[site & group].sum(0, dtype=float) for group in (present, ~present)
+        )
+        pairs, ordered = (
+            having * lacking,
+            _ordered_pairs(scores[site], present[site], weights[site]),
+        )
+        total += (having + lacking) * ordered / pairs.clip(min=1)
+        cases += (having + lacking) * (pairs > 0)
+    return np.asarray(total / np.where(cases > 0, cases, np.nan))
+
+
+def _after_the_sample(weights: Array) -> Array:
+    """Put a column for the sample itself before the resamples."""
+    return np.asarray(np.c_[np.ones(len(weights), np.float32), weights])
+
+
+def _mean_over_classes(scores: Array) -> Array:
+    """From (classes, 1 + resamples) scores, of which the first column is the sample's.
 
     The classes are the same in every resample. One that a resample has no case of keeps its own
     score, since leaving out a hard, rare class would raise the mean.
     """
-    weights = np.c_[np.ones(len(weights), np.float32), weights]  # The first is the sample itself.
-    is_true, is_predicted = truth.T.astype(np.float32), calls.T.astype(np.float32)
-    cases = weights.sum(axis=0, dtype=float)
-    true, predicted, hits = (
-        (members @ weights).astype(float)
-        for members in (is_true, is_predicted, is_true * is_predicted)
-    )
-    pairs = true * (cases - true)
-    ordered = np.stack(
-        [ordered_pairs(*pair, weights) for pair in zip(probabilities.T, truth.T, strict=True)]
-    )
-
-    def summed(numerator: Array, denominator: Array, is_defined: Array, classes: Array) -> Array:
-        scores = numerator / np.maximum(denominator, 1)
-        return np.asarray(np.where(is_defined, scores, scores[:, :1])[classes, 1:].sum(axis=0))
-
-    occurring, ranked = (true + predicted)[:, 0] > 0, pairs[:, 0] > 0
-    count = max(occurring.sum(), 1)
-    return {
-        "accuracy": ((is_true == is_predicted).all(axis=0) @ weights / cases)[1:],
-        "precision": summed(hits, predicted, true > 0, occurring) / count,
-        "recall": summed(hits, true, true > 0, occurring) / count,
-        "f1": summed(2 * hits, true + predicted, true > 0, occurring) / count,
-        "auc": summed(ordered, pairs, pairs > 0, ranked) / (ranked.sum() or np.nan),
-    }
+    scores = scores[~np.isnan(scores[:, 0])]
+    filled = np.where(np.isnan(scores), scores[:, :1], scores)[:, 1:]
+    return np.asarray(filled.sum(axis=0) / (len(filled) or np.nan))
 
 
-def ordered_pairs(scores: Array, positive: Array, weights: Array) -> Array:
+def _ordered_pairs(scores: Array, positive: Array, weights: Array) -> Array:
     """The weight of the (positive, negative) pairs in the right order; a tie counts half."""
     negatives = np.flatnonzero(~positive)
     negatives = negatives[scores[negatives].argsort()]

@@ -55,11 +55,14 @@ class Outcomes:
         return cls.count(task, *zip(*rows, strict=True))
 
     def answer(self, noun: str = "case") -> str:
-        cases = counted(self.right + self.wrong + self.without_diagnosis, noun)
-        text = f"The model gets {self.right:,} of {cases} right, and {self.wrong:,} wrong"
-        if self.without_diagnosis:
-            text += f". It gives no diagnosis for {self.without_diagnosis:,} with unfamiliar images"
-        return text
+        """It counts every case by what the model leans to, as the accuracy does."""
+        cases, right = (
+            self.right + self.wrong + self.without_diagnosis,
+            self.right + self.leaning_right,
+        )
+        return (
+            f"The model gets {right:,} of {counted(cases, noun)} right, and {cases - right:,} wrong"
+        )
 
     def details(self) -> list[str]:
         return self.referrals() + self.misses()
@@ -68,14 +71,17 @@ class Outcomes:
         sentences = []
         if self.without_diagnosis:
             sentences.append(
-                "The scores count an unfamiliar case by what the model leans to, which is right "
-                f"for {self.leaning_right:,} of {self.without_diagnosis:,}."
+                f"It gives no diagnosis for {self.without_diagnosis:,} with unfamiliar images. The "
+                "figures count those by what it leans to, which is right for "
+                f"{self.leaning_right:,}."
             )
-        errors = f", with {self.wrong_and_referred:,} of the errors among them" * bool(self.wrong)
+        caught = self.wrong_and_referred + self.without_diagnosis - self.leaning_right
+        errors = f", with {caught:,} of the errors among them" * bool(self.wrong or caught)
         sentences.append(f"It refers {counted(self.referred, 'case')} to a person{errors}.")
         return sentences
 
     def misses(self) -> list[str]:
         """One sentence, or none if all cases are normal."""
-        each = [f"{n:,} of {of:,} with {name}" for name, (n, of) in self.missed_unreferred.items()]
-        return [f"Missed and not referred: {', '.join(each)}."] if each else []
+        counts = self.missed_unreferred.items()
+        each = [f"{missed:,} of {of:,} labelled '{name}'" for name, (missed, of) in counts]
+        return [f"Given a wrong answer and not referred: {', '.join(each)}."] if each else []

@@ -10,8 +10,7 @@ _MEANINGS = {
     "Bag size": "The number of images in a case.",
     "Brier score": "The mean squared error of the probabilities. Lower is better.",
     "Calibration": "Of the cases that a calibrated model gives 80%, about 80% are right. The "
-    "calibration error is the mean gap between the two. It may not hold for other patients or "
-    "scanners.",
+    "calibration error is the mean gap between the two.",
     "Epoch": "One pass of training over all training cases.",
     "F1": "The harmonic mean of recall and precision. It is high only if the model finds a "
     "class's cases, and is right when it predicts that class.",

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from anomexpert import CaseBagDataModule, SheetFormat
 from anomexpert.audit import findings
-from anomexpert.audit.shortcuts import column_features, find_shortcuts
+from anomexpert.audit.shortcuts import ShortcutTest, column_features
 from anomexpert.data.cases import Case
 from anomexpert.data.phantom import write_phantom
 from anomexpert_experiments.cli import main
@@ -143,6 +143,26 @@ def test_a_mark_in_the_margin_is_a_shortcut(audit, make_exams, tmp_path):
     status, text = audit(sheet)
     assert status == 0 and text.count("Shortcut: ") == 1
     assert "image margins alone can predict the label (AUC 1.00" in text
+
+
+def find_shortcuts(cases, features):
+    test = ShortcutTest([case.classes for case in cases], [case.patient for case in cases])
+    return [found for name, matrix in features.items() for found in test.shortcut(name, matrix)]
+
+
+def test_blank_images_and_copies_under_another_label_are_found(audit, tmp_path):
+    sheet = write_phantom(tmp_path / "data", 30)
+    table = pd.read_csv(sheet).assign(label=lambda t: np.where(t["case"].str[-1] < "5", "a", "b"))
+    PIL.Image.new("L", (64, 64)).save(sheet.parent / table["image"].iloc[-1])
+    twin = table[table["case"] == "case-0000"].assign(case="twin", patient="twin", label="b")
+    for file in twin["image"]:
+        shutil.copy(sheet.parent / file, sheet.parent / file.replace(".", "-twin."))
+    twin["image"] = twin["image"].str.replace(".", "-twin.")
+    pd.concat([table, twin])[["case", "image", "label"]].to_csv(sheet, index=False)
+    status, text = audit(sheet)
+    assert status == 1 and "'twin' have the same images as a case with another label" in text
+    assert "Blank images: 1 of" in text and text.count("One image is under") == 1
+    assert (tmp_path / "out/audit.html").read_text().count(">a / b<") == len(twin)
 
 
 def test_shortcut_auc_is_near_the_direct_one_and_noise_is_rarely_flagged():

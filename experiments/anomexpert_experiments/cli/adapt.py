@@ -20,7 +20,7 @@ def main(given: Namespace) -> None:
     with new_folder(out) as files:
         options = DataOptions.of(given)
         report = adapt_trained(trained, options, files, not given.no_onnx, given.same_organ)
-    for sentence in [*report.answer(), *report.cautions()]:
+    for sentence in [*map(str, report.cautions()), *report.answer()]:
         print(textwrap.fill(sentence, 100))
     print(f"\n{report.table().as_text()}\n")
     print(f"Written to {out}: the adapted model, its card README.md, and report.html.")

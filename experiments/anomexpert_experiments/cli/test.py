@@ -1,11 +1,9 @@
 """`anomexpert test`."""
 
-import textwrap
 from argparse import Namespace
 
 from anomexpert.files.folders import new_folder
 from anomexpert_experiments.records.notes import data_notes, never_seen_in_words
-from anomexpert_experiments.reports.accuracy.new_site import site_verdict
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
 from anomexpert_experiments.runs.opening import DataOptions, default_out, open_trained
@@ -21,12 +19,10 @@ def main(given: Namespace) -> None:
         if "test" in results:
             Stored(files, given.positive, given.reader).check()
     if "test" not in results:  # The model knows the class of no case, so there is no accuracy.
-        print("\n".join([*data_notes(results), *never_seen_in_words(results)]))
+        print(*data_notes(results), *never_seen_in_words(results), sep="\n")
         print(f"Written to {out} (metrics.json, predictions.csv)")
         return
     stored = Stored(out, given.positive, given.reader)
-    for paragraph in site_verdict(stored):
-        print(textwrap.fill(paragraph, 100), end="\n\n")
     print(summary(results))
     print(f"\n{write_report(stored)}\n")
     print(f"Written to {out} ({FILES}, metrics.json, predictions.csv)")

@@ -6,37 +6,46 @@ from anomexpert.data.selection import in_words
 from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.uncertainty import COLLAPSED, UNCERTAIN, UNFAMILIAR
+from anomexpert.pages.cautions import Caution, Level, as_warnings
 from anomexpert.pages.words import counted
 from anomexpert.tasks.target import NOVELTY
 
 REFERRAL_REASONS = (NOVEL, UNFAMILIAR, UNCERTAIN)
-_DATA_NOTES = {
-    "synthetic": "SYNTHETIC data: these figures say nothing about real exams.",
+_LEAKS = {
     "images_in_two_splits": "LEAK: {} images are in two splits, so these figures are too good.",
     "patients_in_two_splits": "LEAK: {} patients are in two splits, so these figures are too good.",
     "trained_with_leaks": TRAINED_WITH_LEAKS,
     "cases_seen_in_training": "LEAK: {} of these cases have images that trained or chose the "
     "model, so these figures are too good.",
-    "training_images_unknown": "This model does not list its training images, and their source is "
-    "not at hand, so single images were not checked for a leak.",
-    "source_changes": "CHANGED: the source is not as it was in training; {}.",
     "patient_ids_seen_in_training": "LEAK: {} of these cases have the id of a patient who trained "
     "or chose the model. Unless the sources give one id to different people, these figures are "
     "too good.",
+}
+_WARNINGS = {
+    "synthetic": "SYNTHETIC data: these figures say nothing about real exams.",
+    "training_images_unknown": "This model does not list its training images, and their source is "
+    "not at hand, so single images were not checked for a leak.",
+    "source_changes": "CHANGED: the source is not as it was in training; {}.",
     "copies_not_checked": "This model only knows its training files as they were, so resized or "
     "recompressed copies were not checked for a leak.",
     "patients_not_checked": "Patients were not checked for a leak, since {}.",
     "prototypes_collapsed": COLLAPSED,
-    "skipped_files": "Files left out: {}, which skipped.csv lists.",
 }
+_NOTES = {"skipped_files": "Files left out: {}, which skipped.csv lists."}
+_BY_LEVEL = {Level.SERIOUS: _LEAKS, Level.WARNING: _WARNINGS, Level.NOTE: _NOTES}
 
 
-def data_notes(results: dict[str, Any]) -> list[str]:
+def data_notes(results: dict[str, Any]) -> list[Caution]:
     """What must be said beside these results, wherever they are shown."""
-    notes = [text.format(results[key]) for key, text in _DATA_NOTES.items() if results.get(key)]
+    cautions = [
+        Caution(level, text.format(results[key]))
+        for level, texts in _BY_LEVEL.items()
+        for key, text in texts.items()
+        if results.get(key)
+    ]
     if excluded := results.get("excluded"):
-        notes.append(f"Cases excluded: {in_words(excluded)}.")
-    return notes
+        cautions.append(Caution(Level.NOTE, f"Cases excluded: {in_words(excluded)}."))
+    return cautions + as_warnings(results.get("caveats", ()))
 
 
 def never_seen_in_words(results: dict[str, Any]) -> list[str]:

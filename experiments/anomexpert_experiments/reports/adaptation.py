@@ -8,15 +8,17 @@ import numpy as np
 
 from anomexpert import CaseClassifier, Prediction
 from anomexpert.adaptation.adapting import FOLDS, Adaptation
-from anomexpert.evaluation.accuracy import Estimate, Sample
+from anomexpert.evaluation.accuracy import Estimate, Sample, difference_of
 from anomexpert.evaluation.bootstrap import Array, interval
 from anomexpert.evaluation.thresholds import FEWEST_CASES
 from anomexpert.inference.operating_point import positive_condition
 from anomexpert.inference.prediction_files import predictions_table
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.pages import render
+from anomexpert.pages.cautions import Caution, as_warnings
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import counted, decimal, percent
+from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.reports.scored import ScoredCases
 
 ADAPTATION_FORMAT = 1
@@ -90,9 +92,10 @@ class AdaptationReport:
             return f"The refitted head is kept, since it {change}."
         return f"The head is unchanged: a refit {change}, which is no clear gain."
 
-    def cautions(self) -> list[str]:
-        task = self.model.diagnostic_task
-        return self.model.decision_rule.cautions(task) + self.model.caveats()
+    def cautions(self) -> list[Caution]:
+        model = self.model
+        known = {"synthetic": model.provenance.trained_on_synthetic, "caveats": model.caveats()}
+        return data_notes(known) + as_warnings(model.decision_rule.cautions(model.diagnostic_task))
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -180,14 +183,7 @@ def change_of_share(name: str, sample: Sample, hits: list[Array], among: Array) 
     # One patient's worth less, since a few cases that all agree do not show that all will.
     product = float(first @ second)
     correlation = max(product - 0.5, min(product, 0)) / lengths if lengths else 0
-
-    def joined(one: float, other: float) -> float:
-        return float(np.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0)))
-
-    value = new.value - old.value
-    low = value - joined(new.value - new.low, old.high - old.value)
-    high = value + joined(new.high - new.value, old.value - old.low)
-    return Change(name, old.value, new.value, Estimate(value, low, high))
+    return Change(name, old.value, new.value, difference_of(new, old, correlation))
 
 
 def _of_brier_scores(old: ScoredCases, new: ScoredCases) -> Change:

@@ -109,7 +109,7 @@ def model_card(
         results = results | {OUT_OF_FOLD: results[folded], "support": renamed}
     support = results["support"]
     scored = [s for s in (OUT_OF_FOLD, *PREDICTION_FILES) if s in results and s != folded]
-    notes = [*map(markdown_text, data_notes(results) + results["caveats"])]
+    notes = [markdown_text(str(caution)) for caution in data_notes(results)]
     for split in (split for split in scored if "kappa" in results[split]):
         kappa, error = results[split]["kappa"], results[split]["mae"]
         agreement = "undefined" if pd.isna(kappa) else f"{kappa:.3f}"
@@ -144,9 +144,10 @@ def adapted_card(report: AdaptationReport, first: Development, has_onnx: bool) -
     flags = {
         "synthetic": model.provenance.trained_on_synthetic,
         "trained_with_leaks": model.provenance.had_leaks,
+        "caveats": model.caveats(),
     }
-    notes = [*map(markdown_text, data_notes(flags) + model.caveats()), *_limits(model, has_onnx)]
-    return _card(model, " ".join(filter(None, first)), parts, notes)
+    notes = [markdown_text(str(caution)) for caution in data_notes(flags)]
+    return _card(model, " ".join(filter(None, first)), parts, notes + _limits(model, has_onnx))
 
 
 def _card(model: CaseClassifier, training: str, parts: list[str], notes: list[str]) -> str:

@@ -7,6 +7,7 @@ from anomexpert.evaluation.thresholds import FEWEST_CASES
 from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNFAMILIAR
+from anomexpert.pages.cautions import Caution, as_warnings
 from anomexpert.pages.words import counted
 from anomexpert_experiments.records.reading import task_of
 from anomexpert_experiments.reports.scored import Question, ScoredCases
@@ -15,9 +16,20 @@ MOST_UNFAMILIAR, MOST_REFERRED = 0.1, 0.8
 """Shares of the cases, above which a report opens with a caution."""
 
 
-def cautions_on(scored: ScoredCases, questions: Sequence[Question]) -> list[str]:
-    unranked = [_unranked_sites(scored, question) for question in questions[:1]]
-    return [*filter(None, [referral_caution(scored), *unranked]), *few_patients(scored, questions)]
+def cautions_on(scored: ScoredCases, questions: Sequence[Question]) -> list[Caution]:
+    texts = [referral_caution(scored), *(_unranked_sites(scored, q) for q in questions[:1])]
+    return as_warnings([*texts, few_patients(scored, questions), _below_guessing(scored)])
+
+
+def _below_guessing(scored: ScoredCases) -> str:
+    """One answer for every case is right as often as that answer's label is common."""
+    shares = scored.table["label"].value_counts(normalize=True)
+    if len(shares) < 2 or scored.is_right.mean() >= shares.iloc[0]:
+        return ""
+    return (
+        f"The accuracy of {scored.is_right.mean():.1%} is below the {shares.iloc[0]:.1%} of "
+        f"calling every case '{shares.index[0]}'. Sensitivity and specificity say more."
+    )
 
 
 def _unranked_sites(scored: ScoredCases, question: Question) -> str:
@@ -29,7 +41,7 @@ def _unranked_sites(scored: ScoredCases, question: Question) -> str:
     positive = sum(question.present[site].sum() for site in sites)
     return (
         f"FEWER CASES IN THE AUC: it rests on {ranked:,} of {len(scored.table):,} cases, and on "
-        f"{positive:,} of the {question.present.sum():,} with {question.name}. The others are from "
+        f"{positive:,} of the {question.present.sum():,} {question.described}. The others are from "
         f"a {scored.site_noun} that has one class alone."
     )
 
@@ -48,18 +60,17 @@ def referral_caution(scored: ScoredCases, model: str = "the model") -> str:
     if unfamiliar.mean() > MOST_UNFAMILIAR:
         return (
             f"UNFAMILIAR: {unfamiliar.sum():,} of {cases} are unlike the training images, and "
-            f"{model} would refer {referred.sum():,} to a person. {counts} Its calibration and "
-            "thresholds may not hold here."
+            f"{model} would refer {referred.sum():,} to a person. {counts}"
         )
     if referred.mean() > MOST_REFERRED:
         return f"MOSTLY REFERRED: {model} would refer {referred.sum():,} of {cases}. {counts}"
     return ""
 
 
-def few_patients(scored: ScoredCases, questions: Sequence[Question]) -> list[str]:
-    groups = {f"with {q.name}": q.present for q in questions}
+def few_patients(scored: ScoredCases, questions: Sequence[Question]) -> str:
+    groups = {question.described: question.present for question in questions}
     if len(questions) == 1:
-        groups[f"without {questions[0].name}"] = ~questions[0].present
+        groups["without it"] = ~questions[0].present
     counts = {name: scored.sample.count_patients(group) for name, group in groups.items()}
     few = ", ".join(f"{n} {name}" for name, n in counts.items() if 0 < n < FEWEST_CASES)
-    return [f"FEW PATIENTS: {few}. The figures and their intervals are rough."] if few else []
+    return f"FEW PATIENTS: {few}. The figures and their intervals are rough." if few else ""

@@ -23,7 +23,8 @@ class OverSeeds:
     @cached_property
     def scores(self) -> pd.DataFrame:
         """A row for each seed, and a column for each of the task's metrics."""
-        return pd.DataFrame([seed.scores() for seed in self.seeds], dtype=float)
+        names = list(self.seeds[0].task.metric_names)
+        return pd.DataFrame([seed.scores() for seed in self.seeds], columns=names, dtype=float)
 
     @cached_property
     def resampled(self) -> dict[str, Array]:
@@ -58,7 +59,7 @@ class OverSeeds:
 
     @cached_property
     def by_site(self) -> dict[str, "OverSeeds"]:
-        """Empty unless each site was left out in turn."""
+        """Empty unless the AUC is computed within sites."""
         sites = self.seeds[0].sites
         return {
             str(name): OverSeeds([seed.part(sites == name) for seed in self.seeds])

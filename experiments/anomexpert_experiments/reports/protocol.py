@@ -11,6 +11,7 @@ from anomexpert.errors import some
 from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.uncertainty import COLLAPSED
+from anomexpert.pages.cautions import Caution, Level, as_warnings
 from anomexpert.pages.words import counted
 from anomexpert.tasks.target import NOVELTY
 from anomexpert.training.remembering import CENTRES
@@ -128,29 +129,37 @@ def scored_on(results: StudyResults) -> str:
             "pooled over the folds of a seed"
         )
     if results.leave_one_out:
-        return (
-            f"each {results.leave_one_out} left out in turn, and averaged over them by their cases"
-        )
+        return f"each {results.leave_one_out} left out in turn"
     return "the test split" if results.split == "test" else "the validation split"
 
 
-def notes(results: StudyResults) -> list[str]:
-    finished = results.finished()
-    found = []
+def cautions(results: StudyResults) -> list[Caution]:
+    finished, found = results.finished(), []
     for status in ("failed", "unfinished"):
         if names := [f"{r.method}, seed {r.seed}" for r in results.runs if r.status == status]:
-            found.append(f"INCOMPLETE, with runs {status}: {some(dict.fromkeys(names))}.")
-    found += [note for run in finished for note in data_notes(run.metrics) if note != COLLAPSED]
+            text = f"INCOMPLETE, with runs {status}: {some(dict.fromkeys(names))}."
+            found.append(Caution(Level.SERIOUS, text))
+    found += [
+        note for run in finished for note in data_notes(run.metrics) if note.text != COLLAPSED
+    ]
     collapsed = Counter(run.method for run in finished if run.metrics.get("prototypes_collapsed"))
+    texts = []
     if runs := [f"{counted(count, 'run')} of {method}" for method, count in collapsed.items()]:
-        found.append(f"{COLLAPSED} This holds for {', '.join(runs)}.")
+        texts.append(f"{COLLAPSED} This holds for {', '.join(runs)}.")
 
     environments = [environment_of(run.folder) for run in finished]
     if len(precisions := sorted({entry["precision"] for entry in environments})) > 1:
-        found.append(f"MIXED PRECISIONS: {some(precisions)}. See each run's environment.json.")
+        texts.append(f"MIXED PRECISIONS: {some(precisions)}. See each run's environment.json.")
     if len(releases := sorted({entry["packages"]["anomexpert"] for entry in environments})) > 1:
-        found.append(f"MIXED RELEASES of anomexpert: {some(releases)}.")
+        texts.append(f"MIXED RELEASES of anomexpert: {some(releases)}.")
+    for method, (repeat, *_) in results.repeats.items():
+        texts += [few_patients(repeat, repeat.of_each_class), referral_caution(repeat, method)]
+    return found + as_warnings([*texts, *_too_few(results)])
 
+
+def notes(results: StudyResults) -> list[str]:
+    """How the figures came about."""
+    finished, found = results.finished(), []
     readings = [ImageReading(**run.config["data"]["reading"]) for run in finished]
     frames = {reading.frames_per_clip for reading in readings if not reading.feature_bags}
     if frames == {usual := ImageReading().frames_per_clip}:
@@ -172,11 +181,11 @@ def notes(results: StudyResults) -> list[str]:
             f"{len(repeat.table)} cases of {patients} patients."
         )
         if absent := [q.name for q in repeat.of_each_class if not q.present.any()]:
-            found.append(f"No scored case is {some(absent)}; AUC averages the other classes.")
+            found.append(
+                f"No scored case is {some(absent)}; the averages are of the other classes."
+            )
         found += repeat.task.notes
-        found += few_patients(repeat, repeat.of_each_class)
-        found += filter(None, [referral_caution(repeat, method), _operating_point(repeat)])
-    found += _too_few(results)
+        found += filter(None, [_operating_point(repeat)])
     found.append(
         "Precision, recall, F1 and AUC are macro averages. Intervals come from "
         f"{RESAMPLES:,} resamples of the patients; those of differences allow for the seeds too."
@@ -192,7 +201,6 @@ def notes(results: StudyResults) -> list[str]:
         )
     elif any(repeats[0].tied_to for repeats in results.repeats.values()):
         found.append("In the intervals, patients who share an image count as one.")
-    found += [caveat for run in finished for caveat in run.metrics["caveats"]]
     return list(dict.fromkeys(found))
 
 

@@ -1,5 +1,6 @@
 """A study's saved files, read back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,13 @@ import pandas as pd
 from anomexpert import upgrade
 from anomexpert.errors import require
 from anomexpert.files.storage import read_json, read_table
+from anomexpert.pages.cautions import Caution
 from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.records.reading import config_of, read_metrics
 from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.reports.sites import site_columns
 
 
 @dataclass(frozen=True)
@@ -105,16 +108,22 @@ class StudyResults:
                     f"The seeds of {method!r} were scored on different cases, and have no mean.",
                 )
                 repeats[method] = found
-        return repeats
+        # If sites inflate the AUC of any run, all runs on those cases are scored within them.
+        within = {r.cases: r for found in repeats.values() for r in found if r.sites is not None}
+        return {
+            method: [repeat.with_sites_of(within.get(repeat.cases, repeat)) for repeat in found]
+            for method, found in repeats.items()
+        }
 
     def _pooled(self, runs: list[RunResult]) -> ScoredCases:
         folds = [ScoredCases.read(run.folder, run.metrics, self.split) for run in runs]
         table = pd.concat([fold.table for fold in folds], keys=[run.fold for run in runs])
         table = table.sort_values("case")
         tied_to = {patient: first for fold in folds for patient, first in fold.tied_to.items()}
-        pooled = replace(folds[0], table=table.reset_index(drop=True), tied_to=tied_to)
+        pooled = replace(folds[0], table=table.reset_index(drop=True), sites=None, tied_to=tied_to)
         if not self.leave_one_out:
-            return pooled
+            variables = runs[0].metrics.get("variables", ())
+            return pooled.within_telling_sites(site_columns(runs[0].folder, pooled.task, variables))
         sites = table.index.get_level_values(0).to_numpy(str)
         return replace(pooled, sites=sites, site_noun=self.leave_one_out)
 
@@ -129,6 +138,7 @@ class Supplement(NamedTuple):
     table: TextTable
     notes: list[str]
     csv: pd.DataFrame
+    cautions: Sequence[Caution] = ()
 
 
 def read_index(folder: Path) -> dict[str, Any]:

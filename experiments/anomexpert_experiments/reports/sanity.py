@@ -8,6 +8,7 @@ from anomexpert.evaluation.bootstrap import expanded, interval
 from anomexpert.evaluation.metrics import METRICS
 from anomexpert.files.storage import read_json
 from anomexpert.inference.prediction_files import PROBABILITY_PREFIX
+from anomexpert.pages.cautions import Caution, Level, as_warnings
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import percent
 from anomexpert_experiments.records.reading import encoder_name
@@ -39,7 +40,8 @@ def sanity_supplement(results: StudyResults) -> Supplement | None:
                 for row in ROWS
             }
             scores = _scores(rows)
-            return Supplement(_table(results, scores), _notes(results, method, rows), scores)
+            notes, cautions = _remarks(results, method, rows)
+            return Supplement(_table(results, scores), notes, scores, cautions)
     return None
 
 
@@ -60,26 +62,28 @@ def _table(results: StudyResults, scores: pd.DataFrame) -> TextTable:
     return TextTable(title, ["Baseline", *(COMPARED_TITLES[name] for name in shown)], rows)
 
 
-def _notes(results: StudyResults, method: str, rows: dict[str, OverSeeds]) -> list[str]:
+def _remarks(
+    results: StudyResults, method: str, rows: dict[str, OverSeeds]
+) -> tuple[list[str], list[Caution]]:
     like = results.over_seeds[method]
     paired = {name: s for name, s in results.over_seeds.items() if s.is_paired_with(like)}
+    metrics = dict.fromkeys([results.metric, "auc"])
+    verdicts = [caution for metric in metrics for caution in sanity_verdicts(paired, rows, metric)]
     found = []
-    for metric in dict.fromkeys([results.metric, "auc"]):
-        found += sanity_verdicts(paired, rows, metric)
     if others := [name for name in results.repeats if name not in paired]:
         found.append(f"Scored on other cases than the sanity rows: {', '.join(others)}.")
     encoder = results.finished(method)[0].config["model"]["init_args"]["encoder"]
-    return [
-        *found,
+    found.append(
         "The sanity rows are fitted on the training cases. The logistic regression scores each "
         f"image from its standardised frozen features ({encoder_name(encoder)}), and averages "
-        "the scores of a case.",
-    ]
+        "the scores of a case."
+    )
+    return found, verdicts
 
 
 def sanity_verdicts(
     methods: dict[str, OverSeeds], rows: dict[str, OverSeeds], metric: str
-) -> list[str]:
+) -> list[Caution]:
     """A method beats a row if the paired 95% interval of its lead lies above zero."""
     title, found = COMPARED_TITLES[metric], []
     means = pd.Series(
@@ -96,8 +100,10 @@ def sanity_verdicts(
                 subject = f"{', '.join(names)} {'does' if len(names) == 1 else 'do'}"
                 found.append(f"{subject} not {verb} {ROWS[row][1]} ({title} {percent(bar)}).")
     if found or means.empty:
-        return found
-    return [f"Every method's mean {title} is clearly above the three sanity rows."]
+        return as_warnings(found)
+    return [
+        Caution(Level.NOTE, f"Every method's mean {title} is clearly above the three sanity rows.")
+    ]
 
 
 def _is_clearly_above(method: OverSeeds, baseline: OverSeeds, metric: str) -> bool:

@@ -15,16 +15,17 @@ import pandas as pd
 from anomexpert import upgrade
 from anomexpert.errors import require
 from anomexpert.evaluation.accuracy import Estimate, Sample
-from anomexpert.evaluation.bootstrap import Array, patient_weights
+from anomexpert.evaluation.bootstrap import Array, macro_auc, patient_weights
 from anomexpert.files.storage import read_table
 from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.operating_point import POSITIVE, OperatingPoint
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
-from anomexpert.tasks.task import Condition, Task
+from anomexpert.tasks.task import ANY_ANOMALY, Condition, Task
 from anomexpert_experiments.records.names import COHORT, PREDICTION_FILES, TIED_TO
 from anomexpert_experiments.records.reading import task_of
+from anomexpert_experiments.reports.sites import LEAST_INFLATION, site_columns
 
 LARGEST_TIED_SHARE = 0.2
 
@@ -46,6 +47,11 @@ class Question:
         return self.condition.name
 
     @property
+    def described(self) -> str:
+        """To follow "cases". A class's name is quoted, since it can be any kind of word."""
+        return f"with {self.name}" if self.name == ANY_ANOMALY else f"labelled '{self.name}'"
+
+    @property
     def counts(self) -> list[int]:
         """True positives, false negatives, false positives and true negatives."""
         return list(map(int, np.bincount(2 * ~self.present + ~self.called, minlength=4)))
@@ -61,7 +67,7 @@ class ScoredCases:
     task: Task
     point: OperatingPoint = OperatingPoint()
     sites: Array | None = None
-    """Each case's site, if each site was left out in turn. Scores are then those within sites."""
+    """Each case's site, if AUCs are to compare cases within a site."""
     site_noun: str = "site"
     tied_to: Mapping[str, str] = field(default_factory=dict)
     """Patients who share an image count as one in the intervals: as the one that this names."""
@@ -90,7 +96,16 @@ class ScoredCases:
         if results.get("site_column") and split == results["out_of_fold"]:
             sites = table["fold"].to_numpy(str)
             return replace(scored, sites=sites, site_noun=results["site_column"])
-        return scored
+        return scored.within_telling_sites(site_columns(folder, task, results.get("variables", ())))
+
+    def within_telling_sites(self, columns: Mapping[str, "pd.Series[str]"]) -> "ScoredCases":
+        """These cases within the sites of the column that inflates their AUC most, if any does."""
+        each = [
+            replace(self, sites=c[self.table["case"]].to_numpy(str), site_noun=n)
+            for n, c in columns.items()
+        ]
+        telling = [s for s in each if self.auc - s.auc >= LEAST_INFLATION]
+        return min(telling, key=lambda scored: scored.auc, default=self)
 
     @property
     def cases(self) -> tuple[tuple[str, ...], ...]:
@@ -101,6 +116,9 @@ class ScoredCases:
     def sample(self) -> Sample:
         patients = self.table["patient"].map(lambda name: self.tied_to.get(name, name))
         return Sample(patients.to_numpy(str), self.sites)
+
+    def with_sites_of(self, other: "ScoredCases") -> "ScoredCases":
+        return replace(self, sites=other.sites, site_noun=other.site_noun)
 
     def part(self, chosen: Array) -> "ScoredCases":
         sites = None if self.sites is None else self.sites[chosen]
@@ -123,26 +141,26 @@ class ScoredCases:
     def predicted(self) -> Array:
         return self.task.targets(self.table["predicted"].tolist()).numpy()
 
+    @cached_property
+    def auc(self) -> float:
+        return self.scores()["auc"]
+
     def scores(self) -> dict[str, float]:
+        """The task's metrics. Where `auc` is within sites, `pooled_auc` is that of all cases."""
         once = np.ones((len(self.table), 1))
-        return {name: values.item() for name, values in self.resampled_scores(once).items()}
+        scores = {name: values.item() for name, values in self.resampled_scores(once).items()}
+        if self.sites is not None:
+            scores["pooled_auc"] = replace(self, sites=None).auc
+        return scores
 
     def resampled_scores(self, weights: Array) -> dict[str, Array]:
-        """For each column of `weights`. Sites count by their cases, where a score is defined."""
-        arrays = self.probabilities, self.labels, self.predicted, weights
-        sites = self.sample.each_site()
-        with np.errstate(invalid="ignore", divide="ignore"):  # A resample may lack a site.
-            each = [
-                self.task.resampled_metrics(*(array[site] for array in arrays)) for site in sites
-            ]
-        if len(each) == 1:
-            return each[0]
-        sizes = np.stack([weights[site].sum(axis=0, dtype=float) for site in sites])
-        stacks = {name: np.ma.masked_invalid([of[name] for of in each]) for name in each[0]}
-        return {
-            n: np.ma.filled(np.ma.average(s, axis=0, weights=sizes), np.nan)
-            for n, s in stacks.items()
-        }
+        """For each column of `weights`. Only the AUC depends on the sites."""
+        task, probabilities = self.task, self.probabilities
+        scores = task.resampled_metrics(probabilities, self.labels, self.predicted, weights)
+        if self.sites is not None:
+            truth = task.indicators(self.labels)
+            scores["auc"] = macro_auc(probabilities, truth, weights, self.sites)
+        return scores
 
     @property
     def is_referred(self) -> Array:

@@ -1,6 +1,5 @@
 """The tables and the page of a study, written from its saved files."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,12 +7,13 @@ import pandas as pd
 
 from anomexpert.files.storage import write_bytes, write_table, write_text
 from anomexpert.pages import render
+from anomexpert.pages.cautions import Caution, gravest_first
 from anomexpert.pages.charts import figure_style
 from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports import breakdowns, formats, study_figures
 from anomexpert_experiments.reports.accuracy.folds import method_of_study, report_page
 from anomexpert_experiments.reports.accuracy.writing import write_report
-from anomexpert_experiments.reports.protocol import notes
+from anomexpert_experiments.reports.protocol import cautions, notes
 from anomexpert_experiments.reports.results import StudyResults, read_results
 from anomexpert_experiments.reports.sanity import sanity_supplement
 from anomexpert_experiments.reports.study_tables import (
@@ -29,10 +29,6 @@ from anomexpert_experiments.reports.tuning import tuning_supplement
 from anomexpert_experiments.reports.verdict import verdict
 
 MOST_METHOD_REPORTS = 12
-ALERT = re.compile(
-    r"^(SYNTHETIC|INCOMPLETE|LEAK|COLLAPSED|MIXED|UNFAMILIAR|MOSTLY|FEW|TOO FEW)\b"
-    r"| do(es)? not (clearly )?beat "
-)
 
 
 def write_method_reports(folder: Path) -> None:
@@ -52,7 +48,7 @@ def write_study_report(folder: Path) -> tuple[StudyResults, pd.DataFrame, str]:
     tables = [paper_table(results, summary), differences_table(results, summary)]
     if "kappa_mean" in summary:
         tables.append(grades_table(results, summary))
-    remarks = notes(results)
+    remarks, alerts = notes(results), cautions(results)
     supplements = {
         "sites": sites_supplement(results),
         "sanity": sanity_supplement(results),
@@ -62,16 +58,18 @@ def write_study_report(folder: Path) -> tuple[StudyResults, pd.DataFrame, str]:
         if supplement:
             tables.insert(0 if name == "sites" else len(tables), supplement.table)
             remarks += supplement.notes
+            alerts += supplement.cautions
             write_table(folder / f"{name}.csv", supplement.csv)
-    answer = " ".join(verdict(results, summary))
+    alerts = gravest_first(alerts)
+    under_tables = [" ".join(verdict(results, summary)), *map(str, alerts), *remarks]
     write_table(folder / "runs.csv", runs_table(results))
     write_table(folder / "table.csv", summary)
-    write_text(folder / "table.md", formats.markdown(tables, [answer, *remarks]))
-    write_text(folder / "table.tex", formats.latex(tables, [answer, *remarks]))
+    write_text(folder / "table.md", formats.markdown(tables, under_tables))
+    write_text(folder / "table.tex", formats.latex(tables, under_tables))
     with figure_style():
-        _write_page_and_word_file(folder, results, summary, tables, remarks)
+        _write_page_and_word_file(folder, results, summary, tables, remarks, alerts)
     files = "report.html, table.docx, table.md, table.csv, table.tex, runs.csv"
-    text = formats.terminal(tables, [answer, *remarks])
+    text = formats.terminal(tables, under_tables)
     return results, summary, f"{text}\nWritten to {folder}: {files}"
 
 
@@ -81,9 +79,9 @@ def _write_page_and_word_file(
     summary: pd.DataFrame,
     tables: Sequence[TextTable],
     notes: Sequence[str],
+    alerts: Sequence[Caution],
 ) -> None:
-    answer, alerts = verdict(results, summary), list(filter(ALERT.search, notes))
-    others = [note for note in notes if note not in alerts]
+    answer = verdict(results, summary)
     details = [intervals_table(results, summary), breakdowns.referral_table(results)]
     details = [t for t in (*details, planes_table(summary)) if t.rows and t not in tables]
     classes = {m: breakdowns.class_tables(m, seeds) for m, seeds in results.over_seeds.items()}
@@ -102,7 +100,7 @@ def _write_page_and_word_file(
         alerts=alerts,
         tables=tables,
         is_ranked=any(table.is_ranked for table in tables),
-        notes=others,
+        notes=notes,
         details=details,
         classes=classes,
         metadata=subgroups,
@@ -115,7 +113,7 @@ def _write_page_and_word_file(
     write_text(folder / "report.html", page)
     word_file = formats.word_document(
         [*tables, *details, *(of_method[0] for of_method in classes.values()), *subgroups],
-        {"Results": [*alerts, " ".join(answer)], "Methods": others},
+        {"Results": [*map(str, alerts), " ".join(answer)], "Methods": notes},
         {f"ROC curves for {name}, averaged over seeds.": figure for name, figure in roc.items()},
     )
     write_bytes(folder / "table.docx", word_file)

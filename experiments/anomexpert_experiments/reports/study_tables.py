@@ -81,7 +81,7 @@ def grades_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
 
 
 def sites_supplement(results: StudyResults) -> Supplement | None:
-    """Each method in each site, if the sites were left out in turn."""
+    """Each method in each site, if AUCs are computed within sites."""
     metrics, rows, cells = list(dict.fromkeys(["auc", results.metric, "accuracy"])), [], []
     for method, seeds in results.over_seeds.items():
         for site, within in seeds.by_site.items():
@@ -96,8 +96,12 @@ def sites_supplement(results: StudyResults) -> Supplement | None:
         cells.append([f"{row['site']}: {row['method']}", row["cases"], *defined])
     if not rows:
         return None
-    title = f"Each {results.leave_one_out}, left out in turn{qualifier(results)}: % (95% interval)"
-    header = [str(results.leave_one_out), "Cases", *(COMPARED_TITLES[m] for m in metrics)]
+    noun = next(
+        first.site_noun for first, *_ in results.repeats.values() if first.sites is not None
+    )
+    left_out = ", left out in turn" if results.leave_one_out else ""
+    title = f"Each {noun}{left_out}{qualifier(results)}: % (95% interval)"
+    header = [noun, "Cases", *(COMPARED_TITLES[m] for m in metrics)]
     return Supplement(TextTable(title, header, cells), [], pd.DataFrame(rows))
 
 

@@ -56,7 +56,7 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
         planes = pd.DataFrame([run.metrics[results.split] for run in finished])
         for metric in filter(planes.columns.__contains__, PLANE_METRICS):
             row |= _mean_and_std(planes, metric)
-        notes = [n for run in finished for n in data_notes(run.metrics) + run.metrics["caveats"]]
+        notes = [caution.text for run in finished for caution in data_notes(run.metrics)]
         row["notes"] = " ".join(dict.fromkeys(notes))
         rows[method] = row | {"protocol": protocol_of.get(method, "")}
     table = pd.DataFrame(rows.values(), index=list(rows))

@@ -28,16 +28,15 @@ def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
 
 
 def _sites(results: StudyResults, method: str) -> list[str]:
-    """If each site was left out in turn, how the method did in each."""
-    if not (noun := results.leave_one_out):
+    """If AUCs are computed within sites, how the method did in each."""
+    if not (sites := results.over_seeds[method].by_site):
         return []
-    sites = results.over_seeds[method].by_site
+    noun = results.repeats[method][0].site_noun
     areas = {name: seeds.scores["auc"].mean() for name, seeds in sites.items()}
     each = (f"{'undefined' if pd.isna(a) else percent(a) + '%'} in {n}" for n, a in areas.items())
     return [
         f"The AUC of {method} is {_listed(list(each))}.",
-        f"Each {noun} was scored by a model of the others. All summaries are means of the scores "
-        f"within each {noun}, weighted by its cases.",
+        f"Every AUC compares cases within a {noun}, and weights each {noun} by its cases.",
     ]
 
 

@@ -220,7 +220,7 @@ def warn(run: Run, deciding: Sequence[Case], caveats: list[str], leaks: dict[str
     labels, patients = [case.label for case in deciding], [case.person for case in deciding]
     point = model.decision_rule.operating_point.counted(model.diagnostic_task, labels, patients)
     warnings = [*caveats, point.caution(model.diagnostic_task)]
-    warnings += data_notes(leaks)
+    warnings += [caution.text for caution in data_notes(leaks)]
     for warning in filter(None, warnings):
         logger.warning(warning)
 

@@ -21,7 +21,6 @@ from anomexpert.inference.prediction_files import evidence_table, predictions_ta
 from anomexpert.inference.scoring import score
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert_experiments.records.names import PREDICTION_FILES
-from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.records.reading import task_of
 from anomexpert_experiments.records.results import Results
 from anomexpert_experiments.reports.scored import ScoredCases
@@ -158,7 +157,7 @@ def summary(results: dict[str, Any]) -> str:
     task = task_of(results)
     names = task.metric_names
     lines = [f"{'':5}{'cases':>6}" + "".join(f"{name:>11}" for name in names)]
-    notes = [*data_notes(results), *task.notes]
+    notes = list(task.notes)
     for split in filter(results.__contains__, PREDICTION_FILES):
         scores, counts = results[split], results["support"][split]
         cells = ("undefined" if scores[name] is None else f"{scores[name]:.3f}" for name in names)

@@ -23,7 +23,7 @@ def test_the_five_metrics_equal_scikit_learns(classes, absent):
     probabilities = scores / scores.sum(axis=1, keepdims=True)
     predicted = probabilities.argmax(axis=1)
     precision, recall, f1, _ = sklearn.precision_recall_fscore_support(
-        labels, predicted, average="macro", zero_division=0
+        labels, predicted, labels=np.unique(labels), average="macro", zero_division=0
     )
     areas = [sklearn.roc_auc_score(labels == c, probabilities[:, c]) for c in np.unique(labels)]
     expected = {

@@ -1,58 +1,19 @@
 """Reports of made-up predictions, whose right figures are known. No model is trained."""
 
-import json
-from dataclasses import asdict
-
 import docx
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import stats
 from sklearn import metrics
 
-from anomexpert.inference.operating_point import OperatingPoint
-from anomexpert.inference.referral import Referral
-from anomexpert.tasks import TargetFormat, task_for
-from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.reports.accuracy import follow_ups, words
 from anomexpert_experiments.reports.accuracy.cohort import cohort_table
 from anomexpert_experiments.reports.accuracy.readers import other_run_section, readers_section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.cautions import cautions_on
 from anomexpert_experiments.reports.scored import ScoredCases
-
-TASK = task_for(TargetFormat(), ["ill", "well"])
-GRADES = np.array(["2", "3", "4a", "4B", "5"])
-
-
-def predictions(count=240, skill=1.5, seed=0):
-    """A third are ill. Patients 0 to 29 have two exams."""
-    random, patients = np.random.default_rng(seed), np.r_[:30, : count - 30]
-    ill = patients % 3 == 0
-    p = special.expit(skill * (ill - 0.5) + random.normal(size=count))
-    grade = (1.3 + 1.8 * ill + random.normal(size=count)).round().clip(0, 4).astype(int)
-    return pd.DataFrame(
-        {"case": [f"secret{n}" for n in range(count)], "patient": [f"p{n}" for n in patients]}
-        | {"label": np.where(ill, "ill", "well"), "predicted": np.where(p > 0.5, "ill", "well")}
-        | {"p_ill": p, "p_well": 1 - p, "calibrated_ill": p, "calibrated_well": 1 - p}
-        | {"refer": np.where(abs(p - 0.5) < 0.1, "uncertain", ""), "birads": GRADES[grade]}
-    )
-
-
-def write_test(folder, table, **results):
-    """The files of `anomexpert test`."""
-    folder.mkdir(exist_ok=True)
-    table.to_csv(folder / "predictions.csv", index=False)
-    sheet = table.iloc[:, 9:].add_prefix("sheet_")
-    cohort = table[["case", "patient", "label"]].assign(split="test", images=3).join(sheet)
-    cohort.to_csv(folder / "cohort.csv", index=False)
-    results |= {"format_version": RUN_FORMAT, "test": {}, "method": "M", "parameters": 1}
-    results |= {"classes": TASK.class_names, "target": asdict(TASK.target), "caveats": []}
-    results |= {"cases": {"test": len(table)}, "support": {}}
-    results |= {"operating_point": asdict(OperatingPoint()), "referral": asdict(Referral())}
-    results |= {"referral_accuracy": 0.95}
-    (folder / "metrics.json").write_text(json.dumps(results))
-    return folder
+from tests.experiments.reports.made_up import GRADES, TASK, predictions, write_test
 
 
 def measures(folder):
@@ -137,7 +98,7 @@ def test_a_second_exam_and_the_misses_that_were_not_referred(tmp_path):
     assert agreement.endswith("{:.1f}% ({:.1f} to {:.1f}).".format(*shares))
     missed = len(table.query("label == 'ill' and predicted == 'well' and refer == ''"))
     (finding,) = follow_ups.referral_section(stored).findings
-    assert f"Missed and not referred: {missed} of 80 with ill" in finding
+    assert f"Missed and not referred: {missed} of 80 cases labelled 'ill'" in finding
     assert follow_ups.second_exam_section(Stored(write_test(tmp_path, table[30:]))) is None
 
 
@@ -175,7 +136,7 @@ def test_repeated_images_and_missing_values_are_in_the_methods(tmp_path):
     rows = {row[0].text: row[1].text for row in cohort_table(Stored(tmp_path)).rows}
     assert (rows["Distinct images"], rows["Images, with their repeats"]) == ("100", "720")
     methods = words.methods(Stored(tmp_path), [])
-    assert "90 of their 100 distinct images occurred in several patients" in methods.data
+    assert "90 images occurred in several patients" in methods.data
     assert "values were missing for age in 48 (20.0%)" in methods.missing
 
 
@@ -192,7 +153,7 @@ def test_patients_who_share_an_image_count_as_one(tmp_path):
         assert (
             stored.scored.estimates(stored.main)["auc"] == pytest.approx(expected)
         ) == is_allowed_for
-        assert ("too narrow" in " ".join(words.warnings(stored))) != is_allowed_for
+        assert ("too narrow" in " ".join(map(str, words.cautions(stored)))) != is_allowed_for
 
 
 @pytest.mark.slow
@@ -241,4 +202,4 @@ def test_a_site_with_one_class_is_said_to_be_missing_from_the_auc():
     site = np.where(is_referred, "oncology", np.where(table.index % 2, "north", "south"))
     scored = ScoredCases(table, TASK, sites=site)
     (caution,) = cautions_on(scored, scored.questions[:1])
-    assert f"rests on {(~is_referred).sum()} of 240 cases, and on 40 of the 80 with ill" in caution
+    assert f"rests on {(~is_referred).sum()} of 240 cases, and on 40 of the 80 " in caution.text

@@ -35,7 +35,11 @@ def test_readings_as_people_write_them(cells, ranks):
 def test_grades_keep_their_order_and_an_incomplete_exam_has_none():
     grades = task_for(TargetFormat(kind="ordinal", order=["none", "mild"]), ["none", "mild"])
     assert read(["Mild", "none"], task=grades) == [2, 1]
-    assert read(["0", "2", "5"], "BI-RADS") == [0, 1, 2]
+    for header in ("BI-RADS", "BiradsScore", "acr_tirads_level", "O-RADS"):
+        assert read(["0", "2", "5"], header) == [0, 1, 2]
+    assert read(["0", "1", "4a"], "Kategorie") == [0, 1, 2]
+    assert read(["0", "2", "3", "5"], "категория") == [0, 1, 2, 3]
+    assert read(["0", "1", "2"], "Schweregrads") == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

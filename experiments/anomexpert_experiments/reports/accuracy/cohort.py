@@ -54,14 +54,12 @@ def flow(stored: Stored) -> list[Step]:
     if main := stored.main:
         hits, missed, alarms, clear = main.counts
         outcome = (
-            f"With {main.name}: {hits + missed:,}\n{hits:,} found, {missed:,} missed\n"
-            f"Without: {alarms + clear:,}\n{clear:,} cleared, {alarms:,} wrongly flagged"
+            f"Cases {main.described}: {hits + missed:,}\n{hits:,} found, {missed:,} missed\n"
+            f"Other cases: {alarms + clear:,}\n{clear:,} cleared, {alarms:,} wrongly flagged"
         )
     else:
-        found = stored.scored.outcomes
-        outcome = f"{found.right:,} rightly classified, {found.wrong:,} wrongly"
-        if found.without_diagnosis:
-            outcome += f"\n{found.without_diagnosis:,} without a diagnosis"
+        is_right = stored.scored.is_right
+        outcome = f"{is_right.sum():,} rightly classified, {(~is_right).sum():,} wrongly"
     return [*steps, Step(outcome, [])]
 
 
@@ -75,7 +73,7 @@ def cohort_table(stored: Stored) -> TextTable:
     parts = {stored.split_name(split): cohort["split"] == split for split in splits}
     if len(parts) == 1 and (main := stored.main) and main.has_both:
         has_it = cohort.index.to_series().isin(stored.scored.table["case"][main.present])
-        parts |= {f"With {main.name}": has_it, "Without": ~has_it}
+        parts |= {f"Cases {main.described}": has_it, "Other cases": ~has_it}
     images = cohort["images"].astype(int)
 
     def shares(name: str, has: "pd.Series[Any]") -> list[str]:
@@ -172,7 +170,8 @@ def subgroups_table(stored: Stored) -> TextTable | None:
     if scored.is_calibrated:
         divisions.append(("Referred", scored.table["refer"].replace("", "no").astype("category")))
     chosen = {
-        f"{column}: {name}": (groups == name).to_numpy()
+        # Unlike "(other)" in the cohort table, this group also has the values that few cases have.
+        f"{column}: {'(small groups)' if name == '(other)' else name}": (groups == name).to_numpy()
         for column, groups in divisions
         for name in (groups.cat.categories if groups.nunique() > 1 else ())
         if (groups == name).any()

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize
 
+from anomexpert.audit.shortcuts import shortcuts_table
 from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import RESAMPLES, patient_weights
 from anomexpert.evaluation.comparison import intraclass_correlation
@@ -25,30 +26,97 @@ from anomexpert_experiments.reports.accuracy.measure_tables import (
 )
 from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.over_seeds import OverSeeds
+from anomexpert_experiments.reports.scored import ScoredCases
 
 MARGINS = (0.1, 0.05, 0.02)
 MOST_PATIENTS = 10**6
 
 
+def within_sites(stored: Stored) -> list[str]:
+    """The sentences that lead the report, if AUCs are computed within sites."""
+    scored, noun = stored.scored, stored.scored.site_noun
+    if scored.sites is None:
+        return []
+    within, pooled = (_leading_auc(stored, s) for s in (scored, replace(scored, sites=None)))
+    if np.isnan(within.value):
+        return [
+            f"No {noun} has two classes, so the model cannot be told from a guess of the {noun}."
+        ]
+    name = (
+        f"AUC for '{stored.main.name}'"
+        if stored.main
+        else "AUC"
+        if scored.is_binary
+        else "macro AUC"
+    )
+    text = (
+        f"Over all cases together it is {number('auc', pooled.value)}, but that also rewards "
+        f"telling one {noun} from another. So do the counts and shares of all cases, which follow."
+    )
+    if within.low <= 0.5:
+        text = f"That may be no better than chance. {text}"
+    return [
+        f"Within each {noun}, the {name} is {in_sentence('auc', within, '95% interval ')}.",
+        text,
+    ]
+
+
+def _leading_auc(stored: Stored, scored: ScoredCases) -> Estimate:
+    if stored.main:
+        return scored.sample.auc(stored.main.scores, stored.main.present)
+    return OverSeeds([scored]).estimate("auc")
+
+
 def sites_section(stored: Stored) -> Section | None:
-    """If each site was scored by a model of the other sites."""
-    scored, question = stored.scored, stored.questions[0]
+    scored, noun = stored.scored, stored.scored.site_noun
     if scored.sites is None:
         return None
     sites = {str(site): scored.sites == site for site in np.unique(scored.sites)}
-    areas = {name: scored.estimates(question, chosen)["auc"] for name, chosen in sites.items()}
+    areas = {
+        name: scored.estimates(stored.main, chosen)["auc"]
+        if stored.main
+        else _leading_auc(stored, scored.part(chosen))
+        for name, chosen in sites.items()
+    }
     each = "; ".join(
         f"{name}, {'undefined' if np.isnan(area.value) else in_sentence('auc', area)}"
         for name, area in areas.items()
     )
+    found = [
+        [
+            q.name,
+            *(
+                f"{(q.called & q.present)[s].sum():,} of {q.present[s].sum():,}"
+                for s in sites.values()
+            ),
+        ]
+        for q in scored.of_each_class
+    ]
+    title = f"The cases of each class that the model recognised, in each {noun}"
     return Section(
         "sites",
-        f"Each {scored.site_noun}",
-        [f"The AUC for {question.name} in each {scored.site_noun} was: {each}."],
-        {"sites": groups_table(stored, f"Each {scored.site_noun}", scored.site_noun, sites)},
-        f"AUCs, ROC curves and macro averages were computed within each {scored.site_noun}, and "
-        "averaged with weights for their cases. Pooling would have scored the differences in "
-        "prevalence.",
+        f"Each {noun}",
+        [f"In each {noun}, that AUC was: {each}."],
+        {
+            "sites": groups_table(stored, f"Each {noun}", noun, sites),
+            "classes-by-site": TextTable(title, ["Class", *sites], found),
+        },
+        f"AUCs and ROC curves were computed within each {noun}, and averaged with weights for "
+        "their cases. Pooling would have scored the differences in prevalence.",
+    )
+
+
+def shortcuts_section(stored: Stored) -> Section | None:
+    if not any(shortcut.clear for shortcut in stored.shortcuts):
+        return None
+    return Section(
+        "shortcuts",
+        "Shortcuts",
+        [],
+        {"shortcuts": shortcuts_table(stored.shortcuts)},
+        "Possible shortcuts were tested one at a time, by a ridge regression that was "
+        "cross-validated by patient, and by a permutation test.",
     )
 
 
@@ -69,7 +137,12 @@ def referral_section(stored: Stored) -> Section | None:
         f"The model would refer {(~is_kept).sum():,} of {counted(len(refer), 'case')} "
         f"({percent((~is_kept).mean())}%) to a person."
     )
-    finding = " ".join([finding, *scored.outcomes.misses()])
+    misses = scored.outcomes.misses()
+    if (main := stored.main) and main.present.any():
+        missed = (main.present & ~main.called & is_kept).sum()
+        cases = counted(main.present.sum(), "case")
+        misses = [f"Missed and not referred: {missed:,} of {cases} {main.described}."]
+    finding = " ".join([finding, *misses])
     header = ["Condition", "Cases", *(f"Referred as {reason}" for reason in reasons)]
     header += ["Missed and not referred", "The same, %"]
     table = TextTable(f"Referral of the cases with each condition; {UNITS}", header, rows)
@@ -126,7 +199,8 @@ def cohort_size_section(stored: Stored) -> Section | None:
         needed = (patients_needed(sample, measure, margin) for margin in margins)
         cells = (f"{n:,}" if n < MOST_PATIENTS else f"> {MOST_PATIENTS:,}" for n in needed)
         rows.append([HEADERS[name], f"±{number('auc', (now.high - now.low) / 2)}", *cells])
-    header = ["Measure", f"With {patients:,}", *(f"For ±{margin:g}" for margin in margins)]
+    tied = " (those who share an image count as one)" if stored.scored.tied_to else ""
+    header = ["Measure", f"With {patients:,}{tied}", *(f"For ±{margin:g}" for margin in margins)]
     title = (
         f"Patients to be scored for a 95% interval of a wanted half-width, if the figures for "
         f"{question.name} and its prevalence stay as they are"

@@ -1,6 +1,7 @@
 """The verdict on another cohort: what carries over from the model's own cases, and what to do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,17 @@ import torch
 
 from anomexpert.adaptation.adapting import TRAIN_ANEW
 from anomexpert.adaptation.familiarity import SiteDifference
-from anomexpert.evaluation.accuracy import Estimate, detection_metrics
+from anomexpert.evaluation.accuracy import Estimate
+from anomexpert.evaluation.carrying_over import (
+    FAILS,
+    HOLDS,
+    TOLERANCE,
+    UNCLEAR,
+    against_aim,
+    against_home,
+    against_prediction,
+    worst_of,
+)
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.novelty import NOVEL, SPECIFICITY
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX
@@ -20,12 +31,13 @@ from anomexpert_experiments.reports.cautions import MOST_UNFAMILIAR
 from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.scored import ScoredCases
 
-TOLERANCE = 0.05
-"""A figure that differs by less has carried over."""
-WIDEST_TELLING_INTERVAL = 0.3
 LARGE_COMMON_SHIFT = 1 / 3
-HOLDS, FAILS, UNCLEAR = "holds", "does not hold", "is not settled"
 _RATES = ("sensitivity", "specificity")
+_OPENINGS = {
+    HOLDS: "The {} holds",
+    FAILS: "The {} does not hold",
+    UNCLEAR: "These cases cannot tell whether the {} holds",
+}
 
 
 class Finding(NamedTuple):
@@ -36,11 +48,20 @@ class Finding(NamedTuple):
 def home_figures(scored: ScoredCases) -> dict[str, Any]:
     """What a model keeps of its results on held-out cases, to compare another cohort with."""
     questions = [question for question in scored.questions if question.has_both]
-    rates = {q.name: detection_metrics(q.present, q.called, q.scores) for q in questions}
-    return {
-        "auc": scored.scores()["auc"] if questions else None,
-        **{rate: {name: found[rate] for name, found in rates.items()} for rate in _RATES},
-    }
+    home: dict[str, Any] = {"auc": None, "intervals": {}} | {rate: {} for rate in _RATES}
+    if questions:
+        home["auc"], *home["intervals"]["auc"] = OverSeeds([scored]).estimate("auc")
+    for question, rate in product(questions, _RATES):
+        value, *interval = scored.estimates(question)[rate]
+        home[rate][question.name], home["intervals"][_name_of(rate, question.name)] = (
+            value,
+            interval,
+        )
+    return home
+
+
+def _name_of(rate: str, condition: str) -> str:
+    return f"{rate} for '{condition}'"
 
 
 def site_verdict(stored: Stored) -> list[str]:
@@ -49,11 +70,11 @@ def site_verdict(stored: Stored) -> list[str]:
     seen = ("cases_seen_in_training", "patient_ids_seen_in_training")
     if not site or any(map(stored.results.get, seen)):
         return []
-    area = OverSeeds([stored.scored]).overall()["auc"]
+    area, home = OverSeeds([stored.scored]).estimate("auc"), _home_estimates(site["home"])
     findings = {
-        "ranking": _ranking(area, site["home"].get("auc")),
+        "ranking": _ranking(area, home["auc"]),
         "calibration": _calibration(stored),
-        "decision rule": _thresholds(stored, site["home"]),
+        "decision rule": _thresholds(stored, home),
     }
     if stored.task.learns_from_normal_alone:
         del findings["calibration"]  # Its score is no probability of disease.
@@ -70,27 +91,47 @@ def site_verdict(stored: Stored) -> list[str]:
     if stored.task.learns_from_normal_alone and "anomexpert adapt" in advice:
         advice = f"a novelty model is not adapted, so {TRAIN_ANEW}"
     return [
-        *(f"The {name} {state}: {reason}." for name, (state, reason) in findings.items()),
+        *(
+            _OPENINGS[state].format(name) + f": {reason}."
+            for name, (state, reason) in findings.items()
+        ),
         _images(counts, unfamiliar.mean(), difference, site["exam_sizes"]),
-        f"Next: {advice}",
+        f"Next: {advice}".replace("`", "'"),
     ]
 
 
-def _ranking(found: Estimate, home: float | None) -> Finding:
+def _home_estimates(home: dict[str, Any]) -> dict[str, Estimate]:
+    """A figure whose interval is not recorded has NaN for its ends."""
+    values = {"auc": home.get("auc")}
+    values |= {_name_of(r, name): value for r in _RATES for name, value in home.get(r, {}).items()}
+    intervals = home.get("intervals", {})
+    return {
+        name: Estimate(*np.array([value, *intervals.get(name, (None, None))], float))
+        for name, value in values.items()
+    }
+
+
+def _at_home(measure: str, home: Estimate) -> str:
+    if np.isnan(home.low):
+        value = f"{home.value:.3f}" if measure == "auc" else f"{home.value:.1%}"
+        return f"{value}, which the model records without its interval"
+    return f"{in_sentence(measure, home)} on the held-out cases of the model's first site"
+
+
+def _ranking(found: Estimate, home: Estimate) -> Finding:
     if np.isnan(found.value):
-        return Finding(UNCLEAR, "these cases are all of one class")
+        return Finding(UNCLEAR, "they are all of one class")
     reason = f"the AUC is {in_sentence('auc', found, '95% interval ')}"
-    if home is None:
+    if np.isnan(home.value):
         reason += ", and the model does not record its own"
-        return Finding(FAILS if found.high < 0.5 + 2 * TOLERANCE else UNCLEAR, reason)
-    reason += f", against {home:.3f} on the model's own held-out cases"
-    if found.low <= 0.5:
-        reason += ". It may be no better than chance"
-    elif found.value >= home - TOLERANCE and found.low >= home - 2 * TOLERANCE:
-        return Finding(HOLDS, reason)
-    elif _is_below(found, home):
-        reason += ". It is still better than chance"
-    return Finding(FAILS if _is_below(found, home) else UNCLEAR, reason)
+    else:
+        reason += f", against {_at_home('auc', home)}"
+    state = against_home(found, home)
+    if found.low > 0.5:
+        return Finding(state, reason + ". It is still better than chance" * (state == FAILS))
+    is_useless = found.high < 0.5 + 2 * TOLERANCE
+    state = FAILS if is_useless or state == FAILS else UNCLEAR
+    return Finding(state, f"{reason}. It may be no better than chance")
 
 
 def _calibration(stored: Stored) -> Finding:
@@ -100,67 +141,72 @@ def _calibration(stored: Stored) -> Finding:
     calibrated = torch.tensor(scored.table[columns].to_numpy(float))
     sure = stored.task.confidences(calibrated, torch.from_numpy(scored.predicted)).mean().item()
     checks = [
-        (f"{q.name} in", q.calibrated.mean(), scored.sample.share(q.present, everyone))
+        (f"cases {q.described}", q.calibrated.mean(), scored.sample.share(q.present, everyone))
         for q in stored.questions
     ]
-    checks.append(("to be right in", sure, scored.accuracy))
-
-    def excess(check: tuple[str, float, Estimate]) -> float:
-        _, expected, found = check
-        return max(found.low - expected, expected - found.high)
-
-    what, expected, found = worst = max(checks, key=excess)
-    reason = (
-        f"the model expects {what} {expected:.1%} of these cases, and the true share is "
-        f"{in_sentence('accuracy', found)}"
+    checks.append(("right answers", sure, scored.accuracy))
+    return _gravest(
+        Finding(
+            against_prediction(found, expected, len(checks)),
+            f"the model expects {expected:.1%} of {what}, and the true share is "
+            f"{in_sentence('accuracy', found)}",
+        )
+        for what, expected, found in checks
     )
-    if excess(worst) > 0 and abs(found.value - expected) > TOLERANCE * min(1, 5 * found.value):
-        return Finding(FAILS, reason)
-    return Finding(UNCLEAR if _is_wide(found) else HOLDS, reason)
 
 
-def _thresholds(stored: Stored, home: dict[str, Any]) -> Finding:
-    """Against the operating point's target and the referral's, and else against the home rates."""
-    scored, point = stored.scored, stored.scored.point
-    rule = ThresholdRule.parse(point.rule) if point.rule and scored.at_operating_point else None
-    checks = []
-    for question in stored.questions:
-        found = scored.estimates(question)
-        for rate in _RATES:
-            subject = f"the {rate} for {question.name}"
-            if rule and rule.measure == rate and question.condition == point.condition(stored.task):
-                checks.append((subject, found[rate], rule.target, "an aim of", 0.0))
-            elif (known := home.get(rate, {}).get(question.name)) is not None:
-                checks.append((subject, found[rate], known, "the model's own", TOLERANCE))
-    is_normal = scored.table["label"].map(stored.task.is_normal).to_numpy(bool)
-    spared = scored.sample.share((scored.table["refer"] != NOVEL).to_numpy(), is_normal)
-    if spared.high < SPECIFICITY:
-        subject = "the share of normal cases that is not referred as novel"
-        checks.append((subject, spared, SPECIFICITY, "an aim of", 0.0))
-    # A novelty model's referral has no aim.
-    for question in () if stored.task.learns_from_normal_alone else scored.of_each_class:
-        safe = scored.sample.share(question.called | scored.is_referred, question.present)
-        if safe.high < (aim := stored.results["referral_accuracy"]):
-            subject = f"the share of {question.name} that is found or referred"
-            checks.append((subject, safe, aim, "an aim of", 0.0))
-    checks = [check for check in checks if not np.isnan(check[1].value)]
-    if not checks:
+def _thresholds(stored: Stored, home: dict[str, Estimate]) -> Finding:
+    """Each rate against its aim if it has one, and else against the first site's."""
+    rates = {
+        _name_of(rate, question.name): found
+        for question in stored.questions
+        for rate, found in stored.scored.estimates(question).items()
+        if rate in _RATES and not np.isnan(found.value)
+    }
+    shares, aims = _aimed_shares(stored)
+    tests, findings = len(rates) + len(shares), []
+    for name, found in (rates | shares).items():
+        if name in aims:
+            state, against = against_aim(found, aims[name], tests), f"an aim of {aims[name]:.1%}"
+        elif name in home:
+            state, against = (
+                against_home(found, home[name], tests),
+                _at_home("accuracy", home[name]),
+            )
+        else:
+            continue
+        # The aims of referral are mentioned only where they are missed.
+        if name in rates or state == FAILS:
+            reason = f"the {name} is {in_sentence('accuracy', found)}, against {against}"
+            findings.append(Finding(state, reason))
+    if not findings:
         return Finding(UNCLEAR, "the model records no sensitivity or specificity to compare with")
-    failed = [c for c in checks if _is_below(c[1], c[2], c[4])]
-    short = [c for c in checks if c[1].value < c[2] - c[4] or _is_wide(c[1])]
-    reason = "; ".join(
-        f"{subject} is {in_sentence('accuracy', found)}, against {source} {wanted:.1%}"
-        for subject, found, wanted, source, _ in (failed or short or checks)[:2]
-    )
-    return Finding(FAILS if failed else UNCLEAR if short else HOLDS, reason)
+    return _gravest(findings)
 
 
-def _is_below(found: Estimate, wanted: float, tolerance: float = TOLERANCE) -> bool:
-    return found.high < wanted and found.value < wanted - tolerance
+def _aimed_shares(stored: Stored) -> tuple[dict[str, Estimate], dict[str, float]]:
+    """The shares that referral aims at, and the aims of those and of the operating point."""
+    scored, task, point = stored.scored, stored.task, stored.scored.point
+    is_normal = scored.table["label"].map(task.is_normal).to_numpy(bool)
+    name = "share of normal cases that is not referred as novel"
+    shares = {name: scored.sample.share((scored.table["refer"] != NOVEL).to_numpy(), is_normal)}
+    aims = {name: SPECIFICITY}
+    # A novelty model's referral has no aim.
+    for question in () if task.learns_from_normal_alone else scored.of_each_class:
+        name = f"share of the cases {question.described} that is found or referred"
+        shares[name] = scored.sample.share(question.called | scored.is_referred, question.present)
+        aims[name] = stored.results["referral_accuracy"]
+    if point.rule and scored.at_operating_point and (condition := point.condition(task)):
+        rule = ThresholdRule.parse(point.rule)
+        aims[_name_of(rule.measure, condition.name)] = rule.target
+    return shares, aims
 
 
-def _is_wide(found: Estimate) -> bool:
-    return found.high - found.low > WIDEST_TELLING_INTERVAL
+def _gravest(findings: Iterable[Finding]) -> Finding:
+    """The worst state, with the first two reasons for it."""
+    findings = list(findings)
+    state = worst_of(finding.state for finding in findings)
+    return Finding(state, "; ".join([f.reason for f in findings if f.state == state][:2]))
 
 
 def _images(

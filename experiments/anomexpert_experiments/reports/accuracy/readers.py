@@ -12,6 +12,7 @@ from anomexpert.evaluation import comparison
 from anomexpert.evaluation.accuracy import UNDEFINED, Estimate
 from anomexpert.evaluation.bootstrap import RESAMPLES, Array
 from anomexpert.evaluation.thresholds import FEWEST_CASES
+from anomexpert.pages.cautions import Level
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import counted
 from anomexpert_experiments.records.notes import data_notes
@@ -68,7 +69,9 @@ class _Reader:
         )
         reader = cls(readings, read, read.question(main.condition))
         # The scale may run the other way, as a risk of cancer does if `benign` is to be found.
-        if readings.names and read.sample.auc(reader.values, reader.question.present).high < 0.5:
+        # A reader is taken to be better than chance, so a doubt never favours the model.
+        may_turn = not set(readings.names.values()) <= set(scored.task.target.grades or ())
+        if may_turn and read.sample.auc(reader.values, reader.question.present).value < 0.5:
             return cls(readings.reversed(), read, reader.question)
         return reader
 
@@ -260,7 +263,7 @@ def other_run_section(stored: Stored) -> Section | None:
             )
             label = f"Other run, AUC {number('auc', area.value)}"
             curves.append(Curve(label, *scored.sample.roc(theirs, question.present), "-."))
-    leaks = [note for note in data_notes(other.results) if note.startswith("LEAK")]
+    leaks = [note.text for note in data_notes(other.results) if note.level == Level.SERIOUS]
     findings += [f"The other run's figures are too good. {note}" for note in leaks]
     header = ["Condition", "This run", "Other run", "This − other"]
     table = TextTable(f"AUC of this run and of {name}, on the same cases; {UNITS}", header, rows)

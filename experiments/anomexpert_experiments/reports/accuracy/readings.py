@@ -21,10 +21,12 @@ from anomexpert.tasks.task import Condition, Task
 MOST_LEVELS = 10
 """A scale with more values than this is a continuous score."""
 HIGHEST_RADS = 6
-_ANSWERS = dict.fromkeys(("yes", "y", "true", "positive", "pos", "+"), 1.0) | dict.fromkeys(
+ANSWERS = dict.fromkeys(("yes", "y", "true", "positive", "pos", "+"), 1.0) | dict.fromkeys(
     ("no", "n", "false", "negative", "neg", "-"), 0.0
 )
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5, "vi": 6}
+# Such as BI-RADS, BiradsScore and acr_tirads, but not the German Schweregrads.
+_RADS = re.compile(r"(?:bi|ti|li|pi|gi|[^a-z]o|^o|[^a-z]|^)rads")
 # Such as 4a, BI-RADS 4A, TR5 and IVb.
 _GRADE = re.compile(r"(?:([^\W\d_]\D*?)[ :]*)??(\d{1,3}|\b(?:iv|vi?|i{1,3})) ?([a-e]?)")
 
@@ -127,8 +129,8 @@ def _diagnoses(
     texts: set[str], task: Task, condition: Condition
 ) -> tuple[dict[str, float], dict[float, str]]:
     """The values of those texts that are labels, or a yes or a no. Grades keep their order."""
-    if texts <= set(_ANSWERS) and not texts & set(map(folded, task.class_names)):
-        return {text: _ANSWERS[text] for text in texts}, {}
+    if texts <= set(ANSWERS) and not texts & set(map(folded, task.class_names)):
+        return {text: ANSWERS[text] for text in texts}, {}
     class_of = {folded(name): name for name in task.class_names}
     labels = {text: [class_of.get(folded(c)) for c in task.classes_in(text)] for text in texts}
     known = {text: names for text, names in labels.items() if None not in names}
@@ -157,7 +159,7 @@ def _scale(
             "the case was not read."
         )
     # In BI-RADS and its kin, 0 is no grade: it says that the exam was incomplete.
-    if re.search(r"rads(?![a-z])", " ".join([folded(column), *scales])):
+    if _is_rads(" ".join([folded(column), *scales]), set(keys.values())):
         keys = {text: key for text, key in keys.items() if key[0]}
         beyond = sorted(text for text, key in keys.items() if key[0] > HIGHEST_RADS)
         require(not beyond, _is_far(column, some(beyond)))
@@ -166,6 +168,16 @@ def _scale(
     has_letters = any(letter for _, letter in order)
     value_of = {t: float(order.index(key)) if has_letters else key[0] for t, key in keys.items()}
     return value_of, {value_of[text]: f"{key[0]:g}{key[1]}" for text, key in keys.items()}
+
+
+def _is_rads(name: str, readings: set[tuple[float, str]]) -> bool:
+    """By the scale's name, or by its values: only 4 has parts, or 0 stands apart from the rest."""
+    if _RADS.search(name):
+        return True
+    numbers = {number for number, _ in readings}
+    has_parts = {number for number, letter in readings if letter} == {4}
+    stands_apart = len(numbers) > 3 and 0 in numbers and 1 not in numbers
+    return numbers <= set(range(HIGHEST_RADS + 1)) and (has_parts or stands_apart)
 
 
 def _refuse_missing_codes(column: str, numbers: Sequence[float]) -> None:

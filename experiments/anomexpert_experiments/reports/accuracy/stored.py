@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from anomexpert import upgrade
+from anomexpert.audit.shortcuts import Shortcut, ShortcutTest
 from anomexpert.data.identity import folded
 from anomexpert.data.metadata import SEVERAL
 from anomexpert.data.privacy import is_identifying
@@ -152,8 +153,7 @@ class Stored:
         return dict((environment_of(self.folder) or self.results).get("packages", {}))
 
     @cached_property
-    def cohort(self) -> pd.DataFrame:
-        """One row for each case. Metadata that was not recorded is NaN, and an empty cell is ''."""
+    def _listed_cases(self) -> pd.DataFrame:
         if (self.folder / COHORT).exists():
             table = read_table(self.folder / COHORT, COHORT_COLUMNS)
         else:
@@ -164,7 +164,33 @@ class Stored:
                 sorted(table["case"][table["split"] == split]) == sorted(scored.table["case"]),
                 f"{self.folder} is damaged: its predictions and its list of {split} cases differ.",
             )
-        return table.set_index("case")
+        return table
+
+    @cached_property
+    def cohort(self) -> pd.DataFrame:
+        """One row for each case. Metadata that was not recorded is NaN, and an empty cell is ''."""
+        table = self._listed_cases
+        return table[~table["label"].isin(self.unknown_labels)].set_index("case")
+
+    @property
+    def unknown_labels(self) -> dict[str, int]:
+        """How many tested cases have each label that the model lacks. No figure counts them."""
+        never_seen = (
+            {} if self.task.learns_from_normal_alone else self.results.get("never_seen", {})
+        )
+        return {label: counts["cases"] for label, counts in never_seen.items()}
+
+    @cached_property
+    def shortcuts(self) -> list[Shortcut]:
+        """Where none are recorded, those are tested that need no images."""
+        if (recorded := self.results.get("shortcuts")) is not None:
+            return [Shortcut(**shortcut) for shortcut in recorded]
+        cohort = self.cohort
+        test = ShortcutTest(
+            list(map(self.task.classes_in, cohort["label"])), list(cohort["patient"])
+        )
+        columns = {name: list(self.metadata[name].fillna("")) for name in self.metadata.columns}
+        return test.of_sheet(list(cohort["images"].astype(int)), columns)
 
     @cached_property
     def metadata(self) -> pd.DataFrame:
@@ -187,13 +213,15 @@ class Stored:
         reasons: dict[str, str] = {}
         if self.results.get("skipped_files") and self.knows_source:
             skipped = read_table(self.folder / "skipped.csv", ["case", "reason"])
-            accounted = {"", *self.cohort.index}
+            accounted = {"", *self._listed_cases["case"]}
             if self.results.get("excluded"):
                 accounted.update(read_table(self.folder / "excluded.csv", ["case"])["case"])
             for case, reason in zip(skipped["case"], skipped["reason"], strict=True):
                 if case not in accounted and reasons.get(case) != "no row in the sheet":
                     reasons[case] = "no row in the sheet" if reason == NO_ROW else "no usable image"
-        return dict(self.results.get("excluded") or {}) | Counter(reasons.values())
+        unknown = sum(self.unknown_labels.values())
+        counts = Counter(self.results.get("excluded") or {}) + Counter(reasons.values())
+        return counts + Counter({"a label that the model does not know": unknown})
 
     @property
     def knows_source(self) -> bool:

@@ -12,6 +12,7 @@ from anomexpert.evaluation.thresholds import ThresholdRule, threshold_text
 from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
+from anomexpert.pages.cautions import Caution, Level, as_warnings, gravest_first
 from anomexpert.pages.words import counted, percent
 from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.reports.accuracy.cohort import MOST_COLUMNS, missing_values
@@ -27,6 +28,9 @@ _STATISTICS = (
     "several cases of one patient: exact binomial (Korn and Graubard) for shares, and "
     "for the AUC the span of DeLong's on the logit scale and Newcombe's. Those of macro averages "
     f"are percentiles of {RESAMPLES:,} bootstrap resamples of the patients, widened near 100%."
+)
+_NO_TEST = (
+    "NO TEST: these cases also set the calibration and the thresholds, so the figures are too good."
 )
 _SOFTWARE = "The software was AnomExpert {anomexpert} with PyTorch {torch}."
 
@@ -73,11 +77,11 @@ def answer(stored: Stored) -> str:
     hits, missed, alarms, clear = main.counts
     if not hits + missed:
         wrong = f"The model wrongly found it in {alarms:,} of {alarms + clear:,}."
-        return f"No scored {kind} had {main.name}. {wrong}"
-    found = f"The model found {hits:,} of {counted(hits + missed, kind)} with {main.name}"
+        return f"No scored {kind} is {main.described}. {wrong}"
+    found = f"The model found {hits:,} of {counted(hits + missed, kind)} {main.described}"
     if not alarms + clear:
         return f"{found}. No case was without it."
-    return f"{found}, and wrongly flagged {alarms:,} of {alarms + clear:,} without."
+    return f"{found}, and wrongly flagged {alarms:,} of {alarms + clear:,} others."
 
 
 def figures_in_words(stored: Stored) -> str:
@@ -97,24 +101,26 @@ def _estimate(measure: str, found: Estimate, is_first: bool) -> str:
     return f"{_NAMES.get(measure, measure)} {in_sentence(measure, found, label)}"
 
 
-def warnings(stored: Stored) -> list[str]:
+def cautions(stored: Stored) -> list[Caution]:
     """What must be read before the figures are believed."""
-    # The flow diagram shows the cases and the files that were left out.
-    found = data_notes(stored.results | {"excluded": None, "skipped_files": 0})
+    found = data_notes(stored.results) + _shortcuts(stored)
     if stored.results.get("images_of_two_patients") and not stored.scored.tied_to:
-        found.append("Some patients share images, so the intervals are too narrow.")
-    return [*found, *cautions(stored), *stored.results["caveats"]]
-
-
-def cautions(stored: Stored) -> list[str]:
-    """Those of the warnings that come from the scored cases."""
-    found = cautions_on(stored.scored, [stored.main] if stored.main else [])
+        found += as_warnings(["Some patients share images, so the intervals are too narrow."])
+    found += cautions_on(stored.scored, [stored.main] if stored.main else [])
     if stored.split == "val" and not stored.is_out_of_fold:
-        found.append(
-            "NO TEST: these cases also set the calibration and the thresholds, so the figures are "
-            "too good."
-        )
-    return [*found, *too_few(stored.results)]
+        found.append(Caution(Level.SERIOUS, _NO_TEST))
+    return gravest_first(found + as_warnings(too_few(stored.results)))
+
+
+def _shortcuts(stored: Stored) -> list[Caution]:
+    variables = stored.results.get("variables", ())
+    harmful = [shortcut for shortcut in stored.shortcuts if shortcut.is_harmful(variables)]
+    listed = ", ".join(f"{s.in_sentence} (AUC {s.best_auc:.2f})" for s in harmful)
+    text = (
+        f"Shortcuts predict the label without the anatomy: {listed}. A model that has learned one "
+        "scores well here, and can fail at another hospital."
+    )
+    return [Caution(Level.WARNING, text)] if harmful else []
 
 
 def missed_aim(stored: Stored) -> str:
@@ -170,14 +176,14 @@ def _data(stored: Stored) -> str:
         f"{counted(table['patient'].nunique(), 'patient')}{source}, with each case's label as the "
         "reference standard."
     )
+    if "new_site" in stored.results:
+        text += " They were an external cohort: the model was developed on another source."
     if (table["case"] == table["patient"]).all():
         text += " Each case counted as a patient of its own."
     if shared := stored.results.get("images_of_two_patients"):
-        distinct = stored.results.get("distinct_images", {}).get(stored.split)
         text += (
-            f" The cases were not independent: {shared:,} "
-            f"{f'of their {distinct:,} distinct ' if distinct else ''}images occurred in several "
-            "patients."
+            f" The cases were not independent: {counted(shared, 'image')} occurred in several "
+            "patients, as the same file or as a near copy."
         )
         if stored.scored.tied_to:
             text += " In the intervals, patients who shared an image counted as one."
@@ -218,7 +224,9 @@ def _model(stored: Stored) -> str:
 def _thresholds(stored: Stored) -> str:
     point = stored.operating_point_in_words
     has_folds = stored.scored.point.out_of_fold or "folds" in stored.results
-    cases = "out-of-fold predictions" if has_folds else "validation cases"
+    # A model under test may have been adapted since, on cases that were no validation split.
+    split = "validation cases" if stored.is_fit else "held-out cases that last set its thresholds"
+    cases = "out-of-fold predictions" if has_folds else split
     sentences = []
     if stored.task.learns_from_normal_alone:
         sentences.append(f"Only the normal cases among the {cases} set the score's scale.")

@@ -34,6 +34,7 @@ PARTS = "report"
 FILES = f"report.html, accuracy.csv, {PARTS}/"
 _SECTIONS = (
     follow_ups.sites_section,
+    follow_ups.shortcuts_section,
     readers.readers_section,
     readers.other_run_section,
     follow_ups.referral_section,
@@ -42,7 +43,7 @@ _SECTIONS = (
     follow_ups.cohort_size_section,
 )
 _IN_THE_LEAD = ("sites", "readers", "other-run", "referral")
-_OPTIONAL_TABLES = ("readers", "reader-points", "other-run")
+_OPTIONAL_TABLES = ("readers", "reader-points", "other-run", "sites", "classes-by-site")
 
 
 def write_report(stored: Stored, positive: str | None = None) -> str:
@@ -50,15 +51,21 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
     stored = replace(stored, positive=positive or stored.positive)
     sections = [section for make in _SECTIONS if (section := make(stored))]
     own = [words.answer(stored), words.figures_in_words(stored), words.missed_aim(stored)]
-    own = list(filter(None, own)) + never_seen_in_words(stored.results)
+    own = (
+        follow_ups.within_sites(stored)
+        + list(filter(None, own))
+        + never_seen_in_words(stored.results)
+    )
     answer = own + [text for s in sections if s.name in _IN_THE_LEAD for text in s.findings]
-    warnings, methods = words.warnings(stored), words.methods(stored, sections)
+    cautions, methods = words.cautions(stored), words.methods(stored, sections)
+    verdict = site_verdict(stored)
     named = _tables(stored, methods, sections)
     text = {
         "Results": [
-            *warnings,
+            *map(str, cautions),
             " ".join([words.cohort_in_words(stored), *own]),
             *(finding for section in sections for finding in section.findings),
+            *verdict,
         ],
         "Methods": methods.paragraphs(),
     }
@@ -71,8 +78,8 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
             "accuracy.html",
             stored=stored,
             answer=answer,
-            verdict=site_verdict(stored),
-            warnings=warnings,
+            verdict=verdict,
+            cautions=cautions,
             operating_point=stored.operating_point_in_words,
             methods=methods,
             tables=named,
@@ -102,7 +109,8 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
         write_table(stored.out / readers.MISSING_READINGS, unread)
         cases = some(unread["case"].unique())
         answer.append(f"Without a reading: {cases}. See {readers.MISSING_READINGS}.")
-    return "\n".join(textwrap.fill(line, 100) for line in [*words.cautions(stored), *answer])
+    blocks = (cautions, verdict, answer)
+    return "\n\n".join("\n".join(textwrap.fill(str(s), 100) for s in b) for b in blocks if b)
 
 
 def _tables(
