@@ -1,5 +1,10 @@
 # Facts about earlier releases. Nothing here is a default of today, and no value may change.
 
+# What runs of formats 1 to 3 do not state.
+third_config:
+  data:
+    sheet: {label_other_visits: true}
+
 # What runs of formats 1 and 2 do not state.
 second_config:
   folds: null

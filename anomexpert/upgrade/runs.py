@@ -12,7 +12,7 @@ from anomexpert.files.yaml_files import read_yaml
 from anomexpert.tasks.task import Condition, Task
 from anomexpert.upgrade.earlier import EARLIER, filled
 
-RUN_FORMAT = 3
+RUN_FORMAT = 4
 CONFIG_HEADER = "# AnomExpert run, format "
 _COHORT_COLUMNS = ["case", "patient", "label", "split", "images"]
 
@@ -30,6 +30,9 @@ def read_config(file: Path) -> dict[str, Any]:
     version = int(header[1]) if header else RUN_FORMAT
     require_format({"format_version": version}, RUN_FORMAT, file)
     if version == RUN_FORMAT or not isinstance(config.get("model"), dict):
+        return config
+    config = filled(config, EARLIER["third_config"])
+    if version > 2:
         return config
     config = filled(config, EARLIER["second_config"])
     if version > 1:

@@ -9,13 +9,25 @@ from anomexpert.presets.names import packaged_methods
 from anomexpert.upgrade.earlier import EARLIER
 from anomexpert.upgrade.runs import read_config
 
-STUDY_FORMAT = 2
+STUDY_FORMAT = 3
 
 
 def study(index: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A variant that had not begun gets no recipe if its changes were in the user's own file."""
+    """The content of `study.json`, in today's format."""
     if index["format_version"] == STUDY_FORMAT:
         return index
+    if index["format_version"] == 1:
+        index = _with_definition(index, folder)
+    unstated = EARLIER["third_config"]
+    return index | {
+        "format_version": STUDY_FORMAT,
+        "base": [unstated, *index["base"]],
+        "recipes": {name: [unstated, *layers] for name, layers in index["recipes"].items()},
+    }
+
+
+def _with_definition(index: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A variant that had not begun gets no recipe if its changes were in the user's own file."""
     packaged = EARLIER["studies"].get(index["name"], {"variants": {}})
     presets = (index.get("recipe") or packaged.get("base", "")).split(" + ")
     base = [EARLIER["defaults"], *(EARLIER["presets"].get(name, {}) for name in presets)]
@@ -46,7 +58,6 @@ def study(index: dict[str, Any], folder: Path) -> dict[str, Any]:
         {"recipe": None}
         | index
         | {
-            "format_version": STUDY_FORMAT,
             "keep_test": any(config["data"]["split"]["keep_test"] for config in configs.values()),
             "tune": max((search["budget"] for search in searches.values()), default=0),
             "base": base,

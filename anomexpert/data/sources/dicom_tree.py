@@ -1,9 +1,8 @@
 """A tree of DICOM files, grouped by study and joined to the rows of a label sheet."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from tqdm import tqdm
@@ -12,33 +11,15 @@ from anomexpert.data.cases import NO_IMAGE, OTHER_MODALITY, Cohort, Skipped
 from anomexpert.data.identity import canonical
 from anomexpert.data.images import dicom
 from anomexpert.data.images.readers import is_dicom
-from anomexpert.data.metadata import header_words
 from anomexpert.data.sources.cells import Row
 from anomexpert.data.sources.folders import images_in
-from anomexpert.data.sources.sheet_format import ROLES, SheetFormat
+from anomexpert.data.sources.keyed_rows import KeyedRows
+from anomexpert.data.sources.sheet_format import SheetFormat
+from anomexpert.data.sources.visits import Visit, rows_by_visit
 from anomexpert.errors import first_line, require, some
 
 NO_ROW = "its study has no row in the sheet"
 NOT_DICOM = "it is not DICOM, and so belongs to no study"
-# These columns describe a patient. Any other column may describe one visit only.
-_OF_THE_PATIENT = re.compile(
-    r"\b(site|cent(er|re)|hospital|clinic|institution|country|region|cohort|source|synthetic"
-    r"|sex|gender|ethnicity|race|birth|birthdate|dob|mrn|outcome|karyotype)\b"
-)
-# These describe a visit, such as "clinic date" or "age at visit", but not "date of birth".
-_OF_A_VISIT = re.compile(r"^(?!.*\bbirth\b).*\b(date|time|age|ga|weeks|days|accession|visit)\b")
-
-
-@dataclass(frozen=True)
-class Visit:
-    """One DICOM study."""
-
-    uid: str
-    accession: str
-    date: str
-    """YYYYMMDD, or empty."""
-    files: dict[Path, str] = field(default_factory=dict, compare=False)
-    """Each file, with its PatientID."""
 
 
 def joined_rows(
@@ -58,33 +39,35 @@ def joined_rows(
     visits = _visits_in(tree, key, cohort, scans_only)
     has_others = any(skipped.reason == OTHER_MODALITY for skipped in cohort.skipped)
     kind = "ultrasound study" if has_others else "study"
-    matched: dict[str, list[Row]] = defaultdict(list)
-    for number, row in rows:
-        value = row.get(key, "")
-        if value and canonical(value) in visits:
-            matched[canonical(value)].append((number, row))
-        else:
-            cohort.problems.append(
-                f"{source}, row {number}: no {kind} in {tree} has the {key} {value!r}. "
-                "Check leading zeros, or remove the row."
-            )
-    for value, studies in visits.items():
-        if value not in matched:
-            cohort.skipped += [Skipped(v.uid, file, NO_ROW) for v in studies for file in v.files]
-
+    keyed = KeyedRows(rows, lambda row: row.get(key, ""), key, source)
+    matched = {value: found for value in visits if (found := keyed.rows_of(value))}
+    cohort.problems += [
+        f"{source}, row {number}: no {kind} in {tree} has the {key} {row.get(key, '')!r}. "
+        "Check leading zeros, or remove the row."
+        for number, row in rows
+        if canonical(row.get(key, "")) not in matched
+    ]
     if key == "patient":
-        pairs = _rows_by_visit([(matched[value], visits[value]) for value in matched], cohort)
+        patients = [(matched[value], visits[value]) for value in matched]
+        pairs = rows_by_visit(patients, cohort, layout.label_other_visits)
     else:
         pairs = [(visit, matched[value]) for value in matched for visit in visits[value]]
         for value, accession_rows in matched.items():
-            patients = {canonical(p) for visit in visits[value] for p in visit.files.values()}
-            if len(visits[value]) > 1 and len(patients - {""}) > 1:
+            ids = {canonical(p) for visit in visits[value] for p in visit.files.values()}
+            if len(visits[value]) > 1 and len(ids - {""}) > 1:
                 cohort.incomplete.update(visit.uid for visit in visits[value])
                 cohort.doubts.append(
-                    f"{source}, row {accession_rows[0][0]}: the patients {some(sorted(patients))} "
-                    "all have a study with this accession. Join on the patient, or move the other "
+                    f"{source}, row {accession_rows[0][0]}: the patients {some(sorted(ids))} all "
+                    "have a study with this accession. Join on the patient, or move the other "
                     "patients' files."
                 )
+    used = {file for visit, _ in pairs for file in visit.files}
+    cohort.skipped += [
+        Skipped(visit.uid, file, NO_ROW)
+        for visit in chain.from_iterable(visits.values())
+        for file in visit.files
+        if file not in used
+    ]
     cohort.accessions |= {visit.uid: visit.accession for visit, _ in pairs}
     # A PatientID may be a record number. It names the patient only where the user's own ids do, and
     # otherwise `data.patients` groups the cases by it.
@@ -134,97 +117,3 @@ def _visits_in(tree: Path, key: str, cohort: Cohort, scans_only: bool) -> dict[s
             "UID for each exam, or list them in a sheet with case and image columns."
         )
     return {value: list(by_uid.values()) for value, by_uid in visits.items()}
-
-
-def _rows_by_visit(
-    patients: Sequence[tuple[list[Row], list[Visit]]], cohort: Cohort
-) -> list[tuple[Visit, list[Row]]]:
-    """Each visit with the rows that name it, and with the patient's columns of the other rows.
-
-    `cohort` gets a warning for visits without a row, and one for rows without a visit.
-    """
-    # De-identification often replaces all accession numbers. A mismatch then means nothing.
-    accessions_hold = any(
-        canonical(visit.accession) in _accessions(row)
-        for rows, visits in patients
-        for _, row in rows
-        for visit in visits
-    )
-    pairs, rowless, unused = [], [], []
-    withheld: dict[str, None] = {}
-    for rows, visits in patients:
-        named = [_visit_named(row, visits) for _, row in rows]
-        if len(visits) == 1 and _agree(rows):
-            is_another = visits[0].accession and any(_accessions(row) for _, row in rows)
-            if any(named) or not (accessions_hold and is_another):
-                named = [visits[0] for _ in rows]
-        if any(named):
-            unused += [row[0] for row, visit in zip(rows, named, strict=True) if visit is None]
-        for visit in visits:
-            visit_rows = [row for row, found in zip(rows, named, strict=True) if found == visit]
-            given = {name for _, row in visit_rows for name in row}
-            shared = [
-                (number, {n: text for n, text in row.items() if n not in given and _is_shared(n)})
-                for number, row in rows
-            ]
-            if not visit_rows:
-                shared.append((rows[0][0], {"accession": visit.accession}))
-                if lost := [name for _, row in rows for name in row if not _is_shared(name)]:
-                    withheld |= dict.fromkeys(lost)
-                    rowless.append(rows[0][0])
-            pairs.append((visit, visit_rows + shared))
-    if rowless:
-        cohort.warnings.append(
-            f"Studies that no row of their patient names by accession or date: {len(rowless)}, "
-            f"such as one beside row {rowless[0]}. They get the patient's label, but not the "
-            f"sheet's {some(withheld, 10)}, which may be another visit's. Give each study a row "
-            "with its accession."
-        )
-    if unused:
-        cohort.warnings.append(
-            f"Rows that name none of their patient's studies: {len(unused)}, such as row "
-            f"{unused[0]}. They only fill in what the patient's other rows leave empty."
-        )
-    return pairs
-
-
-def _is_shared(column: str) -> bool:
-    if column in ROLES:
-        return column not in ("accession", "mask")
-    words = header_words(column)
-    return bool(_OF_THE_PATIENT.search(words)) and not _OF_A_VISIT.search(words)
-
-
-def _agree(rows: Sequence[Row]) -> bool:
-    cells = {(name, canonical(text)) for _, row in rows for name, text in row.items()}
-    return len(cells) == len({name for name, _ in cells})
-
-
-def _accessions(row: dict[str, str]) -> set[str]:
-    return {canonical(text) for name, text in row.items() if "accession" in name.casefold()}
-
-
-def _visit_named(row: dict[str, str], visits: Sequence[Visit]) -> Visit | None:
-    """The one visit that the row names by UID, else by accession, else by date."""
-    found = [v for v in visits if v.uid in row.values()] or [
-        v for v in visits if canonical(v.accession) in _accessions(row)
-    ]
-    if not found:
-        dates = [
-            text
-            for name, text in row.items()
-            if re.search(r"\b(\w*date|\w*datum|fecha)\b", header_words(name))
-            and not _is_shared(name)
-        ]
-        found = [v for v in visits if any(_is_day(text, v.date) for text in dates)]
-    return found[0] if len(found) == 1 else None
-
-
-def _is_day(text: str, date: str) -> bool:
-    """Whether the text gives that day, in any of the usual orders."""
-    if not re.fullmatch("[0-9]{8}", date):
-        return False
-    year, month, day = int(date[:4]), int(date[4:6]), int(date[6:])
-    numbers = tuple(map(int, re.findall("[0-9]{1,8}", text)[:3]))
-    orders = [(year, month, day), (day, month, year), (month, day, year)]
-    return canonical(text) == date or numbers in orders

@@ -49,9 +49,9 @@ def _check_class_folders(
     """The sheet's labels may only be under another header, and the folders be no classes at all."""
     advice = "If it has the labels, name their column in --data.sheet.columns.label."
     are_cases = folders <= cases or len(folders) >= max(3, len(cases))
-    require(not ("" in folders or are_cases), f"{labels.file} has no column 'label'. {advice}")
+    require(not ("" in folders or are_cases), f"{labels.source} has no column 'label'. {advice}")
     cohort.warnings.append(
-        f"The classes are the folders {some(sorted(folders))}, since {labels.file.name} has no "
+        f"The classes are the folders {some(sorted(folders))}, since {labels.name} has no "
         f"column 'label'. {advice}"
     )
 
@@ -66,7 +66,7 @@ def _cases(root: Path, paths: list[Path], labels: LabelSheet, cohort: Cohort) ->
                 known[depth].add(parts[: depth + 1])
     require(
         known,
-        f"No folder or file in {root} is named as a case or a patient of {labels.file}, such as "
+        f"No folder or file in {root} is named as a case or a patient of {labels.source}, such as "
         f"{some(sorted(ids - {''}), 2)}. If the id is only part of a name, set "
         "--data.sheet.case_pattern.",
     )
@@ -77,7 +77,7 @@ def _cases(root: Path, paths: list[Path], labels: LabelSheet, cohort: Cohort) ->
     for parts in names:
         places[parts[: depth + 1][-1]].add("/".join(parts[: depth + 1]))
     cohort.problems += [
-        f"{root} has {some(sorted(found))}, which {labels.file.name} cannot tell apart. Give each "
+        f"{root} has {some(sorted(found))}, which {labels.name} cannot tell apart. Give each "
         "case another name, or list the cases in a sheet with case and image columns."
         for found in places.values()
         if len(found) > 1

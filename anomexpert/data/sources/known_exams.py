@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from anomexpert.data.cases import raise_problems
-from anomexpert.data.identity import canonical, likeness
+from anomexpert.data.identity import canonical
 from anomexpert.data.metadata import SEVERAL
 from anomexpert.data.sources.case_rows import CaseRows
-from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells
+from anomexpert.data.sources.cells import Row, RowName, damaged_cells, filled_cells
+from anomexpert.data.sources.keyed_rows import KeyedRows
 from anomexpert.data.sources.labels import flag_columns, read_labels
 from anomexpert.data.sources.sheet_format import (
     SheetFormat,
@@ -44,30 +46,27 @@ def labels_of_exams(
 ) -> tuple[list[LabelRows], list[str]]:
     """Each exam's rows, and warnings. A row is matched by the most specific id that it has."""
     rows, metadata, warnings = _read(sheet, layout, target)
-    exams_with: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for index, exam in enumerate(exams):
-        for key, value in exam._asdict().items():
-            exams_with[key, canonical(value)].append(index)
-    alike = {(key, likeness(value)): value for key, value in exams_with if value}
-    gathered, problems, unmatched = [CaseRows() for _ in exams], [], []
+    rows_with: dict[str, list[Row]] = defaultdict(list)
     for number, row in rows:
-        key = next((key for key in ExamIds._fields if key in row), "")
-        found = exams_with[key, canonical(row.get(key, ""))]
-        patients = {exams[index].patient for index in found} | {row.get("patient", "")}
-        if len(set(map(canonical, patients - {""}))) > 1:
-            problems.append(
-                f"{sheet}, row {number}: its {key} belongs to another patient, or to several. "
-                "Correct the row, or name the case."
-            )
-        for index in found:
-            gathered[index].add(number, row, [])
-        if not found and (near := alike.get((key, likeness(row.get(key, ""))))):
-            problems.append(
-                f"{sheet}, row {number} has the {key} {row[key]!r}, and an exam has {near!r}. "
-                "Spell them one way, and mind leading zeros."
-            )
-        elif not found:
-            unmatched.append(number)
+        rows_with[next((key for key in ExamIds._fields if key in row), "")].append((number, row))
+    keyed = [KeyedRows(rows_with[key], itemgetter(key), key, str(sheet)) for key in ExamIds._fields]
+    gathered = [CaseRows() for _ in exams]
+    patients_of: dict[tuple[RowName, str], set[str]] = defaultdict(set)
+    for exam, exam_rows in zip(exams, gathered, strict=True):
+        for by_key, value in zip(keyed, exam, strict=True):
+            for number, row in by_key.rows_of(value):
+                exam_rows.add(number, row, [])
+                patients = map(canonical, (exam.patient, row.get("patient", "")))
+                patients_of[number, by_key.key].update(filter(None, patients))
+    problems = [
+        f"{sheet}, row {number}: its {key} belongs to another patient, or to several. Correct the "
+        "row, or name the case."
+        for (number, key), patients in patients_of.items()
+        if len(patients) > 1
+    ]
+    problems += [problem for by_key in keyed for problem in by_key.misspellings()]
+    unmatched = [number for by_key in keyed for number in by_key.unused()]
+    unmatched += [number for number, _ in rows_with[""]]
     if unmatched:
         warnings.append(
             f"Rows of {sheet.name} that name no exam: {len(unmatched)}, such as row {unmatched[0]}."

@@ -1,6 +1,5 @@
 """Joins a sheet of clinical variables to the cases, by case, by patient or by another column."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,16 +8,16 @@ import pandas as pd
 
 from anomexpert.data.cases import Case, Cohort
 from anomexpert.data.clinical import ClinicalFormat, with_checked_values, without_sentinels
-from anomexpert.data.identity import canonical, folded, visible
-from anomexpert.data.metadata import SEVERAL, header_words
+from anomexpert.data.identity import visible
+from anomexpert.data.metadata import SEVERAL
 from anomexpert.data.privacy import with_private_columns
 from anomexpert.data.selection import CohortRules, selected
 from anomexpert.data.sources.case_rows import person_finder
-from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells
-from anomexpert.data.sources.sheet_format import ROLES, SheetFormat, headers_of
-from anomexpert.data.sources.sheet_rows import name_of, read_rows
+from anomexpert.data.sources.cells import damaged_cells, filled_cells
+from anomexpert.data.sources.keyed_rows import KeyedRows, SecondSheet
+from anomexpert.data.sources.sheet_format import ROLES, SheetFormat
 from anomexpert.data.variables import column_named
-from anomexpert.errors import InputError, require, some
+from anomexpert.errors import require, some
 
 # No header is empty, so no variable can have this name.
 _KEY = ""
@@ -67,96 +66,50 @@ def _joined(
     """
     if clinical.sheet is None or not cohort.cases:
         return cohort, {}
-    sheet = _found(clinical.sheet, beside)
-    source, known = name_of(sheet), list(cohort.cases[0].metadata)
+    settings = ("clinical.sheet", "clinical.key")
+    sheet = SecondSheet(clinical.sheet, clinical.key, settings, layout, [beside])
+    known, warnings = list(cohort.cases[0].metadata), cohort.warnings + sheet.warnings
     others = [name for name in also if not column_named(name, [*known, *ROLES])]
-    keys = [clinical.key] if clinical.key else _usual_keys(layout)
-    warnings = list(cohort.warnings)
-    key, columns, rows = _read(sheet, keys, [*clinical.columns, *others], known, layout, warnings)
+    positions = {
+        column_named(name, known) or visible(header): sheet.position(name)
+        for name in [*clinical.columns, *others]
+        if (header := column_named(name, sheet.header))
+    }
     require(
-        columns,
-        f"{source} has none of the clinical variables {some(clinical.columns, 20)}. Give its "
+        positions,
+        f"{sheet.source} has none of the clinical variables {some(clinical.columns, 20)}. Give its "
         "columns these names.",
     )
-    key_of, identity = _matching(key, cohort.cases, layout, source)
-    rows_of: dict[str, list[Row]] = defaultdict(list)
-    for number, row in rows:
-        rows_of[identity(row[_KEY])].append((number, row))
+    key_of, meaning = _matching(sheet, cohort.cases)
+    rows = filled_cells(iter(sheet.lines), positions | {_KEY: sheet.position(sheet.key)})
+    rows = [(number, row) for number, row in rows if _KEY in row]
+    damaged_cells(rows, [_KEY], sheet.source, warnings)
+    keyed = KeyedRows(rows, lambda row: meaning(row.get(_KEY, "")), sheet.key, sheet.source)
 
     cases, places, without_row = [], dict(cohort.places), {}
     for case in cohort.cases:
-        case_rows, cells = rows_of[canonical(key_of(case))], {}
-        for name in columns:
+        case_rows, cells = keyed.rows_of(key_of(case)), {}
+        for name in positions:
             filled = [(number, row[name]) for number, row in case_rows if name in row]
             values = {case.metadata.get(name, ""), *(value for _, value in filled)} - {""}
             cells[name] = SEVERAL.join(sorted(values))
             if filled:
-                places[case.id, name] = f"{source}, row {filled[-1][0]}"
+                places[case.id, name] = f"{sheet.source}, row {filled[-1][0]}"
         cases.append(replace(case, metadata=case.metadata | cells))
         if not case_rows:
             without_row[case.id] = (
-                f"Case {case.cited} lacks {some(columns, 20)}: {source} has no row with the {key} "
-                f"{key_of(case)!r}. Add one, with empty cells for what is unknown."
+                f"Case {case.cited} lacks {some(positions, 20)}: {sheet.source} has no row with "
+                f"the {sheet.key} {key_of(case)!r}. Add one, with empty cells for what is unknown."
             )
     return replace(cohort, cases=cases, places=places, warnings=warnings), without_row
 
 
-def _found(sheet: str | Path | pd.DataFrame, beside: Path) -> Path | pd.DataFrame:
-    if isinstance(sheet, pd.DataFrame):
-        return sheet
-    for folder in (Path.cwd(), beside):
-        if (file := folder / Path(sheet).expanduser()).is_file():
-            return file.absolute()
-    raise InputError(f"clinical.sheet is {sheet}, which is not a file here or beside the source.")
-
-
-def _usual_keys(layout: SheetFormat) -> list[str]:
-    mapped = [*headers_of("case", layout), "case", *headers_of("patient", layout)]
-    return mapped + headers_of("patient", SheetFormat())
-
-
-def _read(
-    sheet: Path | pd.DataFrame,
-    keys: list[str],
-    wanted: Sequence[str],
-    known: Sequence[str],
-    layout: SheetFormat,
-    warnings: list[str],
-) -> tuple[str, list[str], list[Row]]:
-    """The header of the key column, the wanted columns that the sheet has, and its rows."""
-    advice = "Use --data.clinical.key to name the column with the case or the patient."
-    header, lines, remarks = read_rows(sheet, [keys], layout.encoding, advice)
-    warnings += remarks
-    source, names = name_of(sheet), list(map(folded, header))
-    key = next(name for name in keys if folded(name) in names)
-    twice = [name for name in [key, *wanted] if names.count(folded(name)) > 1]
-    require(not twice, f"{source} has two columns named {some(twice)}. Rename one.")
-    found = {name: names.index(folded(name)) for name in wanted if folded(name) in names}
-    positions = {column_named(name, known) or visible(header[i]): i for name, i in found.items()}
-    rows = filled_cells(lines, positions | {_KEY: names.index(folded(key))})
-    # A row without a key is a total or a note. If it was meant for a case, that case has no row.
-    rows = [(number, row) for number, row in rows if _KEY in row]
-    damaged_cells(rows, [_KEY], source, warnings)
-    return key, list(positions), rows
-
-
 def _matching(
-    key: str, cases: Sequence[Case], layout: SheetFormat, source: str
+    sheet: SecondSheet, cases: Sequence[Case]
 ) -> tuple[Callable[[Case], str], Callable[[str], str]]:
-    """Two functions that make a case and a cell of the key column comparable.
-
-    Only the header decides what the key is, since case 7 need not belong to patient 7.
-    """
-    if column := column_named(key, cases[0].metadata):
-        return lambda case: case.metadata[column], canonical
-    roles = [role for role in ("case", "patient") if column_named(key, headers_of(role, layout))]
-    roles = roles or [role for role in ("case", "patient") if role in header_words(key).split()]
-    if roles == ["patient"]:
-        person = person_finder(layout)
-        return lambda case: case.patient, lambda value: canonical(person(value))
-    require(
-        roles or all(case.id == case.patient for case in cases),
-        f"The column {key!r} of {source} may name cases or patients. Rename it to `case` or "
-        "`patient`, or give it the header that it has in the source.",
-    )
-    return lambda case: case.id, canonical
+    """Two functions, which give the key of a case and the key that a cell stands for."""
+    if column := column_named(sheet.key, cases[0].metadata):
+        return lambda case: case.metadata[column], str
+    if sheet.key_role(any(case.id != case.patient for case in cases)) == "patient":
+        return lambda case: case.patient, person_finder(sheet.layout)
+    return lambda case: case.id, str

@@ -39,6 +39,8 @@ class SheetFormat:
         labels: A second sheet, with the label and any other columns of each case or patient.
         labels_key: Its column that says whose row it is; by default case, or else patient.
         outlines: Whether a column `mask` holds outlines of findings. If not, it is metadata.
+        label_other_visits: With a DICOM tree, whether a row that names one of a patient's exams
+            gives its label to their other exams too.
     """
 
     columns: dict[str, str] = field(default_factory=dict)
@@ -54,6 +56,7 @@ class SheetFormat:
     labels: str | None = None
     labels_key: str | None = None
     outlines: bool = True
+    label_other_visits: bool = False
 
     def __post_init__(self) -> None:
         unknown = [name for name in self.columns if name not in self.roles]

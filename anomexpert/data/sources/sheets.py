@@ -146,8 +146,8 @@ def _table(
     lacking = [group[0] for group in required if names.isdisjoint(map(folded, group))]
     require(
         not lacking,
-        f"{labels.file if labels else sheet} has no column {some(lacking)}. Rename one, or map it "
-        "in --data.sheet.columns.",
+        f"{labels.source if labels else sheet} has no column {some(lacking)}. Rename one, or map "
+        "it in --data.sheet.columns.",
     )
     return table
 
