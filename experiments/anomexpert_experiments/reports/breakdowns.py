@@ -9,6 +9,7 @@ import pandas as pd
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.privacy import is_identifying, private_values
 from anomexpert.evaluation.accuracy import detection_metrics
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.prediction_files import is_our_column
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.text_table import TextTable
@@ -51,14 +52,14 @@ def class_tables(method: str, seeds: OverSeeds) -> list[TextTable]:
 
 
 def referral_table(results: StudyResults) -> TextTable:
-    rows = []
+    rows, reasons = [], (UNCERTAIN, NOVEL, UNFAMILIAR)
     for method, repeats in results.repeats.items():
         if all(repeat.is_calibrated for repeat in repeats):
             refer = np.stack([repeat.table["refer"] for repeat in repeats])
             unnoticed = [~repeat.is_right & ~repeat.is_referred for repeat in repeats]
-            shares = (refer == UNCERTAIN, refer == UNFAMILIAR, np.stack(unnoticed))
+            shares = (*(refer == reason for reason in reasons), np.stack(unnoticed))
             rows.append([method, *(percent(share.mean()) for share in shares)])
-    header = ["Method", "Referred as uncertain", "Referred as unfamiliar", "Wrong, not referred"]
+    header = ["Method", *(f"Referred as {reason}" for reason in reasons), "Wrong, not referred"]
     return TextTable("Referral, in % of the cases", header, rows)
 
 

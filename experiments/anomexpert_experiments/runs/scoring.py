@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from anomexpert import CaseBagDataModule, CaseClassifier, Prediction, Predictor
+from anomexpert.audit.shortcuts import shortcuts_in
 from anomexpert.data.cases import Case
 from anomexpert.data.names import for_passing_on
 from anomexpert.evaluation.accuracy import detection_metrics
@@ -80,12 +81,14 @@ def score_splits(
             write_table(folder / f"{prefix}diagnoses.csv", table)
         scores[split] = score(model, predictions)
         outcomes[split] = Outcomes.of(task, predictions)
+    analysed = [case for of_split in cases.values() for case in of_split]
     return replace(
         about(model),
         val=scores.get("val"),
         test=scores.get("test"),
         outcomes=outcomes,
         never_seen=unseen_counts or None,
+        shortcuts=shortcuts_in(analysed, data.cache) if analysed else None,
         support={split: support(cases[split], model.class_names) for split in cases},
         cases={split: len(cases[split]) for split in cases},
         distinct_images={
@@ -162,6 +165,8 @@ def summary(results: dict[str, Any]) -> str:
         scores, counts = results[split], results["support"][split]
         cells = ("undefined" if scores[name] is None else f"{scores[name]:.3f}" for name in names)
         lines.append(f"{split:5}{results['cases'][split]:6}" + "".join(f"{c:>11}" for c in cells))
+        if (pooled := scores.get("pooled_auc")) is not None:
+            notes.append(f"The {split} AUC is within sites. Over all cases it is {pooled:.3f}.")
         if "plane_accuracy" in scores:
             notes.append(
                 f"Planes in {split}: accuracy {scores['plane_accuracy']:.3f}, "
@@ -176,7 +181,7 @@ def summary(results: dict[str, Any]) -> str:
             outcomes = Outcomes(**results["outcomes"][split])
             notes += [f"{outcomes.answer('test case')}.", *outcomes.referrals()]
         if absent := [name for name, count in counts.items() if not count]:
-            notes.append(f"No {split} case is {', '.join(absent)}: AUC averages the other classes.")
+            notes.append(f"No {split} case is {', '.join(absent)}, so the averages leave it out.")
     if folds := results.get("folds"):
         areas = (fold["scores"]["auc"] for fold in folds)
         each = ", ".join("undefined" if area is None else f"{area:.3f}" for area in areas)

@@ -218,7 +218,7 @@ def test_a_report_is_made_again_from_the_files_alone(run, cli, refusal, tmp_path
     copy = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("*.ckpt", "acc*"))
     cli("report", copy, "--positive", "Cyst")
     assert (copy / "accuracy.csv").read_bytes() == (run / "accuracy.csv").read_bytes()
-    assert "cases with cyst, and wrongly flagged" in page(copy)
+    assert "cases labelled 'cyst', and wrongly flagged" in page(copy)
     assert "Give one of the classes" in refusal("report", copy, "--positive", "cist")
     lines = (copy / "predictions.csv").read_text().splitlines()
     (copy / "predictions.csv").write_text("\n".join(lines[:-1]))

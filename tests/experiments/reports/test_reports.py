@@ -133,7 +133,9 @@ def test_one_seed_claims_no_significance(copy):
 
 def test_the_word_file_has_each_class_and_the_cautions(study):
     document = docx.Document(study / "table.docx")
-    assert any(paragraph.text.startswith("FEW PATIENTS: ") for paragraph in document.paragraphs)
+    assert any(
+        paragraph.text.startswith("Warning. FEW PATIENTS: ") for paragraph in document.paragraphs
+    )
     of_classes = [table for table in document.tables if table.cell(0, 2).text == "Sensitivity"]
     assert [cell.text for cell in of_classes[0].columns[0].cells[1:]] == list(CLASSES)
     assert (len(of_classes), len(document.inline_shapes)) == (3, len(CLASSES))

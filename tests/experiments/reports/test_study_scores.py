@@ -73,11 +73,11 @@ def test_a_method_beats_a_sanity_row_only_beyond_doubt():
 
     rows = dict.fromkeys(ROWS, erring(*range(41)))
     close, clear = erring(*range(61, 100)), erring(*range(10))
-    assert sanity_verdicts({"A": clear}, rows, "auc") == [
-        "Every method's mean AUC is clearly above the three sanity rows."
+    assert list(map(str, sanity_verdicts({"A": clear}, rows, "auc"))) == [
+        "Note. Every method's mean AUC is clearly above the three sanity rows."
     ]
     said = sanity_verdicts({"A": clear, "B": close, "C": erring(*range(50))}, rows, "auc")
-    assert said[:2] == [
-        "C does not beat the majority class (AUC 59.0).",
-        "B does not clearly beat the majority class (AUC 59.0).",
+    assert list(map(str, said[:2])) == [
+        "Warning. C does not beat the majority class (AUC 59.0).",
+        "Warning. B does not clearly beat the majority class (AUC 59.0).",
     ]

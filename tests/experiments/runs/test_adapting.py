@@ -92,15 +92,15 @@ def test_the_verdict_tells_a_ranking_that_holds_from_a_decision_that_does_not(wo
     said, out = tested(work / "model", work / "later/cases.csv")
     table = predictions(out)
     area = roc_auc_score(table["label"] == "ill", table["p_ill"])
-    assert said.startswith(f"The ranking holds: the AUC is {area:.3f}")
+    assert f"ranking holds: the AUC is {area:.3f}" in said
     assert f"against {read_json(work / 'run/metrics.json')['test']['auc']:.3f}" in said
     assert "The calibration does not hold" in said
-    assert "The decision rule does not hold: the sensitivity for ill" in said
+    assert "The decision rule does not hold: the sensitivity for 'ill'" in said
     unfamiliar = (table["refer"] == "unfamiliar").sum()
     assert f"as another scanner's do: {unfamiliar} of 300 cases are unfamiliar" in said
-    assert "Next: run `anomexpert adapt` on labelled cases" in said
+    assert "Next: run 'anomexpert adapt' on labelled cases" in said
     page = (out / "report.html").read_text()
-    assert page.index("The ranking holds") < page.index("The model found")
+    assert page.index("ranking holds") < page.index("The model found")
 
 
 def test_an_adapted_model_keeps_its_promises_on_later_patients(work, adapted, tested):
@@ -112,6 +112,7 @@ def test_an_adapted_model_keeps_its_promises_on_later_patients(work, adapted, te
     assert (table["predicted"][~is_ill] == "Normal").mean() >= 0.8
     assert table["calibrated_ill"].mean() == pytest.approx(1 / 3, abs=0.05)
     assert "does not hold" not in said
+    assert f"against {read_json(work / 'run/metrics.json')['test']['auc']:.3f} (" in said
     assert "adapted to a new site on 150 cases of 75 patients" in (out / "report.html").read_text()
 
 
@@ -180,7 +181,7 @@ def test_the_head_of_an_ensemble_is_refitted_where_the_sign_is_another(cli, work
     record = read_json(tmp_path / "new/adaptation.json")
     assert record["head_refitted"]
     (said, old), (_, new) = (tested(tmp_path / name, later) for name in ("run", "new"))
-    assert said.startswith("The ranking does not hold")
+    assert "The ranking does not hold" in said
     before, after = (read_json(out / "metrics.json")["test"]["auc"] for out in (old, new))
     assert after > before + 0.03
     assert after - before == pytest.approx(record["head_gain"]["value"], abs=0.06)

@@ -86,19 +86,19 @@ def test_every_output_has_the_same_decisions_and_counts(cli, capsys, tmp_path):
         f"found {(is_ill & is_positive).sum()} of {is_ill.sum()} cases with any anomaly, and "
         f"wrongly flagged {(~is_ill & is_positive).sum()} of {(~is_ill).sum()}"
     )
-    right = (
-        f"gets {(is_right & has_answer).sum()} of 48 test cases right, and "
-        f"{(~is_right & has_answer).sum()} wrong. It gives no diagnosis for {(~has_answer).sum()} "
-    )
-    missed = "Missed and not referred: " + ", ".join(
-        f"{(has & ~is_right & is_kept).sum()} of {has.sum()} with {name}"
+    right = f"gets {is_right.sum()} of 48 test cases right, and {(~is_right).sum()} wrong"
+    missed = f"Missed and not referred: {(is_ill & ~is_positive & is_kept).sum()} of {is_ill.sum()}"
+    wrong = "Given a wrong answer and not referred: " + ", ".join(
+        f"{(has & ~is_right & is_kept).sum()} of {has.sum()} labelled '{name}'"
         for name, has in ((name, table["label"] == name) for name in ("cyst", "spot"))
     )
     report, card = text_of(run / "report.html"), text_of(tmp_path / "model/README.md")
     explained, of_study = text_of(tmp_path / "explain/explain.html"), text_of(study / "report.html")
     assert all(found in text for text in (console, report, card))
     assert all(right in text for text in (console, explained))
-    assert all(missed in text for text in (console, report, card, explained))
+    assert all(f"no diagnosis for {(~has_answer).sum()} " in text for text in (console, explained))
+    assert all(missed in text for text in (console, report))
+    assert all(wrong in text for text in (card, explained))
     assert f"test 48 {is_right.mean():.3f} " in console
     accuracy = f"{100 * is_right.mean():.1f}"
     assert f"| test | {accuracy} |" in card
