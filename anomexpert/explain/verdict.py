@@ -90,7 +90,7 @@ def exam_cautions(model: CaseClassifier, case: Case) -> list[str]:
         facts.append("It has a single clip." if count > 1 else "It has a single image.")
     if sizes and count < max(sizes[0], sizes[1] / 2):
         facts.append(
-            f"The validation cases had at least {sizes[0]} images, and typically {sizes[1]}; "
+            f"The held-out cases had at least {sizes[0]} images, and typically {sizes[1]}; "
             f"this one has {count}."
         )
     warning = "The confidence does not allow for views that are missing."

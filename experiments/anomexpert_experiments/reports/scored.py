@@ -258,6 +258,14 @@ class ScoredCases:
         return pd.DataFrame(rows, columns=["class", "measure", "value", "low", "high"])
 
 
+def rescored(folder: Path, results: dict[str, Any]) -> dict[str, Any]:
+    """A `metrics.json` with the scores that a report computes from the tables that are there."""
+    splits = [
+        s for s, file in PREDICTION_FILES.items() if s in results and (folder / file).is_file()
+    ]
+    return results | {s: results[s] | ScoredCases.read(folder, results, s).scores() for s in splits}
+
+
 def _ties(folder: Path, results: dict[str, Any], patients: "pd.Series[str]") -> dict[str, str]:
     """Empty also if they are not recorded, or tie so many cases that no interval would be left."""
     if not (results.get("images_of_two_patients") and (folder / COHORT).exists()):

@@ -29,14 +29,16 @@ def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
 
 def _sites(results: StudyResults, method: str) -> list[str]:
     """If AUCs are computed within sites, how the method did in each."""
-    if not (sites := results.over_seeds[method].by_site):
+    seeds = results.over_seeds.get(method)
+    if not (seeds and (sites := seeds.by_site)):
         return []
-    noun = results.repeats[method][0].site_noun
+    noun = seeds.seeds[0].site_noun
     areas = {name: seeds.scores["auc"].mean() for name, seeds in sites.items()}
     each = (f"{'undefined' if pd.isna(a) else percent(a) + '%'} in {n}" for n, a in areas.items())
     return [
         f"The AUC of {method} is {_listed(list(each))}.",
-        f"Every AUC compares cases within a {noun}, and weights each {noun} by its cases.",
+        f"Every AUC compares cases within a {noun}, and weights each {noun} by its cases. The "
+        f"other metrics are of all cases together, so they also reward recognising the {noun}.",
     ]
 
 

@@ -12,10 +12,10 @@ from anomexpert.inference.leaks import note_patients
 from anomexpert.saving.export import ONNX, write_export
 from anomexpert.saving.int8 import agreement, write_int8
 from anomexpert_experiments.records.names import PREDICTION_FILES
-from anomexpert_experiments.reports.accuracy import words
+from anomexpert_experiments.reports.accuracy import follow_ups, words
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.card import model_card
-from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.reports.scored import rescored
 from anomexpert_experiments.runs.opening import DataOptions, Trained
 from anomexpert_experiments.runs.stored_data import developing_patients
 
@@ -45,18 +45,18 @@ def export_trained(
 
 def _results(trained: Trained) -> tuple[dict[str, Any], list[str]]:
     """The scores, and the counts of the test cases, from the tables that the report reads."""
-    results, run = trained.results, trained.run
+    if (run := trained.run) is None:
+        return trained.results, []
+    results = rescored(run, trained.results)
     # A run that was handed on without its tables of patients still has its scores.
-    splits = [
-        s for s, file in PREDICTION_FILES.items() if run and s in results and (run / file).is_file()
-    ]
-    if run is None or not splits:
-        return results, []
-    results = results | {s: results[s] | ScoredCases.read(run, results, s).scores() for s in splits}
-    if "test" not in splits:
+    if not ("test" in results and (run / PREDICTION_FILES["test"]).is_file()):
         return results, []
     stored = Stored(run)
-    figures = [words.answer(stored), words.figures_in_words(stored)]
+    figures = [
+        *follow_ups.within_sites(stored),
+        words.answer(stored),
+        words.figures_in_words(stored),
+    ]
     return results, [*figures, *stored.scored.outcomes.details()]
 
 

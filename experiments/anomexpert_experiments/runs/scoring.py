@@ -24,7 +24,7 @@ from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.records.reading import task_of
 from anomexpert_experiments.records.results import Results
-from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.reports.scored import rescored
 from anomexpert_experiments.runs.never_seen import never_seen_counts
 from anomexpert_experiments.runs.recording import record_excluded, record_skipped
 
@@ -104,11 +104,7 @@ def as_reported(results: Results, folder: Path) -> Results:
 
     The folder must hold its predictions and its cohort.
     """
-    entries = results.entries()
-    scores = {
-        split: entries[split] | ScoredCases.read(folder, entries, split).scores()
-        for split in filter(entries.__contains__, PREDICTION_FILES)
-    }
+    scores = rescored(folder, results.entries())
     return replace(results, val=scores.get("val"), test=scores.get("test"))
 
 

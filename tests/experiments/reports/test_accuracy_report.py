@@ -1,5 +1,6 @@
 """The report of a run, a test, an export and an ensemble, through the commands."""
 
+import html
 import json
 import re
 import shutil
@@ -73,7 +74,7 @@ def results(folder):
 
 
 def page(folder):
-    return re.sub(r'src="[^"]*"', "", (folder / "report.html").read_text())
+    return html.unescape(re.sub(r'src="[^"]*"', "", (folder / "report.html").read_text()))
 
 
 @pytest.fixture(scope="module")
@@ -246,7 +247,7 @@ def test_a_grade_or_worse_on_validation_alone(cli, tmp_path):
     assert values(tmp_path / "run", "2 or worse") == reference
     kappa = metrics.cohen_kappa_score(table["label"], table["predicted"], weights="quadratic")
     assert f"quadratic kappa was {kappa:.3f}".replace("-", "−") in page(tmp_path / "run")
-    assert "validation cases with 2 or worse" in page(tmp_path / "run")
+    assert "validation cases labelled '2 or worse'" in page(tmp_path / "run")
     assert "NO TEST" in page(tmp_path / "run")
 
 

@@ -121,10 +121,10 @@ def test_the_patients_needed_give_the_wanted_interval(tmp_path):
 @pytest.mark.slow
 def test_a_report_of_unfamiliar_cases_opens_with_a_caution(cli, capsys, tmp_path):
     table = predictions()
-    assert words.warnings(Stored(write_test(tmp_path, table))) == []
+    assert words.cautions(Stored(write_test(tmp_path, table))) == []
     table.loc[:111, "refer"] = "unfamiliar"
     cli("report", write_test(tmp_path, table), "--positive=ill")
-    assert capsys.readouterr().out.startswith("UNFAMILIAR: 112 of 240 cases")
+    assert capsys.readouterr().out.startswith("Warning. UNFAMILIAR: 112 of 240 cases")
     page = (tmp_path / "report.html").read_text()
     assert page.index("UNFAMILIAR: 112") < page.index("The model found")
 

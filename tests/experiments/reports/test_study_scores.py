@@ -38,7 +38,7 @@ def test_the_other_sites_majority_scores_chance_within_sites():
     pooled = seeds_of(labels, np.where(sites == "north", "b", "a"))
     assert pooled.estimate("auc").value == pytest.approx(0.2)
     found = OverSeeds([replace(pooled.seeds[0], sites=sites)]).overall()
-    assert (found["auc"].value, found["recall"].value) == (0.5, 0.5)
+    assert (found["auc"].value, found["recall"].value) == (0.5, 0.2)  # Only the AUC is by site.
     assert found["auc"].low < 0.5 < found["auc"].high
 
 

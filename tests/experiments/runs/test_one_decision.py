@@ -12,6 +12,7 @@ import pytest
 pytestmark = pytest.mark.slow
 LABELS = ["Normal", "Normal", "cyst", "spot"]
 SETTINGS = ["--trainer.max_epochs=3", "--wandb.mode=disabled", "--operating_point=sensitivity=0.8"]
+SETTINGS += ["--referral_accuracy=0.8"]  # The validation patients are too few for more.
 
 
 def write_bags(folder):

@@ -49,6 +49,8 @@ def _curve_charts(stored: Stored, beside_roc: Sequence[Curve]) -> Iterator[tuple
     questions = [question for question in stored.questions if sample.ranked_sites(question.present)]
     kind = "calibrated" if stored.scored.is_calibrated else "uncalibrated"
     dot = "A dot marks the reported sensitivity and specificity."
+    if sample.sites is not None:
+        dot = f"It is the mean over each {stored.scored.site_noun}, as is the dot of the threshold."
     kinds: dict[str, tuple[Callable[[Axes, Question, str], None], str, str]] = {
         "roc": (partial(_roc, sample), "ROC curve.", dot),
         "precision-recall": (_precision, "Precision and recall.", "Dotted: the share of cases."),
@@ -103,7 +105,9 @@ def _curves(
 def _roc(sample: Sample, panel: Axes, question: Question, colour: str) -> None:
     called, present = question.called, question.present
     panel.plot(*sample.roc(question.scores, present), color=colour, linewidth=1.3)
-    panel.plot(called[~present].mean(), called[present].mean(), "o", color=colour)
+    sites = sample.ranked_sites(present)
+    points = [[called[site & group].mean() for group in (~present, present)] for site in sites]
+    panel.plot(*np.average(points, 0, [site.sum() for site in sites]), "o", color=colour)
     _diagonal(panel, "1 − specificity", "Sensitivity")
 
 

@@ -97,7 +97,7 @@ def sites_section(stored: Stored) -> Section | None:
     return Section(
         "sites",
         f"Each {noun}",
-        [f"In each {noun}, that AUC was: {each}."],
+        [f"The AUC in each {noun} was: {each}."],
         {
             "sites": groups_table(stored, f"Each {noun}", noun, sites),
             "classes-by-site": TextTable(title, ["Class", *sites], found),

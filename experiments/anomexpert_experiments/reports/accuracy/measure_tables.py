@@ -57,11 +57,20 @@ def header_of(measure: str) -> str:
 
 def accuracy_table(scored: ScoredCases, questions: Sequence[Question], title: str) -> TextTable:
     rows = [[marked(q), *starmap(with_interval, scored.estimates(q).items())] for q in questions]
+    title = with_conditions(title, scored, questions)
+    return TextTable(title, ["Condition", *map(header_of, MEASURES)], rows)
+
+
+def with_conditions(title: str, scored: ScoredCases, questions: Sequence[Question]) -> str:
+    """The title of a table of these questions, and under which conditions its figures hold."""
     if any(q.at_operating_point for q in questions):
         title += " († at the operating point)"
     shares = ", ".join(f"{q.name} {q.present.mean():.1%}" for q in questions)
-    title = f"{title}; {UNITS}. PPV and NPV hold for these cases' prevalence: {shares}"
-    return TextTable(title, ["Condition", *map(header_of, MEASURES)], rows)
+    return f"{title}; {_units(scored)}. PPV and NPV hold for these cases' prevalence: {shares}"
+
+
+def _units(scored: ScoredCases) -> str:
+    return UNITS if scored.sites is None else f"AUC within each {scored.site_noun}; {UNITS}"
 
 
 def counts_table(questions: Sequence[Question]) -> TextTable:
@@ -104,5 +113,5 @@ def overall_table(stored: Stored) -> TextTable:
             for name, estimate in found.items()
         }
     rows = pd.DataFrame(columns).reset_index().to_numpy().tolist()
-    title = f"All classes together; {UNITS}"
+    title = f"All classes together; {_units(stored.scored)}"
     return TextTable(title, ["Measure", *columns], rows)
