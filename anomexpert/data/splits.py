@@ -34,8 +34,9 @@ class SplitPlan:
 
     Args:
         seed: The seed of the split, which is separate from that of training.
-        folds: Cross-validate in this many folds, whatever splits the source has.
-        fold: The fold to test on, from 0. The next one validates, and the rest train.
+        folds: Stored by studies of earlier releases, as are fold, keep_test and repeat. A new
+            run refuses it, and cross-validates with the run's own setting folds.
+        fold: The fold that such a stored run tests on, from 0.
         hold_out: A metadata column and its value, such as {site: north}: test on those cases.
         keep_test: Make the folds of the training and validation cases alone. The test split
             that the plan has without folds is neither trained on nor scored.

@@ -1,7 +1,7 @@
 """Output folders: none is overwritten, and one command at a time works in each."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -40,6 +40,22 @@ def claiming(folder: Path, patience: float = LOCK_SECONDS) -> Iterator[None]:
             if leftover.is_file():
                 leftover.unlink()
         yield
+
+
+@contextmanager
+def undone_if_refused(folder: Path, names: Sequence[str]) -> Iterator[None]:
+    """Remove these files of a claimed folder if the block refuses its input.
+
+    The user can then correct the input, and use the same folder.
+    """
+    try:
+        yield
+    except InputError:
+        for name in names:
+            (folder / name).unlink(missing_ok=True)
+        if [file.name for file in folder.iterdir()] == [LOCK]:
+            shutil.rmtree(folder, ignore_errors=True)  # Windows keeps a lock that is held.
+        raise
 
 
 @contextmanager

@@ -182,12 +182,16 @@ def benchmark(parser: ArgumentParser) -> None:
     parser.add_argument("--base", nargs="+", metavar="CONFIG", help="in place of the study's base")
     parser.add_argument("--methods", nargs="+", default=[], metavar="NAME", help="only these rows")
     parser.add_argument("--seeds", nargs="+", type=int, metavar="SEED")
-    parser.add_argument("--folds", type=int, help="cross-validate by patient, once for each seed")
+    parser.add_argument(
+        "--folds",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        help="cross-validate as fit --folds does: a number, or a column",
+    )
     parser.add_argument(
         "--keep-test",
         action="store_const",
         const=True,
-        help="make the folds of training and validation cases, and leave the test split alone",
+        help="with folds: leave the test split unscored, as --evaluate_test false does",
     )
     parser.add_argument("--leave-one-out", metavar="COLUMN", help="test on each site in turn")
     parser.add_argument(

@@ -25,6 +25,7 @@ class FoldResult:
     cases: dict[str, int]
     """How many trained its model, validated it, and were held out."""
     best_epoch: int
+    parameters: int
     scores: Scores
 
 

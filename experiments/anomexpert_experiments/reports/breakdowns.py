@@ -138,7 +138,7 @@ def time_table(results: StudyResults) -> TextTable:
         if runs := results.finished(method):
             seconds = [run.history["seconds"].sum() for run in runs]
             epochs = [len(run.history) for run in runs]
-            best = [run.metrics["best_epoch"] for run in runs]
+            best = [run.of_one_model("best_epoch") for run in runs]
             rows.append([method, *(f"{np.mean(values):.1f}" for values in (seconds, epochs, best))])
     title = "Mean time per run: training and validation, without filling the cache"
     return TextTable(title, ["Method", "Seconds", "Epochs", "Kept epoch"], rows)

@@ -121,15 +121,16 @@ def _optimisation(model: dict[str, Any], tuned: bool) -> str:
 
 
 def scored_on(results: StudyResults) -> str:
-    if results.folds:
-        keeps_test = any(r.config["data"]["split"]["keep_test"] for r in results.finished()[:1])
-        within = " without the test split" if keeps_test else ""
+    if results.site_column:
+        return f"each {results.site_column} left out in turn"
+    if results.is_out_of_fold:
+        within = " without the test split" if results.keep_test else ""
         return (
             f"{results.folds}-fold cross-validation by patient{within}, "
             "pooled over the folds of a seed"
         )
-    if results.leave_one_out:
-        return f"each {results.leave_one_out} left out in turn"
+    if results.folds:
+        return "the test split, by the ensemble of each seed's folds"
     return "the test split" if results.split == "test" else "the validation split"
 
 
@@ -190,7 +191,7 @@ def notes(results: StudyResults) -> list[str]:
         "Precision, recall, F1 and AUC are macro averages. Intervals come from "
         f"{RESAMPLES:,} resamples of the patients; those of differences allow for the seeds too."
     )
-    if results.split == "val":
+    if results.scores_validation:
         found.append(
             "These are validation cases, so the figures are optimistic, and no significance "
             "is claimed."

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -34,8 +35,18 @@ class RunResult:
 
     @cached_property
     def history(self) -> pd.DataFrame:
+        """With folds, each epoch has their mean scores and the sum of their seconds."""
         texts = read_table(self.folder / "history.csv", ["epoch", "seconds"])
-        return pd.DataFrame({name: pd.to_numeric(texts[name], errors="coerce") for name in texts})
+        names = texts.columns.drop("fold", errors="ignore")
+        numbers = pd.DataFrame(
+            {name: pd.to_numeric(texts[name], errors="coerce") for name in names}
+        )
+        epochs = numbers.groupby("epoch")
+        return epochs.mean().assign(seconds=epochs["seconds"].sum()).reset_index()
+
+    def of_one_model(self, name: str) -> int:
+        """Its `parameters` or its `best_epoch`. With folds, this is the mean of their models'."""
+        return round(fmean(model[name] for model in self.metrics.get("folds", [self.metrics])))
 
     @property
     def config(self) -> dict[str, Any]:
@@ -52,12 +63,14 @@ class StudyResults:
     name: str
     reference: str
     metric: str
-    folds: int | None
+    folds: int | str | None
     leave_one_out: str | None
+    keep_test: bool
     variants: dict[str, dict[str, Any]]
     """Each row's name, and its place on the sensitivity curves."""
     runs: list[RunResult]
     recipe: str | None
+    fold_names: Sequence[str] = ()
 
     def finished(self, method: str | None = None) -> list[RunResult]:
         return [run for run in self.runs if run.metrics and method in (None, run.method)]
@@ -69,7 +82,29 @@ class StudyResults:
     @property
     def split(self) -> str:
         """The split that is reported."""
+        if self.leave_one_out:
+            return self.split_of_folds
         return "test" if all("test" in run.metrics for run in self.finished()) else "val"
+
+    @property
+    def split_of_folds(self) -> str:
+        """In a study with folds, the split that holds the folds' cases."""
+        return next((run.metrics.get("out_of_fold", "test") for run in self.finished()), "test")
+
+    @property
+    def is_out_of_fold(self) -> bool:
+        return bool(self.folds or self.leave_one_out) and self.split == self.split_of_folds
+
+    @property
+    def scores_validation(self) -> bool:
+        """Whether the reported cases also chose the models and set their thresholds."""
+        return self.split == "val" and not self.is_out_of_fold
+
+    @property
+    def site_column(self) -> str | None:
+        """The column whose values were left out in turn, if the report is of those folds."""
+        column = self.leave_one_out or self.folds
+        return column if isinstance(column, str) and self.is_out_of_fold else None
 
     @property
     def synthetic(self) -> bool:
@@ -87,7 +122,7 @@ class StudyResults:
     @property
     def claims_significance(self) -> bool:
         """False if cases are dependent, or if the scored split also set the thresholds."""
-        return self.split == "test" and not self.cases_share_images
+        return not (self.scores_validation or self.cases_share_images)
 
     def complete_seeds(self, method: str) -> list[list[RunResult]]:
         """The runs of each seed whose folds have all finished."""
@@ -102,7 +137,7 @@ class StudyResults:
         """For each method that has any, each complete seed's predictions over all its folds."""
         repeats = {}
         for method in self.variants:
-            if found := list(map(self._pooled, self.complete_seeds(method))):
+            if found := [self.pooled(runs, self.split) for runs in self.complete_seeds(method)]:
                 require(
                     len({repeat.cases for repeat in found}) == 1,
                     f"The seeds of {method!r} were scored on different cases, and have no mean.",
@@ -115,17 +150,21 @@ class StudyResults:
             for method, found in repeats.items()
         }
 
-    def _pooled(self, runs: list[RunResult]) -> ScoredCases:
-        folds = [ScoredCases.read(run.folder, run.metrics, self.split) for run in runs]
-        table = pd.concat([fold.table for fold in folds], keys=[run.fold for run in runs])
+    def pooled(self, runs: list[RunResult], split: str) -> ScoredCases:
+        """One seed's predictions, in the order of the cases.
+
+        That is one run's table, except where an earlier release stored a run for each fold.
+        """
+        parts = [ScoredCases.read(run.folder, run.metrics, split) for run in runs]
+        table = pd.concat([part.table for part in parts], keys=[run.fold for run in runs])
         table = table.sort_values("case")
-        tied_to = {patient: first for fold in folds for patient, first in fold.tied_to.items()}
-        pooled = replace(folds[0], table=table.reset_index(drop=True), sites=None, tied_to=tied_to)
-        if not self.leave_one_out:
-            variables = runs[0].metrics.get("variables", ())
-            return pooled.within_telling_sites(site_columns(runs[0].folder, pooled.task, variables))
-        sites = table.index.get_level_values(0).to_numpy(str)
-        return replace(pooled, sites=sites, site_noun=self.leave_one_out)
+        tied_to = {patient: first for part in parts for patient, first in part.tied_to.items()}
+        pooled = replace(parts[0], table=table.reset_index(drop=True), sites=None, tied_to=tied_to)
+        if self.site_column and split == self.split_of_folds:
+            sites = table.index.get_level_values(0) if runs[0].fold else table["fold"]
+            return replace(pooled, sites=sites.to_numpy(str), site_noun=self.site_column)
+        variables = runs[0].metrics.get("variables", ())
+        return pooled.within_telling_sites(site_columns(runs[0].folder, pooled.task, variables))
 
     @cached_property
     def over_seeds(self) -> dict[str, OverSeeds]:
@@ -143,11 +182,13 @@ class Supplement(NamedTuple):
 
 def read_index(folder: Path) -> dict[str, Any]:
     require((folder / INDEX).is_file(), f"{folder} is not a study: it has no {INDEX}.")
-    needed = [key.name for key in fields(StudyResults) if key.name != "recipe"]
+    optional = ("recipe", "keep_test", "fold_names")
+    needed = [key.name for key in fields(StudyResults) if key.name not in optional]
     return upgrade.study(read_json(folder / INDEX, upgrade.STUDY_FORMAT, needed), folder)
 
 
 def read_results(folder: Path) -> StudyResults:
     index = read_index(folder)
     index["runs"] = [RunResult(**run | {"folder": folder / run["folder"]}) for run in index["runs"]]
-    return StudyResults(**{key.name: index[key.name] for key in fields(StudyResults)})
+    names = [key.name for key in fields(StudyResults) if key.name in index]
+    return StudyResults(**{name: index[name] for name in names})

@@ -33,8 +33,8 @@ def sanity_supplement(results: StudyResults) -> Supplement | None:
         if all(run.metrics and (run.folder / SANITY_FILE).exists() for run in runs):
             # The rows have used the splits and the encoder of this method.
             like, seeds = results.repeats[method][0], results.complete_seeds(method)
-            # Without folds every seed has the same split, and these rows have no seed of their own.
-            seeds = seeds if results.folds else seeds[:1]
+            # These rows have no seed. Only an earlier release gave each seed its own folds.
+            seeds = seeds if results.folds and runs[0].fold else seeds[:1]
             rows = {
                 row: OverSeeds([_repeat(folds, row, results.split, like) for folds in seeds])
                 for row in ROWS

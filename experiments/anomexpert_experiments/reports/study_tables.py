@@ -99,7 +99,7 @@ def sites_supplement(results: StudyResults) -> Supplement | None:
     noun = next(
         first.site_noun for first, *_ in results.repeats.values() if first.sites is not None
     )
-    left_out = ", left out in turn" if results.leave_one_out else ""
+    left_out = ", left out in turn" if results.site_column else ""
     title = f"Each {noun}{left_out}{qualifier(results)}: % (95% interval)"
     header = [noun, "Cases", *(COMPARED_TITLES[m] for m in metrics)]
     return Supplement(TextTable(title, header, cells), [], pd.DataFrame(rows))
@@ -117,7 +117,7 @@ def planes_table(summary: pd.DataFrame) -> TextTable:
 
 def qualifier(results: StudyResults) -> str:
     words = ["synthetic data"] if results.synthetic else []
-    if results.split == "val":
+    if results.scores_validation:
         words.append("validation")
     return f" ({', '.join(words)})" if words else ""
 

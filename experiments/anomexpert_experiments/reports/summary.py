@@ -21,11 +21,14 @@ def runs_table(results: StudyResults) -> pd.DataFrame:
     for run in results.runs:
         row: dict[str, Any] = {"method": run.method, "seed": run.seed, "fold": run.fold}
         if run.metrics:
-            row["parameters"] = run.metrics["parameters"]
+            row["parameters"] = run.of_one_model("parameters")
             row["seconds"] = run.history["seconds"].sum()
             row |= run.metrics.get("test", {})
-            row |= {f"val_{name}": value for name, value in run.metrics["val"].items()}
-            row |= {"best_epoch": run.metrics["best_epoch"], "synthetic": run.metrics["synthetic"]}
+            row |= {f"val_{name}": value for name, value in run.metrics.get("val", {}).items()}
+            row |= {
+                "best_epoch": run.of_one_model("best_epoch"),
+                "synthetic": run.metrics["synthetic"],
+            }
         rows.append(row | {"status": run.status})
     table = pd.DataFrame(rows)
     # A failed run's empty cells would turn these into floats.
@@ -41,7 +44,7 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
         finished, repeats = results.finished(method), results.repeats.get(method, [])
         row: dict[str, Any] = {
             "method": method,
-            "parameters": finished[0].metrics["parameters"] if finished else None,
+            "parameters": finished[0].of_one_model("parameters") if finished else None,
             "runs": len(finished),
             "planned_runs": sum(run.method == method for run in results.runs),
             "seeds": len(repeats),

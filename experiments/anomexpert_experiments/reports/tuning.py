@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,9 @@ def search_folder(run: Path, fold: str, seeds_split_apart: bool) -> Path:
 def read_searches(results: StudyResults) -> Searches:
     first_runs: dict[Path, RunResult] = {}
     for run in results.runs:
-        first_runs.setdefault(search_folder(run.folder, run.fold, bool(results.folds)), run)
+        for fold in results.fold_names or [run.fold]:
+            folder = search_folder(run.folder, fold, bool(results.folds and run.fold))
+            first_runs.setdefault(folder, replace(run, fold=fold))
     return [
         (run, read_json(folder / SEARCH_FILE, SEARCH_FORMAT, SEARCH_KEYS))
         for folder, run in first_runs.items()
@@ -75,7 +78,7 @@ def _trials(results: StudyResults, searches: Searches) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "method": run.method,
-            "seed": run.seed if results.folds else "",
+            "seed": run.seed if results.folds and not results.fold_names else "",
             "fold": run.fold,
             "trial": number,
             f"val_{search['metric']}": trial["score"],

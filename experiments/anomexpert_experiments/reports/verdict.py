@@ -51,7 +51,7 @@ def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
     if paired.empty:
         return ["No method can be called better: they were scored on different cases."]
     if not results.claims_significance:
-        why = "are validation cases" if results.split == "val" else "share images"
+        why = "are validation cases" if results.scores_validation else "share images"
         return [f"No method can be called better, since the scored cases {why}."]
     untested = list(paired.index[paired["p_holm"].isna()])
     paired = paired.drop(index=untested)

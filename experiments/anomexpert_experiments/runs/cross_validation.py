@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -13,10 +14,12 @@ from anomexpert import Recipe
 from anomexpert.data.cases import Case
 from anomexpert.data.ties import count_leaks, has_leaks
 from anomexpert.ensemble import Ensemble
-from anomexpert.errors import require
-from anomexpert.files.storage import write_table
+from anomexpert.errors import InputError, require
+from anomexpert.files.storage import read_json, write_json, write_table
+from anomexpert.inference.leaks import note_cases
 from anomexpert.inference.scoring import score
 from anomexpert.saving.checkpoints import save
+from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.records.reading import read_metrics
 from anomexpert_experiments.records.results import FoldResult, Results
 from anomexpert_experiments.runs import (
@@ -34,10 +37,18 @@ from anomexpert_experiments.runs.run import (
     check_folder,
     mirror_of,
     mirror_results,
+    record_inputs,
     started,
     train_part,
     warn,
     with_origins,
+)
+
+TRAINED = "training.json"
+"""In a fold's folder. It marks the model as trained."""
+TUNED_BY_FOLD = (
+    "Each fold's model was trained with settings that were tuned without that fold. The study's "
+    "tuning.csv lists them, and the run's config.yaml has the untuned ones."
 )
 
 logger = logging.getLogger(__name__)
@@ -46,7 +57,7 @@ logger = logging.getLogger(__name__)
 def cross_validate(recipe: Recipe, folder: Path, resume: bool = False) -> dict[str, Any]:
     """Carry out a run with folds, or what is left of it, and return its `metrics.json`."""
     check_folder(recipe, folder, resume)
-    folds = Folds.of(recipe)
+    folds = Folds.of(recipe, folder)
     sizes = learning_curve.possible_sizes(recipe, folds) if recipe.options.learning_curve else []
     # This run never trains. It checks the settings, and encodes the images for all folds.
     whole = Run(recipe, folder, folds.cases)
@@ -58,9 +69,29 @@ def cross_validate(recipe: Recipe, folder: Path, resume: bool = False) -> dict[s
     with started(whole, resume, folds.fold_of):
         if not (folder / "metrics.json").exists():
             _train_and_score(whole, folds, sizes)
-        for checkpoint in folder.glob("*/fold-*/last.ckpt"):  # They serve only to resume.
-            checkpoint.unlink()
     return read_metrics(folder)
+
+
+def train_one_fold(recipe: Recipe, folder: Path, name: str, tuned: Recipe | None = None) -> None:
+    """Do one fold's part of `cross_validate`, while other processes do those of the others.
+
+    The last process to finish also scores the run. A `tuned` recipe replaces the run's own for
+    this fold's model.
+    """
+    folds = Folds.of(recipe, folder)
+    whole = Run(recipe, folder, folds.cases)
+    record_inputs(whole, folds.fold_of)  # Every process would write the same, so none locks.
+    whole.data.prepare(whole.model.to(whole.trainer.strategy.root_device))
+    whole.model.cpu()
+    _trained_fold(whole, folds, name, tuned)
+    if all(is_trained(members.folder_of(folder, other)) for other in folds.names):
+        # Two processes may finish together. A real error comes again when the caller resumes.
+        with suppress(InputError):
+            cross_validate(recipe, folder, resume=True)
+
+
+def is_trained(fold: Path) -> bool:
+    return (fold / TRAINED).exists()
 
 
 def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> None:
@@ -74,13 +105,14 @@ def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> No
     )
     warn(whole, data.cases_in("train"), caveats, shared)
     with mirror_of(whole) as mirror:
-        trained = [_train_fold(whole, folds, name) for name in folds.names]
-        history = pd.concat(history for _, history in trained)
+        trained = [_trained_fold(whole, folds, name) for name in folds.names]
+        history = pd.DataFrame({"fold": t["fold"]} | row for t in trained for row in t["history"])
+        caveats += [TUNED_BY_FOLD] if any(fold["is_tuned"] for fold in trained) else []
         write_table(folder / "history.csv", history)
         if curve_sizes:
             learning_curve.write_learning_curve(whole, folds, curve_sizes)
-        results = _score(whole, folds, [about for about, _ in trained], has_leaks(shared))
-        others = [folds.others(name) for name in folds.names]
+        results = _score(whole, folds, trained, has_leaks(shared))
+        others = [folds.learned_from(name) for name in folds.names]
         patients = learning_curve.mean_patients(model.diagnostic_task, others)
         results = replace(results, leaks=shared, caveats=caveats, training_patients=patients)
         results = scoring.as_reported(results, folder)
@@ -90,10 +122,20 @@ def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> No
     results.write(folder)
 
 
-def _train_fold(whole: Run, folds: Folds, name: str) -> tuple[dict[str, Any], pd.DataFrame]:
+def _trained_fold(
+    whole: Run, folds: Folds, name: str, tuned: Recipe | None = None
+) -> dict[str, Any]:
     """Leave the fold's model in its folder, and return the facts and the curve of its training."""
-    cases = folds.for_training(folds.others(name))
-    run = Run(whole.recipe, members.folder_of(whole.folder, name), cases, part_of=whole)
+    folder = members.folder_of(whole.folder, name)
+    if not is_trained(folder):
+        cases = folds.for_training(folds.learned_from(name))
+        facts = _train_fold(Run(tuned or whole.recipe, folder, cases, part_of=whole), folds, name)
+        write_json(folder / TRAINED, facts | {"is_tuned": tuned is not None})
+    (folder / "last.ckpt").unlink(missing_ok=True)  # It serves only to resume.
+    return read_json(folder / TRAINED, RUN_FORMAT, ("fold", "cases", "best_epoch", "history"))
+
+
+def _train_fold(run: Run, folds: Folds, name: str) -> dict[str, Any]:
     sizes = {split: len(run.data.cases_in(split)) for split in ("train", "val")}
     start = ""
     if run.recorder.restore():
@@ -104,9 +146,13 @@ def _train_fold(whole: Run, folds: Folds, name: str) -> tuple[dict[str, Any], pd
         f"{learned} training cases{start}."
     )
     epoch = train_part(run)
-    history = pd.DataFrame({"fold": name} | row for row in run.recorder.history)
-    held_out = len(folds.held_out(name))
-    return {"fold": name, "cases": sizes | {"held_out": held_out}, "best_epoch": epoch}, history
+    return {
+        "format_version": RUN_FORMAT,
+        "fold": name,
+        "cases": sizes | {"held_out": len(folds.held_out(name))},
+        "best_epoch": epoch,
+        "history": run.recorder.history,
+    }
 
 
 def _score(whole: Run, folds: Folds, facts: list[dict[str, Any]], had_leaks: bool) -> Results:
@@ -123,7 +169,12 @@ def _score(whole: Run, folds: Folds, facts: list[dict[str, Any]], had_leaks: boo
         save(member.model, members.folder_of(folder, member.fold) / "best.ckpt")
     predictions = [member.predictions() for member in found]
     scores = [score(m.model, of_fold) for m, of_fold in zip(found, predictions, strict=True)]
+    of_folds = [
+        FoldResult(t["fold"], t["cases"], t["best_epoch"], scoring.about(m.model).parameters, each)
+        for t, m, each in zip(facts, found, scores, strict=True)
+    ]
     model = _ensemble(found)
+    note_cases(model, data.development_cases(), data.cache)  # Some may have only set thresholds.
     save(model, folder / "best.ckpt")
 
     # Beside a test split, the folds' cases have the role of validation cases.
@@ -143,7 +194,7 @@ def _score(whole: Run, folds: Folds, facts: list[dict[str, Any]], had_leaks: boo
         val=pooled.get("val"),
         test=pooled.get("test", results.test),
         out_of_fold=split,
-        folds=[FoldResult(**about, scores=each) for about, each in zip(facts, scores, strict=True)],
+        folds=of_folds,
         site_column=column if isinstance(column, str) else None,
     )
 

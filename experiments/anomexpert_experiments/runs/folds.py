@@ -1,9 +1,15 @@
 """Which cases each fold of `fit --folds` holds out, and which its model trains on."""
 
-from dataclasses import dataclass, replace
+import operator
+import random
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from pathlib import Path
 from typing import Any, Self
 
 from lightning import LightningModule
+from sklearn.metrics import roc_auc_score
 
 from anomexpert import CaseClassifier, Recipe
 from anomexpert.data.cases import Case, metadata_columns, raise_problems, some_cases
@@ -17,6 +23,12 @@ from anomexpert.data.variables import column_named
 from anomexpert.errors import require, some
 from anomexpert.files.storage import safe_name
 from anomexpert.presets.options import MOST_FOLDS
+from anomexpert.tasks.target import NOVELTY
+from anomexpert.upgrade.folds import has_earlier_folds
+from anomexpert_experiments.runs.stored_data import adopt_started_cases, read_splits
+
+LEAST_AUC_OF_SHARES = 0.45
+"""A model that has only learned the classes' shares should get a pooled AUC of about 0.5."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +41,19 @@ class Folds:
     """By case id."""
     seed: int
     needs_validation: bool
+    most_cases: Counter[str] = field(default_factory=Counter)
+    """How many cases of each class a fold's model may train on. Empty if there is no limit."""
 
     @classmethod
-    def of(cls, recipe: Recipe) -> Self:
+    def of(cls, recipe: Recipe, run: Path | None = None) -> Self:
+        """The folds that the recipe gives, unless an earlier release has started the `run`."""
         asked, seed = recipe.options.folds, recipe.source.split_plan.seed
+        needs_validation = _needs_validation(recipe.given, recipe.method)
+        if run and has_earlier_folds(run):
+            data, stored = recipe.make_data(), read_splits(run).query("fold != ''")
+            adopt_started_cases(run, data)
+            fold_of = dict(zip(stored["case"], stored["fold"], strict=True))
+            return cls(data.cases, fold_of, seed, needs_validation)
         cases = _with_test_split(recipe)
         divided = [case for case in cases if case.split == "train"]
         if isinstance(asked, int):
@@ -42,12 +63,32 @@ class Folds:
             fold_of = {case.id: of_patient[case.patient] for case in divided}
         else:
             fold_of = _given_folds(divided, str(asked))
-        folds = cls(cases, fold_of, seed, _needs_validation(recipe.given, recipe.method))
+        folds = cls(cases, fold_of, seed, needs_validation)
         if not recipe.source.allow_leaks:
             raise_problems(leak_problems(folds.as_splits()))
         for name in folds.names:
             raise_problems(folds.training_problems(recipe, name, folds.others(name)))
+        # The folds of a column are scored within each fold, and a novelty model learns no shares.
+        if isinstance(asked, int) and recipe.source.target.kind != NOVELTY:
+            return replace(folds, most_cases=folds._equal_counts())
         return folds
+
+    def _equal_counts(self) -> Counter[str]:
+        """The limits that give every model the same classes, if the pooled AUC needs them.
+
+        A model learns how common each class is. The more cases of a class its fold holds out, the
+        rarer that class is in its training, so it scores just those cases lower. With few patients
+        in a fold, this pulls the AUC of all folds together far below its true value.
+        """
+        counts = {name: _class_counts(self.others(name)) for name in self.names}
+        sizes = {name: len(self.others(name)) for name in self.names}
+        scored = [(case, self.fold_of[case.id]) for case in self.cases if case.id in self.fold_of]
+        for label in _class_counts([case for case, _ in scored]):
+            has_it = [label in case.classes for case, _ in scored]
+            shares = [counts[fold][label] / sizes[fold] for _, fold in scored]
+            if not all(has_it) and roc_auc_score(has_it, shares) < LEAST_AUC_OF_SHARES:
+                return reduce(operator.and_, counts.values())
+        return Counter()
 
     @property
     def names(self) -> list[str]:
@@ -69,6 +110,22 @@ class Folds:
     def others(self, name: str) -> list[Case]:
         return [case for case in self.cases if self.fold_of.get(case.id, name) != name]
 
+    def learned_from(self, name: str) -> list[Case]:
+        """The other folds' cases, within `most_cases`. Patients with many cases give some up."""
+        cases = self.others(name)
+        if not self.most_cases:
+            return cases
+        surplus, kept = _class_counts(cases) - self.most_cases, []
+        of_patient = Counter(case.patient for case in cases)
+        random.Random(f"{self.seed} {name}").shuffle(cases)
+        for case in sorted(cases, key=lambda case: -of_patient[case.patient]):
+            if all(surplus[label] for label in case.classes):
+                surplus.subtract(case.classes)
+            else:
+                kept.append(case)
+        # In this order, every model also meets the same labels in the same steps of its training.
+        return sorted(kept, key=lambda case: (case.label, case.id))
+
     def for_training(self, cases: list[Case]) -> list[Case]:
         """All of these cases train, unless the recipe needs some of them for validation."""
         return with_validation(cases, self.seed) if self.needs_validation else cases
@@ -85,11 +142,15 @@ class Folds:
         return [f"Without fold {name}: {problem}" for problem in problems]
 
 
+def _class_counts(cases: list[Case]) -> Counter[str]:
+    return Counter(label for case in cases for label in case.classes)
+
+
 def _with_test_split(recipe: Recipe) -> list[Case]:
     """The test split stays out of the folds if the source or the settings ask for one."""
     data = recipe.source
     plan, has_splits = data.split_plan, any(case.split for case in data.source_cases)
-    require(plan.folds is None, "Give --folds or data.split.folds, not both.")
+    require(plan.folds is None, "Give --folds alone, without data.split.folds.")
     if plan.hold_out or not (has_splits or recipe.options.evaluate_test):
         cases = data.cases
     else:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from anomexpert import CaseBagDataModule, CaseClassifier, Recipe
 from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.data.ties import count_leaks
-from anomexpert.errors import InputError, require
+from anomexpert.errors import require
 from anomexpert.files import folders
 from anomexpert.files.storage import read_table, write_json, write_table, write_text
 from anomexpert.inference.leaks import note_cases
@@ -122,24 +122,12 @@ def started(run: Run, resume: bool, fold_of: Mapping[str, str] | None = None) ->
         # Reading the data can take long enough for another run to have claimed the folder.
         check_folder(run.recipe, run.folder, resume)
         is_new = not (run.folder / "config.yaml").exists()
-        # Encoding can take hours. A run that is killed meanwhile resumes from these files.
-        record_inputs(run, fold_of)
-        try:
+        inputs = ("splits.csv", "environment.json", "config.yaml") if is_new else ()
+        with folders.undone_if_refused(run.folder, inputs):
+            # Encoding can take hours. A run that is killed meanwhile resumes from these files.
+            record_inputs(run, fold_of)
             run.data.prepare(run.model.to(run.trainer.strategy.root_device))
-        except InputError:
-            if is_new:
-                _forget(run.folder)
-            raise
         yield
-
-
-def _forget(folder: Path) -> None:
-    """After a refusal, the user corrects the input and must be able to use the folder again."""
-    for name in ("splits.csv", "environment.json", "config.yaml"):
-        (folder / name).unlink()
-    with suppress(OSError):  # Windows does not remove a lock that is held.
-        (folder / folders.LOCK).unlink()
-        folder.rmdir()
 
 
 def check_folder(recipe: Recipe, folder: Path, resume: bool) -> None:

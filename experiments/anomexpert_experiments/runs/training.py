@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from anomexpert import Recipe
+from anomexpert.errors import require
 from anomexpert_experiments.runs.cross_validation import cross_validate
 from anomexpert_experiments.runs.run import fit_one_split
 
@@ -13,6 +14,10 @@ def fit(recipe: Recipe, folder: Path, resume: bool = False) -> dict[str, Any] | 
 
     A recipe with `folds` is cross-validated. Under DDP, every rank but the first returns None.
     """
+    require(
+        not recipe.given["data"]["split"]["folds"] or (folder / "splits.csv").exists(),
+        "data.split.folds is only for continuing a run of an earlier release. Use --folds.",
+    )
     if recipe.options.folds:
         return cross_validate(recipe, folder, resume)
     return fit_one_split(recipe, folder, resume)

@@ -1,112 +1,178 @@
-"""A study from start to end: check everything, fill the cache, and run what is left."""
+"""A study from start to end: check everything, fill the cache, run what is left, and report."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import pandas as pd
 import torch
 
 from anomexpert.errors import require
 from anomexpert.files import folders
-from anomexpert.files.storage import write_json
-from anomexpert.upgrade import STUDY_FORMAT
+from anomexpert.files.storage import write_text
+from anomexpert.presets.layers import Settings
+from anomexpert.presets.options import Tracking
 from anomexpert_experiments.records.names import INDEX
+from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.study_files import write_method_reports, write_study_report
 from anomexpert_experiments.runs.run import Run
-from anomexpert_experiments.studies.definition import STORED_AS_GIVEN, Study
+from anomexpert_experiments.studies import DEFAULT_STUDY
+from anomexpert_experiments.studies.dashboards import log_study
+from anomexpert_experiments.studies.definition import Study, continued, read_study
 from anomexpert_experiments.studies.execution import Machine, execute
-from anomexpert_experiments.studies.planning import PlannedRun
+from anomexpert_experiments.studies.index import require_same_folds, write_index
+from anomexpert_experiments.studies.planning import (
+    PlannedRun,
+    plan,
+    require_continuable,
+    side_by_side,
+)
 from anomexpert_experiments.studies.sanity import add_sanity_rows
 from anomexpert_experiments.studies.slurm import slurm_executor, submit
-from anomexpert_experiments.studies.tuning import ROUND, Search, tune
-from anomexpert_experiments.studies.variants import Variant, blaming
+from anomexpert_experiments.studies.tuning import ROUND, Search, known_runs, plan_searches, tune
+from anomexpert_experiments.studies.variants import Variant, blaming, expand
 
 logger = logging.getLogger(__name__)
 
 
-def check_variants(variants: Sequence[Variant], runs: Sequence[PlannedRun]) -> dict[str, Run]:
+@dataclass(frozen=True)
+class StudyRequest:
+    """What is asked of a study.
+
+    Args:
+        config: A study's file or preset. By default the study in `out`, or else the default one.
+        out: The study's folder.
+        methods: The variants to run, if not all.
+        settings: Settings of `fit`, for every run.
+        keys: Values in place of the study's own, such as its `seeds` or its `folds`.
+    """
+
+    config: str | None = None
+    out: Path | None = None
+    methods: Sequence[str] = ()
+    settings: Sequence[Settings] = ()
+    keys: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    study: Study
+    out: Path
+    variants: list[Variant]
+    runs: list[PlannedRun]
+    parts: list[PlannedRun]
+    """The runs as processes carry them out: a run with folds has one part for each fold."""
+    searches: list[Search]
+
+
+class StudyOutcome(NamedTuple):
+    results: StudyResults
+    table: pd.DataFrame
+    text: str
+    """The tables, for a terminal."""
+    is_done: bool
+    """Whether all runs that were asked for have finished."""
+
+
+def benchmark(
+    request: StudyRequest, jobs: int | None = None, slurm: Sequence[str] | None = None
+) -> StudyOutcome:
+    """Carry out a study, or what is left of it, and write its tables.
+
+    `slurm` holds the options of the jobs, or is None for this machine.
+    """
+    require(jobs is None or jobs > 0, "--jobs must be at least 1.")
+    planned = plan_study(request)
+    out, runs = planned.out, planned.runs
+    _run(planned, jobs, slurm, is_selection=bool(request.methods))
+    write_method_reports(out)
+    results, table, text = write_study_report(out)
+    tracking = Tracking(**runs[0].config["wandb"] | {"variant": None})
+    log_study(tracking, out, table, results.synthetic)
+    return StudyOutcome(results, table, text, all(run.done for run in runs))
+
+
+def plan_study(request: StudyRequest) -> StudyPlan:
+    """Check the request against the data and the study's folder. Nothing is written."""
+    study, keys = read_study(request.config or DEFAULT_STUDY), request.keys or {}
+    out = request.out or Path("runs") / study.name
+    if (out / INDEX).exists():
+        study = continued(study, out, bool(request.config or "base" in keys), request.methods)
+    else:
+        folders.require_unused(out)
+    study = replace(study, **keys)
+    require_same_folds(study, out)
+    logger.info(f"Recipe: {study.recipe}.")
+    variants = expand(study, request.settings, request.methods)
+    runs = plan(study, variants, out)
+    parts = side_by_side(runs, variants)
+    searches = plan_searches(study, variants, parts, out)
+    require_continuable(known_runs(searches) if searches else runs, variants)
+    return StudyPlan(study, out, variants, runs, parts, searches)
+
+
+def check_variants(planned: StudyPlan) -> dict[str, Run]:
     """Build each variant that has runs left."""
     built = {}
-    for variant in variants:
-        if any(run.variant == variant.name and not run.done for run in runs):
+    for variant in planned.variants:
+        if any(run.variant == variant.name and not run.done for run in planned.runs):
+            cases = variant.folds.cases if variant.recipe.options.folds else None
             with blaming(variant.name):
-                built[variant.name] = Run(variant.recipe, runs[0].folder.parent)
+                built[variant.name] = Run(variant.recipe, planned.runs[0].folder.parent, cases)
     return built
 
 
-def run_study(
-    study: Study,
-    variants: Sequence[Variant],
-    runs: Sequence[PlannedRun],
-    searches: Sequence[Search],
-    out: Path,
-    jobs: int | None,
-    slurm: Sequence[str] | None,
+def _run(
+    planned: StudyPlan, jobs: int | None, slurm: Sequence[str] | None, is_selection: bool
 ) -> None:
-    """`slurm` holds the options of the jobs, or is None for this machine."""
-    require(jobs is None or jobs > 0, "--jobs must be at least 1.")
-    built = check_variants(variants, runs)
+    study, out, runs, searches = planned.study, planned.out, planned.runs, planned.searches
+    built = check_variants(planned)
     sizes = {name: _trainable_parameters(run) for name, run in built.items()}
     # A study of few runs can still have many trials at a time.
-    at_most = [*runs, *(search.runs[0] for search in searches for _ in range(ROUND))]
+    at_most = [*planned.parts, *(search.runs[0] for search in searches for _ in range(ROUND))]
     machine = Machine.for_runs(at_most, jobs)
     device = "cuda" if machine.gpus else "cpu"
     if slurm is None:
-        # Here, with all threads: a run would fill the cache with few, while the others wait.
-        for checked in built.values():
-            checked.data.prepare(checked.model.to(device))
-            checked.model.cpu()
-        torch.cuda.empty_cache()
         start, where = partial(execute, machine=machine), f"{machine.jobs} at a time"
     else:
         start = partial(submit, executor=slurm_executor(slurm, at_most, out, jobs))
         where = "the rest go to Slurm"
 
+    # The index comes first: a study that is killed while it encodes goes on from it.
+    with folders.claiming(out), folders.undone_if_refused(out, [] if study.stored else [INDEX]):
+        write_index(study, planned.variants, runs, searches, out, is_selection)
+        # Here, with all threads: a run would fill the cache with few, while the others wait.
+        for checked in built.values() if slurm is None else ():
+            checked.data.prepare(checked.model.to(device))
+            checked.model.cpu()
     built.clear()  # The models would take up memory for as long as the study runs.
+    torch.cuda.empty_cache()
+
     with folders.claiming(out):
-        _write_index(study, variants, runs, searches, out)
-        ready = tune(searches, start) if searches else runs
+        ready = tune(searches, start) if searches else planned.parts
         # Seed by seed, so that a partial table is even; the largest first, so that none ends alone.
-        left = [run for run in ready if not run.done]
-        left.sort(key=lambda run: (run.seed, run.fold, -sizes[run.variant]))
+        left = [part for part in ready if not (part.done or (part.whole or part).done)]
+        left.sort(key=lambda part: (part.seed, -sizes[part.variant]))
         logger.info(f"{sum(run.done for run in runs)} of {len(runs)} runs are done; {where}.")
         start(left)
-        add_sanity_rows(variants, runs, study.reference, device)
+        _finish_runs_with_folds(planned, start)
+        add_sanity_rows(planned.variants, runs, study.reference, device)
+
+
+def _finish_runs_with_folds(planned: StudyPlan, start: Callable[[list[PlannedRun]], None]) -> None:
+    """A run's last fold scores it. Here are the runs where that was stopped, or a fold failed."""
+    unscored = []
+    for run in (run for run in planned.runs if run.config["folds"] and not run.done):
+        if failed := [part.fold for part in planned.parts if part.whole is run and not part.done]:
+            reason = f"Its fold {failed[0]} failed, and that fold's own .error file says why."
+            write_text(run.log.with_suffix(".error"), reason)
+        else:
+            unscored.append(run)
+    start(unscored)
 
 
 def _trainable_parameters(run: Run) -> int:
     return sum(weights.numel() for weights in run.model.parameters() if weights.requires_grad)
-
-
-def _write_index(
-    study: Study,
-    variants: Sequence[Variant],
-    runs: Sequence[PlannedRun],
-    searches: Sequence[Search],
-    out: Path,
-) -> None:
-    """The index holds the whole definition, so a study can go on after its presets change."""
-    names = [variant.name for variant in variants]
-    write_json(
-        out / INDEX,
-        {
-            "format_version": STUDY_FORMAT,
-            "name": study.stored.get("name", study.name),
-            "recipe": study.recipe,
-            "reference": study.reference if study.reference in names else names[0],
-            **{name: getattr(study, name) for name in STORED_AS_GIVEN},
-            "base": study.default_layers,
-            "recipes": {variant.name: [variant.recipe.settings] for variant in variants},
-            "searched": {s.runs[0].variant: list(s.space.ranges) for s in searches},
-            "variants": {variant.name: variant.swept for variant in variants},
-            "runs": [
-                {
-                    "method": run.variant,
-                    "seed": run.seed,
-                    "fold": run.fold,
-                    "folder": run.folder.relative_to(out).as_posix(),
-                }
-                for run in runs
-            ],
-        },
-    )

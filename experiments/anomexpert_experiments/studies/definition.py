@@ -11,14 +11,23 @@ import jsonargparse
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import METRICS
 from anomexpert.files.yaml_files import read_yaml
-from anomexpert.presets.layers import DEFAULT_PRESET, Settings, default_layer, find_config, listed
+from anomexpert.presets.layers import (
+    DEFAULT_PRESET,
+    Settings,
+    default_layer,
+    find_config,
+    last_values,
+    listed,
+)
 from anomexpert.recipe.parsing import as_input_errors
+from anomexpert.upgrade.folds import has_a_run_for_each_fold
 from anomexpert_experiments.reports.results import read_index
 from anomexpert_experiments.studies import STUDY_PRESETS
 
 MAX_VARIANTS = 1_000
 MAX_RUNS = 10_000
-STORED_AS_GIVEN = ("metric", "folds", "leave_one_out", "keep_test", "tune")
+FOLD_KEYS = ("folds", "leave_one_out", "keep_test")
+STORED_AS_GIVEN = ("metric", *FOLD_KEYS, "tune")
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ class StudyFile:
     grid: dict[str, list[Any]] = field(default_factory=dict)
     sweep: dict[str, list[Any]] = field(default_factory=dict)
     seeds: list[int] = field(default_factory=lambda: [0, 1, 2, 3, 4])
-    folds: int | None = None
+    folds: int | str | None = None
     leave_one_out: str | None = None
     reference: str | None = None
     metric: str = "f1"
@@ -40,9 +49,11 @@ class StudyFile:
 
     def __post_init__(self) -> None:
         require(0 < len(self.seeds) == len(set(self.seeds)), "Give one or more different seeds.")
-        require(self.folds is None or self.folds >= 3, "Cross-validation needs at least 3 folds.")
         require(not (self.folds and self.leave_one_out), "Give folds or leave_one_out, not both.")
-        require(self.folds or not self.keep_test, "Keeping the test split needs --folds.")
+        require(
+            self.folds or self.leave_one_out or not self.keep_test,
+            "Keeping the test split needs --folds.",
+        )
         require(self.tune == 0 or self.tune > 1, "Tuning needs at least 2 trials.")
         require(not (self.grid and self.sweep), "Give a grid or a sweep, not both.")
         compared = (*METRICS, "kappa")
@@ -58,7 +69,7 @@ class StudyFile:
             variants <= MAX_VARIANTS,
             f"The study has over {MAX_VARIANTS:,} variants, which is the limit. Try fewer values.",
         )
-        runs = variants * len(self.seeds) * (self.folds or 1)
+        runs = variants * len(self.seeds) * (self.folds if isinstance(self.folds, int) else 1)
         require(
             runs <= MAX_RUNS,
             f"The study has {runs:,} runs (variants × seeds × folds), and the limit is "
@@ -83,6 +94,14 @@ class Study(StudyFile):
         return str(named or self.stored.get("recipe", DEFAULT_PRESET) or "that of its runs")
 
     @property
+    def fold_settings(self) -> Settings:
+        """What makes each run a cross-validation, as `fit --folds` would."""
+        folds = self.folds or self.leave_one_out
+        if not folds or has_a_run_for_each_fold(self.stored):
+            return {}
+        return {"folds": folds} | ({"evaluate_test": False} if self.keep_test else {})
+
+    @property
     def default_layers(self) -> list[Settings]:
         """The default recipe of the day on which the study began."""
         return list(self.stored.get("base") or [default_layer()])
@@ -98,17 +117,26 @@ class Study(StudyFile):
 
 
 def continued(study: Study, out: Path, is_named: bool, methods: Sequence[str]) -> Study:
-    """The study in `out`, unless the command names a study, a base or other methods."""
+    """The study in `out`, unless the command names a study or a base."""
     index = read_index(out)
-    if is_named or not set(methods) <= index["variants"].keys():
+    if is_named:
         return replace(study, stored=index)
-    return Study(
-        variants=dict.fromkeys(index["variants"]),
-        seeds=list(dict.fromkeys(run["seed"] for run in index["runs"])),
-        stored=index,
-        is_as_stored=True,
-        **{name: index[name] for name in ("name", "reference", *STORED_AS_GIVEN)},
-    )
+    kept = {name: index[name] for name in ("name", *STORED_AS_GIVEN)}
+    seeds = list(dict.fromkeys(run["seed"] for run in index["runs"]))
+    if set(methods) <= index["variants"].keys():
+        variants, reference = dict.fromkeys(index["variants"]), index["reference"]
+        return Study(
+            variants=variants,
+            reference=reference,
+            seeds=seeds,
+            stored=index,
+            is_as_stored=True,
+            **kept,
+        )
+    # A method of the default study joins the stored ones, and must be scored on their cases.
+    settings = last_values(index["recipes"].get(index["reference"], []))
+    data = {name: value for name, value in settings.items() if name.startswith("data.")}
+    return replace(study, stored=index, seeds=seeds, settings=study.settings | data, **kept)
 
 
 def read_study(name: str) -> Study:

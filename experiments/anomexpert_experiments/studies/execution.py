@@ -24,9 +24,10 @@ from anomexpert.errors import InputError, first_line
 from anomexpert.files.storage import write_text
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.processor import usable_cores
-from anomexpert_experiments.runs.run import TERMINATED
+from anomexpert_experiments.runs.cross_validation import train_one_fold
+from anomexpert_experiments.runs.run import TERMINATED, fit_one_split
 from anomexpert_experiments.runs.training import fit
-from anomexpert_experiments.studies.planning import PlannedRun
+from anomexpert_experiments.studies.planning import PlannedRun, cases_of
 
 # glibc would hand a wide model's gradients back to the kernel in every step, and fetch them again.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
@@ -85,7 +86,7 @@ class _Job:
 
 
 def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
-    """Start the runs in their order. A failed one leaves its reason in `<its folder>.error`."""
+    """Start the runs in their order. A failed one leaves its reason beside its log."""
     # Forking from a server that has imported everything saves each run ten seconds.
     context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     if_needed = [name for name in sys.modules if name.startswith("transformers.models.auto.")]
@@ -99,7 +100,7 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
             free = [slot for slot in range(machine.jobs) if slot not in active]
             for slot in free[: len(waiting)]:
                 run, gpu = waiting.pop(0), slot % machine.gpus if machine.gpus else None
-                run.folder.with_suffix(".error").unlink(missing_ok=True)
+                run.log.with_suffix(".error").unlink(missing_ok=True)
                 process = context.Process(target=_work, args=(run, machine.threads, gpu))  # type: ignore[attr-defined]
                 process.start()
                 active[slot] = _Job(run, process, time.monotonic())
@@ -124,7 +125,7 @@ def outcome(run: PlannedRun, ending: str) -> str:
     """Say how a run ended. If it failed and left no reason, `ending` is stored as its reason."""
     if run.done:
         return "done"
-    error = run.folder.with_suffix(".error")
+    error = run.log.with_suffix(".error")
     if not error.exists():
         write_text(error, ending)
     return f"FAILED. {error.read_text(encoding='utf-8')} See {error.with_suffix('.log')}"
@@ -149,26 +150,39 @@ def _work(run: PlannedRun, threads: int, gpu: int | None) -> None:
     threading.Thread(target=_die_with_the_study, daemon=True).start()
     torch.set_num_threads(threads)
     if gpu is not None:
-        run.config["trainer"]["devices"] = [gpu]
+        for config in (run.config, (run.whole or run).config):
+            config["trainer"]["devices"] = [gpu]
     carry_out(run)
 
 
 def carry_out(run: PlannedRun) -> None:
     """Start or resume a run in this process, whose output then goes to the run's log."""
-    run.folder.parent.mkdir(parents=True, exist_ok=True)
-    with run.folder.with_suffix(".log").open("a") as log:
+    run.log.parent.mkdir(parents=True, exist_ok=True)
+    with run.log.open("a") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     set_up_messages()
     try:
-        fit(Recipe(base=[run.config]), run.folder, resume=True)
+        _fit(run)
     except Exception as error:
         traceback.print_exc()
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        write_text(run.folder.with_suffix(".error"), kind + first_line(error))
+        write_text(run.log.with_suffix(".error"), kind + first_line(error))
         return
     # It is the larger half of a run, and serves only to resume one.
     (run.folder / "last.ckpt").unlink(missing_ok=True)
+
+
+def _fit(run: PlannedRun) -> None:
+    recipe = Recipe(base=[run.config])
+    whole = Recipe(base=[run.whole.config]) if run.whole else recipe
+    if run.whole and run.is_fold:
+        tuned = None if run.config == run.whole.config else recipe
+        train_one_fold(whole, run.whole.folder, run.fold, tuned)
+    elif run.fold:
+        fit_one_split(recipe, run.folder, resume=True, cases=cases_of(run, whole))
+    else:
+        fit(recipe, run.folder, resume=True)
 
 
 def _die_with_the_study() -> None:

@@ -9,18 +9,21 @@ from anomexpert import load
 from anomexpert.ensemble import Ensemble
 from anomexpert.errors import require, some
 from anomexpert_experiments.reports.accuracy.new_site import home_figures
-from anomexpert_experiments.reports.results import StudyResults, read_results
+from anomexpert_experiments.reports.results import RunResult, StudyResults, read_results
 from anomexpert_experiments.runs import scoring
-from anomexpert_experiments.runs.members import fit_on_stored_scores
-from anomexpert_experiments.runs.opening import Trained
+from anomexpert_experiments.runs.members import fit_on_stored_scores, folder_of
+from anomexpert_experiments.runs.opening import Trained, open_trained
 
 
 def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Trained:
     """Join all folds and seeds of one method. Its results are the out-of-fold scores."""
     study = read_results(folder)
     method = _finished_method(study, method, folder)
-    runs, repeats = study.finished(method), study.repeats[method]
-    model = Ensemble.of([load(run.folder, trust) for run in runs])
+    runs = study.finished(method)
+    if len(runs) == 1:
+        return open_trained(runs[0].folder, trust, "cpu")
+    repeats = [study.pooled(seed, study.split_of_folds) for seed in study.complete_seeds(method)]
+    model = Ensemble.of([load(folder, trust) for run in runs for folder in _members(run)])
     # The ensemble averages the seeds, so its rule is fitted on their average too.
     fit_on_stored_scores(model, repeats, out_of_fold=True)
     scores = [repeat.scores() for repeat in repeats]
@@ -38,6 +41,12 @@ def folds_ensemble(folder: Path, method: str | None, trust: Sequence[str]) -> Tr
     )
     home = home_figures(repeats[0])
     return Trained(model, None, runs[0].config, results.entries(), exported_home=home)
+
+
+def _members(run: RunResult) -> list[Path]:
+    """In a study of an earlier release, each run is the model of one fold."""
+    folds = run.metrics.get("folds", ())
+    return [folder_of(run.folder, fold["fold"]) for fold in folds] or [run.folder]
 
 
 def _finished_method(study: StudyResults, method: str | None, folder: Path) -> str:

@@ -2,36 +2,52 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from anomexpert import CaseBagDataModule, SplitPlan, upgrade
-from anomexpert.data.cases import raise_problems
-from anomexpert.data.splits import spelling_problems
-from anomexpert.errors import require, some
+from anomexpert import CaseBagDataModule, Recipe, SplitPlan
+from anomexpert.data.cases import Case
+from anomexpert.data.splits import with_validation
+from anomexpert.errors import require
 from anomexpert.files.storage import safe_name
-from anomexpert_experiments.runs import resuming, stored_data
+from anomexpert.upgrade.folds import cases_of_fold, has_a_run_for_each_fold, splits_of_folds
+from anomexpert_experiments.runs import members, resuming, stored_data
+from anomexpert_experiments.runs.cross_validation import is_trained
+from anomexpert_experiments.runs.folds import Folds
 from anomexpert_experiments.studies.definition import Study
 from anomexpert_experiments.studies.variants import Variant, blaming
 
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """The work of one process: a run, the model of one of its folds, or a trial of the tuning."""
+
     variant: str
     seed: int
     fold: str
-    """A fold's number, the value that is held out, or empty."""
+    """The fold that it must not train on, or empty."""
     folder: Path
     config: dict[str, Any]
     trial: int | None = None
-    """Its number, if it is a trial of the tuning."""
+    """Its number, if it is a trial."""
+    whole: "PlannedRun | None" = None
+    """The run with folds for which it trains or tunes the model of one fold."""
+
+    @property
+    def is_fold(self) -> bool:
+        return self.whole is not None and self.trial is None
 
     @property
     def done(self) -> bool:
-        return (self.folder / "metrics.json").exists()
+        return is_trained(self.folder) if self.is_fold else (self.folder / "metrics.json").exists()
+
+    @property
+    def log(self) -> Path:
+        """Beside the run's folder. A failure leaves its reason there, with the suffix `.error`."""
+        if self.whole and self.is_fold:
+            return self.whole.folder.with_name(f"{self.whole.folder.name}-{self.folder.name}.log")
+        return self.folder.with_suffix(".log")
 
     def __str__(self) -> str:
         name = f"{self.variant}, seed {self.seed}"
@@ -40,29 +56,14 @@ class PlannedRun:
 
 
 def plan(study: Study, variants: Sequence[Variant], out: Path) -> list[PlannedRun]:
+    """One run for each variant and seed."""
     runs = []
     name = out.resolve().name
     for variant in variants:
-        resolved, data = variant.recipe.settings, variant.recipe.source
         with blaming(variant.name):
-            require(
-                resolved["evaluate_test"] or not (study.folds or study.leave_one_out),
-                "Cross-validation reports the test folds, so evaluate_test must be true.",
-            )
-            require(
-                resolved["folds"] is None,
-                "The setting folds is for fit. A study has folds of its own: give --folds.",
-            )
-            require(
-                study.metric != "kappa" or data.target.grades,
-                "The metric kappa needs data.target.kind ordinal.",
-            )
-            require(
-                resolved["trainer"]["devices"] == resolved["trainer"]["num_nodes"] == 1,
-                "A study picks each run's device. To choose among GPUs, set CUDA_VISIBLE_DEVICES.",
-            )
-        for seed, fold, split in _splits(study, data):
-            config = copy.deepcopy(resolved)
+            _require_suitable(study, variant.recipe)
+        for seed, fold, split in _splits(study, variant.recipe.source):
+            config = copy.deepcopy(variant.recipe.settings)
             config["seed_everything"] = seed
             config["data"]["split"] |= split
             config["wandb"] |= {"study": config["wandb"]["study"] or name, "variant": variant.name}
@@ -74,42 +75,73 @@ def plan(study: Study, variants: Sequence[Variant], out: Path) -> list[PlannedRu
     return runs
 
 
-def require_continuable(runs: Sequence[PlannedRun], variants: Sequence[Variant]) -> None:
-    """Raises on a bad split, and on a folder that holds a run of other settings or other data."""
-    splits_tables: dict[str, pd.DataFrame] = {}
-    for variant in variants:
-        data = variant.recipe.source
-        for run in (run for run in runs if run.variant == variant.name):
-            resuming.require_same_settings(run.folder, run.config)
-            if (cases := upgrade.cases_of_run(run.folder, data)) is not None:
-                table = stored_data.splits_table(cases, data.cache)
-            else:
-                key = repr(run.config["data"])
-                if key not in splits_tables:
-                    cases = data.split(SplitPlan(**run.config["data"]["split"]))
-                    splits_tables[key] = stored_data.splits_table(cases, data.cache)
-                table = splits_tables[key]
-            stored_data.require_same_data(run.folder, table)
+def _require_suitable(study: Study, recipe: Recipe) -> None:
+    trainer = recipe.settings["trainer"]
+    has_folds = recipe.options.folds or recipe.source.split_plan.folds
+    require(
+        not has_folds or study.folds or study.leave_one_out,
+        "All variants of a study have the same folds. Give them as --folds, or as the study's key "
+        "folds, and not as a setting.",
+    )
+    require(
+        study.metric != "kappa" or recipe.source.target.grades,
+        "The metric kappa needs data.target.kind ordinal.",
+    )
+    require(
+        trainer["devices"] == trainer["num_nodes"] == 1,
+        "A study picks each run's device. To choose among GPUs, set CUDA_VISIBLE_DEVICES.",
+    )
 
 
 def _splits(study: Study, data: CaseBagDataModule) -> Iterator[tuple[int, str, dict[str, Any]]]:
-    """(seed, fold, changes to the split plan). Each seed is one repeat of a cross-validation."""
-    folds: dict[str, dict[str, Any]] = {"": {}}
-    if study.folds:
-        folds = {str(fold): {"folds": study.folds, "fold": fold} for fold in range(study.folds)}
-    if column := study.leave_one_out:
-        spelled = {name.casefold(): name for name in data.source_cases[0].metadata}
-        column = spelled.get(column.casefold(), column)
-        lacking = [case.id for case in data.source_cases if not case.metadata.get(column)]
-        require(not lacking, f"Cases {some(lacking)} have no {column!r} to be left out by.")
-        values = sorted({case.metadata[column] for case in data.source_cases})
-        raise_problems(spelling_problems(f"values of {column!r}", values))
-        folds = {value: {"hold_out": {column: value}} for value in values}
+    """Each run's seed, its fold, and its changes to the split plan."""
     for seed in study.seeds:
-        repeat: dict[str, Any] = {}
-        if study.keep_test:
-            repeat = {"keep_test": True, "repeat": seed}
-        elif study.folds:
-            repeat = {"seed": data.split_plan.seed + seed}
-        for fold, split in folds.items():
-            yield seed, fold, split | repeat
+        if has_a_run_for_each_fold(study.stored):
+            for fold, split in splits_of_folds(study.stored, data, seed):
+                yield seed, fold, split
+        else:
+            yield seed, "", {}
+
+
+def side_by_side(runs: Sequence[PlannedRun], variants: Sequence[Variant]) -> list[PlannedRun]:
+    """The runs, with each one that has folds divided into the models of those folds."""
+    by_name, parts = {variant.name: variant for variant in variants}, []
+    for run in runs:
+        if not run.config["folds"]:
+            parts.append(run)
+            continue
+        for fold in by_name[run.variant].folds.names:
+            folder = members.folder_of(run.folder, fold)
+            parts.append(replace(run, fold=fold, folder=folder, whole=run))
+    return parts
+
+
+def cases_of(run: PlannedRun, recipe: Recipe, folds: Folds | None = None) -> list[Case]:
+    """The cases of a run, with their splits. `recipe` is its variant's, and has these `folds`."""
+    if recipe.options.folds:
+        folds = folds or Folds.of(recipe)
+        # A trial chooses settings on an eighth of the other folds, and never sees its own fold.
+        return with_validation(folds.others(run.fold), folds.seed) if run.whole else folds.cases
+    if not (run.folder / "splits.csv").exists():
+        split = SplitPlan(**run.config["data"]["split"])
+        study = run.folder.parents[2 if run.trial is None else 3]
+        return cases_of_fold(study, run.seed, split, recipe.source)
+    data = recipe.make_data()
+    data.split_plan = SplitPlan(**run.config["data"]["split"])
+    data.source_cases = recipe.source.source_cases
+    stored_data.adopt_started_cases(run.folder, data)
+    return data.cases
+
+
+def require_continuable(runs: Sequence[PlannedRun], variants: Sequence[Variant]) -> None:
+    """Raises on a bad split, and on a folder that holds a run of other settings or other data."""
+    for variant in variants:
+        folds = variant.folds if variant.recipe.options.folds else None
+        its_runs = [run for run in runs if run.variant == variant.name]
+        wholes = [run.whole if run.whole and run.is_fold else run for run in its_runs]
+        for run in {run.folder: run for run in wholes}.values():
+            resuming.require_same_settings(run.folder, run.config)
+            cases = cases_of(run, variant.recipe, folds)
+            if (run.folder / "splits.csv").exists():
+                table = stored_data.splits_table(cases, variant.recipe.source.cache)
+                stored_data.require_same_data(run.folder, table)

@@ -2,26 +2,29 @@
 
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from anomexpert import CaseBagDataModule, SplitPlan, upgrade
+from anomexpert import CaseBagDataModule, upgrade
 from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import images_of
 from anomexpert.data.images.encoding import cached_features, feature_store
+from anomexpert.data.splits import with_validation
 from anomexpert.encoders import Encoder
 from anomexpert.files.storage import write_json
 from anomexpert.precision import full_float32
 from anomexpert.tasks import Task
 from anomexpert.training.regression import logistic_regression
 from anomexpert_experiments.reports.sanity import SANITY_FILE, SANITY_FORMAT
-from anomexpert_experiments.studies.planning import PlannedRun
+from anomexpert_experiments.runs.folds import Folds
+from anomexpert_experiments.studies.planning import PlannedRun, cases_of
 from anomexpert_experiments.studies.variants import Variant
 
 # The inverse strengths of the penalty, as in scikit-learn. Images are many, wide and alike.
@@ -57,16 +60,33 @@ def _write_rows(variant: Variant, runs: Sequence[PlannedRun], device: str) -> No
     data = variant.recipe.make_data()
     model = variant.recipe.make_model(data)
     features = frozen_features(data, model.encoder.to(device).eval())
+    rows_of = partial(sanity_rows, features=features, task=model.diagnostic_task)
     by_split: dict[str, dict[str, Any]] = {}
     for run in runs:
-        plan = SplitPlan(**run.config["data"]["split"])
-        if repr(plan) not in by_split:
-            scored = ("val", "test") if run.config["evaluate_test"] else ("val",)
-            by_split[repr(plan)] = sanity_rows(
-                data.split(plan), features, model.diagnostic_task, scored
-            )
-        content = {"format_version": SANITY_FORMAT, "splits": by_split[repr(plan)]}
+        plan, scores_test = repr(run.config["data"]["split"]), run.config["evaluate_test"]
+        if plan not in by_split and run.config["folds"]:
+            by_split[plan] = _rows_of_folds(variant.folds, rows_of, scores_test)
+        elif plan not in by_split:
+            scored = ("val", "test") if scores_test else ("val",)
+            by_split[plan] = rows_of(cases_of(run, variant.recipe), scored=scored)
+        content = {"format_version": SANITY_FORMAT, "splits": by_split[plan]}
         write_json(run.folder / SANITY_FILE, content)
+
+
+def _rows_of_folds(
+    folds: Folds, rows_of: Callable[..., dict[str, Any]], scores_test: bool
+) -> dict[str, Any]:
+    """The folds' cases are scored out of fold, and any test split by rows fitted on all folds."""
+    pooled: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name in folds.names:
+        held_out = [replace(case, split="test") for case in folds.held_out(name)]
+        cases = with_validation(folds.learned_from(name), folds.seed) + held_out
+        for row, answers in rows_of(cases, scored=["test"])["test"].items():
+            pooled[row] |= answers
+    if len(folds.cases) == len(folds.fold_of):
+        return {"test": pooled}
+    scored = ["test"] if scores_test else []
+    return {"val": pooled} | rows_of(with_validation(folds.cases, folds.seed), scored=scored)
 
 
 def frozen_features(data: CaseBagDataModule, encoder: Encoder) -> dict[str, CaseFeatures]:

@@ -77,11 +77,16 @@ def submit(runs: Sequence[PlannedRun], executor: submitit.SlurmExecutor) -> None
         _submit_array(runs[start : start + MOST_TASKS_IN_AN_ARRAY], executor)
 
 
+def _with_absolute_paths(run: PlannedRun) -> PlannedRun:
+    whole = run.whole and _with_absolute_paths(run.whole)
+    return replace(run, folder=run.folder.absolute(), whole=whole)
+
+
 def _submit_array(runs: Sequence[PlannedRun], executor: submitit.SlurmExecutor) -> None:
     for run in runs:
-        run.folder.with_suffix(".error").unlink(missing_ok=True)
+        run.log.with_suffix(".error").unlink(missing_ok=True)
     try:
-        placed = [replace(run, folder=run.folder.absolute()) for run in runs]
+        placed = list(map(_with_absolute_paths, runs))
         jobs = executor.map_array(_Resumable(), placed)  # type: ignore[no-untyped-call]
     except FailedJobError as error:
         raise InputError(f"Slurm refused the jobs: {first_line(error)}") from error

@@ -1,6 +1,6 @@
 """Equal tuning: the same number of trials for every method, on the validation cases of a split.
 
-Each split has a search of its own, since one fold's validation cases are another's test cases.
+Each fold has a search of its own, since one fold's validation cases are scored in another.
 """
 
 import logging
@@ -52,12 +52,13 @@ class Search:
         for number, settings in enumerate(self.proposed):
             config = with_settings(run.config, settings)
             config |= {"evaluate_test": False, "seed_everything": self.seed}
+            config |= {"folds": None, "learning_curve": False}
             config["wandb"] |= {
                 "study": f"{config['wandb']['study']}-tuning",
                 "variant": f"{run.variant}, trial {number}",
             }
             folder = self.folder / f"trial-{number}"
-            planned.append(PlannedRun(run.variant, self.seed, run.fold, folder, config, number))
+            planned.append(replace(run, seed=self.seed, folder=folder, config=config, trial=number))
         return planned
 
     @property
@@ -125,7 +126,8 @@ def plan_searches(
         by_folder: dict[Path, list[PlannedRun]] = {}
         for run in runs:
             if run.variant == variant.name:
-                folder = search_folder(run.folder, run.fold, bool(study.folds))
+                own_folds = bool(study.folds) and run.whole is None
+                folder = search_folder((run.whole or run).folder, run.fold, own_folds)
                 by_folder.setdefault(folder, []).append(run)
         for folder, of_split in by_folder.items():
             search = Search(folder, of_split, space, study.metric, study.tune, [], None)
@@ -166,7 +168,7 @@ def tune(
     for search in left:
         search.conclude()
         for run in search.runs if search.winner is None else ():
-            write_text(run.folder.with_suffix(".error"), f"Every trial in {search.folder} failed.")
+            write_text(run.log.with_suffix(".error"), f"Every trial in {search.folder} failed.")
     return [run for search in searches for run in search.tuned_runs()]
 
 
@@ -181,7 +183,7 @@ def _restore(search: Search) -> None:
         )
         search.proposed = [trial["settings"] for trial in stored["trials"]][: search.budget]
         search.winner = stored["winner"] if stored["budget"] == search.budget else None
-    started = [run.folder for run in search.runs if (run.folder / "config.yaml").exists()]
+    started = [run.folder for run in search.runs if any(run.folder.glob("[!.]*"))]
     require(
         search.winner is not None or not started,
         f"{started and started[0]} was started without these {search.budget} trials. Leave out "

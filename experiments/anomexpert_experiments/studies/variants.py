@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -10,6 +11,7 @@ from anomexpert import CaseBagDataModule, Recipe
 from anomexpert.errors import InputError, require, some
 from anomexpert.presets.layers import Settings, assignments, flattened, listed
 from anomexpert_experiments.reports.tuning import as_typed
+from anomexpert_experiments.runs.folds import Folds
 from anomexpert_experiments.studies.definition import Study
 
 MAX_CHANGES = 1_000
@@ -23,6 +25,12 @@ class Variant:
     """Where it lies on the sensitivity curve of each of these settings."""
     changes: Sequence[Settings]
     """What the study and the command line set on top of the base configs."""
+
+    @cached_property
+    def folds(self) -> Folds:
+        """Of a variant that is cross-validated. All its seeds have the same folds."""
+        with blaming(self.name):
+            return Folds.of(self.recipe)
 
 
 def expand(study: Study, overrides: Sequence[Settings], selected: Sequence[str]) -> list[Variant]:
@@ -45,7 +53,7 @@ def expand(study: Study, overrides: Sequence[Settings], selected: Sequence[str])
             len(changes) <= MAX_CHANGES,
             f"Variant {name!r} changes over {MAX_CHANGES:,} settings, which is the limit.",
         )
-        return [changes, *overrides]
+        return [changes, *overrides, study.fold_settings]
 
     sources: dict[str, CaseBagDataModule] = {}
 

@@ -5,9 +5,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from anomexpert import load
+from anomexpert_experiments.runs import training
+from anomexpert_experiments.runs.folds import Folds
 
 UNFROZEN = ["--model.encoder.frozen=false", "--model.encoder.keep_neck=true"]
 
@@ -18,6 +21,12 @@ def table(file):
 
 def metrics(run):
     return json.loads((run / "metrics.json").read_text())
+
+
+def auc_within_sites(rows):
+    """The sites have equal sizes."""
+    sites = rows.groupby("site")
+    return np.mean([roc_auc_score(site["label"] == "spot", site["p_spot"]) for _, site in sites])
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +58,7 @@ def sheet_with(exams, tmp_path):
 def test_every_case_is_scored_by_the_model_that_trained_on_all_other_folds(by_site, exams):
     predictions, results = table(by_site / "predictions.csv"), metrics(by_site)
     assert len(predictions) == 24 and (predictions["fold"] == predictions["site"]).all()
-    area = roc_auc_score(predictions["label"] == "spot", predictions["p_spot"])
-    assert results["test"]["auc"] == pytest.approx(area)
+    assert results["test"]["auc"] == pytest.approx(auc_within_sites(predictions))
     sizes = [fold["cases"] for fold in results["folds"]]
     assert sizes == [{"train": 16, "val": 0, "held_out": 8}] * 3
     images = pd.read_csv(exams)["site"]
@@ -156,9 +164,9 @@ def test_the_learning_curve_scores_the_same_cases_with_fewer_patients(fit, by_si
     run = fit(tmp_path, "--folds=site", "--learning_curve=true")
     predictions = table(run / "predictions.csv")
     assert predictions["p_spot"].equals(table(by_site / "predictions.csv")["p_spot"])
-    smaller = table(run / "learning-curve-predictions.csv").join(predictions["label"])
+    smaller = table(run / "learning-curve-predictions.csv").join(predictions[["label", "site"]])
     expected = {
-        str(patients): roc_auc_score(rows["label"] == "spot", rows["p_spot"])
+        str(patients): auc_within_sites(rows)
         for patients, rows in [*smaller.groupby("training_patients"), (16, predictions)]
     }
     assert list(expected) == ["2", "4", "8", "16"] and len(smaller) == 3 * 24
@@ -183,18 +191,33 @@ def test_sites_with_other_prevalences_are_scored_within_each(fit, by_site, sheet
     assert metrics(by_site)["site_column"] == "site", "No test of the prevalences decides that."
 
 
-def test_a_study_links_to_the_same_report_for_each_method(cli, tiny, by_site, tmp_path):
-    methods = ["MeanNetMIL", "MaxNetMIL"]
-    options = ["--folds=3", "--seeds=0", "--jobs=1", "--positive=spot", "--out", tmp_path]
-    cli("benchmark", "--base", tiny, "--methods", *methods, *options)
-    for method in methods:
-        folder = f"reports-of-folds/{method}"
-        assert f'href="{folder}/report.html"' in (tmp_path / "report.html").read_text()
-        assert 'href="../../report.html"' in (tmp_path / folder / "report.html").read_text()
-        cases = table(tmp_path / folder / "predictions.csv")
-        reported = pd.read_csv(tmp_path / folder / "accuracy.csv").set_index(["class", "measure"])
-        area = roc_auc_score(cases["label"] == "spot", cases["p_spot"])
-        assert len(cases) == 24 and reported["value"]["spot", "auc"] == pytest.approx(area)
+def test_python_cross_validates_as_the_command_does(recipe_of, tiny, by_site, tmp_path):
+    aims = ("--choose_epoch=last", "--positive=spot", "--operating_point=youden")
+    results = training.fit(recipe_of("-c", tiny, "--folds=site", *aims), tmp_path)
+    assert len(results["folds"]) == 3
+    assert (tmp_path / "predictions.csv").read_text() == (by_site / "predictions.csv").read_text()
+
+
+def test_the_folds_of_a_split_plan_are_refused_for_a_new_run(refusal, tiny, tmp_path):
+    assert "Use --folds" in refusal("fit", "-c", tiny, "--data.split.folds=3", "--out", tmp_path)
+
+
+@pytest.mark.parametrize(("ill", "well", "folds"), [(4, 4, 8), (3, 5, 4)])
+def test_blank_images_in_small_folds_score_as_chance(fit, tmp_path, ill, well, folds):
+    """All that a model can learn is which class is commoner without its own fold."""
+    rows = ["case,image,label"]
+    for number, label in enumerate(["spot"] * ill + ["clear"] * well):
+        Image.new("L", (32, 32)).save(tmp_path / f"{number}.png")
+        rows.append(f"c{number},{number}.png,{label}")
+    (tmp_path / "black.csv").write_text("\n".join(rows))
+    source = f"--data.source={tmp_path / 'black.csv'}"
+    run = fit(tmp_path / "run", f"--folds={folds}", "--trainer.max_epochs=1", source)
+    assert metrics(run)["test"]["auc"] == pytest.approx(0.5)
+
+
+def test_folds_with_the_same_shares_of_the_classes_train_on_every_other_case(recipe_of, tiny):
+    folds = Folds.of(recipe_of("-c", tiny, "--folds=3"))
+    assert [len(folds.learned_from(name)) for name in folds.names] == [16] * 3
 
 
 def several_labels(rows):

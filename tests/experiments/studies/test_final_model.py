@@ -27,7 +27,7 @@ def final(request, cli, tiny, tmp_path_factory):
     cli("benchmark", "--base", tiny, *folds, *request.param, "--jobs", 1, "--out", folder / "study")
     onnx = [] if request.param else ["--no-onnx"]
     cli("export", folder / "study", "--method", "AnomExpertPlus", *onnx, "--out", folder / "model")
-    return sorted(folder.glob("study/runs/*/*/")), folder / "model"
+    return sorted(folder.glob("study/runs/*/*/folds/*/")), folder / "model"
 
 
 def test_the_ensemble_is_the_mean_of_its_folds_on_the_split_that_they_left(
@@ -39,8 +39,8 @@ def test_the_ensemble_is_the_mean_of_its_folds_on_the_split_that_they_left(
     kept = [case.id for case in CaseBagDataModule(exams).cases_in("test")]
     assert table["case"].tolist() == kept
     assert json.loads((tmp_path / "test/metrics.json").read_text())["cases_seen_in_training"] == 0
-    for run in runs:
-        assert pd.read_csv(run / "splits.csv").query("split == 'kept'")["case"].tolist() == kept
+    splits = pd.read_csv(runs[0].parents[1] / "splits.csv")
+    assert splits["case"][splits["fold"].isna()].tolist() == kept
 
     members = [anomexpert.load(run) for run in runs]
     each = [
@@ -56,7 +56,7 @@ def test_the_ensemble_is_the_mean_of_its_folds_on_the_split_that_they_left(
 
 def test_it_is_calibrated_out_of_fold(final):
     runs, model = final
-    table = pd.concat(pd.read_csv(run / "predictions.csv") for run in runs)
+    table = pd.read_csv(runs[0].parents[1] / "val-predictions.csv")
     logits, labels = np.log(table[PROBABILITIES].to_numpy()), (table["label"] == "spot").astype(int)
 
     assert table["case"].is_unique
@@ -86,11 +86,11 @@ def test_the_export_computes_what_the_ensemble_does(final, cli, exams, tmp_path)
 
 def test_what_cannot_be_a_final_model_is_refused(final, refusal, tmp_path):
     runs, _ = final
-    study = runs[0].parents[2]
+    run, study = runs[0].parents[1], runs[0].parents[4]
     assert "one of 'AnomExpertPlus'" in refusal("export", study, "--method", "DSMIL")
-    assert "is none" in refusal("export", runs[0], "--method", "DSMIL")
+    assert "is none" in refusal("export", run, "--method", "DSMIL")
     assert "needs --folds" in refusal("benchmark", "--keep-test", "--out", tmp_path)
-    finished = runs[1] / "metrics.json"
+    finished = run / "metrics.json"
     aside = finished.rename(tmp_path / "metrics.json")
     try:
         assert "1 runs of AnomExpertPlus have not finished" in refusal("export", study)

@@ -3,15 +3,16 @@ import json
 import pydoc
 import shutil
 import signal
+import sys
 
 import pandas as pd
 import pytest
 import yaml
-from sklearn.metrics import f1_score, roc_auc_score
 
 from anomexpert import CaseBagDataModule
 from anomexpert_experiments.cli import main
 from anomexpert_experiments.studies import STUDY_PRESETS
+from anomexpert_experiments.studies.benchmark import StudyRequest, plan_study
 from anomexpert_experiments.studies.definition import read_study
 from anomexpert_experiments.studies.variants import expand
 
@@ -117,8 +118,8 @@ def test_a_failed_run_is_marked_and_the_rest_go_on(benchmark, tmp_path):
         ({"seed": [1]}, "unknown key 'seed'"),
         ({"seeds": [1, 1]}, "different seeds"),
         ({"reference": "Mean"}, "'Mean'"),
-        ({"leave_one_out": "hospital"}, "no 'hospital'"),
-        ({"folds": 3, "settings": {"evaluate_test": False}}, "evaluate_test"),
+        ({"leave_one_out": "hospital"}, "no column 'hospital'"),
+        ({"settings": {"folds": 3}}, "Give them as --folds"),
     ],
 )
 def test_every_config_is_checked_before_the_first_run(refusal, benchmark, tmp_path, keys, named):
@@ -126,53 +127,29 @@ def test_every_config_is_checked_before_the_first_run(refusal, benchmark, tmp_pa
     assert not (tmp_path / "study").exists()
 
 
-def test_cross_validation_reports_each_case_once_for_each_seed(cli, benchmark, tmp_path):
-    cli(*benchmark(folds=3), "--methods", "Max")
-    scores, first_folds = [], []
-    for seed in (0, 1):
-        folds = sorted((tmp_path / "study/runs/Max").glob(f"seed-{seed}-fold-?"))
-        tested = [pd.read_csv(fold / "predictions.csv") for fold in folds]
-        for fold, table in zip(folds, tested, strict=True):
-            assert not set(table["case"]) & set(pd.read_csv(fold / "val-predictions.csv")["case"])
-        pooled = pd.concat(tested)
-        assert len(pooled) == pooled["case"].nunique() == 24
-        scores.append(f1_score(pooled["label"], pooled["predicted"], average="macro"))
-        first_folds.append(set(tested[0]["case"]))
-    assert first_folds[0] != first_folds[1]
-    row = pd.read_csv(tmp_path / "study/table.csv").iloc[0]
-    assert (row["runs"], row["f1_mean"]) == (6, pytest.approx(sum(scores) / 2))
-
-    cli("report", tmp_path / "study", "--method", "Max", "--positive", "spot")
-    report = tmp_path / "study/reports-of-folds/Max"
-    pooled = pd.concat(map(pd.read_csv, tmp_path.glob("study/runs/Max/seed-0-*/predictions.csv")))
-    found = pd.read_csv(report / "accuracy.csv").set_index(["class", "measure"])["value"]
-    is_ill = pooled["label"] == "spot"
-    assert found["spot", "auc"] == pytest.approx(roc_auc_score(is_ill, pooled["p_spot"]))
-    assert found["spot", "sensitivity"] == pytest.approx(
-        (pooled["predicted"][is_ill] == "spot").mean()
-    )
-    assert "We analysed 24 cases of 24 patients" in (report / "report.html").read_text()
-
-
-def test_leave_one_site_out(cli, benchmark, tmp_path):
-    cli(*benchmark(leave_one_out="site", seeds=[0]), "--methods", "Max")
-    for site in ("north", "south", "west"):
-        run = tmp_path / f"study/runs/Max/seed-0-fold-{site}"
-        assert pd.read_csv(run / "predictions.csv")["site"].tolist() == [site] * 8
-        assert site not in set(pd.read_csv(run / "val-predictions.csv")["site"])
-    runs = [pd.read_csv(file) for file in sorted(tmp_path.glob("study/runs/*/s*/predictions.csv"))]
-    areas = [roc_auc_score(run["label"] == "spot", run["p_spot"]) for run in runs]
+def test_a_later_call_adds_to_a_study_and_erases_nothing(cli, refusal, benchmark, tmp_path):
+    cli(*benchmark(seeds=[0], settings={"trainer.max_epochs": 1}))
     study = tmp_path / "study"
-    assert pd.read_csv(study / "sites.csv")["auc_mean"].tolist() == pytest.approx(areas)
-    assert pd.read_csv(study / "table.csv")["auc_mean"][0] == pytest.approx(sum(areas) / 3)
-    assert pd.read_csv(study / "sanity.csv")["auc_mean"][0] == 0.5
-    lead = f'"answer">The AUC of Max is {100 * areas[0]:.1f}% in north'
-    assert lead in (study / "report.html").read_text()
-    cli("report", study, "--method=Max")
-    report = study / "reports-of-folds/Max"
-    found = pd.read_csv(report / "accuracy.csv").query("measure == 'auc'")["value"]
-    assert found.tolist() == pytest.approx([sum(areas) / 3] * 2)
-    assert '<a href="../../report.html">The study</a>' in (report / "report.html").read_text()
+    cli("benchmark", "--out", study, "--methods", "Max", "--seeds", 1)
+    runs = pd.read_csv(study / "runs.csv")[["method", "seed"]].to_numpy().tolist()
+    assert runs == [["AnomExpert", 0], ["Max", 0], ["Max", 1]]
+    index = json.loads((study / "study.json").read_text())
+    assert (list(index["recipes"]), index["reference"]) == (list(PAIR), "AnomExpert")
+    assert "other folds" in refusal("benchmark", "--out", study, "--methods=Max", "--folds=3")
+
+    planned = plan_study(StudyRequest(out=study, methods=["MeanNetMIL"]))
+    assert [run.seed for run in planned.runs] == [0, 1]
+    assert planned.runs[0].config["data"] == index["recipes"]["Max"][0]["data"]
+
+
+def test_a_study_that_is_killed_while_it_encodes_knows_its_definition(
+    benchmark, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(CaseBagDataModule, "prepare", lambda *_: sys.exit(137))
+    with pytest.raises(SystemExit):
+        main(benchmark(seeds=[4]))
+    runs = plan_study(StudyRequest(out=tmp_path / "study")).runs
+    assert list(map(str, runs)) == ["AnomExpert, seed 4", "Max, seed 4"]
 
 
 def test_a_dry_run_lists_a_grid_and_writes_nothing(cli, benchmark, tmp_path, capsys):

@@ -11,7 +11,7 @@ from anomexpert import InputError
 from anomexpert_baselines import MeanNetMIL
 from anomexpert_experiments.reports.tuning import trial_sources
 from anomexpert_experiments.studies.definition import Study, read_study
-from anomexpert_experiments.studies.planning import plan
+from anomexpert_experiments.studies.planning import plan, side_by_side
 from anomexpert_experiments.studies.search_space import SearchSpace, space_of
 from anomexpert_experiments.studies.tuning import plan_searches, tune
 from anomexpert_experiments.studies.variants import expand
@@ -74,7 +74,7 @@ def planned(tiny, tmp_path):
     def searches(**keys):
         study = Study([str(tiny)], seeds=[0, 1], tune=6, **keys)
         variants = expand(study, [], [])
-        runs = plan(study, variants, tmp_path)
+        runs = side_by_side(plan(study, variants, tmp_path), variants)
         return plan_searches(study, variants, runs, tmp_path)
 
     return searches
@@ -95,8 +95,8 @@ def pretend(trials, fails=lambda trial: False):
     ("keys", "count"),
     [
         ({}, 1),
-        ({"folds": 3}, 6),
-        ({"folds": 3, "keep_test": True}, 6),
+        ({"folds": 3}, 3),
+        ({"folds": 3, "keep_test": True}, 3),
         ({"leave_one_out": "site"}, 3),
     ],
 )
@@ -106,7 +106,7 @@ def test_a_run_takes_the_winner_of_trials_on_its_own_split(planned, keys, count)
     assert len(trials) == 6 * count and not any(t.config["evaluate_test"] for t in trials)
     assert len(runs) == (6 if keys else 2)
     for run in runs:
-        of_split = [t.config["model"] for t in trials if t.config["data"] == run.config["data"]]
+        of_split = [t.config["model"] for t in trials if t.fold == run.fold]
         assert len(of_split) == 6
         assert run.config["model"] == min(of_split, key=lambda m: abs(m["init_args"]["lr"] - 0.01))
 
