@@ -49,8 +49,11 @@ def training_figures(results: StudyResults) -> dict[str, Figure]:
         # Up to the first early stop, so that every point averages the same runs.
         means[method] = pd.concat(histories).groupby("epoch").mean().head(min(map(len, histories)))
     figures = {}
-    for key, title in titles.items() if means else ():
-        known = {method: history[key].dropna() for method, history in means.items()}
+    for key, title in titles.items():
+        # The models of folds may have no validation cases.
+        known = {method: curve[key].dropna() for method, curve in means.items() if key in curve}
+        if not known:
+            continue
         curves = {method: (y.index.to_numpy(), y.to_numpy()) for method, y in known.items()}
         figures[title], panel = _lines(results, curves)
         panel.set(xlabel="Epoch")

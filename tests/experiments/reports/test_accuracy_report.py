@@ -256,12 +256,10 @@ def test_a_study_reports_its_decisions_and_its_ensemble_has_a_threshold(cli, tmp
     plan = ["--methods=AttentionMIL", "--folds=3", "--keep-test", "--seeds=0", "--jobs=1"]
     aim = ["--positive=ill", "--operating_point=youden", "--data.source", sheet]
     cli("benchmark", "--base=features", *plan, *QUICK, *aim, "--out", study)
-    assert [file.parents[1].name for file in study.rglob("accuracy.csv")] == ["reports-of-folds"]
-    folds = [file.parent for file in study.rglob("metrics.json")]
-    cli("report", folds[0])
-    assert flow(Stored(folds[0]))[1].leaving[-1] == "24 were set aside"
+    (report,) = study.rglob("accuracy.csv")
+    assert flow(Stored(report.parent))[1].leaving[-1] == "24 were set aside"
 
-    decided = pd.concat(read(fold / "predictions.csv") for fold in folds)
+    decided = read(report.with_name("val-predictions.csv"))
     is_right = (decided["label"] == "ill") == (decided["operating_decision"] == "positive")
     assert pd.read_csv(study / "table.csv")["accuracy_mean"][0] == pytest.approx(is_right.mean())
     assert "are at each run&#39;s operating point for ill" in page(study)
@@ -270,8 +268,7 @@ def test_a_study_reports_its_decisions_and_its_ensemble_has_a_threshold(cli, tmp
 
     cli("export", study, "--no-onnx", "--out", tmp_path / "model")
     cli("test", tmp_path / "model", "--data.source", sheet, "--out", tmp_path / "test")
-    pooled = pd.concat(read(fold / "predictions.csv") for fold in folds)
-    false, true, _ = metrics.roc_curve(pooled["label"] == "ill", pooled["p_ill"].astype(float))
+    false, true, _ = metrics.roc_curve(decided["label"] == "ill", decided["p_ill"].astype(float))
     point = results(tmp_path / "test")["operating_point"]
     assert point["sensitivity"] + point["specificity"] - 1 == pytest.approx((true - false).max())
     assert "on the out-of-fold predictions (48 with" in page(tmp_path / "test")

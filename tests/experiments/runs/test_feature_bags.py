@@ -74,7 +74,9 @@ def test_a_studys_folds_make_an_ensemble_that_explains(cli, bags, tmp_path):
     cli("benchmark", *study, *bags.options, "--trainer.max_epochs=2", "--out", tmp_path / "study")
     cli("export", tmp_path / "study", "--out", tmp_path / "model")
     file = bags.sheet.with_name("1.npy")
-    members = [anomexpert.load(run.parent) for run in tmp_path.glob("study/runs/*/*/best.ckpt")]
+    members = [
+        anomexpert.load(run.parent) for run in tmp_path.glob("study/runs/*/*/folds/*/best.ckpt")
+    ]
     mean = np.mean([member.predict(file).probabilities["ill"] for member in members])
     found = anomexpert.load(tmp_path / "model").predict(file).probabilities["ill"]
     assert found == pytest.approx(mean, abs=1e-6)
