@@ -211,7 +211,7 @@ def _operating_point(scored: ScoredCases) -> str:
         return ""
     return (
         f"All figures but the AUC are at each run's operating point for {condition.name}, which "
-        f"aimed at {ThresholdRule.parse(rule)} on that run's validation cases."
+        f"aimed at {ThresholdRule.parse(rule)} on that run's held-out cases."
     )
 
 

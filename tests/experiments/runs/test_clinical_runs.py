@@ -201,7 +201,8 @@ def test_the_variables_travel_with_the_ensemble_and_its_onnx_file(study, cli, tm
 
     means = {}
     for spo2 in (88.0, 99.0, np.nan):
-        mean = np.mean([probabilities(anomexpert.load(run), spo2) for run in runs_of(study)], 0)
+        folds = runs_of(study)[0].glob("folds/*")
+        mean = np.mean([probabilities(anomexpert.load(fold), spo2) for fold in folds], 0)
         assert probabilities(anomexpert.load(tmp_path), spo2) == pytest.approx(mean, abs=1e-5)
         inputs = {"pixels": pixels.numpy(), "variables": np.float32([spo2, wards.index("c")])}
         logits = torch.tensor(session.run(["logits"], inputs)[0])
@@ -211,8 +212,12 @@ def test_the_variables_travel_with_the_ensemble_and_its_onnx_file(study, cli, tm
     assert "the clinical variables spo2, ward" in (tmp_path / "README.md").read_text()
 
 
-def test_predict_names_what_it_lacks_and_shows_each_variable(study, cli, refusal, exams, tmp_path):
-    run, second = runs_of(study)[0], ["--data.clinical.sheet", study / "patients.csv"]
+def test_predict_names_what_it_lacks_and_shows_each_variable(
+    study, cli, refusal, tiny, exams, tmp_path
+):
+    run, second = tmp_path / "run", ["--data.clinical.sheet", study / "patients.csv"]
+    clinical = ["--data.clinical.columns=[spo2, ward]", "--data.clinical.missing=[-99]"]
+    cli("fit", "-c", tiny, "--model=AttentionMIL", *second, *clinical, "--out", run)
     assert "variables 'spo2', 'ward'" in refusal("predict", run, exams, "--out", tmp_path / "no")
     folders = [exams.parent / "secret03", exams.parent / "secret05"]
     cli("predict", run, *folders, *second, "--out", tmp_path / "new")

@@ -119,14 +119,14 @@ def test_an_ordinal_study_is_tuned_and_compared_by_kappa(cli, refusal, tiny, exa
     trial = json.loads(search.read_text())["trials"][0]
     assert trial["score"] == results(search.parent / "trial-0")["val"]["kappa"]
     runs = sorted(tmp_path.glob("s/runs/*/*/"))
-    tables = [pd.read_csv(run / "predictions.csv") for run in runs]
+    tables = [pd.read_csv(run / "val-predictions.csv") for run in runs]
 
     def kappa(table):
         grades = table["label"], table["predicted"]
         return metrics.cohen_kappa_score(*grades, labels=order, weights="quadratic")
 
     assert results(runs[0])["classes"] == order
-    assert results(runs[0])["test"]["kappa"] == pytest.approx(kappa(tables[0]))
+    assert results(runs[0])["val"]["kappa"] == pytest.approx(kappa(tables[0]))
     summary = pd.read_csv(tmp_path / "s/table.csv").set_index("method")
     assert summary["kappa_mean"]["DSMIL"] == pytest.approx(kappa(pd.concat(tables)))
     page = (tmp_path / "s/report.html").read_text()
