@@ -120,7 +120,7 @@ def test_the_patients_needed_give_the_wanted_interval(tmp_path):
 
 @pytest.mark.slow
 def test_a_report_of_unfamiliar_cases_opens_with_a_caution(cli, capsys, tmp_path):
-    table = predictions()
+    table = predictions().drop(columns="birads")
     assert words.cautions(Stored(write_test(tmp_path, table))) == []
     table.loc[:111, "refer"] = "unfamiliar"
     cli("report", write_test(tmp_path, table), "--positive=ill")

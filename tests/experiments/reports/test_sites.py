@@ -95,7 +95,7 @@ def test_a_report_leads_with_the_auc_within_sites_and_names_the_shortcut(tmp_pat
     assert f'<p class="answer">{lead}' in page
     for text in (terminal, page, word):
         assert lead in text and f"together it is {pooled:.3f}" in text
-        assert "Warning. Shortcuts predict the label without the anatomy: column 'Klinik'" in text
+        assert "may be a shortcut: column 'Klinik'" in text
     by_site = pd.read_csv(tmp_path / "report/classes-by-site.csv", index_col="Class")
     north = table[ill & (table["Klinik"] == "Nord")]
     assert by_site["Nord"]["ill"] == f"{(north['predicted'] == 'ill').sum()} of {len(north)}"

@@ -114,11 +114,13 @@ def cautions(stored: Stored) -> list[Caution]:
 
 def _shortcuts(stored: Stored) -> list[Caution]:
     variables = stored.results.get("variables", ())
-    harmful = [shortcut for shortcut in stored.shortcuts if shortcut.is_harmful(variables)]
+    harmful = [
+        s for s in stored.shortcuts if s.is_harmful(variables) and not s.is_among(stored.readers)
+    ]
     listed = ", ".join(f"{s.in_sentence} (AUC {s.best_auc:.2f})" for s in harmful)
     text = (
-        f"Shortcuts predict the label without the anatomy: {listed}. A model that has learned one "
-        "scores well here, and can fail at another hospital."
+        f"Each of these predicts the label alone, and may be a shortcut: {listed}. A model that has "
+        "learned a shortcut scores well here, and can fail at another hospital."
     )
     return [Caution(Level.WARNING, text)] if harmful else []
 
