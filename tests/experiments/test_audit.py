@@ -153,7 +153,9 @@ def find_shortcuts(cases, features):
 def test_blank_images_and_copies_under_another_label_are_found(audit, tmp_path):
     sheet = write_phantom(tmp_path / "data", 30)
     table = pd.read_csv(sheet).assign(label=lambda t: np.where(t["case"].str[-1] < "5", "a", "b"))
-    PIL.Image.new("L", (64, 64)).save(sheet.parent / table["image"].iloc[-1])
+    blank = table["image"][table["case"] == "case-0029"]
+    for file in blank:
+        PIL.Image.new("L", (64, 64)).save(sheet.parent / file)
     twin = table[table["case"] == "case-0000"].assign(case="twin", patient="twin", label="b")
     for file in twin["image"]:
         shutil.copy(sheet.parent / file, sheet.parent / file.replace(".", "-twin."))
@@ -161,7 +163,7 @@ def test_blank_images_and_copies_under_another_label_are_found(audit, tmp_path):
     pd.concat([table, twin])[["case", "image", "label"]].to_csv(sheet, index=False)
     status, text = audit(sheet)
     assert status == 1 and "'twin' have the same images as a case with another label" in text
-    assert "Blank images: 1 of" in text and text.count("One image is under") == 1
+    assert f"Blank images: {len(blank)} of" in text and text.count("One image is under") == 1
     assert (tmp_path / "out/audit.html").read_text().count(">a / b<") == len(twin)
 
 

@@ -51,8 +51,8 @@ def within_sites(stored: Stored) -> list[str]:
         else "macro AUC"
     )
     text = (
-        f"Over all cases together it is {number('auc', pooled.value)}, but that also rewards "
-        f"telling one {noun} from another. So do the counts and shares of all cases, which follow."
+        f"Over all cases together it is {number('auc', pooled.value)}, which also scores how "
+        f"one {noun} differs from another. So do the counts and shares of all cases, which follow."
     )
     if within.low <= 0.5:
         text = f"That may be no better than chance. {text}"

@@ -148,7 +148,7 @@ def _calibration(stored: Stored) -> Finding:
     return _gravest(
         Finding(
             against_prediction(found, expected, len(checks)),
-            f"the model expects {expected:.1%} of {what}, and the true share is "
+            f"the model expects the share of {what} to be {expected:.1%}, and it is "
             f"{in_sentence('accuracy', found)}",
         )
         for what, expected, found in checks

@@ -119,8 +119,8 @@ def _shortcuts(stored: Stored) -> list[Caution]:
     ]
     listed = ", ".join(f"{s.in_sentence} (AUC {s.best_auc:.2f})" for s in harmful)
     text = (
-        f"Each of these predicts the label alone, and may be a shortcut: {listed}. A model that has "
-        "learned a shortcut scores well here, and can fail at another hospital."
+        f"Each of these predicts the label alone, and may be a shortcut: {listed}. A model that "
+        "has learned a shortcut scores well here, and can fail at another hospital."
     )
     return [Caution(Level.WARNING, text)] if harmful else []
 
