@@ -1,20 +1,23 @@
 """Arrays by key, computed once and then read from disk."""
 
 import logging
+import math
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from tqdm import tqdm
 
-from anomexpert.errors import InputError
+from anomexpert.errors import InputError, require
 from anomexpert.files.storage import PARTIAL_SUFFIX, replacing
 
 SHARD_SIZE = 512
@@ -24,12 +27,22 @@ Item = TypeVar("Item")
 logger = logging.getLogger(__name__)
 
 
+class _Place(NamedTuple):
+    """Where an array lies in its shard."""
+
+    kind: np.dtype[Any]
+    shape: tuple[int, ...]
+    start: int
+
+
 class ArrayStore:
     """A folder of safetensors shards, which are only ever added, and appear whole or not at all.
 
     A killed run therefore loses one shard at most. A run that finds another at work waits for it,
     and then computes only what is still missing. A shard's name ends in its checksum, which is
     checked when one of its arrays is first asked for. Those of a damaged shard count as missing.
+
+    No shard stays open, since a large cohort has more of them than a process may open.
     """
 
     shard_size: int | None = None
@@ -39,12 +52,12 @@ class ArrayStore:
         self.folder = folder
         self._checked = set(checked)
         self._seen: set[str] = set()
-        self._shards: dict[str, Any] = {}
+        self._shards: dict[str, dict[str, _Place]] = {}
         self._shard_of: dict[str, str] = {}
-        self._open_new_shards()
+        self._list_new_shards()
 
     def __reduce__(self) -> tuple[type["ArrayStore"], tuple[Path, set[str]]]:
-        """A worker process opens the shards for itself."""
+        """A worker process lists the shards for itself."""
         return type(self), (self.folder, self._checked)
 
     def __contains__(self, key: str) -> bool:
@@ -55,7 +68,14 @@ class ArrayStore:
     def __getitem__(self, key: str) -> NDArray[Any]:
         if key not in self:
             raise KeyError(key)
-        array: NDArray[Any] = self._shards[self._shard_of[key]].get_tensor(key)
+        name = self._shard_of[key]
+        place = self._shards[name][key]
+        array = np.empty(place.shape, place.kind)
+        # Mapped pages would count as the process's memory, and grow with the cohort.
+        with (self.folder / name).open("rb") as stream:
+            stream.seek(place.start)
+            is_whole = stream.readinto(array.reshape(-1).view(np.uint8).data) == array.nbytes
+        require(is_whole, f"{self.folder / name} was cut short while in use. Start again.")
         return array
 
     def fill(
@@ -79,7 +99,7 @@ class ArrayStore:
                     progress.update(len(keys))
 
     def _writing_alone(self) -> AbstractContextManager[Any]:
-        """Wait for any other writer, and open what was written before and within the block."""
+        """Wait for any other writer, and list what was written before and within the block."""
         with ExitStack() as held:
             with writing(self.folder):
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -92,8 +112,8 @@ class ArrayStore:
                     held.enter_context(lock)
             for leftover in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
                 _remove(leftover)
-            self._open_new_shards()
-            held.callback(self._open_new_shards)
+            self._list_new_shards()
+            held.callback(self._list_new_shards)
             return held.pop_all()
 
     def _add_shard(self, arrays: dict[str, NDArray[Any]]) -> None:
@@ -104,18 +124,17 @@ class ArrayStore:
             partial.write_bytes(content)
         self._checked.add(file.name)
 
-    def _open_new_shards(self) -> None:
+    def _list_new_shards(self) -> None:
         for name in sorted({file.name for file in self.folder.glob("*.safetensors")} - self._seen):
             self._seen.add(name)
             try:
-                # Mapped pages would count as the process's memory, and grow with the cohort.
-                self._shards[name] = safe_open(self.folder / name, "numpy", backend="pread")
+                self._shards[name] = _places_in(self.folder / name)
             except OSError:
                 continue  # Another user's, perhaps. Its arrays are computed again.
-            except SafetensorError:
+            except (SafetensorError, TypeError, ValueError):
                 _discard(self.folder / name)
                 continue
-            self._shard_of.update(dict.fromkeys(self._shards[name].keys(), name))
+            self._shard_of.update(dict.fromkeys(self._shards[name], name))
 
     def _check(self, name: str) -> None:
         with suppress(OSError):  # Another run may have discarded it.
@@ -124,9 +143,7 @@ class ArrayStore:
                 return
             _discard(self.folder / name)
         del self._shards[name]
-        self._shard_of = {
-            key: other for other, shard in self._shards.items() for key in shard.offset_keys()
-        }
+        self._shard_of = {key: other for other, shard in self._shards.items() for key in shard}
 
 
 class MemoryStore(ArrayStore):
@@ -149,6 +166,24 @@ class MemoryStore(ArrayStore):
     def _add_shard(self, arrays: dict[str, NDArray[Any]]) -> None:
         self._arrays |= arrays
         self.size += sum(array.nbytes for array in arrays.values())
+
+
+def _places_in(shard: Path) -> dict[str, _Place]:
+    """A safetensors file ends with its arrays, which follow each other without a gap."""
+    places, end = {}, shard.stat().st_size
+    with safe_open(shard, "numpy", backend="pread") as opened:
+        for key in reversed(opened.offset_keys()):
+            stored = opened.get_slice(key)
+            kind, shape = _numpy_type(stored.get_dtype()), tuple(stored.get_shape())
+            end -= kind.itemsize * math.prod(shape)
+            places[key] = _Place(kind, shape, end)
+    return places
+
+
+@cache
+def _numpy_type(name: str) -> np.dtype[Any]:
+    """From safetensors' name for it, such as F16 or U8."""
+    return np.dtype(bool if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}")
 
 
 def _checksum(file: Path) -> int:

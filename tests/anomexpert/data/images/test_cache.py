@@ -205,3 +205,18 @@ def test_a_full_disk_is_named(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.glob("*.safetensors*"))
+
+
+def test_a_store_keeps_no_shard_open(tmp_path):
+    random = np.random.default_rng(0)
+    kinds = [np.uint8, np.float16, np.float32, np.int64, bool]
+    shapes = [(3, 5), (0,), (7,), (2, 1, 3)]
+    arrays = {str(n): (9 * random.random(shapes[n % 4])).astype(kinds[n % 5]) for n in range(300)}
+    open_files = len(list(Path("/dev/fd").iterdir()))
+    writer = ArrayStore(tmp_path)
+    writer.shard_size = 3
+    writer.fill(arrays, list, "")
+    for found in (writer, ArrayStore(tmp_path)):
+        for key, array in arrays.items():
+            np.testing.assert_array_equal(found[key], array, strict=True)
+    assert len(list(Path("/dev/fd").iterdir())) <= open_files
