@@ -76,7 +76,7 @@ class CaseBagDataModule(SplitCases, LightningDataModule):
         clinical: The variables that a model reads besides the images.
         allow_leaks: Train although a patient or an image is in two splits, and deal the splits by
             patient alone. Every result then names any such leak.
-        show_burned_in: Do not blur the pictures on pages where DICOM says BurnedInAnnotation YES.
+        show_burned_in: Do not blur DICOM pictures on pages, although a name may be burned in.
         train_masks: How many training images' masks teach the model where to look, or "all".
     """
 

@@ -53,9 +53,10 @@ def with_heat_maps(
     shown: dict[Image, ShownImage], predictions: Sequence[Prediction]
 ) -> dict[Image, ShownImage]:
     shown = dict(shown)
-    for image, heat_map, view in mapped_images(predictions):
-        if image in shown:
-            scale = LAYER_SIDE / max(view.width, view.height)
-            size = max(1, round(scale * view.width)), max(1, round(scale * view.height))
+    for image, heat_map, _ in mapped_images(predictions):
+        if image in shown and (pixels := shown[image].pixels) is not None:
+            height, width = pixels.shape[:2]
+            scale = LAYER_SIDE / max(width, height)
+            size = max(1, round(scale * width)), max(1, round(scale * height))
             shown[image] = replace(shown[image], heat=heat_layer(heat_map, size))
     return shown

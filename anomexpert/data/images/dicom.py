@@ -4,7 +4,7 @@ import io
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
@@ -20,7 +20,8 @@ from anomexpert.data.images import limits
 from anomexpert.errors import InputError, require
 
 Box = tuple[int, int, int, int]
-_IMAGE_REGION = 1
+_IMAGE_REGION, _CENTIMETRES = 1, 3
+_MOST_STRETCH = 10
 # Converters write OT for "other" and SC for "secondary capture", or leave the modality out.
 _MAYBE_ULTRASOUND = ("US", "IVUS", "BDUS", "EC", "DD", "CD", "OT", "SC", "")
 _PIXEL_DATA, _FLOAT_PIXEL_DATA = 0x7FE00010, (0x7FE00008, 0x7FE00009)
@@ -140,21 +141,49 @@ def scattered_exams(file_counts: Mapping[Study, int]) -> list[list[Study]]:
     ]
 
 
-def scan_region(header: pydicom.Dataset) -> Box | None:
-    """The box around the image regions, if the file names any and they lie inside the frame."""
+def scan_region(header: pydicom.Dataset, clipped: bool = False) -> Box | None:
+    """The box around the image regions, if the file names any and they lie inside the frame.
+
+    With `clipped`, a box that reaches beyond the frame is cut back to it.
+    """
     corners = ("MinX0", "MinY0", "MaxX1", "MaxY1")
     boxes = [
         [region.get(f"RegionLocation{corner}", -1) for corner in corners]
-        for region in header.get("SequenceOfUltrasoundRegions") or []
-        if region.get("RegionSpatialFormat") == _IMAGE_REGION
+        for region in _image_regions(header)
     ]
     if not (boxes and all(isinstance(corner, int) for box in boxes for corner in box)):
         return None
     (left, top), (right, bottom) = np.min(boxes, axis=0)[:2], np.max(boxes, axis=0)[2:]
+    if clipped:
+        right, bottom = min(right, header.Columns), min(bottom, header.Rows)
     if not (0 <= left < right <= header.Columns and 0 <= top < bottom <= header.Rows):
         return None
     # The far corner is inclusive, though some scanners write the frame's size there.
     return int(left), int(top), min(right + 1, header.Columns), min(bottom + 1, header.Rows)
+
+
+def pixel_aspect(header: pydicom.Dataset) -> float:
+    """A pixel's height divided by its width. It is 1 unless the file clearly says otherwise."""
+    for name in ("PixelAspectRatio", "PixelSpacing", "ImagerPixelSpacing"):
+        with suppress(TypeError, ValueError):  # The tag is absent, empty or malformed.
+            if aspect := _plausible_aspect(*header.get(name, ())):
+                return aspect
+    for region in _image_regions(header):
+        units = {region.get(f"PhysicalUnits{axis}Direction") for axis in "XY"}
+        height, width = (region.get(f"PhysicalDelta{axis}") or 0 for axis in "YX")
+        if units == {_CENTIMETRES} and (aspect := _plausible_aspect(height, width)):
+            return aspect
+    return 1.0
+
+
+def _plausible_aspect(height: float, width: float) -> float | None:
+    aspect = abs(float(height) / float(width)) if float(width) else 0
+    return aspect if 1 / _MOST_STRETCH <= aspect <= _MOST_STRETCH else None
+
+
+def _image_regions(header: pydicom.Dataset) -> list[pydicom.Dataset]:
+    regions = header.get("SequenceOfUltrasoundRegions") or []
+    return [region for region in regions if region.get("RegionSpatialFormat") == _IMAGE_REGION]
 
 
 def _first_bytes(file: Path) -> bytes:

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 import PIL.Image
+import pydicom
 import torch
 from numpy.typing import NDArray
 
 from anomexpert.data.cases import Case, Image, with_short_uids
-from anomexpert.data.images.burned_in import has_burned_in_text, without_text
+from anomexpert.data.images import dicom
+from anomexpert.data.images.burned_in import blurred_outside, safe_region
 from anomexpert.data.images.cache import ImageCache
-from anomexpert.data.images.readers import is_one_frame, read_pictures
+from anomexpert.data.images.readers import is_one_frame, read_views
 from anomexpert.files.storage import printable
 
 
@@ -48,13 +50,17 @@ def shown_images(
     def frames_shown(file: Path) -> dict[Image, ShownImage]:
         shown, wanted = {}, frames[file]
         count = contents[file].frames if file in contents else 1
-        pictures = read_pictures(file, sorted(wanted), cache.reading)
-        if not cache.shows_burned_in and has_burned_in_text(file):
-            pictures = (without_text(picture, file, cache.reading) for picture in pictures)
-            names[file] += " (blurred to hide burned-in text)"
-        for frame, picture in zip(sorted(wanted), pictures, strict=True):
+        is_dicom = not is_one_frame(file) and dicom.looks_like_dicom(file)
+        header = dicom.read_header(file) if is_dicom else pydicom.Dataset()
+        region = None if cache.shows_burned_in else safe_region(header)
+        if region:
+            names[file] += " (blurred to hide any burned-in text)"
+        views = read_views(file, sorted(wanted), cache.reading)
+        for frame, (picture, view) in zip(sorted(wanted), views, strict=True):
             name = f"{names[file]}, frame {frame + 1} of {count}" if count > 1 else names[file]
-            shown[Image(file, frame)] = ShownImage(file, name, _reduced(picture, side, square))
+            safe = blurred_outside(picture, view, region) if region else picture
+            pixels = _reduced(safe, dicom.pixel_aspect(header), side, square)
+            shown[Image(file, frame)] = ShownImage(file, name, pixels)
         return shown
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -79,8 +85,10 @@ def short_names(files: Iterable[Path], cases: Iterable[Case] = ()) -> dict[Path,
     return names
 
 
-def _reduced(picture: PIL.Image.Image, side: int, square: bool) -> NDArray[Any]:
-    scale = min(1.0, side / max(picture.size))
-    width, height = (max(1, round(scale * length)) for length in picture.size)
+def _reduced(picture: PIL.Image.Image, aspect: float, side: int, square: bool) -> NDArray[Any]:
+    """With square pixels. `aspect` is the height of the picture's pixels divided by their width."""
+    true_size = picture.width * max(1, 1 / aspect), picture.height * max(1, aspect)
+    scale = min(1.0, side / max(true_size))
+    width, height = (max(1, round(scale * length)) for length in true_size)
     size = (max(width, height),) * 2 if square else (width, height)
     return np.asarray(picture.resize(size, PIL.Image.Resampling.BILINEAR))
