@@ -32,7 +32,7 @@ class Image:
     """True if the file was found by listing a folder, and false if a row of a sheet names it."""
     row: str = field(default="", compare=False, repr=False)
     """The row of the sheet that names the file or its folder."""
-    mask: Path | Box | None = field(default=None, compare=False, repr=False)
+    mask: Path | Box | str | None = field(default=None, compare=False, repr=False)
     """An outline of the finding. It is read, and so checked, only for a model with heat maps."""
 
 

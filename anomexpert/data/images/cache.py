@@ -43,10 +43,8 @@ class ImageCache:
         self.folder = root / f"v{CACHE_FORMAT}"
         self.reading = reading
         self.shows_burned_in = False
-        """Whether pages may show the text that a DICOM file declares to be in its pixels."""
+        """Whether pages may show the text that lies outside a DICOM file's scan region."""
         self.unreadable: dict[Path, str] = {}
-        self.marks_something: dict[tuple[Image, object], bool] = {}
-        """For each image and mask that have been checked, whether the mask is not empty."""
         self._stores: dict[str, ArrayStore] = {}
         self._digests: dict[Path, str] = {}
         self._decoded_views: dict[str, View] = {}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import PIL.Image
@@ -11,83 +11,112 @@ from numpy.typing import NDArray
 
 from anomexpert.data.cases import Box, Case, Image, raise_problems
 from anomexpert.data.images.cache import ImageCache, images_of
-from anomexpert.data.images.readers import ImageReading, View, read_pictures
+from anomexpert.data.images.mask_files import MaskFile, read_mask
+from anomexpert.data.images.readers import View
 from anomexpert.errors import InputError, first_line, require
 
-_NUMBER = r"\s*(-?\d+(?:\.\d+)?)\s*"
+_NUMBER = r"\s*(-?(?:\d+(?:\.\d+)?|\.\d+))\s*"
 _BOX = re.compile(rf"[\[(]?{'[,; ]'.join([_NUMBER] * 4)}[\])]?")
-# JPEG leaves faint ripples around a mask's edge. Other masks count their classes from 1.
-_FAINTEST_SHARE = 1 / 8
 
 
-def box_in(text: str) -> Box | None:
-    """From `x,y,width,height`, or None if the text has another form."""
+def box_in(text: str) -> Box | str | None:
+    """From `x,y,width,height`, or None if the text has another form.
+
+    A box in fractions of the image stays text, and is refused where masks are used. Some tools
+    give its corner and others its centre, and the numbers do not say which.
+    """
     found = _BOX.fullmatch(text.strip())
     if found is None:
         return None
-    left, top, width, height = (round(float(number)) for number in found.groups())
+    numbers = list(map(float, found.groups()))
+    if max(numbers) <= 1 and "." in text:
+        return text
+    left, top, width, height = map(round, numbers)
     return left, top, width, height
 
 
 def read_outline(image: Image, view: View) -> NDArray[np.bool_]:
     """(file height, file width): whether each pixel of the image's file is in its mask."""
+    mask = _checked_mask(image, view)
+    if isinstance(mask, MaskFile):
+        return mask.inside()
+    left, top, width, height = mask
+    inside = np.zeros((view.file_height, view.file_width), bool)
+    inside[top : top + height, left : left + width] = True
+    return inside
+
+
+def _checked_mask(image: Image, view: View) -> MaskFile | Box:
     mask, size = image.mask, (view.file_width, view.file_height)
-    about = f"{f'Row {image.row}: the' if image.row else 'The'} mask of {image.file.name}"
     of_image = f"the image has {size[0]} × {size[1]} pixels"
     if isinstance(mask, Path):
-        pixels = _mask_pixels(mask, about)
-        height, width = pixels.shape
+        found = _mask_file(image, mask)
         require(
-            (width, height) == size,
-            f"{about}, {mask}, has {width} × {height} pixels, and {of_image}. Save it at the "
-            "image's size.",
+            (found.width, found.height) == size,
+            f"{_about(image)}, {mask}, has {found.width} × {found.height} pixels, and {of_image}. "
+            "Save it at the image's size.",
         )
-        return np.asarray(pixels > _FAINTEST_SHARE * pixels.max())
-    assert mask is not None
+        return found
+    if not isinstance(mask, tuple):
+        raise InputError(
+            f"{_about(image)} is {mask!r}, which seems to be in fractions of the image. Give the "
+            "box in pixels, as x,y,width,height from its top left corner."
+        )
     left, top, width, height = mask
     require(
         min(left, top) >= 0 < min(width, height)
         and left + width <= size[0]
         and top + height <= size[1],
-        f"{about} is the box {left},{top},{width},{height}, and {of_image}. A box is "
+        f"{_about(image)} is the box {left},{top},{width},{height}, and {of_image}. A box is "
         "x,y,width,height in pixels, and lies within its image.",
     )
-    inside = np.zeros(size[::-1], bool)
-    inside[top : top + height, left : left + width] = True
-    return inside
+    return mask
 
 
-def _mask_pixels(file: Path, about: str) -> NDArray[Any]:
+def _about(image: Image) -> str:
+    return f"{f'Row {image.row}: the' if image.row else 'The'} mask of {image.file.name}"
+
+
+def _mask_file(image: Image, file: Path) -> MaskFile:
     require(
         file.is_file(),
-        f"{about}, {file}, does not exist. A mask is a file or a box x,y,width,height. Correct it "
-        "or leave the cell empty. If the column holds something else, rename it.",
+        f"{_about(image)}, {file}, does not exist. A mask is a file or a box x,y,width,height. "
+        "Correct it or leave the cell empty. If the column holds something else, rename it.",
     )
     try:
-        (picture,) = read_pictures(file, [0], ImageReading())
+        return read_mask(file)
     # Decoders raise errors of every kind on a damaged file.
     except Exception as error:
-        raise InputError(f"{about}, {file}, cannot be read: {first_line(error)}") from error
-    return np.asarray(np.atleast_3d(np.asarray(picture)).max(axis=2))
+        raise InputError(f"{_about(image)}, {file}, cannot be read: {first_line(error)}") from error
 
 
 def outlined(images: Sequence[Image], cache: ImageCache) -> list[Image]:
     """The distinct images whose mask marks something. A bad mask is an error."""
-    masked, problems = list(dict.fromkeys(image for image in images if image.mask)), []
-    unread = [image for image in masked if (image, image.mask) not in cache.marks_something]
-    for image, view in zip(unread, cache.views(unread), strict=True):
+    masked, problems, files = [image for image in images if image.mask], [], {}
+    for image, view in zip(masked, cache.views(masked), strict=True):
         try:
-            cache.marks_something[image, image.mask] = bool(read_outline(image, view).any())
+            if isinstance(mask := _checked_mask(image, view), MaskFile):
+                files[image] = mask
         except InputError as error:
             problems.append(str(error))
-    raise_problems(problems)
-    return [image for image in masked if cache.marks_something[image, image.mask]]
+    raise_problems(list(dict.fromkeys(problems)) or _unclear_whites(files))
+    return list(dict.fromkeys(filter(marks_something, masked)))
+
+
+def _unclear_whites(files: dict[Image, MaskFile]) -> list[str]:
+    ignoring = next((image for image, mask in files.items() if mask.ignores_white), None)
+    return [
+        f"{_about(image)} holds only 0 and 255. In that of {ignoring.file.name}, 255 stands beside "
+        'class numbers and means "ignore". If it means that here too, leave the cell empty. If it '
+        "marks a finding, save all masks in one way."
+        for image, mask in files.items()
+        if ignoring and mask.marks_only_white
+    ]
 
 
 def marks_something(image: Image) -> bool:
-    """For an image whose own size is not at hand."""
     if isinstance(image.mask, Path):
-        return bool(_mask_pixels(image.mask, f"The mask of {image.file.name}").any())
+        return _mask_file(image, image.mask).marks_something
     return image.mask is not None
 
 

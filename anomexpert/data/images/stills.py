@@ -57,6 +57,12 @@ def format_of(file: Path) -> str | None:
         return opened.format
 
 
+def as_stored(file: Path) -> tuple[PIL.Image.Image, bool]:
+    """The upright picture in its own mode, and whether it is a JPEG, whose values are inexact."""
+    with _opened(file) as opened:
+        return ImageOps.exif_transpose(opened), opened.format in ("JPEG", "MPO")
+
+
 def count_frames(file: Path) -> int:
     with _opened(file) as opened:
         return _count_frames(opened)

@@ -14,6 +14,8 @@ from anomexpert.adaptation.familiarity import SiteDifference
 from anomexpert.bags import features_of
 from anomexpert.data.cases import Case, is_synthetic, raise_problems
 from anomexpert.data.identity import canonical, likeness
+from anomexpert.data.images.cache import images_of
+from anomexpert.data.images.outlines import outlined
 from anomexpert.data.needs import labelled_for
 from anomexpert.data.splits import assign_splits, split_problems
 from anomexpert.data.ties import count_leaks, has_leaks
@@ -48,6 +50,8 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     task, data = model.diagnostic_task, scored.data
     new = [case for case in scored.cases if is_never_seen(task, case)]
     cases = labelled_for(task, [case for case in scored.cases if not is_never_seen(task, case)])
+    if model.input_needs().has_heat_maps:
+        outlined(images_of(cases), data.cache)  # A bad mask stops the test before any scoring.
     results = scoring.score_splits(model, data, {"test": cases}, out, never_seen=new)
     scored_ids = {canonical(case.id) for case in cases}
     others = [case for case in data.cohort.cases if canonical(case.id) not in scored_ids]

@@ -108,8 +108,9 @@ def test_mask_files_score_as_their_boxes_do(cli, fitted, spots, tmp_path):
             x, y, _, _ = map(int, row.mask.split(","))
             inside = np.zeros((HEIGHT, WIDTH), np.uint8)
             inside[y : y + SPOT, x : x + SPOT] = 1
-            # As labels, as a JPEG, and, for a miss, as all but the spot.
-            kinds = [("png", inside), ("jpg", 255 * inside), ("png", 255 * (1 - inside))]
+            # As labels, as a JPEG, and, for a miss, beside the spot.
+            beside = np.roll(inside, WIDTH // 2, axis=1)
+            kinds = [("png", inside), ("jpg", 255 * inside), ("png", 255 * beside)]
             suffix, pixels = kinds[number % 3]
             Image.fromarray(pixels).save(tmp_path / f"{number}.{suffix}")
             table.loc[row.Index, "mask"] = str(tmp_path / f"{number}.{suffix}")
