@@ -11,6 +11,7 @@ import pandas as pd
 from anomexpert.data.cases import Case, Cohort
 from anomexpert.data.identity import folded
 from anomexpert.data.metadata import NUMBER, SEVERAL, Value, may_be_thousands, plain_number
+from anomexpert.data.missing_codes import codes_among
 from anomexpert.data.variables import Variable, column_named, given_values, lacking
 from anomexpert.errors import require, some
 
@@ -22,7 +23,6 @@ else:
 
 BOTH, IMAGES, VARIABLES = "both", "images", "variables"
 MOST_VARIABLES = 200
-_USUAL_SENTINELS = (-9999, -999, -99, -9, 999, 9999)
 # A gestational age: 20+3, 20w3d or 20w. Below 6 weeks, 3+4 is more likely a Gleason score.
 _WEEKS_AND_DAYS = re.compile(r"([6-9]|[1-4]\d) ?(?:w|(?:w ?\+?|\+) ?([0-6]) ?d?)")
 _MOST_CODES = 10
@@ -92,9 +92,8 @@ class ClinicalFormat:
         ]
 
     def lists_missing(self, name: str) -> bool:
-        if isinstance(self.missing, dict):
-            return bool(column_named(name, self.missing))
-        return bool(self.missing)
+        """Whether `missing` has a list for this very column."""
+        return isinstance(self.missing, dict) and bool(column_named(name, self.missing))
 
     def for_model(self, variables: Sequence[Variable]) -> "ClinicalFormat":
         """How new cases are read for a trained model. The model's sentinels still apply."""
@@ -199,14 +198,11 @@ def _in_weeks(text: str) -> str:
 
 
 def _unlisted_sentinels(name: str, numbers: set[float]) -> list[str]:
-    others = numbers.difference(_USUAL_SENTINELS)
-    if not others:
-        return []
-    low, high = min(others), max(others)
+    codes = codes_among(numbers)
+    others = numbers.difference(codes)
     return [
-        f"The clinical variable {name!r} has the value {value}, and otherwise lies from {low:g} to "
-        f'{high:g}. If it means "missing", list it in --data.clinical.missing. If it '
-        f"is a true value, give that setting as {{{name}: []}}."
-        for value in _USUAL_SENTINELS
-        if value in numbers and (value < 0 <= low or not 2 * low - high <= value <= 2 * high - low)
+        f"The clinical variable {name!r} has the value {value:g}, and otherwise lies from "
+        f'{min(others):g} to {max(others):g}. If it means "missing", list it in '
+        f"--data.clinical.missing. If it is a true value, give that setting as {{{name}: []}}."
+        for value in codes
     ]

@@ -6,6 +6,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from anomexpert.data.missing_codes import codes_among
+
 Value = str | int | float
 """A cell's value, as a setting can give it."""
 SEVERAL = " | "
@@ -24,12 +26,14 @@ def plain_number(text: str) -> float | None:
 
 
 def as_numbers(values: "pd.Series[str]") -> "pd.Series[float] | None":
-    """NaN for an empty or missing value. A comma is a decimal comma."""
+    """NaN for a missing value, or for a code such as 999. A comma is a decimal comma."""
     is_given = ~values.str.casefold().isin(["", *MISSING])
     numbers = pd.to_numeric(values.where(is_given, "").str.replace(",", "."), errors="coerce")
     if not (is_given.any() and np.isfinite(numbers[is_given]).all()):
         return None
-    return None if may_be_thousands(values[is_given]) else numbers
+    if may_be_thousands(values[is_given]):
+        return None
+    return numbers.mask(numbers.isin(codes_among(numbers.dropna().unique())))
 
 
 def may_be_thousands(values: "pd.Series[str]") -> bool:

@@ -16,7 +16,7 @@ from anomexpert.data.names import with_printable_names
 from anomexpert.data.patients import with_dicom_patients
 from anomexpert.data.selection import CohortRules, count_reasons, in_words
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
-from anomexpert.data.sources.labels import with_target
+from anomexpert.data.sources.labels import with_doubts_about_labels, with_target
 from anomexpert.data.sources.second_sheet import chosen_with_variables
 from anomexpert.data.sources.sheets import SheetFormat
 from anomexpert.data.splits import (
@@ -64,7 +64,8 @@ class SplitCases:
             source, layout, labelled, self.target, may_lack_labels, self.scans_only
         )
         cohort = with_target(with_printable_names(cohort), self.target)
-        return chosen_with_variables(cohort, self.clinical, self.select, layout, source, labelled)
+        cohort = chosen_with_variables(cohort, self.clinical, self.select, layout, source, labelled)
+        return with_doubts_about_labels(cohort, self.target, layout) if labelled else cohort
 
     @cached_property
     def cohort(self) -> Cohort:

@@ -12,6 +12,7 @@ from torch import Tensor
 from anomexpert.data.cases import Case, some_cases
 from anomexpert.data.identity import folded
 from anomexpert.data.metadata import MISSING, NUMBER, SEVERAL, plain_number
+from anomexpert.data.missing_codes import looks_like_a_code
 from anomexpert.errors import InputError, require, some
 
 FARTHEST = 5.0
@@ -34,6 +35,8 @@ class Variable:
     """None for a number."""
     shares: list[float] = field(default_factory=list)
     """The share of each category, among the cases that have one."""
+    true_codes: list[float] = field(default_factory=list)
+    """The numbers that look like a code for "missing", such as 999, and were true in training."""
 
     @classmethod
     def of_training(
@@ -46,7 +49,9 @@ class Variable:
             if not len(given):
                 return blank
             missing_share = 1 - len(given) / len(training)
-            return cls(name, sentinels, missing_share, float(given.mean()), float(given.std()))
+            mean, std = float(given.mean()), float(given.std())
+            true_codes = list(filter(looks_like_a_code, np.unique(given).tolist()))
+            return cls(name, sentinels, missing_share, mean, std, true_codes=true_codes)
         texts = [(blank.text_of(case), case.patient) for case in training]
         patients = Counter(text for text, _ in set(texts))
         counts = Counter(text for text, _ in texts if text and patients[text] >= FEWEST_PATIENTS)
@@ -65,7 +70,10 @@ class Variable:
         return folded(values[0]) if values else ""
 
     def value_of(self, case: Case) -> float:
-        """The number, or the category's index. NaN if it is missing, or an unknown category."""
+        """The number, or the category's index. NaN if it is missing, or an unknown category.
+
+        A code such as -99 is missing too, if it is unlike every value in training.
+        """
         text = self.text_of(case)
         if self.categories is not None:
             return self.categories.index(text) if text in self.categories else math.nan
@@ -75,22 +83,31 @@ class Variable:
                 f"The clinical variable {self.name!r} is a number, and case {case.cited} has "
                 f"{text!r}. Correct it, or list it in --data.clinical.missing."
             )
-        return number
+        is_code = self._is_far(number) and looks_like_a_code(number)
+        return math.nan if is_code and number not in self.true_codes else number
+
+    def _is_far(self, number: float) -> bool:
+        has_spread = self.std > 0 and self.missing_share < 1
+        return has_spread and abs(number - self.mean) > FARTHEST * self.std
 
     def doubts(self, cases: Sequence[Case]) -> list[str]:
         """Warnings about values that are unlike anything in training."""
         given = [(case, self.value_of(case)) for case in cases if self.text_of(case)]
-        if self.categories is not None:
-            odd = [case for case, value in given if math.isnan(value)]
-            why = f"that under {FEWEST_PATIENTS} training patients had. It counts as missing."
-        else:
-            reach = FARTHEST * (self.std if self.std and self.missing_share < 1 else math.inf)
-            odd = [case for case, value in given if abs(value - self.mean) > reach]
+        unusable = f"that under {FEWEST_PATIENTS} training patients had"
+        if self.categories is None:
+            unusable = "that looks like a code for a missing value"
+        odd = {f"{unusable}. It counts as missing.": [c for c, value in given if math.isnan(value)]}
+        if self.categories is None:
             why = (
                 f"over {FARTHEST:g} standard deviations from the training mean of {self.mean:.4g}. "
                 "Check its unit, and whether it stands for a missing value."
             )
-        return [f"Cases {some_cases(odd)} have a value of {self.name!r} {why}"] if odd else []
+            odd[why] = [case for case, value in given if self._is_far(value)]
+        return [
+            f"Cases {some_cases(found)} have a value of {self.name!r} {why}"
+            for why, found in odd.items()
+            if found
+        ]
 
 
 def values_of(variables: Sequence[Variable], cases: Sequence[Case]) -> Tensor | None:

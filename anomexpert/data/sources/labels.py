@@ -6,6 +6,7 @@ from dataclasses import replace
 from anomexpert.data.cases import Case, Cohort
 from anomexpert.data.identity import canonical, folded, grouped, usual_spellings
 from anomexpert.data.metadata import plain_number
+from anomexpert.data.missing_codes import labels_for_missing
 from anomexpert.data.sources.cells import Row
 from anomexpert.data.sources.sheet_format import SheetFormat
 from anomexpert.errors import InputError, require, some
@@ -47,9 +48,9 @@ def read_labels(
                 label = _flagged(row, target, flags)
             elif target.kind == MULTILABEL:
                 names = [other_names.get(canonical(n), n) for n in target.names_in(label)]
-                label = _label_of(names, target)
-            elif label:
-                label = _grade(other_names.get(canonical(label), label), target)
+                label = _label_of(list(filter(None, names)), target)
+            elif label := label and other_names.get(canonical(label), label):
+                label = _grade(label, target)
         except InputError as error:
             problems.append(f"row {number}: {error}")
             continue
@@ -79,6 +80,27 @@ def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
         except InputError as error:
             problems.append(f"Case {case.cited}: {error}")
     return replace(cohort, cases=cases, problems=cohort.problems + problems)
+
+
+def with_doubts_about_labels(cohort: Cohort, target: TargetFormat, layout: SheetFormat) -> Cohort:
+    """A code for "missing" would be learned and scored as one more class."""
+    examples = {}
+    for case in reversed(cohort.cases) if target.kind in (SINGLE, MULTILABEL, NOVELTY) else ():
+        as_given = [case.metadata.get(ANOMALY_COLUMN, "")] if target.kind == NOVELTY else []
+        examples |= {name: case for name in as_given or case.classes if name}
+    meant = {*layout.rename_labels.values(), *target.columns, target.normal_name}
+    codes = [label for label in labels_for_missing(sorted(examples)) if label not in meant]
+    # Of only two labels, both must be classes.
+    if not codes or len(examples) <= 2:
+        return cohort
+    emptied = ", ".join(f"{label!r}: ''" for label in codes)
+    doubt = (
+        f"{cohort.place(examples[codes[0]].id, 'label')} has the label {codes[0]!r}, which may "
+        "mean that it is missing. To leave such cases out, remove them, or for a sheet set "
+        f'--data.sheet.rename_labels "{{{emptied}}}" and --data.select.drop_unlabelled true. If '
+        "it is a class, give it another name, in the source or in that setting."
+    )
+    return replace(cohort, doubts=[*cohort.doubts, doubt])
 
 
 def _normal_or_not(case: Case, target: TargetFormat) -> Case:

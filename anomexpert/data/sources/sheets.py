@@ -175,6 +175,8 @@ def rename_labels(rows: Sequence[Row], names: dict[str, str]) -> None:
         if "label" in row:
             label = unicodedata.normalize("NFC", " ".join(row["label"].split()))
             row["label"] = names.get(label, by_identity.get(canonical(label), label))
+            if not row["label"]:
+                del row["label"]
 
 
 def _gather(
@@ -256,7 +258,7 @@ def _read_images(
     return [replace(i, plane=plane, relevance=relevance, row=number, mask=mask) for i in found]
 
 
-def _mask(text: str, finder: FileFinder) -> Path | Box | None:
+def _mask(text: str, finder: FileFinder) -> Path | Box | str | None:
     """A file that cannot be found is reported where masks are used. `predict` needs none."""
     if not text or folded(text) in MISSING:
         return None
@@ -275,20 +277,13 @@ def _relevance(text: str | None) -> float:
 
 
 def _unmeant_classes(cases: Sequence[Case], layout: SheetFormat, source: str) -> list[str]:
-    """A word for "missing", or a slip in typing, would be learned and scored as one more class."""
+    """A slip in typing would be learned and scored as one more class."""
     examples = {case.label: case for case in reversed(cases) if case.label}
     meant = set(layout.rename_labels.values())
     # Of only two labels, both must be classes.
     if len(examples) <= 2:
         return []
-    problems = [
-        f"{source}: case {case.cited} has the label {label!r}, which may mean that it is missing. "
-        "Empty such cells, and set --data.select.drop_unlabelled true. If it is a class, give it "
-        "a name in --data.sheet.rename_labels."
-        for label, case in examples.items()
-        if label.casefold() in MISSING and label not in meant
-    ]
-    return problems + [
+    return [
         f"{source}: the labels {some(alike)} differ only in accents, punctuation or leading zeros, "
         f"as in case {examples[alike[-1]].cited}. Spell them one way, or give each a name in "
         "--data.sheet.rename_labels."

@@ -173,14 +173,11 @@ def test_folders_in_two_spellings_are_one_class_and_never_two_patients(tmp_path)
         read(f"train/A/{NFC}", f"test/A/{NFD}")
 
 
-@pytest.mark.parametrize(
-    ("third", "message"), [("NA", "may mean that it is missing"), ("cleft-lip", "differ only in")]
-)
-def test_a_slip_does_not_become_a_third_class(read_csv, third, message):
-    text = f"case,image,label\na,e1,cleft lip\nb,e2,Normal\nc,e3,{third}"
-    with pytest.raises(InputError, match=message):
+def test_a_slip_does_not_become_a_third_class(read_csv):
+    text = "case,image,label\na,e1,cleft lip\nb,e2,Normal\nc,e3,cleft-lip"
+    with pytest.raises(InputError, match="differ only in"):
         read_csv(text).sound_cases()
-    assert len(read_csv(text, rename_labels={third: "other"}).sound_cases()) == 3
+    assert len(read_csv(text, rename_labels={"cleft-lip": "other"}).sound_cases()) == 3
 
 
 def test_a_case_of_no_known_site_does_not_train_for_a_held_out_one(scans):
