@@ -95,7 +95,7 @@ class Referral:
         """What to say if some findings had too few patients. Otherwise empty."""
         if not (short := self._too_few(task, coverage)):
             return ""
-        counts = ", ".join(f"{count} with {name}" for name, count in short.items())
+        counts = ", ".join(f"{count} labelled '{name}'" for name, count in short.items())
         needed = f"{conformal_patients_needed(coverage)} held-out patients of a class"
         text = (
             f"TOO FEW CASES for referral to promise that at most {100 * (1 - coverage):.3g}% are "

@@ -9,6 +9,8 @@ import requests
 import torch
 
 from anomexpert_experiments.cli import flags
+from anomexpert_experiments.records.reading import read_metrics
+from anomexpert_experiments.reports.scored import rescored
 from anomexpert_experiments.serve.records import open_model
 from anomexpert_experiments.serve.server import serving
 from anomexpert_experiments.serve.settings import Settings
@@ -94,6 +96,16 @@ def test_a_study_with_folds_is_reported_anew(cli, stored):
     before = pd.read_csv(shutil.move(study / "runs.csv", stored / "before.csv"))
     cli("report", study)
     assert pd.read_csv(study / "runs.csv")["auc"].tolist() == pytest.approx(before["auc"].tolist())
+
+
+def test_a_class_that_no_case_has_no_longer_counts_as_a_recall_of_zero(stored):
+    run = stored / "finished"
+    table = pd.read_csv(run / "predictions.csv")
+    first, second = sorted(set(table["label"]))
+    table["label"], table["predicted"] = first, [second] + [first] * (len(table) - 1)
+    table.to_csv(run / "predictions.csv", index=False)
+    scores = rescored(run, read_metrics(run))["test"]
+    assert (scores["recall"], scores["precision"]) == pytest.approx((1 - 1 / len(table), 1))
 
 
 def test_a_study_with_folds_gives_the_same_ensemble_again(cli, stored):

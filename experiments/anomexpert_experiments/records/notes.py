@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from anomexpert.audit.shortcuts import Shortcut
 from anomexpert.data.selection import in_words
 from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert.inference.novelty import NOVEL
@@ -45,7 +46,17 @@ def data_notes(results: dict[str, Any]) -> list[Caution]:
     ]
     if excluded := results.get("excluded"):
         cautions.append(Caution(Level.NOTE, f"Cases excluded: {in_words(excluded)}."))
-    return cautions + as_warnings(results.get("caveats", ()))
+    return cautions + as_warnings([_shortcuts(results), *results.get("caveats", ())])
+
+
+def _shortcuts(results: dict[str, Any]) -> str:
+    tested = (Shortcut(**entry) for entry in results.get("shortcuts", ()))
+    harmful = [found for found in tested if found.is_harmful(results.get("variables", ()))]
+    listed = ", ".join(f"{found.in_sentence} (AUC {found.best_auc:.2f})" for found in harmful)
+    return listed and (
+        f"Each of these predicts the label alone, and may be a shortcut: {listed}. A model that "
+        "has learned a shortcut scores well here, and can fail at another hospital."
+    )
 
 
 def never_seen_in_words(results: dict[str, Any]) -> list[str]:

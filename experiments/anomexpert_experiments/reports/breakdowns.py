@@ -18,6 +18,7 @@ from anomexpert_experiments.reports.accuracy.measure_tables import (
     UNITS,
     confusion_table,
     marked,
+    with_conditions,
     with_interval,
 )
 from anomexpert_experiments.reports.over_seeds import OverSeeds
@@ -39,11 +40,7 @@ def class_tables(method: str, seeds: OverSeeds) -> list[TextTable]:
         rows.append([*row, with_interval("accuracy", found["auc"])])  # In %, as all on this page.
     header = ["Class", "Cases", "Sensitivity", "Specificity", "PPV", "NPV", "F1", "AUC"]
     title = f"{method}: each class against the rest, in %, over {counted(len(repeats), 'seed')}"
-    if any(question.at_operating_point for question in repeats[0].questions):
-        title += " († at the operating point)"
-    shares = ", ".join(f"{q.name} {q.present.mean():.1%}" for q in repeats[0].questions)
-    title = f"{title}; {UNITS}. PPV and NPV hold for these cases' prevalence: {shares}"
-    tables = [TextTable(title, header, rows)]
+    tables = [TextTable(with_conditions(title, repeats[0], repeats[0].questions), header, rows)]
     # Of one seed, since a mean would count parts of cases, and a sum each case many times.
     if (counts := repeats[0].confusion()) is not None:
         which = f", in the first of its {len(repeats)} seeds," if len(repeats) > 1 else ""

@@ -11,6 +11,7 @@ from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.reports.protocol import protocols, scored_on
 from anomexpert_experiments.reports.results import StudyResults
+from anomexpert_experiments.reports.scored import rescored
 
 PLANE_METRICS = ("plane_accuracy", "plane_nmi", "prototypes_used")
 SIGNIFICANCE = 0.05
@@ -23,8 +24,9 @@ def runs_table(results: StudyResults) -> pd.DataFrame:
         if run.metrics:
             row["parameters"] = run.of_one_model("parameters")
             row["seconds"] = run.history["seconds"].sum()
-            row |= run.metrics.get("test", {})
-            row |= {f"val_{name}": value for name, value in run.metrics.get("val", {}).items()}
+            scores = rescored(run.folder, run.metrics)
+            row |= scores.get("test", {})
+            row |= {f"val_{name}": value for name, value in scores.get("val", {}).items()}
             row |= {
                 "best_epoch": run.of_one_model("best_epoch"),
                 "synthetic": run.metrics["synthetic"],

@@ -38,6 +38,8 @@ class _Scored:
     is_stored_split: bool = False
     changes: list[str] = field(default_factory=list)
     """How the run's own source differs from what it was in training."""
+    is_left_out: bool = False
+    """Whether these are an export's own test cases, which only their images reveal."""
 
     @property
     def is_own_source(self) -> bool:
@@ -75,7 +77,9 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
         source_changes="; ".join(scored.changes),
         development=trained.development()._asdict(),
         packages=recording.package_versions(),
-        new_site=_new_site(trained, cases, data) if cases and not scored.is_own_source else None,
+        new_site=_new_site(trained, cases, data)
+        if cases and not (scored.is_own_source or scored.is_left_out)
+        else None,
     )
     scoring.as_reported(results, out).write(out)
     return read_metrics(out, ())
@@ -133,7 +137,7 @@ def _cases_to_score(trained: Trained, options: DataOptions) -> _Scored:
         return _Scored(data, _test_cases(data))
     if left_out := _left_out_by_default_split(trained, data):
         logger.info("The model was trained on this source: scoring the test split that it left.")
-        return _Scored(data, left_out)
+        return _Scored(data, left_out, is_left_out=True)
     return _Scored(data, data.source_cases)
 
 

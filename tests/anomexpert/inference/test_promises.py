@@ -193,7 +193,8 @@ def test_a_class_with_few_patients_is_never_ruled_out():
     rule = fitted(np.random.default_rng(0), 6, 0.1)
     assert "each class other than ill" in rule.promises(TASK)[0]
     assert (
-        "takes 19 held-out patients of a class, and there are 6 with ill" in rule.cautions(TASK)[0]
+        "takes 19 held-out patients of a class, and there are 6 labelled 'ill'"
+        in rule.cautions(TASK)[0]
     )
     assert applied(rule, np.array([-30.0, 30])).is_uncertain.tolist() == [True, False]
     enough = fitted(np.random.default_rng(0), 19, 0.1)

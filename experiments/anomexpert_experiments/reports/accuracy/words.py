@@ -1,6 +1,7 @@
 """The answer, the warnings and the methods, in sentences."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -103,26 +104,14 @@ def _estimate(measure: str, found: Estimate, is_first: bool) -> str:
 
 def cautions(stored: Stored) -> list[Caution]:
     """What must be read before the figures are believed."""
-    found = data_notes(stored.results) + _shortcuts(stored)
+    shortcuts = [asdict(s) for s in stored.shortcuts if not s.is_among(stored.readers)]
+    found = data_notes(stored.results | {"shortcuts": shortcuts})
     if stored.results.get("images_of_two_patients") and not stored.scored.tied_to:
         found += as_warnings(["Some patients share images, so the intervals are too narrow."])
     found += cautions_on(stored.scored, [stored.main] if stored.main else [])
     if stored.split == "val" and not stored.is_out_of_fold:
         found.append(Caution(Level.SERIOUS, _NO_TEST))
     return gravest_first(found + as_warnings(too_few(stored.results)))
-
-
-def _shortcuts(stored: Stored) -> list[Caution]:
-    variables = stored.results.get("variables", ())
-    harmful = [
-        s for s in stored.shortcuts if s.is_harmful(variables) and not s.is_among(stored.readers)
-    ]
-    listed = ", ".join(f"{s.in_sentence} (AUC {s.best_auc:.2f})" for s in harmful)
-    text = (
-        f"Each of these predicts the label alone, and may be a shortcut: {listed}. A model that "
-        "has learned a shortcut scores well here, and can fail at another hospital."
-    )
-    return [Caution(Level.WARNING, text)] if harmful else []
 
 
 def missed_aim(stored: Stored) -> str:
@@ -178,7 +167,7 @@ def _data(stored: Stored) -> str:
         f"{counted(table['patient'].nunique(), 'patient')}{source}, with each case's label as the "
         "reference standard."
     )
-    if "new_site" in stored.results:
+    if "new_site" in stored.results and not stored.results.get("cases_seen_in_training"):
         text += " They were an external cohort: the model was developed on another source."
     if (table["case"] == table["patient"]).all():
         text += " Each case counted as a patient of its own."
