@@ -1,4 +1,4 @@
-"""Finds identical, resized and recompressed copies among thumbnails, in about linear time.
+"""Finds resized, recompressed, mirrored and turned copies among thumbnails, in about linear time.
 
 Two images of one plane share their outlines, and two from one scanner share their frame. Only
 copies share their fine texture. So coarse appearance proposes pairs, and texture confirms them.
@@ -6,7 +6,7 @@ copies share their fine texture. So coarse appearance proposes pairs, and textur
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache as memoised
 
 import numpy as np
@@ -15,11 +15,14 @@ from scipy import ndimage, sparse
 from anomexpert.data.cases import Case, Image
 from anomexpert.data.fingerprints import digest
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
+from anomexpert.data.images.turned import laid_over, likely_turns, ring_spectra
 from anomexpert.evaluation.bootstrap import Array
 
 CENTRE = slice(8, 56)  # Of 64 pixels. Scanners write their text around it.
 ORDERINGS, NEIGHBOURS, HASH_BITS = 24, 3, 40
 COARSE_LIKENESS, TEXTURE_LIKENESS = 0.8, 0.8
+TURNED_LIKENESS = 0.7  # Turning a picture blurs its texture.
+_SLIDES = ((0, 6), (6, 0), (4, 4), (4, -4))
 CHUNK = 4096
 SKETCH_BITS = 512
 _BLANK_LEVELS = 2
@@ -35,7 +38,7 @@ def picture_numbers(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]:
         digests = {key: row.tobytes() for key, row in _bag_digests(images_of(cases), cache).items()}
         number_of = {found: number for number, found in enumerate(sorted(set(digests.values())))}
         return {key: number_of[found] for key, found in digests.items()}
-    numbers = _texture_numbers(cases, cache)
+    numbers = _texture_numbers(cases, cache, also_turned=True)
     if patterned := _with_a_common_pattern(cases, cache, numbers):
         thumbnails, first = (
             cache.pixels(images_of(cases), THUMBNAIL_SIDE),
@@ -97,7 +100,8 @@ def sketches_to_keep(cases: Sequence[Case], cache: ImageCache) -> Array:
     if cache.reading.feature_bags:
         return np.stack(list(_bag_digests(images, cache).values()))
     kept, thumbnails = image_sketches(images, cache), cache.pixels(images, THUMBNAIL_SIDE)
-    patterned = _with_a_common_pattern(cases, cache, _texture_numbers(cases, cache))
+    numbers = _texture_numbers(cases, cache, also_turned=False)
+    patterned = _with_a_common_pattern(cases, cache, numbers)
     for index, key in enumerate(cache.keys(images)):
         if key in patterned:
             kept[index] = _pixel_digest(thumbnails[key])
@@ -105,17 +109,23 @@ def sketches_to_keep(cases: Sequence[Case], cache: ImageCache) -> Array:
 
 
 def copies_among(images: Sequence[Image], cache: ImageCache, kept: Array) -> Array:
-    """Whether each image is a copy of one of those whose sketches were kept."""
+    """Whether each image is a copy, or a mirrored one, of those whose sketches were kept."""
     known = {row.tobytes() for row in kept}
     if cache.reading.feature_bags:
         copied = {key for key, row in _bag_digests(images, cache).items() if row.tobytes() in known}
         return np.array([key in copied for key in cache.keys(images)])
-    thumbnails = cache.pixels(images, THUMBNAIL_SIDE)
-    are_equal = [_pixel_digest(thumbnails[key]).tobytes() in known for key in cache.keys(images)]
-    return np.asarray(have_a_copy(image_sketches(images, cache), kept) | np.array(are_equal))
+    store, keys, found = cache.pixels(images, THUMBNAIL_SIDE), cache.keys(images), []
+    for start in range(0, len(keys), CHUNK):
+        thumbnails = [store[key] for key in keys[start : start + CHUNK]]
+        is_copy = np.array([_pixel_digest(pixels).tobytes() in known for pixels in thumbnails])
+        for axes in ((), (0,), (1,), (0, 1)):
+            mirrored = [np.flip(pixels, axes) for pixels in thumbnails]
+            is_copy |= have_a_copy(sketches(mirrored), kept)
+        found.append(is_copy)
+    return np.concatenate(found)
 
 
-def _texture_numbers(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]:
+def _texture_numbers(cases: Sequence[Case], cache: ImageCache, also_turned: bool) -> dict[str, int]:
     images = images_of(cases)
     thumbnails = cache.pixels(images, THUMBNAIL_SIDE)
     keys = [key for key in sorted(set(cache.keys(images))) if key in thumbnails]
@@ -123,10 +133,10 @@ def _texture_numbers(cases: Sequence[Case], cache: ImageCache) -> dict[str, int]
         return {}
 
     def numbered(_: object) -> list[Array]:
-        groups = copy_groups(len(keys), lambda index: thumbnails[keys[index]])
+        groups = copy_groups(len(keys), lambda index: thumbnails[keys[index]], also_turned)
         return [np.where([is_blank(thumbnails[key]) for key in keys], -1, groups)]
 
-    store, name = cache.picture_store("copies"), digest(keys)
+    store, name = cache.picture_store("turned-copies" if also_turned else "copies"), digest(keys)
     store.fill({name: None}, numbered, "Looking for copies")
     return {key: n for key, n in zip(keys, store[name].tolist(), strict=True) if n >= 0}
 
@@ -153,20 +163,46 @@ def is_blank(thumbnail: Array) -> bool:
     return bool(np.ptp(thumbnail, axis=(0, 1)).max() <= _BLANK_LEVELS)
 
 
-def copy_groups(count: int, thumbnail: Callable[[int], Array]) -> Array:
+def copy_groups(count: int, thumbnail: Callable[[int], Array], also_turned: bool = True) -> Array:
     """A group number for each of `count` 64 × 64 thumbnails. Copies have the same number."""
-    chunks = (range(count)[start : start + CHUNK] for start in range(0, count, CHUNK))
-    greys = (np.stack([_grey(thumbnail(index)) for index in chunk]) for chunk in chunks)
-    outlines = np.concatenate(list(map(_outlines, greys)))
-    confirmed = [np.empty((0, 2), int)]
+    outlines = np.concatenate([_outlines(greys) for greys in _greys(range(count), thumbnail)])
+    links = [np.empty((0, 2), int)]
     proposed = _proposals(outlines)
     for start in range(0, len(proposed), CHUNK):
         pairs = proposed[start : start + CHUNK]
         one, other = (_textures(list(map(thumbnail, side))) for side in pairs.T.tolist())
-        confirmed.append(pairs[np.einsum("ij,ij->i", one, other) >= TEXTURE_LIKENESS])
-    first, second = np.concatenate(confirmed).T
-    links = sparse.coo_array((np.ones(len(first)), (first, second)), (count, count))
-    return np.asarray(sparse.csgraph.connected_components(links, directed=False)[1])
+        links.append(pairs[np.einsum("ij,ij->i", one, other) >= TEXTURE_LIKENESS])
+    if also_turned:
+        # One image stands for its plain copies, which would otherwise be its only neighbours.
+        distinct = np.unique(_groups(count, links), return_index=True)[1].tolist()
+        links += _turned_copies(distinct, thumbnail)
+    return _groups(count, links)
+
+
+def _turned_copies(indices: Sequence[int], thumbnail: Callable[[int], Array]) -> Iterator[Array]:
+    """Each pair, as (1, 2), that has one texture once one image is laid over the other."""
+    spectra = np.concatenate([ring_spectra(greys) for greys in _greys(indices, thumbnail)])
+    for turn in likely_turns(spectra):
+        pair = indices[turn.first], indices[turn.second]
+        first, second = (_grey(thumbnail(index)) for index in pair)
+        aligned = laid_over(first, second, turn)
+        one, other = _textures([first, aligned])
+        if (likeness := one @ other) >= TURNED_LIKENESS:
+            # Drawn lines and edges still match when they slide along themselves. Speckle does not.
+            slid = _textures([np.roll(aligned, step, (0, 1)) for step in _SLIDES]) @ one
+            if likeness >= (1 + slid.max()) / 2:
+                yield np.array([pair])
+
+
+def _greys(indices: Sequence[int], thumbnail: Callable[[int], Array]) -> Iterator[Array]:
+    for start in range(0, len(indices), CHUNK):
+        yield np.stack([_grey(thumbnail(index)) for index in indices[start : start + CHUNK]])
+
+
+def _groups(count: int, links: list[Array]) -> Array:
+    first, second = np.concatenate(links).T
+    graph = sparse.coo_array((np.ones(len(first)), (first, second)), (count, count))
+    return np.asarray(sparse.csgraph.connected_components(graph, directed=False)[1])
 
 
 def sketches(thumbnails: Sequence[Array]) -> Array:
