@@ -12,13 +12,13 @@ import pandas as pd
 from anomexpert.audit.shortcuts import BAG_SIZE, Shortcut, shortcuts_in
 from anomexpert.data.cases import NO_IMAGE, Case, Image
 from anomexpert.data.datamodule import CaseBagDataModule
+from anomexpert.data.dicom_patients import with_dicom_patients
 from anomexpert.data.images.cache import ImageCache, images_of
 from anomexpert.data.images.copies import has_content, picture_numbers
 from anomexpert.data.images.frames import with_frames
 from anomexpert.data.images.instances import unreadable_message
 from anomexpert.data.images.readers import is_image_file
 from anomexpert.data.images.shown import short_names
-from anomexpert.data.patients import with_dicom_patients
 from anomexpert.data.selection import count_reasons, in_words
 from anomexpert.data.sources.folders import images_in
 from anomexpert.data.splits import (

@@ -10,12 +10,11 @@ import pandas as pd
 
 from anomexpert.audit.findings import Audit
 from anomexpert.audit.shortcuts import shortcuts_table
-from anomexpert.data.cases import SPLITS, Case, is_synthetic
+from anomexpert.data.cases import RARE, SPLITS, Case, is_synthetic
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import shown_images
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.names import without_roots
-from anomexpert.data.privacy import identifying_columns, private_values
 from anomexpert.data.splits import KEPT
 from anomexpert.data.ties import described
 from anomexpert.pages import render
@@ -27,12 +26,8 @@ PICTURE_SIDE = 448
 
 
 def cohort_table(cases: Sequence[Case]) -> TextTable:
-    metadata = pd.DataFrame([case.metadata for case in cases])
-    metadata = metadata.drop(columns=identifying_columns(cases))
-    patients = [case.patient for case in cases]
-    private = {
-        name: private_values(name, metadata[name].tolist(), patients) for name in metadata.columns
-    }
+    metadata = pd.DataFrame([case.shown for case in cases])
+    patients = [case.person for case in cases]
     members: dict[tuple[str, str], list[int]] = defaultdict(list)
     for index, case in enumerate(cases):
         for name in case.classes:
@@ -44,7 +39,7 @@ def cohort_table(cases: Sequence[Case]) -> TextTable:
         indices = members[split, label]
         counts = (len(indices), len({patients[index] for index in indices}))
         sizes = _median_and_range([len(cases[index].images) for index in indices])
-        columns = [_described(metadata[name].iloc[indices], private[name]) for name in private]
+        columns = [_described(metadata[name].iloc[indices]) for name in metadata.columns]
         rows.append([f"{split}: {label}", *counts, sizes, *columns])
     header = ["Split and class", "Cases", "Patients", "Images per case", *metadata.columns]
     return TextTable("Cohort: median (range) of numbers, and the commonest text", header, rows)
@@ -108,18 +103,18 @@ def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
     )
 
 
-def _described(values: "pd.Series[str]", private: set[str]) -> str:
+def _described(values: "pd.Series[str]") -> str:
     given = values[values != ""]
     if given.empty:
         return "–"
     if (numbers := as_numbers(given)) is not None:
         given = given[numbers.notna()]
         text = _median_and_range(numbers.dropna().tolist())
-    elif shared := Counter(given[~given.isin(private)]):
+    elif shared := Counter(given[~given.eq(RARE)]):
         value, count = shared.most_common(1)[0]
         text = f"{value[:24]} ({count})"
     else:
-        text = f"{given.nunique()} not shown"
+        text = f"{len(given)} not shown"
     empty = len(values) - len(given)
     return f"{text}, {empty} empty" if empty else text
 

@@ -70,7 +70,7 @@ def margin_features(thumbnails: Sequence[Array]) -> Array:
 
 def shortcuts_in(cases: Sequence[Case], cache: ImageCache) -> list[Shortcut]:
     """Test the bag size, each metadata column and the image margins, each alone."""
-    test = ShortcutTest([case.classes for case in cases], [case.patient for case in cases])
+    test = ShortcutTest([case.classes for case in cases], [case.person for case in cases])
     columns = {name: [case.metadata[name] for case in cases] for name in cases[0].metadata}
     found = test.of_sheet([len(case.images) for case in cases], columns)
     if cache.reading.feature_bags:

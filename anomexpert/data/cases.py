@@ -14,6 +14,8 @@ NO_IMAGE = "it is a report or a DICOMDIR, with no image"
 OTHER_MODALITY = "its DICOM modality is not ultrasound"
 MASK = "it is a mask or a blank picture, and no scan"
 SCREENSHOT = "it is a DICOM secondary capture beside original scans, and may show the report"
+RARE = "(other)"
+"""What a report prints in place of a text that few patients have."""
 _UID = re.compile(r"(?<![\d.])(?=[\d.]{24})[012](\.\d+){2,}")
 _SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 Box = tuple[int, int, int, int]
@@ -56,21 +58,21 @@ class Case:
     patient_ids: frozenset[str] = field(
         default=frozenset(), compare=False, repr=False, kw_only=True
     )
-    """What a sheet or the DICOM headers call the patient. Empty if nothing says who that is."""
-    sheet_ids: frozenset[tuple[str, str]] = field(
+    """The ids by which another source may know the patient. A count from 1 is no such id."""
+    links: frozenset[tuple[str, str]] = field(
         default=frozenset(), compare=False, repr=False, kw_only=True
     )
-    """Those of a sheet, as a column and a `likeness`. Cases that share one count as one person."""
+    """Why it is one person with other cases: a reason, such as "the same 'MRN'", and the value."""
     copies: dict[int, Image] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
     """Its images that other cases have too. Copies of one picture have the same number."""
-    aliases: frozenset[str] = field(default=frozenset(), compare=False, repr=False, kw_only=True)
-    """Names that it shares with other patients, who may be the same person."""
     counts_as: str = field(default="", compare=False, repr=False, kw_only=True)
     """Read it as `person`. It is empty until the cases of a source have been compared."""
     stays_with: str = field(default="", compare=False, repr=False, kw_only=True)
     """Read it as `group`."""
     private: tuple[str, ...] = field(default=(), compare=False, repr=False, kw_only=True)
     """The metadata columns that may identify a patient, and that no output holds."""
+    rare: tuple[str, ...] = field(default=(), compare=False, repr=False, kw_only=True)
+    """The other columns in which few patients share its text."""
     root: Path | None = field(default=None, compare=False, repr=False, kw_only=True)
     """The folder from which outputs give the paths of its files."""
 
@@ -83,6 +85,12 @@ class Case:
     def group(self) -> str:
         """The cases of one group stay in one split. A group holds one or more whole persons."""
         return self.stays_with or self.person
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """The metadata that a report may print."""
+        cells = self.metadata | dict.fromkeys(self.rare, RARE)
+        return {name: text for name, text in cells.items() if name not in self.private}
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -144,6 +152,8 @@ class Cohort:
     """The cases that the user's rules leave out."""
     places: dict[tuple[str, str], str] = field(default_factory=dict)
     """The sheet and row of each (case, column). The column "" stands for the case's first row."""
+    unkept: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The columns that `keep_columns` drops, by case id. One of them may name the patient."""
     names_patients: bool = False
     """Whether the source says who each case's patient is."""
     is_regrouped: bool = False

@@ -53,6 +53,13 @@ def likeness(text: str) -> str:
     return " ".join(_TOKEN.findall(plain)).replace("- ", "-") or plain
 
 
+def patient_likeness(text: str) -> str:
+    """As `likeness`, but a name keeps its vowel signs in scripts such as Devanagari and Thai."""
+    plain = without_accents(folded(text))
+    has_signs = not plain.isascii() and any(unicodedata.category(c)[0] == "M" for c in plain)
+    return plain if has_signs else likeness(text)
+
+
 def without_accents(text: str) -> str:
     if text.isascii():
         return text

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,10 +11,10 @@ import pandas as pd
 
 from anomexpert.data.cases import Case, Cohort, raise_problems, some_cases
 from anomexpert.data.clinical import ClinicalFormat
+from anomexpert.data.dicom_patients import with_dicom_patients
 from anomexpert.data.images.cache import ImageCache, images_of
 from anomexpert.data.images.frames import with_frames
 from anomexpert.data.names import with_printable_names
-from anomexpert.data.patients import with_dicom_patients
 from anomexpert.data.selection import CohortRules, count_reasons, in_words
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
 from anomexpert.data.sources.labels import with_doubts_about_labels, with_target
@@ -87,7 +88,9 @@ class SplitCases:
     def source_cases(self) -> list[Case]:
         """The source's cases, with no splits but its own."""
         cases = self.cohort.sound_cases()
-        return cases if self.allow_leaks else with_ties(cases, self.cache)
+        if self.allow_leaks:
+            return [replace(case, stays_with=case.patient) for case in cases]
+        return with_ties(cases, self.cache)
 
     @cached_property
     def cases(self) -> list[Case]:

@@ -13,7 +13,7 @@ from anomexpert.data.cases import SPLITS, Case, metadata_columns, raise_problems
 from anomexpert.data.identity import canonical, folded, grouped
 from anomexpert.data.metadata import SEVERAL
 from anomexpert.data.sources.labels import ANOMALY_COLUMN, multi_label_hint
-from anomexpert.data.ties import leak_problems, tied_patients
+from anomexpert.data.ties import leak_problems
 from anomexpert.data.variables import column_named
 from anomexpert.errors import require, some
 from anomexpert.tasks import TargetFormat
@@ -148,14 +148,15 @@ def _held_out(cases: Sequence[Case], column: str, value: str) -> list[bool]:
 
 
 def _deal(cases: Sequence[Case], shares: dict[str, int], seed: int) -> dict[str, str]:
-    """Each patient's part. Tied patients get the same one, unless that leaves too little to deal.
+    """Each patient's part. A group gets one part, unless that leaves too little to deal.
 
-    In that case `split_problems` names the images that are in two splits.
+    In that case `split_problems` names any persons or images that are in two splits.
     """
-    group_of = tied_patients(cases)
-    sizes = Counter(group_of[case.patient] for case in cases)
-    if len(sizes) < len(shares) or max(sizes.values()) > len(cases) / 2:
-        group_of = {patient: patient for patient in group_of}
+    for field in ("group", "person", "patient"):
+        group_of = {case.patient: getattr(case, field) for case in cases}
+        sizes = Counter(group_of[case.patient] for case in cases)
+        if len(sizes) >= len(shares) and max(sizes.values()) <= len(cases) / 2:
+            break
     part_of = _deal_groups(cases, group_of, shares, seed)
     return {patient: part_of[group] for patient, group in group_of.items()}
 

@@ -71,7 +71,7 @@ def write_case_pages(
         place = _Place(number, len(in_turn), files[number - 1], files[number + 1], overview)
         its_model = (model_of or {}).get(prediction.case.id, model)
         page = case_page(its_model, prediction, cache, skipped[prediction.case.id], place)
-        write_text(out / files[number], page)
+        write_text(out / files[number], page, holds_ids=True)
 
     referred, others = ([p for p in predictions if bool(p.refer) == to] for to in (True, False))
     groups = {"To refer": referred, "Not referred": others}
@@ -89,7 +89,7 @@ def write_case_pages(
         cautions=model_cautions(model),
         synthetic=model.provenance.trained_on_synthetic,
     )
-    write_text(out / "index.html", index)
+    write_text(out / "index.html", index, holds_ids=True)
     return pages
 
 

@@ -109,7 +109,7 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
         in_words=model.diagnostic_task.label_in_words,
         confidence=confidence_in_words,
     )
-    write_text(out / "explain.html", page)
+    write_text(out / "explain.html", page, holds_ids=True)
 
 
 def _selection_table(found: Explanation) -> TextTable:

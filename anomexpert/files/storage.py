@@ -49,13 +49,15 @@ def safe_name(name: str) -> str:
     return safe if safe == name else f"{safe}-{digest}"
 
 
-def write_bytes(target: Path, content: bytes | memoryview) -> None:
+def write_bytes(target: Path, content: bytes | memoryview, holds_ids: bool = False) -> None:
+    """A file that holds ids of cases or patients, or names of files, is for its owner alone."""
     with replacing(target) as partial:
+        partial.touch(0o600 if holds_ids else 0o666)
         partial.write_bytes(content)
 
 
-def write_text(target: Path, text: str) -> None:
-    write_bytes(target, printable(text).encode())
+def write_text(target: Path, text: str, holds_ids: bool = False) -> None:
+    write_bytes(target, printable(text).encode(), holds_ids)
 
 
 def write_json(target: Path, content: Mapping[str, Any]) -> None:
@@ -99,7 +101,8 @@ def write_table(target: Path, table: "pd.DataFrame", for_excel: bool = False) ->
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
     text = table.map(escape).rename(columns=escape).to_csv(index=False)
-    write_text(target, f"\ufeff{text}" if for_excel else text)
+    holds_ids = any(str(name).casefold() in ("case", "patient", "file") for name in table.columns)
+    write_text(target, f"\ufeff{text}" if for_excel else text, holds_ids)
 
 
 def read_table(file: Path, columns: Sequence[str] = ()) -> "pd.DataFrame":

@@ -139,7 +139,8 @@ def leak_counts(
     elif "seen_patients" in partly:
         unchecked = "the model keeps the patient ids of only one of its sites"
     else:
-        unchecked = f"{nameless} of these cases name no patient" if nameless else ""
+        why = f"{nameless} of these cases name no patient, or only number them from 1"
+        unchecked = why if nameless else ""
     others = sum(p and not i for p, i in zip(patients or (), images, strict=False))
     return {
         "cases_seen_in_training": sum(images) or (None if is_unknown or lacks_copies else 0),

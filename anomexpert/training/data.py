@@ -16,7 +16,6 @@ from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.images.cache import images_of
 from anomexpert.data.images.outlines import outlined, read_outline, shares_inside
 from anomexpert.data.needs import labelled_for
-from anomexpert.data.ties import independent_patients
 from anomexpert.encoders.chunks import CHUNK_SIZE
 from anomexpert.encoders.localiser import Localiser
 from anomexpert.encoders.memory import Memory
@@ -59,7 +58,7 @@ class OurData:
     def fill_memory(self, memory: Memory) -> None:
         if normal := self._normal_cases():
             random = torch.Generator().manual_seed(self.data.seed)
-            fill_memory(memory, self._patches(normal)[0], [c.patient for c in normal], random)
+            fill_memory(memory, self._patches(normal)[0], [c.person for c in normal], random)
 
     def normal_features(self) -> tuple[list[Tensor], list[str]]:
         """The backbone features of a bounded number of normal cases, and their patients."""
@@ -67,7 +66,7 @@ class OurData:
         order = torch.randperm(len(normal), generator=random)[:MOST_CASES_FOR_PLANES]
         cases = [normal[index] for index in order]
         batches = embed(self.model, self.data.loader(cases, self.model))
-        return _bags_of(batches), [case.patient for case in cases]
+        return _bags_of(batches), [case.person for case in cases]
 
     def _normal_cases(self) -> list[Case]:
         is_normal = self.model.diagnostic_task.is_normal
@@ -103,9 +102,7 @@ class OurData:
         training_keys = chain.from_iterable(self.data.cache.case_keys(training))
         leaked = torch.tensor([key in validation_keys for key in training_keys])
         loader = partial(self.data.loader, model=self.model)
-        patients = dict(
-            zip((c.id for c in validation), independent_patients(validation), strict=True)
-        )
+        patients = {case.id: case.person for case in validation}
         calibrate(self.model, loader(training), loader(validation), leaked, patients)
 
 

@@ -4,6 +4,7 @@ No other code knows what an earlier format held. Stored data must never take a d
 so a new setting needs an entry in `earlier.yaml`, with the value that stored data had in effect.
 """
 
+from anomexpert.upgrade.cohorts import printable_cohort
 from anomexpert.upgrade.first_cases import (
     cases_of_run,
     has_earlier_readers,
@@ -33,6 +34,7 @@ __all__ = [
     "has_earlier_readers",
     "metrics",
     "predictions",
+    "printable_cohort",
     "read_config",
     "seen_cases",
     "study",

@@ -30,9 +30,10 @@ def cases_of_run(run: Path, data: CaseBagDataModule) -> list[Case] | None:
     """
     # An earlier release accepted some data that is now refused, and read no PatientID.
     was_accepted = format_of(run) < RUN_FORMAT and (run / "splits.csv").exists()
-    if not was_accepted or not (
-        format_of(run) == 1 or data.cohort.doubts or data.cohort.is_regrouped
-    ):
+    if not was_accepted:
+        return None
+    is_regrouped = data.cohort.is_regrouped and format_of(run) < 3
+    if not (format_of(run) == 1 or data.cohort.doubts or is_regrouped):
         return None
     raise_problems(data.cohort.problems)
     by_id = {canonical(case.id): case for case in data.cohort.cases}
@@ -44,8 +45,8 @@ def cases_of_run(run: Path, data: CaseBagDataModule) -> list[Case] | None:
         then = replace(case, id=row["case"], split=row["split"])
         if canonical(row["label"]) == canonical(case.label):
             then = replace(then, label=row["label"])
-        if data.cohort.is_regrouped or canonical(row["patient"]) == canonical(case.patient):
-            then = replace(then, patient=row["patient"])
+        if is_regrouped or canonical(row["patient"]) == canonical(case.patient):
+            then = replace(then, patient=row["patient"], counts_as="", stays_with="")
         if digest(sorted(keys)) != row["images_digest"]:
             images = images_as_first_read(case, data.cache)
             if digest(sorted(data.cache.keys(images))) == row["images_digest"]:

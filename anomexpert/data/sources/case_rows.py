@@ -165,6 +165,28 @@ class CaseMaker:
         return person_finder(self.layout)
 
 
+def check_patients(cohort: Cohort, by_case: dict[str, CaseRows], source: str) -> None:
+    named = {canonical(case_id) for case_id, rows in by_case.items() if rows.values["patient"]}
+    nameless = [case_id for case_id in by_case if canonical(case_id) not in named]
+    if nameless and named:
+        rows = [row for case_id in nameless for row in by_case[case_id].values["case"].values()]
+        cohort.problems.append(
+            f"{source}: cases {some(nameless)} have no patient, and others do. "
+            f"Fill it in for every case, starting with row {rows[0]}."
+        )
+    cohort.names_patients = bool(named)
+
+
+def joined_cells(
+    by_case: dict[str, CaseRows], column: str, spelling: dict[str, str]
+) -> dict[str, str]:
+    """Each case's values in a column."""
+    return {
+        spelling[case_id]: SEVERAL.join(sorted(rows.values.get(column, ())))
+        for case_id, rows in by_case.items()
+    }
+
+
 def person_finder(layout: SheetFormat) -> Callable[[str], str]:
     """A function that follows `same_patient` to its end. In a cycle, the smallest id wins."""
     other_names = {canonical(name): other for name, other in layout.same_patient.items()}

@@ -70,7 +70,7 @@ def joined_rows(
     ]
     cohort.accessions |= {visit.uid: visit.accession for visit, _ in pairs}
     # A PatientID may be a record number. It names the patient only where the user's own ids do, and
-    # otherwise `data.patients` groups the cases by it.
+    # otherwise `dicom_patients` groups the cases by it.
     uses_ids = bool(layout.same_patient) or any("patient" in row for _, row in rows)
     cohort.is_regrouped = not uses_ids
     joined = []

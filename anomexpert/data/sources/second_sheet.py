@@ -10,7 +10,7 @@ from anomexpert.data.cases import Case, Cohort
 from anomexpert.data.clinical import ClinicalFormat, with_checked_values, without_sentinels
 from anomexpert.data.identity import visible
 from anomexpert.data.metadata import SEVERAL
-from anomexpert.data.privacy import with_private_columns
+from anomexpert.data.privacy import with_identities
 from anomexpert.data.selection import CohortRules, selected
 from anomexpert.data.sources.case_rows import person_finder
 from anomexpert.data.sources.cells import damaged_cells, filled_cells
@@ -41,17 +41,17 @@ def chosen_with_variables(
             "data.clinical needs the names of the variables, as in --data.clinical.columns "
             "'[age, sex]'.",
         )
-        return selected(with_private_columns(cohort, layout.keep_columns), rules, labelled)
+        return with_identities(selected(cohort, rules, labelled), layout.keep_columns)
     kept = clinical.columns if layout.keep_columns is None else layout.keep_columns
     dropped = [name for name in clinical.columns if not column_named(name, kept)]
     require(not dropped, f"sheet.keep_columns lacks the clinical variables {some(dropped)}.")
     beside = Path() if isinstance(source, pd.DataFrame) else Path(source).expanduser().parent
     cohort, without_row = _joined(cohort, clinical, layout, beside, list(rules.where))
-    cohort = with_private_columns(cohort, layout.keep_columns)
     cohort = selected(without_sentinels(cohort, clinical), rules, labelled)
     lacking = {case.id: without_row[case.id] for case in cohort.cases if case.id in without_row}
     cohort.problems += lacking.values()
     cohort.incomplete.update(lacking)
+    cohort = with_identities(cohort, layout.keep_columns, clinical.columns)
     return with_checked_values(cohort, clinical)
 
 

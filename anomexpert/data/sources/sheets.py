@@ -16,7 +16,7 @@ from anomexpert.data.identity import canonical, folded, grouped, likeness
 from anomexpert.data.images.outlines import box_in
 from anomexpert.data.images.readers import is_still
 from anomexpert.data.metadata import MISSING
-from anomexpert.data.sources.case_rows import CaseMaker, CaseRows
+from anomexpert.data.sources.case_rows import CaseMaker, CaseRows, check_patients, joined_cells
 from anomexpert.data.sources.cells import Row, damaged_cells, filled_cells, spellings_in
 from anomexpert.data.sources.dicom_tree import joined_rows
 from anomexpert.data.sources.folder_rows import rows_of_folder
@@ -31,11 +31,6 @@ from anomexpert.data.sources.sheet_format import (
     ids_in_name,
     kept_metadata,
     required_headers,
-)
-from anomexpert.data.sources.sheet_patients import (
-    check_patients,
-    unnamed_patient_columns,
-    with_patient_ids,
 )
 from anomexpert.data.sources.sheet_rows import Table, folder_of, name_of, read_rows
 from anomexpert.errors import InputError, require, some
@@ -97,12 +92,10 @@ def read_sheet(
     blank = layout.rename_labels.get("", "") if labelled else ""
     CaseMaker(layout, metadata, needs_labels, source, blank).add_cases(cohort, by_case, spelling)
     check_patients(cohort, by_case, source)
-    others = [name for name in positions if name not in layout.roles]
-    if labelled and not (cohort.names_patients or layout.dicom_folder):
-        cohort.doubts += unnamed_patient_columns(by_case, others, source)
+    others = positions.keys() - {*layout.roles, *metadata, *flags.values()}
+    cohort.unkept = {name: joined_cells(by_case, name, spelling) for name in sorted(others)}
     if labelled and target.kind in (SINGLE, NOVELTY):
         cohort.doubts += _unmeant_classes(cohort.cases, layout, source)
-    cohort.cases = with_patient_ids(cohort, by_case, ["patient", *others])
 
     cell_problems = [problem for _, problem in damaged]
     if not labelled:

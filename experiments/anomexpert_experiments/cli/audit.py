@@ -17,6 +17,6 @@ def main(given: Namespace) -> int:
     found = audit(data)
     with claiming(page.parent):
         require_absent(page)
-        write_text(page, audit_page(found, Path(given.source).name, data.cache))
+        write_text(page, audit_page(found, Path(given.source).name, data.cache), holds_ids=True)
     print(f"{summary(found)}\nWritten to {page}")
     return int(bool(found.errors))

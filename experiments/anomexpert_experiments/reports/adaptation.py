@@ -52,7 +52,7 @@ class AdaptationReport:
     def history(self) -> str:
         """For the methods of any later report."""
         cases = [prediction.case for prediction in self.found.before]
-        patients = counted(len({case.patient for case in cases}), "patient")
+        patients = counted(len({case.person for case in cases}), "patient")
         text = f"The model was adapted to a new site on {counted(len(cases), 'case')} of {patients}"
         if not self.scored:
             return f"{text}, without labels. That set only which images are familiar."
@@ -100,7 +100,7 @@ class AdaptationReport:
     @cached_property
     def changes(self) -> list[Change]:
         pair = self.found.before, self.found.after
-        sample = Sample(np.array([prediction.case.patient for prediction in pair[0]]))
+        sample = Sample(np.array([prediction.case.person for prediction in pair[0]]))
         everyone = np.ones(len(pair[0]), bool)
 
         def referred(predictions: list[Prediction], reason: str | None) -> Array:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from anomexpert.data.cases import RARE
 from anomexpert.data.metadata import as_numbers
-from anomexpert.data.privacy import is_identifying, private_values
+from anomexpert.data.privacy import shown_metadata
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.prediction_files import is_our_column
@@ -66,14 +67,9 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
         return []
     first = results.repeats.get(results.reference, next(iter(results.repeats.values())))[0].table
     tables = []
-    for column in first.columns:
-        if is_our_column(column) or first[column].nunique() < 2:
-            continue
-        values, patients = first[column].tolist(), first["patient"].tolist()
-        if is_identifying(column, values, patients):
-            continue
-        private = private_values(column, values, patients)
-        groups = groups_of(first[column], private, SMALLEST_GROUP).set_axis(first["case"])
+    metadata = shown_metadata(first, first[[n for n in first.columns if not is_our_column(n)]])
+    for column in metadata.columns[metadata.nunique() > 1]:
+        groups = groups_of(metadata[column], SMALLEST_GROUP).set_axis(first["case"])
         if groups.nunique() < 2:
             continue
         rows = []
@@ -89,7 +85,7 @@ def metadata_tables(results: StudyResults) -> list[TextTable]:
     return tables
 
 
-def groups_of(values: "pd.Series[str]", private: set[str], least: int = 1) -> "pd.Series[Any]":
+def groups_of(values: "pd.Series[str]", least: int = 1) -> "pd.Series[Any]":
     """Bands of a measurement; otherwise the commonest values, and the rest together.
 
     Each band, and each value that stands by itself, has `least` cases or more.
@@ -100,9 +96,9 @@ def groups_of(values: "pd.Series[str]", private: set[str], least: int = 1) -> "p
         numbers = _whole_weeks_or_years(values)
     if numbers is not None and (numbers.nunique() > MOST_NUMERIC_VALUES or counts.min() < least):
         return _bands(numbers, least)
-    common = [value for value in counts.index[counts >= least] if value not in private]
+    common = [value for value in counts.index[counts >= least] if value != RARE]
     named = values.isin([*common[:MOST_GROUPS], ""])
-    return values.where(named, "(other)").replace("", "(empty)").astype("category")
+    return values.where(named, RARE).replace("", "(empty)").astype("category")
 
 
 def _whole_weeks_or_years(values: "pd.Series[str]") -> "pd.Series[float] | None":

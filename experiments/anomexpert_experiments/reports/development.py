@@ -53,7 +53,7 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
     return Development(
         f"The model was trained on {part}{counted(sizes['train'], 'case')} and {role} on "
         f"{part}{counted(sizes['val'], 'validation case')}. "
-        f"{_split(data['split'], results.get('source_splits'))} {_apart(results, 'split')}",
+        f"{_split(data['split'], results.get('source_splits'), sizes)} {_apart(results, 'split')}",
         inputs,
         training,
         f"One model was trained, with seed {config['seed_everything']}{epoch}.",
@@ -92,7 +92,7 @@ def _apart(results: dict[str, Any], part: str) -> str:
     return "The source named no patients, so each case counted as another patient."
 
 
-def _split(plan: dict[str, Any], source_splits: list[str] | None) -> str:
+def _split(plan: dict[str, Any], source_splits: list[str] | None, sizes: dict[str, int]) -> str:
     dealt = f"at random by patient, stratified by class (split seed {plan['seed']})"
     if plan["folds"]:
         within = ", leaving out the test split" if plan["keep_test"] else ""
@@ -106,7 +106,9 @@ def _split(plan: dict[str, Any], source_splits: list[str] | None) -> str:
     if source_splits is None:
         return f"Splits were those of the source if it had any, and otherwise drawn {dealt}."
     if not source_splits:
-        return f"Cases were split 70:10:20 into training, validation and test {dealt}."
+        parts = {"train": "training", "val": "validation", "test": "test"}
+        found = ", ".join(f"{sizes[name]:,} for {parts[name]}" for name in parts if name in sizes)
+        return f"Cases were split {dealt}, aiming at 70:10:20: {found}."
     return "The source gave the splits." + ("" if "val" in source_splits else f" {eighth}")
 
 

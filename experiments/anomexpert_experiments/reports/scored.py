@@ -92,7 +92,7 @@ class ScoredCases:
             f"{file} is damaged: it does not hold the {count} cases that the run scored.",
         )
         table = upgrade.predictions(table, results, task, point.condition(task))
-        scored = cls(table, task, point, tied_to=_ties(folder, results, table["patient"]))
+        scored = cls(table, task, point, tied_to=_ties(folder, table["patient"]))
         if results.get("site_column") and split == results["out_of_fold"]:
             sites = table["fold"].to_numpy(str)
             return replace(scored, sites=sites, site_noun=results["site_column"])
@@ -266,9 +266,9 @@ def rescored(folder: Path, results: dict[str, Any]) -> dict[str, Any]:
     return results | {s: results[s] | ScoredCases.read(folder, results, s).scores() for s in splits}
 
 
-def _ties(folder: Path, results: dict[str, Any], patients: "pd.Series[str]") -> dict[str, str]:
+def _ties(folder: Path, patients: "pd.Series[str]") -> dict[str, str]:
     """Empty also if they are not recorded, or tie so many cases that no interval would be left."""
-    if not (results.get("images_of_two_patients") and (folder / COHORT).exists()):
+    if not (folder / COHORT).exists():
         return {}
     cohort = read_table(folder / COHORT, ["patient"])
     if TIED_TO not in cohort:

@@ -16,7 +16,7 @@ from anomexpert.data.identity import folded
 from anomexpert.data.variables import column_named
 from anomexpert.files.storage import read_table
 from anomexpert.tasks import Task
-from anomexpert_experiments.records.names import COHORT, COHORT_COLUMNS, METADATA_PREFIX
+from anomexpert_experiments.records.names import COHORT, COHORT_COLUMNS, METADATA_PREFIX, TIED_TO
 from anomexpert_experiments.reports.accuracy.readings import ANSWERS
 
 LEAST_INFLATION = 0.02
@@ -37,10 +37,11 @@ def site_columns(folder: Path, task: Task, variables: Sequence[str]) -> dict[str
         return {}
     cohort = read_table(folder / COHORT, COHORT_COLUMNS).set_index("case")
     labels, found = cohort["label"], {}
-    test = ShortcutTest(list(map(task.classes_in, labels)), list(cohort["patient"]))
+    persons = cohort[TIED_TO if TIED_TO in cohort else "patient"]
+    test = ShortcutTest(list(map(task.classes_in, labels)), list(persons))
     for header, values in cohort.filter(regex=f"^{METADATA_PREFIX}").items():
         name = str(header).removeprefix(METADATA_PREFIX)
-        is_large = cohort["patient"].groupby(values).transform("nunique") >= FEWEST_PATIENTS
+        is_large = persons.groupby(values).transform("nunique") >= FEWEST_PATIENTS
         sites = values.where(is_large & (values != ""), _OTHER)
         if column_named(name, variables) or not _divides_like_sites(sites, labels):
             continue

@@ -54,8 +54,8 @@ def _site_cases(
         cases = [_labelled_as(case, labelled.get(case.id, case)) for case in cases]
     if data.split_plan != SplitPlan():
         cases = assign_splits(cases, data.split_plan)
-    tested = {case.patient for case in cases if case.split == "test"}
-    chosen = [case for case in cases if case.patient not in tested]
+    tested = {case.group for case in cases if case.split == "test"}
+    chosen = [case for case in cases if case.group not in tested]
     require(chosen, f"All cases of {data.source} are in its test split, which is never adapted on.")
     others = {
         "of the test split's patients": len(cases) - len(chosen),

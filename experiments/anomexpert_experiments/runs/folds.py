@@ -57,7 +57,7 @@ class Folds:
         cases = _with_test_split(recipe)
         divided = [case for case in cases if case.split == "train"]
         if isinstance(asked, int):
-            patients = len({case.patient for case in divided})
+            patients = len({case.person for case in divided})
             require(asked <= patients, f"{patients} patients are too few for {asked} folds.")
             of_patient = dealt_folds(divided, asked, seed)
             fold_of = {case.id: of_patient[case.patient] for case in divided}

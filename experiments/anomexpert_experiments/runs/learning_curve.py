@@ -46,7 +46,7 @@ def possible_sizes(recipe: Recipe, folds: Folds) -> list[int]:
 def mean_patients(task: Task, cases_of_folds: Sequence[Sequence[Case]]) -> int:
     """Of those that a fold's model learns from."""
     counts = [
-        len({c.patient for c in cases if task.learns_from(c.label)}) for cases in cases_of_folds
+        len({c.person for c in cases if task.learns_from(c.label)}) for cases in cases_of_folds
     ]
     return round(sum(counts) / len(counts))
 

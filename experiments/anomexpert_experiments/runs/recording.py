@@ -16,9 +16,7 @@ from lightning import Trainer
 
 from anomexpert.data.cases import Case, Excluded, Skipped
 from anomexpert.data.fingerprints import digest
-from anomexpert.data.privacy import identifying_columns
 from anomexpert.data.selection import count_reasons
-from anomexpert.data.ties import tied_patients
 from anomexpert.files.storage import printable, write_table
 from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.processor import usable_cores
@@ -67,16 +65,14 @@ def _file_digest(file: Path, changed: int) -> str:
 
 def write_cohort(cases: Sequence[Case], folder: Path) -> None:
     """Every case that the rules kept, with the metadata that a report may show."""
-    hidden = {*identifying_columns(cases), *cases[0].private}
     rows = [
         dict(zip(COHORT_COLUMNS, (c.id, c.patient, c.label, c.split, len(c.images)), strict=True))
-        | {METADATA_PREFIX + name: text for name, text in c.metadata.items() if name not in hidden}
+        | {METADATA_PREFIX + name: text for name, text in c.shown.items()}
         for c in cases
     ]
     table = pd.DataFrame(rows)
-    first_of = tied_patients(cases, by_aliases=False)
-    if any(patient != first for patient, first in first_of.items()):
-        table[TIED_TO] = table["patient"].map(first_of)
+    if any(case.person != case.patient for case in cases):
+        table[TIED_TO] = [case.person for case in cases]
     write_table(folder / COHORT, table)
 
 

@@ -285,7 +285,7 @@ def with_origins(results: Results, data: CaseBagDataModule, model: CaseClassifie
     return replace(
         results,
         synthetic=is_synthetic(data.cases),
-        names_patients=any(c.patient_ids or c.patient != c.id for c in data.cohort.cases),
+        names_patients=any(c.patient_ids or c.person != c.id for c in data.cohort.cases),
         source_splits=sorted({case.split for case in data.cohort.cases} - {""}),
         prototype_planes=model.provenance.prototype_planes,
     )

@@ -1,12 +1,12 @@
 """Whether a source still holds what a run stored of it in `splits.csv`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from anomexpert import CaseBagDataModule, upgrade
+from anomexpert import CaseBagDataModule, SplitPlan, upgrade
 from anomexpert.data.cases import Case, Image
 from anomexpert.data.fingerprints import digest
 from anomexpert.data.identity import canonical
@@ -35,6 +35,8 @@ def splits_table(cases: Sequence[Case], cache: ImageCache) -> pd.DataFrame:
             {
                 "case": case.id,
                 "patient": case.patient,
+                "person": case.person,
+                "group": case.group,
                 "label": case.label,
                 "split": case.split,
                 "images": str(len(keys)),
@@ -42,7 +44,7 @@ def splits_table(cases: Sequence[Case], cache: ImageCache) -> pd.DataFrame:
                 "notes_digest": digest([keys, notes, sorted(case.metadata.items())]),
             }
         )
-    return pd.DataFrame(rows, columns=list(COLUMNS))
+    return pd.DataFrame(rows, columns=[*COLUMNS[:2], "person", "group", *COLUMNS[2:]])
 
 
 def _mask_key(image: Image, cache: ImageCache) -> object:
@@ -103,6 +105,19 @@ def adopt_started_cases(run: Path, data: CaseBagDataModule) -> None:
     """Make `data` give the cases and splits that the run was started with."""
     if (cases := upgrade.cases_of_run(run, data)) is not None:
         data.adopt(cases)
-    elif (run / "splits.csv").exists() and "fold" in (stored := read_splits(run)):
-        split_of = dict(zip(stored["case"], stored["split"], strict=True))
-        data.adopt([replace(c, split=split_of.get(c.id, "")) for c in data.source_cases])
+    elif (run / "splits.csv").exists():
+        rows = {row["case"]: row for row in read_splits(run).to_dict("records")}
+        data.adopt([_as_stored(case, rows.get(case.id, {}), data) for case in data.source_cases])
+
+
+def _as_stored(case: Case, row: Mapping[Hashable, str], data: CaseBagDataModule) -> Case:
+    """The stored split holds, since today's rules may find other groups than the run did.
+
+    If the source itself has moved the case, that must show as a change of the data.
+    """
+    split = row.get("split", "")
+    is_dealt = "fold" in row or data.split_plan != SplitPlan(data.split_plan.seed)
+    if not is_dealt and case.split not in ("", split) and (case.split, split) != ("train", "val"):
+        split = case.split
+    person, group = row.get("person", case.person), row.get("group", case.group)
+    return replace(case, split=split, counts_as=person, stays_with=group)

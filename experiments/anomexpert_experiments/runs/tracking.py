@@ -12,7 +12,6 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from anomexpert.data.cases import Case
-from anomexpert.data.privacy import identifying_columns
 from anomexpert.errors import InputError, first_line
 from anomexpert.files.storage import read_table
 from anomexpert.inference.prediction_files import metadata_column
@@ -125,9 +124,9 @@ def log_table(run: "Run", key: str, table: pd.DataFrame) -> None:
 
 
 def log_predictions(run: "Run", file: Path, cases: Sequence[Case]) -> None:
-    """Without patient ids, and without the columns that identify someone among these cases."""
-    private = ["patient", *map(metadata_column, identifying_columns(cases))]
-    log_table(run, "predictions", read_table(file).drop(columns=private, errors="ignore"))
+    """Without patient ids, and without the columns in which any text is rare."""
+    private = {"patient", *(metadata_column(name) for case in cases for name in case.rare)}
+    log_table(run, "predictions", read_table(file).drop(columns=[*private], errors="ignore"))
 
 
 class CurveMirror(Checkpoint):

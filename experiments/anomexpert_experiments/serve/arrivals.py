@@ -19,11 +19,11 @@ from typing import BinaryIO, NamedTuple
 from pydicom import Dataset
 from pydicom.uid import UID
 
+from anomexpert.data.id_forms import is_placeholder
 from anomexpert.data.images import dicom
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.masks import is_named_as_mask
 from anomexpert.data.images.readers import IMAGE_SUFFIXES
-from anomexpert.data.patients import is_placeholder
 from anomexpert.data.sources.folders import is_visible
 from anomexpert.errors import require, some
 from anomexpert.files.storage import PARTIAL_SUFFIX

@@ -10,7 +10,7 @@ import torch
 
 from anomexpert.data.cases import Case, Cohort, Excluded, Image, raise_problems
 from anomexpert.data.needs import labelled_for
-from anomexpert.data.privacy import identifying_columns
+from anomexpert.data.privacy import with_identities
 from anomexpert.data.sources.known_exams import ExamIds, LabelRows, labels_of_exams
 from anomexpert.data.sources.labels import with_target
 from anomexpert.data.sources.sheets import SheetFormat
@@ -56,9 +56,9 @@ def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
         else:
             excluded.append(Excluded(exam.case, "no label" if exam.result else "no result"))
     require(cases, f"No exam in {folder} has both a result and a label in {sheet}.")
-    cohort = with_target(Cohort(cases), task.target)
+    cohort = with_target(Cohort(cases, names_patients=True), task.target)
     raise_problems(cohort.problems)
-    cases = labelled_for(task, cohort.cases)
+    cases = labelled_for(task, with_identities(cohort, layout.keep_columns).cases)
 
     table = _table(cases, results)
     out.mkdir(0o700, exist_ok=True)
@@ -89,11 +89,10 @@ def _case(exam: Exam, result: Result, rows: LabelRows) -> Case:
 
 
 def _table(cases: Sequence[Case], results: Sequence[Result]) -> pd.DataFrame:
-    hidden = identifying_columns(cases)
     return pd.DataFrame(
         {"case": case.id, "patient": case.patient, "label": case.label}
         | {n: cell for n, cell in result.row.items() if is_our_column(n) and n != "patient"}
-        | {metadata_column(n): text for n, text in case.metadata.items() if n not in hidden}
+        | {metadata_column(n): text for n, text in case.metadata.items() if n not in case.private}
         for case, result in zip(cases, results, strict=True)
     )
 

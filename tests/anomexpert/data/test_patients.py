@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from anomexpert import CaseBagDataModule, InputError, SheetFormat
+from anomexpert import CaseBagDataModule, InputError
 
 
 @pytest.fixture
@@ -44,21 +44,19 @@ def test_an_anonymisers_ids_join_no_cases(exams_of, tmp_path, ids):
 
 def test_a_patient_id_in_two_given_splits_is_refused(exams_of, tmp_path):
     exams_of([*"12345", "1"], ["train"] * 4 + ["val", "test"])
-    with pytest.raises(InputError, match=r"id '1'.* train \(case 'c00'\) and test \(case 'c05'\)"):
+    with pytest.raises(
+        InputError, match=r"train \(case 'c00'\) and test \(case 'c05'\).*PatientID"
+    ):
         CaseBagDataModule(tmp_path / "data").cases_in("train")
 
 
-@pytest.mark.parametrize("header", ["MRN", "Subject ID", "pt_no", "Patient Number", "NHS number"])
-def test_a_column_of_repeating_ids_must_be_named(exams_of, tmp_path, header):
-    rows = [f"{row},{n // 2},{30 + n // 4}" for n, row in enumerate(exams_of([""] * 12))]
-    sheet = tmp_path / "sheet.csv"
-    sheet.write_text("\n".join([f"case,image,label,{header},patient age", *rows]))
-    with pytest.raises(InputError, match=f"the same '{header}'.*columns.patient") as refusal:
-        CaseBagDataModule(sheet).cases_in("train")
-    assert "patient age" not in str(refusal.value)
-    for column, patients in ((header, 6), ("case", 12)):
-        data = CaseBagDataModule(sheet, sheet=SheetFormat(columns={"patient": column}))
-        assert len({case.patient for case in data.cases}) == patients
+def test_one_patient_id_under_two_named_patients_stops_a_split_that_parts_them(exams_of, tmp_path):
+    splits = ["train"] * 4 + ["val", "test"]
+    rows = exams_of(["H71", "H72", "H73", "H74", "H75", "H71"], splits)
+    rows = [f"{row},{split},P{n}" for n, (row, split) in enumerate(zip(rows, splits, strict=True))]
+    (tmp_path / "sheet.csv").write_text("\n".join(["case,image,label,split,patient", *rows]))
+    with pytest.raises(InputError, match=r"'P0' in train .* 'P5' in test .* same DICOM PatientID"):
+        CaseBagDataModule(tmp_path / "sheet.csv").cases_in("train")
 
 
 def test_a_case_with_two_patients_files_is_refused(exams_of, write_dicom, tmp_path):

@@ -12,7 +12,7 @@ from scipy import ndimage
 from anomexpert import CaseBagDataModule, InputError, SplitPlan
 from anomexpert.data.images.cache import ImageReading
 from anomexpert.data.images.copies import copies_among, have_a_copy, sketches, sketches_to_keep
-from anomexpert.data.ties import count_leaks, independent_patients
+from anomexpert.data.ties import count_leaks
 
 
 def scan(seed):
@@ -137,30 +137,13 @@ def test_a_pattern_that_many_patients_have_makes_no_copies(source):
 def test_a_record_number_in_two_given_splits_stops_or_is_counted(source):
     sheet = source({}, GIVEN, [f"exam{n}" for n in range(30)]).source
     table = pd.read_csv(sheet)
-    table.assign(MRN=["0070", *range(101, 129), "70"]).to_csv(sheet, index=False)
+    table.assign(MRN=["0070123", *range(4100007, 6900000, 100003), "70123"]).to_csv(
+        sheet, index=False
+    )
     with pytest.raises(InputError, match=r"'exam0' in train .* 'exam29' in test .* same 'MRN'"):
         CaseBagDataModule(sheet).cases_in("train")
     allowed = CaseBagDataModule(sheet, allow_leaks=True)
     assert count_leaks(allowed.cases, allowed.cache)["patients_in_two_splits"] == 1
-
-
-@pytest.mark.parametrize(
-    ("header", "spelled", "is_doubted"),
-    [
-        *((name, "H{:06d}", True) for name in ("Patient #", "Hospital ID", "UHID", "anything")),
-        *((name, "{}", True) for name in ("ID", "Study ID", "Infant ID", "Patienten-ID", "病历号")),
-        *((name, "{}", False) for name in ("age", "weeks", "Hospital ID", "score")),
-        ("operator id", "OP{:02d}", False),
-        ("ICD", "Q{:03d}", False),
-    ],
-)
-def test_a_repeating_column_of_ids_stops_and_is_hidden(source, header, spelled, is_doubted):
-    sheet = source({}).source
-    cells = [spelled.format(10 + case // 3) for case in range(30)]
-    pd.read_csv(sheet).assign(**{header: cells}).to_csv(sheet, index=False)
-    cohort = CaseBagDataModule(sheet).cohort
-    assert any(f"the same {header!r}" in doubt for doubt in cohort.doubts) == is_doubted
-    assert (header in cohort.cases[0].private) == is_doubted
 
 
 def test_folders_dealt_by_exam_are_not_taken_for_numbered_separately(tmp_path):
@@ -179,7 +162,7 @@ def test_the_frames_of_a_loop_stay_together_and_count_once_however_many_they_are
         PIL.Image.fromarray(noisy).save(folder / "1.png")
     data = CaseBagDataModule(tmp_path)
     assert are_always_together(data, *(f"exam{n}" for n in range(100, 106)))
-    assert sorted(Counter(independent_patients(data.cases)).values()) == [6] * 10
+    assert sorted(Counter(case.person for case in data.cases).values()) == [6] * 10
 
 
 def test_a_feature_bag_is_known_by_its_values(tmp_path):

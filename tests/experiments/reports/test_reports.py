@@ -110,7 +110,7 @@ def test_the_verdict_follows_the_test_and_not_the_means(study):
     ],
 )
 def test_a_subgroup_has_five_cases_or_more(values, expected):
-    assert Counter(groups_of(pd.Series(map(str, values)), set(), 5)) == expected
+    assert Counter(groups_of(pd.Series(map(str, values)), 5)) == expected
 
 
 def test_shared_images_claim_no_significance(cli, copy):

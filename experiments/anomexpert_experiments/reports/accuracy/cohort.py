@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from anomexpert.data.metadata import MISSING, as_numbers
-from anomexpert.data.privacy import private_values
 from anomexpert.data.splits import KEPT
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.pages.text_table import TextTable
@@ -103,7 +102,7 @@ def cohort_table(stored: Stored) -> TextTable:
             if numbers.isna().any():
                 rows.append(shares(f"{column}: (empty)", numbers.isna()))
         else:
-            groups = _groups(stored, column, values)
+            groups = _groups(values)
             names = [] if (groups == "(other)").all() else list(groups.cat.categories)
             rows += [shares(f"{column}: {name}", groups == name) for name in names]
     title = "The cohort: a count, cases (%), or the median [quartiles]"
@@ -148,25 +147,20 @@ def missing_values(stored: Stored) -> dict[str, int]:
     return {column: count for column, count in gaps.items() if count}
 
 
-def _groups(
-    stored: Stored, column: str, values: "pd.Series[str]", least: int = 1
-) -> "pd.Series[Any]":
-    known = stored.metadata[column].dropna()
-    patients = stored.cohort["patient"][known.index].tolist()
-    groups = groups_of(values, private_values(column, known.tolist(), patients), least)
-    return groups.cat.remove_unused_categories()
+def _groups(values: "pd.Series[str]", least: int = 1) -> "pd.Series[Any]":
+    return groups_of(values, least).cat.remove_unused_categories()
 
 
 def subgroups_table(stored: Stored) -> TextTable | None:
     scored, cases = stored.scored, stored.scored.table["case"]
     divisions = [
-        (name, _groups(stored, name, values, SMALLEST_GROUP).reindex(cases))
+        (name, _groups(values, SMALLEST_GROUP).reindex(cases))
         for name, values in _metadata(stored, cases)
     ]
     if "fold" in scored.table and "fold" not in dict(divisions):
         divisions.append(("Fold", scored.table["fold"].astype("category")))
     images = stored.cohort["images"][cases].astype(str)
-    divisions.append(("Images per case", groups_of(images, set(), SMALLEST_GROUP)))
+    divisions.append(("Images per case", groups_of(images, SMALLEST_GROUP)))
     if scored.is_calibrated:
         divisions.append(("Referred", scored.table["refer"].replace("", "no").astype("category")))
     chosen = {

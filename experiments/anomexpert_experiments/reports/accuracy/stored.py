@@ -13,7 +13,6 @@ from anomexpert import upgrade
 from anomexpert.audit.shortcuts import Shortcut, ShortcutTest
 from anomexpert.data.identity import folded
 from anomexpert.data.metadata import SEVERAL
-from anomexpert.data.privacy import is_identifying
 from anomexpert.data.sources.dicom_tree import NO_ROW
 from anomexpert.data.variables import given_values
 from anomexpert.errors import require
@@ -164,7 +163,7 @@ class Stored:
                 sorted(table["case"][table["split"] == split]) == sorted(scored.table["case"]),
                 f"{self.folder} is damaged: its predictions and its list of {split} cases differ.",
             )
-        return table
+        return upgrade.printable_cohort(table, self.results)
 
     @cached_property
     def cohort(self) -> pd.DataFrame:
@@ -195,12 +194,11 @@ class Stored:
     @cached_property
     def metadata(self) -> pd.DataFrame:
         """The cohort's columns that a report may show, under their names in the source."""
-        patients, shown = self.cohort["patient"], {}
+        shown = {}
         codes = {folded(k): v for k, v in self.results.get("missing_codes", {}).items()}
         for column in self.cohort.filter(regex=f"^{METADATA_PREFIX}"):
             name, values = str(column).removeprefix(METADATA_PREFIX), self.cohort[column].dropna()
-            hidden = is_identifying(name, values.tolist(), patients[values.index].tolist())
-            if name != "synthetic" and (values != "").any() and not hidden:
+            if name != "synthetic" and (values != "").any():
                 shown[name] = self.cohort[column]
                 if sentinels := codes.get(folded(name)):  # An age of -99 is no age.
                     kept = {cell: SEVERAL.join(given_values(cell, sentinels)) for cell in values}

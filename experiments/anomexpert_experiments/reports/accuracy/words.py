@@ -63,7 +63,7 @@ def cohort_in_words(stored: Stored) -> str:
     """The first sentence of a results section."""
     table, main = stored.scored.table, stored.main
     text = f"We scored {counted(len(table), stored.case_noun)} of "
-    text += counted(table["patient"].nunique(), "patient")
+    text += counted(len(set(stored.scored.sample.patients)), "patient")
     text += ", each out of fold" if stored.is_out_of_fold else ""
     if main:
         text += f". By the reference, {main.present.sum():,} ({percent(main.present.mean())}%) "
@@ -164,12 +164,12 @@ def _data(stored: Stored) -> str:
     kind = "test case" if is_tested else stored.case_noun
     text = (
         f"We analysed {counted(len(table), kind)} of "
-        f"{counted(table['patient'].nunique(), 'patient')}{source}, with each case's label as the "
+        f"{counted(len(set(stored.scored.sample.patients)), 'patient')}{source}, with each case's label as the "
         "reference standard."
     )
     if "new_site" in stored.results and not stored.results.get("cases_seen_in_training"):
         text += " They were an external cohort: the model was developed on another source."
-    if (table["case"] == table["patient"]).all():
+    if (table["case"] == stored.scored.sample.patients).all():
         text += " Each case counted as a patient of its own."
     if shared := stored.results.get("images_of_two_patients"):
         text += (

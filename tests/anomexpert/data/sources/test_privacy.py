@@ -6,8 +6,8 @@ import pytest
 from anomexpert import InputError, SheetFormat
 from anomexpert.audit.findings import Audit
 from anomexpert.audit.page import summary
-from anomexpert.data.cases import Case
-from anomexpert.data.privacy import identifying_columns, with_private_columns
+from anomexpert.data.cases import Case, Cohort
+from anomexpert.data.privacy import with_identities
 from anomexpert.data.sources.unlabelled import read_exams
 from anomexpert.tasks.single_label import SingleLabel
 from anomexpert_experiments.reports.breakdowns import metadata_tables
@@ -18,19 +18,22 @@ a,e1,A,Ada Quill,north,yes
 b,e2,B,Bo Reed,south,yes"""
 
 
+def judged(cases):
+    return with_identities(Cohort(cases, names_patients=True)).cases
+
+
 def flagged(columns):
     cases = [
         Case(str(n), (), str(n), metadata={name: value(n) for name, value in columns.items()})
         for n in range(40)
     ]
-    return identifying_columns(cases)
+    return list(judged(cases)[0].private)
 
 
-def test_a_header_gives_an_identifier_away():
-    headers = ["Mother's name", "lastName", "DOB", "date_of_birth", "MRN", "Hospital No.", "E-mail"]
-    headers += ["accession", "Address 2", "Phone", "Notes", "Prénom", "患者姓名", "postcode"]
-    headers += ["Mother name (clinic)", "StudyDate", "Name of the patient at the hospital"]
-    assert flagged(dict.fromkeys(headers, lambda n: "ab"[n % 2])) == headers
+def test_no_header_hides_a_category_or_shows_a_name():
+    headers = ["Mother's name", "MRN", "fetus no", "患者姓名", "site", "diagnosis"]
+    assert flagged(dict.fromkeys(headers, lambda n: "ab"[n % 2])) == []
+    assert flagged(dict.fromkeys(headers, lambda n: f"Ada {chr(65 + n // 2)}son")) == headers
 
 
 @pytest.mark.parametrize(
@@ -45,6 +48,8 @@ def test_a_header_gives_an_identifier_away():
         lambda n: "+44 20 7946 0000",
         lambda n: "(555) 010-0000",
         lambda n: "1990-02-01",
+        lambda n: "19900201",
+        lambda n: f"{n + 1}",
         lambda n: "1.2.1990",
         lambda n: "" if n else "Seen with her sister, who works at the bakery in town",
     ],
@@ -57,7 +62,7 @@ def test_categories_and_measurements_identify_nobody():
     columns = {
         "Hospital name": lambda n: f"St Mary {n % 5}",
         "site_id": lambda n: str(n % 3),
-        "scanner": lambda n: f"Voluson E{n}",
+        "scanner": lambda n: f"Voluson E{n % 9}",
         "operator": lambda n: f"Op. {n % 4}",
         "age": lambda n: str(18 + n),
         "birth weight": lambda n: str(2500 + 17 * n),
@@ -76,12 +81,13 @@ def test_a_long_diagnosis_is_free_text_if_it_is_one_patients_alone():
     assert flagged({"diagnosis": lambda n: text if n % 2 else "VSD"}) == []
 
 
-def test_text_that_one_patient_alone_has_is_in_no_table():
+def test_text_that_few_patients_have_is_in_no_table():
     info = ["Ada Quill", "", "twin", "twin"]
-    cases = [Case(str(n), (), str(n), "AABB"[n], metadata={"info": info[n]}) for n in range(4)]
-    assert identifying_columns(cases) == []
+    rows = enumerate([*info, "twin"])
+    cases = judged([Case(str(n), (), str(n), "AABBB"[n], metadata={"info": t}) for n, t in rows])
+    assert cases[0].private == ()
     text = summary(Audit(cases))
-    assert "twin (2)" in text and "1 not shown, 1 empty" in text and "Quill" not in text
+    assert "twin (3)" in text and "1 not shown, 1 empty" in text and "Quill" not in text
 
     columns = dict.fromkeys(("case", "patient", "label", "predicted"), tuple("abcdefg"))
     table = pd.DataFrame(columns | {"info": info + ["twin"] * 3})
@@ -96,7 +102,7 @@ def test_a_header_that_is_not_found_is_not_mistaken_for_a_patients_row(read_csv)
 
 
 def test_an_identifier_is_warned_of_by_name_and_left_out_of_the_audit(read_csv):
-    cohort = with_private_columns(read_csv(SHEET), None)
+    cohort = with_identities(read_csv(SHEET), ["site"])
     (warning,) = cohort.warnings
     assert "columns 'Mother name' may identify" in warning
     assert cohort.cases[0].metadata["Mother name"] == "Ada Quill"
@@ -105,9 +111,12 @@ def test_an_identifier_is_warned_of_by_name_and_left_out_of_the_audit(read_csv):
 
 
 def test_a_report_has_no_breakdown_by_an_identifier():
-    columns = dict.fromkeys(("case", "patient", "label", "predicted"), ("a", "b"))
-    table = pd.DataFrame(columns | {"Mother name": ["Ada", "Bo"], "site": ["north", "south"]})
-    table = pd.concat([table.assign(case=table["case"] + str(n)) for n in range(5)])
+    """Each of these women has enough cases for a row of her own, and no column says `patient`."""
+    women = [n // 6 for n in range(72)]
+    table = pd.DataFrame({"case": [f"e{n:02d}" for n in range(72)]})
+    table = table.assign(patient=table["case"], label=["ab"[n % 2] for n in women], predicted="a")
+    table["Paciente"] = [f"Ada {chr(65 + n)}son" for n in women]
+    table["site"] = ["north" if n < 6 else "south" for n in women]
     results = SimpleNamespace(
         reference="M", repeats={"M": [ScoredCases(table, SingleLabel(["a", "b"]))]}
     )
@@ -116,8 +125,8 @@ def test_a_report_has_no_breakdown_by_an_identifier():
 
 def test_a_sheet_of_new_exams_is_warned_of_and_thinned_too(scans):
     (scans / "new.csv").write_text("case,image,Mother name,site\na,e1,Ada Quill,north")
-    (warning,) = with_private_columns(read_exams([scans / "new.csv"], SheetFormat()), None).warnings
-    assert "'Mother name' may identify" in warning
+    (warning,) = with_identities(read_exams([scans / "new.csv"], SheetFormat())).warnings
+    assert "'Mother name', 'site' may identify" in warning
     cohort = read_exams([scans / "new.csv"], SheetFormat(keep_columns=["site"]))
     assert cohort.cases[0].metadata == {"site": "north"} and not cohort.warnings
 
@@ -131,17 +140,16 @@ def test_only_the_listed_columns_are_kept(read_csv):
         read_csv(SHEET, keep_columns=["sight"])
 
 
-def test_masks_and_boxes_identify_nobody_but_absolute_paths_do():
-    columns = {
-        "segmentation": lambda n: f"drawn/{n}.png",
-        "second file": lambda n: f"scans/bus_{n}_mask.png",
-        "BBOX": lambda n: f"[{n},24,103,79]",
-        "mask path": lambda n: f"C:\\Users\\ada\\{n}.png",
-    }
-    assert flagged(columns) == ["mask path"]
+def test_an_absolute_path_is_hidden_however_many_patients_share_it():
+    assert flagged({"folder": lambda n: f"C:\\Users\\ada\\{n % 2}", "x": lambda n: "a/b"}) == [
+        "folder"
+    ]
 
 
-def test_a_single_new_exam_gives_no_id_or_name_away():
-    cells = {"Hospital ID": "H700124", "Ref": "H700123", "Wer": "Jane Smith", "Last": "Smith"}
-    harmless = {"site": "North Wing", "sex": "f", "age": "31", "view": "sagittal"}
-    assert identifying_columns([Case("1", (), "1", metadata=cells | harmless)]) == list(cells)
+def test_a_single_new_exam_shows_only_its_measurements_and_what_was_asked_for():
+    cells = {"Hospital ID": "H700124", "Ref": "700123", "Wer": "Jane Smith", "Last": "Smith"}
+    harmless = {"site": "North Wing", "sex": "f", "age": "31"}
+    cohort = Cohort([Case("1", (), "1", metadata=cells | harmless)])
+    (case,) = with_identities(cohort, kept=["site"], variables=["sex"]).cases
+    assert case.private == tuple(cells)
+    assert case.shown == {"site": "North Wing", "sex": "(other)", "age": "31"}

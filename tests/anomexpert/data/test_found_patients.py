@@ -1,0 +1,111 @@
+"""Patients are found by the values of a sheet, whatever its headers are."""
+
+import stat
+from collections import Counter
+
+import pandas as pd
+import pytest
+
+from anomexpert import InputError, SheetFormat, SplitPlan
+from anomexpert.data.privacy import with_identities
+from anomexpert.data.sources import read_source
+from anomexpert.data.splits import assign_splits, split_problems
+from anomexpert.files.storage import write_table
+from tests.anomexpert.data.random_sheets import error_in, random_sheet
+
+PATIENTS = [n // 3 for n in range(90)]
+LABELS = ["ab"[patient * 7 % 11 % 2] for patient in PATIENTS]
+BY_CASE = [["train", "train", "val", "train", "test"][n % 5] for n in range(90)]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def cases_of(layout=SheetFormat(), **columns):
+        (tmp_path / "1.png").touch()
+        usual = {"case": [f"e{n:03d}" for n in range(90)], "image": "1.png", "label": LABELS}
+        pd.DataFrame(usual | columns).to_csv(tmp_path / "sheet.csv", index=False)
+        cohort = with_identities(read_source(tmp_path / "sheet.csv", layout), layout.keep_columns)
+        return assign_splits(cohort.sound_cases(), SplitPlan())
+
+    return cases_of
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_random_sheet_loses_no_patient_and_is_not_refused(seed, tmp_path):
+    assert error_in(random_sheet(seed, most_patients=100), tmp_path) == ""
+
+
+@pytest.mark.parametrize("spelled", ["H{:06d}", "{}", "Ana {}".format, "P-{:02d}"])
+def test_a_column_of_patients_is_counted_hidden_and_guarded(read, spelled):
+    cells = [
+        spelled(chr(0x410 + n)) if callable(spelled) else spelled.format(n + 1) for n in PATIENTS
+    ]
+    cases = read(患者=cells)
+    assert len({(case.person, case.split) for case in cases}) == 30
+    assert not any(case.shown for case in cases)
+    assert "the same '患者'" in split_problems(read(患者=cells, split=BY_CASE))[0]
+    declared = read(SheetFormat(columns={"patient": "case"}), 患者=cells, split=BY_CASE)
+    assert not split_problems(declared)
+
+
+def test_a_column_that_is_not_kept_still_holds_its_patients_together(read):
+    cases = read(SheetFormat(keep_columns=[]), x=[f"H{n:06d}" for n in PATIENTS])
+    assert len({(case.person, case.split) for case in cases}) == 30
+
+
+@pytest.mark.parametrize("spelled", ["P{:03d}_visit{}", "P{:03d}/{}", "P{:03d}v{}", "{1}-P{0:03d}"])
+def test_a_patient_in_the_case_id_stays_together_even_if_the_labels_differ(read, spelled):
+    ids = [spelled.format(patient, n % 3) for n, patient in enumerate(PATIENTS)]
+    for labels in (LABELS, ["abc"[n % 3] for n in range(90)]):
+        split_of = {case.id: case.split for case in read(case=ids, label=labels)}
+        assert len({(p, split_of[case]) for p, case in zip(PATIENTS, ids, strict=True)}) == 30
+
+
+def test_a_named_patient_is_split_by_nothing_else(read):
+    cases = read(
+        patient=[f"{100 + n:04d}/{19 + n % 3}" for n in range(90)],
+        **{"pregnancy number": [1 + n % 3 for n in range(90)], "fetus no": [1, 2] * 45},
+    )
+    assert len({case.group for case in cases}) == 90
+    assert Counter(case.split for case in cases) == {"train": 63, "val": 9, "test": 18}
+
+
+def test_ordinary_columns_stop_no_split(read):
+    cases = read(
+        split=BY_CASE,
+        dx=[
+            f"Q{20 + patient}.{label == 'a':d}"
+            for patient, label in zip(PATIENTS, LABELS, strict=True)
+        ],
+        count=[10_000 + 911 * (n % 88) for n in range(90)],
+        date=[20230101 + n % 28 for n in range(90)],
+    )
+    assert not split_problems(cases) and len({case.person for case in cases}) == 90
+
+
+def test_ids_that_start_again_in_each_site_raise_a_question_but_visits_do_not(read):
+    numbers, halves = [*range(1, 46)] * 2, [1] * 45 + [2] * 45
+    with pytest.raises(InputError, match="the same 'Zentrum', the patients are numbered from"):
+        read(patient=numbers, Zentrum=halves)
+    visits = read(patient=numbers, visit=halves, label=LABELS[:45] * 2)
+    sides = read(patient=numbers, side=halves, age=[20 + n % 30 for n in numbers])
+    assert len({case.person for case in visits}) == len({case.person for case in sides}) == 45
+
+
+def test_only_ids_that_are_no_count_from_one_are_compared_with_another_source(read):
+    assert not any(case.patient_ids for case in read(patient=[n + 1 for n in PATIENTS]))
+    assert read(patient=[n + 481 for n in PATIENTS])[0].patient_ids == {"481"}
+    assert read(x=[f"H{7 * n + 1000:06d}" for n in range(90)])[0].patient_ids == {"H001000"}
+
+
+def test_names_that_differ_in_a_vowel_sign_are_two_patients(read):
+    names = ["सीता", "सुता", *(f"P{n}" for n in range(88))]
+    assert len({case.person for case in read(patient=names)}) == 90
+
+
+def test_a_table_of_cases_is_for_its_owner_alone(tmp_path):
+    for column in ("case", "epoch"):
+        write_table(tmp_path / column, pd.DataFrame({column: [1]}))
+    (tmp_path / "plain").touch()
+    modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()}
+    assert modes["case"] == 0o600 and modes["epoch"] == modes["plain"]
