@@ -5,7 +5,7 @@ import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -38,17 +38,23 @@ class Candidate:
     """What two cases have if they share a value, such as "the same 'MRN'"."""
     values: Sequence[str]
     labels: Sequence[str]
-    may_restart: bool = False
-    """Whether it is a number that may start again in each class, split or site."""
+    is_start: bool = False
+    """Whether it is the start of the case id, where a plain number is no measurement."""
+    least_evidence: float = -3
+    """With less, it does not look like the patient, whatever its form is."""
 
     def among(self, cases: Sequence[int]) -> "Candidate":
         values, labels = ([cells[case] for case in cases] for cells in (self.values, self.labels))
-        return Candidate(self.name, values, labels, self.may_restart)
+        return replace(self, values=values, labels=labels)
 
     @cached_property
     def holders(self) -> dict[str, list[int]]:
         """The positions of the cases that have each value, however it is spelled."""
-        keys = {v: patient_likeness(v) for v in set(self.values) if not is_placeholder(v)}
+        given = set(self.values)
+        unknown = set(filter(is_placeholder, given))
+        if any(map(str.isdecimal, unknown)) and is_counter(given):  # It counts from 0.
+            unknown = {text for text in unknown if not text.isdecimal()}
+        keys = {text: patient_likeness(text) for text in given - unknown}
         holders = defaultdict(list)
         for position, value in enumerate(self.values):
             if value in keys:
@@ -58,7 +64,9 @@ class Candidate:
     @cached_property
     def form(self) -> Form:
         values = [self.values[cases[0]] for cases in self.holders.values() for _ in cases]
-        return form_of(values) if values else Form.OTHER
+        form = form_of(values) if values else Form.OTHER
+        is_number = self.is_start and all(text.isdecimal() and len(text) < 6 for text in values)
+        return max(form, Form.NAME) if is_number else form
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
@@ -108,12 +116,17 @@ class Candidate:
         """Whether most values differ, and have the form of ids."""
         return self.mean_cases < 2 and self.form is Form.ID
 
+    @cached_property
+    def _has_plain_ids(self) -> bool:
+        """A count with many repeats is less plain, since operators and days are counted too."""
+        is_small = self.form is Form.ID and self.mean_cases <= USUAL_CASES
+        return self.holds_ids or (is_small and not is_counter(self.holders))
+
     @property
     def is_likely(self) -> bool:
         """Whether it has the form of patients, and behaves like them in one more way."""
-        if self.form is Form.ID and (self.holds_ids or not is_counter(self.holders)):
-            return True
-        return self.form >= Form.NAME and (self.evidence > -1 or self.is_in_runs)
+        agrees = self.may_agree and len(self.holders) >= 10
+        return self._has_plain_ids or (self.form >= Form.NAME and (agrees or self.is_in_runs))
 
     @cached_property
     def may_be_patient(self) -> bool:
@@ -129,11 +142,11 @@ class Candidate:
     @cached_property
     def looks_like_patient(self) -> bool:
         is_filled = len(self.holders) + len(self.pairs) >= 0.8 * len(self.values)
-        if self.may_restart or not (is_filled and self.may_be_patient):
+        if not (is_filled and self.may_be_patient) or self.evidence <= self.least_evidence:
             return False
         # Where most values differ, the few that repeat cannot give much evidence.
-        if self.holds_ids:
-            return self.may_agree
+        if self._has_plain_ids:
+            return True
         if (self.form is Form.NAME and self.mean_cases < 1.5) or (
             self.form is Form.ID and self.is_in_runs
         ):
@@ -157,12 +170,15 @@ def column_candidates(columns: Mapping[str, Sequence[str]], labels: list[str]) -
 def id_candidates(cases: Sequence[Case], labels: list[str]) -> Iterator[Candidate]:
     """The starts and the ends of the case ids, such as `P001` in `P001_visit1` or `v1-P001`."""
     ids = [case.id for case in cases]
-    # Many exports number the cases of each split from 1.
+    # The end may be a number that starts again in each class, site or split.
     names_split = any(map(split_named, re.findall(r"[a-zA-Z]+", ids[0])))
     tried: list[list[str]] = []
     for place, pattern in _STEMS:
         values = [found[1] if (found := pattern.fullmatch(text)) else text for text in ids]
         if FEWEST_VALUES <= len(set(values)) < len(values) and values not in tried:
             tried.append(values)
-            may_restart = place == "end" and names_split
-            yield Candidate(f"the same {place} of the case id", values, labels, may_restart)
+            name = f"the same {place} of the case id"
+            if place == "start":
+                yield Candidate(name, values, labels, is_start=True)
+            else:
+                yield Candidate(name, values, labels, least_evidence=math.inf if names_split else 4)

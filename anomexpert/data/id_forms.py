@@ -27,7 +27,7 @@ _PLACEHOLDER = re.compile(
     r"\W*(anon[a-z]*|unknown|none|null|nan|n/?a|no ?id|removed|patient|x+|0+)?\W*", re.IGNORECASE
 )
 _DIGITS = re.compile(r"[0-9]{1,18}")
-_NUMBERED = re.compile(r"(\D*)(\d{1,18})(\D*)")
+_NUMBERED = re.compile(r"\D*(\d{1,18})\D*")
 
 
 class Form(IntEnum):
@@ -84,7 +84,7 @@ def _is_name(text: str) -> bool:
 def is_counter(values: Collection[str]) -> bool:
     """Whether they count from the start with few gaps, as 1, 2, 3 and P1001, P1002 do."""
     distinct = set(values)
-    numbers = [int(parts[2]) for parts in map(_NUMBERED.fullmatch, distinct) if parts]
+    numbers = {int(parts[1]) for parts in map(_NUMBERED.fullmatch, distinct) if parts}
     first = min(numbers, default=0)
     start = 10 ** (len(str(first)) - 1) if first >= 100 else 0
     low = sum(number - start <= 1.25 * len(distinct) + 1 for number in numbers)
@@ -97,7 +97,7 @@ def _are_serial(numbers: list[int], repeats: int) -> bool:
     Either they follow each other far from zero, or they lie too far apart to repeat by chance.
     """
     low, high = map(float, np.quantile(numbers, [0.25, 0.75]))
-    if low >= max(2100, 50 * (high - low)):
+    if low >= max(2100 if len(numbers) >= 10 else 1e5, 50 * (high - low)):
         return True
     # Measurements are often rounded, which leaves fewer values to choose from.
     possible = 2 * (high - low) / (math.gcd(*numbers) or 1) + 1
@@ -105,4 +105,4 @@ def _are_serial(numbers: list[int], repeats: int) -> bool:
     if not repeats:
         return by_chance < 0.01 and low >= 1e5
     is_sparse = len(numbers) < possible / 50
-    return is_sparse and bool(poisson.sf(repeats - 1, 2 * by_chance) < 1e-4)
+    return is_sparse and bool(poisson.sf(repeats - 1, 2 * by_chance) < 1e-3)

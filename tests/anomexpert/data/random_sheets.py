@@ -38,7 +38,18 @@ FINDINGS = [
     ["papilloma", "radial scar", "atypical hyperplasia", "Phyllodes tumour", "adenosis"],
     ["abscess", "Seroma", "haematoma", "galactocele", "lymph node"],
 ]
-SHAPES = ["count", "padded", "from 1001", "record", "lettered", "year", "uuid", "name", "sparse"]
+SHAPES = [
+    "count",
+    "padded",
+    "from 0",
+    "from 1001",
+    "record",
+    "lettered",
+    "year",
+    "uuid",
+    "name",
+    "sparse",
+]
 CASE_IDS = ["{p}_visit{v}", "{p}/{v}", "{p}-{v:02d}", "v{v}_{p}", "{p}_{d}", "{p} exam {v}"]
 
 
@@ -64,6 +75,7 @@ def patient_ids(draw, shape, count):
     make = {
         "count": lambda n: str(n + 1),
         "padded": lambda n: f"P{n + 1:03d}",
+        "from 0": lambda n: str(n),
         "from 1001": lambda n: str(1001 + n),
         "record": lambda n: str(draw.randrange(10**6, 10**7)),
         "lettered": lambda n: f"{draw.choice('HKM')}{draw.randrange(10**6):06d}",

@@ -20,7 +20,8 @@ BY_CASE = [["train", "train", "val", "train", "test"][n % 5] for n in range(90)]
 
 @pytest.fixture
 def read(tmp_path):
-    def cases_of(layout=SheetFormat(), **columns):
+    def cases_of(layout=None, **columns):
+        layout = layout or SheetFormat()
         (tmp_path / "1.png").touch()
         usual = {"case": [f"e{n:03d}" for n in range(90)], "image": "1.png", "label": LABELS}
         pd.DataFrame(usual | columns).to_csv(tmp_path / "sheet.csv", index=False)
@@ -38,7 +39,7 @@ def test_a_random_sheet_loses_no_patient_and_is_not_refused(seed, tmp_path):
 @pytest.mark.parametrize("spelled", ["H{:06d}", "{}", "Ana {}".format, "P-{:02d}"])
 def test_a_column_of_patients_is_counted_hidden_and_guarded(read, spelled):
     cells = [
-        spelled(chr(0x410 + n)) if callable(spelled) else spelled.format(n + 1) for n in PATIENTS
+        spelled(chr(0x4E00 + n)) if callable(spelled) else spelled.format(n + 1) for n in PATIENTS
     ]
     cases = read(患者=cells)
     assert len({(case.person, case.split) for case in cases}) == 30

@@ -161,10 +161,11 @@ def _data(stored: Stored) -> str:
     table = stored.scored.table
     source = f" from {stored.source}" if stored.source else ""
     is_tested = stored.split == "test" and not stored.is_out_of_fold
+    patients = len(set(stored.scored.sample.patients))
     kind = "test case" if is_tested else stored.case_noun
     text = (
         f"We analysed {counted(len(table), kind)} of "
-        f"{counted(len(set(stored.scored.sample.patients)), 'patient')}{source}, with each case's label as the "
+        f"{counted(patients, 'patient')}{source}, with each case's label as the "
         "reference standard."
     )
     if "new_site" in stored.results and not stored.results.get("cases_seen_in_training"):

@@ -181,11 +181,6 @@ def test_a_guessed_encoding_is_warned_of(folder):
     assert "is read as windows-1252" in read_sheet(folder / "sheet.csv", SheetFormat()).warnings[0]
 
 
-def test_a_likely_patient_column_gives_the_patients_id(folder):
-    (folder / "sheet.csv").write_text("case,image,label,MRN\nx,scans/a.png,A,1")
-    assert read_sheet(folder / "sheet.csv", SheetFormat()).cases[0].patient_ids == {"1"}
-
-
 def test_a_key_that_yaml_made_a_number_is_refused():
     with pytest.raises(InputError, match="quotes around '2'"):
         SheetFormat(rename_labels={2: "benign"})
