@@ -66,7 +66,7 @@ class Candidate:
         values = [self.values[cases[0]] for cases in self.holders.values() for _ in cases]
         form = form_of(values) if values else Form.OTHER
         is_number = self.is_start and all(text.isdecimal() and len(text) < 6 for text in values)
-        return max(form, Form.NAME) if is_number else form
+        return max(form, Form.NAME) if is_number and self.mean_cases > 1.2 else form
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:

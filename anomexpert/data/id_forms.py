@@ -91,6 +91,12 @@ def is_counter(values: Collection[str]) -> bool:
     return low >= max(3, 0.9 * len(distinct))
 
 
+def is_run(values: Collection[str]) -> bool:
+    """Whether they are plain numbers that follow each other, as accession numbers may."""
+    numbers = set(map(int, filter(_DIGITS.fullmatch, values)))
+    return len(numbers) >= 3 and max(numbers) - min(numbers) < 2 * len(numbers)
+
+
 def _are_serial(numbers: list[int], repeats: int) -> bool:
     """Whether these distinct whole numbers were given out, as opposed to measured or counted.
 
