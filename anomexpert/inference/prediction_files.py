@@ -3,16 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
 from anomexpert.data.names import path_in
-from anomexpert.inference.decision import DecisionRule, Prediction
-from anomexpert.inference.novelty import NOVEL
+from anomexpert.inference.decision import Prediction
 from anomexpert.inference.pointing import mapped_images, peak_of
 from anomexpert.inference.trained_model import TrainedModel
-from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import Task
 
 PROBABILITY_PREFIX, CALIBRATED_PREFIX = "p_", "calibrated_"
@@ -59,25 +56,6 @@ def probabilities_in(table: pd.DataFrame, task: Task) -> torch.Tensor:
     """The (cases, classes) uncalibrated probabilities of a predictions table."""
     columns = [PROBABILITY_PREFIX + name for name in task.class_names]
     return torch.tensor(table[columns].to_numpy(float))
-
-
-def decided_anew(table: pd.DataFrame, task: Task, rule: DecisionRule) -> pd.DataFrame:
-    """A predictions table as this rule decides its `p_` columns. Unfamiliar cases stay so."""
-    found = rule.apply(task, task.logits_of(probabilities_in(table, task)))
-    names = [CALIBRATED_PREFIX + name for name in task.class_names]
-    columns: dict[str, Any] = dict(zip(names, found.calibrated.numpy().T, strict=True))
-    refer = np.where(found.is_uncertain.numpy(), UNCERTAIN, "")
-    if rule.novelty_limit.threshold is not None:
-        novelty = torch.tensor(table[NOVELTY].to_numpy(float))
-        refer = np.where(rule.novelty_limit.refers(task, found.predicted, novelty), NOVEL, refer)
-    columns["refer"] = np.where(table["refer"] == UNFAMILIAR, UNFAMILIAR, refer)
-    columns["predicted"] = task.labels(found.predicted)
-    decisions = [rule.operating_point.decide(task, row) for row in found.calibrated]
-    if not all(decisions):
-        return table.assign(**columns).drop(columns=[SCORE, DECISION], errors="ignore")
-    columns[SCORE] = [decision.score for decision in decisions if decision]
-    columns[DECISION] = [decision.result for decision in decisions if decision]
-    return table.assign(**columns)
 
 
 def evidence_table(model: TrainedModel, predictions: Sequence[Prediction]) -> pd.DataFrame:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -76,11 +75,13 @@ def fit_on_stored_scores(
     """
     task, first = ensemble.diagnostic_task, scores[0]
     probabilities = torch.stack([probabilities_in(each.table, task) for each in scores])
-    novelty = None
-    if all(NOVELTY in each.table for each in scores):
-        # The ensemble averages its members' maps, and the peak of the mean is at most this.
-        each_novelty = [pd.to_numeric(each.table[NOVELTY]).to_numpy() for each in scores]
-        novelty = torch.tensor(np.mean(each_novelty, axis=0))
+    # The ensemble averages the maps of the members that have any. The peak of that mean is at most
+    # the mean of their peaks, so this limit refers no more normal cases than it says.
+    peaks = [
+        pd.to_numeric(each.table[NOVELTY]).to_numpy() for each in scores if NOVELTY in each.table
+    ]
+    mean = pd.DataFrame(peaks).mean()
+    novelty = None if mean.empty or mean.isna().any() else torch.tensor(mean.to_numpy())
     logits, labels = task.logits_of(probabilities.mean(dim=0)), first.table["label"].tolist()
     held_out = HeldOut(logits, labels, first.sample.patients.tolist(), novelty, None, out_of_fold)
     ensemble.decision_rule = fit_decision(task, held_out, ensemble.decision_rule)

@@ -51,6 +51,7 @@ def runs(cli, tiny, planted, tmp_path_factory):
     folder = tmp_path_factory.mktemp("secret-runs")
     for method in ("AnomExpert", "AnomExpertPlus", "AttentionMIL", "TransMIL"):
         options = [
+            "--referral_accuracy=0.5",  # Three validation patients of a class allow no more.
             "--model",
             method,
             "--data.source",
