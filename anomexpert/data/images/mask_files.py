@@ -136,7 +136,7 @@ def _with_outlines_filled(inside: NDArray[np.bool_]) -> NDArray[np.bool_]:
     count, parts = cv2.connectedComponents(marked, connectivity=8)
     sizes = np.bincount(parts[inside], minlength=count)
     are_thin = np.bincount(parts[deep[1:-1, 1:-1]], minlength=count) < 0.1 * sizes
-    lines = are_thin[parts]
+    lines = are_thin[parts.astype(int)]
     if not lines.any():
         return inside
     # The frame's edge may close an outline, so all regions but the largest count as enclosed.

@@ -81,7 +81,7 @@ def laid_over(first: Array, second: Array, turn: Turn) -> Array:
         warp = cv2.findTransformECC(centre, source, warp, cv2.MOTION_AFFINE, _ALIGNMENT_STEPS)[1]
     except cv2.error:  # The two are too unlike to be aligned.
         return np.zeros_like(first)
-    warp[:, 2] -= warp[:, :2] @ np.full(2, MARGIN, np.float32)
+    warp[:, 2] = warp @ (-MARGIN, -MARGIN, 1)  # From the centre's corner to the thumbnail's.
     flags = cv2.INTER_LANCZOS4 | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(source, warp, (SIDE, SIDE), flags=flags, borderMode=cv2.BORDER_REFLECT)
 

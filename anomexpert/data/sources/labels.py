@@ -84,7 +84,7 @@ def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
 
 def with_doubts_about_labels(cohort: Cohort, target: TargetFormat, layout: SheetFormat) -> Cohort:
     """A code for "missing" would be learned and scored as one more class."""
-    examples = {}
+    examples: dict[str, Case] = {}
     for case in reversed(cohort.cases) if target.kind in (SINGLE, MULTILABEL, NOVELTY) else ():
         as_given = [case.metadata.get(ANOMALY_COLUMN, "")] if target.kind == NOVELTY else []
         examples |= {name: case for name in as_given or case.classes if name}

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 from anomexpert.data.cases import Cohort
@@ -18,6 +18,8 @@ from anomexpert.errors import some
 
 # An exam that is further than this from all of a row's dates belongs to another pregnancy.
 _LONGEST_PREGNANCY_DAYS = 300
+# A date that has lost its format is saved as a count of days.
+_DAY_ZERO_OF_SPREADSHEETS = date(1899, 12, 30)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = re.compile(rf"(?<![a-z])({'|'.join(_MONTHS)})[a-z]*")
 # The positions of the year, the month and the day.
@@ -176,6 +178,8 @@ def _days_apart(text: str, visit: Visit) -> float:
 def _days_in(text: str) -> list[date]:
     """Each day that the text may give, in any of the usual orders. A time may follow it."""
     plain = _MONTH.sub(lambda month: f" {_MONTHS.index(month[1]) + 1} ", folded(text))
+    if serial := re.fullmatch(r"([345]\d{4})([.,]\d+)?", plain):
+        return [_DAY_ZERO_OF_SPREADSHEETS + timedelta(int(serial[1]))]
     plain = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", plain)
     if not (parts := re.match(r"\W*(\d{1,4})\D{1,3}(\d\d?)\D{1,3}(\d{4}|\d\d?)(?!\d)", plain)):
         return []
