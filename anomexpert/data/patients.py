@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from anomexpert.data.candidates import Candidate, column_candidates, id_candidates
 from anomexpert.data.cases import Cohort, metadata_columns
-from anomexpert.data.id_forms import is_counter
+from anomexpert.data.id_forms import is_counter, is_run
 from anomexpert.data.identity import canonical
 from anomexpert.data.ties import merged, names_of
 
@@ -51,7 +51,8 @@ def with_found_patients(cohort: Cohort) -> Cohort:
             for at in holders if len({cases[at].patient for at in holders}) > 1 else ():
                 links[at].add((candidate.name, key))
     # Two sources that both count from 1 share their numbers, and no patients.
-    for candidate in [*certain, *id_columns, *(c for c in found if c in columns)]:
+    others = [column for column in id_columns if not is_run(column.values)]
+    for candidate in [*certain, *others, *(c for c in found if c in columns)]:
         for holders in () if is_counter(candidate.values) else candidate.holders.values():
             for at in holders:
                 ids[at].add(canonical(candidate.values[at]))

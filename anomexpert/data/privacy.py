@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from anomexpert.data.candidates import USUAL_CASES
 from anomexpert.data.cases import RARE, Case, Cohort, metadata_columns
 from anomexpert.data.id_forms import DATE, MEASUREMENT, Form, form_of
 from anomexpert.data.metadata import MISSING, NUMBER, SEVERAL
@@ -19,8 +20,8 @@ FEWEST_PATIENTS = 3
 """A report prints a text only if so many patients have it."""
 FILES_WITH_IDS = (
     "Ids of cases and patients, and names of files, are not hidden. They are in the tables of "
-    "cases and images, such as splits.csv, predictions.csv and evidence.csv, and in the pages of "
-    "predict, explain and audit. Only their owner can read those files."
+    "cases and images, such as splits.csv, predictions.csv and evidence.csv, and in what predict, "
+    "explain and audit write. Only their owner can read those files."
 )
 SENTENCE_WORDS = 8
 _CONTACT_OR_PATH = re.compile(
@@ -95,12 +96,14 @@ def _printable_columns(
             if cell.casefold() not in ("", *MISSING):
                 holders[cell].add(patient)
         few = {cell for cell, found in holders.items() if len(found) < FEWEST_PATIENTS}
-        filled = [cell for cell in cells if cell in holders]
-        are_ids = len(few) > max(7, len(holders) / 2) and form_of(filled) is Form.ID
-        rare = few if are_ids else few - _measurements(holders)
+        rare, patients_with_cell = few - _measurements(holders), sum(map(len, holders.values()))
+        # A patient who was not found counts once for each case, so names need more to be shown.
+        form = form_of([cell for cell in cells if cell in holders]) if len(holders) >= 10 else None
+        needed = {Form.ID: FEWEST_PATIENTS, Form.NAME: USUAL_CASES}.get(form or Form.OTHER, 0)
         parts = (part for cell in holders for part in cell.split(SEVERAL))
         if not (
-            sum(len(holders[cell]) for cell in rare) > sum(map(len, holders.values())) / 2
+            patients_with_cell < needed * len(holders)
+            or sum(len(holders[cell]) for cell in rare) > patients_with_cell / 2
             or any(len(cell.split()) >= SENTENCE_WORDS for cell in rare)
             or any(DATE.search(part) or _CONTACT_OR_PATH.search(part) for part in parts)
         ):

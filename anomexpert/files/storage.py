@@ -60,10 +60,10 @@ def write_text(target: Path, text: str, holds_ids: bool = False) -> None:
     write_bytes(target, printable(text).encode(), holds_ids)
 
 
-def write_json(target: Path, content: Mapping[str, Any]) -> None:
+def write_json(target: Path, content: Mapping[str, Any], holds_ids: bool = False) -> None:
     text = json.dumps(_nan_to_null(content), indent=2, ensure_ascii=False) + "\n"
     # The bytes of a file name that is not UTF-8 become JSON's \u escapes.
-    write_bytes(target, text.encode(errors="backslashreplace"))
+    write_bytes(target, text.encode(errors="backslashreplace"), holds_ids)
 
 
 def read_json(file: Path, format_version: int, keys: Sequence[str] = ()) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import numpy as np
@@ -118,11 +119,11 @@ def test_a_study_is_named_by_accession_patient_and_row(write_dicom, tmp_path):
 def test_a_spoiled_cell_is_an_error_and_a_name_is_shown_nowhere(audit, exams, tmp_path):
     table = pd.read_csv(exams).assign(patient=lambda t: t["case"].replace("secret00", "#REF!"))
     table["image"] = f"{exams.parent}/" + table["image"]
-    table["Mother name"] = "Ada Quill"
+    table["Mother name"] = "Ada Quill " + table["case"].str[-2:]
     table.to_csv(tmp_path / "sheet.csv", index=False)
     status, text = audit(tmp_path / "sheet.csv")
     assert status == 1 and "row 2: the patient is '#REF!'" in text
-    assert "'Mother name' may identify" in text
+    assert re.search("'Mother name'.* may identify", text)
     shown = text + (tmp_path / "out/audit.html").read_text()
     assert "north" in shown and "Quill" not in shown and "2.024e+08" not in shown
 

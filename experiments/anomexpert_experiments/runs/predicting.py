@@ -88,6 +88,7 @@ def write_predictions(
             "excluded": record_excluded(cohort.excluded, out),
             "problems": written.problems,
         },
+        holds_ids=True,
     )
     return predictions, cohort
 

@@ -97,10 +97,10 @@ def test_a_folders_name_in_two_splits_is_one_patient(tmp_path):
 
 
 def test_folders_that_are_numbered_separately_are_different_patients(tmp_path):
-    sizes = {"train": 8, "test": 2}
+    sizes = {"train": 10, "test": 2}
     folders = [f"{s}/{label}/{n}" for s in sizes for label in "ab" for n in range(sizes[s])]
     data = write_folders(tmp_path, folders)
-    assert len({case.patient for case in data.cases}) == 20
+    assert len({case.patient for case in data.cases}) == 24
     assert are_always_together(CaseBagDataModule(tmp_path / "train"), "a/3", "b/3")
 
 

@@ -68,7 +68,7 @@ def test_later_exams_of_training_patients_are_found(tested, trained, later, tmp_
         later, tmp_path / "0.csv", MRN=lambda table: "mrn-0077" + table["case"].str[-2:]
     )
     assert tested("export", padded)["patient_ids_seen_in_training"] == developed
-    others = sheet_of(later, tmp_path / "others.csv", patient=lambda table: "X" + table["case"])
+    others = sheet_of(later, tmp_path / "others.csv", patient=lambda t: "X54" + t["case"].str[-2:])
     found = tested("export", others)
     assert found["patient_ids_seen_in_training"] == found["cases_seen_in_training"] == 0
 
@@ -122,7 +122,8 @@ def test_an_allowed_leak_is_stated_everywhere(cli, refusal, tiny, exams, tmp_pat
 
 def test_no_output_holds_a_surname_or_the_folders_above_the_source(cli, tiny, make_exams, tmp_path):
     sheet, out = make_exams(tmp_path / "Ada Quill/data"), tmp_path / "out"
-    table = pd.read_csv(sheet).drop(columns="plane").assign(surname="Doe")
+    table = pd.read_csv(sheet).drop(columns="plane")
+    table["surname"] = "Doe " + table["case"].str[-2:]
     table.assign(image=table["case"]).drop_duplicates().to_csv(sheet, index=False)
     for case in set(table["case"]):
         (sheet.parent / case / "notes.txt").write_text("no picture")
@@ -140,4 +141,8 @@ def test_no_output_holds_a_surname_or_the_folders_above_the_source(cli, tiny, ma
 
     kept = ("--data.sheet.keep_columns=[surname]", skipping)
     cli("predict", out / "run", sheet, *kept, "--out", tmp_path / "kept")
-    assert set(pd.read_csv(tmp_path / "kept/predictions.csv")["surname"]) == {"Doe"}
+    assert "Doe 07" in set(pd.read_csv(tmp_path / "kept/predictions.csv")["surname"])
+    texts = [file for file in out.rglob("*.*") if file.suffix in (".html", ".csv", ".json", ".tex")]
+    with_ids = [file for file in texts if "secret0" in file.read_text()]
+    assert {"splits.csv", "evidence.csv", "audit.html", "index.html"} < {f.name for f in with_ids}
+    assert [file for file in with_ids if file.stat().st_mode & 0o077] == []
