@@ -27,14 +27,15 @@ def with_found_patients(cohort: Cohort) -> Cohort:
         return cohort
     cases, labels = cohort.cases, [case.label for case in cohort.cases]
     cells = {n: [case.metadata.get(n, "") for case in cases] for n in metadata_columns(cases)}
-    cells |= {n: [of.get(case.id, "") for case in cases] for n, of in cohort.unkept.items()}
-    columns = column_candidates(cells, labels)
+    unkept = {n: [of.get(case.id, "") for case in cases] for n, of in cohort.unkept.items()}
+    kept = column_candidates(cells, labels)
+    columns = kept + column_candidates(unkept, labels)
     patients = Candidate("nearly the same id", [case.patient for case in cases], labels)
     persons = np.unique(patients.values, return_inverse=True)[1]
     certain, doubts = [], []
     if cohort.names_patients:
         persons, certain = merged(persons, patients.pairs), [patients]
-        doubts = _restarting_ids(patients, columns)
+        doubts = _restarting_ids(patients, kept)
     id_columns = [column for column in columns if column.among(_firsts(persons)).holds_ids]
     if not cohort.names_patients:
         suspects = [*columns, *id_candidates(cases, labels)]
@@ -129,8 +130,8 @@ def _remarks(found: Sequence[Candidate], suspected: Sequence[Candidate], persons
 
 
 def _restarting_ids(patients: Candidate, columns: Sequence[Candidate]) -> list[str]:
-    """A question if the ids start again in each site, and their cases have nothing in common."""
-    if patients.may_agree or patients.is_in_runs or not is_counter(patients.values):
+    """A question if the ids start again in each site, and nothing shows them to be visits."""
+    if not patients.pairs or patients.is_in_runs or not is_counter(patients.values):
         return []
     first, second = np.array(patients.pairs).T
     parting = []
@@ -141,12 +142,14 @@ def _restarting_ids(patients: Candidate, columns: Sequence[Candidate]) -> list[s
             return []
         parts = [{patients.values[at] for at in part} for part in column.holders.values()]
         shared = sum(map(len, parts)) - len(patients.holders)
-        if shared >= len(patients.holders) / 4 and all(map(is_counter, parts)):
+        # Visits are usually numbered, and sites named. Lists that were pasted together are runs.
+        is_pasted = column.is_in_runs and not any(map(str.isdigit, "".join(column.holders)))
+        is_doubtful = is_pasted or not patients.may_agree
+        if is_doubtful and shared >= len(patients.holders) / 4 and all(map(is_counter, parts)):
             parting.append(column.name)
     return [
-        f"Among the cases with {name}, the patients are numbered from the start each time, and "
-        "cases with one number often differ in label. If they are different people, put that "
-        "value into each id, as in north-1. If they are the same people, begin each case's id with "
-        "its patient's."
+        f"Among the cases with {name}, the patients are numbered from the start each time. If "
+        "they are different people, put that value into each id, as in north-1. If they are the "
+        "same people, leave the column out of --data.sheet.keep_columns."
         for name in parting[:1]
     ]

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from anomexpert.data.cases import Case, Cohort, raise_problems, some_cases
+from anomexpert.data.cases import Case, Cohort, is_synthetic, raise_problems, some_cases
 from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.dicom_patients import with_dicom_patients
 from anomexpert.data.images.cache import ImageCache, images_of
 from anomexpert.data.images.frames import with_frames
 from anomexpert.data.names import with_printable_names
+from anomexpert.data.privacy import FILES_WITH_IDS
 from anomexpert.data.selection import CohortRules, count_reasons, in_words
 from anomexpert.data.sources import PHANTOM, phantom_sheet, read_source
 from anomexpert.data.sources.labels import with_doubts_about_labels, with_target
@@ -82,6 +83,8 @@ class SplitCases:
             logger.info(f"Cases excluded: {in_words(count_reasons(cohort.excluded))}.")
         for warning in cohort.warnings:
             logger.warning(warning)
+        if not is_synthetic(cohort.cases) and not any(case.private for case in cohort.cases):
+            logger.info(FILES_WITH_IDS)  # The warning of private columns says it otherwise.
         return cohort
 
     @cached_property

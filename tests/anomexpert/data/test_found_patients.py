@@ -88,6 +88,10 @@ def test_ids_that_start_again_in_each_site_raise_a_question_but_visits_do_not(re
     numbers, halves = [*range(1, 46)] * 2, [1] * 45 + [2] * 45
     with pytest.raises(InputError, match="the same 'Zentrum', the patients are numbered from"):
         read(patient=numbers, Zentrum=halves)
+    pasted = {"patient": numbers, "site": ["north"] * 45 + ["south"] * 45, "label": LABELS[:45] * 2}
+    with pytest.raises(InputError, match="the same 'site', the patients are numbered from"):
+        read(**pasted)
+    assert len({case.person for case in read(SheetFormat(keep_columns=[]), **pasted)}) == 45
     visits = read(patient=numbers, visit=halves, label=LABELS[:45] * 2)
     sides = read(patient=numbers, side=halves, age=[20 + n % 30 for n in numbers])
     assert len({case.person for case in visits}) == len({case.person for case in sides}) == 45
