@@ -199,16 +199,17 @@ def test_the_variables_travel_with_the_ensemble_and_its_onnx_file(study, cli, tm
         values = torch.tensor([[spo2, model.clinical_variables[1].categories.index("c")]])
         return model(batch._replace(variables=values)).logits.softmax(dim=1)[0].detach().numpy()
 
-    means = {}
+    members, log_odds = list(map(anomexpert.load, runs_of(study)[0].glob("folds/*"))), {}
     for spo2 in (88.0, 99.0, np.nan):
-        folds = runs_of(study)[0].glob("folds/*")
-        mean = np.mean([probabilities(anomexpert.load(fold), spo2) for fold in folds], 0)
+        each = np.array([probabilities(member, spo2) for member in members])
+        mean = each.mean(axis=0)
         assert probabilities(anomexpert.load(tmp_path), spo2) == pytest.approx(mean, abs=1e-5)
         inputs = {"pixels": pixels.numpy(), "variables": np.float32([spo2, wards.index("c")])}
         logits = torch.tensor(session.run(["logits"], inputs)[0])
         assert logits.softmax(dim=0).numpy() == pytest.approx(mean, abs=1e-4)
-        means[spo2] = mean[1]
-    assert means[88] > means[99] + 0.3
+        log_odds[spo2] = np.log(each[:, 1]).sum() - np.log(each[:, 0]).sum()
+    # Random pixels can saturate a probability, so the variable's effect is taken in log odds.
+    assert log_odds[88] > log_odds[99] + 0.5
     assert "the clinical variables spo2, ward" in (tmp_path / "README.md").read_text()
 
 

@@ -84,7 +84,7 @@ def test_multi_label_pages_fit_a_phone_and_paper(several, read_page):
 
 def test_a_multi_label_study_and_its_ensemble(several, cli, tmp_path):
     runs = sorted(several.glob("study/runs/*/*/"))
-    pooled = pd.concat(pd.read_csv(run / "predictions.csv") for run in runs)
+    pooled = pd.concat(pd.read_csv(run / "val-predictions.csv") for run in runs)
     f1 = metrics.f1_score(flags(pooled["label"]), flags(pooled["predicted"]), average="macro")
     table = pd.read_csv(several / "study/table.csv").set_index("method")
     assert table["f1_mean"]["AttentionMIL"] == pytest.approx(f1)
