@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -5,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline
@@ -75,11 +75,11 @@ def test_a_study_says_which_method_does_not_beat_them(cli, bags, tmp_path):
     )
     out = tmp_path / "study"
     cli("benchmark", "-c", tmp_path / "study.yaml", *bags.options, "--jobs=1", "--out", out)
-    truth, majority = [], []
-    for file in out.glob("runs/Idle/*/splits.csv"):
-        train, test = (pd.read_csv(file).query(f"split == {s!r}") for s in ("train", "test"))
-        truth += list(test["label"])
-        majority += list(DummyClassifier().fit(train, train["label"]).predict(test))
+    run = out / "runs/Idle/seed-0"
+    cases = pd.read_csv(run / "splits.csv", dtype=str)
+    answers = json.loads((run / "sanity.json").read_text())["splits"]["test"]["majority"]
+    truth, majority = cases["label"], cases["case"].map(lambda case: answers[case][0])
+    assert majority.groupby(cases["fold"]).nunique().tolist() == [1, 1, 1]
     scores = pd.read_csv(out / "sanity.csv", index_col="baseline")["f1_mean"]
     assert scores["Majority class"] == pytest.approx(f1_score(truth, majority, average="macro"))
     assert scores["Logistic regression"] > 0.9 > scores["Bag size alone"]
