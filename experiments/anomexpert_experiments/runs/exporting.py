@@ -62,11 +62,20 @@ def _results(trained: Trained) -> tuple[dict[str, Any], list[str]]:
 
 def _add_int8(model: CaseClassifier, data: CaseBagDataModule, out: Path) -> str:
     file = out / "model-int8.onnx"
-    write_int8(out / ONNX, file)
+    try:
+        write_int8(model, out / ONNX, file)
+    # The quantiser has no error class of its own, and the rest of the export must survive it.
+    except Exception as error:
+        return f"There is no int8 file, since the quantiser failed ({type(error).__name__})."
     # A run with folds has no validation cases of its own.
     kind = "validation" if data.cases_in("val") else "training"
     cases = data.cases_in("val") or data.cases_in("train")
     cases = cases[:: math.ceil(len(cases) / INT8_CHECKED_CASES)]
     pixels = data.cache.case_pixels(cases, model.encoder.image_size)
     found = agreement(model, file, pixels, values_of(model.clinical_variables, cases))
+    if not found.is_close:
+        file.unlink()
+        return (
+            f"There is no int8 file, since it decides otherwise. On {kind} cases it gave {found}."
+        )
     return f"`{file.name}` is approximate. On {kind} cases it gives {found}."

@@ -95,7 +95,7 @@ def inference(bench: Bench) -> list[Row]:
     cases = list(data.cache.case_pixels(data.cases[:5], 224))
     float_file, int8_file = bench.scratch / "float.onnx", bench.scratch / "int8.onnx"
     write_onnx(model, float_file)
-    write_int8(float_file, int8_file)
+    write_int8(model, float_file, int8_file)
     batch = CaseBatch(cases[0], (len(cases[0]),), torch.empty(0))
     runtimes = [partial(onnx_logits(file), cases[0]) for file in (float_file, int8_file)]
     eager, in_float, in_int8 = medians(partial(model.forward, batch), *runtimes, rounds=5)

@@ -257,7 +257,7 @@ def test_onnx_runtime_matches_pytorch_for_any_number_of_images(tmp_path, method)
         assert logits == pytest.approx(expected.logits[0].numpy(), abs=1e-4)
         assert evidence == pytest.approx(expected.evidence[0].numpy(), abs=1e-4)
 
-    write_int8(tmp_path / "model.onnx", tmp_path / "int8.onnx")
+    write_int8(model, tmp_path / "model.onnx", tmp_path / "int8.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "int8.onnx")
     approximate = torch.from_numpy(session.run(None, {"pixels": pixels.numpy()})[0])
     change = (approximate.softmax(dim=0) - expected.logits[0].softmax(dim=0)).abs().max().item()
