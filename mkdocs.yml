@@ -53,6 +53,7 @@ nav:
       - adapt.md
       - serve.md
       - python.md
+      - lightning.md
       - your-method.md
       - wandb.md
   - Evidence:

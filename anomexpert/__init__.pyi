@@ -1,6 +1,7 @@
 from .bags import Bags as Bags
 from .bags import CaseBatch as CaseBatch
 from .bags import Diagnosis as Diagnosis
+from .cli import AnomExpertCLI as AnomExpertCLI
 from .data.augment import Augmentation as Augmentation
 from .data.clinical import ClinicalFormat as ClinicalFormat
 from .data.datamodule import CaseBagDataModule as CaseBagDataModule

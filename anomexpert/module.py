@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
-from lightning import Trainer
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging
+from lightning.pytorch.plugins import TorchSyncBatchNorm
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
@@ -17,11 +19,14 @@ from anomexpert.encoders.chunks import training_norms
 from anomexpert.errors import require
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.leaks import note_cases
+from anomexpert.inference.padded import diagnose_padded
 from anomexpert.inference.predictor import Predictor
 from anomexpert.presets.layers import default_encoder
 from anomexpert.ranks import mean_over_ranks
 from anomexpert.saving import checkpoints, loading
+from anomexpert.saving.loading import LIGHTNING_CLI_KEYS
 from anomexpert.tasks.target import NOVELTY, SINGLE, TargetFormat
+from anomexpert.training.batch_norm import KeepFrozenStatistics, SyncTrainingNorms
 from anomexpert.training.clinical_weights import fit_clinical_term
 from anomexpert.training.data import OurData, UsersData, data_module_of, training_data
 from anomexpert.training.evaluation_steps import EvaluationSteps
@@ -103,9 +108,30 @@ class CaseClassifier(EvaluationSteps):
         parts = {"optimizer": optimizer, "lr_scheduler": lr_scheduler, "criterion": criterion}
         given = [name for name, part in parts.items() if part is not None]
         self.save_hyperparameters(ignore=["encoder", *given], logger=False)
+        self._cli_fixes_class = (
+            "_instantiator" in self.hparams and "_class_path" not in self.hparams
+        )
+        for name in LIGHTNING_CLI_KEYS:
+            self.hparams.pop(name, None)
         self.hparams.update(
             class_names=self.class_names, encoder=self.encoder.saved_config(), lr=lr
         )
+
+    @classmethod
+    def for_features(
+        cls, feature_width: int, classes: int | Sequence[str], **hyperparameters: Any
+    ) -> Self:
+        """This method as a plain module, with no encoder. Call it as `model(features, mask)`."""
+        names = [str(n) for n in (range(classes) if isinstance(classes, int) else classes)]
+        encoder = EncoderConfig(frozen=True, neck_width=None, feature_width=feature_width)
+        return cls(class_names=names, encoder=encoder, **hyperparameters)
+
+    def forward(self, batch: CaseBatch | Tensor, mask: Tensor | None = None) -> Diagnosis:
+        """From a `CaseBatch`, or from (cases, images, width) features with their mask."""
+        if isinstance(batch, Tensor):
+            width = self.encoder.backbone_width
+            return diagnose_padded(super().forward, batch, mask, width)
+        return super().forward(batch)
 
     @classmethod
     def default_lr(cls, is_frozen: bool) -> float:
@@ -212,6 +238,14 @@ class CaseClassifier(EvaluationSteps):
             # Within this hook, Lightning has made its own device the default for new tensors.
             with torch.device("cpu"):
                 self._prepare_for_training()
+            strategy: Any = self.trainer.strategy
+            if type(getattr(strategy, "_layer_sync", None)) is TorchSyncBatchNorm:
+                strategy._layer_sync = SyncTrainingNorms()
+
+    def configure_callbacks(self) -> list[Callback]:
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        averages = any(isinstance(callback, StochasticWeightAveraging) for callback in callbacks)
+        return [KeepFrozenStatistics()] if averages else []
 
     def _prepare_for_training(self) -> None:
         self.to(self.trainer.strategy.root_device)
@@ -290,14 +324,34 @@ class CaseClassifier(EvaluationSteps):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.describe(self, checkpoint)
+        if self._cli_fixes_class:  # A LightningCLI of one class refuses to be told of any.
+            del checkpoint["hyper_parameters"]["_class_path"]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.restore_for_trainer(self, checkpoint)
+        if self.trainer.state.fn == "fit" and self._make_schedule is None:
+            checkpoints.stretch_cosine_decay(checkpoint, self.trainer.max_epochs or 0)
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: str | Path, **arguments: Any) -> Self:  # type: ignore[override]
-        """`anomexpert.load`, trusting this class. Lightning's own would download the encoder."""
-        return loading.load_model(cls, Path(checkpoint_path), [cls.__module__], arguments)
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: Any = None,
+        hparams_file: None = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        **arguments: Any,
+    ) -> Self:
+        """`anomexpert.load`, trusting this class. Lightning's own would download the encoder.
+
+        Whatever `weights_only` says, only weights and plain values are read.
+        """
+        require(hparams_file is None, "A checkpoint has its settings. Give any others by name.")
+        trust = [cls.__module__, *arguments.pop("trust", ())]
+        model = loading.load_model(
+            cls, Path(checkpoint_path), trust, arguments, strict is not False
+        )
+        return model.to(loading.device_of(map_location))
 
 
 def load(path: str | Path, trust: Sequence[str] = (), **arguments: Any) -> CaseClassifier:

@@ -1,38 +1,37 @@
-"""Settings as plain nested values, merged in order: the default recipe, presets, files, flags."""
+"""Settings as plain values, in layers: the default recipe, presets, files and flags."""
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from anomexpert.errors import InputError, require, some
-from anomexpert.files.yaml_files import read_braces, read_yaml
+from anomexpert.files.yaml_files import read_yaml
 
 Settings = dict[str, Any]
 """Nested as in a config file. Any name may be dotted, and `init_args` may be left out."""
 
 PRESETS = Path(__file__).parent
 DEFAULT_PRESET = "strong"
-SECTIONS = {
-    "": "RunOptions",
-    "data": "CaseBagDataModule",
-    "data.augmentation": "Augmentation",
-    "data.clinical": "ClinicalFormat",
-    "data.reading": "ImageReading",
-    "data.select": "CohortRules",
-    "data.sheet": "SheetFormat",
-    "data.split": "SplitPlan",
-    "data.target": "TargetFormat",
-    "frozen_start": "FrozenStart",
-    "model": "CaseClassifier",
-    "model.encoder": "EncoderConfig",
-    "model.encoder.readout": "Readout",
-    "trainer": "Trainer",
-    "wandb": "Tracking",
-}
-"""Each section of a config, and the class whose arguments it holds."""
+SECTIONS = (
+    "",
+    "data",
+    "data.augmentation",
+    "data.clinical",
+    "data.reading",
+    "data.select",
+    "data.sheet",
+    "data.split",
+    "data.target",
+    "frozen_start",
+    "model",
+    "model.encoder",
+    "model.encoder.readout",
+    "trainer",
+    "wandb",
+)
+"""The parts of a config that hold settings, as opposed to the settings themselves."""
 # LightningCLI has these at the top level. Here the model takes them, as it does in Python.
-_MODEL_PARTS = ("optimizer", "lr_scheduler")
+MODEL_PARTS = ("optimizer", "lr_scheduler")
 CLASS_SETTINGS = ("model.optimizer", "model.lr_scheduler", "model.encoder.network")
 """These name a class, and hold its arguments."""
 
@@ -69,7 +68,7 @@ def assignments(layer: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
     """
     for key, value in layer.items():
         name = f"{prefix}{key}".replace(".init_args", "").removesuffix(".class_path")
-        if name.split(".")[0] in _MODEL_PARTS:
+        if name.split(".")[0] in MODEL_PARTS:
             name = f"model.{name}"
         is_mapping = isinstance(value, Mapping)
         if is_mapping and (name in SECTIONS or list(value) == ["init_args"] or key == "init_args"):
@@ -106,53 +105,13 @@ def for_method(layer: Mapping[str, Any], method: str) -> list[tuple[str, Any]]:
     return found
 
 
-def merged(pairs: Iterable[tuple[str, Any]]) -> Settings:
-    """Nested settings in which the last assignment wins. `model` holds the method's arguments."""
-    settings: Settings = {}
-    for name, value in pairs:
-        if name != "model":
-            assign(settings, name, copy.deepcopy(value), name in CLASS_SETTINGS)
-    return settings
-
-
-def assign(section: Settings, name: str, value: Any, is_class: bool = False) -> None:
-    """As in LightningCLI, `callbacks+` appends, and `callbacks.patience` sets the last entry's."""
-    first, _, rest = name.partition(".")
-    if rest:
-        section.setdefault(first, None)
-        assign(_entries(section, first), rest, value, is_class)
-    elif first.endswith("+"):
-        section[first[:-1]] = listed(section.get(first[:-1])) + listed(value)
-    elif is_class and section.get(first) and value:
-        section[first] = _merged_class(_spelled_out(section[first]), _spelled_out(value))
-    else:
-        section[first] = value
-
-
-def _spelled_out(value: Any) -> Settings:
-    """A class's name, its arguments, or both, as `class_path` and `init_args`."""
-    if not isinstance(value, dict):
-        return {"class_path": value}
-    return value if "class_path" in value else {"init_args": value}
-
-
-def _merged_class(earlier: Settings, later: Settings) -> Settings:
-    """A class keeps the arguments that it was given, until another class is named."""
-    named = {short_name(str(v["class_path"])) for v in (earlier, later) if "class_path" in v}
-    arguments = (earlier.get("init_args") or {}) | (later.get("init_args") or {})
-    return later if len(named) > 1 else earlier | later | {"init_args": arguments}
-
-
-def _entries(holder: Any, key: str | int) -> Settings:
-    """The mapping at `holder[key]` or, if that names a class, the arguments of the class."""
-    value = holder[key] or {}
-    if isinstance(value, str) and value.startswith("{"):
-        value = read_braces(str(key), value)
-    if isinstance(value, list):
-        return _entries(value, -1)
-    holder[key] = value = value if isinstance(value, dict) else {"class_path": value}
-    entries: Settings = value.setdefault("init_args", {}) if "class_path" in value else value
-    return entries
+def assign(section: Settings, name: str, value: Any) -> None:
+    """Set the value at a dotted name, in nested settings that may leave out `init_args`."""
+    *parents, last = name.split(".")
+    for parent in parents:
+        section[parent] = section.get(parent) or {}
+        section = section[parent].get("init_args", section[parent])
+    section[last] = value
 
 
 def listed(value: Any) -> list[Any]:
@@ -161,7 +120,11 @@ def listed(value: Any) -> list[Any]:
 
 def default_encoder(method: str) -> Settings:
     """The encoder's settings that the default recipe gives this method."""
-    return dict(merged(for_method(default_layer(), method))["model"]["encoder"])
+    settings: Settings = {}
+    for name, value in for_method(default_layer(), method):
+        if name.startswith("model.encoder."):
+            assign(settings, name.removeprefix("model.encoder."), value)
+    return settings
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> Settings:

@@ -5,8 +5,9 @@ from typing import Literal
 
 from anomexpert.errors import require
 
-EpochChoice = Literal["f1", "auc", "loss", "last"]
+EpochChoice = Literal["f1", "auc", "loss", "last", "checkpoint"]
 MOST_FOLDS = 100
+LONGEST_TAG = 64
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Tracking:
         entity: The W&B user or team.
         study: The group of this run.
         variant: Its job type within the group; by default the method.
+        name: The run's name; by default its variant and seed.
+        tags: The run's tags.
         share_predictions: Also log the predictions, with their case ids and harmless metadata.
     """
 
@@ -46,6 +49,14 @@ class Tracking:
     study: str | None = None
     variant: str | None = None
     share_predictions: bool = False
+    name: str | None = None
+    tags: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            all(0 < len(tag) <= LONGEST_TAG for tag in self.tags or ()),
+            f"Each of wandb.tags must have from 1 to {LONGEST_TAG} characters.",
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,8 @@ class RunOptions:
         learning_curve: With folds, also train on an eighth, a quarter and half of the patients, to
             show whether more would help. It nearly doubles the training.
         choose_epoch: Keep the last epoch, or the one with the best validation F1, AUC or loss. A
-            hundred validation cases are too few to choose among epochs.
+            hundred validation cases are too few to choose among epochs. A ModelCheckpoint with a
+            monitor, among trainer.callbacks, takes the place of this setting.
         patience: Stop this many epochs after the chosen one.
         max_upscale: Unless encoder.image_size is given, it is at most this multiple of the side
             of the images.
@@ -69,6 +81,8 @@ class RunOptions:
         positive: The class to be found, or a grade or worse. By default any anomaly.
         operating_point: sensitivity=0.95, specificity=0.9 or youden: a threshold for the positive
             class, fixed on the validation cases. A target holds with 80% confidence.
+        ckpt_path: A checkpoint to start from. Training continues from a last.ckpt, and begins anew
+            with the weights of a best.ckpt.
     """
 
     seed_everything: int = 0
@@ -82,6 +96,7 @@ class RunOptions:
     referral_accuracy: float = 0.95
     positive: str | int | float | None = None
     operating_point: str | None = None
+    ckpt_path: str | None = None
     wandb: Tracking = Tracking()
 
     def __post_init__(self) -> None:
@@ -95,6 +110,10 @@ class RunOptions:
         )
         require(
             self.folds or not self.learning_curve, "A learning curve needs folds: add --folds 5."
+        )
+        require(
+            not (self.folds and self.ckpt_path),
+            "The folds cannot start from one checkpoint, which may have seen their held-out cases.",
         )
         require(self.max_upscale is None or self.max_upscale > 0, "max_upscale must be above 0.")
         require(0 <= self.referral_accuracy <= 1, "referral_accuracy must be from 0 to 1.")

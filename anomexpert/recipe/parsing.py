@@ -1,27 +1,47 @@
-"""From merged settings to typed ones, by the parser of LightningCLI."""
+"""The arguments of `AnomExpertCLI`'s parser, and how layers of settings are put to that parser."""
 
 import argparse
 import inspect
+import json
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import is_dataclass
+from difflib import get_close_matches
+from enum import Enum
 from functools import cache
+from itertools import chain, groupby
+from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args
 
-from jsonargparse import ArgumentParser
+import yaml
+from jsonargparse import ArgumentParser, Namespace
 from lightning import Trainer
 from lightning.fabric.plugins.precision.precision import _PRECISION_INPUT
+from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from anomexpert.data.datamodule import CaseBagDataModule
-from anomexpert.errors import InputError, require
+from anomexpert.errors import InputError, require, some
 from anomexpert.module import CaseClassifier
-from anomexpert.presets.layers import Settings, assignments, merged
-from anomexpert.presets.names import require_known_names
+from anomexpert.presets.layers import (
+    CLASS_SETTINGS,
+    SECTIONS,
+    Settings,
+    assignments,
+    listed,
+    short_name,
+)
+from anomexpert.presets.names import packaged_methods
 from anomexpert.presets.options import RunOptions
+from anomexpert.trust import OWN_PACKAGES
 
+Assignments = Sequence[tuple[str, Any]]
+"""One layer's settings, under their dotted names."""
+
+_NOT_PLAIN = "Unable to serialize instance"
 TRAINER_DEFAULTS = {
     "devices": 1,
     "logger": False,
@@ -31,12 +51,17 @@ TRAINER_DEFAULTS = {
 }
 
 
-@cache
-def recipe_parser() -> ArgumentParser:
-    """Its `instantiate` makes only the arguments. The caller makes the model and the Trainer."""
-    parser = ArgumentParser(prog="anomexpert fit", exit_on_error=False)
+def add_recipe_arguments(
+    parser: ArgumentParser,
+    trainer_class: Any = Trainer,
+    datamodule_class: Any = CaseBagDataModule,
+) -> None:
+    """`parser.instantiate` will make only the arguments of the Trainer, the model and the data.
+
+    A recipe makes those three itself: each needs the one before, and the seed is set between them.
+    """
     parser.add_class_arguments(
-        Trainer, "trainer", skip={"precision"}, fail_untyped=False, instantiate=False
+        trainer_class, "trainer", skip={"precision"}, fail_untyped=False, instantiate=False
     )
     parser.add_argument(
         "--trainer.precision",
@@ -48,23 +73,174 @@ def recipe_parser() -> ArgumentParser:
     parser.add_subclass_arguments(
         CaseClassifier, "model", skip={"class_names"}, fail_untyped=False, instantiate=False
     )
-    parser.add_class_arguments(CaseBagDataModule, "data", instantiate=False)
+    parser.add_class_arguments(datamodule_class, "data", instantiate=False)
     parser.add_class_arguments(RunOptions, instantiate=False)
+
+
+@cache
+def recipe_parser() -> ArgumentParser:
+    """The parser of `AnomExpertCLI`, for recipes that come from no command line."""
+    parser = _new_parser()
+    add_recipe_arguments(parser)
+    return parser
+
+
+def _new_parser() -> ArgumentParser:
+    parser = LightningArgumentParser(exit_on_error=False, allow_abbrev=False)
+    parser.add_argument("--config", action="config")
     return parser
 
 
 def data_module(*layers: Settings) -> CaseBagDataModule:
     """Make a data module from the `data` settings of these layers, and ignore their others."""
-    pairs = [pair for layer in layers for pair in assignments(layer)]
-    pairs = [(name, value) for name, value in pairs if name.split(".")[0] == "data"]
-    require_known_names([dict(pairs)])
-    settings = merged(pairs)
-    require_values(settings.get("data", {}), CaseBagDataModule, "data.")
-    parser = ArgumentParser(exit_on_error=False)
+    stack = [[p for p in assignments(layer) if p[0].split(".")[0] == "data"] for layer in layers]
+    parser = _new_parser()
     parser.add_class_arguments(CaseBagDataModule, "data")
+    config = parsed(parser, stack, {"data": CaseBagDataModule})
+    require_values(config.data.as_dict(), CaseBagDataModule, "data.")
     with as_input_errors():
-        data: CaseBagDataModule = parser.instantiate(parser.parse_object(settings)).data
+        data: CaseBagDataModule = parser.instantiate(config).data
     return data
+
+
+def parsed(
+    parser: ArgumentParser,
+    stack: Sequence[Assignments],
+    owners: dict[str, type],
+    other_arguments: Sequence[str] = (),
+) -> Namespace:
+    """Have the parser merge and check these layers, of which a later one wins.
+
+    Args:
+        parser: It must have `--config`.
+        stack: The layers.
+        owners: The class behind each section, by which a mistyped name is recognised.
+        other_arguments: Flags that are no settings of a recipe.
+    """
+    names = [name for name, _ in chain(*stack)]
+    for name, value in chain(*stack):
+        require(
+            name not in SECTIONS or (value is None and name == "model.encoder.readout"),
+            f"`{name}` needs `name: value` settings under it. Give some, or remove the line.",
+        )
+    method = [f"--model={class_path_of(owners['model'])}"] if "model" in owners else []
+    try:
+        with as_input_errors():
+            return parser.parse_args([*method, *_as_arguments(stack), *other_arguments])
+    except InputError as error:
+        typed = [flag[2:].partition("=")[0] for flag in other_arguments if flag.startswith("--")]
+        top_level = {option[2:].partition(".")[0] for option in parser._option_string_actions}
+        typos = (_typo(name, top_level, owners) for name in [*names, *typed])
+        raise InputError(next(filter(None, typos), str(error))) from error
+
+
+def as_plain_values(parser: ArgumentParser, config: Namespace) -> Settings:
+    """Without the defaults that YAML cannot hold, such as the `torch.device` of a callback."""
+
+    def storable(value: Any) -> Any:
+        if isinstance(value, dict):
+            kept = (n for n, v in value.items() if not str(v).startswith(_NOT_PLAIN))
+            return {name: storable(value[name]) for name in kept}
+        return list(map(storable, value)) if isinstance(value, list) else value
+
+    for callback in listed(config.trainer.callbacks):
+        # The parser cannot write a default that is declared as text and is an enum, as Timer's is.
+        for name, value in callback.items():
+            if isinstance(value, str) and isinstance(value, Enum):
+                callback[name] = value.value
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", rf"\s*{_NOT_PLAIN}")
+        return dict(storable(yaml.safe_load(parser.dump(config, skip_unset=False))))
+
+
+def class_path_of(method: type) -> str:
+    is_packaged = method.__module__.split(".")[0] in OWN_PACKAGES
+    defined_at = f"{method.__module__}.{method.__qualname__}"
+    return packaged_methods().get(method.__name__, defined_at) if is_packaged else defined_at
+
+
+def _as_arguments(stack: Iterable[Assignments]) -> Iterator[str]:
+    """A layer becomes a `--config`, except for what jsonargparse takes only as a flag.
+
+    That is an addition to a list, and one entry of a mapping or one argument of a class.
+    """
+
+    def is_whole_setting(pair: tuple[str, Any]) -> bool:
+        return pair[0].rpartition(".")[0] in SECTIONS and not pair[0].endswith("+")
+
+    for layer in _with_classes_apart(stack):
+        for is_whole, pairs in groupby(layer, is_whole_setting):
+            if is_whole:
+                yield f"--config={_as_config(pairs)}"
+            else:
+                yield from (f"--{name}={_as_typed(value)}" for name, value in pairs)
+
+
+def _with_classes_apart(stack: Iterable[Assignments]) -> Iterator[Assignments]:
+    """Order the settings of an optimiser, a schedule or a network as jsonargparse needs them.
+
+    It takes no argument before its class, and would pass one class's arguments on to the next.
+    """
+    named: dict[str, str | None] = dict.fromkeys(CLASS_SETTINGS)
+    waiting: list[tuple[str, Any]] = []
+
+    def lacks_its_class(pair: tuple[str, Any]) -> bool:
+        return named.get(pair[0].rpartition(".")[0], "") is None
+
+    for layer in stack:
+        for name, value in layer:
+            path = value.get("class_path", named.get(name)) if isinstance(value, dict) else value
+            if name in named:
+                chosen = short_name(str(path)) if path else None
+                if named[name] not in (None, chosen):
+                    yield [(name, None)]
+                named[name] = chosen
+        pairs = [*layer, *waiting]
+        waiting = list(filter(lacks_its_class, pairs))
+        yield [pair for pair in pairs if not lacks_its_class(pair)]
+    require(not waiting, f"{some(dict(waiting))} needs its class, as in --optimizer AdamW.")
+
+
+def _as_config(pairs: Iterable[tuple[str, Any]]) -> str:
+    config = {
+        re.sub(r"^model\.", "model.init_args.", name): str(v) if isinstance(v, Path) else v
+        for name, v in pairs
+    }
+    try:
+        # With quotes and tags on every value, the text `1e3` cannot come back as a number.
+        return yaml.safe_dump(config, default_style='"', sort_keys=False)
+    except yaml.representer.RepresenterError as error:
+        raise InputError(
+            f"A recipe holds plain values only, and one is a {type(error.args[1]).__name__}. "
+            "Name a class by its path."
+        ) from error
+
+
+def _as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _typo(name: str, known: Iterable[str], owners: dict[str, type]) -> str | None:
+    """What to say if there is no such setting. jsonargparse suggests no other."""
+    section, owners = "", dict(owners)
+    for part in name.removesuffix("+").split("."):
+        if part not in known:
+            whose = f"{owners[section].__name__} has" if section == "model" else "There is"
+            prefix, close = section and f"{section}.", get_close_matches(part, list(known), n=1)
+            hint = f"Did you mean {prefix}{close[0]}?" if close else "See --help-all."
+            return f"{whose} no setting {prefix}{part}. {hint}"
+        holder, section = owners.get(section), f"{section}.{part}".removeprefix(".")
+        if holder and (parameter := parameters_of(holder).get(part)):
+            owners |= dict(zip([section], _dataclasses_of(parameter), strict=False))
+        if section not in owners:
+            break
+        known = parameters_of(owners[section]).keys() - {"self", "kwargs"}
+    return None
+
+
+def _dataclasses_of(parameter: inspect.Parameter) -> list[type]:
+    kinds = (parameter.annotation, *get_args(parameter.annotation))
+    return [kind for kind in kinds if isinstance(kind, type) and is_dataclass(kind)]
 
 
 def require_values(settings: dict[str, Any], owner: type, prefix: str) -> None:
@@ -78,9 +254,8 @@ def require_values(settings: dict[str, Any], owner: type, prefix: str) -> None:
             value is not None or _may_be_none(parameter),
             f"The setting {prefix}{name} has no value. Give one, or remove the line.",
         )
-        for kind in (parameter.annotation, *get_args(parameter.annotation)):
-            if isinstance(value, dict) and isinstance(kind, type) and is_dataclass(kind):
-                require_values(value, kind, f"{prefix}{name}.")
+        for kind in _dataclasses_of(parameter) if isinstance(value, dict) else ():
+            require_values(value, kind, f"{prefix}{name}.")
 
 
 def parameters_of(owner: type) -> dict[str, inspect.Parameter]:

@@ -1,16 +1,16 @@
 """`Recipe`: from presets, files and overrides to the data and the model that they describe."""
 
 import copy
-import pkgutil
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import timm
 import yaml
-from jsonargparse import Namespace
+from jsonargparse import ArgumentParser, Namespace
 from lightning import Trainer, seed_everything
 
 from anomexpert import upgrade
@@ -20,35 +20,29 @@ from anomexpert.data.images.instances import bag_width
 from anomexpert.data.images.sizes import upscaled_side
 from anomexpert.data.sources import PHANTOM
 from anomexpert.encoders.config import PRETRAINED, RANDOM
-from anomexpert.errors import InputError, first_line, require, some
+from anomexpert.errors import require, some
+from anomexpert.files.storage import write_text
 from anomexpert.inference.decision import DecisionRule
-from anomexpert.inference.novelty import DEFAULT_OPERATING_POINT
 from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.module import CaseClassifier
 from anomexpert.presets import layers
+from anomexpert.presets.flags import RECIPE_KEYS
 from anomexpert.presets.layers import Settings
-from anomexpert.presets.names import packaged_methods, require_known_names
 from anomexpert.presets.options import FrozenStart, RunOptions, Tracking
+from anomexpert.recipe.choosing import choice_of_checkpoint
 from anomexpert.recipe.parsing import (
     as_input_errors,
-    data_module,
-    parameters_of,
+    as_plain_values,
+    parsed,
     recipe_parser,
     require_values,
 )
-from anomexpert.tasks.target import NOVELTY
-from anomexpert.trust import OWN_PACKAGES
+from anomexpert.recipe.stack import Config, assignments_for, method_class, read_layers, with_default
 
-Config = str | Path | Settings
-
-_FOR_NOVELTY: Settings = {
-    "model": "anomexpert.model.novelty.NoveltyDetector",
-    "operating_point": DEFAULT_OPERATING_POINT,
-    "trainer.max_epochs": 1,
-}
 _PATHS = (
     "source",
     "weights",
+    "ckpt_path",
     "_dir",
     "_file",
     "encoder.name",
@@ -56,6 +50,16 @@ _PATHS = (
     "clinical.sheet",
     "sheet.labels",
 )
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    """What a user's own `AnomExpertCLI` can change about the parsing of a recipe."""
+
+    parser: ArgumentParser
+    datamodule_class: type[CaseBagDataModule] = CaseBagDataModule
+    other_arguments: Sequence[str] = ()
+    """The flags that are no settings of a recipe, such as `--ckpt_path`."""
 
 
 class Recipe:
@@ -69,6 +73,7 @@ class Recipe:
         configs: Presets, YAML files and dicts, of which a later one wins.
         base: What lies under them, in place of the default recipe.
         sources: Recipes that are given the same dict read a source once, and not once each.
+        command_line: That of the `AnomExpertCLI` for which this recipe is parsed.
     """
 
     def __init__(
@@ -76,17 +81,26 @@ class Recipe:
         *configs: Config,
         base: Sequence[Settings] | None = None,
         sources: dict[str, CaseBagDataModule] | None = None,
+        command_line: CommandLine | None = None,
     ) -> None:
-        given = read_layers(configs)
-        stack = [*_base_under(given, base), *given]
-        require_known_names(stack)
+        stack = with_default(read_layers(configs), base)
         self._sources = {} if sources is None else sources
-        self.method = _method_class(layers.named_method(stack))
-        pairs = [pair for layer in stack for pair in _assignments_for(self.method, layer)]
-        self._has_image_size = "model.encoder.image_size" in dict(pairs)
-        self._config = self._parsed(layers.merged(pairs))
-        self.given: Settings = yaml.safe_load(recipe_parser().dump(self._config, skip_unset=False))
+        self.command_line = command_line or CommandLine(recipe_parser())
+        self.method = method_class(layers.named_method(stack))
+        assigned = [list(assignments_for(self.method, layer)) for layer in stack]
+        self._has_image_size = any("model.encoder.image_size" in dict(a) for a in assigned)
+        owners = {"model": self.method, "data": self.command_line.datamodule_class}
+        owners |= {"trainer": Trainer, "": RunOptions}
+        parser, other_arguments = self.command_line.parser, self.command_line.other_arguments
+        self.config = parsed(parser, assigned, owners, other_arguments)
+        """As the parser gives it, with any arguments that a user has added to that parser."""
+        self._complete(chooses=bool(configs))
+        dumped = as_plain_values(parser, self.config)
+        self.given: Settings = {name: dumped[name] for name in RECIPE_KEYS}
         """Every setting as a plain value. Unlike `settings`, it does not depend on the data."""
+        for section, owner in owners.items():
+            values = self.given.get(section, self.given)
+            require_values(values.get("init_args", values), owner, section and f"{section}.")
         sections = {"frozen_start": FrozenStart, "wandb": Tracking}
         self.options = RunOptions(
             **{field.name: self.given[field.name] for field in fields(RunOptions)}
@@ -109,23 +123,41 @@ class Recipe:
         return settings
 
     def as_yaml(self) -> str:
-        """A config for this recipe. It leaves the image size open, if that follows the data."""
-        settings = copy.deepcopy(self.given)
+        """A config for this recipe. It leaves the image size open, if that follows the data.
+
+        Its `model`, `data` and `trainer` are complete, and a stock LightningCLI accepts them.
+        """
+        data = self.given["data"]
+        has_bags = data["reading"]["feature_bags"] and data["source"] != PHANTOM
+        settings = copy.deepcopy(self.settings if has_bags else self.given)
         if self.options.max_upscale and not self._has_image_size:
             del settings["model"]["init_args"]["encoder"]["image_size"]
+        if settings["trainer"]["precision"] == "auto":  # Lightning has no such precision.
+            settings["trainer.precision"] = settings["trainer"].pop("precision")
         return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+    def write(self, file: Path) -> None:
+        """Store `settings`, as a config that says of which format it is."""
+        config = yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True)
+        write_text(file, f"{upgrade.CONFIG_HEADER}{upgrade.RUN_FORMAT}\n{config}")
+
+    def named_modules(self) -> list[str]:
+        """Those of its method and its network, which its user has shown that they trust."""
+        network = self.given["model"]["init_args"]["encoder"]["network"]
+        paths = [network["class_path"].rpartition(".")[0]] if network else []
+        return [self.method.__module__, *paths]
 
     @property
     def source(self) -> CaseBagDataModule:
         """The data, for looking at its cases. Train on that of `make_data`."""
         key = repr(self.given["data"])
         if key not in self._sources:
-            self._sources[key] = data_module(self.given)
+            self._sources[key] = self._new_data()
         return self._sources[key]
 
     def make_data(self) -> CaseBagDataModule:
         seed_everything(self.options.seed_everything, verbose=False)
-        data = data_module(self.given)
+        data = self._new_data()
         data.cache, data.cohort = self.source.cache, self.source.cohort
         return data
 
@@ -133,7 +165,7 @@ class Recipe:
         """An untrained model for the classes of `data`, with the recipe's seed."""
         for name in ("image_size", "feature_width"):
             value = self.settings["model"]["init_args"]["encoder"][name]
-            self._config.model.init_args.encoder[name] = value
+            self.config.model.init_args.encoder[name] = value
         seed_everything(self.options.seed_everything, verbose=False)
         with as_input_errors():
             arguments = self._instantiated("model").init_args
@@ -150,104 +182,51 @@ class Recipe:
         with as_input_errors():
             return dict(vars(self._instantiated("trainer")))
 
-    def _instantiated(self, section: str) -> Any:
-        return recipe_parser().instantiate(Namespace({section: self._config[section]}))[section]
-
-    def _parsed(self, settings: Settings) -> Any:
-        arguments = settings.pop("model", {})
-        require_values(settings, RunOptions, "")
-        require_values(settings.get("data", {}), CaseBagDataModule, "data.")
-        require_values(settings.get("trainer", {}), Trainer, "trainer.")
-        require_values(arguments, self.method, "model.")
-        model = {"class_path": _class_path(self.method), "init_args": arguments}
+    def _new_data(self) -> CaseBagDataModule:
         with as_input_errors():
-            config = recipe_parser().parse_object(settings | {"model": model})
+            return self.command_line.datamodule_class(**vars(self._instantiated("data")))
 
-        # A stored recipe states these too, so that it never depends on a later default.
+    def _instantiated(self, section: str) -> Any:
+        alone = Namespace({section: self.config[section]})
+        return self.command_line.parser.instantiate(alone)[section]
+
+    def _complete(self, chooses: bool) -> None:
+        """State what follows from other settings, so that no stored recipe needs a later default.
+
+        Args:
+            chooses: Whether a ModelCheckpoint sets `choose_epoch`. A stored recipe keeps its own.
+        """
+        config = self.config
         is_frozen = config.model.init_args.encoder.frozen
         if config.model.init_args.get("lr", 0) is None:
             config.model.init_args.lr = self.method.default_lr(is_frozen)
         if config.data.augment is None:
             config.data.augment = not is_frozen
+        if chooses and config.trainer.callbacks:
+            callbacks = layers.listed(self.trainer_arguments()["callbacks"])
+            config.choose_epoch = choice_of_checkpoint(callbacks, config.choose_epoch)
         for name, value in config.items():
-            if name.endswith(_PATHS) and isinstance(value, str):
-                config[name] = _absolute(value, must_exist=not name.endswith("_dir"))
-        return config
+            is_ours = name.partition(".")[0] in RECIPE_KEYS
+            if is_ours and name.endswith(_PATHS) and isinstance(value, str):
+                config[name] = _absolute(name, value)
 
 
-def read_layers(configs: Sequence[Config]) -> list[Settings]:
-    """What each config holds. A run's `config.yaml` is brought up to date."""
-    return [
-        layer
-        for config in configs
-        for layer in layers.with_base(
-            config if isinstance(config, dict) else upgrade.read_config(layers.find_config(config))
-        )
-    ]
+def _absolute(name: str, text: str) -> str:
+    """Paths are relative to the working directory, and a saved config must work from any.
 
-
-def _base_under(given: Sequence[Settings], base: Sequence[Settings] | None) -> list[Settings]:
-    default = [layers.default_layer()]
-    if base is not None and base != default:
-        return list(base)
-    asked = layers.last_values(given)
-    if asked.get("data.target.kind") == NOVELTY:
-        return [*default, _FOR_NOVELTY]
-    has_network = asked.get("model.encoder.network")
-    if not (has_network or asked.get("model.encoder.train_from")):
-        return default
-    # Either setting asks for a backbone that trains, and the default recipe's does not.
-    encoder: Settings = {"frozen": False}
-    # A frozen start is the default recipe itself, so it keeps the read-out of a packaged backbone.
-    if has_network or not asked.get("frozen_start.epochs"):
-        encoder["readout"] = None
-    return [*default, {"model.encoder": encoder}]
-
-
-def _method_class(name: str) -> type[CaseClassifier]:
-    try:
-        method = pkgutil.resolve_name(packaged_methods().get(name, name))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot import the method {name}: {first_line(error)}") from error
-    if not (isinstance(method, type) and issubclass(method, CaseClassifier)):
-        raise InputError(f"{name} is no method, since it is not a subclass of CaseClassifier.")
-    return method
-
-
-def _class_path(method: type) -> str:
-    is_packaged = method.__module__.split(".")[0] in OWN_PACKAGES
-    defined_at = f"{method.__module__}.{method.__qualname__}"
-    return packaged_methods().get(method.__name__, defined_at) if is_packaged else defined_at
-
-
-def _assignments_for(method: type[CaseClassifier], layer: Settings) -> Iterator[tuple[str, Any]]:
-    """A layer that names another method keeps only the settings that all methods have.
-
-    A run's config spells out its method's defaults, which are not meant for another either.
+    A name stays a name, even if a folder here happens to be called the same.
     """
-    named = layers.named_method([layer])
-    owner = _method_class(named) if named else method
-    shared, of_owner = parameters_of(CaseClassifier), parameters_of(owner)
-
-    def is_for_owner_alone(name: str, value: Any) -> bool:
-        argument = name.split(".")[1]
-        if argument not in shared:
-            return True
-        return bool(value == of_owner[argument].default != shared[argument].default)
-
-    for name, value in layers.assignments(layer):
-        is_foreign = owner is not method and name.startswith("model.")
-        if name != "methods" and not (is_foreign and is_for_owner_alone(name, value)):
-            yield name, value
-    yield from layers.for_method({"methods": layer.get("methods")}, method.__name__)
-
-
-def _absolute(text: str, must_exist: bool) -> str:
-    """Paths are relative to the working directory, and a saved config must work from any."""
+    is_name = text in (PHANTOM, PRETRAINED, RANDOM) or (
+        name.endswith("encoder.name") and _is_timm_name(text.removeprefix("timm/"))
+    )
     prefix = "local-dir:" if text.startswith("local-dir:") else ""
     path = Path(text.removeprefix(prefix)).expanduser()
-    is_path = text not in (PHANTOM, PRETRAINED, RANDOM) and (path.exists() or not must_exist)
+    is_path = not is_name and (path.exists() or name.endswith("_dir"))
     return f"{prefix}{path.absolute()}" if is_path else text
+
+
+def _is_timm_name(text: str) -> bool:
+    return text in timm.list_pretrained() if "." in text else bool(timm.is_model(text))
 
 
 def _refuse_settings_without_effect(settings: Settings, configs: Sequence[Config]) -> None:
@@ -261,8 +240,12 @@ def _refuse_settings_without_effect(settings: Settings, configs: Sequence[Config
         "For several devices, leave --trainer.strategy at auto or set it to ddp.",
     )
     # Only flags are refused. A preset or a file may hold these settings for the default, Adam.
-    overrides = [config for config in configs if isinstance(config, dict)]
-    of_adam = [n for n in ("model.lr", "model.weight_decay") if n in layers.last_values(overrides)]
+    typed = layers.last_values(config for config in configs if isinstance(config, dict))
+    require(
+        "trainer.limit_test_batches" not in typed,
+        "A run scores all of its test cases or none: use --evaluate_test false.",
+    )
+    of_adam = [name for name in ("model.lr", "model.weight_decay") if name in typed]
     require(
         not (of_adam and settings["model"]["init_args"].get("optimizer")),
         f"{some(of_adam)} would have no effect on another optimiser. "

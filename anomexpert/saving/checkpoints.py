@@ -1,6 +1,7 @@
 """Checkpoint files: written whole, checked for damage, and read without running foreign code."""
 
 import io
+import math
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,9 @@ def save(model: TrainedModel, file: str | Path) -> None:
 def describe(model: TrainedModel, checkpoint: dict[str, Any]) -> None:
     checkpoint["anomexpert"] = model.description()
     # Lightning's own copy of the arguments could name a local file.
-    checkpoint["hyper_parameters"] = checkpoint["anomexpert"]["init_args"]
+    saved = checkpoint["anomexpert"]
+    # By this key, a LightningCLI that is given a `--ckpt_path` knows which subclass to build.
+    checkpoint["hyper_parameters"] = saved["init_args"] | {"_class_path": saved["class_path"]}
 
 
 def restore_for_trainer(model: TrainedModel, checkpoint: dict[str, Any]) -> None:
@@ -44,6 +47,16 @@ def restore_for_trainer(model: TrainedModel, checkpoint: dict[str, Any]) -> None
     )
     if model.trainer.state.fn != "fit":
         model.restore(checkpoint["state_dict"], upgrade.description(saved))
+
+
+def stretch_cosine_decay(checkpoint: dict[str, Any], epochs: int) -> None:
+    """Resume on the curve of a run of this length. On the saved one the rate would climb again."""
+    for schedule in checkpoint.get("lr_schedulers", ()):
+        if schedule.get("T_max", epochs) != epochs:
+            schedule["T_max"], lowest = epochs, schedule["eta_min"]
+            share = (1 + math.cos(math.pi * schedule["last_epoch"] / epochs)) / 2
+            for group in checkpoint["optimizer_states"][0]["param_groups"]:
+                group["lr"] = lowest + share * (group["initial_lr"] - lowest)
 
 
 def write_checkpoint(checkpoint: dict[str, Any], file: Path) -> None:

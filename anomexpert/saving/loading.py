@@ -19,10 +19,16 @@ from anomexpert.trust import import_trusted
 
 Model = TypeVar("Model", bound=TrainedModel)
 _CRITERION = "_criterion."
+LIGHTNING_CLI_KEYS = ("_class_path", "_instantiator")
+"""LightningCLI adds these to a model's hyperparameters, although they are no arguments."""
 
 
 def load_model(
-    kind: type[Model], path: Path, trust: Sequence[str], arguments: Mapping[str, Any]
+    kind: type[Model],
+    path: Path,
+    trust: Sequence[str],
+    arguments: Mapping[str, Any],
+    strict: bool = True,
 ) -> Model:
     """The model at `path`, which must be a `kind`. `arguments` replace those that it saved."""
     if (path / DESCRIPTION).is_file():
@@ -31,6 +37,7 @@ def load_model(
         checkpoint = read_checkpoint(path / "best.ckpt" if path.is_dir() else path)
         saved, weights = checkpoint["anomexpert"], checkpoint["state_dict"]
     model = _rebuild(kind, saved, trust, path, arguments)
+    model.strict_loading = strict
     # A criterion can have tensors of its own, and is not rebuilt.
     criterion = {name: t for name, t in model.state_dict().items() if name.startswith(_CRITERION)}
     weights = {name: t for name, t in weights.items() if not name.startswith(_CRITERION)}
@@ -40,7 +47,18 @@ def load_model(
         raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
     if (names := (path if path.is_dir() else path.parent) / PROTOTYPE_NAMES).is_file():
         model.provenance.prototype_names = _prototype_names(names, model)
+    model.strict_loading = True
     return model.eval()
+
+
+def device_of(map_location: Any) -> torch.device:
+    """Where a `map_location`, in any of the forms that `torch.load` takes, puts a CPU tensor."""
+    if isinstance(map_location, Mapping):
+        return torch.device(map_location.get("cpu", "cpu"))
+    if callable(map_location):
+        moved = map_location(torch.UntypedStorage(0), "cpu")
+        return torch.device("cpu" if moved is None else moved.device)
+    return torch.device("cpu" if map_location is None else map_location)
 
 
 def _rebuild(
@@ -59,6 +77,7 @@ def _rebuild(
         return method.from_layers(members, saved["share_backbone"])  # type: ignore[attr-defined, no-any-return]
     encoder = EncoderConfig.from_saved(saved["init_args"]["encoder"], trust, path)
     stored = upgrade.arguments(method, saved["init_args"])
+    stored = {name: value for name, value in stored.items() if name not in LIGHTNING_CLI_KEYS}
     model = method(**{**stored, "encoder": encoder, **arguments})
     model.restore_clinical_term(saved)
     return model

@@ -2,6 +2,8 @@
 
 # What runs of formats 1 to 3 do not state.
 third_config:
+  ckpt_path: null
+  wandb: {name: null, tags: null}
   data:
     sheet: {label_other_visits: true}
 

@@ -11,6 +11,8 @@ _NOISE = (
     r"Found \d+ module\(s\) in eval mode",
     ".*LeafSpec",
     "The `srun` command is available",
+    ".*is smaller than the logging interval",
+    "Checkpoint directory .* exists and is not empty",
     "Sparse invariant checks",
 )
 

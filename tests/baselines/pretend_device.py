@@ -2,6 +2,7 @@
 
 Like CUDA, the device refuses operations that mix its tensors with the host's, and NumPy cannot read
 them. Registering it cannot be undone, so this is a program of its own: `pretend_device.py SHEET`.
+With a folder after the sheet, it runs the commands of the default recipe there instead.
 """
 
 import json
@@ -20,6 +21,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import anomexpert
 import anomexpert_baselines
+from anomexpert_experiments.cli import main
 
 aten = torch.ops.aten
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
@@ -56,6 +58,10 @@ class DeviceTensor(torch.Tensor):
 
     def tolist(self):
         return self.host.tolist()
+
+    def __reduce_ex__(self, protocol):
+        """As with CUDA, a saved tensor can be read on a machine without the device."""
+        return self.host.__reduce_ex__(protocol)
 
 
 def require_one_device(operation, arguments, options):
@@ -112,6 +118,14 @@ class AnyAccelerator(CPUAccelerator):
         pass
 
 
+class OnTheDevice(SingleDeviceStrategy):
+    def __init__(self):
+        super().__init__(DEVICE)
+
+    def setup_environment(self):
+        pass
+
+
 class ForgetsItsDevice(anomexpert_baselines.MeanNetMIL):
     def aggregate(self, bags):
         return super().aggregate(bags.with_flat(bags.flat() * torch.ones(self.encoder.width)))
@@ -155,9 +169,48 @@ def outcome(method, sheet):
         return {"error": traceback.format_exc()}
 
 
+def run_commands(sheet, folder):
+    """The default recipe, but for a tiny backbone with random weights, and two epochs."""
+    fit = f"fit --data.source={sheet} --model.encoder.weights=random --model.encoder.image_size=32"
+    fit += " --model.encoder.name=test_vit"
+    fit += " --trainer.max_epochs=2 --wandb.mode=disabled --trainer.accelerator=cpu"
+    on_device = (
+        '--trainer.strategy={"class_path":"__main__.OnTheDevice"} --trainer.inference_mode=false'
+    )
+    # With a cache of its own, so that the device has to encode the images too.
+    assert main(f"{fit} --data.cache_dir={folder}/cpu-cache --out {folder}/cpu".split()) == 0
+    fit += f" --data.cache_dir={folder}/cache"
+    run, devices = f"{folder}/run --device={DEVICE}", {}
+    commands = {
+        "run": f"{fit} {on_device}",
+        "folds": f"{fit} {on_device} --folds=2",
+        "validate": f"validate {run} --ckpt_path=last",
+        "test": f"test {run}",
+        "predict": f"predict {run} {sheet}",
+        "explain": f"explain {run}",
+        "export": f"export {run} --no-onnx",
+        "adapt": f"adapt {run} --data.source={folder}/site/exams.csv --no-onnx --same-organ",
+    }
+    aggregate = anomexpert.AnomExpertPlus.aggregate
+    for name, command in commands.items():
+        used = devices[name] = []
+
+        def noting_the_device(model, bags, used=used):
+            used.append(bags.features.device.type)
+            return aggregate(model, bags)
+
+        anomexpert.AnomExpertPlus.aggregate = noting_the_device
+        with Factories(), Constructors():
+            assert main(f"{command} --out {folder}/{name}".split()) == 0, name
+    return {name: sorted(set(used)) for name, used in devices.items()}
+
+
 if __name__ == "__main__":
     # The modes hold for one thread, and a device's backward pass would get a thread of its own.
     torch.autograd.set_multithreading_enabled(False)
     baselines = [getattr(anomexpert_baselines, name) for name in anomexpert_baselines.__all__]
     methods = [anomexpert.AnomExpert, anomexpert.AnomExpertPlus, *baselines, ForgetsItsDevice]
-    print(json.dumps({method.__name__: outcome(method, sys.argv[1]) for method in methods}))
+    if len(sys.argv) > 2:
+        print(json.dumps(run_commands(*sys.argv[1:])))
+    else:
+        print(json.dumps({method.__name__: outcome(method, sys.argv[1]) for method in methods}))

@@ -3,7 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
 import anomexpert_baselines
 
@@ -19,3 +22,20 @@ def test_every_method_keeps_its_tensors_on_its_device(exams):
     for method, outcome in outcomes.items():
         assert "error" not in outcome, f"{method}: {outcome['error']}"
         assert outcome["pretend"] == pytest.approx(outcome["cpu"], abs=1e-3), method
+
+
+def test_the_commands_of_the_default_recipe_run_on_it(exams, make_exams, tmp_path):
+    site = make_exams(tmp_path / "site")
+    rows = pd.read_csv(site).drop(columns="scan")
+    rows.assign(case="other-" + rows["case"]).to_csv(site, index=False)
+    for file in site.parent.glob("*/*.png"):
+        Image.fromarray(np.roll(Image.open(file), 7, axis=0)).save(file)
+    program = Path(__file__).with_name("pretend_device.py")
+    command = [sys.executable, program, exams, tmp_path]
+    ran = subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True)
+    devices = json.loads(ran.stdout.splitlines()[-1])
+    assert all("pretend" in devices[name] for name in devices.keys() - {"export"}), devices
+    expected = pd.read_csv(tmp_path / "cpu/predictions.csv")["p_spot"].tolist()
+    for name in ("run", "test"):
+        found = pd.read_csv(tmp_path / name / "predictions.csv")["p_spot"].tolist()
+        assert found == pytest.approx(expected, abs=1e-2)

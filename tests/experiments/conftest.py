@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 import yaml
 
-from anomexpert import Recipe
-from anomexpert_experiments.cli import flags
+from anomexpert_experiments.cli.fit import RecipeCLI
 
 
 @pytest.fixture(scope="session")
@@ -37,12 +36,7 @@ def tiny(exams, tmp_path_factory):
 @pytest.fixture(scope="session")
 def recipe_of():
     """The recipe of `anomexpert fit` with these arguments."""
-
-    def parsed(*arguments):
-        given = flags.parse("fit", list(map(str, arguments)))
-        return Recipe(*given.config, *given.settings)
-
-    return parsed
+    return lambda *arguments: RecipeCLI(list(map(str, arguments))).recipe
 
 
 @pytest.fixture(scope="session")

@@ -24,8 +24,8 @@ import torch
 import yaml
 from PIL import Image
 
+from anomexpert.fitting import checkpointing
 from anomexpert_experiments.cli import flags, main
-from anomexpert_experiments.runs import checkpointing
 from anomexpert_experiments.serve.records import open_model
 from anomexpert_experiments.serve.server import serving
 from anomexpert_experiments.serve.settings import Settings

@@ -13,6 +13,7 @@ from anomexpert_experiments.processor import spin_briefly
 COMMANDS = {
     "audit": "find broken files, leaks and shortcuts in a source",
     "fit": "train a method, and test it",
+    "validate": "score a run, or one of its checkpoints, on its validation split",
     "test": "score a trained run on its test split or on another source",
     "predict": "diagnose exams that have no label",
     "serve": "receive exams by DICOM or from a page, and send the results to a PACS",

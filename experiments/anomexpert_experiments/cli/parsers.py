@@ -12,6 +12,8 @@ _FIT_EPILOG = """Any setting can be overridden by its dotted name:
   --model TransMIL             a method's name, or the class path of your own
   --model.lr 3e-4  --model.encoder.name resnet50  --trainer.max_epochs 10
   --optimizer AdamW  --optimizer.lr 1e-3  --lr_scheduler StepLR  --lr_scheduler.step_size 10
+  --trainer.callbacks+=LearningRateMonitor  --trainer.fast_dev_run true
+  --ckpt_path RUN/last.ckpt    start from this checkpoint
   --seed_everything 1
   --evaluate_test false        leave the test split untouched"""
 MEASUREMENTS = (
@@ -61,7 +63,11 @@ def fit(parser: ArgumentParser) -> None:
         "--model.help", dest="model_help", metavar="NAME", help="describe a method's settings"
     )
     parser.add_argument("--print_config", action="store_true", help="print every setting, and stop")
-    parser.set_defaults(settings_prefix="--")
+
+
+def validate(parser: ArgumentParser) -> None:
+    """Score a run, or one of its checkpoints, on its validation split."""
+    _add_scored_model(parser, "the folder of a trained run")
 
 
 def test(parser: ArgumentParser) -> None:
@@ -69,7 +75,7 @@ def test(parser: ArgumentParser) -> None:
 
     With --data.source OTHER, score the test split of that source, or all of it if it has no splits.
     """
-    _add_run_options(parser, "the folder of a trained run, or an export")
+    _add_scored_model(parser, "the folder of a trained run, an export or a checkpoint")
     parser.add_argument("--positive", metavar="CLASS", help="what the report leads with")
     _add_reader(parser)
 
@@ -300,9 +306,16 @@ def _add_model_options(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:1 or mps")
 
 
-def _add_run_options(parser: ArgumentParser, what: str) -> None:
+def _add_scored_model(parser: ArgumentParser, what: str) -> None:
+    _add_run_options(parser, what, nargs="?")
+    parser.add_argument(
+        "--ckpt_path", type=Path, metavar="FILE", help="score this checkpoint, or best or last"
+    )
+
+
+def _add_run_options(parser: ArgumentParser, what: str, nargs: str | None = None) -> None:
     _add_data_options(parser)
-    parser.add_argument("run", type=Path, metavar="RUN", help=what)
+    parser.add_argument("run", type=Path, nargs=nargs, metavar="RUN", help=what)
     parser.add_argument(
         "--out", type=Path, help="default: a new folder in a run, or here for an export"
     )

@@ -8,7 +8,6 @@ from anomexpert.files.sheet_limits import WORKBOOK_SUFFIXES, require_within_limi
 from anomexpert.files.yaml_files import read_yaml
 from anomexpert.presets import layers
 from anomexpert.presets.layers import Settings, find_config, listed
-from anomexpert.presets.names import packaged_methods, problem_with, require_known_names
 from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.serve.settings import Settings as ServeSettings
 from anomexpert_experiments.studies import DEFAULT_STUDY, STUDY_PRESETS
@@ -18,19 +17,13 @@ _SHEETS = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 
 
 def check(command: str, given: Namespace) -> None:
-    """Refuse a mistyped setting, a missing file, or a file that is past a limit."""
+    """Refuse a missing file, or a file that is past a limit."""
     if command == "serve":
         ServeSettings.of(given)
     if command == "benchmark":
         stack = _study_layers(given)
     else:
         stack = [*_read(getattr(given, "config", [])), *given.settings]
-    if command == "fit":
-        resumed = [given.out / "config.yaml"] if given.resume and given.out else []
-        stored = _read([file for file in resumed if file.is_file()])
-        require_known_names([layers.default_layer(), *stored, *stack])
-    elif command != "benchmark":
-        require_known_names(given.settings)
 
     source = getattr(given, "source", None) or layers.last_values(stack).get("data.source")
     files = [path for name in _INPUTS for path in listed(getattr(given, name, None))]
@@ -55,7 +48,7 @@ def _read(configs: list[str | Path], folder: Path = Path()) -> list[Settings]:
 
 
 def _study_layers(given: Namespace) -> list[Settings]:
-    """What all variants share. A typed setting must suit at least one method."""
+    """What all variants share."""
     is_stored = bool(given.out) and (given.out / INDEX).is_file()
     try:
         file = find_config(given.config or DEFAULT_STUDY, STUDY_PRESETS)
@@ -67,11 +60,5 @@ def _study_layers(given: Namespace) -> list[Settings]:
     except InputError as error:
         hint = f" To continue {given.out} as it was defined, give neither --config nor --base."
         raise InputError(f"{error}{hint if is_stored else ''}") from error
-    typed_method = layers.named_method(given.settings)
-    may_have_own_method = is_stored or file.parent != STUDY_PRESETS or typed_method
-    for name in layers.last_values(given.settings):
-        methods = [typed_method] if may_have_own_method else packaged_methods()
-        problems = [problem_with(name, method) for method in methods]
-        require(not all(problems), str(problems[0]))
     shared = study.get("settings")
     return [*bases, shared if isinstance(shared, dict) else {}, *given.settings]

@@ -1,19 +1,21 @@
 """`anomexpert test`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from anomexpert.files.folders import new_folder
 from anomexpert_experiments.records.notes import data_notes, never_seen_in_words
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
-from anomexpert_experiments.runs.opening import DataOptions, default_out, open_trained
+from anomexpert_experiments.runs.chosen_checkpoint import open_given
+from anomexpert_experiments.runs.opening import DataOptions, default_out
 from anomexpert_experiments.runs.retesting import retest
 from anomexpert_experiments.runs.scoring import summary
 
 
 def main(given: Namespace) -> None:
-    trained = open_trained(given.run, given.trust, given.device)
-    out = given.out or default_out(given.run, "test")
+    trained = open_given(given)
+    out = given.out or default_out(trained.run or Path(), "test")
     with new_folder(out) as files:
         results = retest(trained, DataOptions.of(given), files)
         if "test" in results:

@@ -27,6 +27,7 @@ CHOICES = {
     "auc": "the epoch with the best validation AUC",
     "loss": "the epoch with the lowest validation loss",
     "last": "the last epoch",
+    "checkpoint": "the epoch that the ModelCheckpoint of its config chose",
 }
 
 

@@ -11,9 +11,10 @@ from anomexpert.data.sources import PHANTOM
 from anomexpert.errors import require
 from anomexpert.files.folders import first_unused
 from anomexpert.files.storage import read_json
+from anomexpert.fitting import machine
 from anomexpert.presets.layers import Settings, last_values
 from anomexpert.recipe.parsing import data_module
-from anomexpert.recipe.recipe import read_layers
+from anomexpert.recipe.stack import read_layers
 from anomexpert.saving.export import DESCRIPTION
 from anomexpert.upgrade import MODEL_FORMAT
 from anomexpert_experiments.records.names import PREDICTION_FILES
@@ -21,7 +22,7 @@ from anomexpert_experiments.records.reading import config_of, results_of
 from anomexpert_experiments.reports.accuracy.new_site import home_figures
 from anomexpert_experiments.reports.development import Development, development_of
 from anomexpert_experiments.reports.scored import ScoredCases
-from anomexpert_experiments.runs import machine, stored_data
+from anomexpert_experiments.runs import stored_data
 
 
 @dataclass(frozen=True)

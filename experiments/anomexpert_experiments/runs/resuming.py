@@ -8,7 +8,7 @@ from typing import Any
 from anomexpert.errors import require
 from anomexpert.files.folders import require_unused
 from anomexpert.presets.layers import Settings, flattened, last_values
-from anomexpert.recipe.recipe import Config
+from anomexpert.recipe.stack import Config
 from anomexpert_experiments.records.reading import config_of, environment_of
 from anomexpert_experiments.runs import recording
 

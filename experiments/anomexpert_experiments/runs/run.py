@@ -5,47 +5,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import yaml
-from lightning import Callback
 from lightning.pytorch.utilities import rank_zero_only
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from anomexpert import CaseBagDataModule, CaseClassifier, Recipe
 from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.data.ties import count_leaks
 from anomexpert.errors import require
 from anomexpert.files import folders
-from anomexpert.files.storage import read_table, write_json, write_table, write_text
-from anomexpert.inference.leaks import note_cases
-from anomexpert.saving.checkpoints import describe, read_checkpoint, write_checkpoint
-from anomexpert.training.data import OurData
-from anomexpert.upgrade import CONFIG_HEADER, RUN_FORMAT
+from anomexpert.files.storage import write_json, write_table
+from anomexpert.fitting.fitting import Fitting
+from anomexpert.fitting.tracking import RunLogger, wandb_run_of
 from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.records.reading import environment_of, read_metrics
 from anomexpert_experiments.records.results import Results
-from anomexpert_experiments.runs import (
-    frozen_start,
-    machine,
-    recording,
-    resuming,
-    scoring,
-    stored_data,
-    tracking,
-)
-from anomexpert_experiments.runs.checkpointing import EpochRecorder
-
-if TYPE_CHECKING:
-    import wandb
-
-TERMINATED, INTERRUPTED = 143, 130
+from anomexpert_experiments.runs import recording, resuming, scoring, stored_data, tracking
 
 logger = logging.getLogger(__name__)
 
 
-class Run:
-    """A recipe's data, model and Trainer, checked against each other. Nothing is written yet.
+class Run(Fitting):
+    """A fitting whose folder records its inputs and its scores. Nothing is written yet.
 
     Args:
         recipe: The settings.
@@ -61,31 +42,17 @@ class Run:
         cases: Sequence[Case] | None = None,
         part_of: "Run | None" = None,
     ) -> None:
-        self.recipe, self.folder, options = recipe, folder, recipe.options
-        if options.frozen_start.epochs:
-            frozen_start.require_possible(recipe.given)
-        self.data = recipe.make_data()
-        self.given_cases = cases
+        data, self.given_cases = recipe.make_data(), cases
         if cases is None:
-            stored_data.adopt_started_cases(folder, self.data)
+            stored_data.adopt_started_cases(folder, data)
         else:
-            self.data.adopt(cases)
-        self.model = recipe.make_model(self.data)
-        validates = bool(self.data.cases_in("val"))
-        self.model.calibrates_after_fit = False  # A run calibrates the epoch that it chooses.
-        self.recorder = EpochRecorder(
-            folder, options.seed_everything, options.patience, options.choose_epoch, validates
-        )
-        fixed = {"default_root_dir": folder} | ({} if validates else {"limit_val_batches": 0})
-        self.trainer = machine.make_trainer(
-            recipe.trainer_arguments() | fixed,
-            [self.recorder],
-            environment_of((part_of or self).folder).get("precision"),
-            sees_pixels=bool(self.data.augment) or not self.model.encoder.config.frozen,
-        )
-        self.model.check_trainer(self.trainer)
-        self.data.require_a_case_for_each_device(self.trainer.world_size)
-        self.model.check_training_cases(self.data.cases_in("train"))
+            data.adopt(cases)
+        started_as = environment_of(part_of.folder if part_of else folder)
+        super().__init__(recipe, folder, data, started_as.get("precision"))
+
+    def fit_first_stage(self, recipe: Recipe, folder: Path) -> None:
+        """As a run of its own, with its scores."""
+        fit_one_split(recipe, folder, True, self.given_cases)
 
     @property
     def scored_splits(self) -> list[str]:
@@ -106,7 +73,7 @@ def fit_one_split(
         check_folder(recipe, folder, resume)
     run = Run(recipe, folder, cases)
     if not run.trainer.is_global_zero:
-        _train(run, run.recorder.restore() if resume else None)
+        run.train(run.starting_point())
         return None
 
     with started(run, resume):
@@ -146,23 +113,19 @@ def record_inputs(run: Run, fold_of: Mapping[str, str] | None) -> None:
     stored_data.require_same_data(folder, splits)
     if (folder / "splits.csv").exists():
         return
-    config = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
-    write_text(folder / "config.yaml", f"{CONFIG_HEADER}{RUN_FORMAT}\n{config}")
+    run.recipe.write(folder / "config.yaml")
     write_json(folder / "environment.json", recording.environment(run.trainer, settings))
     write_table(folder / "splits.csv", splits)
 
 
 def _train_and_score(run: Run) -> None:
-    data, folder, last = run.data, run.folder, _starting_point(run)
+    data, folder, last = run.data, run.folder, run.starting_point()
     shared = count_leaks(data.cases, data.cache, run.scored_splits[-1])
     caveats = run.model.caveats() + resuming.software_caveats(folder)
-    _announce(run, last is not None)
+    _announce(run, last is not None and bool(run.recorder.history))
     warn(run, data.cases_in("val"), caveats, shared)
     with mirror_of(run) as mirror:
-        if mirror is not None:
-            callbacks: list[Callback] = run.trainer.callbacks  # type: ignore[attr-defined]
-            callbacks.append(tracking.CurveMirror(mirror, run.recorder))
-        _train(run, last)
+        run.train(last, mirror)
         results = replace(_score_chosen_epoch(run), leaks=shared, caveats=caveats)
         results = scoring.as_reported(results, folder)
         if mirror is not None:
@@ -173,30 +136,25 @@ def _train_and_score(run: Run) -> None:
 def train_part(run: Run) -> int:
     """Train, or go on training, with no scores and no records. Returns the chosen epoch."""
     with folders.claiming(run.folder):
-        _train(run, _starting_point(run))
-        _keep_chosen_epoch(run)
-    return run.recorder.best_epoch
+        run.train(run.starting_point())
+        return run.keep_chosen_epoch()
 
 
-def mirror_of(run: Run) -> AbstractContextManager["wandb.Run | None"]:
-    options, synthetic = run.recipe.options.wandb, is_synthetic(run.data.cases)
-    config = tracking.public_settings(run.recipe.settings) | {"synthetic": synthetic}
-    config |= {"study": options.study, "variant": options.variant or config["method"]}
-    name = f"{config['variant']}, seed {config['seed']}{' (synthetic)' if synthetic else ''}"
-    run_id = environment_of(run.folder)["id"]
-    return tracking.wandb_run(options, run.folder, run_id, name, config)
+def mirror_of(run: Run) -> AbstractContextManager[RunLogger | None]:
+    return wandb_run_of(run, environment_of(run.folder)["id"])
 
 
-def mirror_results(run: Run, mirror: "wandb.Run", results: Results) -> None:
-    tracking.log_best(mirror, results.entries())
+def mirror_results(run: Run, mirror: RunLogger, results: Results) -> None:
+    tracking.log_best(mirror.experiment, results.entries())
     if run.recipe.options.wandb.share_predictions and results.test:
-        tracking.log_predictions(mirror, run.folder / "predictions.csv", run.data.cases)
+        tracking.log_predictions(mirror.experiment, run.folder / "predictions.csv", run.data.cases)
 
 
 def _announce(run: Run, is_resumed: bool) -> None:
     data, model = run.data, run.model
     sizes = ", ".join(f"{len(data.cases_in(split))} {split}" for split in ("train", "val", "test"))
-    start = "from the first epoch"
+    given = run.recipe.options.ckpt_path
+    start = f"from {given}" if given else "from the first epoch"
     if is_resumed:
         start = f"resuming after epoch {run.recorder.history[-1]['epoch']:.0f}"
     logger.info(f"{type(model).__name__} on {sizes} cases of {model.num_classes} classes, {start}.")
@@ -213,67 +171,9 @@ def warn(run: Run, deciding: Sequence[Case], caveats: list[str], leaks: dict[str
         logger.warning(warning)
 
 
-def _starting_point(run: Run) -> Path | None:
-    """The checkpoint to resume from. Without one, any frozen start is trained first."""
-    last = run.recorder.restore()
-    if last is None and run.recipe.options.frozen_start.epochs:
-        _start_frozen(run)
-    return last
-
-
-def _start_frozen(run: Run) -> None:
-    device, folder = run.trainer.strategy.root_device, run.folder / frozen_start.FOLDER
-    config = frozen_start.first_stage(run.recipe.settings, [device.index] if device.index else 1)
-    logger.info("First, the head alone, on the frozen backbone.")
-    results = fit_one_split(Recipe(base=[config]), folder, True, run.given_cases)
-    assert results is not None
-    (folder / "last.ckpt").unlink(missing_ok=True)
-    history = read_table(folder / "history.csv").replace("", "nan").astype(float)
-    chosen = history.set_index("epoch").filter(like="val/").loc[results["best_epoch"]]
-    _restore_best(run, folder)
-    run.recorder.start_from(run.model, {str(name): float(v) for name, v in chosen.items()})
-
-
-def _restore_best(run: Run, folder: Path) -> dict[str, Any]:
-    """Make the run's model the folder's chosen epoch, with the run's own aims for its decisions."""
-    best, aims = read_checkpoint(folder / "best.ckpt"), run.model.decision_rule.unfitted()
-    run.model.restore(best["state_dict"], best["anomexpert"])
-    run.model.decision_rule = aims
-    return best
-
-
-def _train(run: Run, last: Path | None) -> None:
-    if run.recorder.finished:
-        return
-    try:
-        run.trainer.fit(run.model, run.data, ckpt_path=last, weights_only=True)
-    except SystemExit as stop:
-        logger.warning("Stopped. Run the same command with --resume to continue.")
-        # Lightning would exit with 0 after SIGTERM, as if the run were done.
-        status = TERMINATED if isinstance(stop, SIGTERMException) else INTERRUPTED
-        raise SystemExit(status) from stop
-
-
-def _keep_chosen_epoch(run: Run) -> int:
-    """Calibrate it, and store it as `best.ckpt`."""
-    model, data, folder = run.model, run.data, run.folder
-    require(run.recorder.candidates, "No epoch was validated, so none can be chosen as the best.")
-    best = _restore_best(run, folder)
-    # A checkpoint of an earlier release does not have all of this.
-    model.provenance.had_leaks |= data.has_leaks()
-    note_cases(model, data.development_cases(), data.cache)
-    if not data.cases_in("val"):
-        # This learns what the training images are like. The other folds will set the thresholds.
-        data.adopt(data.cases + [replace(case, split="val") for case in data.cases])
-    OurData(data, model.to(run.trainer.strategy.root_device)).calibrate()
-    describe(model, best)
-    write_checkpoint(best, folder / "best.ckpt")
-    return int(best.get("epoch", -1) + 1)
-
-
 def _score_chosen_epoch(run: Run) -> Results:
     model, data, folder = run.model, run.data, run.folder
-    epoch = _keep_chosen_epoch(run)
+    epoch = run.keep_chosen_epoch()
     recording.write_cohort(data.cases, folder)
     cases = {split: data.cases_in(split) for split in ("train", *run.scored_splits)}
     results = scoring.score_splits(model, data, cases, folder)

@@ -8,7 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from anomexpert import CaseBagDataModule, Recipe
 from anomexpert.data.images.cache import images_of
-from anomexpert_experiments.runs.machine import bf16_is_faster, make_trainer
+from anomexpert.fitting.machine import bf16_is_faster, make_trainer
 from anomexpert_experiments.speed import plain, samples
 from anomexpert_experiments.speed.measuring import DEVICE, ON_GPU, Bench, Row, now, seconds
 

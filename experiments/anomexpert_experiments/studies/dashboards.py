@@ -8,8 +8,9 @@ import pandas as pd
 from anomexpert.data.fingerprints import digest
 from anomexpert.errors import InputError, first_line
 from anomexpert.evaluation.metrics import METRICS
+from anomexpert.fitting.tracking import project_name, wandb_run
 from anomexpert.presets.options import Tracking
-from anomexpert_experiments.runs.tracking import log_table, project_name, wandb_run
+from anomexpert_experiments.runs.tracking import log_table
 
 if TYPE_CHECKING:
     from wandb_workspaces.workspaces import Workspace
@@ -22,9 +23,9 @@ SWEPT = ("num_prototypes", "top_k", "prototype_loss_weight")
 def log_study(tracking: Tracking, out: Path, table: pd.DataFrame, synthetic: bool) -> None:
     """The study's table, as a run of its own in the study's group."""
     config = {"study": tracking.study, "synthetic": synthetic}
-    with wandb_run(tracking, out, digest(out.resolve())[:12], "table", config) as run:
-        if run is not None:
-            log_table(run, TABLE_KEY, table)
+    with wandb_run(tracking, out, digest(out.resolve())[:12], "table", config) as logger:
+        if logger is not None:
+            log_table(logger.experiment, TABLE_KEY, table)
 
 
 def publish(workspace: "Workspace") -> str:

@@ -22,10 +22,11 @@ from tqdm import tqdm
 from anomexpert import Recipe
 from anomexpert.errors import InputError, first_line
 from anomexpert.files.storage import write_text
+from anomexpert.fitting.fitting import TERMINATED
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.processor import usable_cores
 from anomexpert_experiments.runs.cross_validation import train_one_fold
-from anomexpert_experiments.runs.run import TERMINATED, fit_one_split
+from anomexpert_experiments.runs.run import fit_one_split
 from anomexpert_experiments.runs.training import fit
 from anomexpert_experiments.studies.planning import PlannedRun, cases_of
 

@@ -84,6 +84,10 @@ def _require_suitable(study: Study, recipe: Recipe) -> None:
         "folds, and not as a setting.",
     )
     require(
+        not recipe.given["trainer"]["fast_dev_run"],
+        "A fast_dev_run has no scores. Try it with `fit`, or check a study with --dry-run.",
+    )
+    require(
         study.metric != "kappa" or recipe.source.target.grades,
         "The metric kappa needs data.target.kind ordinal.",
     )

@@ -14,7 +14,7 @@ import submitit
 from submitit.core.utils import FailedJobError
 
 from anomexpert.errors import InputError, first_line, require, some
-from anomexpert_experiments.runs.run import TERMINATED
+from anomexpert.fitting.fitting import TERMINATED
 from anomexpert_experiments.studies.execution import carry_out, outcome
 from anomexpert_experiments.studies.planning import PlannedRun
 

@@ -78,3 +78,26 @@ def test_a_pickled_call_is_not_made(trained, tmp_path):
 def test_other_contents_are_refused(trained, tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         anomexpert.load(altered(trained, tmp_path, **changes))
+
+
+@pytest.mark.parametrize(
+    ("where", "device"),
+    [("meta", "meta"), ({"cpu": "meta"}, "meta"), (lambda storage, _: storage, "cpu")],
+)
+@pytest.mark.slow
+def test_load_from_checkpoint_takes_lightnings_arguments(trained, where, device):
+    model = AnomExpert.load_from_checkpoint(trained[2], where, weights_only=False, lr=0.5)
+    assert (model.classifier.weight.device.type, model.hparams["lr"]) == (device, 0.5)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_lacks_a_weight_loads_only_if_not_strict(trained, tmp_path):
+    checkpoint = torch.load(trained[2], weights_only=True)
+    del checkpoint["state_dict"]["classifier.bias"]
+    # As in a checkpoint that a stock LightningCLI wrote with an earlier release.
+    checkpoint["anomexpert"]["init_args"] |= {"_class_path": "a.B", "_instantiator": "c.d"}
+    torch.save(checkpoint, tmp_path / "part.ckpt")
+    model = AnomExpert.load_from_checkpoint(tmp_path / "part.ckpt", strict=False)
+    assert model.classifier.weight.equal(trained[0].classifier.weight)
+    with pytest.raises(RuntimeError, match=r"classifier\.bias"):
+        AnomExpert.load_from_checkpoint(tmp_path / "part.ckpt")

@@ -10,12 +10,23 @@ import re
 import threading
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 
 import pytest
 import wandb
+import yaml
 
 ENTITY = "lab"
 PROJECT = {"id": "p", "name": "anomexpert", "entity": {"id": "e", "name": ENTITY}}
+
+
+def grid_of(sweep):
+    """What the server tells an agent to run, for each point of a grid."""
+    names = list(sweep["parameters"])
+    points = product(*(sweep["parameters"][name]["values"] for name in names))
+    for number, point in enumerate(points):
+        values = {name: {"value": value} for name, value in zip(names, point, strict=True)}
+        yield {"type": "run", "run_id": f"trial{number}", "program": "", "args": values}
 
 
 class Server(ThreadingHTTPServer):
@@ -25,6 +36,7 @@ class Server(ThreadingHTTPServer):
         self.received, self.meant_for_others = [], []
         self.runs, self.uploads, self.views = defaultdict(dict), {}, []
         self.streams = defaultdict(dict)
+        self.sweep, self.waiting_trials = None, []
         self.refusals = {}
         """The status and message with which to refuse a GraphQL operation."""
 
@@ -54,6 +66,18 @@ class Server(ThreadingHTTPServer):
             case "CreateRunFiles":
                 files = [{"name": f, "uploadUrl": f"{self.url}/{f}"} for f in given["files"]]
                 return {"createRunFiles": {"runID": "r", "uploadHeaders": [], "files": files}}
+            case "UpsertSweep":
+                self.sweep = {"name": "sweep1", "config": given["config"], "project": PROJECT}
+                self.waiting_trials = list(grid_of(yaml.safe_load(given["config"])))
+                return {"upsertSweep": {"sweep": self.sweep, "configValidationWarnings": []}}
+            case "SweepWithRuns":
+                return {"project": {"sweep": self.sweep | {"runs": {"edges": []}}}}
+            case "CreateAgent":
+                return {"createAgent": {"agent": {"id": "agent1"}}}
+            case "Heartbeat":
+                is_busy = json.loads(given["runState"])
+                commands = [] if is_busy else [self.waiting_trials.pop(0)]
+                return {"agentHeartbeat": {"commands": json.dumps(commands)}}
             case "View":
                 views = [view for view in self.views if view["name"] == given["viewName"]]
                 return {"project": {"allViews": {"edges": [{"node": view} for view in views]}}}

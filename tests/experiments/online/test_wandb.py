@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from anomexpert_experiments.runs.tracking import CurveMirror, Tracking, public_settings
+from anomexpert.fitting.tracking import RunLogger, Tracking
 from anomexpert_experiments.studies.dashboards import log_study
 
 pytestmark = pytest.mark.slow
@@ -41,16 +42,17 @@ def test_a_run_resumed_from_an_earlier_epoch_logs_each_once(
     server, cli, tiny, tmp_path, monkeypatch
 ):
     command = ("fit", "-c", tiny, "--out", tmp_path, "--online", "--trainer.max_epochs=5")
-    send, checkpoints = CurveMirror.on_train_epoch_end, []
+    send, checkpoints = RunLogger.log_epochs, []
 
-    def send_and_fail_after_three(*arguments):
-        send(*arguments)
-        checkpoints.append((tmp_path / "last.ckpt").read_bytes())
+    def send_and_fail_after_three(logger, rows):
+        send(logger, rows)
+        if rows:
+            checkpoints.append((tmp_path / "last.ckpt").read_bytes())
         if len(checkpoints) == 3:
             raise MemoryError
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(CurveMirror, "on_train_epoch_end", send_and_fail_after_three)
+        patch.setattr(RunLogger, "log_epochs", send_and_fail_after_three)
         cli(*command)
     assert [len(server.history(run)) for run in server.runs] == [3]
     (tmp_path / "last.ckpt").write_bytes(checkpoints[0])
@@ -67,9 +69,12 @@ def sync(folder):
 
 
 def test_an_offline_run_sends_nothing_until_it_is_synced(server, cli, tiny, tmp_path):
-    cli("fit", "-c", tiny, "--out", tmp_path, "--wandb.mode=offline")
+    named = ("--wandb.name=pilot", "--wandb.tags=[a, b]")
+    cli("fit", "-c", tiny, "--out", tmp_path, "--wandb.mode=offline", *named)
     assert server.received == []
     sync(tmp_path)
+    (run,) = server.runs.values()
+    assert (run["displayName"], run["tags"]) == ("pilot", ["a", "b"])
     assert_mirrored(server, tmp_path)
     assert_nothing_private_was_sent(server, tmp_path)
 
@@ -94,22 +99,49 @@ def test_a_run_that_the_server_refuses_names_the_reason(server, refusal, tiny, t
     assert "permission denied" in message and "--wandb.entity" in message
 
 
-def test_numbers_that_name_something_in_the_data_are_no_public_settings():
-    data = {
-        "batch_size": 8,
-        "reading": {"frames": 4},
-        "sheet": {"rename_labels": {"Müller": 1}},
-        "select": {"where": {"patient": 4711}},
-    }
-    encoder = {"name": "/home/me/vit", "feature_width": None, "network": None}
-    model = {"class_path": "Method", "init_args": {"encoder": encoder}}
-    resolved = {"model": model, "data": data, "seed_everything": 0, "trainer": {"max_epochs": 1}}
-    public = public_settings(resolved)
-    assert {key: value for key, value in public.items() if key.startswith("data")} == {
-        "data_batch_size": 8,
-        "data_reading_frames": 4,
-    }
-    assert public["encoder_name"] == "vit"
+def test_the_sweep_of_the_manual(server, tiny, tmp_path):
+    page = (Path(__file__).parents[3] / "docs/wandb.md").read_text("utf-8")
+    (sweep,) = re.findall("```yaml\n(.*?)```", page, re.S)
+    (tmp_path / "sweep.yaml").write_text(sweep)
+    shutil.copy(tiny, tmp_path / "cohort.yaml")
+    programs = Path(sys.executable).parent
+    environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+    for command in (
+        "wandb sweep --project anomexpert sweep.yaml",
+        "wandb agent --count 2 lab/anomexpert/sweep1",
+    ):
+        assert command.partition(" lab/")[0].replace(" --count 2", "") in page
+        subprocess.run(command.split(), cwd=tmp_path, env=environment, check=True, timeout=300)
+
+    assert list(server.runs) == ["trial0", "trial1"]
+    for trial, folder, decay in (("trial0", "run", 0.0003), ("trial1", "run-2", 0.003)):
+        results = json.loads((tmp_path / "runs" / folder / "metrics.json").read_text())
+        config = json.loads(server.runs[trial]["config"])
+        assert (server.runs[trial]["sweep"], config["weight_decay"]["value"]) == ("sweep1", decay)
+        assert server.summary(trial)["best/val_auc"] == results["val"]["auc"]
+        assert "test" not in results
+    sent = "\n".join(server.received)
+    assert "secret" not in sent and tmp_path.parent.name not in sent
+
+
+def test_a_users_wandb_logger_is_as_private(server, cli, tiny, tmp_path):
+    logger = "--trainer.logger=WandbLogger --trainer.logger.name=mine --trainer.logger.tags=[a]"
+    cli("fit", "-c", tiny, *logger.split(), "--out", tmp_path)
+    assert server.received == []
+    sync(tmp_path)
+    (run,) = server.runs.values()
+    assert (run["displayName"], run["tags"]) == ("mine", ["a"])
+    assert_mirrored(server, tmp_path)
+    assert_nothing_private_was_sent(server, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "typed", ["--wandb.mode=offline", "--online", "--trainer.logger=WandbLogger"]
+)
+def test_the_environment_can_switch_it_off(server, cli, tiny, typed, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    cli("fit", "-c", tiny, typed, "--trainer.max_epochs=1", "--out", tmp_path)
+    assert server.received == [] and not (tmp_path / "wandb").exists()
 
 
 def test_a_second_call_adds_no_dashboard_but_another_study_does(server, cli, capsys):

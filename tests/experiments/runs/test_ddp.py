@@ -30,7 +30,7 @@ def test_two_processes_learn_what_one_does_also_after_a_kill(cli, tiny, interrup
     arguments += ["--trainer.max_epochs=8", "--trainer.accelerator=cpu", "--model.lr=1e-4"]
     one, two = tmp_path / "one", tmp_path / "two"
     cli(*arguments, "--out", one)
-    arguments += ["--trainer.devices=2", "--out", two, "--resume"]
+    arguments += ["--trainer.devices=2", "--out", two, "--resume", "--wandb.mode=offline"]
     assert interrupt(arguments, (two / "last.ckpt").exists, signal.SIGTERM) == 143
     assert not (two / "metrics.json").exists()
     command = [Path(sys.executable).with_name("anomexpert"), *map(str, arguments)]

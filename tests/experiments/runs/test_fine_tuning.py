@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import anomexpert
-from anomexpert_experiments.runs.checkpointing import EpochRecorder
+from anomexpert.fitting.checkpointing import EpochRecorder
+from anomexpert.recipe.choosing import RULES
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +19,7 @@ TUNED = [
 
 
 def chosen(choice, **curves):
-    recorder = EpochRecorder(None, 0, None, choice)
+    recorder = EpochRecorder(None, 0, None, RULES[choice])
     table = pd.DataFrame(curves).rename(columns=lambda n: n if n == "epoch" else f"val/{n}")
     recorder.history = table.to_dict("records")
     return recorder.best_epoch

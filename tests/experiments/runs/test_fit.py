@@ -161,19 +161,6 @@ def test_a_key_set_twice_is_refused(refusal, tmp_path):
     assert "line 3: 'data' is set twice" in refusal("fit", "--config", tmp_path / "twice.yaml")
 
 
-@pytest.mark.parametrize(
-    "preset",
-    ["strong", "finetune", "first-look", "paper-vit-small", "paper-vit-tiny"],
-)
-def test_each_preset_runs(cli, exams, tmp_path, preset):
-    toy = "--model.encoder.weights=random --model.encoder.image_size=32 --trainer.max_epochs=1"
-    toy += " --wandb.mode=disabled --data.num_workers=0"
-    cli("fit", "--config", preset, "--data.source", exams, "--out", tmp_path, *toy.split())
-    encoder = anomexpert.load(tmp_path).encoder.config
-    assert encoder.mean == ([0.5] * 3 if "vit" in preset else [0.485, 0.456, 0.406])
-    assert encoder.frozen == (preset in ("strong", "first-look"))
-
-
 def test_a_method_keeps_the_presets_recipe(recipe_of):
     model = recipe_of("--model", "TransMIL", "--config", "paper-vit-tiny").given["model"]
     assert model["class_path"].endswith(".TransMIL")

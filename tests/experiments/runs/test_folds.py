@@ -124,7 +124,7 @@ def test_a_test_split_stays_out_of_the_folds_and_tests_the_ensemble(cli, fit, sh
 def test_a_run_that_stops_within_a_fold_resumes_to_the_same_result(
     cli, fit, by_site, tmp_path, monkeypatch
 ):
-    from anomexpert_experiments.runs import checkpointing
+    from anomexpert.fitting import checkpointing
 
     epochs, start = [], checkpointing.EpochRecorder.on_train_epoch_start
 

@@ -5,12 +5,13 @@ import pandas as pd
 import pytest
 import timm
 import torch
+import yaml
 from PIL import Image
 
 from anomexpert import CaseBagDataModule, EncoderConfig, InputError, Recipe
 from anomexpert.encoders import Encoder
+from anomexpert.fitting.frozen_start import first_stage
 from anomexpert.presets.names import packaged_methods
-from anomexpert_experiments.runs.frozen_start import first_stage
 
 SIZED = "--model.encoder.image_size=64"
 
@@ -133,6 +134,31 @@ def test_a_backbone_that_is_meant_to_train_does(asked):
     assert (model["lr"], given["data"]["augment"]) == (1e-4, True)
 
 
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"data.target.kind": "novelty"},
+        {"model.encoder.train_from": "layer4"},
+        {"model.encoder.network": "torch.nn.Flatten"},
+    ],
+)
+@pytest.mark.parametrize("default", ["strong", {"base": "strong"}])
+def test_naming_the_default_recipe_changes_nothing(asked, default):
+    assert Recipe(default, asked).given == Recipe(asked).given != Recipe().given
+
+
+@pytest.mark.parametrize("name", ["resnet50", "resnet18.a1_in1k", "timm/resnet50", "resnet50.mine"])
+def test_a_folder_does_not_turn_an_encoders_name_into_a_path(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).mkdir(parents=True)
+
+    def resolved(typed):
+        return Recipe({"model.encoder.name": typed}).given["model"]["init_args"]["encoder"]["name"]
+
+    assert resolved(name) == (str(tmp_path / name) if name.endswith("mine") else name)
+    assert resolved(f"./{name}") == str(tmp_path / name)
+
+
 def test_finetune_from_a_later_layer_still_starts_with_strong(recipe_of):
     partly = recipe_of("--config=finetune", "--model.encoder.train_from=layer3").given
     readout = recipe_of().given["model"]["init_args"]["encoder"]["readout"]
@@ -178,9 +204,26 @@ def test_flags_add_to_a_list_of_classes(recipe_of):
     assert (first.monitor, type(second).__name__) == ("val/f1", "Timer")
 
 
+def test_lightnings_callbacks_can_be_stored_and_read_again(recipe_of):
+    names = ["Timer", "ModelSummary", "TQDMProgressBar", "EMAWeightAveraging"]
+    names += ["StochasticWeightAveraging"]
+    typed = [*(f"--trainer.callbacks+={name}" for name in names), "--trainer.callbacks.swa_lrs=0.1"]
+    stored = yaml.safe_load(recipe_of(*typed).as_yaml())
+    callbacks = Recipe(base=[stored]).trainer_arguments()["callbacks"]
+    assert [type(callback).__name__ for callback in callbacks] == names
+    assert callbacks[-1]._device == torch.device("cpu")
+
+
 def test_text_that_looks_like_a_number_stays_text(recipe_of):
     given = recipe_of("--wandb.study", "007", "--data.sheet.case_pattern", "[A-Z]+(x)").given
     assert (given["wandb"]["study"], given["data"]["sheet"]["case_pattern"]) == ("007", "[A-Z]+(x)")
+
+
+def test_a_configs_text_stays_text_too():
+    odd = {"wandb": {"study": "1e3", "project": "a://b: 'c'"}, "positive": "no"}
+    given = Recipe(odd, {"data.sheet.rename_labels": {"1.0": "null", "é.x": "007"}}).given
+    assert odd["wandb"].items() <= given["wandb"].items() and given["positive"] == "no"
+    assert given["data"]["sheet"]["rename_labels"] == {"1.0": "null", "é.x": "007"}
 
 
 def test_a_neck_of_no_width_only_standardises():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from anomexpert_experiments.runs.checkpointing import LATER, DurableCheckpointIO
+from anomexpert.fitting.checkpointing import LATER, DurableCheckpointIO
 from anomexpert_experiments.studies import execution
 from anomexpert_experiments.studies.planning import PlannedRun
 

@@ -14,13 +14,13 @@ from typing import Any
 import pandas as pd
 import torch
 from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Checkpoint, StochasticWeightAveraging, WeightAveraging
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from anomexpert import CaseClassifier
-from anomexpert.errors import require
+from anomexpert.errors import require, some
 from anomexpert.files.storage import write_table
-from anomexpert.presets.options import EpochChoice
+from anomexpert.module import CaseClassifier
+from anomexpert.recipe.choosing import EpochRule
 from anomexpert.saving.checkpoints import read_checkpoint, save, write_checkpoint
 
 MONITOR = "val/f1"
@@ -74,10 +74,10 @@ class EpochRecorder(Checkpoint):
         folder: Path,
         seed: int,
         patience: int | None,
-        choice: EpochChoice = "f1",
+        rule: EpochRule,
         validates: bool = True,
     ) -> None:
-        self.folder, self.seed, self.patience, self.choice = folder, seed, patience, choice
+        self.folder, self.seed, self.patience, self.rule = folder, seed, patience, rule
         self.validates = validates
         self.history: list[dict[str, float]] = []
         self.finished = False
@@ -88,8 +88,14 @@ class EpochRecorder(Checkpoint):
 
     @property
     def candidates(self) -> list[dict[str, float]]:
-        """The epochs that can be chosen: the validated ones, or all if there is no validation."""
-        return [row for row in self.history if MONITOR in row or not self.validates]
+        """The epochs that can be chosen. If there is validation, they are validated ones."""
+        return [
+            row
+            for row in self.history
+            if (MONITOR in row or not self.validates)
+            and self.rule.monitor in row
+            and row["epoch"] % self.rule.every_n_epochs == 0
+        ]
 
     @property
     def best_epoch(self) -> int:
@@ -98,9 +104,7 @@ class EpochRecorder(Checkpoint):
         return int(max(scored, key=self._merit)["epoch"]) if scored else 0
 
     def _merit(self, row: dict[str, float]) -> float:
-        if self.choice == "last":
-            return row["epoch"]
-        return -row["val/loss"] if self.choice == "loss" else row[f"val/{self.choice}"]
+        return row[self.rule.monitor] if self.rule.mode == "max" else -row[self.rule.monitor]
 
     def _is_below_start(self, row: dict[str, float]) -> bool:
         start = self.history[0]
@@ -117,7 +121,8 @@ class EpochRecorder(Checkpoint):
         last = self.folder / "last.ckpt"
         if not last.exists():
             return None
-        self.load_state_dict(read_checkpoint(last)["callbacks"][self.state_key])
+        state = read_checkpoint(last)["callbacks"][self.state_key]
+        self.history, self.finished = state["history"], state["finished"]
         return last
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -139,30 +144,50 @@ class EpochRecorder(Checkpoint):
         row["seconds"] = time.monotonic() - self._started
         # The first rank decides for all: one that saved or stopped alone would hang the others.
         row, save_is_due = trainer.strategy.broadcast((row, time.monotonic() >= self._next_save))
-        require(
-            self.choice != "auc" or not math.isnan(row.get("val/auc", 0)),
-            "The validation cases are all of one class, and have no AUC to choose an epoch by.",
-        )
+        self._require_monitored_value(row)
         self.history.append(row)
         epoch = trainer.current_epoch + 1
         if epoch == self.best_epoch:
             # Without validation each epoch replaces the one before, so few are worth writing.
             is_last = epoch == trainer.max_epochs or trainer.global_step == trainer.max_steps
             if self.validates or save_is_due or trainer.should_stop or is_last:
-                trainer.save_checkpoint(self.folder / "best.ckpt", True, storage_options=LATER)
+                # A callback puts its average of the weights only into a full checkpoint.
+                weights_only = not _averages_weights(trainer)
+                trainer.save_checkpoint(self.folder / "best.ckpt", weights_only, LATER)
         elif self.patience is not None and epoch - self.best_epoch >= self.patience:
             trainer.should_stop = epoch >= (trainer.min_epochs or 0)
         self.finished = trainer.should_stop or epoch == trainer.max_epochs
         if trainer.is_global_zero:
             self._write_history()
-        if self.finished or save_is_due:
+        ends_with_average = self.finished and _averages_weights(trainer)
+        if (self.finished or save_is_due) and not ends_with_average:
             now = time.monotonic()
             trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
             self._next_save = now + (time.monotonic() - now) / SAVING_SHARE_OF_TIME
         if trainer.is_global_zero and trainer.progress_bar_callback is None:
-            shown = dict.fromkeys(["train/loss", MONITOR, f"val/{self.choice}"])
-            scores = [f"{name} {row[name]:.3f}" for name in shown if name in row]
+            shown = dict.fromkeys(["train/loss", MONITOR, self.rule.monitor])
+            scores = [f"{name} {row[name]:.3f}" for name in shown if name in row.keys() - {"epoch"}]
             logger.info(f"Epoch {epoch}/{trainer.max_epochs}: {', '.join(scores)}")
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Only now has an averaging callback given the model its weights."""
+        if not (self.finished and _averages_weights(trainer)):
+            return
+        if self.rule.monitor == "epoch" and self.best_epoch == trainer.current_epoch:
+            trainer.save_checkpoint(self.folder / "best.ckpt", weights_only=True)
+        trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
+
+    def _require_monitored_value(self, row: dict[str, float]) -> None:
+        name = self.rule.monitor
+        require(
+            name in row or not self._validated,
+            f"The ModelCheckpoint monitors {name!r}, and the run logs {some(row, limit=20)}.",
+        )
+        require(
+            not math.isnan(row.get(name, 0)),
+            f"{name} is not a number, so no epoch can be chosen by it. An AUC needs validation "
+            "cases of two classes.",
+        )
 
     def _write_history(self) -> None:
         table, spare = pd.DataFrame(self.history), self.folder / "history-latest.csv"
@@ -176,7 +201,10 @@ class EpochRecorder(Checkpoint):
                 spare.unlink()
 
     def state_dict(self) -> dict[str, Any]:
+        """For `restore` alone. The epochs of another run's checkpoint cannot be chosen here."""
         return {"history": self.history, "finished": self.finished}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.history, self.finished = state_dict["history"], state_dict["finished"]
+
+def _averages_weights(trainer: Trainer) -> bool:
+    kinds = (StochasticWeightAveraging, WeightAveraging)
+    return any(isinstance(callback, kinds) for callback in trainer.callbacks)  # type: ignore[attr-defined]

@@ -2,10 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import joblib
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins.environments import (
@@ -16,10 +17,9 @@ from lightning.pytorch.plugins.environments import (
 )
 
 from anomexpert.errors import InputError, first_line, require
+from anomexpert.fitting.checkpointing import DurableCheckpointIO
 from anomexpert.presets.layers import listed
 from anomexpert.recipe.parsing import as_input_errors
-from anomexpert_experiments.processor import usable_cores
-from anomexpert_experiments.runs.checkpointing import DurableCheckpointIO
 
 AUTO = "auto"
 
@@ -41,7 +41,11 @@ class FlushDenormals(Callback):
 
 
 def make_trainer(
-    options: dict[str, Any], callbacks: list[Callback], started_in: str | None, sees_pixels: bool
+    options: dict[str, Any],
+    callbacks: list[Callback],
+    started_in: str | None,
+    sees_pixels: bool,
+    trainer_class: Callable[..., Trainer] = Trainer,
 ) -> Trainer:
     """A Trainer that can run here, or an InputError that says what to change.
 
@@ -50,10 +54,11 @@ def make_trainer(
         callbacks: Ours, which come after the user's.
         started_in: The precision of the run that is resumed, if one is.
         sees_pixels: Whether training runs the encoder, as opposed to reading cached features.
+        trainer_class: Makes the Trainer from its arguments.
     """
     accelerator = chosen_accelerator(options["accelerator"])
-    if torch.get_num_threads() > usable_cores():  # PyTorch overlooks a container's quota.
-        torch.set_num_threads(usable_cores())
+    if torch.get_num_threads() > joblib.cpu_count():  # PyTorch overlooks a container's quota.
+        torch.set_num_threads(joblib.cpu_count())
     if accelerator == "cpu":
         _hide_unusable_gpus()
     precision = options["precision"]
@@ -73,7 +78,7 @@ def make_trainer(
     if options["enable_progress_bar"] is None:
         chosen["enable_progress_bar"] = sys.stdout.isatty()
     with as_input_errors():
-        trainer = Trainer(**options | chosen)
+        trainer = trainer_class(**options | chosen)
     if not any(isinstance(plugin, LightningEnvironment) for plugin in plugins):
         _require_a_task_for_each_device(trainer)
     working_device(trainer.strategy.root_device, "--trainer.accelerator")

@@ -35,5 +35,9 @@ def first_stage(resolved: dict[str, Any], device: list[int] | int) -> dict[str, 
     config["trainer"] |= {"sync_batchnorm": False, "limit_train_batches": None, "max_steps": -1}
     # Under srun or torchrun, the first process trains this stage while the others wait.
     config["trainer"]["plugins"] = "lightning.pytorch.plugins.environments.LightningEnvironment"
+    # The user's loggers and callbacks are for the fine-tuning.
+    config["trainer"] |= {"logger": False, "callbacks": None}
+    if config["choose_epoch"] == "checkpoint":
+        config["choose_epoch"] = "last"
     config["frozen_start"]["epochs"], config["wandb"]["mode"] = 0, "disabled"
     return config | {"evaluate_test": False, "operating_point": None} | ONE_SPLIT

@@ -1,0 +1,1 @@
+"""From a recipe to a trained model. `anomexpert fit` and `AnomExpertCLI` both train here."""

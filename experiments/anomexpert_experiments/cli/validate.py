@@ -1,0 +1,22 @@
+"""`anomexpert validate`."""
+
+from argparse import Namespace
+
+from anomexpert.errors import require
+from anomexpert.files.folders import new_folder
+from anomexpert_experiments.records.names import PREDICTION_FILES
+from anomexpert_experiments.runs.chosen_checkpoint import open_given
+from anomexpert_experiments.runs.opening import DataOptions, default_out
+from anomexpert_experiments.runs.scoring import summary
+from anomexpert_experiments.runs.validating import validate
+
+
+def main(given: Namespace) -> None:
+    trained = open_given(given)
+    require(trained.run, "Only a run has validation cases. To score other cases, use `test`.")
+    assert trained.run is not None
+    out = given.out or default_out(trained.run, "validate")
+    with new_folder(out) as files:
+        results = validate(trained, DataOptions.of(given), files)
+    print(summary(results))
+    print(f"Written to {out} (metrics.json, {PREDICTION_FILES['val']})")
