@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from anomexpert.data.cases import Case
+from anomexpert.data.privacy import shown_metadata
 from anomexpert.files.storage import read_table
 from anomexpert.fitting.tracking import RunLogger
 from anomexpert.inference.prediction_files import metadata_column
@@ -40,6 +41,14 @@ def log_table(run: "Run", key: str, table: pd.DataFrame) -> None:
 
 
 def log_predictions(run: "Run", file: Path, cases: Sequence[Case]) -> None:
-    """Without patient ids, and without the columns in which any text is rare."""
-    private = {"patient", *(metadata_column(name) for case in cases for name in case.rare)}
-    log_table(run, "predictions", read_table(file).drop(columns=[*private], errors="ignore"))
+    """Without patient ids, and without the columns that may identify someone.
+
+    `keep_columns` puts such a column in the user's own files. It does not send it to a server.
+    """
+    who = pd.DataFrame({"case": c.id, "patient": c.patient, "label": c.label} for c in cases)
+    metadata = pd.DataFrame([case.metadata for case in cases]).fillna("")
+    shown = shown_metadata(who, metadata)
+    hidden = {name for case in cases for name in case.rare}
+    hidden |= {n for n in metadata.columns if n not in shown or (shown[n] != metadata[n]).any()}
+    private = ["patient", *map(metadata_column, hidden)]
+    log_table(run, "predictions", read_table(file).drop(columns=private, errors="ignore"))

@@ -226,7 +226,7 @@ def test_predictions_go_to_wandb_on_request_without_identifiers(cli, tiny, exams
     sheet = pd.read_csv(exams).assign(image=lambda table: f"{exams.parent}/" + table["image"])
     sheet["Mother name"] = sheet["case"].str.replace("secret", "Jane Doe ")
     sheet["patient"] = sheet["case"].str.replace("secret", "MRN-77")
-    sheet["p_notes"] = "Seen by Dr Roe"
+    sheet["p_notes"] = "Seen by Dr Roe in room " + sheet["case"].str[-2:]
     sheet.to_csv(tmp_path / "named.csv", index=False)
     shared = ("--wandb.mode=offline", "--wandb.share_predictions=true")
     shared += ("--data.sheet.keep_columns=[site, Mother name, p_notes]",)
