@@ -149,7 +149,7 @@ def _require_enough(task: Task, cases: Sequence[Case], note: str) -> None:
         f"{patients}.{note}",
     )
     counts = _patients_by_class(cases)
-    listed = ", ".join(f"{count} with {name}" for name, count in counts.most_common(10))
+    listed = ", ".join(f"{count} labelled {name!r}" for name, count in counts.most_common(10))
     require(
         not counts or _second_commonest(counts) >= FEWEST_OF_A_LABEL,
         f"Adapting with labels takes {FEWEST_OF_A_LABEL} patients or more in each of two classes, "

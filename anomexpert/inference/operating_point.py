@@ -173,9 +173,9 @@ class OperatingPoint:
                 "is a rough one, and promises nothing. With --folds, all patients count."
             )
         if self.patients_with or self.patients_without:
-            counts = f"{self.patients_with} patients with {condition.name}", self.patients_without
+            counts = f"{self.patients_with} patients {condition.described}", self.patients_without
         elif self.threshold is None:
-            counts = f"{self.cases_with} with {condition.name}", self.cases_without
+            counts = f"{self.cases_with} {condition.described}", self.cases_without
         else:
             return ""  # `in_words` says that such a threshold promises nothing.
         outcome = "The threshold is a rough one, and promises nothing."
@@ -184,7 +184,7 @@ class OperatingPoint:
         needed_with, needed_without = rule.patients_needed()
         return (
             f"TOO FEW CASES for the operating point: the held-out cases have {counts[0]} and "
-            f"{counts[1]} without, and {rule} takes {needed_with} and {needed_without}, or more. "
+            f"{counts[1]} others, and {rule} takes {needed_with} and {needed_without}, or more. "
             f"{outcome}"
         )
 

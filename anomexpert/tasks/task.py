@@ -28,6 +28,11 @@ class Condition:
     name: str
     classes: tuple[str, ...]
 
+    @property
+    def described(self) -> str:
+        """To follow "cases". A class's name is quoted, since it can be any kind of word."""
+        return f"with {self.name}" if self.name == ANY_ANOMALY else f"labelled '{self.name}'"
+
 
 @dataclass(frozen=True)
 class Task(ABC):

@@ -211,7 +211,7 @@ def test_a_test_split_strays_and_seen_cases_are_left_out(cli, work, tmp_path):
     ("change", "message"),
     [
         (lambda table: table[:18], "exams of 10 patients or more, and there are 9"),
-        (lambda table: table[:24], "there are 8 with Normal, 4 with ill"),
+        (lambda table: table[:24], "there are 8 labelled 'Normal', 4 labelled 'ill'"),
         (lambda table: table[:24].assign(image="0.npy", label=""), "and there are 1. Left out: 23"),
         (
             lambda table: table.assign(image=table["image"][:4].tolist() * 37 + ["0.npy"] * 2),
