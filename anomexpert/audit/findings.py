@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from anomexpert.audit.shortcuts import BAG_SIZE, Shortcut, shortcuts_in
+from anomexpert.audit.shortcuts import BAG_SIZE, UNREAD, Shortcut, shortcuts_in
 from anomexpert.data.cases import NO_IMAGE, Case, Image
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.dicom_patients import with_dicom_patients
@@ -194,7 +194,9 @@ def _warn_of_shortcuts(found: Audit, variables: Sequence[str]) -> None:
         )
         if shortcut.name == BAG_SIZE:
             finding += " Bag size is the number of images in a case."
-        if not shortcut.is_among(variables):
+        if shortcut.is_unread(variables):
+            found.notes.append(f"The {finding} {UNREAD}")
+        elif not shortcut.is_among(variables):
             found.warnings.append(f"Shortcut: {finding}")
         elif not shortcut.is_harmful(variables):
             found.notes.append(f"Clinical variable: {finding}")

@@ -11,7 +11,7 @@ from scipy import stats
 
 from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
-from anomexpert.data.metadata import as_numbers
+from anomexpert.data.metadata import as_numbers, header_words
 from anomexpert.data.sources.labels import ANOMALY_COLUMN
 from anomexpert.data.variables import column_named
 from anomexpert.evaluation.bootstrap import Array
@@ -26,6 +26,19 @@ MOST_CATEGORIES = 100
 BAG_SIZE, MARGINS = "Bag size", "Image margins"
 GIVEAWAY_AUC = 0.9
 """A clinical variable is meant to predict the label, but seldom does so this well."""
+_SITE_WORDS = {"site", "centre", "center", "hospital", "clinic", "institution"}
+_SITE_WORDS |= {"scanner", "machine", "device"}
+_FILLER_WORDS = {"id", "code", "name", "no", "number", "study", "us", "ultrasound"}
+UNREAD = (
+    "The model does not read such a column. It is a shortcut only if it stands for something "
+    "other than the disease that shows in the images, such as a hospital or a scanner."
+)
+
+
+def names_sites(header: str) -> bool:
+    """Whether a column says that it holds sites. `Site ID` does, and `biopsy site` does not."""
+    words = set(header_words(header).split()) - _FILLER_WORDS
+    return bool(words) and words <= _SITE_WORDS
 
 
 @dataclass(frozen=True)
@@ -44,8 +57,14 @@ class Shortcut:
         """Whether it is one of these clinical variables."""
         return bool(self.column and column_named(self.column, variables))
 
+    def is_unread(self, variables: Sequence[str]) -> bool:
+        """Whether it is a column that the model is not given, and that names no sites."""
+        return bool(self.column) and not (self.is_among(variables) or names_sites(self.column))
+
     def is_harmful(self, variables: Sequence[str]) -> bool:
-        return self.clear and (self.best_auc >= GIVEAWAY_AUC or not self.is_among(variables))
+        if self.is_among(variables):
+            return self.clear and self.best_auc >= GIVEAWAY_AUC
+        return self.clear and not self.is_unread(variables)
 
     @property
     def in_sentence(self) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from anomexpert.audit.shortcuts import Shortcut
+from anomexpert.audit.shortcuts import UNREAD, Shortcut
 from anomexpert.data.selection import in_words
 from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert.inference.novelty import NOVEL
@@ -46,17 +46,26 @@ def data_notes(results: dict[str, Any]) -> list[Caution]:
     ]
     if excluded := results.get("excluded"):
         cautions.append(Caution(Level.NOTE, f"Cases excluded: {in_words(excluded)}."))
-    return cautions + as_warnings([_shortcuts(results), *results.get("caveats", ())])
+    return cautions + _shortcuts(results) + as_warnings(results.get("caveats", ()))
 
 
-def _shortcuts(results: dict[str, Any]) -> str:
-    tested = (Shortcut(**entry) for entry in results.get("shortcuts", ()))
-    harmful = [found for found in tested if found.is_harmful(results.get("variables", ()))]
-    listed = ", ".join(f"{found.in_sentence} (AUC {found.best_auc:.2f})" for found in harmful)
-    return listed and (
-        f"Each of these predicts the label alone, and may be a shortcut: {listed}. A model that "
-        "has learned a shortcut scores well here, and can fail at another hospital."
-    )
+def _shortcuts(results: dict[str, Any]) -> list[Caution]:
+    clear = [Shortcut(**entry) for entry in results.get("shortcuts", ()) if entry["clear"]]
+    variables, cautions = results.get("variables", ()), []
+    if harmful := [found for found in clear if found.is_harmful(variables)]:
+        text = (
+            f"Each of these predicts the label alone, and may be a shortcut: {_listed(harmful)}. A "
+            "model that has learned a shortcut scores well here, and can fail at another hospital."
+        )
+        cautions.append(Caution(Level.WARNING, text))
+    if unread := [found for found in clear if found.is_unread(variables)]:
+        text = f"The label can be predicted from the sheet's {_listed(unread)}. {UNREAD}"
+        cautions.append(Caution(Level.NOTE, text))
+    return cautions
+
+
+def _listed(shortcuts: list[Shortcut]) -> str:
+    return ", ".join(f"{found.in_sentence} (AUC {found.best_auc:.2f})" for found in shortcuts)
 
 
 def never_seen_in_words(results: dict[str, Any]) -> list[str]:

@@ -51,6 +51,8 @@ class Results:
     # The cases and their scores. The keys of `outcomes` and of the counts are the splits.
     val: Scores | None = None
     test: Scores | None = None
+    auc_within: dict[str, str] | None = None
+    """For each split whose AUC compares only cases of one site or fold, the column of those."""
     outcomes: dict[str, Outcomes] | None = None
     never_seen: dict[str, dict[str, Any]] | None = None
     support: dict[str, dict[str, int]] | None = None

@@ -18,7 +18,20 @@ MOST_UNFAMILIAR, MOST_REFERRED = 0.1, 0.8
 
 def cautions_on(scored: ScoredCases, questions: Sequence[Question]) -> list[Caution]:
     texts = [referral_caution(scored), *(_unranked_sites(scored, q) for q in questions[:1])]
+    texts.append(_possible_sites(scored))
     return as_warnings([*texts, few_patients(scored, questions), _below_guessing(scored)])
+
+
+def _possible_sites(scored: ScoredCases) -> str:
+    listed = ", ".join(
+        f"{area:.3f} among cases with the same {column!r}"
+        for column, area in scored.possible_sites.items()
+    )
+    return listed and (
+        f"The AUC of {scored.auc:.3f} falls to {listed}. That is expected of a finding, such as a "
+        "lesion's shape. But if the column holds hospitals or scanners, report the lower figure. "
+        "Name such a column 'site', and that figure will lead."
+    )
 
 
 def _below_guessing(scored: ScoredCases) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from anomexpert import upgrade
+from anomexpert.audit.shortcuts import names_sites
 from anomexpert.errors import require
 from anomexpert.files.storage import read_json, read_table
 from anomexpert.pages.cautions import Caution
@@ -143,10 +145,12 @@ class StudyResults:
                     f"The seeds of {method!r} were scored on different cases, and have no mean.",
                 )
                 repeats[method] = found
-        # If sites inflate the AUC of any run, all runs on those cases are scored within them.
-        within = {r.cases: r for found in repeats.values() for r in found if r.sites is not None}
+        # Runs on the same cases must be scored alike. A weak run's AUC may collapse within a
+        # finding, so the best run decides, unless a column that names sites inflates any run.
+        ranked = sorted(chain(*repeats.values()), key=_say_on_sites)
+        deciding = {repeat.cases: repeat for repeat in ranked}
         return {
-            method: [repeat.with_sites_of(within.get(repeat.cases, repeat)) for repeat in found]
+            method: [repeat.with_sites_of(deciding[repeat.cases]) for repeat in found]
             for method, found in repeats.items()
         }
 
@@ -162,13 +166,18 @@ class StudyResults:
         pooled = replace(parts[0], table=table.reset_index(drop=True), sites=None, tied_to=tied_to)
         if self.site_column and split == self.split_of_folds:
             sites = table.index.get_level_values(0) if runs[0].fold else table["fold"]
-            return replace(pooled, sites=sites.to_numpy(str), site_noun=self.site_column)
+            pooled = replace(pooled, sites=sites.to_numpy(str), site_noun=self.site_column)
         variables = runs[0].metrics.get("variables", ())
         return pooled.within_telling_sites(site_columns(runs[0].folder, pooled.task, variables))
 
     @cached_property
     def over_seeds(self) -> dict[str, OverSeeds]:
         return {method: OverSeeds(repeats) for method, repeats in self.repeats.items()}
+
+
+def _say_on_sites(scored: ScoredCases) -> tuple[bool, float]:
+    is_named = scored.sites is not None and names_sites(scored.site_noun)
+    return is_named, replace(scored, sites=None).auc
 
 
 class Supplement(NamedTuple):

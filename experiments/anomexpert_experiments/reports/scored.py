@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from anomexpert import upgrade
+from anomexpert.data.variables import column_named
 from anomexpert.errors import require
 from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import Array, macro_auc, patient_weights
@@ -22,10 +23,10 @@ from anomexpert.inference.operating_point import POSITIVE, OperatingPoint
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
-from anomexpert.tasks.task import ANY_ANOMALY, Condition, Task
+from anomexpert.tasks.task import Condition, Task
 from anomexpert_experiments.records.names import COHORT, PREDICTION_FILES, TIED_TO
 from anomexpert_experiments.records.reading import task_of
-from anomexpert_experiments.reports.sites import LEAST_INFLATION, site_columns
+from anomexpert_experiments.reports.sites import LEAST_INFLATION, are_sites, site_columns
 
 LARGEST_TIED_SHARE = 0.2
 
@@ -48,8 +49,7 @@ class Question:
 
     @property
     def described(self) -> str:
-        """To follow "cases". A class's name is quoted, since it can be any kind of word."""
-        return f"with {self.name}" if self.name == ANY_ANOMALY else f"labelled '{self.name}'"
+        return self.condition.described
 
     @property
     def counts(self) -> list[int]:
@@ -71,6 +71,8 @@ class ScoredCases:
     site_noun: str = "site"
     tied_to: Mapping[str, str] = field(default_factory=dict)
     """Patients who share an image count as one in the intervals: as the one that this names."""
+    possible_sites: Mapping[str, float] = field(default_factory=dict)
+    """The AUC within each column that inflates it, but may hold a finding rather than sites."""
 
     @classmethod
     def read(cls, folder: Path, results: dict[str, Any], split: str) -> "ScoredCases":
@@ -95,17 +97,24 @@ class ScoredCases:
         scored = cls(table, task, point, tied_to=_ties(folder, table["patient"]))
         if results.get("site_column") and split == results["out_of_fold"]:
             sites = table["fold"].to_numpy(str)
-            return replace(scored, sites=sites, site_noun=results["site_column"])
+            scored = replace(scored, sites=sites, site_noun=results["site_column"])
         return scored.within_telling_sites(site_columns(folder, task, results.get("variables", ())))
 
     def within_telling_sites(self, columns: Mapping[str, "pd.Series[str]"]) -> "ScoredCases":
-        """These cases within the sites of the column that inflates their AUC most, if any does."""
+        """These cases within the sites of the column that inflates their AUC most, if any does.
+
+        Folds that are such sites stay. Other folds may be random, and then hide no site's effect.
+        """
+        if self.sites is not None and column_named(self.site_noun, columns):
+            return self
         each = [
-            replace(self, sites=c[self.table["case"]].to_numpy(str), site_noun=n)
-            for n, c in columns.items()
+            replace(self, sites=sites[self.table["case"]].to_numpy(str), site_noun=name)
+            for name, sites in columns.items()
         ]
-        telling = [s for s in each if self.auc - s.auc >= LEAST_INFLATION]
-        return min(telling, key=lambda scored: scored.auc, default=self)
+        telling = [within for within in each if self.auc - within.auc >= LEAST_INFLATION]
+        if sure := [s for s in telling if are_sites(s.site_noun, self.auc, s.auc)]:
+            return min(sure, key=lambda scored: scored.auc)
+        return replace(self, possible_sites={within.site_noun: within.auc for within in telling})
 
     @property
     def cases(self) -> tuple[tuple[str, ...], ...]:
@@ -118,7 +127,8 @@ class ScoredCases:
         return Sample(patients.to_numpy(str), self.sites)
 
     def with_sites_of(self, other: "ScoredCases") -> "ScoredCases":
-        return replace(self, sites=other.sites, site_noun=other.site_noun)
+        possible = self.possible_sites if other.sites is None else {}
+        return replace(self, sites=other.sites, site_noun=other.site_noun, possible_sites=possible)
 
     def part(self, chosen: Array) -> "ScoredCases":
         sites = None if self.sites is None else self.sites[chosen]
@@ -260,10 +270,14 @@ class ScoredCases:
 
 def rescored(folder: Path, results: dict[str, Any]) -> dict[str, Any]:
     """A `metrics.json` with the scores that a report computes from the tables that are there."""
-    splits = [
-        s for s, file in PREDICTION_FILES.items() if s in results and (folder / file).is_file()
-    ]
-    return results | {s: results[s] | ScoredCases.read(folder, results, s).scores() for s in splits}
+    scored = {
+        split: ScoredCases.read(folder, results, split)
+        for split, file in PREDICTION_FILES.items()
+        if split in results and (folder / file).is_file()
+    }
+    within = {split: cases.site_noun for split, cases in scored.items() if cases.sites is not None}
+    scores = {split: results[split] | cases.scores() for split, cases in scored.items()}
+    return results | scores | {"auc_within": within}
 
 
 def _ties(folder: Path, patients: "pd.Series[str]") -> dict[str, str]:

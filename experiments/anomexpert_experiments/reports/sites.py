@@ -1,7 +1,7 @@
 """Which columns of a source may be sites, such as hospitals or scanners, that explain the label.
 
-A model that recognises such a site gets a high AUC without seeing any disease. The header does not
-say which column is a site, so its values decide.
+A model that recognises such a site gets a high AUC without seeing any disease. But a finding in
+words, such as a lesion's shape, has the same kind of values, and a model is meant to see that.
 """
 
 import re
@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from anomexpert.audit.shortcuts import SMALLEST_AUC, ShortcutTest, column_features
+from anomexpert.audit.shortcuts import SMALLEST_AUC, ShortcutTest, column_features, names_sites
+from anomexpert.data.cases import RARE
 from anomexpert.data.identity import folded
 from anomexpert.data.variables import column_named
 from anomexpert.files.storage import read_table
@@ -20,12 +21,23 @@ from anomexpert_experiments.records.names import COHORT, COHORT_COLUMNS, METADAT
 from anomexpert_experiments.reports.accuracy.readings import ANSWERS
 
 LEAST_INFLATION = 0.02
-"""The AUC within sites leads a report if that of all cases together is this much higher."""
+"""A column inflates the AUC if that of all cases together is this much higher than within it."""
+LEAST_COLLAPSE, MOST_SKILL_LEFT = 0.1, 1 / 3
+"""The AUC collapses if it falls by that much, and keeps at most this share of its lead over 0.5."""
 FEWEST_PATIENTS = 5
 """Smaller sites are put together, and are not named."""
 LEAST_MIXED_SHARE = 0.25
-_OTHER = "(other)"
 _GRADE = re.compile(r"\D*rads\D*\d.*|\d{1,2}(\.0)? ?[a-e]?")
+
+
+def are_sites(header: str, auc: float, auc_within: float) -> bool:
+    """Whether a column that inflates the AUC is taken as the sites.
+
+    Under any header, a column is taken if the model has learned little else. The AUC of all cases
+    would then be the most misleading, should the column hold sites.
+    """
+    falls = auc - auc_within >= LEAST_COLLAPSE
+    return names_sites(header) or (falls and auc_within - 0.5 <= MOST_SKILL_LEFT * (auc - 0.5))
 
 
 def site_columns(folder: Path, task: Task, variables: Sequence[str]) -> dict[str, "pd.Series[str]"]:
@@ -42,18 +54,19 @@ def site_columns(folder: Path, task: Task, variables: Sequence[str]) -> dict[str
     for header, values in cohort.filter(regex=f"^{METADATA_PREFIX}").items():
         name = str(header).removeprefix(METADATA_PREFIX)
         is_large = persons.groupby(values).transform("nunique") >= FEWEST_PATIENTS
-        sites = values.where(is_large & (values != ""), _OTHER)
+        sites = values.where(is_large & (values != ""), RARE)
         if column_named(name, variables) or not _divides_like_sites(sites, labels):
             continue
         areas = test.areas(column_features(list(sites)))
-        if np.nanmax([0, *areas]) >= SMALLEST_AUC and not _is_a_reading(sites, task, test):
+        explains_label = np.nanmax([0, *areas]) >= SMALLEST_AUC
+        if explains_label and (names_sites(name) or not _is_a_reading(sites, task, test)):
             found[name] = sites
     return found
 
 
 def _divides_like_sites(sites: "pd.Series[str]", labels: "pd.Series[str]") -> bool:
     """A histology or a code of the diagnosis does not, since each of its values has one label."""
-    is_named = sites != _OTHER
+    is_named = sites != RARE
     is_mixed = labels.groupby(sites).transform("nunique") > 1
     has_sites = sites[is_named].nunique() > 1 and is_named.mean() > 0.5
     return bool(has_sites and (is_named & is_mixed).mean() >= LEAST_MIXED_SHARE)
@@ -65,7 +78,7 @@ def _is_a_reading(sites: "pd.Series[str]", task: Task, test: ShortcutTest) -> bo
     A reader sees the disease, so the model is expected to agree with such a column.
     """
     texts = sites.map(folded)
-    values = set(texts) - {_OTHER}
+    values = set(texts) - {RARE}
     if values <= {*ANSWERS, "0", "1", *map(folded, task.class_names)}:
         return True
     if len(values) < 3 or not all(map(_GRADE.fullmatch, values)):

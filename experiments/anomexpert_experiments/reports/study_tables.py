@@ -99,7 +99,7 @@ def sites_supplement(results: StudyResults) -> Supplement | None:
     noun = next(
         first.site_noun for first, *_ in results.repeats.values() if first.sites is not None
     )
-    left_out = ", left out in turn" if results.site_column else ""
+    left_out = ", left out in turn" if noun == results.site_column else ""
     title = f"Each {noun}{left_out}{qualifier(results)}: % (95% interval)"
     header = [noun, "Cases", *(COMPARED_TITLES[m] for m in metrics)]
     return Supplement(TextTable(title, header, cells), [], pd.DataFrame(rows))

@@ -105,7 +105,8 @@ def as_reported(results: Results, folder: Path) -> Results:
     The folder must hold its predictions and its cohort.
     """
     scores = rescored(folder, results.entries())
-    return replace(results, val=scores.get("val"), test=scores.get("test"))
+    within = scores["auc_within"] or None
+    return replace(results, val=scores.get("val"), test=scores.get("test"), auc_within=within)
 
 
 def _diagnoses_table(model: CaseClassifier, predictions: Sequence[Prediction]) -> pd.DataFrame:
@@ -151,6 +152,10 @@ def support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]
     return {name: counts[name] for name in class_names}
 
 
+def _figure(score: float | None) -> str:
+    return "undefined" if score is None or np.isnan(score) else f"{score:.3f}"
+
+
 def summary(results: dict[str, Any]) -> str:
     """The contents of `metrics.json`, for a person."""
     task = task_of(results)
@@ -159,10 +164,13 @@ def summary(results: dict[str, Any]) -> str:
     notes = list(task.notes)
     for split in filter(results.__contains__, PREDICTION_FILES):
         scores, counts = results[split], results["support"][split]
-        cells = ("undefined" if scores[name] is None else f"{scores[name]:.3f}" for name in names)
+        cells = (_figure(scores[name]) for name in names)
         lines.append(f"{split:5}{results['cases'][split]:6}" + "".join(f"{c:>11}" for c in cells))
-        if (pooled := scores.get("pooled_auc")) is not None:
-            notes.append(f"The {split} AUC is within sites. Over all cases it is {pooled:.3f}.")
+        if column := results.get("auc_within", {}).get(split):
+            notes.append(
+                f"The {split} AUC compares only cases with the same {column!r}. Over all cases it "
+                f"is {_figure(scores['pooled_auc'])}."
+            )
         if "plane_accuracy" in scores:
             notes.append(
                 f"Planes in {split}: accuracy {scores['plane_accuracy']:.3f}, "
@@ -179,8 +187,7 @@ def summary(results: dict[str, Any]) -> str:
         if absent := [name for name, count in counts.items() if not count]:
             notes.append(f"No {split} case is {', '.join(absent)}, so the averages leave it out.")
     if folds := results.get("folds"):
-        areas = (fold["scores"]["auc"] for fold in folds)
-        each = ", ".join("undefined" if area is None else f"{area:.3f}" for area in areas)
+        each = ", ".join(_figure(fold["scores"]["auc"]) for fold in folds)
         notes.append(
             f"The {results['out_of_fold']} cases are scored out of fold. AUC by fold: {each}."
         )

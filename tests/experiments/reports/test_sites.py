@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 from sklearn import metrics
 
+from anomexpert.pages.cautions import Level
 from anomexpert.tasks import TargetFormat, task_for
 from anomexpert_experiments.reports.accuracy import words
 from anomexpert_experiments.reports.accuracy.cohort import flow
@@ -15,7 +16,9 @@ from anomexpert_experiments.reports.accuracy.readers import readers_section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import write_report
 from anomexpert_experiments.reports.over_seeds import OverSeeds
-from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.reports.results import RunResult, StudyResults
+from anomexpert_experiments.reports.scored import ScoredCases, rescored
+from anomexpert_experiments.runs.scoring import summary
 from tests.experiments.reports.made_up import predictions, write_test
 
 
@@ -95,7 +98,7 @@ def test_a_report_leads_with_the_auc_within_sites_and_names_the_shortcut(tmp_pat
     assert f'<p class="answer">{lead}' in page
     for text in (terminal, page, word):
         assert lead in text and f"together it is {pooled:.3f}" in text
-        assert "may be a shortcut: column 'Klinik'" in text
+        assert "from the sheet's column 'Klinik'" in text and "If 'Klinik' is a finding" in text
     by_site = pd.read_csv(tmp_path / "report/classes-by-site.csv", index_col="Class")
     north = table[ill & (table["Klinik"] == "Nord")]
     assert by_site["Nord"]["ill"] == f"{(north['predicted'] == 'ill').sum()} of {len(north)}"
@@ -116,6 +119,63 @@ def test_a_report_leads_with_the_auc_within_sites_and_names_the_shortcut(tmp_pat
 def test_the_values_tell_a_site_from_a_reading(tmp_path, values, is_site):
     stored = Stored(write_test(tmp_path, seeing_only("x", values)))
     assert (stored.scored.sites is not None) == is_site
+
+
+def seeing_also(column, values):
+    """The model sees that column, and the disease too."""
+    table = seeing_only(column, values)
+    p = special.expit(2 * special.logit(table["p_ill"]) + special.logit(predictions()["p_ill"]))
+    return table.assign(p_ill=p, p_well=1 - p)
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "is_site"),
+    [
+        ("shape", ["oval", "irregular"], False),
+        ("biopsy site", ["inner", "outer"], False),
+        ("Hospital_ID", ["A", "B"], True),
+        ("site", ["0", "1"], True),
+    ],
+)
+def test_a_finding_in_words_does_not_take_the_headline(tmp_path, column, values, is_site):
+    table = seeing_also(column, values)
+    ill = (table["label"] == "ill").to_numpy()
+    within = auc_within(ill, table["p_ill"], table[column].to_numpy())
+    pooled = metrics.roc_auc_score(ill, table["p_ill"])
+    assert 0.7 < within < pooled - 0.03
+    stored = Stored(write_test(tmp_path, table))
+    assert stored.scored.auc == pytest.approx(within if is_site else pooled)
+    warnings = " ".join(c.text for c in words.cautions(stored) if c.level == Level.WARNING)
+    assert (f"may be a shortcut: column {column!r}" in warnings) == is_site
+    assert (f"falls to {within:.3f} among cases with the same" in warnings) != is_site
+
+
+def test_a_column_that_the_model_cannot_read_gets_only_a_note(tmp_path):
+    table = predictions()
+    stored = Stored(write_test(tmp_path, table.assign(histology=table["label"] + " tissue")))
+    (caution,) = (found for found in words.cautions(stored) if "histology" in found.text)
+    assert caution.level == Level.NOTE and "does not read" in caution.text
+
+
+@pytest.mark.parametrize("has_sites", [False, True])
+def test_random_folds_are_not_called_sites_and_hide_none(tmp_path, has_sites):
+    table = seeing_also("site", ["A", "B"]) if has_sites else predictions()
+    table["fold"] = np.random.default_rng(0).choice(list("123"), len(table))
+    folder = write_test(tmp_path, table, site_column="fold", out_of_fold="test")
+    results = rescored(folder, Stored(folder).results) | {"support": {"test": {}}}
+    column, ill = "site" if has_sites else "fold", (table["label"] == "ill").to_numpy()
+    within = auc_within(ill, table["p_ill"], table[column].to_numpy())
+    assert results["test"]["auc"] == pytest.approx(within)
+    assert f"compares only cases with the same {column!r}" in summary(results)
+
+
+@pytest.mark.parametrize(("column", "is_site"), [("shape", False), ("site", True)])
+def test_a_weak_method_does_not_make_a_finding_the_sites_of_a_study(tmp_path, column, is_site):
+    tables = {"weak": seeing_only(column, ["a", "b"]), "good": seeing_also(column, ["a", "b"])}
+    runs = [RunResult(m, 0, "", write_test(tmp_path / m, table)) for m, table in tables.items()]
+    variants = {method: {} for method in tables}
+    study = StudyResults("study", "good", "auc", None, None, False, variants, runs, None)
+    assert [seeds[0].sites is not None for seeds in study.repeats.values()] == [is_site] * 2
 
 
 def test_no_site_leads_unless_it_explains_the_label_and_inflates_the_auc(tmp_path):

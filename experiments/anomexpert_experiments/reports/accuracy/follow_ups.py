@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize
 
-from anomexpert.audit.shortcuts import shortcuts_table
+from anomexpert.audit.shortcuts import names_sites, shortcuts_table
 from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import RESAMPLES, patient_weights
 from anomexpert.evaluation.comparison import intraclass_correlation
@@ -43,17 +43,15 @@ def within_sites(stored: Stored) -> list[str]:
         return [
             f"No {noun} has two classes, so the model cannot be told from a guess of the {noun}."
         ]
-    name = (
-        f"AUC for '{stored.main.name}'"
-        if stored.main
-        else "AUC"
-        if scored.is_binary
-        else "macro AUC"
-    )
+    name = "AUC" if scored.is_binary else "macro AUC"
+    if stored.main:
+        name = f"AUC for '{stored.main.name}'"
     text = (
         f"Over all cases together it is {number('auc', pooled.value)}, which also scores how "
         f"one {noun} differs from another. So do the counts and shares of all cases, which follow."
     )
+    if not names_sites(noun) and noun != stored.results.get("site_column"):
+        text += f" If {noun!r} is a finding, and no hospital or scanner, report that higher AUC."
     if within.low <= 0.5:
         text = f"That may be no better than chance. {text}"
     return [
@@ -103,7 +101,7 @@ def sites_section(stored: Stored) -> Section | None:
             "classes-by-site": TextTable(title, ["Class", *sites], found),
         },
         f"AUCs and ROC curves were computed within each {noun}, and averaged with weights for "
-        "their cases. Pooling would have scored the differences in prevalence.",
+        "their cases. Pooling would also have scored any differences between them.",
     )
 
 
