@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from statistics import median_low
 
 import torch
@@ -15,6 +16,7 @@ UNCERTAIN, UNFAMILIAR, UNCALIBRATED = "uncertain", "unfamiliar", "uncalibrated"
 LEAST_CONFIDENCE = 0.5
 SHRINKAGE = 0.1
 UNFAMILIAR_DEVIATIONS = 3
+CASES_AT_ONCE = 64
 COLLAPSED_SHARE = 0.1
 COLLAPSED = (
     "COLLAPSED prototypes: the model puts nearly all images into a few groups, so the planes that "
@@ -89,11 +91,19 @@ class Calibration:
 
     def distance(self, features: Tensor) -> Tensor:
         """The mean, over a case's images, of log(1 + Mahalanobis distance from training)."""
-        return self.whitened(features).square().sum(dim=1).sqrt().log1p().mean()
+        return self._of_each_image(features).mean()
+
+    def _of_each_image(self, features: Tensor) -> Tensor:
+        return self.whitened(features).square().sum(dim=1).sqrt().log1p()
 
     def distances(self, bags: Iterable[Tensor]) -> Tensor:
         """(cases,), from each case's (images, width) backbone features."""
-        return torch.stack([self.distance(bag) for bag in bags])
+        remaining, means = iter(bags), list[Tensor]()
+        # The whitening is large, so each product with it serves many cases.
+        while part := [bag[:, : len(self.centre)] for bag in islice(remaining, CASES_AT_ONCE)]:
+            each = self._of_each_image(torch.cat(part)).split(list(map(len, part)))
+            means += [of_case.mean() for of_case in each]
+        return torch.stack(means)
 
     def is_unfamiliar(self, features: Tensor) -> Tensor:
         """From one case's (images, width) backbone features."""

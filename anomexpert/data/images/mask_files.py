@@ -96,8 +96,9 @@ def _stored_pixels(file: Path) -> _Stored:
         (picture,) = read_pictures(file, [0], ImageReading())
         return _Stored(None, np.atleast_3d(np.asarray(picture)))
     picture, is_jpeg = stills.as_stored(file)
-    if picture.mode.startswith(("I", "F")):
-        numbers = np.asarray(picture)
+    is_plain_grey = picture.mode in ("1", "L") and not (is_jpeg or picture.has_transparency_data)
+    if is_plain_grey or picture.mode.startswith(("I", "F")):
+        numbers = np.asarray(picture.convert("L") if is_plain_grey else picture)
         return _Stored(numbers, numbers[..., None])
     colours = np.array(picture.convert("RGBA"))
     if np.ptp(colours[..., 3]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -28,6 +29,13 @@ class Member:
     model: CaseClassifier
     cases: list[Case]
     diagnoses: list[Diagnosis]
+
+    @cached_property
+    def distances(self) -> Tensor:
+        """Of each case, from the images that trained the model."""
+        calibration = self.model.calibration
+        assert calibration is not None
+        return calibration.distances(map(features_of, self.diagnoses))
 
     def predictions(self) -> list[Prediction]:
         task, rule = self.model.diagnostic_task, self.model.decision_rule
@@ -61,7 +69,7 @@ def rule_from(members: Sequence[Member], model: CaseClassifier) -> DecisionRule:
     diagnoses = [diagnosis for member in members for diagnosis in member.diagnoses]
     cases = [case for member in members for case in member.cases]
     labels, people = [case.label for case in cases], [case.person for case in cases]
-    distances = torch.cat([_distances(member) for member in members])
+    distances = torch.cat([member.distances for member in members])
     held_out = HeldOut.of(diagnoses, labels, people, distances, out_of_fold=True)
     return fit_decision(model.diagnostic_task, held_out, model.decision_rule)
 
@@ -85,9 +93,3 @@ def fit_on_stored_scores(
     logits, labels = task.logits_of(probabilities.mean(dim=0)), first.table["label"].tolist()
     held_out = HeldOut(logits, labels, first.sample.patients.tolist(), novelty, None, out_of_fold)
     ensemble.decision_rule = fit_decision(task, held_out, ensemble.decision_rule)
-
-
-def _distances(member: Member) -> Tensor:
-    calibration = member.model.calibration
-    assert calibration is not None
-    return calibration.distances(map(features_of, member.diagnoses))
