@@ -21,7 +21,7 @@ from anomexpert.errors import require, some
 from anomexpert.files.storage import write_table
 from anomexpert.module import CaseClassifier
 from anomexpert.recipe.choosing import EpochRule
-from anomexpert.saving.checkpoints import read_checkpoint, save, write_checkpoint
+from anomexpert.saving.checkpoints import read_checkpoint, save_in_run, write_checkpoint
 
 MONITOR = "val/f1"
 # Scores of the start are computed apart from those of the epochs, and logged in another precision.
@@ -114,7 +114,7 @@ class EpochRecorder(Checkpoint):
     def start_from(self, model: CaseClassifier, scores: dict[str, float]) -> None:
         """Enter a trained model as epoch 0. No epoch with a lower F1 or AUC will replace it."""
         self.history = [{"epoch": 0, **scores, "seconds": 0.0}]
-        save(model, self.folder / "best.ckpt")
+        save_in_run(model, self.folder / "best.ckpt")
 
     def restore(self) -> Path | None:
         """Restore the state of `last.ckpt`, and return that file if there is one."""

@@ -20,6 +20,7 @@ from anomexpert.inference.leaks import note_cases
 from anomexpert.presets.layers import listed
 from anomexpert.recipe import Recipe
 from anomexpert.recipe.choosing import rule_for, rule_of_checkpoint
+from anomexpert.saving.backbones import share_backbone_within
 from anomexpert.saving.checkpoints import describe, read_checkpoint, write_checkpoint
 from anomexpert.training.data import OurData
 
@@ -106,6 +107,7 @@ class Fitting:
             mirror.follow(self.trainer, self.recorder)
         if self.recorder.finished:
             return
+        share_backbone_within(self.folder, self.model.encoder)
         try:
             self.trainer.fit(self.model, self.data, ckpt_path=start, weights_only=True)
         except MisconfigurationException as error:  # Such as a callback's unknown monitor.

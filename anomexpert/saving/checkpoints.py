@@ -13,16 +13,26 @@ from anomexpert import upgrade
 from anomexpert.errors import InputError, require, some
 from anomexpert.files.storage import require_format, write_bytes
 from anomexpert.inference.trained_model import TrainedModel
+from anomexpert.saving.backbones import restore_backbones, without_backbones
 
 
 def save(model: TrainedModel, file: str | Path) -> None:
     """Write a model, with its calibration, as a checkpoint for `load` or a Trainer's ckpt_path."""
+    _write(_checkpoint_of(model), Path(file))
+
+
+def save_in_run(model: TrainedModel, file: Path) -> None:
+    """`save`, with a frozen backbone stored once for the whole run or study."""
+    write_checkpoint(_checkpoint_of(model), file)
+
+
+def _checkpoint_of(model: TrainedModel) -> dict[str, Any]:
     checkpoint = {
         "state_dict": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
         "pytorch-lightning_version": lightning.__version__,
     }
     describe(model, checkpoint)
-    write_checkpoint(checkpoint, Path(file))
+    return checkpoint
 
 
 def describe(model: TrainedModel, checkpoint: dict[str, Any]) -> None:
@@ -40,6 +50,7 @@ def restore_for_trainer(model: TrainedModel, checkpoint: dict[str, Any]) -> None
         return
     if file is not None and Path(file).is_file():
         require_undamaged(Path(file))
+        restore_backbones(checkpoint, Path(file))
     classes = saved["init_args"]["class_names"]
     require(
         classes == model.class_names,
@@ -60,6 +71,11 @@ def stretch_cosine_decay(checkpoint: dict[str, Any], epochs: int) -> None:
 
 
 def write_checkpoint(checkpoint: dict[str, Any], file: Path) -> None:
+    """Into a run's folder, which keeps a frozen backbone apart."""
+    _write(without_backbones(checkpoint, file), file)
+
+
+def _write(checkpoint: dict[str, Any], file: Path) -> None:
     # Writing to a file itself, torch reports a full disk as "unexpected pos".
     content = io.BytesIO()
     torch.save(checkpoint, content)
@@ -82,6 +98,7 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
         f"{file} is not an AnomExpert checkpoint.",
     )
     require_format(checkpoint["anomexpert"], upgrade.MODEL_FORMAT, file)
+    restore_backbones(checkpoint, file)
     return checkpoint | {"anomexpert": upgrade.description(checkpoint["anomexpert"])}
 
 

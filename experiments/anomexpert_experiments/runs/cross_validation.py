@@ -18,7 +18,7 @@ from anomexpert.errors import InputError, require
 from anomexpert.files.storage import read_json, write_json, write_table
 from anomexpert.inference.leaks import note_cases
 from anomexpert.inference.scoring import score
-from anomexpert.saving.checkpoints import save
+from anomexpert.saving.checkpoints import save_in_run
 from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.records.reading import read_metrics
 from anomexpert_experiments.records.results import FoldResult, Results
@@ -166,7 +166,7 @@ def _score(whole: Run, folds: Folds, facts: list[dict[str, Any]], had_leaks: boo
         others = [other for other in found if other is not member]
         member.model.decision_rule = members.rule_from(others, member.model)
         member.model.provenance.had_leaks |= had_leaks
-        save(member.model, members.folder_of(folder, member.fold) / "best.ckpt")
+        save_in_run(member.model, members.folder_of(folder, member.fold) / "best.ckpt")
     predictions = [member.predictions() for member in found]
     scores = [score(m.model, of_fold) for m, of_fold in zip(found, predictions, strict=True)]
     of_folds = [
@@ -175,7 +175,7 @@ def _score(whole: Run, folds: Folds, facts: list[dict[str, Any]], had_leaks: boo
     ]
     model = _ensemble(found)
     note_cases(model, data.development_cases(), data.cache)  # Some may have only set thresholds.
-    save(model, folder / "best.ckpt")
+    save_in_run(model, folder / "best.ckpt")
 
     # Beside a test split, the folds' cases have the role of validation cases.
     tested = data.cases_in("test")

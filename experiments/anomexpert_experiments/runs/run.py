@@ -17,6 +17,7 @@ from anomexpert.files import folders
 from anomexpert.files.storage import write_json, write_table
 from anomexpert.fitting.fitting import Fitting
 from anomexpert.fitting.tracking import RunLogger, wandb_run_of
+from anomexpert.saving.backbones import share_backbone_within
 from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.records.reading import environment_of, read_metrics
 from anomexpert_experiments.records.results import Results
@@ -94,6 +95,7 @@ def started(run: Run, resume: bool, fold_of: Mapping[str, str] | None = None) ->
             # Encoding can take hours. A run that is killed meanwhile resumes from these files.
             record_inputs(run, fold_of)
             run.data.prepare(run.model.to(run.trainer.strategy.root_device))
+        share_backbone_within(run.folder, run.model.encoder)
         yield
 
 

@@ -15,6 +15,7 @@ from anomexpert.files import folders
 from anomexpert.files.storage import write_text
 from anomexpert.presets.layers import Settings
 from anomexpert.presets.options import Tracking
+from anomexpert.saving.backbones import share_backbone_within
 from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.study_files import write_method_reports, write_study_report
@@ -148,6 +149,8 @@ def _run(
         for checked in built.values() if slurm is None else ():
             checked.data.prepare(checked.model.to(device))
             checked.model.cpu()
+    for checked in built.values():
+        share_backbone_within(out, checked.model.encoder)
     built.clear()  # The models would take up memory for as long as the study runs.
     torch.cuda.empty_cache()
 
