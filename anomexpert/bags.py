@@ -127,6 +127,10 @@ class Diagnosis:
     """(images, rows, columns). Inference adds it if the model remembers normal patches."""
     plane_gaps: Tensor | None = None
     """(images,), which add up to the case's gap to a usual plane, if the model knows any."""
+    partners: Tensor | None = None
+    """(cases, images): the position of the image that each was compared with, or else its own."""
+    pair_evidence: Tensor | None = None
+    """(cases, images, classes): the part of the evidence that comes from those comparisons."""
 
     @property
     def novelty(self) -> float | None:

@@ -23,7 +23,7 @@ class Ensemble(CaseClassifier):
     With several labels a case, p is the mean of the sigmoids, and logits = log(p / (1 − p)).
 
     Prototypes do not correspond between members, so planes are those of the first. The first also
-    tells which cases are unfamiliar.
+    tells which cases are unfamiliar. Pairs of images are those of the first that compares any.
     """
 
     members: nn.ModuleList
@@ -83,7 +83,13 @@ class Ensemble(CaseClassifier):
         # Logits and weights cannot be averaged, so the first member's kind of evidence counts.
         alike = [found[m] for m in found if m.evidence_is_signed == self.evidence_is_signed]
         evidence = torch.stack([diagnosis.evidence for diagnosis in alike]).mean(dim=0)
-        return Diagnosis(logits, evidence, alike[0].assignments, selection=alike[0].selection)
+        mean = Diagnosis(logits, evidence, alike[0].assignments, selection=alike[0].selection)
+        if not (parts := [d.pair_evidence for d in alike if d.pair_evidence is not None]):
+            return mean
+        partners = next(d.partners for d in alike if d.partners is not None)
+        return replace(
+            mean, partners=partners, pair_evidence=torch.stack(parts).sum(0) / len(alike)
+        )
 
     @property
     def method_name(self) -> str:

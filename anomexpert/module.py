@@ -1,6 +1,6 @@
 """`CaseClassifier`: the settings, the loss and the training that every method shares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -28,11 +28,12 @@ from anomexpert.saving.loading import LIGHTNING_CLI_KEYS
 from anomexpert.tasks.target import NOVELTY, SINGLE, TargetFormat
 from anomexpert.training.batch_norm import KeepFrozenStatistics, SyncTrainingNorms
 from anomexpert.training.clinical_weights import fit_clinical_term
-from anomexpert.training.data import OurData, UsersData, data_module_of, training_data
+from anomexpert.training.data import data_module_of, training_data
+from anomexpert.training.encoder_fitting import fit_encoder, has_trained
 from anomexpert.training.evaluation_steps import EvaluationSteps
 from anomexpert.training.losses import EpochLosses, require_fitting_losses
 from anomexpert.training.optimisation import MakeOptimizer, MakeSchedule, optimizer_and_schedule
-from anomexpert.training.usual_planes import remember_planes
+from anomexpert.training.sample import TrainingSample
 
 if TYPE_CHECKING:
     AnyEncoder = EncoderConfig | nn.Module
@@ -269,28 +270,13 @@ class CaseClassifier(EvaluationSteps):
             self.class_weights.fill_(1)  # A loaded model has those of its earlier training.
         if data is not None:
             fit_clinical_term(self, data, self.class_weights)
-        if (memory := self.encoder.memory) is not None:
-            memory.forget()
-            self.encoder.usual_planes.forget()
-            # A backbone that trains would move away from the patches that were remembered.
-            if self.encoder.config.frozen:
-                source.fill_memory(memory)
-        remembers = memory is not None and memory.is_filled
-        if self.encoder.gives_novelty:
-            require(remembers, "Too few normal cases have images to learn from.")
-        else:
-            self._fit_read_out(source)
-        if remembers:
-            remember_planes(self.encoder, *source.normal_features())
+        is_new = not has_trained(self.encoder)
+        fit_encoder(self.encoder, source)
+        if is_new:
+            self.fit_before_training(lambda: source.sample)
 
-    def _fit_read_out(self, source: OurData | UsersData) -> None:
-        localiser, neck = self.encoder.localiser, self.encoder.neck
-        # A head that has trained needs the read-out and the scale on which it did.
-        has_trained = neck is not None and neck.is_standardised
-        if localiser is not None and not (localiser.is_fitted or has_trained):
-            source.fit_localiser(localiser)
-        if neck is not None and not has_trained:
-            neck.standardise_like(source.training_features()[:, : self.encoder.read_width])
+    def fit_before_training(self, read_sample: Callable[[], TrainingSample]) -> None:
+        """A method may fit parts of its own here, once those of the encoder are fitted."""
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return optimizer_and_schedule(self, self._make_optimizer, self._make_schedule)

@@ -54,6 +54,10 @@ class EncoderConfig:
         neck_layers: The widths of a deeper neck, in place of neck_width. Each of its layers is
             followed by the dropout.
         drop_empty_patches: A timm vision transformer skips the patches that are all background.
+        precision: "bfloat16" lets a frozen timm vision transformer multiply in bfloat16, on a
+            processor or GPU that has it. Elsewhere, and with "float32", it computes in float32.
+        plane_width: How many plane coordinates follow the neck's output. They are learned from
+            what differs within the training exams. It needs a read-out and a neck; 0 for none.
     """
 
     name: str = "resnet18.a1_in1k"
@@ -77,6 +81,8 @@ class EncoderConfig:
     feature_width: int | None = None
     neck_layers: list[int] | None = None
     drop_empty_patches: bool = False
+    precision: Literal["float32", "bfloat16"] = "float32"
+    plane_width: int = 0
 
     def __post_init__(self) -> None:
         if isinstance(self.readout, dict):  # As `asdict` leaves it.
@@ -90,6 +96,11 @@ class EncoderConfig:
             f"encoder.network takes a torch.nn.Module, not {type(self.network).__name__}.",
         )
         require(self.pooling in ("own", "legacy"), 'encoder.pooling is "own" or "legacy".')
+        require(
+            self.precision in ("float32", "bfloat16"),
+            'encoder.precision is "float32" or "bfloat16".',
+        )
+        require(self.plane_width >= 0, "encoder.plane_width must be 0 or more.")
         require(self.chunk_size is None or self.chunk_size > 2, "encoder.chunk_size must be > 2.")
         require(8 <= self.image_size <= 2048, "encoder.image_size must be from 8 to 2048.")
         require(0 <= self.neck_dropout < 1, "encoder.neck_dropout must be from 0 to below 1.")

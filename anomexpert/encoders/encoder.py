@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,16 +15,20 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from anomexpert.encoders.bfloat16 import in_bfloat16, runs_in_bfloat16, without_bfloat16
 from anomexpert.encoders.chunks import in_chunks
 from anomexpert.encoders.config import RANDOM, EncoderConfig
+from anomexpert.encoders.depth import drop_unread_blocks
 from anomexpert.encoders.freezing import freeze, freeze_unused
 from anomexpert.encoders.hugging_face import HuggingFaceNetwork, hugging_face_backbone
 from anomexpert.encoders.localiser import POOLINGS, Localiser, around_the_peak
 from anomexpert.encoders.memory import Memory, UsualPlanes, gaps_at_nearest_images
 from anomexpert.encoders.neck import Neck
 from anomexpert.encoders.patches import encode_filled, require_droppable_patches
+from anomexpert.encoders.plane_space import PlaneSpace
 from anomexpert.encoders.readout import Readout, pooled_stages, read_out, stages_of
 from anomexpert.encoders.shortcuts import training_shortcuts
+from anomexpert.encoders.sketch import Sketch
 from anomexpert.encoders.structure import modules_to_trust
 from anomexpert.encoders.timm_models import is_timm, timm_backbone
 from anomexpert.encoders.user_network import checked_copy, description_of
@@ -35,7 +39,8 @@ class Encoder(nn.Module):
     """Maps uint8 pixels, or cached backbone features, to (images, `width`).
 
     With a learned read-out, an image's backbone features are, side by side: its fixed regions, the
-    localiser's means, its heat map and its novelty map. The maps only travel with them.
+    localiser's means, its heat map, its novelty map and any sketch. The maps only travel with them.
+    A sketch follows the `width` columns of the output, for the method that has filled it.
     """
 
     pixel_mean: Tensor
@@ -66,27 +71,41 @@ class Encoder(nn.Module):
 
         self.patch_shape: tuple[int, int] | None = None
         self.output_width = config.feature_width or self._measure_output()
-        self.backbone_width = self.fixed_width = self.read_width = self.output_width
+        self.fixed_width = self.read_width = self.output_width
         self.localiser: Localiser | None = None
         self.memory: Memory | None = None
-        self.usual_planes = UsualPlanes()
+        self.usual_planes, self.sketch = UsualPlanes(), Sketch()
         if self.patch_shape:
             patches, width = self.patch_shape
             self.localiser, self.memory = Localiser(width), Memory()
             self.fixed_width = self.output_width - patches * width
             self.read_width = self.fixed_width + POOLINGS * width
-            self.backbone_width = self.read_width + 2 * patches
         self.width = self.read_width
         self.neck: Neck | None = None
         if (config.frozen or config.keep_neck) and config.neck_width is not None:
             self.neck = Neck(self.width, config.neck_width, config.neck_dropout, config.neck_layers)
             self.width = self.neck.width
-        self._frozen_modules = freeze(self.backbone, config)
+        self.plane_space: PlaneSpace | None = None
+        if self.neck is not None and config.readout and config.plane_width:
+            self.plane_space = PlaneSpace(config.plane_width)
+            self.width += config.plane_width
+        frozen = set(freeze(self.backbone, config))
         # This skips a user's network, since which of its layers run may depend on the image.
         is_hugging_face = isinstance(self.backbone, HuggingFaceNetwork)
         if config.readout or (is_hugging_face and config.pooling == "own"):
             freeze_unused(self.backbone, lambda: self.backbone_features(self._blank(1)))
+        if config.readout and config.network is None:
+            drop_unread_blocks(self.backbone, config.readout)
+        self._frozen_modules = [module for module in self.backbone.modules() if module in frozen]
         self.train()
+
+    @property
+    def backbone_width(self) -> int:
+        return self._end_of_maps + self.sketch.width
+
+    @property
+    def _end_of_maps(self) -> int:
+        return self.read_width + 2 * self.map_side**2
 
     @property
     def image_size(self) -> int:
@@ -141,7 +160,8 @@ class Encoder(nn.Module):
         assert self.localiser is not None and self.memory is not None
         fixed, patches = self.split_output(output)
         with torch.autocast(output.device.type, enabled=False):
-            return torch.cat([fixed, *self.localiser(patches), self.memory(patches)], dim=1)
+            sketch = [self.sketch(patches)] if self.sketch.is_filled else []
+            return torch.cat([fixed, *self.localiser(patches), self.memory(patches), *sketch], 1)
 
     @property
     def map_side(self) -> int:
@@ -173,7 +193,8 @@ class Encoder(nn.Module):
         return features[:, self.fixed_width - width : self.fixed_width]
 
     def _maps(self, features: Tensor) -> Tensor:
-        return torch.unflatten(features[:, self.read_width :], 1, (2, self.map_side, self.map_side))
+        maps = features[:, self.read_width : self._end_of_maps]
+        return torch.unflatten(maps, 1, (2, self.map_side, self.map_side))
 
     def give_novelty(self) -> None:
         """From now on, an image's features are its highest novelty, and its distance to planes."""
@@ -182,14 +203,24 @@ class Encoder(nn.Module):
             "A novelty model compares the patches of a frozen backbone. Set model.encoder.frozen, "
             'and have "learned" among model.encoder.readout.regions.',
         )
-        self.gives_novelty, self.width, self.neck = True, 1, None
+        self.gives_novelty, self.width, self.neck, self.plane_space = True, 1, None, None
 
     def whole_views(self, features: Tensor) -> Tensor:
         """The part of the backbone features that no label has shaped, if there is one."""
         return features[:, : self.fixed_width or self.read_width]
 
+    @property
+    def uses_bfloat16(self) -> bool:
+        """Whether the backbone does so on its present device."""
+        config = self.config
+        is_plain = config.frozen and config.network is None and not config.drop_empty_patches
+        is_wanted = is_plain and config.precision == "bfloat16"
+        return is_wanted and runs_in_bfloat16(self.backbone, self.device)
+
     def _encode(self, pixels: Tensor) -> Tensor:
         config, images = self.config, self.normalised(pixels)
+        if self.uses_bfloat16:
+            return in_bfloat16(partial(_call, readout=config.readout), self.backbone, images)
         if config.network is not None:
             images = images.contiguous()  # Users' code calls `view`, which channels-last breaks.
         trains = self.training and torch.is_grad_enabled()
@@ -212,8 +243,13 @@ class Encoder(nn.Module):
         if self.gives_novelty:
             peaks = self._maps(features)[:, 1].flatten(1).amax(dim=1, keepdim=True)
             return torch.cat([peaks, self.usual_planes(self.last_views(features))], dim=1)
-        features = features[:, : self.read_width]
-        return features if self.neck is None else self.neck(features)
+        read = features[:, : self.read_width]
+        parts = [read if self.neck is None else self.neck(read)]
+        if self.plane_space is not None:
+            parts.append(self.plane_space(self.whole_views(features)))
+        if self.sketch.is_filled:
+            parts.append(features[:, self._end_of_maps :])
+        return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
     def train(self, mode: bool = True) -> Self:
         """Frozen layers stay in evaluation mode, or their BatchNorm statistics would move."""
@@ -227,7 +263,7 @@ class Encoder(nn.Module):
         if self.localiser is None or self.memory is None:
             return self.backbone_fingerprint()
         digest = hashlib.sha256(repr((self.backbone_fingerprint(), self.backbone_width)).encode())
-        for buffer in (*self.localiser.buffers(), *self.memory.buffers()):
+        for buffer in (*self.localiser.buffers(), *self.memory.buffers(), *self.sketch.buffers()):
             digest.update(buffer.cpu().numpy().tobytes())
         return digest.hexdigest()[:16]
 
@@ -238,7 +274,7 @@ class Encoder(nn.Module):
         if config.network is None:
             digest.update(repr((self.backbone, config.architecture)).encode())
             for tensor in self.backbone.state_dict().values():
-                digest.update(tensor.cpu().numpy().tobytes())
+                digest.update(tensor.cpu().contiguous().numpy())
         else:
             for part in description_of(self.backbone):
                 digest.update(part)
@@ -248,6 +284,8 @@ class Encoder(nn.Module):
             digest.update(repr((config.readout, config.mirror)).encode())
         if config.drop_empty_patches:
             digest.update(b"drop_empty_patches")
+        if self.uses_bfloat16:
+            digest.update(b"bfloat16")
         return digest.hexdigest()[:16]
 
     def saved_config(self) -> dict[str, Any]:
@@ -270,7 +308,8 @@ class Encoder(nn.Module):
         # A user's `squeeze()` fails on one image, and a mean over the wrong axis fails on two.
         for count in (1,) if self.config.network is None else (1, 2):
             try:
-                output = self._measured(self._blank(count))
+                with without_bfloat16():  # One image is not worth a copy of the weights.
+                    output = self._measured(self._blank(count))
             except InputError:
                 raise
             # The network's own code can raise anything.

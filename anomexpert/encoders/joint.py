@@ -29,9 +29,15 @@ class JointEncoder(Encoder):
             spare.backbone = nn.Identity()
         self.config = replace(encoders[0].config, frozen=True, train_from=None)
         self.backbone, self.neck, self._frozen_modules = nn.Identity(), None, []
-        self.backbone_width = sum(encoder.backbone_width for encoder in self._encoders)
-        self.width = self.read_width = self.backbone_width
-        self.localiser = self.memory = None
+        self.width = self.backbone_width
+        self.localiser = self.memory = self.plane_space = None
+
+    @property
+    def backbone_width(self) -> int:
+        return sum(encoder.backbone_width for encoder in self._encoders)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.features_in_chunks(inputs) if inputs.ndim == 4 else inputs
 
     @property
     def device(self) -> torch.device:

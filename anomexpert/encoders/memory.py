@@ -1,8 +1,9 @@
 """A memory of the normal cases' patches and planes, and how far a new case lies from it."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from anomexpert.encoders.fitted import Fitted
 from anomexpert.encoders.localiser import blurred
 
 # A change here changes what saved models compute, so it needs a new setting.
@@ -10,30 +11,7 @@ DISTANCE_BLUR = 1.0
 """A standard deviation, in patches."""
 
 
-class _Remembered(nn.Module):
-    """Buffers that are None until training or loading fills them, in a size that the data sets."""
-
-    centres: Tensor | None
-    _anchor: Tensor
-
-    def __init__(self, *names: str) -> None:
-        super().__init__()
-        self._names = names
-        for name in names:
-            self.register_buffer(name, None)
-        # An empty memory has no other tensor by which to know its device.
-        self.register_buffer("_anchor", torch.zeros(0), persistent=False)
-        self.register_load_state_dict_pre_hook(_make_room)  # type: ignore[no-untyped-call]
-
-    @property
-    def is_filled(self) -> bool:
-        return self.centres is not None
-
-    def forget(self) -> None:
-        self.load_state_dict({})
-
-
-class Memory(_Remembered):
+class Memory(Fitted):
     """novelty_p = blur(min_k ‖(x_p − mean) W − centre_k‖), which is about 1 for a normal patch.
 
     It gives zeros until `training.remembering` has filled it.
@@ -41,6 +19,7 @@ class Memory(_Remembered):
 
     mean: Tensor
     whitening: Tensor
+    centres: Tensor | None
 
     def __init__(self) -> None:
         super().__init__("mean", "whitening", "centres")
@@ -53,13 +32,14 @@ class Memory(_Remembered):
         return blurred(squares.amin(dim=-1).sqrt(), DISTANCE_BLUR)
 
 
-class UsualPlanes(_Remembered):
+class UsualPlanes(Fitted):
     """The planes that most normal exams have: distance_ik = ‖(h_i P − centre_k) W_k‖ + offset_k.
 
     It is in the units of the patches' novelty, and zero until `training.usual_planes` has run.
     """
 
     projection: Tensor
+    centres: Tensor | None
     whitenings: Tensor
     offsets: Tensor
 
@@ -88,9 +68,3 @@ def squared_distances(points: Tensor, centres: Tensor) -> Tensor:
     """(..., width) and (centres, width) → (..., centres). ONNX lacks `torch.cdist`."""
     lengths = points.square().sum(dim=-1, keepdim=True) + centres.square().sum(dim=1)
     return (lengths - 2 * points @ centres.T).clamp(min=0)
-
-
-def _make_room(memory: _Remembered, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    for name in memory._names:
-        saved = state.get(prefix + name)
-        setattr(memory, name, None if saved is None else memory._anchor.new_zeros(saved.shape))

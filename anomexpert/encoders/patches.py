@@ -57,7 +57,7 @@ def _encode(
     network: Any, images: Tensor, filled: Tensor, readout: Readout | None, skip: bool
 ) -> Tensor:
     tokens = network.norm_pre(network._pos_embed(network.patch_embed(images)))
-    prefix, depth = network.num_prefix_tokens, len(network.blocks)
+    prefix, depth = network.num_prefix_tokens, len(network.feature_info)
     real = attended = torch.cat([filled.new_ones(filled.shape[0], prefix), filled], dim=1)
     if skip:
         chosen = (~real).argsort(dim=1, stable=True)[:, : int(real.sum(dim=1).max())]

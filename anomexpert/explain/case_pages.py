@@ -14,8 +14,10 @@ from anomexpert.data.images.shown import short_names, shown_images
 from anomexpert.data.names import for_passing_on, without_roots
 from anomexpert.explain.evidence import (
     FileEvidence,
+    PairEvidence,
     disputed_classes,
     evidence_by_file,
+    evidence_by_pair,
     leading_classes,
     most_novel_image,
     variable_evidence,
@@ -144,6 +146,7 @@ class _Section:
 
     name: str
     files: list[FileEvidence]
+    pairs: list[PairEvidence]
     planes: list[SelectedPlane]
     variables: dict[str, float]
     has_pictures: bool
@@ -206,6 +209,7 @@ def case_page(
             _Section(
                 task.label_in_words(name),
                 evidence_by_file(model, prediction, name),
+                evidence_by_pair(model, prediction, name),
                 selected_planes(model, prediction, name),
                 variable_evidence(model, case, name),
                 has_pictures,

@@ -27,6 +27,14 @@ class FileEvidence:
         return sum(self.frames.values())
 
 
+@dataclass(frozen=True)
+class PairEvidence:
+    """What the change between two images adds. It is a part of their own evidence."""
+
+    images: tuple[Image, Image]
+    value: float
+
+
 def leading_classes(model: CaseClassifier, prediction: Prediction) -> list[str]:
     """The predicted classes, likeliest first. With no diagnosis, the one that came nearest."""
     probabilities = prediction.calibrated or prediction.probabilities
@@ -63,6 +71,23 @@ def evidence_by_file(
     for image, value in zip(prediction.case.images, evidence, strict=True):
         frames[image.file][image] = value
     return sorted(starmap(FileEvidence, frames.items()), key=lambda file: -file.total)
+
+
+def evidence_by_pair(
+    model: CaseClassifier, prediction: Prediction, class_name: str
+) -> list[PairEvidence]:
+    """The pair that mattered most comes first, whether it spoke for the class or against it."""
+    partners, evidence = prediction.diagnosis.partners, prediction.diagnosis.pair_evidence
+    if partners is None or evidence is None:
+        return []
+    values = model.diagnostic_task.in_favour(evidence, model.class_names.index(class_name)).tolist()
+    images = prediction.case.images
+    pairs = [
+        PairEvidence((images[first], images[second]), values[first] + values[second])
+        for first, second in enumerate(partners.tolist())
+        if first < second
+    ]
+    return sorted(pairs, key=lambda pair: -abs(pair.value))
 
 
 def most_novel_image(prediction: Prediction) -> Image:

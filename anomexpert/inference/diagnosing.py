@@ -57,15 +57,19 @@ def diagnose(model: TrainedModel, batches: Iterable[CaseBatch]) -> list[Diagnosi
             if model.ignores_images:
                 found = Diagnosis(found.logits, found.evidence)  # Its planes played no part.
             logits, evidence = finite_logits(found, batch), found.evidence.cpu()
-            assignments = None if found.assignments is None else found.assignments.cpu()
+            by_image = {
+                name: values.cpu()
+                for name in ("assignments", "partners", "pair_evidence")
+                if (values := getattr(found, name)) is not None
+            }
             selection = None if found.selection is None else found.selection.cpu()
             diagnoses += [
                 Diagnosis(
                     logits[case],
                     evidence[case, : len(features)],
-                    None if assignments is None else assignments[case, : len(features)],
                     selection=None if selection is None else selection[case],
                     features=features,
+                    **{name: values[case, : len(features)] for name, values in by_image.items()},
                     **_of_the_images(model, features),
                 )
                 for case, features in enumerate(batch.inputs.split(list(batch.sizes)))

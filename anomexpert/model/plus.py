@@ -1,5 +1,8 @@
 """AnomExpertPlus: which planes does the exam have, and what do they show?"""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,16 +11,21 @@ from torch.nn.functional import logsigmoid, normalize
 
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.errors import require
+from anomexpert.model.pairs import PairTerm, own_positions, partners_of
+from anomexpert.model.planes import AnatomicalPrototypes
+from anomexpert.model.plus_fitting import fit_planes_and_pairs
 from anomexpert.model.prototype_use import PrototypeMethod
+from anomexpert.training.sample import TrainingSample
+from anomexpert.training.trial import held_out_logits
 
-TEMPERATURE = 0.1
+TEMPERATURE, ANATOMICAL_TEMPERATURE = 0.1, 0.05
 FINDING_SCALE = 4.0
 # Adam moves each weight by about its learning rate, which is too slow for tables of logits.
 GAIN = 10.0
 
 
 class AnomExpertPlus(PrototypeMethod):
-    """Prototypes that the labels shape, and a diagnosis from presence and findings.
+    """A diagnosis from what is present in an exam, from its findings, and from pairs of images.
 
         S_ik = cos(Lin(h_i), p_k),  A_i = softmax_k(S_ik / 0.1)
         presence_c = Σ_k G_kc Σ_i softmax_i(S_ik / 0.1) · S_ik
@@ -26,6 +34,10 @@ class AnomExpertPlus(PrototypeMethod):
         loss = cross-entropy + λ · mean_i −log Σ_k A_ik P(label of i's case | k)
 
     With several labels a case, P(label | k) is a product over the diagnoses.
+
+    The labels shape the p_k, which are therefore planes only if the labels are about planes.
+    Otherwise the planes that are selected and reported are the `AnatomicalPrototypes`.
+    Where comparing an exam's images helps, a `PairTerm` joins the logit in evaluation.
 
     Args:
         num_prototypes: K, the most plane prototypes. Those that no label needs fall out of use.
@@ -39,6 +51,7 @@ class AnomExpertPlus(PrototypeMethod):
             g(h) = h. With `encoder.neck_width` 0, planes are linear in the backbone's features,
             which leaves them less room to memorise images.
         weight_decay: Adam's weight decay.
+        compare: False is the ablation that never pairs images. Pairs need a learned read-out.
     """
 
     search_space = PrototypeMethod.search_space | {
@@ -57,6 +70,7 @@ class AnomExpertPlus(PrototypeMethod):
         findings: bool = True,
         finding_width: int | None = 128,
         weight_decay: float = 3e-3,
+        compare: bool = True,
         **kwargs: Any,
     ) -> None:
         require(
@@ -80,14 +94,40 @@ class AnomExpertPlus(PrototypeMethod):
         queries = torch.randn(self.num_classes, width) / (3 * width) ** 0.5
         self.queries = nn.Parameter(queries) if findings else None
         self.bias = nn.Parameter(torch.zeros(self.num_classes))
+        self.compare, self.planes, self.pair_term = compare, AnatomicalPrototypes(), PairTerm()
 
     def aggregate(self, bags: Bags) -> Diagnosis:
-        features = bags.flat()
+        width = self.encoder.width
+        if bags.features.shape[2] == width:  # No sketches follow the features.
+            no_phases = torch.zeros_like(bags.features[..., 0])
+            return self._from_single_images(bags, no_phases, own_positions(bags.mask))
+        sketches = self.encoder.sketch.parts(bags.features[..., width:])
+        partners = partners_of(sketches.view, bags.mask)
+        single = self._from_single_images(bags, sketches.phase, partners)
+        if not self._compares:
+            return single
+        pairs = self.pair_term(bags, sketches.cells, partners)
+        logits, evidence = single.logits + pairs.sum(dim=1), single.evidence + pairs
+        return replace(
+            single, logits=logits, evidence=evidence, partners=partners, pair_evidence=pairs
+        )
+
+    @property
+    def _compares(self) -> bool:
+        """In training the network diagnoses alone, as in the trial that weighed it."""
+        return self.pair_term.is_filled and not self.training
+
+    def _from_single_images(self, bags: Bags, phases: Tensor, partners: Tensor) -> Diagnosis:
+        features = bags.real(bags.features[..., : self.encoder.width])
+        coordinates = features[:, -self.encoder.config.plane_width :]
         if self.training and self.jitter:
             features = jittered(features, self.jitter)
         similarity = _cosines(self.projection(features), self.prototypes)  # (images, prototypes)
         extras = {"image_assignments": (similarity / TEMPERATURE).softmax(dim=1)}
         assignments, similarity = bags.pad(extras["image_assignments"]), bags.pad(similarity)
+        if self.planes.is_filled:
+            likeness = self.planes(bags.with_flat(coordinates), phases, partners)
+            assignments = bags.fill((likeness / ANATOMICAL_TEMPERATURE).softmax(dim=2), 0)
 
         terms = []  # each (cases, images, classes)
         selection = None
@@ -98,7 +138,7 @@ class AnomExpertPlus(PrototypeMethod):
             scores = bags.pad(FINDING_SCALE * _cosines(self.finding_layer(features), self.queries))
             weights, selection = select_planes(bags.softmax(scores), assignments, self.top_k)
             terms.append(weights * scores)
-        evidence = sum(terms[1:], terms[0])
+        evidence = sum(terms[1:], terms[0]) * (self.pair_term.share if self._compares else 1)
         logits = evidence.sum(dim=1) + self.evidence_bias()
         return Diagnosis(logits, evidence, assignments, extras, selection)
 
@@ -114,7 +154,26 @@ class AnomExpertPlus(PrototypeMethod):
         return losses
 
     def evidence_bias(self) -> Tensor:
+        if self._compares:
+            return self.pair_term.share * GAIN * self.bias + self.pair_term.intercept
         return GAIN * self.bias
+
+    def fit_before_training(self, read_sample: Callable[[], TrainingSample]) -> None:
+        if self.planes.is_filled or self.pair_term.is_filled:
+            return
+        can_compare = self.compare and self.encoder.patch_shape is not None
+        if not (can_compare or self.encoder.plane_space):
+            return
+        sample = read_sample()
+        fit_planes_and_pairs(
+            self.encoder,
+            self.planes,
+            len(self.prototypes),
+            self.pair_term if can_compare else None,
+            sample,
+            sample.task.case_weights(self.class_weights.cpu(), sample.targets),
+            partial(held_out_logits, self, self.losses, sample),
+        )
 
 
 def label_surprise(assignments: Tensor, label_logits: Tensor, labels: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ model:
       name: vit_small_patch14_dinov2.lvd142m
       frozen: true
       readout: {stages: null, regions: [whole, centre, learned]}
+      precision: bfloat16
+      plane_width: 16
 methods:
   AnomExpertPlus:
     encoder: {neck_width: 0, neck_dropout: 0.6}

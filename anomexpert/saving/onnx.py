@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from anomexpert.bags import Bags, case_novelty
+from anomexpert.encoders.bfloat16 import without_bfloat16
 from anomexpert.files.storage import write_bytes
 from anomexpert.inference.diagnosing import evaluating
 from anomexpert.inference.novelty import NOVEL
@@ -97,11 +98,11 @@ def write_onnx(model: TrainedModel, file: Path) -> None:
     One that remembers normal patches gives `novelty_maps` of that shape, and `novelty`.
     A model of feature bags takes float32 `features` (instances, width) instead.
     One with clinical variables also takes float32 `variables` (variables,).
-    The file is written only if ONNX Runtime agrees with PyTorch on it.
+    The file computes in float32, and is written only if ONNX Runtime agrees with PyTorch in that.
     """
     device = model.device
     try:
-        with evaluating(model.cpu()):
+        with evaluating(model.cpu()), without_bfloat16():
             write_bytes(file, _checked_onnx(model))
     finally:
         model.to(device)

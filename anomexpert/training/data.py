@@ -6,14 +6,16 @@ from functools import cached_property, partial
 from itertools import chain, compress
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import Trainer
-from torch import Tensor
+from torch import Tensor, nn
 
 from anomexpert.bags import CaseBatch
 from anomexpert.data.cases import Case, Image, without_repeats
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.images.cache import images_of
+from anomexpert.data.images.encoding import cached_features
 from anomexpert.data.images.outlines import outlined, read_outline, shares_inside
 from anomexpert.data.needs import labelled_for
 from anomexpert.encoders.chunks import CHUNK_SIZE
@@ -23,8 +25,10 @@ from anomexpert.errors import InputError
 from anomexpert.inference.calibrating import calibrate
 from anomexpert.inference.diagnosing import embed, evaluating
 from anomexpert.inference.trained_model import TrainedModel
+from anomexpert.training.fitting_once import fit_once
 from anomexpert.training.localising import PatchCases, fit_localiser
 from anomexpert.training.remembering import fill_memory
+from anomexpert.training.sample import TrainingSample, first_that_fit
 
 # The patches of these images are in memory together.
 MOST_OUTLINES, MOST_IMAGES_HELD = 500, 2000
@@ -50,15 +54,53 @@ class OurData:
 
     def fit_localiser(self, localiser: Localiser) -> None:
         random = torch.Generator().manual_seed(self.data.seed)
-        patches, read = self._patches(self.data.cases_in("train"))
-        keys, task = self.data.cache.keys, self.model.diagnostic_task
-        outlines = [(read(*keys([image])), inside) for image, inside in self._outlines(random)]
-        fit_localiser(localiser, patches, task, self.training_targets(), outlines, random)
+        cases, task = self.data.cases_in("train"), self.model.diagnostic_task
+        keys, masks = self.data.cache.keys, self._outlines(random)
+
+        def fit() -> None:
+            patches, read = self._patches(cases)
+            outlines = [(read(*keys([image])), inside) for image, inside in masks]
+            fit_localiser(localiser, patches, task, self.training_targets(), outlines, random)
+
+        taught = [(keys([image]), inside.tolist()) for image, inside in masks]
+        self._fit_once(localiser, fit, cases, [task, self.training_targets().tolist(), taught])
+
+    def _fit_once(
+        self, part: nn.Module, fit: Callable[[], None], cases: Sequence[Case], given: object
+    ) -> None:
+        """Fit a part of the encoder, or take it from a run that had the same inputs and seed."""
+        with evaluating(self.model):
+            backbone = self.model.encoder.backbone_fingerprint(), self.model.device.type
+        inputs = backbone, self.data.cache.case_keys(cases), self.data.seed, given
+        fit_once(self.data.cache.picture_store("fitted"), part, fit, inputs)
+
+    @cached_property
+    def sample(self) -> TrainingSample:
+        task, encoder = self.model.diagnostic_task, self.model.encoder
+        cases = labelled_for(task, self.data.cases_in("train"))
+        order = torch.randperm(len(cases), generator=torch.Generator().manual_seed(self.data.seed))
+        cases = [cases[index] for index in order]
+        cases = first_that_fit(cases, [len(case.images) for case in cases])
+        with evaluating(self.model):
+            store = cached_features(self.data.cache, images_of(cases), encoder)
+        keys = self.data.cache.case_keys(cases)
+        return TrainingSample(
+            [torch.from_numpy(np.stack([store[key] for key in bag])) for bag in keys],
+            task.targets([case.label for case in cases]),
+            task,
+            [case.group for case in cases],
+            self._patches(cases)[0] if encoder.patch_shape else None,
+            self.data.seed,
+        )
 
     def fill_memory(self, memory: Memory) -> None:
-        if normal := self._normal_cases():
+        def fit() -> None:
             random = torch.Generator().manual_seed(self.data.seed)
-            fill_memory(memory, self._patches(normal)[0], [c.person for c in normal], random)
+            fill_memory(memory, self._patches(normal)[0], patients, random)
+
+        normal = self._normal_cases()
+        if patients := [c.person for c in normal]:
+            self._fit_once(memory, fit, normal, patients)
 
     def normal_features(self) -> tuple[list[Tensor], list[str]]:
         """The backbone features of a bounded number of normal cases, and their patients."""
@@ -141,16 +183,35 @@ class UsersData:
         return bags, list(map(str, range(len(bags))))
 
     @cached_property
+    def sample(self) -> TrainingSample:
+        encoder, (outputs, targets) = self.model.encoder, self._first_outputs
+        if outputs:
+            bags = [encoder.read_patches(bag.to(encoder.device).float()).cpu() for bag in outputs]
+        else:
+            bags, targets = _bags_of(self._training_pass), self.training_targets().cpu()
+        bags = first_that_fit(bags, list(map(len, bags)))
+        patches = _held(self._first_patches[0][: len(bags)]) if outputs else None
+        task, names = self.model.diagnostic_task, list(map(str, range(len(bags))))
+        return TrainingSample(
+            bags, targets[: len(bags)], task, names, patches, torch.initial_seed()
+        )
+
+    @property
     def _first_patches(self) -> tuple[list[Tensor], Tensor]:
-        """With their targets: of the loader's first cases, since all have to stay in memory."""
+        outputs, targets = self._first_outputs
+        return [self.model.encoder.split_output(bag)[1] for bag in outputs], targets
+
+    @cached_property
+    def _first_outputs(self) -> tuple[list[Tensor], Tensor]:
+        """Backbone outputs and targets of the loader's first cases, which fit in memory."""
         encoder, bags, labels = self.model.encoder, list[Tensor](), []
         with torch.random.fork_rng(devices=[]), evaluating(self.model):
             for batch in self._training_loader():
-                if batch.inputs.ndim != 4:
+                if batch.inputs.ndim != 4 or not encoder.patch_shape:
                     return [], batch.labels  # Ready-made features have no patches to learn from.
                 for pixels in batch.inputs.to(encoder.device).split(list(batch.sizes)):
                     parts = map(encoder.backbone_output, pixels.split(CHUNK_SIZE))
-                    bags.append(torch.cat([encoder.split_output(p)[1].half().cpu() for p in parts]))
+                    bags.append(torch.cat([part.half().cpu() for part in parts]))
                 labels.append(batch.labels.cpu())
                 if sum(map(len, bags)) >= MOST_IMAGES_HELD:
                     break

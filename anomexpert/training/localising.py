@@ -3,7 +3,6 @@
 Each step reads a bounded number of images, so neither time nor memory grows with the cohort.
 """
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,8 +23,6 @@ LABEL_SHRINKAGE, OUTLINE_SHRINKAGE = 10.0, 0.1
 MOST_CASES_OUTLINED, IMAGES_FOR_STATISTICS = 600, 200
 MOST_UNEXPLAINED = 0.9
 """A finder has found something if its loss is below this share of the loss of guessing."""
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,6 @@ def fit_localiser(
     guessing = torch.special.entr(shares) + torch.special.entr(1 - shares)
     # Features of an arbitrary place would only give the method something to memorise.
     if not (outlines or (losses < MOST_UNEXPLAINED * guessing)[kept].any()):
-        logger.info("No place in the images explains the labels, so the model has no heat maps.")
         return
 
     fitted = Localiser(len(centre))

@@ -6,6 +6,11 @@ third_config:
   wandb: {name: null, tags: null}
   data:
     sheet: {label_other_visits: true}
+  model:
+    init_args:
+      encoder: {precision: float32, plane_width: 0}
+third_method_arguments:
+  AnomExpertPlus: {compare: false}
 
 # What runs of formats 1 and 2 do not state.
 second_config:

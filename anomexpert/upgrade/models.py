@@ -7,7 +7,7 @@ from torch import Tensor
 
 from anomexpert.upgrade.earlier import EARLIER, filled
 
-MODEL_FORMAT = 3
+MODEL_FORMAT = 4
 
 
 def description(saved: dict[str, Any]) -> dict[str, Any]:
@@ -17,6 +17,9 @@ def description(saved: dict[str, Any]) -> dict[str, Any]:
     """
     if saved["format_version"] == MODEL_FORMAT:
         return saved
+    saved = _with_third_encoder(saved)
+    if saved["format_version"] == 3:
+        return saved | {"format_version": MODEL_FORMAT}
     config = EARLIER["config"]
     lacking = EARLIER["description"] | {
         "init_args": {"encoder": config["model"]["init_args"]["encoder"]},
@@ -33,11 +36,20 @@ def description(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | {"format_version": MODEL_FORMAT}
 
 
+def _with_third_encoder(saved: dict[str, Any]) -> dict[str, Any]:
+    """The encoders of formats 1 to 3 compute in float32, and have no plane coordinates."""
+    saved = filled(saved, EARLIER["third_config"]["model"])
+    if "members" in saved:
+        saved["members"] = list(map(_with_third_encoder, saved["members"]))
+    return saved
+
+
 def arguments(method: type, stored: dict[str, Any]) -> dict[str, Any]:
     """With the arguments that the method, or one that it derives from, has gained since."""
     for ancestor in method.__mro__:
         if ancestor.__module__.startswith("anomexpert") and _takes_keywords(method):
-            stored = EARLIER["method_arguments"].get(ancestor.__name__, {}) | stored
+            for gained in (EARLIER["method_arguments"], EARLIER["third_method_arguments"]):
+                stored = gained.get(ancestor.__name__, {}) | stored
     return stored
 
 

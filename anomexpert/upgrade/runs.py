@@ -31,13 +31,14 @@ def read_config(file: Path) -> dict[str, Any]:
     require_format({"format_version": version}, RUN_FORMAT, file)
     if version == RUN_FORMAT or not isinstance(config.get("model"), dict):
         return config
-    config = filled(config, EARLIER["third_config"])
+    method = str(config["model"].get("class_path")).rpartition(".")[2]
+    gained = {"model": {"init_args": EARLIER["third_method_arguments"].get(method, {})}}
+    config = filled(filled(config, gained), EARLIER["third_config"])
     if version > 2:
         return config
     config = filled(config, EARLIER["second_config"])
     if version > 1:
         return config
-    method = str(config["model"].get("class_path")).rpartition(".")[2]
     gained = {"model": {"init_args": EARLIER["method_arguments"].get(method, {})}}
     return filled(filled(config, gained), EARLIER["config"])
 

@@ -18,7 +18,7 @@ def study(index: dict[str, Any], folder: Path) -> dict[str, Any]:
         return index
     if index["format_version"] == 1:
         index = _with_definition(index, folder)
-    unstated = EARLIER["third_config"]
+    unstated = EARLIER["third_config"] | {"methods": EARLIER["third_method_arguments"]}
     return index | {
         "format_version": STUDY_FORMAT,
         "base": [unstated, *index["base"]],

@@ -1,0 +1,80 @@
+"""What AnomExpertPlus fits before its first epoch: its planes, and its comparison of images."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from anomexpert.bags import Bags
+from anomexpert.encoders import Encoder
+from anomexpert.model.pair_fitting import fit_pair_term
+from anomexpert.model.pairs import PairTerm
+from anomexpert.model.planes import AnatomicalPrototypes
+from anomexpert.model.sketching import can_be_paired, fitted_sketch, partners_in
+from anomexpert.training.sample import TrainingSample
+
+LEAST_EXPLAINED, LEAST_LEAD = 0.2, 0.05
+"""Labels are about planes if the planes that are present explain this share of their variance, and
+this much more than the bag's mean does."""
+
+
+def fit_planes_and_pairs(
+    encoder: Encoder,
+    planes: AnatomicalPrototypes,
+    count: int,
+    pair_term: PairTerm | None,
+    sample: TrainingSample,
+    case_weights: Tensor,
+    trial: Callable[[Sequence[Tensor]], Tensor],
+) -> None:
+    """Fill `count` planes, the pair term and the encoder's sketch, each only where it is of use.
+
+    `trial` maps each case's backbone features to its logits from single images, out of fold.
+    """
+    if pair_term is None or sample.patches is None or not can_be_paired(sample.patches):
+        alone = [(torch.zeros(len(bag)), torch.arange(len(bag))) for bag in sample.bags]
+        _fit_planes(encoder, planes, count, sample, alone)
+        return
+    sketch, sketches = fitted_sketch(sample.patches, torch.Generator().manual_seed(sample.seed))
+    paired = [(bag, partners_in(bag.view)) for bag in map(sketch.parts, sketches)]
+    _fit_planes(encoder, planes, count, sample, [(bag.phase, pairs) for bag, pairs in paired])
+    if planes.lead_scale is not None:
+        # The planes read no cells, which are most of a sketch.
+        encoder.sketch.load_state_dict(
+            {n: t for n, t in sketch.state_dict().items() if n != "fine"}
+        )
+
+    def network_logits() -> Tensor:
+        both = zip(sample.bags, sketches, strict=True)
+        return trial([torch.cat([bag, own[:, : encoder.sketch.width]], 1) for bag, own in both])
+
+    if sample.can_be_cross_validated:
+        cells = [(bag.cells, partners) for bag, partners in paired]
+        fit_pair_term(pair_term, cells, sample, case_weights, network_logits)
+    if pair_term.is_filled:
+        encoder.sketch.load_state_dict(sketch.state_dict())
+
+
+def _fit_planes(
+    encoder: Encoder,
+    planes: AnatomicalPrototypes,
+    count: int,
+    sample: TrainingSample,
+    phases_and_partners: Sequence[tuple[Tensor, Tensor]],
+) -> None:
+    """Labels that are about planes teach them better, so then the planes are left empty."""
+    if encoder.plane_space is None or not encoder.plane_space.is_filled:
+        return
+    cases = []
+    for bag, (phases, partners) in zip(sample.bags, phases_and_partners, strict=True):
+        coordinates = encoder.plane_space(encoder.whole_views(bag).to(encoder.device)).cpu()
+        cases.append((Bags.from_flat(coordinates, [len(bag)]), phases[None], partners[None]))
+    found = AnatomicalPrototypes()
+    found.fit(cases, count)
+    if sample.can_be_cross_validated:
+        present = sample.regression_on(torch.cat([found(*case).amax(dim=1) for case in cases]))
+        if present.explained > max(
+            LEAST_EXPLAINED, sample.regression_on_means.explained + LEAST_LEAD
+        ):
+            return
+    planes.load_state_dict(found.state_dict())

@@ -1,0 +1,139 @@
+"""Exams of two views in two phases, whose diagnosis is how much a disc shrinks between them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from bs4 import BeautifulSoup
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+from torch.testing import assert_close
+
+import anomexpert
+from anomexpert import AnomExpertPlus, CaseBagDataModule, CaseBatch, EncoderConfig
+from anomexpert.data.splits import SplitPlan
+from anomexpert.encoders.readout import Readout
+from anomexpert.ensemble import Ensemble
+from anomexpert.explain.case_pages import case_page
+from anomexpert.explain.evidence import evidence_by_pair
+from anomexpert.inference.diagnosing import diagnose
+from anomexpert.inference.scoring import score
+from anomexpert.model.pairs import partners_of
+from anomexpert.saving.onnx import onnx_logits, write_onnx
+
+ENCODER = EncoderConfig(
+    "test_vit",
+    "random",
+    image_size=96,
+    frozen=True,
+    neck_width=0,
+    readout=Readout([0, 1], ["whole", "centre", "learned"]),
+    plane_width=8,
+)
+together = pytest.mark.xdist_group("pairs")
+
+
+@pytest.mark.parametrize(
+    ("places", "expected"),
+    [
+        ([5], [0]),
+        ([1, 9, 2, 10], [2, 3, 0, 1]),
+        ([1, 2, 9], [1, 0, 2]),
+        ([1, 2, 3.5, 9], [1, 0, 3, 2]),
+        ([1, 1, 3], [2, 1, 0]),
+        ([1, 1], [1, 0]),
+    ],
+    ids=["alone", "two pairs", "one left over", "second round", "a copy", "only copies"],
+)
+def test_partners_whatever_the_padding_holds(places, expected):
+    views = torch.tensor([[*places, torch.nan, places[0] + 0.1]])[..., None]
+    mask = torch.arange(len(places) + 2)[None] < len(places)
+    assert partners_of(views, mask)[0].tolist() == [*expected, len(places), len(places) + 1]
+
+
+def write_exams(folder, labels_follow_the_change):
+    random, rows = np.random.default_rng(0), []
+    down, across = np.mgrid[:96, :96]
+    for case in range(120):
+        shrinks = case % 2
+        label = shrinks if labels_follow_the_change else random.integers(2)
+        for view, texture in enumerate((down, across)):
+            radius, (y, x) = random.uniform(18, 36), random.uniform(42, 54, 2)
+            tissue = 130 + 70 * np.sin(texture * np.pi / 4) + random.uniform(-20, 20)
+            for phase, size in enumerate((radius, radius - (10 if shrinks else 4))):
+                pixels = np.where(np.hypot(down - y, across - x) < size, 20, tissue)
+                name = f"{random.integers(10**9)}.png"
+                noisy = pixels + random.normal(0, 4, pixels.shape)
+                Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(folder / name)
+                rows.append((f"c{case}", name, ("weak", "strong")[label], f"{view} {phase}"))
+    table = pd.DataFrame(rows, columns=["case", "image", "label", "plane"])
+    table.sample(frac=1, random_state=0).to_csv(folder / "exams.csv", index=False)
+    return folder / "exams.csv"
+
+
+def trained_on(folder, trainer, labels_follow_the_change):
+    torch.manual_seed(0)
+    data = CaseBagDataModule(write_exams(folder, labels_follow_the_change), 16, split=SplitPlan())
+    model = AnomExpertPlus(class_names=data.class_names, encoder=ENCODER, num_prototypes=8)
+    trainer.fit(model, data)
+    predictions = [p for batch in trainer.predict(model, data) for p in batch]
+    return model.eval(), data, predictions
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, stock_trainer):
+    return trained_on(tmp_path_factory.mktemp("pairs"), stock_trainer(4), True)
+
+
+def diagnosed(model, pixels):
+    return diagnose(model, [CaseBatch(pixels, (len(pixels),), torch.empty(0))])[0]
+
+
+@together
+@pytest.mark.slow
+def test_it_reads_the_change_and_finds_the_planes(trained):
+    model, _, predictions = trained
+    truth = [p.case.label == "strong" for p in predictions]
+    assert roc_auc_score(truth, [p.probabilities["strong"] for p in predictions]) > 0.95
+    assert score(model, predictions)["plane_accuracy"] > 0.9
+    for prediction in predictions:
+        found, pairs = prediction.diagnosis, evidence_by_pair(model, prediction, "strong")
+        assert sorted("".join(i.plane[0] for i in pair.images) for pair in pairs) == ["00", "11"]
+        assert_close(found.evidence.sum(0) + model.evidence_bias(), found.logits.float())
+
+
+@together
+@pytest.mark.slow
+def test_order_batch_saving_and_onnx_change_nothing(trained, tmp_path):
+    model, data, predictions = trained
+    pixels = next(data.cache.case_pixels([predictions[0].case], 96))
+    anomexpert.save(model, tmp_path / "model.ckpt")
+    write_onnx(model, tmp_path / "model.onnx")
+    loaded, in_onnx = anomexpert.load(tmp_path / "model.ckpt"), onnx_logits(tmp_path / "model.onnx")
+    close = {"atol": 1e-2, "rtol": 1e-2}
+    assert_close(diagnosed(loaded, pixels.flip(0)).logits, predictions[0].diagnosis.logits, **close)
+    for images in (pixels, pixels[:3], pixels[:1]):
+        assert_close(in_onnx(images).double(), diagnosed(loaded, images).logits, **close)
+    assert not diagnosed(loaded, pixels[:1]).pair_evidence.any()
+
+
+@together
+@pytest.mark.slow
+def test_an_ensemble_and_a_page_keep_the_pairs(trained, tmp_path):
+    model, data, (prediction, *_) = trained
+    anomexpert.save(model, tmp_path / "model.ckpt")
+    ensemble = Ensemble.of([anomexpert.load(tmp_path / "model.ckpt") for _ in range(2)])
+    found = diagnosed(ensemble, next(data.cache.case_pixels([prediction.case], 96)))
+    assert_close(found.pair_evidence, prediction.diagnosis.pair_evidence, atol=1e-2, rtol=1e-2)
+    page = BeautifulSoup(case_page(model, prediction, data.cache, []), "html.parser")
+    value = evidence_by_pair(model, prediction, prediction.predicted)[0].value
+    assert page.select(".pair strong")[0].text.startswith(f"{abs(value):.2f}")
+
+
+@pytest.mark.slow
+def test_with_labels_that_say_nothing_it_does_not_compare_and_still_finds_planes(
+    tmp_path, stock_trainer
+):
+    model, _, predictions = trained_on(tmp_path, stock_trainer(1), False)
+    assert all(prediction.diagnosis.pair_evidence is None for prediction in predictions)
+    assert score(model, predictions)["plane_accuracy"] > 0.9
