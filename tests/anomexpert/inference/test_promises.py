@@ -184,7 +184,7 @@ def test_with_too_few_patients_nothing_is_promised_and_the_number_is_named(targe
     assert not enough.operating_point.caution(TASK)
     assert short.operating_point.cases_with > needed
     assert "at least 9" not in short.promises(TASK)[0]
-    assert f"have {needed - 1} patients with ill" in short.cautions(TASK)[0]
+    assert f"have {needed - 1} patients labelled 'ill'" in short.cautions(TASK)[0]
     assert f"takes {needed} and" in short.cautions(TASK)[0]
     assert applied(short, np.array([-3.0, 4])).predicted.tolist() == [0, 1]
 
