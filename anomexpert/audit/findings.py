@@ -31,6 +31,7 @@ from anomexpert.data.splits import (
 )
 from anomexpert.data.ties import described, leak_problems, with_ties
 from anomexpert.errors import some
+from anomexpert.pages.cautions import Caution, Level
 
 LEAK, TWO_PATIENTS, ONE_PATIENT = "two splits", "two patients", "two cases of one patient"
 Copies = list[tuple[Case, Image]]
@@ -40,54 +41,66 @@ Copies = list[tuple[Case, Image]]
 class Audit:
     cases: list[Case] = field(default_factory=list)
     """The readable cases, split as `fit` would split them."""
-    errors: list[str] = field(default_factory=list)
-    """What would stop `fit` or invalidate its result."""
-    warnings: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    cautions: list[Caution] = field(default_factory=list)
+    """The serious ones would stop `fit` or invalidate its result. The audit calls them errors."""
     copies: dict[str, list[Copies]] = field(default_factory=lambda: defaultdict(list))
     """The sets of copies, by the widest boundary that each crosses: split, patient or case."""
     shortcuts: list[Shortcut] = field(default_factory=list)
     roots: set[Path] = field(default_factory=set)
     """The folders from which the page gives paths."""
 
+    def add(self, level: Level, *texts: str) -> None:
+        self.cautions += [Caution(level, text) for text in texts]
+
+    def texts(self, level: Level) -> list[str]:
+        return [caution.text for caution in self.cautions if caution.level == level]
+
+    @property
+    def errors(self) -> list[str]:
+        return self.texts(Level.SERIOUS)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.texts(Level.WARNING)
+
 
 def audit(data: CaseBagDataModule) -> Audit:
     listed = data.list_files()
     cohort = with_frames(listed, data.cache, skip_unreadable=True, scans_only=data.scans_only)
     cohort = with_dicom_patients(cohort, data.cache)
-    found = Audit(
-        errors=cohort.problems + cohort.doubts, warnings=cohort.warnings, roots=cohort.roots
-    )
+    found = Audit(roots=cohort.roots)
+    found.add(Level.SERIOUS, *cohort.problems, *cohort.doubts)
+    found.add(Level.WARNING, *cohort.warnings)
     reasons = Counter(skipped.reason for skipped in cohort.skipped)
     by_id = {case.id: case for case in listed.cases}
     for skipped in cohort.skipped:
         if skipped.file in data.cache.unreadable or skipped in listed.unplaced:
             del reasons[skipped.reason]
-            where = found.warnings if data.skip_unreadable else found.errors
-            where.append(unreadable_message(by_id.get(skipped.case), skipped.file, skipped.reason))
+            text = unreadable_message(by_id.get(skipped.case), skipped.file, skipped.reason)
+            found.add(Level.WARNING if data.skip_unreadable else Level.SERIOUS, text)
     for reason, count in reasons.items():
         names = some(short_names(s.file for s in cohort.skipped if s.reason == reason).values(), 20)
-        where = found.notes if reason == NO_IMAGE else found.warnings
-        where.append(f"Files skipped: {count}, since {reason} ({names}).")
+        level = Level.NOTE if reason == NO_IMAGE else Level.WARNING
+        found.add(level, f"Files skipped: {count}, since {reason} ({names}).")
     is_sheet = isinstance(data.source, pd.DataFrame) or Path(data.source).expanduser().is_file()
     if cohort.excluded:
-        found.notes.append(f"Cases excluded: {in_words(count_reasons(cohort.excluded))}.")
+        found.add(Level.NOTE, f"Cases excluded: {in_words(count_reasons(cohort.excluded))}.")
     # The images of excluded cases have rows, and would be reported as having none.
     elif is_sheet and not data.sheet.dicom_folder:
-        found.warnings += _files_without_rows(listed.cases)
+        found.add(Level.WARNING, *_files_without_rows(listed.cases))
     if not cohort.cases:
         return found
 
     to_split = cohort.cases if data.allow_leaks else with_ties(cohort.cases, data.cache)
     found.cases = cases = assign_splits(to_split, data.split_plan)
-    found.errors += split_problems(cases, data.allow_leaks)
+    found.add(Level.SERIOUS, *split_problems(cases, data.allow_leaks))
     unclear = hold_out_problems(cases, data.split_plan)
-    (found.warnings if data.allow_leaks else found.errors).extend(unclear)
+    found.add(Level.WARNING if data.allow_leaks else Level.SERIOUS, *unclear)
     if data.allow_leaks:
-        found.warnings += leak_problems(with_ties(cases, data.cache), is_allowed=True)
-    found.errors += target_problems(cases, data.target) + class_problems(cases)
+        found.add(Level.WARNING, *leak_problems(with_ties(cases, data.cache), is_allowed=True))
+    found.add(Level.SERIOUS, *target_problems(cases, data.target), *class_problems(cases))
     for split, classes in absent_classes(cases).items():
-        found.warnings.append(f"The {split} split has no case of {some(classes)}.")
+        found.add(Level.WARNING, f"The {split} split has no case of {some(classes)}.")
     if not data.cache.reading.feature_bags:
         _check_blanks(found, data.cache)
     _check_copies(found, data.cache)
@@ -113,8 +126,9 @@ def _files_without_rows(cases: Sequence[Case]) -> list[str]:
 def _check_blanks(found: Audit, cache: ImageCache) -> None:
     images = [(case, image) for case in found.cases for image in case.images]
     if blank := list(compress(images, ~has_content(images_of(found.cases), cache))):
-        found.warnings.append(
-            f"Blank images: {len(blank):,} of {len(images):,}, such as {described(blank[:1])}."
+        found.add(
+            Level.WARNING,
+            f"Blank images: {len(blank):,} of {len(images):,}, such as {described(blank[:1])}.",
         )
 
 
@@ -133,20 +147,22 @@ def _check_copies(found: Audit, cache: ImageCache) -> None:
                 break
     _check_labels_of_copies(found, list(groups.values()))
 
-    for boundary, where in ((TWO_PATIENTS, found.warnings), (ONE_PATIENT, found.notes)):
+    for boundary, level in ((TWO_PATIENTS, Level.WARNING), (ONE_PATIENT, Level.NOTE)):
         reused = [c for c in found.copies[boundary] if len({image for _, image in c}) == 1]
         copied = [c for c in found.copies[boundary] if len({image for _, image in c}) > 1]
         if copied:
             more = f" The page lists all {len(copied):,} such images." if copied[1:] else ""
-            where.append(f"One image is under {boundary}: {described(copied[0])}.{more}")
+            found.add(level, f"One image is under {boundary}: {described(copied[0])}.{more}")
         if reused:
-            where.append(
-                f"Files named under {boundary}: {len(reused)}, such as {described(reused[0])}."
+            found.add(
+                level,
+                f"Files named under {boundary}: {len(reused)}, such as {described(reused[0])}.",
             )
     if found.copies[TWO_PATIENTS]:
-        found.warnings.append(
+        found.add(
+            Level.WARNING,
             "Patients who share an image are not independent, so intervals count them as one. "
-            "If they are one person, give them one id in the patient column."
+            "If they are one person, give them one id in the patient column.",
         )
 
 
@@ -157,9 +173,10 @@ def _check_labels_of_copies(found: Audit, groups: Sequence[Copies]) -> None:
         return
     example = _examples(disputed[0], "label")[:2]
     labels = " and ".join(repr(case.label) for case, _ in example)
-    found.warnings.append(
+    found.add(
+        Level.WARNING,
         f"Images under different labels: {len(disputed):,}, such as {described(example)}, which "
-        f"are labelled {labels}."
+        f"are labelled {labels}.",
     )
     pictures_of: dict[str, set[int]] = defaultdict(set)
     for number, copies in enumerate(groups):
@@ -171,9 +188,10 @@ def _check_labels_of_copies(found: Audit, groups: Sequence[Copies]) -> None:
         if first_with.setdefault(frozenset(pictures_of[case.id]), case).label != case.label:
             contradicted.append(case.name)
     if contradicted:
-        found.errors.append(
+        found.add(
+            Level.SERIOUS,
             f"The cases {some(contradicted)} have the same images as a case with another label. "
-            "Correct the labels, or remove the copies."
+            "Correct the labels, or remove the copies.",
         )
 
 
@@ -195,13 +213,14 @@ def _warn_of_shortcuts(found: Audit, variables: Sequence[str]) -> None:
         if shortcut.name == BAG_SIZE:
             finding += " Bag size is the number of images in a case."
         if shortcut.is_unread(variables):
-            found.notes.append(f"The {finding} {UNREAD}")
+            found.add(Level.NOTE, f"The {finding} {UNREAD}")
         elif not shortcut.is_among(variables):
-            found.warnings.append(f"Shortcut: {finding}")
+            found.add(Level.WARNING, f"Shortcut: {finding}")
         elif not shortcut.is_harmful(variables):
-            found.notes.append(f"Clinical variable: {finding}")
+            found.add(Level.NOTE, f"Clinical variable: {finding}")
         else:
-            found.warnings.append(
+            found.add(
+                Level.WARNING,
                 f"A clinical variable gives the label away: {finding} If it follows from the "
-                "diagnosis, or was recorded only after it, take it out of data.clinical.columns."
+                "diagnosis, or was recorded only after it, take it out of data.clinical.columns.",
             )

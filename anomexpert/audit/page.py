@@ -18,11 +18,13 @@ from anomexpert.data.names import without_roots
 from anomexpert.data.splits import KEPT
 from anomexpert.data.ties import described
 from anomexpert.pages import render
+from anomexpert.pages.cautions import Level
 from anomexpert.pages.text_table import TextTable
 
 SHOWN_IN_TERMINAL = 15
 SHOWN_COPIES, SHOWN_CASES_PER_CLASS, SHOWN_IMAGES_PER_CASE, SHOWN_CLASSES = 12, 2, 8, 30
 PICTURE_SIDE = 448
+_KINDS = {Level.SERIOUS: "ERROR", Level.WARNING: "warning", Level.NOTE: "note"}
 
 
 def cohort_table(cases: Sequence[Case]) -> TextTable:
@@ -63,8 +65,8 @@ def summary(found: Audit) -> str:
     lines = [f"{table.as_text()}\n" for table in tables if table.rows]
     if is_synthetic(found.cases):
         lines.append("These exams are SYNTHETIC.")
-    levels = {"ERROR": found.errors, "warning": found.warnings, "note": found.notes}
-    for kind, texts in levels.items():
+    for level, kind in _KINDS.items():
+        texts = found.texts(level)
         lines += [f"{kind}: {text}" for text in texts[:SHOWN_IN_TERMINAL]]
         if texts[SHOWN_IN_TERMINAL:]:
             lines.append(f"{kind}: the page has {len(texts) - SHOWN_IN_TERMINAL} more.")
@@ -92,6 +94,7 @@ def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
         "audit.html",
         source=source,
         found=found,
+        notes=found.texts(Level.NOTE),
         without_roots=partial(without_roots, roots=found.roots),
         synthetic=is_synthetic(found.cases),
         cohort=cohort_table(found.cases),

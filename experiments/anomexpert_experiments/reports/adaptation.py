@@ -47,7 +47,8 @@ class AdaptationReport:
         """The labelled cases before and after, or nothing if there are none."""
         each = [[p for p in of if p.case.label] for of in (self.found.before, self.found.after)]
         task = self.model.diagnostic_task
-        return [ScoredCases(predictions_table(labelled), task) for labelled in each if labelled]
+        persons = {p.case.patient: p.case.person for p in self.found.before}
+        return [ScoredCases(predictions_table(of), task, tied_to=persons) for of in each if of]
 
     def history(self) -> str:
         """For the methods of any later report."""
@@ -94,8 +95,7 @@ class AdaptationReport:
 
     def cautions(self) -> list[Caution]:
         model = self.model
-        known = {"synthetic": model.provenance.trained_on_synthetic, "caveats": model.caveats()}
-        return data_notes(known) + as_warnings(model.decision_rule.cautions(model.diagnostic_task))
+        return model_notes(model) + as_warnings(model.decision_rule.cautions(model.diagnostic_task))
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -172,6 +172,16 @@ class AdaptationReport:
                 for row in self.changes
             },
         }
+
+
+def model_notes(model: CaseClassifier) -> list[Caution]:
+    """What a model itself knows against its figures, without its run."""
+    known = {
+        "synthetic": model.provenance.trained_on_synthetic,
+        "trained_with_leaks": model.provenance.had_leaks,
+        "caveats": model.caveats(),
+    }
+    return data_notes(known)
 
 
 def change_of_share(name: str, sample: Sample, hits: list[Array], among: Array) -> Change:

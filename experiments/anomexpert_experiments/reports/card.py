@@ -11,7 +11,11 @@ from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import percent
 from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.records.notes import data_notes
-from anomexpert_experiments.reports.adaptation import ADAPTATION_METHOD, AdaptationReport
+from anomexpert_experiments.reports.adaptation import (
+    ADAPTATION_METHOD,
+    AdaptationReport,
+    model_notes,
+)
 from anomexpert_experiments.reports.development import Development
 from anomexpert_experiments.reports.formats import markdown_table, markdown_text
 from anomexpert_experiments.reports.protocol import training_protocol
@@ -141,12 +145,7 @@ def adapted_card(report: AdaptationReport, first: Development, has_onnx: bool) -
         markdown_table(report.table()),
         f"{ADAPTATION_METHOD} The model has seen these cases, so only others can test it.",
     ]
-    flags = {
-        "synthetic": model.provenance.trained_on_synthetic,
-        "trained_with_leaks": model.provenance.had_leaks,
-        "caveats": model.caveats(),
-    }
-    notes = [markdown_text(str(caution)) for caution in data_notes(flags)]
+    notes = [markdown_text(str(caution)) for caution in model_notes(model)]
     return _card(model, " ".join(filter(None, first)), parts, notes + _limits(model, has_onnx))
 
 

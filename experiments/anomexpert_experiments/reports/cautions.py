@@ -17,9 +17,12 @@ MOST_UNFAMILIAR, MOST_REFERRED = 0.1, 0.8
 
 
 def cautions_on(scored: ScoredCases, questions: Sequence[Question]) -> list[Caution]:
-    texts = [referral_caution(scored), *(_unranked_sites(scored, q) for q in questions[:1])]
-    texts.append(_possible_sites(scored))
+    texts = [referral_caution(scored), *site_cautions(scored, questions)]
     return as_warnings([*texts, few_patients(scored, questions), _below_guessing(scored)])
+
+
+def site_cautions(scored: ScoredCases, questions: Sequence[Question]) -> list[str]:
+    return [*(_unranked_sites(scored, q) for q in questions[:1]), _possible_sites(scored)]
 
 
 def _possible_sites(scored: ScoredCases) -> str:

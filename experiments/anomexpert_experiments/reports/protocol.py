@@ -17,7 +17,12 @@ from anomexpert.tasks.target import NOVELTY
 from anomexpert.training.remembering import CENTRES
 from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.records.reading import encoder_name, environment_of
-from anomexpert_experiments.reports.cautions import few_patients, referral_caution, too_few
+from anomexpert_experiments.reports.cautions import (
+    few_patients,
+    referral_caution,
+    site_cautions,
+    too_few,
+)
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.reports.tuning import read_searches
@@ -156,6 +161,8 @@ def cautions(results: StudyResults) -> list[Caution]:
         texts.append(f"MIXED RELEASES of anomexpert: {some(releases)}.")
     for method, (repeat, *_) in results.repeats.items():
         texts += [few_patients(repeat, repeat.of_each_class), referral_caution(repeat, method)]
+        if method == results.reference:
+            texts += site_cautions(repeat, repeat.of_each_class)
     return found + as_warnings([*texts, *_too_few(results)])
 
 
@@ -177,10 +184,9 @@ def notes(results: StudyResults) -> list[str]:
 
     for method, (repeat, *_) in results.repeats.items():
         source = Path(results.finished(method)[0].config["data"]["source"]).name
-        patients = repeat.table["patient"].nunique()
         found.append(
             f"Data: {source}, scored on {scored_on(results)}: "
-            f"{len(repeat.table)} cases of {patients} patients."
+            f"{len(repeat.table)} cases of {repeat.patient_count} patients."
         )
         if absent := [q.name for q in repeat.of_each_class if not q.present.any()]:
             found.append(

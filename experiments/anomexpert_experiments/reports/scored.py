@@ -18,13 +18,12 @@ from anomexpert.errors import require
 from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import Array, macro_auc, patient_weights
 from anomexpert.files.storage import read_table
-from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.operating_point import POSITIVE, OperatingPoint
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
-from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks.task import Condition, Task
 from anomexpert_experiments.records.names import COHORT, PREDICTION_FILES, TIED_TO
+from anomexpert_experiments.records.notes import REFERRAL_REASONS
 from anomexpert_experiments.records.reading import task_of
 from anomexpert_experiments.reports.sites import LEAST_INFLATION, are_sites, site_columns
 
@@ -126,6 +125,11 @@ class ScoredCases:
         patients = self.table["patient"].map(lambda name: self.tied_to.get(name, name))
         return Sample(patients.to_numpy(str), self.sites)
 
+    @property
+    def patient_count(self) -> int:
+        """Patients who are tied count as one."""
+        return len(set(self.sample.patients))
+
     def with_sites_of(self, other: "ScoredCases") -> "ScoredCases":
         possible = self.possible_sites if other.sites is None else {}
         return replace(self, sites=other.sites, site_noun=other.site_noun, possible_sites=possible)
@@ -174,7 +178,7 @@ class ScoredCases:
 
     @property
     def is_referred(self) -> Array:
-        return self.table["refer"].isin([UNCERTAIN, NOVEL, UNFAMILIAR]).to_numpy()
+        return self.table["refer"].isin(REFERRAL_REASONS).to_numpy()
 
     @property
     def is_right(self) -> Array:

@@ -172,7 +172,8 @@ def test_random_folds_are_not_called_sites_and_hide_none(tmp_path, has_sites):
 @pytest.mark.parametrize(("column", "is_site"), [("shape", False), ("site", True)])
 def test_a_weak_method_does_not_make_a_finding_the_sites_of_a_study(tmp_path, column, is_site):
     tables = {"weak": seeing_only(column, ["a", "b"]), "good": seeing_also(column, ["a", "b"])}
-    runs = [RunResult(m, 0, "", write_test(tmp_path / m, table)) for m, table in tables.items()]
+    of_a_fit = {"val": {}, "best_epoch": 1, "synthetic": False}
+    runs = [RunResult(m, 0, "", write_test(tmp_path / m, t, **of_a_fit)) for m, t in tables.items()]
     variants = {method: {} for method in tables}
     study = StudyResults("study", "good", "auc", None, None, False, variants, runs, None)
     assert [seeds[0].sites is not None for seeds in study.repeats.values()] == [is_site] * 2

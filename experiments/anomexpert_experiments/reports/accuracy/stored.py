@@ -26,6 +26,7 @@ from anomexpert_experiments.records.names import (
     COHORT_COLUMNS,
     METADATA_PREFIX,
     PREDICTION_FILES,
+    TIED_TO,
 )
 from anomexpert_experiments.records.reading import config_of, environment_of, read_metrics, task_of
 from anomexpert_experiments.reports.accuracy.readings import Readings, readings_of
@@ -186,7 +187,8 @@ class Stored:
             return [Shortcut(**shortcut) for shortcut in recorded]
         cohort = self.cohort
         test = ShortcutTest(
-            list(map(self.task.classes_in, cohort["label"])), list(cohort["patient"])
+            list(map(self.task.classes_in, cohort["label"])),
+            list(cohort.get(TIED_TO, cohort["patient"])),
         )
         columns = {name: list(self.metadata[name].fillna("")) for name in self.metadata.columns}
         return test.of_sheet(list(cohort["images"].astype(int)), columns)

@@ -63,7 +63,7 @@ def cohort_in_words(stored: Stored) -> str:
     """The first sentence of a results section."""
     table, main = stored.scored.table, stored.main
     text = f"We scored {counted(len(table), stored.case_noun)} of "
-    text += counted(len(set(stored.scored.sample.patients)), "patient")
+    text += counted(stored.scored.patient_count, "patient")
     text += ", each out of fold" if stored.is_out_of_fold else ""
     if main:
         text += f". By the reference, {main.present.sum():,} ({percent(main.present.mean())}%) "
@@ -161,12 +161,11 @@ def _data(stored: Stored) -> str:
     table = stored.scored.table
     source = f" from {stored.source}" if stored.source else ""
     is_tested = stored.split == "test" and not stored.is_out_of_fold
-    patients = len(set(stored.scored.sample.patients))
     kind = "test case" if is_tested else stored.case_noun
     text = (
         f"We analysed {counted(len(table), kind)} of "
-        f"{counted(patients, 'patient')}{source}, with each case's label as the "
-        "reference standard."
+        f"{counted(stored.scored.patient_count, 'patient')}{source}, with each case's label as "
+        "the reference standard."
     )
     if "new_site" in stored.results and not stored.results.get("cases_seen_in_training"):
         text += " They were an external cohort: the model was developed on another source."
