@@ -111,7 +111,7 @@ class ScoredCases:
             for name, sites in columns.items()
         ]
         telling = [within for within in each if self.auc - within.auc >= LEAST_INFLATION]
-        if sure := [s for s in telling if are_sites(s.site_noun, self.auc, s.auc)]:
+        if sure := [s for s in telling if are_sites(s.site_noun, self.auc, s.auc, s.patient_count)]:
             return min(sure, key=lambda scored: scored.auc)
         return replace(self, possible_sites={within.site_noun: within.auc for within in telling})
 

@@ -22,21 +22,23 @@ from anomexpert_experiments.reports.accuracy.readings import ANSWERS
 
 LEAST_INFLATION = 0.02
 """A column inflates the AUC if that of all cases together is this much higher than within it."""
-LEAST_COLLAPSE, MOST_SKILL_LEFT = 0.1, 1 / 3
+LEAST_COLLAPSE, MOST_SKILL_LEFT = 0.2, 1 / 3
 """The AUC collapses if it falls by that much, and keeps at most this share of its lead over 0.5."""
+FEWEST_FOR_COLLAPSE = 60
+"""With fewer scored patients, the AUC within a finding often collapses by chance."""
 FEWEST_PATIENTS = 5
 """Smaller sites are put together, and are not named."""
 LEAST_MIXED_SHARE = 0.25
 _GRADE = re.compile(r"\D*rads\D*\d.*|\d{1,2}(\.0)? ?[a-e]?")
 
 
-def are_sites(header: str, auc: float, auc_within: float) -> bool:
+def are_sites(header: str, auc: float, auc_within: float, patients: int) -> bool:
     """Whether a column that inflates the AUC is taken as the sites.
 
     Under any header, a column is taken if the model has learned little else. The AUC of all cases
     would then be the most misleading, should the column hold sites.
     """
-    falls = auc - auc_within >= LEAST_COLLAPSE
+    falls = patients >= FEWEST_FOR_COLLAPSE and auc - auc_within >= LEAST_COLLAPSE
     return names_sites(header) or (falls and auc_within - 0.5 <= MOST_SKILL_LEFT * (auc - 0.5))
 
 

@@ -150,6 +150,12 @@ def test_a_finding_in_words_does_not_take_the_headline(tmp_path, column, values,
     assert (f"falls to {within:.3f} among cases with the same" in warnings) != is_site
 
 
+def test_few_patients_cannot_show_that_the_model_learned_only_a_column(tmp_path):
+    few = Stored(write_test(tmp_path, seeing_only("x", ["a", "b"], count=80))).scored
+    assert few.patient_count == 50 and few.sites is None
+    assert few.possible_sites["x"] < few.auc - 0.2
+
+
 def test_a_column_that_the_model_cannot_read_gets_only_a_note(tmp_path):
     table = predictions()
     stored = Stored(write_test(tmp_path, table.assign(histology=table["label"] + " tissue")))
