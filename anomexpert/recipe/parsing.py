@@ -25,6 +25,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.errors import InputError, require, some
+from anomexpert.files.storage import printable
 from anomexpert.module import CaseClassifier
 from anomexpert.presets.layers import (
     CLASS_SETTINGS,
@@ -162,11 +163,14 @@ def class_path_of(method: type) -> str:
 def _as_arguments(stack: Iterable[Assignments]) -> Iterator[str]:
     """A layer becomes a `--config`, except for what jsonargparse takes only as a flag.
 
-    That is an addition to a list, and one entry of a mapping or one argument of a class.
+    That is an addition to a list, one entry of a mapping, one argument of a class, and a path whose
+    bytes are not UTF-8.
     """
 
     def is_whole_setting(pair: tuple[str, Any]) -> bool:
-        return pair[0].rpartition(".")[0] in SECTIONS and not pair[0].endswith("+")
+        name, value = pair
+        is_unicode = not isinstance(value, str) or printable(value) == value
+        return name.rpartition(".")[0] in SECTIONS and not name.endswith("+") and is_unicode
 
     for layer in _with_classes_apart(stack):
         for is_whole, pairs in groupby(layer, is_whole_setting):
