@@ -1,33 +1,22 @@
-"""Columns and parts of case ids that may name the patient, and how strongly their values say so."""
+"""Weighs how strongly some values, one for each case, look like the patient."""
 
 import math
 import random
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
-from anomexpert.data.cases import Case, split_named
 from anomexpert.data.id_forms import Form, form_of, is_counter, is_placeholder
 from anomexpert.data.identity import patient_likeness
-from anomexpert.data.metadata import SEVERAL
 
 FEWEST_VALUES = 8
-"""A column with fewer values is a category."""
+"""A column with fewer values is a category, unless they are ids or names with one label each."""
 USUAL_CASES, MOST_CASES = 6, 20
 """The cases of an average patient. More than `MOST_CASES` count only if they follow each other."""
 _KEPT_LABEL = 0.8
 _CLEAR_EVIDENCE = {Form.ID: 1.5, Form.NAME: 2.5, Form.OTHER: 6, Form.WORDS: 6}
-_GAP, _WORD = r"[-\s_/\\.,;:()#]+", r"[^-\s_/\\.,;:()#]+"
-_STEMS = [
-    *(("start", re.compile(rf"(.+?)(?:{_GAP}{_WORD}){{{n}}}\)?")) for n in (1, 2, 3, 4)),
-    ("start", re.compile(r"(.*?\d)[^\W\d_]+\d*")),  # Such as P001a and P001v2.
-    ("start", re.compile(r"(\D+?)[\W_]+\d.*")),  # A name, of any number of words.
-    ("start", re.compile(rf"({_WORD}){_GAP}.*")),
-    *(("end", re.compile(rf"(?:{_WORD}{_GAP}){{{n}}}(.+)")) for n in (1, 2, 3)),
-]
 
 
 @dataclass(frozen=True)
@@ -83,6 +72,11 @@ class Candidate:
         return sum(second == first + 1 for first, second in self.pairs) > 0.7 * len(self.pairs)
 
     @cached_property
+    def decides_label(self) -> bool:
+        """Whether the cases of each value have one label, as with a finding or with frames."""
+        return all(self.labels[first] == self.labels[second] != "" for first, second in self.pairs)
+
+    @cached_property
     def evidence(self) -> float:
         """The log of how much likelier the labels are if the values are patients, than by chance.
 
@@ -124,25 +118,38 @@ class Candidate:
 
     @property
     def is_likely(self) -> bool:
-        """Whether it has the form of patients, and behaves like them in one more way."""
+        """Whether it has the form of patients and behaves like them, or its labels agree well."""
+        if self.form is Form.OTHER:
+            return self.mean_cases <= USUAL_CASES and self.evidence > 4
         agrees = self.may_agree and len(self.holders) >= 10
         return self._has_plain_ids or (self.form >= Form.NAME and (agrees or self.is_in_runs))
 
     @cached_property
     def may_be_patient(self) -> bool:
-        if not self.pairs or len(self.holders) < FEWEST_VALUES or self.form is Form.FRACTION:
+        if not self.pairs or len(self.holders) < 4 or self.form is Form.FRACTION:
             return False
         # A second name for the label has about one value for each class.
         if len(self.holders) < 1.2 * len(set(self.labels)) and self.form is not Form.ID:
             return False
         is_name = self.form is Form.NAME and self.mean_cases <= USUAL_CASES
+        if len(self.holders) < FEWEST_VALUES:
+            # B-2021 and M-2021 are a class and a year. Patients have a number each.
+            numbers = {"".join(filter(str.isdigit, key)) for key in self.holders}
+            is_id = self.form is Form.ID and len(numbers) == len(self.holders)
+            may_be_code = self.mean_cases > MOST_CASES and not self.is_start  # Of a diagnosis.
+            return self.decides_label and (is_name or (is_id and not may_be_code))
         is_small = self.mean_cases <= MOST_CASES or self.is_in_runs
         return is_small and (self.form is Form.ID or is_name or self.may_agree)
 
     @cached_property
     def looks_like_patient(self) -> bool:
         is_filled = len(self.holders) + len(self.pairs) >= 0.8 * len(self.values)
-        if not (is_filled and self.may_be_patient) or self.evidence <= self.least_evidence:
+        if not (is_filled and self.may_be_patient):
+            return False
+        # A long number does not repeat by chance, even if each lesion has its own label.
+        if self._has_plain_ids and all(sum(map(str.isdigit, v)) >= 7 for v in self.holders):
+            return self.least_evidence < 0 or self.evidence > self.least_evidence
+        if self.evidence <= self.least_evidence:
             return False
         # Where most values differ, the few that repeat cannot give much evidence.
         if self._has_plain_ids:
@@ -152,33 +159,8 @@ class Candidate:
         ):
             return self.evidence > 0
         # A finding goes with the label too, but some findings are far more common than others.
-        if self.form is Form.WORDS and len(set(map(len, self.holders.values()))) > 2:
+        is_uneven = len(set(map(len, self.holders.values()))) > 2
+        if self.form is Form.WORDS and is_uneven and not (self.is_in_runs and self.decides_label):
             return False
         is_small = self.form is Form.ID or self.mean_cases <= USUAL_CASES or self.is_in_runs
         return is_small and self.evidence > _CLEAR_EVIDENCE[self.form]
-
-
-def column_candidates(columns: Mapping[str, Sequence[str]], labels: list[str]) -> list[Candidate]:
-    """A column that differs within most cases, such as an image's number, names no patient."""
-    return [
-        Candidate(f"the same {name!r}", values, labels)
-        for name, values in columns.items()
-        if sum(SEVERAL in value for value in values) < len(values) / 2
-    ]
-
-
-def id_candidates(cases: Sequence[Case], labels: list[str]) -> Iterator[Candidate]:
-    """The starts and the ends of the case ids, such as `P001` in `P001_visit1` or `v1-P001`."""
-    ids = [case.id for case in cases]
-    # The end may be a number that starts again in each class, site or split.
-    names_split = any(map(split_named, re.findall(r"[a-zA-Z]+", ids[0])))
-    tried: list[list[str]] = []
-    for place, pattern in _STEMS:
-        values = [found[1] if (found := pattern.fullmatch(text)) else text for text in ids]
-        if FEWEST_VALUES <= len(set(values)) < len(values) and values not in tried:
-            tried.append(values)
-            name = f"the same {place} of the case id"
-            if place == "start":
-                yield Candidate(name, values, labels, is_start=True)
-            else:
-                yield Candidate(name, values, labels, least_evidence=math.inf if names_split else 4)

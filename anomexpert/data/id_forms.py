@@ -11,22 +11,24 @@ from scipy.stats import poisson
 _DAY = r"(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 DATE = re.compile(
     rf"(?<!\d)((19|20)\d\d({_DAY}|\D\d\d?\D\d\d?)|\d\d?[-/.]\d\d?[-/.](19|20)?\d\d"
-    r"|\d\d?[ -][^\W\d]{3,9}[ -](19|20)\d\d)(?!\d)"
+    r"|\d\d?[ -][^\W\d]{3,9}[ -](19|20)?\d\d|\d\d[A-Za-z]{3}(19|20)\d\d)(?!\d)"
 )
 # Such as 3.5, <0.1, 12 mm, 20+3, 20w3d and 120/80. A longer whole number is more often an id.
 MEASUREMENT = re.compile(
-    r"(?!\d{4}/)[<>≤≥~+-]? ?(0|[1-9]\d{0,3}|\d*[.,]\d*[1-9]\d*|\d{1,4}[.,]0+)([eE][-+]?\d+)?"
+    r"(?!\d{4}/|0\d)[<>≤≥~+-]? ?(0|[1-9]\d{0,3}|\d*[.,]\d*[1-9]\d*|\d{1,4}[.,]0+)([eE][-+]?\d+)?"
     r"( ?(\+|/|x|w[a-z]*) ?\+?\d{1,3})? ?[a-zA-Zµ%°/²]{0,6}"
 )
-# Such as 3.5, 12.5 mm, 10:45, and the diagnosis code Q21.0.
-_FRACTION = re.compile(r"\D*\d+[.,:]\d+\D*")
+# Such as 3.5, 12.5 mm, 10:45, and the diagnosis codes Q21.0 and 8500/3, but not the id 01.003.
+_FRACTION = re.compile(r"\D*(?!0\d+\.\d{3})\d+[.,:]\d+\D*|\D*[89]\d{3}/\d")
 # Such as P012, H700027, 0100/19 and 9f3c27ab.
 _ID = re.compile(r"\S*(\d{4}|(?<!\d)0\d\d)\S*|[\d ]{9,}|(?=.*\d)[-\da-fA-F]{8,}")
-_MONTH = re.compile(r"(19|20)\d\d\D?(0[1-9]|1[0-2])")
+# Such as 2023-01, 230105 and 05012023. Only a whole column of them shows that they are dates.
+_SHORT_DATE = re.compile(rf"(19|20)\d\d\D?(0[1-9]|1[0-2])|[12]\d{_DAY}|[0-3]?\d[0-3]\d(19|20)\d\d")
 _PLACEHOLDER = re.compile(
     r"\W*(anon[a-z]*|unknown|none|null|nan|n/?a|no ?id|removed|patient|x+|0+)?\W*", re.IGNORECASE
 )
 _DIGITS = re.compile(r"[0-9]{1,18}")
+_PADDED = re.compile(r"\D*0\d+")
 _NUMBERED = re.compile(r"\D*(\d{1,18})\D*")
 
 
@@ -55,11 +57,15 @@ def form_of(values: Sequence[str]) -> Form:
     def are_most(test: Callable[[str], object], share: float = 0.5) -> bool:
         return sum(bool(test(text)) for text in sample) > share * len(sample)
 
-    if are_most(DATE.match, 0.9) or are_most(_MONTH.fullmatch, 0.9):
+    if are_most(DATE.match, 0.9) or are_most(_SHORT_DATE.fullmatch, 0.9):
+        return Form.OTHER
+    # US_20230105 is a date too, whereas initials and a date of birth are an id.
+    if are_most(DATE.search, 0.9) and len({DATE.sub("", text) for text in sample}) < 8:
         return Form.OTHER
     if are_most(_FRACTION.fullmatch):
         return Form.FRACTION
-    if len(distinct) >= 10 and is_counter(distinct):  # Fewer may be a grade, or a gravidity.
+    # A short count may be a grade or a gravidity, but these are not written as P01 is.
+    if (len(distinct) >= 10 or are_most(_PADDED.fullmatch)) and is_counter(distinct):
         return Form.ID
     if are_most(_DIGITS.fullmatch, 0.9):
         numbers = [int(text) for text in filter(_DIGITS.fullmatch, distinct)]
@@ -79,6 +85,11 @@ def _is_name(text: str) -> bool:
     has_capitals = not (words[0][:1].islower() or words[-1][:1].islower())
     is_one_word = len(words) == 1 and text != text.upper()
     return has_capitals and not is_one_word and len(words) <= 5 and not _DIGITS.search(text)
+
+
+def is_one_word(text: str) -> bool:
+    """Such as a first name or a surname, in any script."""
+    return len(text.split()) == 1 and not _DIGITS.search(text)
 
 
 def is_counter(values: Collection[str]) -> bool:

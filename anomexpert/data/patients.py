@@ -11,10 +11,17 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from anomexpert.data.candidates import Candidate, column_candidates, id_candidates
+from anomexpert.data.candidates import Candidate
 from anomexpert.data.cases import Cohort, metadata_columns
 from anomexpert.data.id_forms import is_counter, is_run
 from anomexpert.data.identity import canonical
+from anomexpert.data.suspects import (
+    column_candidates,
+    full_names,
+    id_candidates,
+    path_candidates,
+    start_candidates,
+)
 from anomexpert.data.ties import merged, names_of
 
 LARGEST_GROUP = 1 / 20
@@ -38,7 +45,9 @@ def with_found_patients(cohort: Cohort) -> Cohort:
         doubts = _restarting_ids(patients, kept)
     id_columns = [column for column in columns if column.among(_firsts(persons)).holds_ids]
     if not cohort.names_patients:
-        suspects = [*columns, *id_candidates(cases, labels)]
+        suspects = [*columns, *full_names(columns), *id_candidates(cases, labels)]
+        suspects += path_candidates(cases, labels)
+        suspects += [start for column in id_columns for start in start_candidates(column)]
     else:
         # A named patient is trusted. Only a second id, such as a mother's, can join two of them.
         suspects = [] if all(case.patient == case.id for case in cases) else id_columns

@@ -9,7 +9,7 @@ import pandas as pd
 
 from anomexpert.data.candidates import USUAL_CASES
 from anomexpert.data.cases import RARE, Case, Cohort, metadata_columns
-from anomexpert.data.id_forms import DATE, MEASUREMENT, Form, form_of
+from anomexpert.data.id_forms import DATE, MEASUREMENT, Form, form_of, is_one_word
 from anomexpert.data.metadata import MISSING, NUMBER, SEVERAL
 from anomexpert.data.patients import with_found_patients
 from anomexpert.data.sources.labels import ANOMALY_COLUMN
@@ -19,11 +19,11 @@ from anomexpert.errors import some
 FEWEST_PATIENTS = 3
 """A report prints a text only if so many patients have it."""
 FILES_WITH_IDS = (
-    "Ids of cases and patients, and names of files, are not hidden. They are in the tables of "
-    "cases and images, such as splits.csv, predictions.csv and evidence.csv, and in what predict, "
-    "explain and audit write. Only their owner can read those files."
+    "Tables and pages of cases, such as predictions.csv, hold the ids of cases and patients and "
+    "the names of files. Only their owner can read them."
 )
 SENTENCE_WORDS = 8
+_PATIENTS_PER_TEXT = {Form.ID: FEWEST_PATIENTS, Form.NAME: USUAL_CASES, Form.WORDS: USUAL_CASES}
 _CONTACT_OR_PATH = re.compile(
     r"[^@\s]@[^@\s]+\.\w"  # an e-mail address
     r"|^\+\d[\d ()./-]{7,}$|^\(?\d{2,5}\)?[ -]\d{3,4}[ -]\d{2,4}\b"  # a phone or insurance number
@@ -59,9 +59,8 @@ def with_identities(
         for at, case in enumerate(cases)
     ]
     warning = (
-        f"The columns {some(private, 20)} may identify patients, so they are left out of every "
-        "output. To have one there, list it with the others in --data.sheet.keep_columns. "
-        f"{FILES_WITH_IDS}"
+        f"The columns {some(private, 20)} hold rare texts, dates or paths, so they are not "
+        "printed. To choose what is, set --data.sheet.keep_columns."
     )
     return replace(cohort, cases=cases, warnings=cohort.warnings + [warning] * bool(private))
 
@@ -99,11 +98,13 @@ def _printable_columns(
         rare, patients_with_cell = few - _measurements(holders), sum(map(len, holders.values()))
         # A patient who was not found counts once for each case, so names need more to be shown.
         form = form_of([cell for cell in cells if cell in holders]) if len(holders) >= 10 else None
-        needed = {Form.ID: FEWEST_PATIENTS, Form.NAME: USUAL_CASES}.get(form or Form.OTHER, 0)
+        needed = _PATIENTS_PER_TEXT.get(form or Form.OTHER, 0)
         parts = (part for cell in holders for part in cell.split(SEVERAL))
         if not (
             patients_with_cell < needed * len(holders)
             or sum(len(holders[cell]) for cell in rare) > patients_with_cell / 2
+            # Among surnames, a few are common and many are rare. A category has no such tail.
+            or sum(map(is_one_word, rare)) >= max(5, len(holders) / 4)
             or any(len(cell.split()) >= SENTENCE_WORDS for cell in rare)
             or any(DATE.search(part) or _CONTACT_OR_PATH.search(part) for part in parts)
         ):

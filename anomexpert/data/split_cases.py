@@ -83,8 +83,8 @@ class SplitCases:
             logger.info(f"Cases excluded: {in_words(count_reasons(cohort.excluded))}.")
         for warning in cohort.warnings:
             logger.warning(warning)
-        if not is_synthetic(cohort.cases) and not any(case.private for case in cohort.cases):
-            logger.info(FILES_WITH_IDS)  # The warning of private columns says it otherwise.
+        if not is_synthetic(cohort.cases):
+            logger.info(FILES_WITH_IDS)
         return cohort
 
     @cached_property

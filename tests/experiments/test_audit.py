@@ -123,7 +123,7 @@ def test_a_spoiled_cell_is_an_error_and_a_name_is_shown_nowhere(audit, exams, tm
     table.to_csv(tmp_path / "sheet.csv", index=False)
     status, text = audit(tmp_path / "sheet.csv")
     assert status == 1 and "row 2: the patient is '#REF!'" in text
-    assert re.search("'Mother name'.* may identify", text)
+    assert re.search("'Mother name'.* hold rare texts", text)
     shown = text + (tmp_path / "out/audit.html").read_text()
     assert "north" in shown and "Quill" not in shown and "2.024e+08" not in shown
 

@@ -92,8 +92,9 @@ def read_sheet(
     blank = layout.rename_labels.get("", "") if labelled else ""
     CaseMaker(layout, metadata, needs_labels, source, blank).add_cases(cohort, by_case, spelling)
     check_patients(cohort, by_case, source)
-    others = positions.keys() - {*layout.roles, *metadata, *flags.values()}
-    cohort.unkept = {name: joined_cells(by_case, name, spelling) for name in sorted(others)}
+    used = {*layout.roles, *metadata, *flags.values()}
+    others = [name for name in positions if name not in used]
+    cohort.unkept = {name: joined_cells(by_case, name, spelling) for name in others}
     if labelled and target.kind in (SINGLE, NOVELTY):
         cohort.doubts += _unmeant_classes(cohort.cases, layout, source)
 

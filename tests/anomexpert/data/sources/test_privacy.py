@@ -104,7 +104,7 @@ def test_a_header_that_is_not_found_is_not_mistaken_for_a_patients_row(read_csv)
 def test_an_identifier_is_warned_of_by_name_and_left_out_of_the_audit(read_csv):
     cohort = with_identities(read_csv(SHEET), ["site"])
     (warning,) = cohort.warnings
-    assert "columns 'Mother name' may identify" in warning
+    assert "columns 'Mother name' hold rare texts" in warning
     assert cohort.cases[0].metadata["Mother name"] == "Ada Quill"
     text = summary(Audit(cohort.cases, warnings=cohort.warnings))
     assert "north" in text and "Quill" not in text
@@ -126,7 +126,7 @@ def test_a_report_has_no_breakdown_by_an_identifier():
 def test_a_sheet_of_new_exams_is_warned_of_and_thinned_too(scans):
     (scans / "new.csv").write_text("case,image,Mother name,site\na,e1,Ada Quill,north")
     (warning,) = with_identities(read_exams([scans / "new.csv"], SheetFormat())).warnings
-    assert "'Mother name', 'site' may identify" in warning
+    assert "'Mother name', 'site' hold rare texts" in warning
     cohort = read_exams([scans / "new.csv"], SheetFormat(keep_columns=["site"]))
     assert cohort.cases[0].metadata == {"site": "north"} and not cohort.warnings
 
