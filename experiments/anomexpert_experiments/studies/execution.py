@@ -25,9 +25,8 @@ from anomexpert.files.storage import write_text
 from anomexpert.fitting.fitting import TERMINATED
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.processor import usable_cores
-from anomexpert_experiments.runs.cross_validation import train_one_fold
+from anomexpert_experiments.runs.cross_validation import cross_validate, train_one_fold
 from anomexpert_experiments.runs.run import fit_one_split
-from anomexpert_experiments.runs.training import fit
 from anomexpert_experiments.studies.planning import PlannedRun, cases_of
 
 # glibc would hand a wide model's gradients back to the kernel in every step, and fetch them again.
@@ -180,10 +179,10 @@ def _fit(run: PlannedRun) -> None:
     if run.whole and run.is_fold:
         tuned = None if run.config == run.whole.config else recipe
         train_one_fold(whole, run.whole.folder, run.fold, tuned)
-    elif run.fold:
-        fit_one_split(recipe, run.folder, resume=True, cases=cases_of(run, whole))
+    elif recipe.options.folds:
+        cross_validate(recipe, run.folder, resume=True)
     else:
-        fit(recipe, run.folder, resume=True)
+        fit_one_split(recipe, run.folder, resume=True, cases=cases_of(run, whole))
 
 
 def _die_with_the_study() -> None:

@@ -11,7 +11,7 @@ from anomexpert.data.cases import Case
 from anomexpert.data.splits import with_validation
 from anomexpert.errors import require
 from anomexpert.files.storage import safe_name
-from anomexpert.upgrade.folds import cases_of_fold, has_a_run_for_each_fold, splits_of_folds
+from anomexpert.upgrade.folds import cases_of_new_run, has_a_run_for_each_fold, splits_of_folds
 from anomexpert_experiments.runs import members, resuming, stored_data
 from anomexpert_experiments.runs.cross_validation import is_trained
 from anomexpert_experiments.runs.folds import Folds
@@ -126,12 +126,12 @@ def cases_of(run: PlannedRun, recipe: Recipe, folds: Folds | None = None) -> lis
         folds = folds or Folds.of(recipe)
         # A trial chooses settings on an eighth of the other folds, and never sees its own fold.
         return with_validation(folds.others(run.fold), folds.seed) if run.whole else folds.cases
+    split = SplitPlan(**run.config["data"]["split"])
     if not (run.folder / "splits.csv").exists():
-        split = SplitPlan(**run.config["data"]["split"])
         study = run.folder.parents[2 if run.trial is None else 3]
-        return cases_of_fold(study, run.seed, split, recipe.source)
+        return cases_of_new_run(study, split, recipe.source)
     data = recipe.make_data()
-    data.split_plan = SplitPlan(**run.config["data"]["split"])
+    data.split_plan = split
     data.source_cases = recipe.source.source_cases
     stored_data.adopt_started_cases(run.folder, data)
     return data.cases

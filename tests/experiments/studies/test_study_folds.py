@@ -1,7 +1,7 @@
 """A study's run with folds is such a run as `fit --folds` makes."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,8 @@ import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
 from anomexpert import CaseBagDataModule, SplitPlan
-from anomexpert.upgrade.folds import cases_of_fold
+from anomexpert.upgrade import RUN_FORMAT
+from anomexpert.upgrade.folds import cases_of_new_run
 from anomexpert_experiments.cli import main
 from anomexpert_experiments.runs.training import fit
 
@@ -101,22 +102,53 @@ def test_a_failed_fold_fails_its_run(tiny, tmp_path):
     assert "nan" in (tmp_path / "runs/MaxNetMIL/seed-0-fold-0.error").read_text()
 
 
+def store(run, plan, cases, version=3):
+    run.mkdir(parents=True)
+    (run / "environment.json").write_text(json.dumps({"format_version": version}))
+    (run / "config.yaml").write_text(json.dumps({"data": {"split": asdict(plan)}}))
+    rows = ({"case": case.id, "label": case.label, "split": case.split} for case in cases)
+    pd.DataFrame(rows).to_csv(run / "splits.csv", index=False)
+
+
+def ids(cases, split):
+    return sorted(case.id for case in cases if case.split == split)
+
+
 @pytest.mark.parametrize("keep_test", [False, True])
 def test_an_earlier_study_keeps_its_stored_folds_though_today_deals_others(
     exams, tmp_path, keep_test
 ):
     data, plan = CaseBagDataModule(exams), SplitPlan(folds=4, keep_test=keep_test)
-    stored = data.split(replace(plan, seed=7))
-    file = tmp_path / "runs/A/seed-0-fold-0/splits.csv"
-    file.parent.mkdir(parents=True)
-    pd.DataFrame({"case": case.id, "split": case.split} for case in stored).to_csv(file)
-
-    def ids(cases, split):
-        return sorted(case.id for case in cases if case.split == split)
+    stored, unrelated = data.split(replace(plan, seed=7)), data.split(replace(plan, seed=8))
+    store(tmp_path / "runs/A/seed-0-fold-0", plan, stored)
+    # Variants with another split seed or other labels have folds of their own.
+    store(tmp_path / "runs/B/seed-0-fold-0", replace(plan, seed=8), unrelated)
+    store(tmp_path / "runs/C/seed-0-fold-0", plan, [replace(c, label="x") for c in unrelated])
 
     assert ids(stored, "test") != ids(data.split(plan), "test")
-    folds = [cases_of_fold(tmp_path, 0, replace(plan, fold=fold), data) for fold in range(4)]
+    folds = [cases_of_new_run(tmp_path, replace(plan, fold=fold), data) for fold in range(4)]
     assert ids(folds[0], "test") == ids(stored, "test")
     assert all(ids(cases, "kept") == ids(stored, "kept") and ids(cases, "val") for cases in folds)
     scored = [case for cases in folds for case in ids(cases, "test")]
     assert sorted(scored + ids(stored, "kept")) == sorted(case.id for case in stored)
+    if keep_test:
+        next_seed = cases_of_new_run(tmp_path, replace(plan, repeat=1), data)
+        assert ids(next_seed, "kept") == ids(stored, "kept") != ids(data.split(plan), "kept")
+
+
+def test_the_folds_of_an_earlier_study_do_not_depend_on_which_began_first(exams, tmp_path):
+    data, plan = CaseBagDataModule(exams), SplitPlan(folds=5, keep_test=True)
+    for study in ("together", "in turn"):
+        store(tmp_path / study / "runs/A/seed-0-fold-0", plan, data.split(replace(plan, seed=7)))
+    plans = [replace(plan, fold=fold) for fold in range(1, 5)]
+    together = [cases_of_new_run(tmp_path / "together", each, data) for each in plans]
+    store(tmp_path / "in turn/runs/A/seed-0-fold-2", plans[1], together[1], RUN_FORMAT)
+    assert [cases_of_new_run(tmp_path / "in turn", each, data) for each in plans] == together
+
+
+def test_an_earlier_study_without_folds_keeps_its_test_split(exams, tmp_path):
+    data = CaseBagDataModule(exams)
+    stored = data.split(SplitPlan(seed=7))
+    store(tmp_path / "runs/A/seed-0", SplitPlan(), stored)
+    assert ids(stored, "test") != ids(data.cases, "test")
+    assert cases_of_new_run(tmp_path, SplitPlan(), data) == stored
