@@ -48,6 +48,8 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
         return Verdict("Refer: the model cannot tell when it is unsure", [leaning, reason])
     decision = prediction.decision
     decided = [f"At its operating point, the case is {decision}."] if decision else []
+    rule = model.decision_rule
+    too_few = rule.referral.caution(task, rule.referral_accuracy)
     if prediction.refer:
         why = (
             "This model refers every case."
@@ -55,12 +57,11 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
             else f"A case is referred below {threshold}."
         )
         if others := ", ".join(map(task.label_in_words, prediction.not_ruled_out)):
-            why = f"It cannot rule out: {others}."
+            why = f"It cannot rule out: {others}. {too_few}".strip()
         return Verdict("Refer: the model is uncertain", [leaning, *decided, why])
-    rule = model.decision_rule
     promise = rule.referral.in_words(task, rule.referral_accuracy)
     reasons = [f"The model's prediction is {label}, with {confidence}.", *decided]
-    reasons.append(promise or rule.referral.caution(task, rule.referral_accuracy))
+    reasons.append(promise or too_few)
     if decision is None:
         return Verdict(label, reasons)
     answer = f"{decision.result.capitalize()} for {decision.condition}"

@@ -102,8 +102,11 @@ class Referral:
             f"missed: that takes {needed}, and there are {counts}."
         )
         if _ALWAYS_POSSIBLE in self.cutoffs:
-            text += " So the model never rules such a class out, and refers every case that it "
-            text += "gives another answer."
+            text += (
+                " So the model never rules such a class out, and refers every case that it gives "
+                "another answer. To refer fewer, hold out more patients: --folds 5 holds out all "
+                "of them. Or lower --referral_accuracy, which lets the model miss more."
+            )
         return text
 
     def _too_few(self, task: Task, coverage: float) -> dict[str, int]:

@@ -17,6 +17,7 @@ from anomexpert.explain.case_pages import write_case_pages
 from anomexpert.explain.verdict import exam_cautions, verdict
 from anomexpert.inference.decision import DecisionRule
 from anomexpert.inference.operating_point import Decision
+from anomexpert.inference.referral import Referral
 from anomexpert.tasks import TargetFormat
 
 pytestmark = pytest.mark.slow
@@ -63,6 +64,14 @@ def test_a_referral_comes_first_and_states_its_threshold(recalibrate, model):
     assert re.match(r"spot: .* of over 99.9%.* promises nothing", said(1e-5))
     recalibrate(model, confidence_threshold=2.0)
     assert re.match(r"Refer: .* refers every case", said(0.99))
+
+
+def test_a_referral_for_too_few_patients_says_why_and_what_to_do(model):
+    referral = Referral(cutoffs=[0.5, 0.0], patients=[30, 18])
+    model.decision_rule = replace(model.decision_rule, referral=referral)
+    found = verdict(model, with_logits(model, Case("c", (Image(Path("a")),), "c"), [9.0, 0.0]))
+    assert found.answer.startswith("Refer")
+    assert re.search(r"rule out: spot.* takes 19 .* 18 labelled 'spot'.*--folds", found.reasons[-1])
 
 
 def test_the_index_counts_a_positive_case_as_its_page_does(model, exams, tmp_path):
