@@ -7,6 +7,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
@@ -188,10 +189,13 @@ def test_a_study_compares_images_variables_and_both(study):
     assert "logistic regression on spo2, ward, without the images" in page
 
 
-def test_the_variables_travel_with_the_ensemble_and_its_onnx_file(study, cli, tmp_path):
+def test_the_variables_travel_with_the_ensemble_and_its_onnx_file(study, cli, exams, tmp_path):
     cli("export", study / "study", "--method", "images and variables", "--out", tmp_path)
-    pixels = torch.randint(256, (4, 3, 32, 32), dtype=torch.uint8)
-    batch = anomexpert.CaseBatch(pixels, (4,), torch.empty(0))
+    # A real exam: on random pixels the images' logits reach 50, and hide what the variables add.
+    files = sorted((exams.parent / "secret00").glob("*.png"))
+    images = np.stack([Image.open(file).convert("RGB").resize((32, 32)) for file in files])
+    pixels = torch.from_numpy(images).permute(0, 3, 1, 2).contiguous()
+    batch = anomexpert.CaseBatch(pixels, (len(files),), torch.empty(0))
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     wards = json.loads((tmp_path / "model.json").read_text())["variables"][1]["categories"]
 
@@ -199,17 +203,15 @@ def test_the_variables_travel_with_the_ensemble_and_its_onnx_file(study, cli, tm
         values = torch.tensor([[spo2, model.clinical_variables[1].categories.index("c")]])
         return model(batch._replace(variables=values)).logits.softmax(dim=1)[0].detach().numpy()
 
-    members, log_odds = list(map(anomexpert.load, runs_of(study)[0].glob("folds/*"))), {}
+    members, means = list(map(anomexpert.load, runs_of(study)[0].glob("folds/*"))), {}
     for spo2 in (88.0, 99.0, np.nan):
-        each = np.array([probabilities(member, spo2) for member in members])
-        mean = each.mean(axis=0)
+        mean = np.mean([probabilities(member, spo2) for member in members], axis=0)
         assert probabilities(anomexpert.load(tmp_path), spo2) == pytest.approx(mean, abs=1e-5)
         inputs = {"pixels": pixels.numpy(), "variables": np.float32([spo2, wards.index("c")])}
         logits = torch.tensor(session.run(["logits"], inputs)[0])
         assert logits.softmax(dim=0).numpy() == pytest.approx(mean, abs=1e-4)
-        log_odds[spo2] = np.log(each[:, 1]).sum() - np.log(each[:, 0]).sum()
-    # Random pixels can saturate a probability, so the variable's effect is taken in log odds.
-    assert log_odds[88] > log_odds[99] + 0.5
+        means[spo2] = mean[1]
+    assert means[88] > means[99] + 0.3
     assert "the clinical variables spo2, ward" in (tmp_path / "README.md").read_text()
 
 
