@@ -32,20 +32,24 @@ def has_a_run_for_each_fold(index: Mapping[str, Any]) -> bool:
     return any(run["fold"] for run in index.get("runs", ()))
 
 
-def splits_of_folds(
-    index: Mapping[str, Any], data: CaseBagDataModule, seed: int
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each fold of one seed, with its changes to `data.split`. Each seed had folds of its own."""
-    if column := index["leave_one_out"]:
-        column = column_named(column, list(data.source_cases[0].metadata)) or column
-        for site in dict.fromkeys(run["fold"] for run in index["runs"]):
-            yield site, {"hold_out": {column: site}}
-        return
-    repeat: dict[str, Any] = {"seed": data.split_plan.seed + seed}
-    if index["keep_test"]:
-        repeat = {"keep_test": True, "repeat": seed}
-    for fold in range(index["folds"]):
-        yield str(fold), {"folds": index["folds"], "fold": fold} | repeat
+def splits_of_runs(
+    index: Mapping[str, Any], data: CaseBagDataModule, seeds: Sequence[int]
+) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    """Each run's seed, its fold, and its changes to `data.split`. Today's have only a seed."""
+    for seed in seeds:
+        if not has_a_run_for_each_fold(index):
+            yield seed, "", {}
+        elif column := index["leave_one_out"]:
+            column = column_named(column, list(data.source_cases[0].metadata)) or column
+            for site in dict.fromkeys(run["fold"] for run in index["runs"]):
+                yield seed, site, {"hold_out": {column: site}}
+        else:
+            # Each seed had folds of its own.
+            repeat: dict[str, Any] = {"seed": data.split_plan.seed + seed}
+            if index["keep_test"]:
+                repeat = {"keep_test": True, "repeat": seed}
+            for fold in range(index["folds"]):
+                yield seed, str(fold), {"folds": index["folds"], "fold": fold} | repeat
 
 
 def cases_of_new_run(study: Path, plan: SplitPlan, data: CaseBagDataModule) -> list[Case]:

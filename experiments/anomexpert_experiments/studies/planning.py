@@ -1,17 +1,17 @@
 """Every run of a study, checked against what its folder already holds."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from anomexpert import CaseBagDataModule, Recipe, SplitPlan
+from anomexpert import Recipe, SplitPlan
 from anomexpert.data.cases import Case
 from anomexpert.data.splits import with_validation
 from anomexpert.errors import require
 from anomexpert.files.storage import safe_name
-from anomexpert.upgrade.folds import cases_of_new_run, has_a_run_for_each_fold, splits_of_folds
+from anomexpert.upgrade.folds import cases_of_new_run, splits_of_runs
 from anomexpert_experiments.runs import members, resuming, stored_data
 from anomexpert_experiments.runs.cross_validation import is_trained
 from anomexpert_experiments.runs.folds import Folds
@@ -62,7 +62,7 @@ def plan(study: Study, variants: Sequence[Variant], out: Path) -> list[PlannedRu
     for variant in variants:
         with blaming(variant.name):
             _require_suitable(study, variant.recipe)
-        for seed, fold, split in _splits(study, variant.recipe.source):
+        for seed, fold, split in splits_of_runs(study.stored, variant.recipe.source, study.seeds):
             config = copy.deepcopy(variant.recipe.settings)
             config["seed_everything"] = seed
             config["data"]["split"] |= split
@@ -95,16 +95,6 @@ def _require_suitable(study: Study, recipe: Recipe) -> None:
         trainer["devices"] == trainer["num_nodes"] == 1,
         "A study picks each run's device. To choose among GPUs, set CUDA_VISIBLE_DEVICES.",
     )
-
-
-def _splits(study: Study, data: CaseBagDataModule) -> Iterator[tuple[int, str, dict[str, Any]]]:
-    """Each run's seed, its fold, and its changes to the split plan."""
-    for seed in study.seeds:
-        if has_a_run_for_each_fold(study.stored):
-            for fold, split in splits_of_folds(study.stored, data, seed):
-                yield seed, fold, split
-        else:
-            yield seed, "", {}
 
 
 def side_by_side(runs: Sequence[PlannedRun], variants: Sequence[Variant]) -> list[PlannedRun]:
