@@ -139,6 +139,7 @@ def wandb_run(
         "settings": PRIVATE_SETTINGS,
     }
     logger = RunLogger(save_dir=folder, **arguments)
+    del logger._wandb_init["anonymous"]  # Lightning passes it, and W&B warns that it is obsolete.
     try:
         run = logger.experiment
     except wandb.Error as error:
