@@ -67,8 +67,23 @@ class Predictor:
         listed = with_printable_names(read_exams(files, sheet, task.target, scans_only))
         if not task.has_one_class_a_case or task.learns_from_normal_alone:
             listed = with_target(listed, task.target)
+        listed = self.with_variables(listed, clinical, select, sheet, files[0])
+        return self.encoded(listed, skip_unreadable, scans_only)
+
+    def with_variables(
+        self,
+        listed: Cohort,
+        clinical: ClinicalFormat,
+        select: CohortRules = CohortRules(),
+        sheet: SheetFormat = SheetFormat(),
+        source: Path | pd.DataFrame = Path(),
+    ) -> Cohort:
+        """The cases that `select` keeps, with the model's clinical variables."""
         clinical = clinical.for_model(self.model.clinical_variables)
-        listed = chosen_with_variables(listed, clinical, select, sheet, files[0], False)
+        return chosen_with_variables(listed, clinical, select, sheet, source, False)
+
+    def encoded(self, listed: Cohort, skip_unreadable: bool, scans_only: bool = True) -> Cohort:
+        """From cases of files to cases of images, whose features are then in the cache."""
         cohort = with_frames(listed, self.cache, skip_unreadable, scans_only)
         self._encode(cohort.cases)
         unreadable = {case.id: unreadable_problems([case], self.cache) for case in cohort.cases}

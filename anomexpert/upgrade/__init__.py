@@ -19,12 +19,14 @@ from anomexpert.upgrade.runs import (
     predictions,
     read_config,
 )
+from anomexpert.upgrade.served import SERVE_FORMAT, served_exam
 from anomexpert.upgrade.studies import STUDY_FORMAT, study
 
 __all__ = [
     "CONFIG_HEADER",
     "MODEL_FORMAT",
     "RUN_FORMAT",
+    "SERVE_FORMAT",
     "STUDY_FORMAT",
     "arguments",
     "cases_of_run",
@@ -37,5 +39,6 @@ __all__ = [
     "printable_cohort",
     "read_config",
     "seen_cases",
+    "served_exam",
     "study",
 ]

@@ -147,6 +147,7 @@ def test_a_served_folder_keeps_its_results_and_takes_another_exam(stored, assert
     session = requests.Session()
     session.trust_env = False  # No proxy.
     with serving(*open_model(stored / "export"), settings) as running:
+        session.headers["Authorization"] = f"Bearer {running.token}"
         for page in pages:
             assert session.get(f"{running.url}/cases/{page.name}", timeout=60).ok
         files = [("files", (file.name, file.read_bytes())) for file in stored.glob("exams/60/*")]

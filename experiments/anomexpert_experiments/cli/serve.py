@@ -2,13 +2,12 @@
 
 import os
 import signal
-import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from anomexpert_experiments.serve.records import INCOMING, open_model
+from anomexpert_experiments.serve.records import open_model
 from anomexpert_experiments.serve.server import serving
 from anomexpert_experiments.serve.settings import Settings, is_loopback
 
@@ -19,11 +18,11 @@ def main(given: Namespace) -> int:
     with suppress(KeyboardInterrupt):
         with _private_files(), serving(model, about, settings) as running:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-            # Large uploads are spooled to temporary files, which belong on the same private disk.
-            tempfile.tempdir = str(settings.out / INCOMING)
+            # A token that the user chose is known to them, and is kept out of the log.
+            link = running.url if settings.token else f"{running.url}/?token={running.token}"
             lines = [
                 f"Serving the model {about['model']}, for research only. Ctrl+C stops it.",
-                f"Page:    {running.url}",
+                f"Page:    {link}",
                 f"DICOM:   {settings.ae_title}@{settings.dicom_host}:{running.dicom_port}",
                 f"Results: {settings.out}" + (f", and {settings.pacs}" if settings.pacs else ""),
             ]

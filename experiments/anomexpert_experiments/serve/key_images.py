@@ -75,7 +75,8 @@ def draw_summary(
         page.bar(probability, f"{probability:.1%}  {name}")
     if ranked[MOST_CLASSES:]:
         page.write("The structured report has the other probabilities.", 22, GREY)
-    page.row_of([(picture.name, picture.pixels) for picture in pictures])
+    if pictures:
+        page.row_of([(picture.name, picture.pixels) for picture in pictures])
     if maps := [("Heat map", p.under_heat_map) for p in pictures if p.under_heat_map is not None]:
         page.row_of(maps)
     page.write(legend, 22, GREY)

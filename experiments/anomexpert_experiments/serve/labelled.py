@@ -29,32 +29,36 @@ from anomexpert_experiments.records.reading import task_of
 from anomexpert_experiments.records.results import Results
 from anomexpert_experiments.runs.recording import record_excluded, write_cohort
 from anomexpert_experiments.runs.scoring import support
-from anomexpert_experiments.serve.records import Exam, Result, read_about, read_exams
+from anomexpert_experiments.serve.exams import Exam, Result
+from anomexpert_experiments.serve.records import read_about, read_exams
 
 ACCURACY = "accuracy"
-_COPIES = "Served exams were compared with the training images only as unchanged files."
 
 
 def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
     """Returns the folder that it wrote. The results are those that were given at the time."""
     about, out = read_about(folder)["metrics"], folder / ACCURACY
-    task, exams = task_of(about), sorted(read_exams(folder), key=lambda exam: exam.opened)
+    task, (stored, damaged) = task_of(about), read_exams(folder)
+    exams = sorted((e for e in stored if not e.withdrawn), key=lambda exam: exam.opened)
     ids = [ExamIds(exam.case, exam.accession, exam.patient) for exam in exams]
     found, warnings = labels_of_exams(sheet, ids, layout, task.target)
     # A second patient under one study's UID gets that UID with a suffix. The PatientID may have
     # been corrected, so the UID alone does not say whose label it is.
     shared = {e.case.rpartition("-")[0] for e in exams if e.case.endswith(f"-{e.key[:8]}")}
-    cases, results, excluded = [], [], []
+    cases, results = [], []
+    # An exam whose images all moved to another patient lives on there.
+    excluded = [Excluded(e.case, "withdrawn") for e in stored if e.withdrawn and e.files]
+    excluded += [Excluded(file.stem, "damaged record") for file in damaged]
     for exam, rows in zip(exams, found, strict=True):
         require(
             rows.patient or not (rows.label and exam.patient and exam.case in shared),
             f"The study {exam.case} was sent under two PatientIDs. Name its patient in {sheet}.",
         )
-        if exam.result and rows.label:
-            cases.append(_case(exam, exam.result, rows))
-            results.append(exam.result)
+        if exam.standing and rows.label:
+            cases.append(_case(exam, exam.standing, rows))
+            results.append(exam.standing)
         else:
-            excluded.append(Excluded(exam.case, "no label" if exam.result else "no result"))
+            excluded.append(Excluded(exam.case, "no label" if exam.standing else "no result"))
     require(cases, f"No exam in {folder} has both a result and a label in {sheet}.")
     cohort = with_target(Cohort(cases, names_patients=True), task.target)
     raise_problems(cohort.problems)
@@ -68,6 +72,8 @@ def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
     outcomes = Outcomes.count(task, table["label"], table["predicted"], table["refer"])
     if lacking := sum(bool(result.entry["skipped"]) for result in results):
         warnings.append(f"Exams of which the model did not see every file: {lacking}.")
+    if unchecked := sum(result.has_training_image is None for result in results):
+        warnings.append(f"Exams in which only unchanged training files were sought: {unchecked}.")
     replace(
         Results.of(about),
         test=_scores(task, table),
@@ -76,7 +82,7 @@ def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
         cases={"test": len(cases)},
         excluded=record_excluded(excluded, out),
         source="the exams that the model was served",
-        caveats=[*about["caveats"], *warnings, _COPIES],
+        caveats=[*about["caveats"], *warnings],
         leaks=_leaks(results),
     ).write(out)
     return out
@@ -114,7 +120,8 @@ def _leaks(results: Sequence[Result]) -> dict[str, Any]:
     patients = sum(bool(r.has_training_patient) and not r.has_training_image for r in results)
     why = f"{unchecked} of these exams name none, or the served model could not recognise any"
     return {
-        "cases_seen_in_training": sum(result.has_training_image for result in results) or None,
+        "cases_seen_in_training": sum(bool(result.has_training_image) for result in results)
+        or None,
         "patient_ids_seen_in_training": patients or (None if unchecked else 0),
         "patients_not_checked": why if unchecked else "",
     }

@@ -2,82 +2,33 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from anomexpert import CaseClassifier
-from anomexpert.errors import InputError, require
+from anomexpert.errors import require
 from anomexpert.files.folders import claiming, require_unused
-from anomexpert.files.storage import PARTIAL_SUFFIX, read_json, write_json, write_table
+from anomexpert.files.storage import PARTIAL_SUFFIX, read_json, replacing, write_json, write_table
 from anomexpert.saving.export import DESCRIPTION
+from anomexpert.upgrade import SERVE_FORMAT, served_exam
 from anomexpert_experiments.runs import scoring
 from anomexpert_experiments.runs.opening import Trained, loaded_model, open_trained
 from anomexpert_experiments.runs.recording import package_versions
+from anomexpert_experiments.serve.exams import Exam, Result
 
-SERVE_FORMAT = 1
-ABOUT, TABLE = "serve.json", "predictions.csv"
+ABOUT, TABLE, WITHDRAWN, TOKEN = "serve.json", "predictions.csv", "withdrawn.csv", "token"
 EXAMS, RECEIVED, INCOMING, CASES, DICOM = "exams", "received", "incoming", "cases", "dicom"
-
-
-@dataclass(frozen=True)
-class Result:
-    number: int
-    """1 for an exam's first result. Each later one replaces the one before."""
-    time: str
-    files: list[str]
-    """The received files that it was made from."""
-    answer: str
-    refer: str
-    row: dict[str, Any]
-    """Its row of `predictions.csv`."""
-    entry: dict[str, Any]
-    """What `POST /predict` answers."""
-    report_uids: list[str]
-    """The series and the instance of its structured report, if it has one."""
-    variables: dict[str, str]
-    has_training_image: bool
-    has_training_patient: bool | None
-    """None if the model cannot tell."""
-
-
-@dataclass(frozen=True)
-class Exam:
-    key: str
-    """A digest. It alone names the exam in paths and logs."""
-    case: str
-    patient: str = ""
-    accession: str = ""
-    variables: dict[str, str] | None = None
-    given_names: dict[str, str] = field(default_factory=dict)
-    """What the uploader called each received file."""
-    opened: float = 0.0
-    """When it last became pending, in seconds since 1970."""
-    pending: bool = True
-    """Whether something has arrived since it was last decided."""
-    result: Result | None = None
-    problem: str = ""
-    """Why the files as they are now have no result."""
-    unsent: list[str] = field(default_factory=list)
-    """The files in `dicom/` that the PACS has not taken yet."""
-    crashes: int = 0
-    """How often the server was killed while it worked on this exam."""
-
-    @property
-    def page(self) -> str:
-        return f"{CASES}/{self.key}.html"
-
+NOTICE = "withdrawn"
+"""It is in the names of the DICOM objects that take a result back."""
 
 _EXAM = TypeAdapter(Exam)
-
-
-def digest(*parts: str) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def open_model(
@@ -122,8 +73,9 @@ def serving_in(folder: Path, about: Mapping[str, Any]) -> Iterator[None]:
         require_unused(folder)
     with claiming(folder):
         folder.chmod(0o700)
-        if not (folder / ABOUT).exists():
-            write_json(folder / ABOUT, {"format_version": SERVE_FORMAT, **about})
+        stored = read_about(folder) if (folder / ABOUT).exists() else {}
+        if stored.get("format_version") != SERVE_FORMAT:
+            write_json(folder / ABOUT, {**about, **stored, "format_version": SERVE_FORMAT})
         for name in (EXAMS, RECEIVED, INCOMING, CASES, DICOM):
             (folder / name).mkdir(exist_ok=True)
         for leftover in list(folder.glob(f"*/*{PARTIAL_SUFFIX}")):
@@ -136,14 +88,15 @@ def read_about(folder: Path) -> dict[str, Any]:
     return read_json(folder / ABOUT, SERVE_FORMAT, ["model", "metrics"])
 
 
-def read_exams(folder: Path) -> list[Exam]:
-    exams = []
-    for file in (folder / EXAMS).glob("*.json"):
+def read_exams(folder: Path) -> tuple[list[Exam], list[Path]]:
+    """The exams, and the records that are damaged."""
+    exams, damaged = [], []
+    for file in sorted((folder / EXAMS).glob("*.json")):
         try:
-            exams.append(_EXAM.validate_python(read_json(file, SERVE_FORMAT)))
-        except ValidationError as error:
-            raise InputError(f"{file} is damaged. Restore it from a copy.") from error
-    return exams
+            exams.append(_EXAM.validate_python(served_exam(read_json(file, SERVE_FORMAT), folder)))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            damaged.append(file)
+    return exams, damaged
 
 
 def write_exam(folder: Path, exam: Exam) -> None:
@@ -153,14 +106,28 @@ def write_exam(folder: Path, exam: Exam) -> None:
 
 
 def results_in_order(exams: Iterable[Exam]) -> list[Result]:
-    """Each exam's latest result, the oldest first."""
-    decided = sorted((exam.opened, exam.key, exam.result) for exam in exams if exam.result)
-    return [result for _, _, result in decided]
+    """The results that stand, the oldest first."""
+    in_order = sorted(exams, key=lambda exam: (exam.opened, exam.key))
+    return [exam.standing for exam in in_order if exam.standing]
 
 
-def write_predictions(folder: Path, exams: Iterable[Exam]) -> None:
-    if results := results_in_order(exams):
-        write_table(folder / TABLE, pd.DataFrame([result.row for result in results]))
+def write_tables(folder: Path, exams: Collection[Exam]) -> None:
+    """A table that has lost its last row keeps its header."""
+    rows = [result.row for result in results_in_order(exams)]
+    if header := next((list(exam.result.row) for exam in exams if exam.result), None):
+        write_table(folder / TABLE, pd.DataFrame(rows) if rows else pd.DataFrame(columns=header))
+    gone = sorted((e.withdrawn, e.case, e.patient, e.accession) for e in exams if e.withdrawn)
+    if gone or (folder / WITHDRAWN).exists():
+        table = pd.DataFrame(gone, columns=["time", "case", "patient", "accession"])
+        write_table(folder / WITHDRAWN, table)
+
+
+def link_or_copy(file: Path, target: Path) -> None:
+    try:
+        target.hardlink_to(file)
+    except OSError:  # Some file systems have no links.
+        with replacing(target) as partial:
+            shutil.copyfile(file, partial)
 
 
 def sync_names(folder: Path) -> None:

@@ -3,17 +3,20 @@
 import logging
 import socket
 from contextlib import suppress
+from functools import partial
 
 from pydicom import dcmread, uid
 from pynetdicom import AE
 from pynetdicom.association import Association
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
-from anomexpert_experiments.serve import limits
+from anomexpert_experiments.serve import changes, limits
 from anomexpert_experiments.serve.queue import ExamQueue
 from anomexpert_experiments.serve.settings import Pacs
 
 FIRST_PAUSE, LONGEST_PAUSE, CONNECTION_SECONDS = 1, 60, 10
+# The PACS has this object already: its answer to an earlier attempt was lost.
+DUPLICATE = 0x0111
 
 logger = logging.getLogger(__name__)
 
@@ -84,9 +87,12 @@ class Sender:
             status = association.send_c_store(dcmread(self.queue.folder / name)).get("Status")
             if status is None:
                 return "it did not answer"
-            if code_to_category(status) not in (STATUS_SUCCESS, STATUS_WARNING):
+            if status != DUPLICATE and code_to_category(status) not in (
+                STATUS_SUCCESS,
+                STATUS_WARNING,
+            ):
                 return f"it answered with the status {status:04X}"
-            self.queue.mark_sent(key, name)
+            self.queue.change(key, partial(changes.taken_by_pacs, name=name))
         except RuntimeError:
             return "it ended the association"
         except ValueError:

@@ -5,7 +5,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import uvicorn
@@ -13,13 +13,18 @@ import uvicorn
 from anomexpert import CaseClassifier
 from anomexpert.errors import InputError
 from anomexpert_experiments.serve import limits, records
-from anomexpert_experiments.serve.overview import Overview
+from anomexpert_experiments.serve.access import token_of
+from anomexpert_experiments.serve.failures import log_failure
 from anomexpert_experiments.serve.queue import ExamQueue
 from anomexpert_experiments.serve.receiver import Receiver
+from anomexpert_experiments.serve.recovery import opened_queue
+from anomexpert_experiments.serve.refusals import Refusals
+from anomexpert_experiments.serve.results import Publisher
 from anomexpert_experiments.serve.sender import Sender
 from anomexpert_experiments.serve.settings import Settings
 from anomexpert_experiments.serve.web import Site
-from anomexpert_experiments.serve.worker import Worker, log_failure
+from anomexpert_experiments.serve.worker import Worker
+from anomexpert_experiments.serve.worklist import Worklist
 
 SECONDS_TO_STOP = 3
 
@@ -27,6 +32,7 @@ SECONDS_TO_STOP = 3
 @dataclass(frozen=True)
 class Running:
     url: str
+    token: str = field(repr=False)
     dicom_port: int
     queue: ExamQueue
     """It is closed if one of the server's threads dies."""
@@ -46,13 +52,15 @@ def serving(
             listener = socket.create_server((settings.http_host, settings.http_port), family=family)
         stack.enter_context(listener)
         stack.enter_context(records.serving_in(settings.out, about))
-        queue = ExamQueue(settings.out, settings.quiet_seconds)
-        receiver = Receiver(queue, settings)
+        token, refusals = settings.token or token_of(settings.out), Refusals()
+        queue = opened_queue(settings.out, settings.quiet_seconds, refusals)
+        worker = Worker(Publisher(model, about["model"], settings.out), queue, refusals, settings)
+        receiver = Receiver(queue, refusals, settings)
         sender = Sender(queue, settings.pacs, settings.ae_title) if settings.pacs else None
-        site = Site(model, Overview(about["model"], queue, receiver, sender), settings)
+        site = Site(Worklist(queue, worker, receiver, sender), settings)
         web = uvicorn.Server(
             uvicorn.Config(
-                site.app(),
+                site.app(token),
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -68,7 +76,7 @@ def serving(
         with _naming_the_port("--dicom-port", settings.dicom_host, settings.dicom_port):
             dicom = receiver.start()
         threads = [
-            _started(Worker(model, about["model"], queue, settings).run, queue),
+            _started(worker.run, queue),
             _started(lambda: web.run([listener]), queue),
             *([_started(sender.run, queue)] if sender else []),
         ]
@@ -76,7 +84,7 @@ def serving(
         host = f"[{settings.http_host}]" if family == socket.AF_INET6 else settings.http_host
         url = f"{scheme}://{host}:{listener.getsockname()[1]}"
         try:
-            yield Running(url, dicom.server_address[1], queue)
+            yield Running(url, token, dicom.server_address[1], queue)
         finally:
             web.should_exit = True
             queue.close()

@@ -12,7 +12,7 @@ from typing import Self
 from anomexpert.errors import InputError, require
 
 SHORTEST_TOKEN = 20
-_EXTRA = ("highdicom", "pynetdicom", "python_multipart", "starlette", "uvicorn")
+_EXTRA = ("gdcm", "highdicom", "pynetdicom", "python_multipart", "starlette", "uvicorn")
 # Up to 16 ASCII characters, with no backslash and no space at either end.
 _AE_TITLE = r"(?! )[ -\[\]-~]{1,16}(?<! )"
 
@@ -68,6 +68,7 @@ class Settings:
     allowed: tuple[AllowedSender, ...]
     pacs: Pacs | None
     token: str = field(repr=False)
+    """That of `--token-file`. Without one, the served folder has its own."""
     tls_cert: Path | None
     tls_key: Path | None
     clinical_sheet: Path | None
@@ -86,7 +87,7 @@ class Settings:
             given.keep_days,
             tuple(map(AllowedSender.parse, given.allow)),
             Pacs.parse(given.send_to) if given.send_to else None,
-            _token(given.token_file) if given.token_file else "",
+            token_in(given.token_file) if given.token_file else "",
             given.tls_cert,
             given.tls_key,
             given.clinical_sheet,
@@ -128,7 +129,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _token(file: Path) -> str:
+def token_in(file: Path) -> str:
     token = file.read_text("utf-8-sig", errors="replace").strip()
     require(
         len(token) >= SHORTEST_TOKEN and re.fullmatch("[!-~]+", token),

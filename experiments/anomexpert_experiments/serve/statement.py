@@ -21,6 +21,8 @@ class Statement:
     number: int
     replaces: datetime | None
     """The time of the exam's previous result."""
+    is_notice: bool = False
+    """Whether it takes back the result with this number."""
 
     @property
     def purpose(self) -> str:

@@ -3,60 +3,68 @@
 import functools
 import logging
 import time
-import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from anomexpert import CaseClassifier, CohortRules, ImageReading, Prediction, Predictor
+from anomexpert import CaseClassifier, ImageReading, Prediction, Predictor
 from anomexpert.data.cases import Case, Cohort, Image, Skipped, raise_problems
 from anomexpert.data.clinical import ClinicalFormat
-from anomexpert.data.images.cache import MemoryCache
-from anomexpert.data.sources.second_sheet import chosen_with_variables
-from anomexpert.data.sources.sheets import SheetFormat
+from anomexpert.data.identity import folded
+from anomexpert.data.images.cache import THUMBNAIL_SIDE, MemoryCache, images_of
+from anomexpert.data.images.store import ArrayStore, MemoryStore
 from anomexpert.encoders.joint import backbones_of
 from anomexpert.errors import InputError, require
-from anomexpert_experiments.serve import limits
-from anomexpert_experiments.serve.arrivals import folder_of, image_identity, shown_name
+from anomexpert_experiments.serve import changes, clinical_values, limits, results
+from anomexpert_experiments.serve.exams import Exam, Outcome
+from anomexpert_experiments.serve.failures import log_failure
 from anomexpert_experiments.serve.queue import ExamQueue, Job
-from anomexpert_experiments.serve.records import INCOMING, Exam
-from anomexpert_experiments.serve.results import Decided, is_repeat, publish, with_shown_names
+from anomexpert_experiments.serve.records import INCOMING
+from anomexpert_experiments.serve.refusals import Refusals
+from anomexpert_experiments.serve.results import Decided, Publisher
 from anomexpert_experiments.serve.settings import Settings
 
 CHORE_SECONDS = RETRY_SECONDS = 5
 MOST_CRASHES = 5
+_REMOVED = "It has changed since its files were removed. Send the whole exam again."
 
 logger = logging.getLogger(__name__)
 
 
 class _ExamCache(MemoryCache):
-    """What is encoded of one exam. It is dropped once the exam is decided."""
+    """What is encoded of one exam. It keeps the thumbnails, by which training images are found."""
 
-    def __init__(self, reading: ImageReading, replacements: int) -> None:
-        super().__init__(reading)
-        self.replacements = replacements
+    def _store(self, name: str, kind: type[ArrayStore] = ArrayStore) -> ArrayStore:
+        if name.split("-")[:2] == ["pixels", str(THUMBNAIL_SIDE)]:
+            return self._stores.setdefault(name, MemoryStore())
+        return super()._store(name, kind)
 
 
 class Worker:
     def __init__(
-        self, model: CaseClassifier, model_id: str, queue: ExamQueue, settings: Settings
+        self, publisher: Publisher, queue: ExamQueue, refusals: Refusals, settings: Settings
     ) -> None:
-        self.model, self.model_id, self.queue, self.settings = model, model_id, queue, settings
+        self.model: CaseClassifier = publisher.model
+        self.publisher, self.queue = publisher, queue
+        self.refusals, self.settings = refusals, settings
+        self.sheet_trouble = ""
+        """Why the clinical sheet cannot be read at present."""
         self._caches: dict[str, _ExamCache] = {}
         self._marker = queue.folder / INCOMING / "at-work"
-        self._sheet_time: int | None = None
+        self._sheet_state: object = "not looked at yet"
         self._next_chores = 0.0
         # A fingerprint reads all the weights each time, and those of a served model never change.
-        for encoder in backbones_of(model.encoder):
+        for encoder in backbones_of(self.model.encoder):
             for name in ("fingerprint", "backbone_fingerprint"):
                 setattr(encoder, name, functools.cache(getattr(encoder, name)))
 
     def run(self) -> None:
         with suppress(OSError):
-            self.queue.note_crash(self._marker.read_text())
+            if (key := self._marker.read_text()) in self.queue.jobs():
+                self.queue.change(key, lambda exam: replace(exam, crashes=exam.crashes + 1))
             self._marker.unlink()
         while not self.queue.is_closed:
             self._chores()
@@ -68,14 +76,36 @@ class Worker:
             return
         self._next_chores = time.monotonic() + CHORE_SECONDS
         try:
-            self.queue.remove_old_images(self.settings.keep_days)
-            # A restart or a new row in the sheet may be what a failed exam was waiting for.
-            sheet = self.settings.clinical_sheet
-            if (modified := sheet.stat().st_mtime_ns if sheet else 0) != self._sheet_time:
-                self.queue.retry_failed()
-                self._sheet_time = modified
+            # A restart or a change in the sheet may be what a failed exam was waiting for.
+            if (state := _state_of(self.settings.clinical_sheet)) != self._sheet_state:
+                self._follow_sheet([exam for exam in self.queue.exams() if not exam.withdrawn])
+                if not self.sheet_trouble:
+                    self.queue.retry_failed()
+                    self._sheet_state = state
+            self.queue.remove_old_files(self.settings.keep_days)
         except OSError as error:
             logger.warning(error)
+
+    def _follow_sheet(self, exams: Sequence[Exam]) -> list[str]:
+        """Give the exams their rows' values, and return why any has none.
+
+        An exam whose row has gone keeps its values, since a sheet may list only today's patients.
+        """
+        sheet, variables = self.settings.clinical_sheet, self.model.clinical_variables
+        if not (sheet and variables and exams):
+            return []
+        try:
+            rows, problems = clinical_values.rows_of(exams, sheet, variables)
+        except (InputError, OSError) as error:
+            self.sheet_trouble = str(error)
+            self._sheet_state = "to be tried again"
+            return [self.sheet_trouble]
+        self.sheet_trouble = ""
+        for exam in exams:
+            if exam.key in rows and rows[exam.key] != exam.from_sheet:
+                row = functools.partial(changes.with_sheet_row, of=exam, values=rows[exam.key])
+                self.queue.change(exam.key, row)
+        return problems
 
     def _work_on(self, job: Job) -> None:
         exam = self.queue.exam(job.key)
@@ -102,114 +132,123 @@ class Worker:
 
     def _encode_ahead(self, job: Job, exam: Exam) -> None:
         held = sum(cache.size_in_bytes() for cache in self._caches.values())
-        if held < limits.MAX_BYTES_ENCODED_AHEAD and not exam.crashes:
+        if held < limits.MAX_BYTES_ENCODED_AHEAD and not (exam.crashes or exam.withdrawn):
             with suppress(Exception):  # It will happen again, and is then recorded.
-                unknown = {variable.name: "" for variable in self.model.clinical_variables}
-                self._read(self._predictor(job), job.key, unknown)
+                predictor = self._predictor(exam)
+                cohort = self._read(predictor, replace(exam, typed=None, from_sheet=None))
+                predictor.cache.pixels(images_of(cohort.cases), THUMBNAIL_SIDE)
         self.queue.mark_encoded(job)
 
     def _settle(self, job: Job, exam: Exam) -> None:
-        result, files, problem = None, dict[str, bytes](), ""
+        sheet_problems = [] if exam.withdrawn else self._follow_sheet([exam])
+        exam = self.queue.exam(job.key) or exam
+        if not self.queue.is_current(job):
+            return
         try:
-            decided = self._decide(job, exam)
-            if decided and not is_repeat(decided):
-                result, files = publish(decided)
+            outcome = self._outcome(exam, sheet_problems)
         except InputError as error:
-            problem = with_shown_names(str(error), exam, self.queue.folder)
+            problem = results.with_shown_names(str(error), exam, self.queue.folder)
+            outcome = self.publisher.without_result(exam, problem)
         except Exception as error:  # One exam must stop no other.
+            if not self.queue.is_current(job):  # A file was replaced while it was being read.
+                return
             problem = f"The server failed on it ({type(error).__name__}). Its log says where."
             log_failure(f"Exam {job.key}", error)
-        if self.queue.finish(job, result, files, problem, send=self.settings.pacs is not None):
+            outcome = self.publisher.without_result(exam, problem)
+        if self.queue.finish(job, outcome, send=self.settings.pacs is not None):
             self._caches.pop(job.key, None)
-            if result or problem:
-                outcome = f"result {result.number}" if result else "no result; the page says why"
-                logger.info(f"Exam {job.key}: {outcome}.")
+            if outcome.result:
+                logger.info(f"Exam {job.key}: result {outcome.result.number}.")
+            elif outcome.problem or exam.withdrawn:
+                logger.info(f"Exam {job.key}: no result. The page says why.")
 
-    def _decide(self, job: Job, exam: Exam) -> Decided | None:
-        """None if some files of the last result came again, after all had been removed."""
+    def _outcome(self, exam: Exam, sheet_problems: list[str]) -> Outcome:
+        if exam.withdrawn:
+            return self.publisher.without_result(exam, "")
         require(exam.crashes < MOST_CRASHES, f"The server died {exam.crashes} times on this exam.")
-        files = [file.name for file in self.queue.files_of(job.key)]
-        present = set(map(image_identity, files))
-        earlier = set(map(image_identity, exam.result.files if exam.result else ()))
-        if not earlier <= present:
-            require(
-                present <= earlier,
-                "An image arrived after the earlier ones had been removed, and the result was "
-                "made without it. Send the whole exam again.",
+        if self.model.clinical_variables and exam.typed is None and exam.from_sheet is None:
+            raise_problems(sheet_problems)
+            raise InputError(
+                "The model needs clinical variables. Enter them on the exam's page, or start the "
+                "server with --clinical-sheet."
             )
-            return None
-        require(files, "None of its files could be stored. Send it again.")
-        predictor = self._predictor(job)
-        cohort = self._read(predictor, job.key, self._variables(exam))
+        require(exam.files, "None of its files is left. Send it again.")
+        home = self.queue.home_of(exam.key)
+        if not all((home / name).exists() for name in exam.files):
+            return self._outcome_without_files(exam)
+        decided = self._decided(exam)
+        return Outcome() if results.is_repeat(decided) else self.publisher.published(decided)
+
+    def _outcome_without_files(self, exam: Exam) -> Outcome:
+        """The model cannot run. Its last answer holds for the same images and values."""
+        if exam.result is None:
+            raise InputError(_REMOVED)
+        now, then = exam.inputs, exam.result.inputs
+        require(now.has_values_of(then) and set(then.images) <= set(now.images), _REMOVED)
+        stands = now.has_identity_of(then) and not exam.is_outdated
+        outcome = Outcome() if stands else self.publisher.reissued(exam, exam.result)
+        late = (
+            "An image arrived after the earlier ones had been removed, and the result was made "
+            "without it. Send the whole exam again."
+        )
+        return replace(outcome, problem="" if now.images == then.images else late)
+
+    def _decided(self, exam: Exam) -> Decided:
+        predictor = self._predictor(exam)
+        cohort = self._read(predictor, exam)
         if not cohort.cases:
             reasons = [f"{skipped.file}: {skipped.reason}" for skipped in cohort.skipped[:3]]
             raise_problems(
-                [f"It has no ultrasound image that can be read ({'; '.join(reasons)})."]
-                if reasons
-                else cohort.problems
+                cohort.problems
+                if cohort.incomplete or not reasons
+                else [f"It has no ultrasound image that can be read ({'; '.join(reasons)})."]
             )
         (case,) = cohort.cases
-        home = folder_of(self.queue.folder, job.key)
         cohort.skipped += [
-            Skipped(job.key, home / name, "the server had to refuse it")
-            for name in self.queue.refused_files(job.key)
+            Skipped(exam.key, self.queue.home_of(exam.key) / name, "the server had to refuse it")
+            for instance, name in self.refusals.scans_of(exam.key).items()
+            if instance not in exam.inputs.images
         ]
-        prediction = self._predicted(predictor, case, exam)
-        return Decided(predictor, self.model_id, exam, files, prediction, cohort, self.queue.folder)
+        return Decided(
+            exam, self._predicted(predictor, case, exam), cohort.skipped, predictor.cache
+        )
 
-    def _predictor(self, job: Job) -> Predictor:
-        cache = self._caches.get(job.key)
-        if cache is None or cache.replacements != job.replacements:
-            reading = self.model.provenance.reading or ImageReading()
-            cache = self._caches[job.key] = _ExamCache(reading, job.replacements)
-        return Predictor(self.model, cache)
+    def _predictor(self, exam: Exam) -> Predictor:
+        reading = self.model.provenance.reading or ImageReading()
+        return Predictor(self.model, self._caches.setdefault(exam.key, _ExamCache(reading)))
 
-    def _read(self, predictor: Predictor, key: str, variables: dict[str, str]) -> Cohort:
+    def _read(self, predictor: Predictor, exam: Exam) -> Cohort:
         """Damaged files are left out and listed. The encoder runs in here."""
-        home = [folder_of(self.queue.folder, key)]
-        clinical = ClinicalFormat(sheet=pd.DataFrame([{**variables, "case": key}]))
-        cohort = predictor.read(home, clinical=clinical)
+        home = self.queue.home_of(exam.key)
+        images = tuple(Image(home / name, found_in_folder=True) for name in sorted(exam.files))
+        values = {
+            v.name: exam.values.get(folded(v.name), "") for v in self.model.clinical_variables
+        }
+        clinical = ClinicalFormat(sheet=pd.DataFrame([{**values, "case": exam.key}]))
+
+        def read(skip_unreadable: bool) -> Cohort:
+            # The predictor's warnings go to the log, so it is told no name but the key.
+            listed = Cohort([Case(exam.key, images, exam.key, root=home.parent)])
+            listed = predictor.with_variables(listed, clinical)
+            return predictor.encoded(listed, skip_unreadable)
+
+        cohort = read(skip_unreadable=False)
         # Looking for damaged files decodes every image once more, so it is not the first try.
-        if predictor.cache.unreadable:
-            cohort = predictor.read(home, clinical=clinical, skip_unreadable=True)
-        return cohort
+        return read(skip_unreadable=True) if predictor.cache.unreadable else cohort
 
     def _predicted(self, predictor: Predictor, case: Case, exam: Exam) -> Prediction:
         def as_predict_orders(image: Image) -> tuple[str, str, int]:
-            is_given = image.file.name in exam.given_names
-            name = shown_name(exam, image.file.name) if is_given else image.file.name
+            name = exam.files[image.file.name].name or image.file.name
             return Path(name).name, name, image.frame
 
         images = tuple(sorted(case.images, key=as_predict_orders))
-        # The predictor's warnings go to the log, so it is told no name but the key.
-        (found,) = predictor.predict([Case(exam.key, images, exam.key, metadata=case.metadata)])
-        patient = exam.patient or exam.case
-        named = replace(found.case, id=exam.case, patient=patient, accession=exam.accession)
-        return replace(found, case=named)
-
-    def _variables(self, exam: Exam) -> dict[str, str]:
-        """An upload's values, and the sheet's for those that it left empty."""
-        sheet, given = self.settings.clinical_sheet, exam.variables or {}
-        filled = {name: text for name, text in given.items() if text.strip()}
-        if len(filled) == len(self.model.clinical_variables):
-            return filled
-        if sheet is None:
-            require(
-                exam.variables is not None,
-                "The model needs clinical variables. Upload the exam with them, or start the "
-                "server with --clinical-sheet.",
-            )
-            return given
-        clinical = ClinicalFormat(sheet=sheet).for_model(self.model.clinical_variables)
-        alone = Cohort([Case(exam.case, (), exam.patient or exam.case, accession=exam.accession)])
-        joined = chosen_with_variables(alone, clinical, CohortRules(), SheetFormat(), sheet, False)
-        if joined.problems and exam.variables is not None:
-            return given
-        raise_problems(joined.problems)
-        return joined.cases[0].metadata | filled
+        (found,) = predictor.predict([replace(case, images=images)])
+        return replace(found, case=replace(found.case, id=exam.case, patient=exam.case))
 
 
-def log_failure(subject: str, error: BaseException) -> None:
-    """With its place in the code. Its message is left out, since it may quote a patient's data."""
-    places = "".join(traceback.format_tb(error.__traceback__))
-    logger.error(f"{subject} failed with {type(error).__name__}:\n{places}")
+def _state_of(sheet: Path | None) -> object:
+    """It changes when the file does. It is None while there is none."""
+    with suppress(OSError):
+        status = sheet.stat() if sheet else None
+        return status and (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+    return None

@@ -37,6 +37,7 @@ TRAINING_CASES, PATIENCE_SECONDS = 32, 3600
 @dataclass(frozen=True)
 class _Server:
     url: str
+    token: str
     dicom_port: int
     out: Path
     process_id: int
@@ -44,6 +45,7 @@ class _Server:
     def request(self, method: str, path: str, **content: Any) -> dict[str, Any]:
         with requests.Session() as session:
             session.trust_env = False  # A proxy cannot reach this machine's loopback address.
+            session.headers["Authorization"] = f"Bearer {self.token}"
             answer = session.request(method, f"{self.url}/{path}", **content)
         require(answer.ok, f"The server refused /{path}: {answer.text}")
         return dict(answer.json())
@@ -182,7 +184,8 @@ def _served(run: Path, out: Path, quiet_seconds: float) -> Iterator[_Server]:
         try:
             lines = list(islice(process.stdout or (), 3))
             require(len(lines) == 3, f"`anomexpert serve` failed:\n{log.read_text()[-1000:]}")
-            yield _Server(lines[1].split()[1], int(lines[2].split(":")[-1]), out, process.pid)
+            url, token = lines[1].split()[1].split("/?token=")
+            yield _Server(url, token, int(lines[2].split(":")[-1]), out, process.pid)
         finally:
             process.terminate()
 

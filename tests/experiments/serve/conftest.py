@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import pydicom
@@ -60,16 +62,35 @@ class Client:
     """What a scanner, a program and the owner of the folder can do with a server."""
 
     url: str
+    token: str
     dicom_port: int
     out: Path
 
-    def get(self, path, **options):
-        return HTTP.get(f"{self.url}/{path}", timeout=60, **options)
+    @property
+    def link(self):
+        return f"{self.url}/?token={self.token}"
 
-    def upload(self, files, fields=None, **options):
+    def request(self, method, path, **options):
+        options.setdefault("auth", ("anyone", self.token))
+        return HTTP.request(method, f"{self.url}/{path}", timeout=60, **options)
+
+    def get(self, path, **options):
+        return self.request("GET", path, **options)
+
+    def upload(self, files, fields=None, to="predict", **options):
         """Each file is a path, or a name with its bytes."""
         parts = [("files", (f.name, f.read_bytes()) if isinstance(f, Path) else f) for f in files]
-        return HTTP.post(f"{self.url}/predict", fields, files=parts, timeout=60, **options)
+        return self.request("POST", to, data=fields, files=parts, **options)
+
+    def page_of(self, search):
+        """The page of the one exam that this search finds."""
+        listed = self.get("exams", headers={"X-Search": quote(search)}).text
+        (page,) = re.findall(r'href="(cases/\w+.html)"', listed)
+        return page
+
+    def act(self, page, action, **fields):
+        """Press a button on an exam's page."""
+        return self.request("POST", page, data={"action": action, **fields})
 
     def send(self, files, title="SCANNER"):
         """The status of each file, or None if the association is refused."""
@@ -115,7 +136,7 @@ def serve(exported, tmp_path):
         stack.close()
         settings = Settings.of(flags.parse("serve", arguments_of(model, tmp_path / "out", options)))
         running = stack.enter_context(serving(*open_model(model), settings))
-        return Client(running.url, running.dicom_port, settings.out)
+        return Client(running.url, running.token, running.dicom_port, settings.out)
 
     with ExitStack() as stack:
         yield start
@@ -135,7 +156,8 @@ def serve_command(exported, tmp_path):
         ):
             try:
                 _, page, dicom = (process.stdout.readline() for _ in range(3))
-                yield Client(page.split()[1], int(dicom.split(":")[-1]), tmp_path / "out"), process
+                url, token = page.split()[1].split("/?token=")
+                yield Client(url, token, int(dicom.split(":")[-1]), tmp_path / "out"), process
             finally:
                 process.kill()
 

@@ -1,58 +1,88 @@
-// Uploads an exam, and keeps the list of exams up to date. The server escapes all text in that list.
+// Uploads exams, and keeps the worklist up to date. The server escapes all text in that list.
 "use strict";
 
 const REFRESH_MILLISECONDS = 2000;
 const drop = document.getElementById("drop");
-const progress = drop.querySelector("progress");
-const variables = [...document.querySelectorAll("#variables [name]")];
-let isBusy = false;
+const uploads = document.getElementById("uploads");
+const search = document.getElementById("search");
+const list = document.getElementById("exams");
+const fields = [...document.querySelectorAll("#variables [name]")];
+// Uploads take turns, so any number can be dropped while one is being read.
+let lastUpload = Promise.resolve();
+let unfinished = 0;
 
-function show(text, busy = false) {
-  isBusy = busy;
-  progress.hidden = !busy;
-  const message = document.getElementById("message");
-  message.textContent = text;
-  message.className = text && !busy ? "lead bad" : "";
-  for (const button of drop.querySelectorAll("button")) button.disabled = busy;
+// A line under the drop box. `exam` has a name, and an error or else an answer and a page.
+function lineFor(exam) {
+  const line = document.createElement("li");
+  const name = document.createElement(exam.page ? "a" : "strong");
+  name.textContent = exam.name;
+  if (exam.page) name.href = exam.page;
+  line.append(name, `: ${exam.error ?? exam.answer}`);
+  if (exam.error) line.className = "bad";
+  return line;
 }
 
-// `files` are pairs of a path and a File.
-function upload(files) {
+function report(line, exams) {
+  line.replaceWith(...exams.map(lineFor));
+  if (exams.some((exam) => exam.error)) {
+    uploads.querySelector(".bad").scrollIntoView({ block: "center" });
+  }
+}
+
+// `found` is a promise of pairs of a path and a File.
+function upload(name, found) {
+  const line = lineFor({ name, answer: "waiting" });
+  uploads.prepend(line);
+  const typed = fields.map((field) => [field.name, field.value]);
+  // The next exam is another patient's.
+  for (const field of fields) field.value = "";
+  unfinished += 1;
+  lastUpload = lastUpload
+    .then(async () => send(await found, typed, line))
+    .catch((error) => [{ name, error: error.message }])
+    .then((exams) => {
+      unfinished -= 1;
+      report(line, exams);
+      refresh();
+    });
+}
+
+function send(files, typed, line) {
   const bytes = files.reduce((sum, [, file]) => sum + file.size, 0);
   const { mostFiles, mostBytes } = drop.dataset;
-  if (!files.length) return show("There are no files in that.");
+  if (!files.length) throw new Error("There are no files in that.");
   if (files.length > mostFiles || bytes > mostBytes) {
-    return show(`One exam may have ${mostFiles} files and ${mostBytes / 1e9} GB.`);
+    throw new Error(`One upload may have ${mostFiles} files and ${mostBytes / 1e9} GB.`);
   }
-  const folders = new Set(files.map(([path]) => (path.includes("/") ? path.split("/")[0] : "")));
-  const named = [...folders].filter(Boolean);
-  if (named.length > 1) return show("Drop one folder, which holds one exam.");
-
   const form = new FormData();
-  if (folders.size === 1) form.append("case", (named[0] ?? "").slice(0, 60));
-  for (const input of variables) form.append(input.name, input.value);
+  for (const [name, value] of typed) form.append(name, value);
   for (const [path, file] of files) form.append("files", file, path);
 
+  const state = line.lastChild;
+  const progress = line.appendChild(document.createElement("progress"));
+  state.textContent = ": sending";
   // Unlike fetch, this reports how far the upload is.
   const request = new XMLHttpRequest();
-  request.open("POST", "predict");
+  request.open("POST", "exams");
   request.responseType = "json";
   request.upload.onprogress = (event) => (progress.value = event.loaded / event.total);
   request.upload.onload = () => {
     progress.removeAttribute("value");
-    show("The model is reading the exam…", true);
+    state.textContent = ": the model is reading it";
   };
-  request.onerror = () => show("The upload failed. Is the server running?");
-  request.onload = () => {
-    if (request.status !== 200) return show(request.response?.error ?? request.statusText);
-    show("");
-    // The next exam is another patient's.
-    for (const input of variables) input.value = "";
-    location.assign(request.response.page);
-  };
-  progress.value = 0;
-  show(`Sending ${files.length} file${files.length > 1 ? "s" : ""}…`, true);
-  request.send(form);
+  return new Promise((resolve, reject) => {
+    request.onerror = () => reject(new Error("The upload failed. Is the server running?"));
+    request.onload = () => {
+      if (request.status === 200) resolve(request.response.exams);
+      else reject(new Error(request.response?.error ?? request.statusText));
+    };
+    request.send(form);
+  });
+}
+
+function nameOf(paths) {
+  const tops = [...new Set(paths.map((path) => path.split("/")[0]))];
+  return tops.length > 1 ? `${tops[0]} and ${tops.length - 1} more` : (tops[0] ?? "The upload");
 }
 
 async function filesIn(entry) {
@@ -74,7 +104,8 @@ for (const button of drop.querySelectorAll("[data-opens]")) {
   const input = document.getElementById(button.dataset.opens);
   button.onclick = () => input.click();
   input.onchange = () => {
-    upload([...input.files].map((file) => [file.webkitRelativePath || file.name, file]));
+    const files = [...input.files].map((file) => [file.webkitRelativePath || file.name, file]);
+    upload(nameOf(files.map(([path]) => path)), files);
     input.value = "";
   };
 }
@@ -85,35 +116,59 @@ window.ondragover = (event) => {
   drop.classList.add("over");
 };
 window.ondragleave = () => drop.classList.remove("over");
-window.ondrop = async (event) => {
+window.ondrop = (event) => {
   event.preventDefault();
   drop.classList.remove("over");
-  if (isBusy) return;
   const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
   const found = items.map((item) => {
     const entry = item.webkitGetAsEntry();
     return entry ? filesIn(entry) : [[item.getAsFile().name, item.getAsFile()]];
   });
-  try {
-    upload((await Promise.all(found)).flat());
-  } catch {
-    show("Those files cannot be read.");
-  }
+  const name = nameOf([...event.dataTransfer.files].map((file) => file.name));
+  upload(name, Promise.all(found).then((parts) => parts.flat()));
+};
+// Leaving the page would cancel the uploads that still wait.
+window.onbeforeunload = (event) => {
+  if (unfinished) event.preventDefault();
 };
 
 let shownList = "";
-async function refresh() {
-  let isOnline = false;
-  try {
-    const response = await fetch(new URL(`exams${location.search}`, location.href));
-    const list = await response.text();
-    isOnline = response.ok;
-    // Replacing an unchanged list would take away the reader's focus and selection.
-    if (isOnline && list !== shownList) document.getElementById("exams").innerHTML = shownList = list;
-  } catch {
-    // The notice below says so.
-  }
-  document.getElementById("offline").hidden = isOnline;
-  setTimeout(refresh, REFRESH_MILLISECONDS);
+function show(html) {
+  if (html === shownList) return;
+  const focused = list.contains(document.activeElement) ? document.activeElement.id : null;
+  const isOpen = list.querySelector("details")?.open;
+  list.innerHTML = shownList = html;
+  if (isOpen) list.querySelector("details")?.setAttribute("open", "");
+  if (focused !== null) (document.getElementById(focused) ?? search).focus({ preventScroll: true });
 }
-setTimeout(refresh, REFRESH_MILLISECONDS);
+
+let requests = 0;
+let timer;
+async function refresh() {
+  clearTimeout(timer);
+  const number = ++requests;
+  const headers = { "X-Search": encodeURIComponent(search.value) };
+  const address = new URL(`exams${location.search}`, location.href);
+  const html = await fetch(address, { headers })
+    .then((response) => (response.ok ? response.text() : null))
+    .catch(() => null);
+  // The answer to an earlier search may come last.
+  if (number !== requests) return;
+  if (html !== null) show(html);
+  document.getElementById("offline").hidden = html !== null;
+  timer = setTimeout(refresh, REFRESH_MILLISECONDS);
+}
+timer = setTimeout(refresh, REFRESH_MILLISECONDS);
+
+search.oninput = refresh;
+search.onkeydown = async (event) => {
+  if (event.key !== "Enter") return;
+  await refresh();
+  list.querySelector(".exams a")?.focus();
+};
+window.onkeydown = (event) => {
+  if (event.key !== "/" || event.target.matches("input, select")) return;
+  event.preventDefault();
+  search.select();
+  search.focus();
+};
