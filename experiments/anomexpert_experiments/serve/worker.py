@@ -214,8 +214,10 @@ class Worker:
         )
 
     def _predictor(self, exam: Exam) -> Predictor:
-        reading = self.model.provenance.reading or ImageReading()
-        return Predictor(self.model, self._caches.setdefault(exam.key, _ExamCache(reading)))
+        # A file that could not be read may have been absent, and have come since.
+        if exam.key not in self._caches or self._caches[exam.key].unreadable:
+            self._caches[exam.key] = _ExamCache(self.model.provenance.reading or ImageReading())
+        return Predictor(self.model, self._caches[exam.key])
 
     def _read(self, predictor: Predictor, exam: Exam) -> Cohort:
         """Damaged files are left out and listed. The encoder runs in here."""

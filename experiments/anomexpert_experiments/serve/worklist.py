@@ -7,9 +7,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 from unicodedata import combining, normalize
 
-from anomexpert import CaseClassifier
+from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.pages.words import counted
+from anomexpert.tasks import Task
 from anomexpert_experiments.serve import arrivals, records
 from anomexpert_experiments.serve.drift import drift_of
 from anomexpert_experiments.serve.exams import Exam
@@ -117,7 +118,9 @@ class Worklist:
             return ""
         if exam.standing.refer:
             return REFERRED
-        return ABNORMAL * is_abnormal(self.worker.model, exam.standing.entry["predicted"])
+        model, label = self.worker.model, exam.standing.entry["predicted"]
+        point = model.decision_rule.operating_point
+        return ABNORMAL if is_abnormal(model.diagnostic_task, point, label) else ""
 
     def _group_of(self, exam: Exam) -> str:
         if exam.withdrawn or exam.pending:
@@ -127,10 +130,9 @@ class Worklist:
         return self._kind_of(exam) or (FAILED if exam.problem or not exam.standing else OTHERS)
 
 
-def is_abnormal(model: CaseClassifier, label: str) -> bool:
+def is_abnormal(task: Task, point: OperatingPoint, label: str) -> bool:
     """False if nothing tells which of the model's classes need attention."""
-    task = model.diagnostic_task
-    if condition := task.any_anomaly() or model.decision_rule.operating_point.condition(task):
+    if condition := task.any_anomaly() or point.condition(task):
         return not set(condition.classes).isdisjoint(task.classes_in(label))
     names = task.class_names
     harmless = [name for name in names if name.casefold() in _HARMLESS]

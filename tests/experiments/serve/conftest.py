@@ -3,12 +3,13 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,7 +19,7 @@ import pytest
 import requests
 from PIL import Image
 from pydicom.uid import generate_uid
-from pynetdicom import AE
+from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 import anomexpert
 from anomexpert.files.storage import read_table
@@ -31,7 +32,7 @@ HTTP = requests.Session()
 HTTP.trust_env = False  # No proxy.
 
 
-def wait_for(found, seconds=60):
+def wait_for(found, seconds=float(os.environ.get("PATIENCE", 60))):
     deadline = time.monotonic() + seconds
     while not (value := found()):
         assert time.monotonic() < deadline, "It did not happen in time."
@@ -162,6 +163,94 @@ def serve_command(exported, tmp_path):
                 process.kill()
 
     return started
+
+
+@pytest.fixture
+def unstarted(tmp_path):
+    """A client, and the command line of a server that it can reach across restarts."""
+
+    def pair(model, *options):
+        token, http, dicom = "a-token-of-twenty-letters", free_port(), free_port()
+        (tmp_path / "token").write_text(token)
+        fixed = ["--token-file", tmp_path / "token", "--http-port", http, "--dicom-port", dicom]
+        arguments = ["serve", *arguments_of(model, tmp_path / "out", [*fixed, *options])]
+        return Client(f"http://127.0.0.1:{http}", token, dicom, tmp_path / "out"), arguments
+
+    return pair
+
+
+@pytest.fixture(scope="session")
+def aged(cli, tiny, tmp_path_factory):
+    """A run that also reads the age. Its patients with a spot are about 31, and the others 22."""
+    folder = tmp_path_factory.mktemp("aged")
+    ages = "".join(f"secret{n:02d},{20 + 9 * (n % 2) + n % 5}\n" for n in range(24))
+    (folder / "ages.csv").write_text(f"patient,age\n{ages}")
+    clinical = ["--data.clinical.columns=[age]", "--data.clinical.sheet", folder / "ages.csv"]
+    cli("fit", "-c", tiny, *clinical, "--out", folder / "run")
+    return folder / "run"
+
+
+@dataclass
+class Pacs:
+    """It keeps what it is sent, in order."""
+
+    options: list = field(default_factory=list)
+    objects: list = field(default_factory=list)
+    status: int = 0
+
+    def store(self, event):
+        self.objects.append(event.dataset)
+        return self.status
+
+    def caught_up(self, server):
+        wait_for(lambda: not any(map(server.health().get, ("waiting", "unsent"))))
+
+    def reports(self):
+        """The patient of each report, and the end of its description."""
+        reports = [each for each in self.objects if each.Modality == "SR"]
+        return [(r.PatientID, r.SeriesDescription.split("AnomExpert ")[1]) for r in reports]
+
+
+@pytest.fixture
+def pacs():
+    archive, entity = Pacs(), AE("PACS")
+    entity.supported_contexts = AllStoragePresentationContexts
+    handlers = [(evt.EVT_C_STORE, archive.store)]
+    listener = entity.start_server(("127.0.0.1", 0), False, evt_handlers=handlers)
+    archive.options = ["--send-to", f"PACS@127.0.0.1:{listener.server_address[1]}"]
+    yield archive
+    entity.shutdown()
+
+
+@pytest.fixture
+def copied(tmp_path_factory):
+    """Copies of DICOM files, with these attributes changed. None removes one."""
+
+    def copies(files, **tags):
+        folder = tmp_path_factory.mktemp("copies")
+        for file in files:
+            dataset = pydicom.dcmread(file)
+            dataset.update(tags)
+            for name in [name for name, value in tags.items() if value is None]:
+                del dataset[name]
+            dataset.save_as(folder / file.name)
+        return [folder / file.name for file in files]
+
+    return copies
+
+
+@pytest.fixture
+def expected(exported, tmp_path_factory):
+    """The probability of a spot that the library gives to these files, without any server."""
+
+    def probability(files, model=exported, **variables):
+        folder = tmp_path_factory.mktemp("exam")
+        for file in files:
+            shutil.copy(file, folder)
+        found = anomexpert.Predictor(anomexpert.load(model)).predict_folder(folder, variables)
+        return pytest.approx(found.probabilities["spot"], abs=1e-5)
+
+    return probability
 
 
 @pytest.fixture

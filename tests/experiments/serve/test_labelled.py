@@ -4,17 +4,18 @@ import json
 
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def study(serve, scan, exams):
-    """Eight exams from a scanner, of which 6 and 7 are one patient's, and a broken upload."""
+def study(serve, scan, copied):
+    """Eight exams from a scanner, of which 6 and 7 are one patient's, and a damaged one."""
     server = serve()
     server.send([file for n in range(8) for file in scan(n, PatientID=f"MRN{min(n, 6)}")])
-    server.upload([("broken.png", b"no picture")])
+    server.send(copied(scan(8), PixelData=bytes(64)))
     server.settled()
     return server
 
@@ -44,6 +45,19 @@ def test_the_report_scores_the_results_as_they_were_given(cli, study, exams, tmp
     assert "name no exam: 1, such as row 9" in page
     assert "LEAK" in page
     assert metrics["cases_seen_in_training"] <= len(training)
+
+
+def test_a_training_image_that_was_saved_again_is_a_leak(cli, serve, run, exams, tmp_path):
+    server, splits = serve(), pd.read_csv(run / "splits.csv").query("split == 'train'")
+    cases = splits.drop_duplicates("label")[["case", "label"]]
+    for case in cases["case"]:
+        Image.open(exams.parent / case / "0.png").save(tmp_path / "again.jpg", quality=95)
+        server.upload([tmp_path / "again.jpg"], {"case": case})
+    cases.to_csv(tmp_path / "labels.csv", index=False)
+    cli("report", server.out, "--labels", tmp_path / "labels.csv")
+    metrics = json.loads((server.out / "accuracy/metrics.json").read_text())
+    assert metrics["cases_seen_in_training"] == 2
+    assert "LEAK" in (server.out / "accuracy/report.html").read_text()
 
 
 def test_a_sheet_that_could_give_a_wrong_label_is_refused(study, scan, refusal, run, tmp_path):

@@ -258,13 +258,15 @@ def test_a_refused_or_damaged_image_counts_as_left_out(serve, scan, monkeypatch)
     assert (row.images, row.files_left_out) == ("3", "2")
 
 
-def test_an_exam_without_a_result_keeps_its_files_longer(serve, scan, until, monkeypatch):
+def test_an_exam_keeps_its_files_until_it_has_a_result(serve, scan, until, monkeypatch):
     monkeypatch.setattr(worker, "CHORE_SECONDS", 0.05)
-    monkeypatch.setattr(Predictor, "predict", None)
+    with monkeypatch.context() as patch:
+        patch.setattr(Predictor, "predict", None)
+        server = serve("--keep-days", 0)
+        assert server.upload(scan(0)).status_code == 422
+        (home,) = server.out.glob("received/*")
+        os.utime(home, (time.time() - 365 * queue.SECONDS_A_DAY,) * 2)
+        time.sleep(0.5)
     server = serve("--keep-days", 0)
-    assert server.upload(scan(0)).status_code == 422
-    time.sleep(0.3)
-    (home,) = server.out.glob("received/*")
-    os.utime(home, (time.time() - 31 * queue.SECONDS_A_DAY,) * 2)
     until(lambda: not home.exists())
-    assert "Send it again" in server.get("exams").text
+    assert server.settled()["images"].tolist() == ["2"]

@@ -6,7 +6,6 @@ import pydicom
 import pytest
 from PIL import Image, ImageOps
 from PIL.ImageDraw import ImageDraw
-from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 import anomexpert
 from anomexpert.explain.evidence import evidence_for
@@ -73,23 +72,13 @@ def test_the_capture_shows_the_strongest_image_with_its_own_heat_map(
         assert (capture[:, MARGIN + 1 : MARGIN + TILE[0] - 1] == middle_row).all(axis=(1, 2)).any()
 
 
-def test_results_are_sent_only_if_asked_and_until_they_are_taken(serve, scan, until):
-    taken, refusals = [], [OUT_OF_RESOURCES] * 3
-
-    def store(event):
-        if refusals:
-            return refusals.pop()
-        taken.append((event.dataset.PatientID, event.dataset.Modality))
-        return 0
-
-    pacs = AE("PACS")
-    pacs.supported_contexts = AllStoragePresentationContexts
-    listener = pacs.start_server(("127.0.0.1", 0), False, evt_handlers=[(evt.EVT_C_STORE, store)])
-    try:
-        serve().upload(scan(0))
-        server = serve("--send-to", f"PACS@127.0.0.1:{listener.server_address[1]}")
-        server.upload(scan(1))
-        until(lambda: not server.health()["unsent"])
-    finally:
-        pacs.shutdown()
-    assert sorted(taken) == [("MRN1", "DOC"), ("MRN1", "SR")]
+def test_results_are_sent_only_if_asked_and_until_they_are_taken(serve, scan, pacs, until):
+    serve().upload(scan(0))
+    pacs.status = OUT_OF_RESOURCES
+    server = serve(*pacs.options)
+    server.upload(scan(1))
+    until(lambda: "A700" in server.health()["pacs_trouble"])
+    pacs.status = 0
+    pacs.caught_up(server)
+    assert {each.PatientID for each in pacs.objects} == {"MRN1"}
+    assert sorted(each.Modality for each in pacs.objects[-2:]) == ["DOC", "SR"]

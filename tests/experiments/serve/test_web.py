@@ -6,9 +6,11 @@ import pytest
 from PIL import Image
 from pydicom.uid import SecondaryCaptureImageStorage
 
-import anomexpert
+from anomexpert.inference.operating_point import OperatingPoint
+from anomexpert.tasks import TargetFormat, task_for
 from anomexpert_experiments.serve import limits, worker
 from anomexpert_experiments.serve.drift import drift_of
+from anomexpert_experiments.serve.worklist import is_abnormal
 
 TOKEN = "0123456789abcdef0123456789"
 slow = pytest.mark.slow
@@ -91,34 +93,28 @@ def test_a_model_of_feature_bags(cli, bags, serve, predicted, tmp_path):
 
 @slow
 def test_clinical_variables_come_from_the_form_or_a_sheet(
-    cli, tiny, serve, scan, until, tmp_path, monkeypatch
+    aged, serve, scan, expected, until, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(worker, "CHORE_SECONDS", 0.05)
-    run, sheet = tmp_path / "run", tmp_path / "patients.csv"
-    ages = "".join(f"secret{n:02d},{20 + 9 * (n % 2) + n % 5}\n" for n in range(24))
-    sheet.write_text(f"patient,age\n{ages}")
-    clinical = ["--data.clinical.columns=[age]", "--data.clinical.sheet", sheet]
-    cli("fit", "-c", tiny, *clinical, "--out", run)
-    model, server, files = anomexpert.load(run), serve(model=run), scan(3)
-
-    def expected(files, age):
-        found = anomexpert.Predictor(model).predict_folder(files[0].parent, {"age": age})
-        return pytest.approx(found.probabilities["spot"], abs=1e-4)
-
+    sheet = tmp_path / "patients.csv"
+    sheet.write_text("patient,age\nMRN9,30\n")
+    server, files = serve(model=aged), scan(3)
     assert "'age' are missing" in server.upload(files).json()["error"]
     assert "is a number" in server.upload(files, {"age": "3x"}).json()["error"]
     for age in (21, 31):
         assert server.upload(files, {"age": age}).json()["probabilities"]["spot"] == expected(
-            files, age
+            files, aged, age=age
         )
-    server, files = serve("--clinical-sheet", sheet, model=run), scan(4)
+    server, files = serve("--clinical-sheet", sheet, model=aged), scan(4)
     assert server.send(files) == [0] * len(files)
     until(lambda: "has no row" in server.get("exams").text)
     sheet.write_text("patient,age\nMRN4,30\n")
     until(lambda: server.health()["results"] == 2)
-    assert float(server.settled()["p_spot"]["1.2.3.4"]) == expected(files, 30)
+    assert float(server.settled()["p_spot"]["1.2.3.4"]) == expected(files, aged, age=30)
     # The page sends every field, also an empty one.
-    assert server.upload(files, {"age": ""}).json()["probabilities"]["spot"] == expected(files, 30)
+    assert server.upload(files, {"age": ""}).json()["probabilities"]["spot"] == expected(
+        files, aged, age=30
+    )
 
 
 @slow
@@ -141,7 +137,7 @@ def test_a_bad_upload_is_refused_with_its_cause(serve, scan, pictures, monkeypat
     assert "Too many files" in server.upload(pictures).json()["error"]
     monkeypatch.setattr(limits, "MAX_EXAM_BYTES", 1000)
     assert server.upload(pictures[:1]).status_code == 413
-    assert server.health()["results"] == 0
+    assert not list(server.out.glob("exams/*")) + list(server.out.glob("incoming/*"))
     monkeypatch.setattr(limits, "MAX_UPLOADS_A_MINUTE", 2)
     server = serve()
     assert [server.upload([]).status_code for _ in range(3)] == [422, 422, 429]
@@ -170,14 +166,43 @@ def test_another_site_can_neither_read_nor_post(serve, pictures):
         {"Origin": "http://other.invalid"},
         {"Origin": "null"},
         {"Sec-Fetch-Site": "same-site"},
-        {"Host": "other.invalid", "Origin": "http://other.invalid"},
     ):
         assert server.upload(pictures, headers=headers).status_code == 403
         assert server.get("exams", headers=headers).status_code == 403
+    # A site that points its own name at this machine has no cookie there.
+    for path in ("exams", "health"):
+        assert server.get(path, headers={"Host": "other.invalid"}, auth=None).status_code == 401
     assert server.health()["results"] == 0
     link = server.get("", headers={"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"})
     assert link.ok and "frame-ancestors 'none'" in link.headers["Content-Security-Policy"]
     assert server.upload(pictures, headers={"Origin": server.url}).ok
+
+
+@slow
+def test_the_page_is_private_by_default(serve, pictures):
+    server = serve()
+    assert (server.out / "token").stat().st_mode & 0o777 == 0o600
+    assert server.get("health", auth=None).ok
+    assert server.upload(pictures, auth=None).status_code == 401
+    for path in ("", "?token=wrong", "exams", "predictions.csv"):
+        assert server.get(path, auth=None).status_code == 401
+    assert serve().token == server.token == (server.out / "token").read_text().strip()
+
+
+@pytest.mark.parametrize(
+    ("classes", "target", "positive", "abnormal"),
+    [
+        (["benign", "malignant"], {}, None, ["malignant"]),
+        (["cyst", "Normal", "solid"], {}, "solid", ["cyst", "solid"]),
+        (["0", "1"], {}, "0", ["0"]),
+        (["ill", "not ill"], {}, None, ["ill"]),
+        (["F0", "F1", "F2"], {"kind": "ordinal", "order": ["F0", "F1", "F2"]}, None, ["F1", "F2"]),
+        (["femur", "heart"], {}, None, []),
+    ],
+)
+def test_which_answers_stand_out(classes, target, positive, abnormal):
+    task = task_for(TargetFormat(**target), classes)
+    assert [c for c in classes if is_abnormal(task, OperatingPoint(positive), c)] == abnormal
 
 
 @slow
@@ -188,9 +213,10 @@ def test_a_token_guards_every_address_over_tls(serve, pictures, program, tmp_pat
     subprocess.run([program("openssl"), *request.split(), "-out", cert, "-keyout", key], check=True)
     server = serve("--token-file", token, "--tls-cert", cert, "--tls-key", key)
     assert server.url.startswith("https://127.0.0.1")
-    assert server.upload(pictures, verify=cert).status_code == 401
-    answer = server.upload(pictures, verify=cert, headers={"Authorization": f"Bearer {TOKEN}"})
-    for path in ("", "exams", "health", "predictions.csv", answer.json()["page"]):
+    assert server.upload(pictures, verify=cert, auth=None).status_code == 401
+    bearer = {"Authorization": f"Bearer {TOKEN}"}
+    answer = server.upload(pictures, verify=cert, headers=bearer, auth=None)
+    for path in ("", "exams", "predictions.csv", answer.json()["page"]):
         logins = (None, ("me", TOKEN[:-1]), ("me", TOKEN))
         assert [server.get(path, verify=cert, auth=a).status_code for a in logins] == [
             401,
