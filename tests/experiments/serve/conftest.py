@@ -32,7 +32,7 @@ HTTP = requests.Session()
 HTTP.trust_env = False  # No proxy.
 
 
-def wait_for(found, seconds=float(os.environ.get("PATIENCE", 60))):
+def wait_for(found, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := found()):
         assert time.monotonic() < deadline, "It did not happen in time."
