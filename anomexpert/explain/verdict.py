@@ -19,6 +19,10 @@ class Verdict:
 
 def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
     """A referral comes before whatever the model leans to."""
+    if prediction.impossible_values:
+        return Verdict(
+            "Refer: an impossible clinical value, no diagnosis", [to_correct(prediction)]
+        )
     if prediction.refer == UNFAMILIAR:
         reason = (
             "These images are unlike those that the model was trained on, so its output means "
@@ -70,6 +74,14 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
         return Verdict(answer, reasons)
     # The case lacks the condition, and has another that the heading must not hide.
     return Verdict(f"{answer}, but {label}", reasons)
+
+
+def to_correct(prediction: Prediction) -> str:
+    names = " and ".join(prediction.impossible_values)
+    return (
+        f"The value of {names} is far from that of every training patient. Correct it, or leave "
+        "it empty if it is unknown."
+    )
 
 
 def _novelty(prediction: Prediction) -> str:

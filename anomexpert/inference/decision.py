@@ -50,6 +50,8 @@ class Prediction:
     """At the model's operating point, if it has one."""
     not_ruled_out: tuple[str, ...] = ()
     """The other findings that stay possible. With any, the case is referred."""
+    impossible_values: tuple[str, ...] = ()
+    """The clinical variables whose values no patient could have. With any, it is unfamiliar."""
 
     @property
     def novelty(self) -> float | None:

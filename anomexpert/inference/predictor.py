@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from anomexpert.bags import CaseBatch, Diagnosis
-from anomexpert.data.cases import Case, Cohort, raise_problems
+from anomexpert.data.cases import Case, Cohort, Skipped, raise_problems
 from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.cache import ImageCache, MemoryCache, images_of
@@ -28,11 +29,14 @@ from anomexpert.data.variables import column_named, values_of
 from anomexpert.encoders.joint import backbones_of
 from anomexpert.errors import require, some
 from anomexpert.files.storage import printable
+from anomexpert.inference.belonging import FOREIGN, foreign_files, referred_if_impossible
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.diagnosing import diagnose, evaluating
 from anomexpert.inference.trained_model import TrainedModel
 
 CASES_IN_A_BATCH = 8
+IMAGES_IN_A_PART = 1000
+Source = str | Path | pd.DataFrame
 
 logger = logging.getLogger(__name__)
 
@@ -52,23 +56,37 @@ class Predictor:
 
     def read(
         self,
-        paths: Sequence[str | Path],
+        paths: Source | Sequence[Source],
         sheet: SheetFormat = SheetFormat(),
         select: CohortRules = CohortRules(),
         clinical: ClinicalFormat = ClinicalFormat(),
         skip_unreadable: bool = False,
         scans_only: bool = True,
     ) -> Cohort:
-        """The exams in these case folders, or in one sheet.
+        """The exams in these case folders, or in one sheet, which may be a DataFrame.
 
-        A case that cannot be diagnosed is left out of `cases`, and named in `problems`.
+        A case that cannot be diagnosed is left out of `cases`, and named in `problems`. A file that
+        is left out of its case is named in `skipped`.
         """
-        task, files = self.model.diagnostic_task, list(map(Path, paths))
-        listed = with_printable_names(read_exams(files, sheet, task.target, scans_only))
+        listed = self.listed(paths, sheet, select, clinical, scans_only)
+        return self.encoded(listed, skip_unreadable, scans_only)
+
+    def listed(
+        self,
+        paths: Source | Sequence[Source],
+        sheet: SheetFormat,
+        select: CohortRules,
+        clinical: ClinicalFormat,
+        scans_only: bool,
+    ) -> Cohort:
+        """The first half of `read`: each case's files and clinical variables. No picture is read."""
+        given = [paths] if isinstance(paths, str | Path | pd.DataFrame) else paths
+        sources = [each if isinstance(each, pd.DataFrame) else Path(each) for each in given]
+        task = self.model.diagnostic_task
+        listed = with_printable_names(read_exams(sources, sheet, task.target, scans_only))
         if not task.has_one_class_a_case or task.learns_from_normal_alone:
             listed = with_target(listed, task.target)
-        listed = self.with_variables(listed, clinical, select, sheet, files[0])
-        return self.encoded(listed, skip_unreadable, scans_only)
+        return self.with_variables(listed, clinical, select, sheet, sources[0])
 
     def with_variables(
         self,
@@ -83,22 +101,32 @@ class Predictor:
         return chosen_with_variables(listed, clinical, select, sheet, source, False)
 
     def encoded(self, listed: Cohort, skip_unreadable: bool, scans_only: bool = True) -> Cohort:
-        """From cases of files to cases of images, whose features are then in the cache."""
-        cohort = with_frames(listed, self.cache, skip_unreadable, scans_only)
-        self._encode(cohort.cases)
-        unreadable = {case.id: unreadable_problems([case], self.cache) for case in cohort.cases}
-        return replace(
-            cohort,
-            cases=[c for c in cohort.cases if not (unreadable[c.id] or c.id in cohort.incomplete)],
-            problems=cohort.problems + [text for texts in unreadable.values() for text in texts],
-        )
+        """The second half of `read`: each case's images, whose features are then in the cache."""
+        return self._usable(with_frames(listed, self.cache, skip_unreadable, scans_only))
 
     def predict(self, cases: Sequence[Case]) -> list[Prediction]:
         """Each case's result, by the model's decision rule."""
         self.model.input_needs().warn_of_odd_values(cases)
         task, rule = self.model.diagnostic_task, self.model.decision_rule
         pairs = zip(cases, self.diagnose(cases), strict=True)
-        return [rule.decide(task, case, diagnosis) for case, diagnosis in pairs]
+        decided = (rule.decide(task, case, diagnosis) for case, diagnosis in pairs)
+        return [referred_if_impossible(each, self.model.clinical_variables) for each in decided]
+
+    def predict_in_parts(
+        self, listed: Cohort, skip_unreadable: bool, scans_only: bool
+    ) -> tuple[list[Prediction], Cohort]:
+        """`encoded` and `predict`, for a cohort whose features would not fit in memory.
+
+        Only one part's features are held at a time, and the predictions have none.
+        """
+        framed, predictions = with_frames(listed, self.cache, skip_unreadable, scans_only), []
+        cohort = framed.without_cases()
+        for cases in _in_parts(framed.cases):
+            part = self._usable(replace(cohort, cases=cases))
+            predictions += map(_without_features, self.predict(part.cases))
+            cohort = part.without_cases()
+            self.cache.release_features()
+        return predictions, replace(cohort, cases=[each.case for each in predictions])
 
     def diagnose(self, cases: Sequence[Case]) -> list[Diagnosis]:
         """Each case's logits and evidence."""
@@ -135,6 +163,28 @@ class Predictor:
             logger.warning(f"{skipped.file} is left out, since {skipped.reason}.")
         return self.predict(cohort.cases)[0]
 
+    def _usable(self, cohort: Cohort) -> Cohort:
+        """Without the cases that cannot be read, and without the files of another organ."""
+        stores, known = self._encode(cohort.cases), self.model.calibration
+        has_organs = not (self.cache.reading.feature_bags or self.model.ignores_images)
+        usable = cohort.without_cases()
+        for case in cohort.cases:
+            problems = unreadable_problems([case], self.cache)
+            usable.problems += problems
+            if problems or case.id in cohort.incomplete:
+                continue
+            foreign = []
+            if known and has_organs:
+                foreign = foreign_files(known, case, self._features([case], stores))
+            usable.skipped += [Skipped(case.id, file, FOREIGN) for file in foreign]
+            images = tuple(image for image in case.images if image.file not in foreign)
+            usable.cases.append(replace(case, images=images))
+        return usable
+
+    def _features(self, cases: Sequence[Case], stores: Sequence[ArrayStore]) -> Tensor:
+        keys = self.cache.keys(images_of(cases))
+        return torch.from_numpy(np.hstack([np.array([each[k] for k in keys]) for each in stores]))
+
     def _encode(self, cases: Sequence[Case]) -> list[ArrayStore]:
         with evaluating(self.model):
             encoders = backbones_of(self.model.encoder)
@@ -143,12 +193,31 @@ class Predictor:
     def _batches(self, cases: Sequence[Case], stores: Sequence[ArrayStore]) -> Iterator[CaseBatch]:
         for start in range(0, len(cases), CASES_IN_A_BATCH):
             part = cases[start : start + CASES_IN_A_BATCH]
-            keys = self.cache.keys(images_of(part))
-            features = np.hstack([np.array([store[key] for key in keys]) for store in stores])
             yield CaseBatch(
-                torch.from_numpy(features),
+                self._features(part, stores),
                 tuple(len(case.images) for case in part),
                 self.model.diagnostic_task.targets([""] * len(part)),
                 case_ids=tuple(case.id for case in part),
                 variables=values_of(self.model.clinical_variables, part),
             )
+
+
+def _in_parts(cases: Sequence[Case]) -> Iterator[list[Case]]:
+    part: list[Case] = []
+    images = 0
+    for case in cases:
+        part.append(case)
+        images += len(case.images)
+        if images >= IMAGES_IN_A_PART:
+            yield part
+            part, images = [], 0
+    if part:
+        yield part
+
+
+def _without_features(prediction: Prediction) -> Prediction:
+    """The maps are copied, since they are views of the features and would keep them alive."""
+    found = prediction.diagnosis
+    heat, novelty = (m if m is None else m.clone() for m in (found.heat_maps, found.novelty_maps))
+    small = replace(found, features=None, heat_maps=heat, novelty_maps=novelty)
+    return replace(prediction, diagnosis=small)

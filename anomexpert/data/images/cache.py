@@ -167,6 +167,14 @@ class ImageCache:
     def size_in_bytes(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob("*/*.safetensors"))
 
+    def release_features(self) -> None:
+        """Let go of any features that are held in memory. Those on the disk stay there."""
+        self._stores = {
+            name: store
+            for name, store in self._stores.items()
+            if not (name.startswith("features") and isinstance(store, MemoryStore))
+        }
+
     def _facts(
         self, name: str, find: Callable[[Path], Sequence[int]], files: list[Path], description: str
     ) -> dict[Path, NDArray[Any]]:

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from anomexpert.data.cases import NO_IMAGE, Case, Cohort, Image, Skipped, in_reading_order
 from anomexpert.data.images import dicom
 from anomexpert.data.images.bag_files import is_bag
@@ -21,18 +23,19 @@ NO_STUDY = "its folder holds several DICOM studies, and it names none of them"
 
 
 def read_exams(
-    paths: Sequence[Path],
+    sources: Sequence[Path | pd.DataFrame],
     layout: SheetFormat,
     target: TargetFormat = TargetFormat(),
     scans_only: bool = True,
 ) -> Cohort:
     """A folder is one case, unless it holds several DICOM studies: then each is `FOLDER/UID`."""
-    first = paths[0]
-    is_sheet = first.is_file() and not (is_bag(first) or is_image_file(first))
-    if len(paths) == 1 and (is_sheet or (first.is_dir() and layout.finds_cases)):
-        sheet = paths[0].absolute()
+    require(len(sources), "Give a folder for each case, or one sheet.")
+    first, paths = sources[0], [each for each in sources if isinstance(each, Path)]
+    if len(sources) == 1 and (isinstance(first, pd.DataFrame) or _is_sheet(first, layout)):
+        sheet = first.absolute() if isinstance(first, Path) else first
         cohort = read_sheet(sheet, layout, labelled=False, target=target, scans_only=scans_only)
         return with_roots(cohort, [folder_of(sheet)])
+    require(len(paths) == len(sources), "Give one DataFrame with all cases, and nothing beside it.")
     require(
         not layout.finds_cases or len(paths) == 1,
         "With sheet.case_pattern or sheet.labels, give the one folder that holds all exams.",
@@ -47,6 +50,13 @@ def read_exams(
         except InputError as error:
             cohort.problems.append(str(error))
     return with_roots(cohort, [path.absolute().parent for path in paths])
+
+
+def _is_sheet(path: Path, layout: SheetFormat) -> bool:
+    """A folder counts as one if the layout says how to find the cases in it."""
+    if path.is_dir():
+        return layout.finds_cases
+    return path.is_file() and not (is_bag(path) or is_image_file(path))
 
 
 def _add_cases(cohort: Cohort, folder: Path, name: str) -> None:

@@ -68,12 +68,10 @@ def write_predictions(
     predictor = Predictor(model, data.cache if options.has_flag("cache_dir") else None)
     predictor.cache.shows_burned_in = data.cache.shows_burned_in
     model.input_needs().require_reading(data.cache.reading)
-    cohort = predictor.read(
-        exams, data.sheet, data.select, data.clinical, data.skip_unreadable, data.scans_only
-    )
-    if not cohort.cases:
+    listed = predictor.listed(exams, data.sheet, data.select, data.clinical, data.scans_only)
+    predictions, cohort = predictor.predict_in_parts(listed, data.skip_unreadable, data.scans_only)
+    if not predictions:
         raise_problems(cohort.problems or ["No image could be read."])
-    predictions = predictor.predict(cohort.cases)
     pages = write_case_pages(model, predictions, cohort, predictor.cache, out)
     write_table(out / "evidence.csv", evidence_table(model, predictions))
     write_table(out / "predictions.csv", predictions_table(predictions))

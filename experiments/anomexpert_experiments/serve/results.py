@@ -16,7 +16,7 @@ from anomexpert.data.identity import canonical
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.filing import Tags
 from anomexpert.explain.case_pages import case_page
-from anomexpert.explain.verdict import exam_cautions, model_cautions, verdict
+from anomexpert.explain.verdict import exam_cautions, model_cautions, to_correct, verdict
 from anomexpert.files.storage import printable
 from anomexpert.inference.leaks import seen_images, seen_patients
 from anomexpert.inference.prediction_files import predictions_table
@@ -214,6 +214,9 @@ class Publisher:
             # A class or a number beside a referral would be read as a diagnosis, so there is none.
             answer = f"Referred ({prediction.refer}): no diagnosis"
             reasons = ["A person has to read this exam."]
+            if prediction.impossible_values:
+                answer += f". Check {' and '.join(prediction.impossible_values)}"
+                reasons.append(to_correct(prediction))
             return self._statement(exam, answer, reasons, prediction.refer, cautions)
         found, task = verdict(model, prediction), model.diagnostic_task
         statement = self._statement(exam, found.answer, found.reasons, "", cautions)

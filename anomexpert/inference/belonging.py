@@ -1,0 +1,38 @@
+"""What does not belong to an exam is no evidence: another organ, or an impossible clinical value."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
+
+from anomexpert.data.cases import Case
+from anomexpert.data.variables import Variable
+from anomexpert.inference.decision import Prediction
+from anomexpert.inference.uncertainty import UNFAMILIAR, Calibration
+
+FOREIGN = "it is far from every training image, and may show another organ"
+FOREIGN_REMOTENESS = 1.45
+"""A file is foreign if it lies this many times as far out as a familiar case may."""
+
+
+def foreign_files(known: Calibration, case: Case, features: Tensor) -> list[Path]:
+    """The files to leave out, from the case's (images, width) backbone features.
+
+    An unfamiliar exam keeps them if they are most of it. It is then referred as a whole, and not
+    diagnosed from the little that is left.
+    """
+    rows = defaultdict(list)
+    for row, image in enumerate(case.images):
+        rows[image.file].append(row)
+    distances = known.distances(features[of_file] for of_file in rows.values())
+    are_foreign = (distances - known.distance_threshold).exp() > FOREIGN_REMOTENESS
+    foreign = [file for file, is_foreign in zip(rows, are_foreign, strict=True) if is_foreign]
+    return [] if 2 * len(foreign) > len(rows) and known.is_unfamiliar(features) else foreign
+
+
+def referred_if_impossible(prediction: Prediction, variables: Sequence[Variable]) -> Prediction:
+    """The model has seen no such patient, so the case is unfamiliar and gets no diagnosis."""
+    names = tuple(v.name for v in variables if v.is_impossible(prediction.case))
+    return replace(prediction, refer=UNFAMILIAR, impossible_values=names) if names else prediction
