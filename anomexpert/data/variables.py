@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -37,6 +37,8 @@ class Variable:
     """The share of each category, among the cases that have one."""
     true_codes: list[float] = field(default_factory=list)
     """The numbers that look like a code for "missing", such as 999, and were true in training."""
+    may_be_negative: bool = True
+    """False if it is known that no training case had a negative value."""
 
     @classmethod
     def of_training(
@@ -51,7 +53,8 @@ class Variable:
             missing_share = 1 - len(given) / len(training)
             mean, std = float(given.mean()), float(given.std())
             true_codes = list(filter(looks_like_a_code, np.unique(given).tolist()))
-            return cls(name, sentinels, missing_share, mean, std, true_codes=true_codes)
+            found = cls(name, sentinels, missing_share, mean, std, true_codes=true_codes)
+            return replace(found, may_be_negative=bool(given.min() < 0))
         texts = [(blank.text_of(case), case.patient) for case in training]
         patients = Counter(text for text, _ in set(texts))
         counts = Counter(text for text, _ in texts if text and patients[text] >= FEWEST_PATIENTS)
@@ -85,6 +88,13 @@ class Variable:
             )
         is_code = self._is_far(number) and looks_like_a_code(number)
         return math.nan if is_code and number not in self.true_codes else number
+
+    def is_impossible(self, case: Case) -> bool:
+        """Whether the case has a number that is far from training, or the first negative one."""
+        number = plain_number(self.text_of(case)) if self.categories is None else None
+        if number is None or number in self.true_codes:
+            return False
+        return self._is_far(number) or (number < 0 and not self.may_be_negative)
 
     def _is_far(self, number: float) -> bool:
         has_spread = self.std > 0 and self.missing_share < 1

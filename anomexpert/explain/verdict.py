@@ -79,7 +79,7 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
 def to_correct(prediction: Prediction) -> str:
     names = " and ".join(prediction.impossible_values)
     return (
-        f"The value of {names} is far from that of every training patient. Correct it, or leave "
+        f"The value of {names} is unlike that of every training patient. Correct it, or leave "
         "it empty if it is unknown."
     )
 

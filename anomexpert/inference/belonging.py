@@ -1,4 +1,4 @@
-"""What does not belong to an exam is no evidence: another organ, or an impossible clinical value."""
+"""What does not belong is no evidence: another organ, or an impossible clinical value."""
 
 from collections import defaultdict
 from collections.abc import Sequence

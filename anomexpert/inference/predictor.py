@@ -79,7 +79,7 @@ class Predictor:
         clinical: ClinicalFormat,
         scans_only: bool,
     ) -> Cohort:
-        """The first half of `read`: each case's files and clinical variables. No picture is read."""
+        """The first half of `read`: each case's files and clinical variables."""
         given = [paths] if isinstance(paths, str | Path | pd.DataFrame) else paths
         sources = [each if isinstance(each, pd.DataFrame) else Path(each) for each in given]
         task = self.model.diagnostic_task

@@ -12,6 +12,7 @@ from anomexpert.data.batches import CaseBatches
 from anomexpert.data.cases import Case
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.encoders import Encoder
+from anomexpert.inference.belonging import referred_if_impossible
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.diagnosing import diagnose, embed, evaluating, finite_logits, on_device
 from anomexpert.inference.scoring import score
@@ -108,7 +109,10 @@ class EvaluationSteps(TrainedModel):
 
     def _predict(self, batch: CaseBatch, loader: object) -> list[Prediction]:
         pairs = zip(_cases_of(batch, loader, self), diagnose(self, [batch]), strict=True)
-        return [self.decision_rule.decide(self.diagnostic_task, *pair) for pair in pairs]
+        decided = [self.decision_rule.decide(self.diagnostic_task, *pair) for pair in pairs]
+        # The cases of a user's own loader do not have their values as text.
+        variables = self.clinical_variables if _our_batches(loader) is not None else []
+        return [referred_if_impossible(each, variables) for each in decided]
 
     def _take_scores(self) -> dict[str, float]:
         predictions, self._predictions = self._predictions, []

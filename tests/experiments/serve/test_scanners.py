@@ -50,7 +50,7 @@ def test_a_failure_to_build_an_object_costs_no_result(serve, scan, monkeypatch):
     ],
 )
 def test_results_keep_the_scanners_bytes_and_time_zone(serve, scan, pacs, declared, name, shown):
-    server, files = serve(*pacs.options), scan(0, TimezoneOffsetFromUTC="+0900")
+    server, files = serve(*pacs.options), scan(0, PatientName="", TimezoneOffsetFromUTC="+0900")
     for file in files:
         dataset = pydicom.dcmread(file)
         del dataset.SpecificCharacterSet
