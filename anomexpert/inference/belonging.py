@@ -13,8 +13,8 @@ from anomexpert.inference.decision import Prediction
 from anomexpert.inference.uncertainty import UNFAMILIAR, Calibration
 
 FOREIGN = "it is far from every training image, and may show another organ"
-FOREIGN_REMOTENESS = 1.45
-"""A file is foreign if it lies this many times as far out as a familiar case may."""
+# A foreign file lies this many times as far out as a familiar case may, and as its exam's others.
+BEYOND_THE_LIMIT, BEYOND_THE_REST = 1.15, 1.4
 
 
 def foreign_files(known: Calibration, case: Case, features: Tensor) -> list[Path]:
@@ -27,7 +27,12 @@ def foreign_files(known: Calibration, case: Case, features: Tensor) -> list[Path
     for row, image in enumerate(case.images):
         rows[image.file].append(row)
     distances = known.distances(features[of_file] for of_file in rows.values())
-    are_foreign = (distances - known.distance_threshold).exp() > FOREIGN_REMOTENESS
+    remoteness = (distances - known.distance_threshold).exp()
+    rest = remoteness[remoteness <= BEYOND_THE_LIMIT]
+    if not len(rest):
+        return []
+    # A new scanner moves all of an exam's images outwards, and so does a limit from few patients.
+    are_foreign = remoteness > max(BEYOND_THE_LIMIT, BEYOND_THE_REST * rest.median().item())
     foreign = [file for file, is_foreign in zip(rows, are_foreign, strict=True) if is_foreign]
     return [] if 2 * len(foreign) > len(rows) and known.is_unfamiliar(features) else foreign
 

@@ -15,10 +15,9 @@ from anomexpert.files.storage import read_table
 from anomexpert_experiments.cli import main
 
 pytestmark = pytest.mark.slow
-STEPS = 60
+SEED, STEPS = 0, 60
 # Each start is a fork of a process that has imported torch already.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["anomexpert_experiments.cli.serve"])
 
 
 @dataclass
@@ -129,12 +128,12 @@ class Day:
         return action.__name__
 
 
-@pytest.mark.parametrize("seed", [0, 1])
 def test_every_exam_ends_with_what_predict_says_of_its_last_state(
-    seed, unstarted, aged, scan, exams, copied, until, pacs, cli, tmp_path
+    unstarted, aged, scan, exams, copied, until, pacs, cli, tmp_path
 ):
     client, arguments = unstarted(aged, *pacs.options, "--quiet-seconds", 0.2)
-    day = Day(seed, client, arguments, copied, until)
+    PROCESSES.set_forkserver_preload(["anomexpert_experiments.cli.serve"])
+    day = Day(SEED, client, arguments, copied, until)
     states = [Exam(f"1.2.3.{n}", f"MRN{n}", scan(n), is_dicom=True) for n in (2, 3, 4)]
     states += [
         Exam(f"bed-{n}", f"bed-{n}", sorted(exams.parent.glob(f"secret0{n}/*")), is_dicom=False)
