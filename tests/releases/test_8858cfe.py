@@ -11,7 +11,7 @@ import torch
 from anomexpert_experiments.cli import flags
 from anomexpert_experiments.records.reading import read_metrics
 from anomexpert_experiments.reports.scored import rescored
-from anomexpert_experiments.serve.records import open_model
+from anomexpert_experiments.serve.records import open_model, read_exams
 from anomexpert_experiments.serve.server import serving
 from anomexpert_experiments.serve.settings import Settings
 
@@ -157,3 +157,28 @@ def test_a_served_folder_keeps_its_results_and_takes_another_exam(stored, assert
     pd.testing.assert_frame_equal(after.loc[before.index, before.columns], before)
     expected = pd.read_csv(stored / "predicted/finished/predictions.csv", index_col="case")
     assert after.loc["c60", "p_spot"] == pytest.approx(expected.loc["c60", "p_spot"], abs=1e-5)
+
+
+def test_a_served_exam_can_be_sent_again_and_corrected(stored):
+    served, session = stored / "served", requests.Session()
+    before = pd.read_csv(served / "predictions.csv", index_col="case")
+    exams, damaged = read_exams(served)
+    kept, emptied = (exam for exam in exams if exam.study)
+    assert (len(exams), damaged) == (7, [])
+    scans = [file.read_bytes() for file in served.glob(f"received/{kept.key}/*")]
+    shutil.rmtree(served / "received" / emptied.key)
+    arguments = [stored / "export", "--out", served, "--http-port=0", "--dicom-port=0"]
+    settings = Settings.of(flags.parse("serve", [str(argument) for argument in arguments]))
+    session.trust_env = False  # No proxy.
+    with serving(*open_model(stored / "export"), settings) as running:
+        session.headers["Authorization"] = f"Bearer {running.token}"
+        files = [("files", (f"{number}.dcm", scan)) for number, scan in enumerate(scans)]
+        assert session.post(f"{running.url}/predict", files=files, timeout=60).json()["result"] == 1
+        correction = {"action": "correct", "AccessionNumber": "B7"}
+        assert session.post(f"{running.url}/{emptied.page}", correction, timeout=60).ok
+
+    after = pd.read_csv(served / "predictions.csv", index_col="case")
+    pd.testing.assert_series_equal(after.loc[before.index, "p_spot"], before["p_spot"])
+    assert after.loc[emptied.case, ["accession", "result"]].tolist() == ["B7", 2]
+    assert after.loc[emptied.case, "patient"] == before.loc[emptied.case, "patient"]
+    assert (served / f"dicom/{emptied.key}-2-report.dcm").is_file()

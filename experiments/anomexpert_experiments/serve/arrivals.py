@@ -18,9 +18,9 @@ from typing import BinaryIO, NamedTuple
 from pydicom import Dataset
 from pydicom.uid import UID
 
+from anomexpert.data.id_forms import is_placeholder
 from anomexpert.data.images import dicom
 from anomexpert.data.images.filing import tags_in
-from anomexpert.data.id_forms import is_placeholder
 from anomexpert.errors import require
 from anomexpert.files.storage import PARTIAL_SUFFIX
 from anomexpert_experiments.serve import limits

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from anomexpert.data.id_forms import is_placeholder
 from anomexpert.data.identity import folded
 from anomexpert.data.images.filing import Tags, texts_of, with_texts
-from anomexpert.data.id_forms import is_placeholder
 
 DAMAGED = "damaged"
 

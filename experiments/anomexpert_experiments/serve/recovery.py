@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from anomexpert.errors import InputError
+from anomexpert.files.storage import write_bytes
 from anomexpert_experiments.serve import records, uploads
 from anomexpert_experiments.serve.queue import ExamQueue
 from anomexpert_experiments.serve.refusals import Refusals
@@ -17,12 +18,14 @@ def opened_queue(folder: Path, quiet_seconds: float, refusals: Refusals) -> Exam
     with suppress(OSError):
         records.write_tables(folder, exams)
     for record in damaged:
-        record.replace(record.with_suffix(".damaged"))
+        write_bytes(record.with_suffix(".damaged"), record.read_bytes())
         files = [(file.name, file) for file in queue.home_of(record.stem).glob("*")]
         with suppress(InputError):
             for of_exam in uploads.exams_in(files):
                 arrival = uploads.arrival_of(of_exam, f"recovered-{record.stem}")
                 queue.add(arrival, is_complete=True)
+        if queue.exam(record.stem) is None:
+            record.unlink()
     for record in sorted((folder / records.EXAMS).glob("*.damaged")):
         refusals.note(
             f"{records.EXAMS}/{record.name}",

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from pydicom import Dataset
 
+from anomexpert.data.id_forms import is_placeholder
 from anomexpert.data.images import dicom
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.masks import is_mask, is_named_as_mask
 from anomexpert.data.images.readers import IMAGE_SUFFIXES, is_image_file
-from anomexpert.data.id_forms import is_placeholder
 from anomexpert.data.sources.folders import is_visible
 from anomexpert.errors import require, some
 from anomexpert_experiments.serve import arrivals, limits

@@ -106,7 +106,7 @@ def open_by_keyboard(page, words):
     page.keyboard.press("/")
     page.keyboard.type(words)
     page.keyboard.press("Enter")
-    expect(page.locator(".exams a")).to_be_focused(timeout=PATIENCE)
+    expect(page.locator(".exams a").first).to_be_focused(timeout=PATIENCE)
     page.keyboard.press("Enter")
     page.wait_for_url("**/cases/*.html")
 
