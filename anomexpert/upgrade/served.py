@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from anomexpert.data.images.filing import Tags, tags_in, with_texts
+from anomexpert.data.images.filing import Tags, tags_in, texts_of, with_texts
 
 SERVE_FORMAT = 2
 _SCAN = re.compile(r"\d+-\d+-([0-9a-f]+)\w*\.dcm")
@@ -20,20 +20,18 @@ def served_exam(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
     if stored["format_version"] > 1:
         return stored
     key, result, given = stored["key"], stored["result"], stored["given_names"]
-    received = sorted(folder.glob(f"received/{key}/*"))
-    names = sorted({*(file.name for file in received), *(result["files"] if result else ())})
-    # A file that was sent again with other numbers has a new name, and the result has the old one.
+    received = sorted((folder / "received" / key).glob("*"))
+    # The files of its result may have been removed, or sent again under other numbers.
     present = {_instance(file.name) for file in received}
-    names = [
-        n for n in names if (folder / "received" / key / n).exists() or _instance(n) not in present
-    ]
+    gone = [name for name in (result["files"] if result else ()) if _instance(name) not in present]
+    names = sorted([*(file.name for file in received), *gone])
     scans = [file for file in received if _SCAN.fullmatch(file.name)]
-    tags = _tags([*scans, *sorted(folder.glob(f"dicom/{key}-*-report.dcm"), reverse=True)])
-    if tags and stored["accession"].isascii():
-        tags = with_texts(tags, {"AccessionNumber": stored["accession"]})
-    elif not tags:
-        known = {"PatientID": stored["patient"], "AccessionNumber": stored["accession"]}
-        tags = with_texts({}, known)
+    reports = [folder / f"dicom/{key}-{result['number']}-report.dcm"] if result else []
+    tags = _tags([*scans, *reports])
+    # The record has the latest accession, and a PatientID that the first file may lack.
+    known = {"PatientID": stored["patient"], "AccessionNumber": stored["accession"]}
+    read = texts_of(tags)
+    tags = with_texts(tags, {n: text for n, text in known.items() if text not in ("", read.get(n))})
     typed = stored["variables"]
     is_named = not (tags or stored["case"].startswith("upload-"))
     exam = stored | {

@@ -69,13 +69,11 @@ def exams_in(files: Sequence[tuple[str, Path]]) -> list[list[Uploaded]]:
     found = [each for each in found if each.header is None or arrivals.is_scan(each.header)]
     require(found, "None of these DICOM files is an ultrasound image.")
 
-    studies, folders = defaultdict(list), defaultdict(list)
+    folders = defaultdict(list)
     for each in found:
-        if each.header is not None and each.is_of_a_study:
-            studies[arrivals.key_of(each.header)].append(each)
-        else:
+        if not each.is_of_a_study:
             folders[each.folder].append(each)
-    exams = list(studies.values())
+    exams = _by_study([each for each in found if each.is_of_a_study])
     for scans in exams:
         beside = [each for folder in {s.folder for s in scans} for each in folders.get(folder, ())]
         # A picture names no patient, so it must not join a study.
@@ -94,9 +92,15 @@ def exams_in(files: Sequence[tuple[str, Path]]) -> list[list[Uploaded]]:
     return exams + of_pictures
 
 
+def left_out(files: Sequence[tuple[str, Path]], exams: Sequence[Sequence[Uploaded]]) -> list[str]:
+    """The names of the files that belong to no exam, but for those that systems hide."""
+    used = {each.file for of_exam in exams for each in of_exam}
+    return [name for name, file in files if file not in used and is_visible(Path(name).name)]
+
+
 def require_one(exams: Sequence[Sequence[Uploaded]], advice: str) -> None:
-    headers = [each.header for files in exams for each in files if each.is_of_a_study]
-    ids = {dicom.study_of(header).patient for header in headers if header}
+    headers = [each.header for files in exams for each in files]
+    ids = {dicom.study_of(header).patient for header in headers if header} - {""}
     people = {arrivals.person_of(header) for header in headers if header}
     patients = len(people if all(map(is_placeholder, ids)) else ids)
     require(patients < 2, f"These files are of {patients} patients. {advice}")
@@ -112,6 +116,7 @@ def title_of(files: Sequence[Uploaded]) -> str:
 
 def arrival_of(files: Sequence[Uploaded], case: str = "") -> Arrival:
     """One exam. Scans join their study, and other files are the exam named `case`."""
+    require_one([files], "Give each patient a folder.")
     listed, contents, uses, of_study = dict[str, Received](), {}, Counter[str](), None
     for each in files:
         if each.is_of_a_study and (scan := arrivals.from_scanner(each.file, each.name)):
@@ -137,6 +142,19 @@ def arrival_of(files: Sequence[Uploaded], case: str = "") -> Arrival:
     key = digest(title, *sorted(listed))
     exam = of_study or Exam(key, case or PurePosixPath(title).name or f"upload-{key[:8]}")
     return Arrival(replace(exam, title=title, files=listed), contents, is_named=bool(case))
+
+
+def _by_study(scans: Sequence[Uploaded]) -> list[list[Uploaded]]:
+    """A scan without a PatientID joins its study, if that has only one. It then comes first."""
+    headers = [(each, each.header) for each in scans if each.header is not None]
+    keys_of, exams = defaultdict(set), defaultdict(list)
+    for _, header in headers:
+        if (study := dicom.study_of(header)).patient:
+            keys_of[study.uid].add(arrivals.key_of(header))
+    for each, header in sorted(headers, key=lambda pair: bool(dicom.study_of(pair[1]).patient)):
+        keys = keys_of[dicom.study_of(header).uid]
+        exams[min(keys) if len(keys) == 1 else arrivals.key_of(header)].append(each)
+    return list(exams.values())
 
 
 def _header(file: Path) -> Dataset | None:

@@ -190,7 +190,7 @@ class Site:
             row = self.worklist.row(exam, None)
             answer = "Stored. Its result will be in the list." if exam.pending else row.answer
             answers.append({"name": row.heading.name, "page": exam.page, "answer": answer})
-        return JSONResponse({"exams": answers})
+        return JSONResponse({"exams": answers, "left_out": uploads.left_out(form.files, exams)})
 
     def _added(
         self,

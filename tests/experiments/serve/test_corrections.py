@@ -111,6 +111,12 @@ def test_images_that_were_another_patients_leave_the_exam(serve, scan, copied, e
     assert found == {"MRN3": expected(files[:3]), "NEXT": expected(files[3:])}
 
 
+def test_an_uploaded_scan_without_a_patient_id_joins_its_study(serve, scan, copied):
+    server, files = serve(), scan(1)
+    server.upload([*files[:2], *copied(files[2:], PatientID="")])
+    assert server.settled()[["patient", "images"]].to_numpy().tolist() == [["MRN1", "3"]]
+
+
 def test_an_upload_is_completed_under_its_name(serve, exams, expected):
     server, files = serve(), sorted(exams.parent.glob("secret03/*"))
     server.upload([*files[:2], (files[2].name, files[2].read_bytes()[:200])], {"case": "7"})
@@ -131,8 +137,9 @@ def test_a_folder_of_exams_becomes_several(serve, scan, exams, expected):
     files += [("export/notes.txt", b"Tuesday"), ("export/e3/0.png", b"no picture")]
     assert "2 folders" in server.upload(files[:7], {"case": "export"}).json()["error"]
     assert "one exam alone" in server.upload(files, {"case": "x"}, to="exams").json()["error"]
-    answers = server.upload(files, to="exams").json()["exams"]
-    assert [answer["name"] for answer in answers if "error" in answer] == ["export/e3"]
+    answer = server.upload(files, to="exams").json()
+    assert [exam["name"] for exam in answer["exams"] if "error" in exam] == ["export/e3"]
+    assert answer["left_out"] == ["export/notes.txt"]
     assert server.settled()["p_spot"].astype(float).to_dict() == {
         "e1": expected(folders["e1"]),
         "e2": expected(folders["e2"]),

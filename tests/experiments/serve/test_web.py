@@ -125,6 +125,7 @@ def test_a_bad_upload_is_refused_with_its_cause(serve, scan, pictures, monkeypat
         (scan(0) + scan(1), "2 patients"),
         (scan(0) + scan(1, PatientID="MRN0"), "2 DICOM studies"),
         (scan(0) + scan(0, PatientID="Anonymous"), "2 patients"),
+        (scan(0, StudyInstanceUID="") + scan(1, StudyInstanceUID=""), "2 patients"),
         (scan(0) + pictures, "one kind of file"),
         (scan(0, Modality="OT", SOPClassUID=SecondaryCaptureImageStorage), "ultrasound"),
         ([("cut.png", pictures[0].read_bytes()[:200])], "cut.png"),

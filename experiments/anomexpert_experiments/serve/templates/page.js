@@ -73,8 +73,10 @@ function send(files, typed, line) {
   return new Promise((resolve, reject) => {
     request.onerror = () => reject(new Error("The upload failed. Is the server running?"));
     request.onload = () => {
-      if (request.status === 200) resolve(request.response.exams);
-      else reject(new Error(request.response?.error ?? request.statusText));
+      const answer = request.response;
+      if (request.status !== 200) return reject(new Error(answer?.error ?? request.statusText));
+      const others = { name: "Left out, as no scans", answer: answer.left_out.join(", ") };
+      resolve(others.answer ? [...answer.exams, others] : answer.exams);
     };
     request.send(form);
   });
