@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from anomexpert import Predictor
 from anomexpert.files.storage import read_table
-from anomexpert_experiments.serve import records
+from anomexpert_experiments.serve import records, worklist
 
 pytestmark = pytest.mark.slow
 PATIENCE = 30_000
@@ -76,6 +76,24 @@ def test_the_list_updates_itself_with_referred_exams_first(serve, page, scan, re
     expect(refusal).to_be_in_viewport()
     serve()  # On another port.
     expect(page.locator("#offline")).to_be_visible(timeout=PATIENCE)
+
+
+def test_an_abnormal_exam_stands_first_and_looks_different(serve, page, scan, monkeypatch):
+    answers, predict = ["spot", "clear"], Predictor.predict
+
+    def in_turn(self, cases):
+        return [replace(predict(self, cases)[0], predicted=answers.pop(0), refer="")]
+
+    monkeypatch.setattr(Predictor, "predict", in_turn)
+    monkeypatch.setattr(worklist, "_HARMLESS", ("clear",))
+    server = serve()
+    for number in (1, 2):
+        server.upload(scan(number))
+    page.goto(server.link)
+    expect(page.locator("#purpose")).to_contain_text("these classes: clear, spot")
+    expect(page.locator(".said")).to_have_text(["spot", "clear"])
+    colours = "rows => rows.map(row => getComputedStyle(row).backgroundColor)"
+    assert len(set(page.locator(".exams li").evaluate_all(colours))) == 2
 
 
 def test_exams_can_be_dropped_while_another_is_read(serve, page, exams, monkeypatch):

@@ -1,5 +1,8 @@
 """What real scanners send, though the standard frowns on it."""
 
+import base64
+import io
+import re
 import socket
 import time
 import tracemalloc
@@ -8,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
 from pynetdicom import AE, _config
@@ -71,6 +75,14 @@ def test_results_keep_the_scanners_bytes_and_time_zone(serve, scan, pacs, declar
         made = result.InstanceCreationDate + result.InstanceCreationTime
         made = datetime.strptime(made + result.TimezoneOffsetFromUTC, "%Y%m%d%H%M%S%z")
         assert abs(datetime.now(UTC) - made) < timedelta(minutes=5)
+
+
+def test_pixels_that_are_not_square_are_shown_in_their_true_shape(serve, scan):
+    server = serve()
+    page = server.get(server.upload(scan(0, PixelAspectRatio=[2, 1])).json()["page"]).text
+    picture = base64.b64decode(re.search('data:image/jpeg;base64,([^"]+)', page)[1])
+    width, height = Image.open(io.BytesIO(picture)).size
+    assert height / width == pytest.approx(2 * 40 / 48, abs=0.05)
 
 
 def test_titles_may_be_padded_with_nul(serve, scan, monkeypatch):
