@@ -19,7 +19,7 @@ from anomexpert.data.images.store import ArrayStore, MemoryStore
 from anomexpert.encoders.joint import backbones_of
 from anomexpert.errors import InputError, require
 from anomexpert_experiments.serve import changes, clinical_values, limits, results
-from anomexpert_experiments.serve.exams import Exam, Outcome
+from anomexpert_experiments.serve.exams import DAMAGED, Exam, Outcome
 from anomexpert_experiments.serve.failures import log_failure
 from anomexpert_experiments.serve.queue import ExamQueue, Job
 from anomexpert_experiments.serve.records import INCOMING
@@ -214,8 +214,10 @@ class Worker:
         )
 
     def _predictor(self, exam: Exam) -> Predictor:
-        # A file that could not be read may have been absent, and have come since.
-        if exam.key not in self._caches or self._caches[exam.key].unreadable:
+        # A file that could not be read, and did not arrive damaged, was absent and may have come.
+        damaged = {name for name, file in exam.files.items() if file.picture == DAMAGED}
+        cache = self._caches.get(exam.key)
+        if cache is None or not damaged.issuperset(file.name for file in cache.unreadable):
             self._caches[exam.key] = _ExamCache(self.model.provenance.reading or ImageReading())
         return Predictor(self.model, self._caches[exam.key])
 
