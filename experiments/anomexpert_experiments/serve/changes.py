@@ -77,7 +77,7 @@ def moved(source: Exam, target: Exam, arrived: Exam) -> tuple[Exam, Exam]:
         target = replace(target, typed=source.typed)
     if source.result and not (target.result or source.is_outdated):
         target = replace(target, result=source.result, is_outdated=False)
-        source = replace(source, result=None, unsent=[])
+        source = replace(source, result=None, unsent=source.unsent_notices)
     return source, target
 
 

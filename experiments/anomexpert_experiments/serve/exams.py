@@ -15,6 +15,8 @@ from anomexpert.data.identity import folded
 from anomexpert.data.images.filing import Tags, texts_of, with_texts
 
 DAMAGED = "damaged"
+NOTICE = "withdrawn"
+"""It is in the names of the DICOM objects that take a result back."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,10 @@ class Exam:
     def standing(self) -> Result | None:
         """The result that the page, `predictions.csv` and the report show."""
         return None if self.withdrawn or self.is_outdated else self.result
+
+    @property
+    def unsent_notices(self) -> list[str]:
+        return [name for name in self.unsent if NOTICE in name]
 
     @property
     def page(self) -> str:

@@ -16,7 +16,7 @@ from anomexpert.files.storage import write_bytes
 from anomexpert_experiments.serve import changes, limits, records
 from anomexpert_experiments.serve.arrivals import Arrival
 from anomexpert_experiments.serve.exams import Exam, Outcome
-from anomexpert_experiments.serve.records import DICOM, NOTICE, RECEIVED
+from anomexpert_experiments.serve.records import DICOM, RECEIVED
 
 SECONDS_A_DAY = 86400
 
@@ -129,13 +129,12 @@ class ExamQueue:
                 records.sync_names((self.folder / name).parent)
             if outcome.result or outcome.outdates:
                 # An earlier result that the PACS has not taken yet stays here. A notice still goes.
-                unsent = [name for name in exam.unsent if NOTICE in name]
-                unsent += [name for name in outcome.files if send and name.startswith(DICOM)]
+                objects = [name for name in outcome.files if send and name.startswith(DICOM)]
                 exam = replace(
                     exam,
                     result=outcome.result or exam.result,
                     is_outdated=outcome.outdates,
-                    unsent=list(dict.fromkeys(unsent)),
+                    unsent=list(dict.fromkeys(exam.unsent_notices + objects)),
                     read="",
                 )
             self._save(exam)

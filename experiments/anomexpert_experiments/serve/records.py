@@ -25,8 +25,6 @@ from anomexpert_experiments.serve.exams import Exam, Result
 
 ABOUT, TABLE, WITHDRAWN, TOKEN = "serve.json", "predictions.csv", "withdrawn.csv", "token"
 EXAMS, RECEIVED, INCOMING, CASES, DICOM = "exams", "received", "incoming", "cases", "dicom"
-NOTICE = "withdrawn"
-"""It is in the names of the DICOM objects that take a result back."""
 
 _EXAM = TypeAdapter(Exam)
 

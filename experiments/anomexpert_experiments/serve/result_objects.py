@@ -163,7 +163,8 @@ def _nobody() -> Dataset:
     So it is given this blank one, and `_filed` writes the patient afterwards.
     """
     blank = Dataset()
-    blank.update(dict.fromkeys(REQUIRED, ""))
+    for name in REQUIRED:
+        setattr(blank, name, "")
     blank.SOPClassUID = uid.UltrasoundImageStorage
     blank.StudyInstanceUID = blank.SeriesInstanceUID = blank.SOPInstanceUID = _new_uid()
     return blank
@@ -208,7 +209,8 @@ def _filed(dataset: Dataset, statement: Statement, tags: Tags) -> Dataset:
         time = time.astimezone(datetime.strptime(zone, "%z").tzinfo)
     for date, clock in _OUR_TIMES:
         if date in dataset:
-            dataset.update({date: f"{time:%Y%m%d}", clock: f"{time:%H%M%S}"})
+            setattr(dataset, date, f"{time:%Y%m%d}")
+            setattr(dataset, clock, f"{time:%H%M%S}")
     return dataset
 
 

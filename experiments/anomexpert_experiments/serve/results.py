@@ -24,11 +24,11 @@ from anomexpert.pages.words import counted
 from anomexpert_experiments.runs.predicting import json_entry
 from anomexpert_experiments.serve import result_objects
 from anomexpert_experiments.serve.arrivals import shown_name
-from anomexpert_experiments.serve.exams import Exam, Outcome, Result
+from anomexpert_experiments.serve.exams import NOTICE, Exam, Outcome, Result
 from anomexpert_experiments.serve.failures import log_failure
 from anomexpert_experiments.serve.headings import with_heading
 from anomexpert_experiments.serve.key_images import KeyImage, draw_summary, key_images
-from anomexpert_experiments.serve.records import DICOM, NOTICE, RECEIVED
+from anomexpert_experiments.serve.records import DICOM, RECEIVED
 from anomexpert_experiments.serve.result_objects import Filing, Reference
 from anomexpert_experiments.serve.statement import Statement
 
