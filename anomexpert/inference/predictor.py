@@ -119,7 +119,8 @@ class Predictor:
 
         Only one part's features are held at a time, and the predictions have none.
         """
-        framed, predictions = with_frames(listed, self.cache, skip_unreadable, scans_only), []
+        framed = with_frames(listed, self.cache, skip_unreadable, scans_only)
+        predictions: list[Prediction] = []
         cohort = framed.without_cases()
         for cases in _in_parts(framed.cases):
             part = self._usable(replace(cohort, cases=cases))

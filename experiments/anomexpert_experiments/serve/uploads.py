@@ -117,7 +117,8 @@ def title_of(files: Sequence[Uploaded]) -> str:
 def arrival_of(files: Sequence[Uploaded], case: str = "") -> Arrival:
     """One exam. Scans join their study, and other files are the exam named `case`."""
     require_one([files], "Give each patient a folder.")
-    listed, contents, uses, of_study = dict[str, Received](), {}, Counter[str](), None
+    listed, contents = dict[str, Received](), dict[str, Path]()
+    uses, of_study = Counter[str](), None
     for each in files:
         if each.is_of_a_study and (scan := arrivals.from_scanner(each.file, each.name)):
             of_study = replace(scan.exam, sent=(of_study or scan.exam).sent | scan.exam.sent)
