@@ -62,4 +62,7 @@ def centred_on(known: Calibration, bags: Sequence[Tensor]) -> Calibration:
     whitening = elsewhere * torch.eye(len(centre)) + axes.T * (scales - elsewhere) @ axes
     whitening, sizes = (whitening / spread[:, None]).contiguous(), [len(bag) for bag in bags]
     exam_sizes = [min(sizes), median_low(sizes)]
-    return replace(known, centre=centre, whitening=whitening, exam_sizes=exam_sizes)
+    # No image is held out here, so the limit for a case serves for single images too.
+    return replace(
+        known, centre=centre, whitening=whitening, exam_sizes=exam_sizes, farthest_image=0.0
+    )

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from anomexpert.bags import CaseBatch, Diagnosis
-from anomexpert.data.cases import Case, Cohort, Skipped, raise_problems
+from anomexpert.data.cases import Case, Cohort, Image, Skipped, raise_problems
 from anomexpert.data.clinical import ClinicalFormat
 from anomexpert.data.images.bag_files import is_bag
 from anomexpert.data.images.cache import ImageCache, MemoryCache, images_of
@@ -29,7 +29,12 @@ from anomexpert.data.variables import column_named, values_of
 from anomexpert.encoders.joint import backbones_of
 from anomexpert.errors import require, some
 from anomexpert.files.storage import printable
-from anomexpert.inference.belonging import FOREIGN, foreign_files, referred_if_impossible
+from anomexpert.inference.belonging import (
+    FOREIGN,
+    foreign_files,
+    referred_for,
+    referred_if_impossible,
+)
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.diagnosing import diagnose, evaluating
 from anomexpert.inference.trained_model import TrainedModel
@@ -53,6 +58,8 @@ class Predictor:
         self.model = model
         self.cache = cache or MemoryCache(model.provenance.reading or ImageReading())
         model.input_needs().require_reading(self.cache.reading)
+        self._lost_findings: dict[frozenset[Image], str] = {}
+        """By the images that a case has kept: its answer with the files that were left out."""
 
     def read(
         self,
@@ -110,7 +117,9 @@ class Predictor:
         task, rule = self.model.diagnostic_task, self.model.decision_rule
         pairs = zip(cases, self.diagnose(cases), strict=True)
         decided = (rule.decide(task, case, diagnosis) for case, diagnosis in pairs)
-        return [referred_if_impossible(each, self.model.clinical_variables) for each in decided]
+        lost, variables = self._lost_findings, self.model.clinical_variables
+        checked = (referred_for(p, lost.get(frozenset(p.case.images), "")) for p in decided)
+        return [referred_if_impossible(each, variables) for each in checked]
 
     def predict_in_parts(
         self, listed: Cohort, skip_unreadable: bool, scans_only: bool
@@ -168,6 +177,8 @@ class Predictor:
         """Without the cases that cannot be read, and without the files of another organ."""
         stores, known = self._encode(cohort.cases), self.model.calibration
         has_organs = not (self.cache.reading.feature_bags or self.model.ignores_images)
+        # To a model of normal cases alone, a far image is the very thing to find.
+        has_organs &= not self.model.diagnostic_task.learns_from_normal_alone
         usable = cohort.without_cases()
         for case in cohort.cases:
             problems = unreadable_problems([case], self.cache)
@@ -180,7 +191,15 @@ class Predictor:
             usable.skipped += [Skipped(case.id, file, FOREIGN) for file in foreign]
             images = tuple(image for image in case.images if image.file not in foreign)
             usable.cases.append(replace(case, images=images))
+            if foreign:
+                self._lost_findings[frozenset(images)] = self._lost_finding(case, usable.cases[-1])
         return usable
+
+    def _lost_finding(self, whole: Case, rest: Case) -> str:
+        task, rule = self.model.diagnostic_task, self.model.decision_rule
+        logits = torch.stack([diagnosis.logits for diagnosis in self.diagnose([whole, rest])])
+        before, after = task.labels(rule.apply(task, logits).predicted)
+        return "" if before == after or task.is_normal(before) else before
 
     def _features(self, cases: Sequence[Case], stores: Sequence[ArrayStore]) -> Tensor:
         keys = self.cache.keys(images_of(cases))

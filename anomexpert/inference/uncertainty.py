@@ -42,6 +42,8 @@ class Calibration:
     prototypes_collapsed: bool = False
     intercepts: list[float] | None = None
     """Added to logits / temperature, so that each class is as probable as it was common."""
+    farthest_image: float | None = None
+    """The greatest distance of a validation image. Without it, no image is left out of an exam."""
 
     @classmethod
     def neutral(cls) -> "Calibration":
@@ -59,10 +61,13 @@ class Calibration:
         whitening = inverse.T.float() / spread[:, None]
 
         sizes = [len(diagnosis.evidence) for diagnosis in validation]
+        known = replace(cls.neutral(), centre=centre, whitening=whitening.contiguous())
+        bags = [diagnosis.features for diagnosis in validation if diagnosis.features is not None]
         return replace(
-            cls.neutral(),
-            centre=centre,
-            whitening=whitening.contiguous(),
+            known,
+            farthest_image=max(
+                (known.image_distances(bag).max().item() for bag in bags), default=0
+            ),
             exam_sizes=[min(sizes), median_low(sizes)],
             prototypes_collapsed=show_a_collapse(validation),
         )
@@ -91,9 +96,9 @@ class Calibration:
 
     def distance(self, features: Tensor) -> Tensor:
         """The mean, over a case's images, of log(1 + Mahalanobis distance from training)."""
-        return self._of_each_image(features).mean()
+        return self.image_distances(features).mean()
 
-    def _of_each_image(self, features: Tensor) -> Tensor:
+    def image_distances(self, features: Tensor) -> Tensor:
         return self.whitened(features).square().sum(dim=1).sqrt().log1p()
 
     def distances(self, bags: Iterable[Tensor]) -> Tensor:
@@ -101,7 +106,7 @@ class Calibration:
         remaining, means = iter(bags), list[Tensor]()
         # The whitening is large, so each product with it serves many cases.
         while part := [bag[:, : len(self.centre)] for bag in islice(remaining, CASES_AT_ONCE)]:
-            each = self._of_each_image(torch.cat(part)).split(list(map(len, part)))
+            each = self.image_distances(torch.cat(part)).split(list(map(len, part)))
             means += [of_case.mean() for of_case in each]
         return torch.stack(means)
 

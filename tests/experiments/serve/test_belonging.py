@@ -1,12 +1,16 @@
 """What does not belong to an exam is no evidence, in `predict` and in `serve` alike."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
+import anomexpert
 from anomexpert.files.storage import read_table
+from anomexpert.inference.referral import Referral
 
 pytestmark = pytest.mark.slow
 
@@ -40,6 +44,22 @@ def test_an_image_of_something_else_is_left_out_and_named(
     assert answer["probabilities"]["spot"] == without
     assert [file["file"] for file in answer["skipped"]] == ["stray0.png"]
     assert "stray0.png: it is far from every training image" in server.get(answer["page"]).text
+
+
+def test_a_case_is_referred_if_its_finding_left_with_an_image(exported, with_strays, monkeypatch):
+    model, exam = anomexpert.load(exported), with_strays(1)
+    model.decision_rule = replace(model.decision_rule, referral=Referral())
+    aggregate = model.aggregate
+
+    def spot_in_the_stray(bags):
+        logits = torch.where((bags.sizes == 7)[:, None], *torch.tensor([[-99.0, 99], [99, -99]]))
+        return replace(aggregate(bags), logits=logits)
+
+    monkeypatch.setattr(model, "aggregate", spot_in_the_stray)
+    found = model.predict(exam)
+    assert (found.predicted, found.refer, found.not_ruled_out) == ("clear", "uncertain", ("spot",))
+    (exam / "stray0.png").unlink()
+    assert model.predict(exam).refer == ""
 
 
 def test_an_exam_that_is_mostly_something_else_is_referred_whole(serve, with_strays):
