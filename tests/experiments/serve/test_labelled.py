@@ -40,7 +40,7 @@ def test_the_report_scores_the_results_as_they_were_given(cli, study, exams, tmp
     assert metrics["excluded"] == {"no label": 1, "no result": 1}
     page = (study.out / "accuracy/report.html").read_text()
     found = sum(given["predicted"].eq("spot") & pd.Series(truth, given.index).eq(1))
-    assert f"found {found} of 5 cases with spot" in page
+    assert f"found {found} of 5 cases labelled &#39;spot&#39;" in page
     assert "11 test cases of 10 patients" in page
     assert "name no exam: 1, such as row 9" in page
     assert "LEAK" in page
