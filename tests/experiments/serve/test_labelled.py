@@ -20,7 +20,7 @@ def study(serve, scan, copied):
     return server
 
 
-def test_the_report_scores_the_results_as_they_were_given(cli, study, exams, tmp_path):
+def test_the_report_scores_the_results_as_they_were_given(cli, study, run, exams, tmp_path):
     training = pd.read_csv(exams)["case"].unique()[8:12]
     for case in training:  # The model has seen most of these very files.
         study.upload(sorted((exams.parent / case).iterdir()), {"case": case})
@@ -44,7 +44,11 @@ def test_the_report_scores_the_results_as_they_were_given(cli, study, exams, tmp
     assert "11 test cases of 10 patients" in page
     assert "name no exam: 1, such as row 9" in page
     assert "LEAK" in page
-    assert metrics["cases_seen_in_training"] <= len(training)
+    # The scanner's files hold the pictures of the shared exams too.
+    seen = set(pd.read_csv(run / "splits.csv").query("split != 'test'")["case"])
+    assert metrics["cases_seen_in_training"] == len(
+        seen & {f"secret{n:02d}" for n in range(12) if n != 5}
+    )
 
 
 def test_a_training_image_that_was_saved_again_is_a_leak(cli, serve, run, exams, tmp_path):
