@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from anomexpert.model.pairs import PairTerm, change_moments, shares_of_paired
+from anomexpert.model.pairs import PairTerm, change_moments, content_moments, shares_of_paired
 from anomexpert.training.regression import best_mixture
 from anomexpert.training.sample import TrainingSample
 
@@ -40,20 +40,23 @@ def fit_pair_term(
     typical_change, moments = _case_moments(cases)
     pairs = sample.regression_on(moments)
 
-    def pairs_add_to(single: Tensor) -> bool:
+    def pairs_add_to(*single: Tensor) -> bool:
         alone, both = (
             best_mixture(task, sources, targets, case_weights)
-            for sources in ([single], [single, pairs.held_out])
+            for sources in (single, [*single, pairs.held_out])
         )
         gains = task.case_losses(alone.logits, targets) - task.case_losses(both.logits, targets)
         by_group = sample.groups.bincount(gains * case_weights)
         is_clear = by_group.mean() > LEAST_T * by_group.std() / len(by_group) ** 0.5
-        return bool(is_clear and both.weights[1] > 0)
+        return bool(is_clear and both.weights[-1] > 0)
 
-    # The quick regression on the bags' means spares most cohorts the trial of the network.
-    if not (pairs.explained > 0 and pairs_add_to(sample.regression_on_means.held_out)):
+    # Pairs also tell what an exam contains. The same moments of its images alone control for that.
+    # These quick regressions spare most cohorts the trial of the network.
+    contents = sample.regression_on(torch.stack([content_moments(cells) for cells, _ in cases]))
+    controls = sample.regression_on_means.held_out, contents.held_out
+    if not (pairs.explained > 0 and pairs_add_to(*controls)):
         return
-    if pairs_add_to(single := network_logits().double()):
+    if pairs_add_to(single := network_logits().double(), *controls):
         logger.info("Comparing an exam's images improves the diagnosis, so the model does so.")
         mixture = best_mixture(task, [single, pairs.held_out], targets, case_weights)
         share, weight = mixture.weights

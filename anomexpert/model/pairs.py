@@ -52,9 +52,17 @@ def change_moments(cells: Tensor, partner_cells: Tensor, typical_change: Tensor)
     changes = cells - partner_cells
     excess = changes.square().sum(dim=2, keepdim=True).add(1e-12).sqrt() - typical_change
     moments = [changes.mT @ changes, (excess * cells).mT @ cells]
-    means = torch.cat(moments, dim=1).flatten(1) / cells.shape[1]
-    # A signed square root, which keeps one odd pair from deciding alone.
-    return means / (means.abs() + 1e-6).sqrt()
+    return _signed_root(torch.cat(moments, dim=1).flatten(1) / cells.shape[1])
+
+
+def content_moments(cells: Tensor) -> Tensor:
+    """(channels²,): the like of `change_moments` for one case's images, with no comparison."""
+    return _signed_root((cells.mT @ cells).flatten(1) / cells.shape[1]).mean(dim=0)
+
+
+def _signed_root(values: Tensor) -> Tensor:
+    """It keeps one odd image from deciding alone."""
+    return values / (values.abs() + 1e-6).sqrt()
 
 
 class PairTerm(Fitted):

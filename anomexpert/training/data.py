@@ -28,7 +28,7 @@ from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.training.fitting_once import fit_once
 from anomexpert.training.localising import PatchCases, fit_localiser
 from anomexpert.training.remembering import fill_memory
-from anomexpert.training.sample import TrainingSample, first_that_fit
+from anomexpert.training.sample import FEWEST_GROUPS, TrainingSample, first_that_fit
 
 # The patches of these images are in memory together.
 MOST_OUTLINES, MOST_IMAGES_HELD = 500, 2000
@@ -83,12 +83,14 @@ class OurData:
         cases = first_that_fit(cases, [len(case.images) for case in cases])
         with evaluating(self.model):
             store = cached_features(self.data.cache, images_of(cases), encoder)
-        keys = self.data.cache.case_keys(cases)
+        keys, groups = self.data.cache.case_keys(cases), [case.group for case in cases]
+        if len(set(groups)) < FEWEST_GROUPS:  # Exams that are built from one pool of images.
+            groups = [case.person for case in cases]
         return TrainingSample(
             [torch.from_numpy(np.stack([store[key] for key in bag])) for bag in keys],
             task.targets([case.label for case in cases]),
             task,
-            [case.group for case in cases],
+            groups,
             self._patches(cases)[0] if encoder.patch_shape else None,
             self.data.seed,
         )
