@@ -4,7 +4,7 @@ model:
   class_path: AnomExpertPlus
   init_args:
     encoder:
-      name: vit_small_patch14_dinov2.lvd142m
+      name: vit_base_patch14_dinov2.lvd142m
       frozen: true
       readout: {stages: null, regions: [whole, centre, learned]}
       precision: bfloat16
