@@ -54,10 +54,14 @@ def likeness(text: str) -> str:
 
 
 def patient_likeness(text: str) -> str:
-    """As `likeness`, but a name keeps its vowel signs in scripts such as Devanagari and Thai."""
+    """As `likeness`, but the parts of a name may come in any order.
+
+    A name keeps its vowel signs in scripts such as Devanagari and Thai.
+    """
     plain = without_accents(folded(text))
     has_signs = not plain.isascii() and any(unicodedata.category(c)[0] == "M" for c in plain)
-    return plain if has_signs else likeness(text)
+    key = plain if has_signs else likeness(text)
+    return key if any(map(str.isdigit, key)) else " ".join(sorted(key.split()))
 
 
 def without_accents(text: str) -> str:

@@ -202,3 +202,9 @@ def test_a_table_of_cases_is_for_its_owner_alone(tmp_path):
     (tmp_path / "plain").touch()
     modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()}
     assert modes["case"] == 0o600 and modes["epoch"] == modes["plain"]
+
+
+def test_a_name_is_one_patient_in_either_order(read):
+    names = zip(FIRST_NAMES, SURNAMES, strict=True)
+    written = [f"{a} {b}" if n % 3 else f"{b.upper()}, {a}" for n, (a, b) in enumerate(names)]
+    assert len({(case.person, case.split) for case in read(who=written)}) == 30
