@@ -8,7 +8,6 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, Self
 
-from lightning import LightningModule
 from sklearn.metrics import roc_auc_score
 
 from anomexpert import CaseClassifier, Recipe
@@ -196,5 +195,5 @@ def _needs_validation(settings: dict[str, Any], method: type[CaseClassifier]) ->
         or settings["model"]["init_args"].get("lr_scheduler")
         or settings["trainer"]["callbacks"]
         or method.configure_optimizers is not CaseClassifier.configure_optimizers
-        or method.configure_callbacks is not LightningModule.configure_callbacks
+        or method.configure_callbacks is not CaseClassifier.configure_callbacks
     )
