@@ -21,6 +21,7 @@ class Ensemble(CaseClassifier):
     """p = mean_m softmax(logits_m), and logits = log p. The evidence is the members' mean.
 
     With several labels a case, p is the mean of the sigmoids, and logits = log(p / (1 − p)).
+    For a number, the estimate is the mean of the members' estimates.
 
     Prototypes do not correspond between members, so planes are those of the first. The first also
     tells which cases are unfamiliar. Pairs of images are those of the first that compares any.
@@ -35,6 +36,7 @@ class Ensemble(CaseClassifier):
         encoder = JointEncoder([member.encoder for member in members], share_backbone)
         ensemble = cls(members[0].class_names, encoder)
         ensemble.members = nn.ModuleList(members)
+        ensemble.diagnostic_task = members[0].diagnostic_task
         ensemble.use_target(members[0].diagnostic_task.target)
         read_alike(ensemble.clinical_terms())
         return ensemble.to(members[0].device).eval()
@@ -79,6 +81,7 @@ class Ensemble(CaseClassifier):
     def _mean(self, bags: Bags, diagnose: Callable[[CaseClassifier, Bags], Diagnosis]) -> Diagnosis:
         pairs = zip(self._models(), self.encoder.parts(bags.flat()), strict=True)
         found = {model: diagnose(model, bags.with_flat(model.encoder(x))) for model, x in pairs}
+        found = {model: self._in_own_scale(model, each) for model, each in found.items()}
         logits = self.diagnostic_task.mean_logits(torch.stack([d.logits for d in found.values()]))
         # Logits and weights cannot be averaged, so the first member's kind of evidence counts.
         alike = [found[m] for m in found if m.evidence_is_signed == self.evidence_is_signed]
@@ -89,6 +92,19 @@ class Ensemble(CaseClassifier):
         partners = next(d.partners for d in alike if d.partners is not None)
         return replace(
             mean, partners=partners, pair_evidence=torch.stack(parts).sum(0) / len(alike)
+        )
+
+    def _in_own_scale(self, member: CaseClassifier, found: Diagnosis) -> Diagnosis:
+        """Each member has standardised a number by its own training cases."""
+        task, theirs = self.diagnostic_task, member.diagnostic_task
+        if theirs.scale == task.scale:
+            return found
+        factor = theirs.logit_unit / task.logit_unit if member.evidence_is_signed else 1
+        return replace(
+            found,
+            logits=task.logits_from(theirs, found.logits),
+            evidence=factor * found.evidence,
+            pair_evidence=None if found.pair_evidence is None else factor * found.pair_evidence,
         )
 
     @property

@@ -41,6 +41,8 @@ else:
     # A config names its own module as `encoder.network`, and its parser needs one type here.
     AnyEncoder = EncoderConfig
 
+_LOSSES_OF_CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.BCEWithLogitsLoss, nn.BCELoss)
+
 
 class CaseClassifier(EvaluationSteps):
     """Owns the encoder, the optimiser, the steps and the metrics.
@@ -164,6 +166,10 @@ class CaseClassifier(EvaluationSteps):
             or not isinstance(self._criterion, nn.CrossEntropyLoss | nn.NLLLoss),
             "This criterion takes one label a case. Use torch.nn.BCEWithLogitsLoss, or none.",
         )
+        require(
+            self.diagnostic_task.has_classes or not isinstance(self._criterion, _LOSSES_OF_CLASSES),
+            "This criterion is not for a number. Use one such as torch.nn.HuberLoss, or none.",
+        )
         if target.kind != SINGLE:
             require_fitting_losses(self, self._checked_losses)
 
@@ -184,8 +190,10 @@ class CaseClassifier(EvaluationSteps):
     def diagnosis_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The mean over cases of the user's criterion, or else of the task's own loss."""
         self._criterion_is_used = True
-        criterion = self.diagnostic_task.case_losses if self._criterion is None else self._criterion
-        losses = criterion(logits, labels.float() if labels.ndim == 2 else labels)
+        if self._criterion is None:
+            losses = self.diagnostic_task.case_losses(logits, labels)
+        else:
+            losses = self._criterion(*self.diagnostic_task.for_criterion(logits, labels))
         require(
             losses.shape == (len(labels),) or not (losses.ndim or self.hparams["class_weighted"]),
             "The criterion must give one loss for each case (reduction='none') or, without "
@@ -264,6 +272,8 @@ class CaseClassifier(EvaluationSteps):
         self.forget_calibration()
         self._epoch_losses = EpochLosses()
         source = training_data(self.trainer, self)
+        if self.diagnostic_task.needs_scale:
+            self.diagnostic_task = self.diagnostic_task.with_scale_of(source.training_targets())
         if self.hparams["class_weighted"]:
             self.weigh_classes(source.training_targets())
         else:

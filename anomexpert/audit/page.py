@@ -10,6 +10,7 @@ import pandas as pd
 
 from anomexpert.audit.findings import Audit
 from anomexpert.audit.shortcuts import shortcuts_table
+from anomexpert.data.bands import classes_or_bands
 from anomexpert.data.cases import RARE, SPLITS, Case, is_synthetic
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import shown_images
@@ -24,6 +25,7 @@ from anomexpert.pages.text_table import TextTable
 SHOWN_IN_TERMINAL = 15
 SHOWN_COPIES, SHOWN_CASES_PER_CLASS, SHOWN_IMAGES_PER_CASE, SHOWN_CLASSES = 12, 2, 8, 30
 PICTURE_SIDE = 448
+BANDS = 4
 _KINDS = {Level.SERIOUS: "ERROR", Level.WARNING: "warning", Level.NOTE: "note"}
 
 
@@ -31,9 +33,9 @@ def cohort_table(cases: Sequence[Case]) -> TextTable:
     metadata = pd.DataFrame([case.shown for case in cases])
     patients = [case.person for case in cases]
     members: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for index, case in enumerate(cases):
-        for name in case.classes:
-            members[case.split, name].append(index)
+    for index, names in enumerate(classes_or_bands(cases, BANDS)):
+        for name in names:
+            members[cases[index].split, name].append(index)
     rows = []
     for split, label in sorted(
         members, key=lambda key: ((*SPLITS, KEPT, "").index(key[0]), key[1])
@@ -43,7 +45,8 @@ def cohort_table(cases: Sequence[Case]) -> TextTable:
         sizes = _median_and_range([len(cases[index].images) for index in indices])
         columns = [_described(metadata[name].iloc[indices]) for name in metadata.columns]
         rows.append([f"{split}: {label}", *counts, sizes, *columns])
-    header = ["Split and class", "Cases", "Patients", "Images per case", *metadata.columns]
+    noun = "class" if all(case.number is None for case in cases) else "label"
+    header = [f"Split and {noun}", "Cases", "Patients", "Images per case", *metadata.columns]
     return TextTable("Cohort: median (range) of numbers, and the commonest text", header, rows)
 
 
@@ -75,8 +78,8 @@ def summary(found: Audit) -> str:
 
 def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
     by_class: dict[str, list[Case]] = defaultdict(list)
-    for case in found.cases:
-        by_class[case.classes[0]].append(case)
+    for case, names in zip(found.cases, classes_or_bands(found.cases, BANDS), strict=True):
+        by_class[names[0]].append(case)
     contact_sheet = [
         (case, case.images[:: math.ceil(len(case.images) / SHOWN_IMAGES_PER_CASE)])
         for label in sorted(by_class)[:SHOWN_CLASSES]

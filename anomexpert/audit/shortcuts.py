@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from anomexpert.data.bands import classes_or_bands
 from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
 from anomexpert.data.metadata import as_numbers, header_words
@@ -88,8 +89,11 @@ def margin_features(thumbnails: Sequence[Array]) -> Array:
 
 
 def shortcuts_in(cases: Sequence[Case], cache: ImageCache) -> list[Shortcut]:
-    """Test the bag size, each metadata column and the image margins, each alone."""
-    test = ShortcutTest([case.classes for case in cases], [case.person for case in cases])
+    """Test the bag size, each metadata column and the image margins, each alone.
+
+    Of a number, each is asked to tell the upper half of the labels from the lower half.
+    """
+    test = ShortcutTest(classes_or_bands(cases, 2), [case.person for case in cases])
     columns = {name: [case.metadata[name] for case in cases] for name in cases[0].metadata}
     found = test.of_sheet([len(case.images) for case in cases], columns)
     if cache.reading.feature_bags:
@@ -104,7 +108,7 @@ def shortcuts_table(shortcuts: Sequence[Shortcut]) -> TextTable:
         [s.name, f"{s.auc:.2f}", s.best_class, f"{s.best_auc:.2f}", "yes" if s.clear else "no"]
         for s in shortcuts
     ]
-    header = ["Predictor", "AUC", "Most exposed class", "Its AUC", "Clearly above chance"]
+    header = ["Predictor", "AUC", "Most exposed label", "Its AUC", "Clearly above chance"]
     return TextTable("Shortcuts: cross-validated AUC of each alone; chance is 0.50", header, rows)
 
 

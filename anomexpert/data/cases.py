@@ -50,6 +50,8 @@ class Case:
     metadata: dict[str, str] = field(default_factory=dict)
     diagnoses: tuple[str, ...] = ()
     """The parts of a multi-label case's label. A normal case has that label as its only part."""
+    number: float | None = field(default=None, compare=False, repr=False, kw_only=True)
+    """The label's value, if the label is a number. Such a case has no classes."""
     row: str = field(default="", compare=False, repr=False, kw_only=True)
     """Its first row in a sheet."""
     accession: str = field(default="", compare=False, repr=False, kw_only=True)
@@ -95,7 +97,7 @@ class Case:
     @property
     def classes(self) -> tuple[str, ...]:
         """The classes in which the case counts, for splits and tables."""
-        return self.diagnoses or (self.label,)
+        return self.diagnoses or (self.label,) if self.number is None else ()
 
     @property
     def name(self) -> str:

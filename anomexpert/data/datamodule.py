@@ -71,7 +71,7 @@ class CaseBagDataModule(SplitCases, LightningDataModule):
             and otherwise none. Results do not depend on it.
         cache_dir: Where pixels and features are kept; by default the user's cache folder.
         predict_on: The split that `Trainer.predict` diagnoses. With "all", cases need no label.
-        target: Whether a label is one diagnosis, several, a grade, or only normal or not.
+        target: Whether a label is one diagnosis, several, a grade, a number, or normal or not.
         select: Which cases to keep.
         clinical: The variables that a model reads besides the images.
         allow_leaks: Train although a patient or an image is in two splits, and deal the splits by

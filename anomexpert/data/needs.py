@@ -54,6 +54,9 @@ def labelled_for(task: Task, cases: Sequence[Case]) -> list[Case]:
     def respelled(case: Case) -> Case:
         if not case.label:
             return case
+        if not task.has_classes:
+            require(task.knows(case.label), f"The label of case {case.cited} is no number.")
+            return replace(case, number=float(case.label))
         label = task.target.label_of(
             name if name in task.class_names else spelling.get(canonical(name), name)
             for name in task.classes_in(case.label)

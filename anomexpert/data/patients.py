@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from anomexpert.data.bands import classes_or_bands
 from anomexpert.data.candidates import Candidate
 from anomexpert.data.cases import Cohort, metadata_columns
 from anomexpert.data.id_forms import is_counter, is_run
@@ -32,7 +33,9 @@ def with_found_patients(cohort: Cohort) -> Cohort:
     """Give each case its person, its group, and the ids by which another source may know it."""
     if not cohort.cases:
         return cohort
-    cases, labels = cohort.cases, [case.label for case in cohort.cases]
+    # A patient's numbers are seldom equal, but they mostly lie in the same half.
+    cases, halves = cohort.cases, classes_or_bands(cohort.cases, 2)
+    labels = [c.label if c.number is None else h[0] for c, h in zip(cases, halves, strict=True)]
     cells = {n: [case.metadata.get(n, "") for case in cases] for n in metadata_columns(cases)}
     unkept = {n: [of.get(case.id, "") for case in cases] for n, of in cohort.unkept.items()}
     kept = column_candidates(cells, labels)

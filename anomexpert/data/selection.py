@@ -55,6 +55,10 @@ def selected(cohort: Cohort, rules: CohortRules, labelled: bool = True) -> Cohor
     """A case that fails several rules is counted under the first."""
     if rules == CohortRules() or not cohort.cases:
         return cohort
+    require(
+        not (rules.min_class_cases and any(case.number is not None for case in cohort.cases)),
+        "select.min_class_cases has no meaning for a label that is a number. Remove it.",
+    )
     reasons: dict[str, str] = {}
 
     def kept() -> list[Case]:

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from anomexpert.data.bands import classes_or_bands
 from anomexpert.data.cases import SPLITS, Case, metadata_columns, raise_problems, some_cases
 from anomexpert.data.identity import canonical, folded, grouped
 from anomexpert.data.metadata import SEVERAL
@@ -24,6 +25,7 @@ TRAINING_SHARES = {name: SHARES[name] for name in ("train", "val")}
 KEPT = "kept"
 """The split of the test cases that a cross-validation does not use."""
 MAX_FOLDS = 10_000
+MOST_BANDS = 20
 
 logger = logging.getLogger(__name__)
 
@@ -165,10 +167,13 @@ def _deal_groups(
     cases: Sequence[Case], group_of: dict[str, str], shares: dict[str, int], seed: int
 ) -> dict[str, str]:
     """Give each group to the part that is furthest below its share of that group's class."""
-    totals = Counter(name for case in cases for name in case.classes)
+    # Each band of a number should be large enough to give every part its share.
+    bands = min(MOST_BANDS, max(1, len(set(group_of.values())) // sum(shares.values())))
+    classes = classes_or_bands(cases, bands)
+    totals = Counter(name for names in classes for name in names)
     labels_of: dict[str, list[str]] = defaultdict(list)
-    for case in cases:
-        labels_of[group_of[case.patient]].extend(case.classes)
+    for case, names in zip(cases, classes, strict=True):
+        labels_of[group_of[case.patient]].extend(names)
     # A group with several diagnoses is placed by the rarest, which is the hardest to spread.
     rarest = {
         group: min((totals[label], label) for label in labels)
@@ -238,7 +243,8 @@ def class_problems(cases: Sequence[Case]) -> list[str]:
         if label not in trained
     ]
     if len(labels := {case.label for case in cases}) < 2:
-        problems.append(f"Training needs two classes or more; the only one is {some(labels)}.")
+        wanted = "classes" if examples else "different labels"
+        problems.append(f"Training needs two {wanted} or more; the only one is {some(labels)}.")
     if not any(case.split == "val" for case in cases):
         problems.append("There are too few patients to set any aside for validation.")
     return multi_label_hint(cases) + problems if problems else []

@@ -23,7 +23,9 @@ from anomexpert.module import CaseClassifier
 from anomexpert.recipe.choosing import EpochRule
 from anomexpert.saving.checkpoints import read_checkpoint, save_in_run, write_checkpoint
 
-MONITOR = "val/f1"
+GUARDED = {"val/f1": 1, "val/auc": 1}
+GUARDED_FOR_A_NUMBER = {"val/mae": -1}
+"""The scores that must not get worse than at the start, each with the sign of a gain."""
 # Scores of the start are computed apart from those of the epochs, and logged in another precision.
 ROUNDING = 1e-6
 # On cached features, writing a checkpoint can take as long as an epoch.
@@ -92,7 +94,7 @@ class EpochRecorder(Checkpoint):
         return [
             row
             for row in self.history
-            if (MONITOR in row or not self.validates)
+            if ("val/loss" in row or not self.validates)
             and self.rule.monitor in row
             and row["epoch"] % self.rule.every_n_epochs == 0
         ]
@@ -108,11 +110,11 @@ class EpochRecorder(Checkpoint):
 
     def _is_below_start(self, row: dict[str, float]) -> bool:
         start = self.history[0]
-        guarded = ("val/f1", "val/auc") if start["epoch"] == 0 else ()
-        return any(row[name] < start[name] - ROUNDING for name in guarded)
+        guarded = _guarded(start) if start["epoch"] == 0 else {}
+        return any(sign * (row[name] - start[name]) < -ROUNDING for name, sign in guarded.items())
 
     def start_from(self, model: CaseClassifier, scores: dict[str, float]) -> None:
-        """Enter a trained model as epoch 0. No epoch with a lower F1 or AUC will replace it."""
+        """Enter a trained model as epoch 0. No epoch with a worse guarded score will replace it."""
         self.history = [{"epoch": 0, **scores, "seconds": 0.0}]
         save_in_run(model, self.folder / "best.ckpt")
 
@@ -165,7 +167,7 @@ class EpochRecorder(Checkpoint):
             trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
             self._next_save = now + (time.monotonic() - now) / SAVING_SHARE_OF_TIME
         if trainer.is_global_zero and trainer.progress_bar_callback is None:
-            shown = dict.fromkeys(["train/loss", MONITOR, self.rule.monitor])
+            shown = dict.fromkeys(["train/loss", next(iter(_guarded(row))), self.rule.monitor])
             scores = [f"{name} {row[name]:.3f}" for name in shown if name in row.keys() - {"epoch"}]
             logger.info(f"Epoch {epoch}/{trainer.max_epochs}: {', '.join(scores)}")
 
@@ -203,6 +205,10 @@ class EpochRecorder(Checkpoint):
     def state_dict(self) -> dict[str, Any]:
         """For `restore` alone. The epochs of another run's checkpoint cannot be chosen here."""
         return {"history": self.history, "finished": self.finished}
+
+
+def _guarded(row: dict[str, float]) -> dict[str, int]:
+    return GUARDED if "val/f1" in row else GUARDED_FOR_A_NUMBER
 
 
 def _averages_weights(trainer: Trainer) -> bool:

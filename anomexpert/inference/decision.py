@@ -16,6 +16,7 @@ from torch import Tensor
 from anomexpert.bags import Diagnosis, features_of
 from anomexpert.data.cases import Case
 from anomexpert.evaluation.thresholds import ThresholdRule
+from anomexpert.inference.interval import NumberEstimate, PredictionInterval
 from anomexpert.inference.novelty import (
     NOVEL,
     NoveltyLimit,
@@ -52,6 +53,8 @@ class Prediction:
     """The other findings that stay possible. With any, the case is referred."""
     impossible_values: tuple[str, ...] = ()
     """The clinical variables whose values no patient could have. With any, it is unfamiliar."""
+    estimate: NumberEstimate | None = None
+    """If the label is a number. `predicted` is then its text, and there are no probabilities."""
 
     @property
     def novelty(self) -> float | None:
@@ -82,6 +85,7 @@ class DecisionRule:
     """The least share of each class's cases that are to be called rightly or referred."""
     referral: Referral = field(default_factory=Referral)
     novelty_limit: NoveltyLimit = field(default_factory=NoveltyLimit)
+    prediction_interval: PredictionInterval = field(default_factory=PredictionInterval)
 
     def apply(self, task: Task, logits: Tensor) -> Decided:
         """From (cases, classes) logits. An ONNX file holds these same steps."""
@@ -97,18 +101,26 @@ class DecisionRule:
             has_it = score >= logits.new_tensor(point.threshold)
             predicted = task.decisions_given(calibrated, thresholds, condition, has_it)
         confidence = task.confidences(calibrated, predicted)
+        if not task.has_classes:
+            nothing = task.findings(predicted)
+            is_unsure = torch.full_like(is_unsure, self.prediction_interval.is_rough)
+            return Decided(calibrated, predicted, confidence, nothing, is_unsure)
         others = self.referral.not_ruled_out(task, calibrated, predicted)
         return Decided(calibrated, predicted, confidence, others, others.any(dim=1) | is_unsure)
 
     def decide(self, task: Task, case: Case, diagnosis: Diagnosis) -> Prediction:
         def by_class(values: Tensor) -> dict[str, float]:
-            return dict(zip(task.class_names, values.tolist(), strict=True))
+            names = task.class_names if task.has_classes else ()
+            return dict(zip(names, values.tolist(), strict=False))
 
         found = self.apply(task, diagnosis.logits[None])
         (label,), confidence = task.labels(found.predicted), found.confidence.item()
         plain = by_class(task.probabilities(diagnosis.logits))
+        estimate = None if task.has_classes else self.prediction_interval.around(float(label), task)
         if self.calibration is None:
-            return Prediction(case, label, plain, {}, UNCALIBRATED, diagnosis, confidence)
+            return Prediction(
+                case, label, plain, {}, UNCALIBRATED, diagnosis, confidence, estimate=estimate
+            )
         refer = UNCERTAIN if found.is_uncertain else ""
         if self.calibration.is_unfamiliar(features_of(diagnosis)):
             refer = UNFAMILIAR
@@ -124,6 +136,7 @@ class DecisionRule:
             confidence,
             self.operating_point.decide(task, found.calibrated[0]),
             tuple(compress(task.finding_names, found.not_ruled_out[0])),
+            estimate=estimate,
         )
 
     def unfitted(self) -> "DecisionRule":
@@ -132,12 +145,19 @@ class DecisionRule:
     def without_promises(self) -> "DecisionRule":
         """The same thresholds, for patients unlike those on whom they were fitted."""
         point = replace(self.operating_point.unfixed(), threshold=self.operating_point.threshold)
-        return replace(self, operating_point=point, referral=Referral(self.referral.cutoffs))
+        return replace(
+            self,
+            operating_point=point,
+            referral=Referral(self.referral.cutoffs),
+            prediction_interval=self.prediction_interval.without_promise(),
+        )
 
     def promises(self, task: Task) -> list[str]:
         """What the rule promises, or that it promises nothing, in sentences."""
         if self.calibration is None:
             return []
+        if not task.has_classes:
+            return list(filter(None, [self.prediction_interval.in_words()]))
         referral = self.referral.in_words(task, self.referral_accuracy)
         texts = self.operating_point.in_words(task), referral, self.novelty_limit.in_words()
         return [text for text in texts if text]
@@ -145,7 +165,8 @@ class DecisionRule:
     def cautions(self, task: Task) -> list[str]:
         """Where the held-out patients were too few for a promise."""
         referral = self.referral.caution(task, self.referral_accuracy)
-        return [text for text in (self.operating_point.caution(task), referral) if text]
+        texts = self.operating_point.caution(task), referral, self.prediction_interval.caution()
+        return [text for text in texts if text]
 
 
 def mean_rule(task: Task, rules: Sequence[DecisionRule]) -> DecisionRule:
@@ -157,6 +178,12 @@ def mean_rule(task: Task, rules: Sequence[DecisionRule]) -> DecisionRule:
     if len(calibrations) < len(rules):
         return DecisionRule()
     classes = len(task.class_names)
+    if not task.has_classes:
+        # Offsets are in each model's own scale. Those scales are alike, and so the mean is close.
+        offset = fmean((calibration.intercepts or [0])[0] for calibration in calibrations)
+        interval = PredictionInterval.mean_of([rule.prediction_interval for rule in rules])
+        calibration = replace(calibrations[0], intercepts=[offset])
+        return replace(rules[0], calibration=calibration, prediction_interval=interval)
     # A model that refers every case has no threshold to average with those of the others.
     confidences = [c.confidence_threshold for c in calibrations if c.confidence_threshold <= 1]
     calibration = replace(

@@ -12,6 +12,7 @@ from anomexpert.bags import Diagnosis
 from anomexpert.errors import require
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.decision import DecisionRule
+from anomexpert.inference.interval import PredictionInterval
 from anomexpert.inference.novelty import DEFAULT_OPERATING_POINT, NoveltyLimit
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNFAMILIAR_DEVIATIONS, Calibration
@@ -69,6 +70,8 @@ def fit_decision(
 ) -> DecisionRule:
     """Fit the calibration, the thresholds, the operating point and every reason to refer.
 
+    For a number, fit its prediction interval in place of the thresholds.
+
     The result has the aims of `like`, and its description of the training images. If no case has
     a label, it also keeps the thresholds of `like`, and promises nothing.
     """
@@ -89,6 +92,10 @@ def fit_decision(
     targets = task.targets(labelled.labels)
     calibration = calibration.fitted(task, labelled.logits, targets)
     calibrated = calibration.probabilities(task, labelled.logits)
+    if not task.has_classes:
+        errors, has_offset = calibrated[:, 0] - targets, any(calibration.intercepts or ())
+        interval = PredictionInterval.fitted(errors, labelled.people, has_offset)
+        return replace(like, calibration=calibration, prediction_interval=interval)
     point = point.fixed(task, calibrated, labelled.labels, labelled.people)
     if task.learns_from_normal_alone:
         specificity = ThresholdRule.parse(str(point.rule)).target

@@ -68,6 +68,10 @@ class OperatingPoint:
 
     def condition(self, task: Task) -> Condition | None:
         found = positive_condition(task, self.positive)
+        require(
+            task.has_classes or self.rule is None,
+            "operating_point has no meaning for a label that is a number. Leave it unset.",
+        )
         if found is None and self.rule is not None:
             raise InputError(
                 "operating_point needs to know which class is to be found. Name it as positive, "
@@ -202,6 +206,7 @@ def positive_condition(task: Task, positive: str | None) -> Condition | None:
     names, anomaly = task.class_names, task.any_anomaly()
     if positive is None:
         return anomaly
+    require(task.has_classes, "positive has no meaning for a label that is a number.")
     named = [name for name in names if name == positive]
     named = named or [name for name in names if folded(name) == folded(positive)]
     if not named and folded(positive) == ANY_ANOMALY:

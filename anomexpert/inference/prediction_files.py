@@ -14,11 +14,13 @@ from anomexpert.tasks import Task
 
 PROBABILITY_PREFIX, CALIBRATED_PREFIX = "p_", "calibrated_"
 SCORE, DECISION, NOVELTY = "operating_score", "operating_decision", "novelty"
+LOW, HIGH = "low", "high"
 
 
 def is_our_column(name: str) -> bool:
     """Whether a column of the predictions table is ours, as opposed to metadata."""
     named = name in ("case", "patient", "label", "predicted", "refer", SCORE, DECISION, NOVELTY)
+    named |= name in (LOW, HIGH)
     return named or name.startswith((PROBABILITY_PREFIX, CALIBRATED_PREFIX))
 
 
@@ -37,6 +39,8 @@ def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
         if labelled:
             cells["label"] = case.label
         cells["predicted"] = prediction.predicted
+        if estimate := prediction.estimate:
+            cells |= {LOW: estimate.low, HIGH: estimate.high}
         cells |= {PROBABILITY_PREFIX + name: p for name, p in prediction.probabilities.items()}
         cells |= {CALIBRATED_PREFIX + name: p for name, p in prediction.calibrated.items()}
         cells["refer"] = prediction.refer
@@ -52,10 +56,16 @@ def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
     return pd.DataFrame(map(row, predictions))
 
 
+def output_columns(task: Task) -> list[str]:
+    """Those with the uncalibrated probabilities or, for a number, with its estimate."""
+    if not task.has_classes:
+        return ["predicted"]
+    return [PROBABILITY_PREFIX + name for name in task.class_names]
+
+
 def probabilities_in(table: pd.DataFrame, task: Task) -> torch.Tensor:
-    """The (cases, classes) uncalibrated probabilities of a predictions table."""
-    columns = [PROBABILITY_PREFIX + name for name in task.class_names]
-    return torch.tensor(table[columns].to_numpy(float))
+    """The (cases, classes) values of a predictions table's `output_columns`."""
+    return torch.tensor(table[output_columns(task)].to_numpy(float))
 
 
 def evidence_table(model: TrainedModel, predictions: Sequence[Prediction]) -> pd.DataFrame:
@@ -69,7 +79,7 @@ def evidence_table(model: TrainedModel, predictions: Sequence[Prediction]) -> pd
         columns=["case", "file", "frame"],
     )
     diagnoses = [prediction.diagnosis for prediction in predictions]
-    evidence = torch.cat([diagnosis.evidence for diagnosis in diagnoses])
+    evidence = torch.cat([_unit(model, p) * p.diagnosis.evidence for p in predictions])
     table[[f"evidence_{name}" for name in model.class_names]] = evidence.numpy()
     if any(diagnosis.heat_maps is not None for diagnosis in diagnoses):
         peaks = [peak for prediction in predictions for peak in _peaks(prediction)]
@@ -79,6 +89,12 @@ def evidence_table(model: TrainedModel, predictions: Sequence[Prediction]) -> pd
         if model.provenance.prototype_names:
             table["prototype_name"] = table["prototype"].map(model.provenance.prototype_names)
     return table
+
+
+def _unit(model: TrainedModel, prediction: Prediction) -> float:
+    """Evidence that adds up to the estimate of a number is given in the label's unit."""
+    estimate = prediction.estimate
+    return estimate.logit_unit if estimate and model.evidence_is_signed else 1.0
 
 
 def _peaks(prediction: Prediction) -> Sequence[tuple[int | None, int | None]]:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from anomexpert.bags import Diagnosis
 from anomexpert.data.cases import Case
 from anomexpert.errors import require, some
+from anomexpert.evaluation.errors import coverage, error_metrics
 from anomexpert.evaluation.metrics import plane_metrics
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.novelty import NOVEL
@@ -24,16 +26,7 @@ def score(model: TrainedModel, predictions: Sequence[Prediction]) -> dict[str, f
     task, cases = model.diagnostic_task, [prediction.case for prediction in predictions]
     unlabelled = [case.id for case in cases if not case.label]
     require(not unlabelled, f"Cases {some(unlabelled)} have no label, and cannot be scored.")
-    targets = task.targets([case.label for case in cases])
-
-    def stacked(by_class: list[dict[str, float]]) -> torch.Tensor:
-        return torch.tensor([list(values.values()) for values in by_class], dtype=torch.float64)
-
-    predicted = task.targets([p.predicted for p in predictions])
-    plain = stacked([p.probabilities for p in predictions])
-    scores = task.metrics(plain.numpy(), targets.numpy(), predicted.numpy())
-    if model.calibration and not task.learns_from_normal_alone:
-        scores |= task.calibration_metrics(stacked([p.calibrated for p in predictions]), targets)
+    scores = _of_classes(model, predictions) if task.has_classes else _of_numbers(predictions)
     if model.calibration:
         for reason in (UNCERTAIN, UNFAMILIAR):
             scores[reason] = sum(p.refer == reason for p in predictions) / len(predictions)
@@ -44,6 +37,30 @@ def score(model: TrainedModel, predictions: Sequence[Prediction]) -> dict[str, f
         nearest = nearest_prototypes([prediction.diagnosis for prediction in predictions])
         scores |= plane_metrics(planes, with_planes(cases, nearest))
     return scores | pointing_scores(predictions)
+
+
+def _of_numbers(predictions: Sequence[Prediction]) -> dict[str, float]:
+    truth = np.array([float(prediction.case.label) for prediction in predictions])
+    rows = [(e.value, e.low, e.high) for e in (p.estimate for p in predictions) if e]
+    estimates, low, high = np.array(rows).T
+    once = np.ones((len(truth), 1))
+    scores = error_metrics(estimates, truth, once) | {"coverage": coverage(low, high, truth, once)}
+    return {name: value.item() for name, value in scores.items()}
+
+
+def _of_classes(model: TrainedModel, predictions: Sequence[Prediction]) -> dict[str, float]:
+    task = model.diagnostic_task
+    targets = task.targets([prediction.case.label for prediction in predictions])
+
+    def stacked(by_class: list[dict[str, float]]) -> torch.Tensor:
+        return torch.tensor([list(values.values()) for values in by_class], dtype=torch.float64)
+
+    predicted = task.targets([p.predicted for p in predictions])
+    plain = stacked([p.probabilities for p in predictions])
+    scores = task.metrics(plain.numpy(), targets.numpy(), predicted.numpy())
+    if model.calibration and not task.learns_from_normal_alone:
+        scores |= task.calibration_metrics(stacked([p.calibrated for p in predictions]), targets)
+    return scores
 
 
 def with_planes(cases: Sequence[Case], values: Sequence[Any]) -> list[tuple[Any, str]]:

@@ -20,6 +20,7 @@ from anomexpert.inference.clinical import ClinicalTerm
 from anomexpert.inference.decision import DecisionRule
 from anomexpert.inference.uncertainty import Calibration
 from anomexpert.tasks import TargetFormat, task_for
+from anomexpert.tasks.task import Scale
 from anomexpert.trust import OWN_PACKAGES, is_within
 from anomexpert.upgrade import MODEL_FORMAT
 
@@ -97,7 +98,7 @@ class TrainedModel(LightningModule, ABC):
 
     def use_target(self, target: TargetFormat) -> None:
         """Say what the logits stand for. Training on a `CaseBagDataModule` takes it from there."""
-        self.diagnostic_task = task_for(target, self.class_names)
+        self.diagnostic_task = task_for(target, self.class_names, self.diagnostic_task.scale)
 
     def evidence_bias(self) -> Tensor | None:
         """If the evidence adds up: the b in logits = Σ_images evidence + b. Otherwise None.
@@ -113,7 +114,9 @@ class TrainedModel(LightningModule, ABC):
 
     @property
     def method_name(self) -> str:
-        return "Logistic regression" if self.ignores_images else type(self).__name__
+        if not self.ignores_images:
+            return type(self).__name__
+        return "Logistic regression" if self.diagnostic_task.has_classes else "Linear regression"
 
     def caveats(self) -> list[str]:
         """What a reader of this model's results should be told. It is printed under every table."""
@@ -188,13 +191,18 @@ class TrainedModel(LightningModule, ABC):
 
     def architecture(self) -> dict[str, Any]:
         """The part of the description that rebuilds the layers."""
+        scale = self.diagnostic_task.scale
         return {
             "class_path": f"{type(self).__module__}.{type(self).__qualname__}",
             "init_args": self.offline_args(),
             "clinical": self.clinical_term and self.clinical_term.description(),
+            **({"label_scale": asdict(scale)} if scale else {}),
         }
 
-    def restore_clinical_term(self, saved: Mapping[str, Any]) -> None:
+    def restore_statistics(self, saved: Mapping[str, Any]) -> None:
+        """What was fitted on the training cases, and is stored beside the weights."""
+        scale = Scale(**saved["label_scale"]) if "label_scale" in saved else None
+        self.diagnostic_task = replace(self.diagnostic_task, scale=scale)
         term = saved["clinical"]
         self.clinical_term = ClinicalTerm.from_description(term).to(self.device) if term else None
 
@@ -202,6 +210,6 @@ class TrainedModel(LightningModule, ABC):
         """Become the model with these weights and this description."""
         self.load_state_dict(weights, self.strict_loading)
         self.use_target(TargetFormat(**saved["target"]))
-        self.restore_clinical_term(saved)
+        self.restore_statistics(saved)
         self.provenance = TypeAdapter(Provenance).validate_python(saved)
         self.decision_rule = TypeAdapter(DecisionRule).validate_python(saved)

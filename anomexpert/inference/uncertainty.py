@@ -77,7 +77,7 @@ class Calibration:
         temperature, intercepts = task.fit_calibration(logits, targets)
         fitted = replace(self, temperature=temperature, intercepts=intercepts)
         thresholds = task.fit_thresholds(fitted.probabilities(task, logits), targets)
-        if thresholds is None:
+        if thresholds is None and task.has_classes:
             # Those of a case whose logits are equal. So the intercepts change no prediction: they
             # would undo the class weights, and a rare class would hardly ever be called.
             undecided = fitted.probabilities(task, torch.zeros_like(logits[0]))

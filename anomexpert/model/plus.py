@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid, normalize
+from torch.nn.functional import normalize
 
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.errors import require
@@ -33,7 +33,8 @@ class AnomExpertPlus(PrototypeMethod):
         logit_c = presence_c + finding_c + b_c
         loss = cross-entropy + λ · mean_i −log Σ_k A_ik P(label of i's case | k)
 
-    With several labels a case, P(label | k) is a product over the diagnoses.
+    With several labels a case, P(label | k) is a product over the diagnoses. For a number, it is
+    a normal density around the prototype's own estimate.
 
     The labels shape the p_k, which are therefore planes only if the labels are about planes.
     Otherwise the planes that are selected and reported are the `AnatomicalPrototypes`.
@@ -149,7 +150,9 @@ class AnomExpertPlus(PrototypeMethod):
                 [y.expand(n, *y.shape) for y, n in zip(batch.labels, batch.sizes, strict=True)]
             )
             assignments = diagnosis.extras["image_assignments"]
-            surprise = label_surprise(assignments, GAIN * self.label_logits, labels)
+            surprise = self.diagnostic_task.mixture_losses(
+                assignments, GAIN * self.label_logits, labels
+            )
             losses["image"] = self.image_loss_weight * self.mean_over_cases(surprise, labels)
         return losses
 
@@ -174,16 +177,6 @@ class AnomExpertPlus(PrototypeMethod):
             sample.task.case_weights(self.class_weights.cpu(), sample.targets),
             partial(held_out_logits, self, self.losses, sample),
         )
-
-
-def label_surprise(assignments: Tensor, label_logits: Tensor, labels: Tensor) -> Tensor:
-    """−log Σ_k A_ik P(label_i | k), for class indices or for (images, diagnoses) of 0 and 1."""
-    if labels.ndim == 1:
-        predicted = assignments @ label_logits.softmax(dim=1)
-        return -(predicted.gather(1, labels[:, None])[:, 0] + 1e-8).log()
-    has = labels.float()
-    likelihoods = has @ logsigmoid(label_logits).T + (1 - has) @ logsigmoid(-label_logits).T
-    return -((assignments + 1e-12).log() + likelihoods).logsumexp(dim=1)
 
 
 def select_planes(attention: Tensor, assignments: Tensor, top_k: int) -> tuple[Tensor, Tensor]:

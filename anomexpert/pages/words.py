@@ -5,9 +5,11 @@ import re
 import pandas as pd
 
 _MEANINGS = {
-    "AUC": "The area under the ROC curve: how often a case of a class scores higher than a case "
-    "of another class. Chance is 0.50 (50%), and perfect is 1.",
+    "AUC": "The area under the ROC curve: how often a case that has what is sought scores higher "
+    "than one that does not. Chance is 0.50 (50%), and perfect is 1.",
     "Bag size": "The number of images in a case.",
+    "Bland–Altman plot": "Each case's error against the mean of its estimate and its label. About "
+    "95% of the errors lie between the limits of agreement. Their mean is the bias.",
     "Brier score": "The mean squared error of the probabilities. Lower is better.",
     "Calibration": "Of the cases that a calibrated model gives 80%, about 80% are right. The "
     "calibration error is the mean gap between the two.",
@@ -29,6 +31,8 @@ _MEANINGS = {
     "Out of fold": "The patients are divided into folds. Each fold is scored by a model that was "
     "trained on the other folds, so every case is a test case once.",
     "PPV, precision": "Of the cases for which a class is predicted, the share that have it.",
+    "Prediction interval": "A range around one case's estimate that should hold its true value. "
+    "The coverage is the share of the cases for which it does.",
     "Prototype, P0, P1…": "A kind of image that the model has learned to group, often one scan "
     "plane. A name such as P0 is only a label, and differs from run to run.",
     "ROC curve": "Sensitivity against the rate of false alarms, for every possible threshold.",
@@ -37,14 +41,15 @@ _MEANINGS = {
     "Specificity": "Of the cases without a class, the share for which it is not predicted.",
     "Temperature": "The number that calibrates the probabilities. Above 1, it makes the model "
     "less sure.",
-    "Validation cases": "Cases that were kept out of training to calibrate the model and set its "
-    "thresholds. Some recipes also choose the epoch by them. Test cases play no part in this.",
+    "Validation cases": "Cases that were kept out of training to find out how sure the model may "
+    "be. Some recipes also choose the epoch by them. Test cases play no part in this.",
 }
 # The terms for which their first word is no sure sign.
 _PATTERNS = {
     "Bag size": r"(?i)\bbag size",
     "Calibration": r"(?i)\bcalibrat",
     "Out of fold": r"(?i)\bout.of.fold",
+    "Prediction interval": r"(?i)\bprediction interval",
     "PPV, precision": r"\bPPV\b|\bPrecision\b",
     "Sensitivity, recall": r"(?i)\bsensitivity\b|\brecall\b",
 }

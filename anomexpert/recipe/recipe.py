@@ -38,6 +38,7 @@ from anomexpert.recipe.parsing import (
     require_values,
 )
 from anomexpert.recipe.stack import Config, assignments_for, method_class, read_layers, with_default
+from anomexpert.tasks.target import REGRESSION
 
 _PATHS = (
     "source",
@@ -205,6 +206,12 @@ class Recipe:
         if chooses and config.trainer.callbacks:
             callbacks = layers.listed(self.trainer_arguments()["callbacks"])
             config.choose_epoch = choice_of_checkpoint(callbacks, config.choose_epoch)
+        if config.data.target.kind == REGRESSION:
+            # A preset may ask for these, and a number has no classes to weigh or to score.
+            if config.choose_epoch in ("f1", "auc"):
+                config.choose_epoch = "loss"
+            if config.model.init_args.get("class_weighted"):
+                config.model.init_args.class_weighted = False
         for name, value in config.items():
             is_ours = name.partition(".")[0] in RECIPE_KEYS
             if is_ours and name.endswith(_PATHS) and isinstance(value, str):

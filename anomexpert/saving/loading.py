@@ -79,7 +79,7 @@ def _rebuild(
     stored = upgrade.arguments(method, saved["init_args"])
     stored = {name: value for name, value in stored.items() if name not in LIGHTNING_CLI_KEYS}
     model = method(**{**stored, "encoder": encoder, **arguments})
-    model.restore_clinical_term(saved)
+    model.restore_statistics(saved)
     return model
 
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from anomexpert.tasks.multi_label import MultiLabel
 from anomexpert.tasks.novelty import Novelty
 from anomexpert.tasks.ordinal import Ordinal
+from anomexpert.tasks.regression import Regression
 from anomexpert.tasks.single_label import SingleLabel
-from anomexpert.tasks.target import MULTILABEL, NOVELTY, ORDINAL, SINGLE, TargetFormat
-from anomexpert.tasks.task import Task
+from anomexpert.tasks.target import MULTILABEL, NOVELTY, ORDINAL, REGRESSION, SINGLE, TargetFormat
+from anomexpert.tasks.task import Scale, Task
 
 __all__ = ["TargetFormat", "Task", "task_for"]
 
@@ -16,8 +17,9 @@ _KINDS: dict[str, type[Task]] = {
     MULTILABEL: MultiLabel,
     ORDINAL: Ordinal,
     NOVELTY: Novelty,
+    REGRESSION: Regression,
 }
 
 
-def task_for(target: TargetFormat, class_names: Sequence[str]) -> Task:
-    return _KINDS[target.kind](class_names, target)
+def task_for(target: TargetFormat, class_names: Sequence[str], scale: Scale | None = None) -> Task:
+    return _KINDS[target.kind](class_names, target, scale)

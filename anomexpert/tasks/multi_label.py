@@ -62,6 +62,11 @@ class MultiLabel(Task):
             logits, targets.to(logits.dtype), reduction="none"
         ).sum(dim=1)
 
+    def mixture_losses(self, shares: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
+        has, logsigmoid = targets.float(), functional.logsigmoid
+        likelihoods = has @ logsigmoid(logits).T + (1 - has) @ logsigmoid(-logits).T
+        return -((shares + 1e-12).log() + likelihoods).logsumexp(dim=1)
+
     def case_weights(self, class_weights: Tensor, targets: Tensor) -> Tensor:
         """The mean weight of a case's diagnoses, and 1 for a normal case."""
         counts = targets.sum(dim=1)

@@ -34,6 +34,10 @@ class SingleLabel(Task):
     def case_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(logits, targets, reduction="none")
 
+    def mixture_losses(self, shares: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
+        predicted = shares @ logits.softmax(dim=1)
+        return -(predicted.gather(1, targets[:, None])[:, 0] + 1e-8).log()
+
     def case_weights(self, class_weights: Tensor, targets: Tensor) -> Tensor:
         return class_weights[targets]
 

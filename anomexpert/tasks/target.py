@@ -7,6 +7,9 @@ from typing import Literal
 from anomexpert.errors import require, some
 
 SINGLE, MULTILABEL, ORDINAL, NOVELTY = "single", "multilabel", "ordinal", "novelty"
+REGRESSION = "regression"
+ESTIMATE = "estimate"
+"""Under the kind regression, the name of a model's one output."""
 DEFAULT_NORMAL = "Normal"
 ABNORMAL = "abnormal"
 """Under the kind novelty, the class of every case that is not normal."""
@@ -18,7 +21,8 @@ class TargetFormat:
 
     Args:
         kind: One diagnosis a case, any number of them, or a grade. With novelty, a model learns
-            from the normal cases alone, and all others count as abnormal.
+            from the normal cases alone, and all others count as abnormal. With regression, the
+            label is a number.
         separator: Multi-label: what stands between the diagnoses in a cell.
         normal: The class without an anomaly. Multi-label: the label of a case that has no
             diagnosis, by default Normal.
@@ -26,14 +30,14 @@ class TargetFormat:
         columns: Multi-label: one 0/1 column for each diagnosis, in place of the label column.
     """
 
-    kind: Literal["single", "multilabel", "ordinal", "novelty"] = "single"
+    kind: Literal["single", "multilabel", "ordinal", "novelty", "regression"] = "single"
     separator: str = ";"
     normal: str | int | float | None = None
     order: list[str | int | float] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        kinds = (SINGLE, MULTILABEL, ORDINAL, NOVELTY)
+        kinds = (SINGLE, MULTILABEL, ORDINAL, NOVELTY, REGRESSION)
         require(self.kind in kinds, f"target.kind is one of {some(kinds)}.")
         bare = [name for name in [*self.order, self.normal] if isinstance(name, bool)]
         require(not bare, "Put quotes around yes, no, true and false in data.target.")
@@ -52,6 +56,10 @@ class TargetFormat:
             self.kind != NOVELTY or not self.is_normal(ABNORMAL),
             f"target.normal names the normal class, and cannot be {ABNORMAL!r}.",
         )
+        require(
+            not (self.is_number and self.normal is not None),
+            "target.normal has no meaning for a label that is a number. Remove it.",
+        )
         if self.kind != ORDINAL:
             require(not self.order, "target.order needs target.kind ordinal.")
             return
@@ -63,6 +71,10 @@ class TargetFormat:
             self.normal is None or self.normal_name in self.grades,
             f"target.normal is {self.normal!r}, which target.order lacks.",
         )
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind == REGRESSION
 
     @property
     def grades(self) -> list[str]:
@@ -83,6 +95,8 @@ class TargetFormat:
         """The classes of a model whose cases have these names in their labels."""
         if self.kind == NOVELTY:
             return [ABNORMAL, self.normal_name]
+        if self.is_number:
+            return [ESTIMATE]
         without_a_logit = {self.normal_name} if self.kind == MULTILABEL else set()
         return self.grades or sorted(set(names) - without_a_logit)
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -35,6 +35,14 @@ class Condition:
 
 
 @dataclass(frozen=True)
+class Scale:
+    """The mean and the standard deviation of the training labels, if those are numbers."""
+
+    mean: float = 0.0
+    spread: float = 1.0
+
+
+@dataclass(frozen=True)
 class Task(ABC):
     """A label is a case's text, and a target is that label as a tensor.
 
@@ -44,7 +52,10 @@ class Task(ABC):
 
     class_names: Sequence[str]
     target: TargetFormat = field(default_factory=TargetFormat)
+    scale: Scale | None = field(default=None, repr=False)
 
+    has_classes: ClassVar[bool] = True
+    """If not, the label is a number, and a model gives an estimate with an interval."""
     has_one_class_a_case: ClassVar[bool] = True
     """Whether the classes exclude each other, as a confusion matrix or a softmax assumes."""
     learns_from_normal_alone: ClassVar[bool] = False
@@ -58,6 +69,23 @@ class Task(ABC):
     def __post_init__(self) -> None:  # noqa: B027
         """A subclass's checks. A dataclass calls this only if its own class has it."""
 
+    @property
+    def needs_scale(self) -> bool:
+        """Whether a model has to call `with_scale_of` before it trains."""
+        return False
+
+    def with_scale_of(self, training_targets: Tensor) -> Self:
+        return self
+
+    @property
+    def logit_unit(self) -> float:
+        """What one unit of a logit is in the label's unit, if the label has one."""
+        return 1.0
+
+    def logits_from(self, other: "Task", logits: Tensor) -> Tensor:
+        """Those of a model whose task may have another scale, in the scale of this one."""
+        return logits
+
     @abstractmethod
     def classes_in(self, label: str) -> list[str]:
         """The classes that a label names."""
@@ -66,6 +94,14 @@ class Task(ABC):
         """A label that starts with a digit gets its noun: "2" becomes "Grade 2"."""
         is_bare = self.has_one_class_a_case and label[:1].isdigit()
         return f"{self.class_noun} {label}" if is_bare else label
+
+    def amount(self, value: float, sign: str = "") -> str:
+        """A value of `in_favour` or of the label, as a page shows it."""
+        return f"{value:{sign}.2f}"
+
+    def example_labels(self) -> list[str]:
+        """More labels than there are logits, on which a method's losses can be tried."""
+        return [*self.class_names, self.class_names[0]]
 
     def knows(self, label: str) -> bool:
         """Whether the label has a target. The empty label, for "unknown", always has one."""
@@ -95,9 +131,21 @@ class Task(ABC):
     def indicators(self, targets: Array) -> Array:
         """(cases, classes): whether each case has each class."""
 
+    def regressands(self, targets: Tensor) -> Tensor:
+        """(cases, classes) in float64: what a linear regression on the labels should predict."""
+        return torch.from_numpy(self.indicators(targets.numpy())).double()
+
+    def for_criterion(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """In the form in which torch's loss functions for this kind of label take them."""
+        return logits, targets.float() if targets.ndim == 2 else targets
+
     @abstractmethod
     def case_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         """(cases,), before any weighting."""
+
+    @abstractmethod
+    def mixture_losses(self, shares: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
+        """−log Σ_k shares_ik P(target_i | logits_k), of (rows, parts) and (parts, classes)."""
 
     def class_weights(self, training_targets: Tensor) -> Tensor:
         """(classes,) weights under which every class counts the same."""

@@ -65,7 +65,7 @@ class EvaluationSteps(TrainedModel):
         scores["loss"] = task.case_losses(logits, targets).mean().item()
         scores.pop("prototypes_used", None)  # A prototype method logs its own count.
         for name, value in scores.items():
-            self.log(f"val/{name}", value, prog_bar=name == "f1")
+            self.log(f"val/{name}", value, prog_bar=name in ("f1", "mae"))
 
     def test_step(self, batch: CaseBatch, batch_index: int) -> None:
         self._predictions += self._predict(batch, self.trainer.test_dataloaders)

@@ -80,7 +80,7 @@ def _works_with_one_label(model: TrainedModel, losses: Losses) -> bool:
 @torch.no_grad()
 def _try_losses(model: TrainedModel, losses: Losses) -> Tensor:
     # Cases, images and classes all differ in number, so that no wrong shape broadcasts by chance.
-    labels = [*model.class_names, model.class_names[0]]
+    labels = model.diagnostic_task.example_labels()
     sizes = (len(labels) + 1,) * len(labels)
     targets = model.diagnostic_task.targets(labels).to(model.device)
     buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}

@@ -38,7 +38,8 @@ def optimizer_and_schedule(
     interval = "step" if isinstance(schedule, _DEFINED_IN_BATCHES) else "epoch"
     stepping: Any = {"scheduler": schedule, "interval": interval}
     if isinstance(schedule, lr_scheduler.ReduceLROnPlateau):
-        stepping["monitor"] = "val/loss" if schedule.mode == "min" else "val/f1"
+        rising = "val/f1" if model.diagnostic_task.has_classes else "val/correlation"
+        stepping["monitor"] = "val/loss" if schedule.mode == "min" else rising
     return {"optimizer": optimizer, "lr_scheduler": stepping}
 
 

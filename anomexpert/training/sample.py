@@ -48,8 +48,7 @@ class TrainingSample:
 
     def regression_on(self, inputs: Tensor) -> Ridge:
         """Of the labels, on (cases, columns)."""
-        wanted = torch.from_numpy(self.task.indicators(self.targets.numpy())).double()
-        return ridge(inputs, wanted, self.folds)
+        return ridge(inputs, self.task.regressands(self.targets), self.folds)
 
     @cached_property
     def regression_on_means(self) -> Ridge:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from anomexpert import Bags, CaseBatch, CaseClassifier, Diagnosis
 from anomexpert.errors import require, some
+from anomexpert.tasks.target import ESTIMATE
 from anomexpert_baselines.blocks.experts import HEADS, AttentionExperts
 from anomexpert_baselines.blocks.text import PAPER_CLASS_DESCRIPTIONS, Pooling, embed_texts
 
@@ -25,6 +26,7 @@ class AAclsMIL(CaseClassifier):
         PPL: the mean over kept images of CE(S_i / 0.07, y)
 
     With several labels a case, PPL is the mean over its diagnoses, and zero for a normal case.
+    A number has one prompt, so every image is kept and there is no PPL.
 
     Args:
         descriptions: A text for each class name. The paper's nine classes have model-written ones.
@@ -97,6 +99,8 @@ class AAclsMIL(CaseClassifier):
     def losses(self, diagnosis: Diagnosis, batch: CaseBatch) -> dict[str, Tensor]:
         kept = diagnosis.extras["kept"]
         log_scores = (diagnosis.extras["similarity"] / PROMPT_TEMPERATURE).log_softmax(dim=2)
+        if not self.diagnostic_task.has_classes:
+            return super().losses(diagnosis, batch)
         if batch.labels.ndim == 1:
             per_image = -log_scores.take_along_dim(batch.labels[:, None, None], dim=2)[..., 0]
         else:
@@ -112,6 +116,11 @@ class AAclsMIL(CaseClassifier):
         return arguments | {"descriptions": None, "text_embeddings": embeddings}
 
     def _prompts(self, descriptions: dict[str, str] | None) -> list[str]:
+        if self.class_names == [ESTIMATE]:
+            self.provenance.caveats.append(
+                "AAclsMIL has no prompts to choose between for a number, so it keeps every image."
+            )
+            return self.class_names
         if descriptions is not None:
             return self._by_class(descriptions, "descriptions")
         if all(name.casefold() in PAPER_CLASS_DESCRIPTIONS for name in self.class_names):

@@ -1,4 +1,4 @@
-"""Reads grades and sets of diagnoses, however a source writes them."""
+"""Reads grades, numbers and sets of diagnoses, however a source writes them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -6,11 +6,20 @@ from dataclasses import replace
 from anomexpert.data.cases import Case, Cohort
 from anomexpert.data.identity import canonical, folded, grouped, usual_spellings
 from anomexpert.data.metadata import plain_number
-from anomexpert.data.missing_codes import labels_for_missing
+from anomexpert.data.missing_codes import codes_among, labels_for_missing
 from anomexpert.data.sources.cells import Row
+from anomexpert.data.sources.numbers import groups_thousands, how_to_leave_out, standard_number
 from anomexpert.data.sources.sheet_format import SheetFormat
 from anomexpert.errors import InputError, require, some
-from anomexpert.tasks.target import ABNORMAL, MULTILABEL, NOVELTY, ORDINAL, SINGLE, TargetFormat
+from anomexpert.tasks.target import (
+    ABNORMAL,
+    MULTILABEL,
+    NOVELTY,
+    ORDINAL,
+    REGRESSION,
+    SINGLE,
+    TargetFormat,
+)
 
 ANOMALY_COLUMN = "anomaly"
 """Under the kind novelty, the metadata that keeps a case's label as the source gave it."""
@@ -41,7 +50,8 @@ def read_labels(
     """Rewrite each row's label in its standard form. Return a problem for each that is invalid."""
     problems = []
     other_names = {canonical(label): name for label, name in renames.items()}
-    for number, row in rows if target.kind in (MULTILABEL, ORDINAL) else ():
+    has_thousands = target.is_number and groups_thousands([row.get("label", "") for _, row in rows])
+    for number, row in rows if target.kind in (MULTILABEL, ORDINAL, REGRESSION) else ():
         label = row.pop("label", "")
         try:
             if target.columns:
@@ -50,7 +60,11 @@ def read_labels(
                 names = [other_names.get(canonical(n), n) for n in target.names_in(label)]
                 label = _label_of(list(filter(None, names)), target)
             elif label := label and other_names.get(canonical(label), label):
-                label = _grade(label, target)
+                label = (
+                    standard_number(label, has_thousands)
+                    if target.is_number
+                    else _grade(label, target)
+                )
         except InputError as error:
             problems.append(f"row {number}: {error}")
             continue
@@ -72,6 +86,9 @@ def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
         try:
             if not case.label:
                 cases.append(case)
+            elif target.is_number:
+                label = standard_number(case.label)
+                cases.append(replace(case, label=label, number=float(label)))
             elif target.kind == ORDINAL:
                 cases.append(replace(case, label=_grade(case.label, target)))
             else:
@@ -84,6 +101,8 @@ def with_target(cohort: Cohort, target: TargetFormat) -> Cohort:
 
 def with_doubts_about_labels(cohort: Cohort, target: TargetFormat, layout: SheetFormat) -> Cohort:
     """A code for "missing" would be learned and scored as one more class."""
+    if target.is_number:
+        return replace(cohort, doubts=cohort.doubts + _doubts_about_numbers(cohort, layout))
     examples: dict[str, Case] = {}
     for case in reversed(cohort.cases) if target.kind in (SINGLE, MULTILABEL, NOVELTY) else ():
         as_given = [case.metadata.get(ANOMALY_COLUMN, "")] if target.kind == NOVELTY else []
@@ -93,14 +112,24 @@ def with_doubts_about_labels(cohort: Cohort, target: TargetFormat, layout: Sheet
     # Of only two labels, both must be classes.
     if not codes or len(examples) <= 2:
         return cohort
-    emptied = ", ".join(f"{label!r}: ''" for label in codes)
     doubt = (
         f"{cohort.place(examples[codes[0]].id, 'label')} has the label {codes[0]!r}, which may "
-        "mean that it is missing. To leave such cases out, remove them, or for a sheet set "
-        f'--data.sheet.rename_labels "{{{emptied}}}" and --data.select.drop_unlabelled true. If '
+        f"mean that it is missing. {how_to_leave_out(codes)} If "
         "it is a class, give it another name, in the source or in that setting."
     )
     return replace(cohort, doubts=[*cohort.doubts, doubt])
+
+
+def _doubts_about_numbers(cohort: Cohort, layout: SheetFormat) -> list[str]:
+    examples = {case.number: case for case in reversed(cohort.cases) if case.number is not None}
+    meant = {plain_number(name) for name in layout.rename_labels.values()}
+    coded = [examples[code] for code in codes_among(examples) if code not in meant]
+    return [
+        f"{cohort.place(case.id, 'label')} has the label {case.label}, which lies far from the "
+        f"others and may mean that it is missing. {how_to_leave_out([c.label for c in coded])} If "
+        f"it is a true value, rename it to itself: \"{{'{case.label}': '{case.label}'}}\"."
+        for case in coded[:1]
+    ]
 
 
 def _normal_or_not(case: Case, target: TargetFormat) -> Case:

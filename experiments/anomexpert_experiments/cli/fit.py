@@ -11,7 +11,7 @@ from anomexpert.presets.layers import Settings
 from anomexpert.presets.names import packaged_methods
 from anomexpert_experiments.reports.accuracy.readings import check_readers
 from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
+from anomexpert_experiments.reports.accuracy.writing import files_of, write_report
 from anomexpert_experiments.runs.resuming import stored_base
 from anomexpert_experiments.runs.scoring import summary
 from anomexpert_experiments.runs.training import fit
@@ -48,7 +48,8 @@ def main(given: Namespace) -> None:
     cache = recipe.source.cache
     epoch = f", epoch {results['best_epoch']}" if "best_epoch" in results else ""
     print(f"\n{results['method']}{epoch}\n{summary(results)}")
-    print(f"\n{write_report(Stored(folder, readers=given.reader))}\n")
-    print(f"Run:   {folder} ({FILES}, metrics.json, best.ckpt, predictions)")
+    stored = Stored(folder, readers=given.reader)
+    print(f"\n{write_report(stored)}\n")
+    print(f"Run:   {folder} ({files_of(stored)}, metrics.json, best.ckpt, predictions)")
     print(f"Cache: {cache.folder} ({cache.size_in_bytes() / 1e6:,.0f} MB; safe to delete)")
     print(f"Open:  {folder / 'report.html'}")

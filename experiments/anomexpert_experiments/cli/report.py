@@ -7,7 +7,7 @@ from anomexpert.errors import require
 from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.reports.accuracy.folds import method_of_study
 from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
+from anomexpert_experiments.reports.accuracy.writing import files_of, write_report
 from anomexpert_experiments.reports.results import read_results
 from anomexpert_experiments.reports.study_files import write_study_report
 from anomexpert_experiments.runs.opening import DataOptions
@@ -47,7 +47,8 @@ def main(given: Namespace) -> int:
             else method_of_study(read_results(given.folder), given.method)
         )
         stored = replace(stored, readers=given.reader, against=given.against, margin=given.margin)
-        print(f"{write_report(stored, given.positive)}\nWritten to {stored.out}: {FILES}")
+        print(write_report(stored, given.positive))
+        print(f"Written to {stored.out}: {files_of(stored)}")
         return 0
     for flag in ("positive", "reader", "against", "margin"):
         require(not getattr(given, flag), f"--{flag} is for one run or one --method of a study.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from anomexpert.files.folders import new_folder
 from anomexpert_experiments.records.notes import data_notes, never_seen_in_words
 from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.reports.accuracy.writing import FILES, write_report
+from anomexpert_experiments.reports.accuracy.writing import files_of, write_report
 from anomexpert_experiments.runs.chosen_checkpoint import open_given
 from anomexpert_experiments.runs.opening import DataOptions, default_out
 from anomexpert_experiments.runs.retesting import retest
@@ -27,4 +27,4 @@ def main(given: Namespace) -> None:
     stored = Stored(out, given.positive, given.reader)
     print(summary(results))
     print(f"\n{write_report(stored)}\n")
-    print(f"Written to {out} ({FILES}, metrics.json, predictions.csv)")
+    print(f"Written to {out} ({files_of(stored)}, metrics.json, predictions.csv)")

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from anomexpert.audit.shortcuts import Shortcut
 from anomexpert.files.storage import write_json
+from anomexpert.inference.interval import PredictionInterval
 from anomexpert.inference.novelty import NoveltyLimit
 from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.inference.outcomes import Outcomes
@@ -47,6 +48,7 @@ class Results:
     referral: Referral
     novelty_limit: NoveltyLimit
     referral_accuracy: float
+    prediction_interval: PredictionInterval | None = None
 
     # The cases and their scores. The keys of `outcomes` and of the counts are the splits.
     val: Scores | None = None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from anomexpert.evaluation.thresholds import FEWEST_CASES
+from anomexpert.inference.interval import PredictionInterval
 from anomexpert.inference.operating_point import OperatingPoint
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNFAMILIAR
@@ -17,6 +18,8 @@ MOST_UNFAMILIAR, MOST_REFERRED = 0.1, 0.8
 
 
 def cautions_on(scored: ScoredCases, questions: Sequence[Question]) -> list[Caution]:
+    if not scored.task.has_classes:
+        return as_warnings([referral_caution(scored)])
     texts = [referral_caution(scored), *site_cautions(scored, questions)]
     return as_warnings([*texts, few_patients(scored, questions), _below_guessing(scored)])
 
@@ -66,7 +69,8 @@ def too_few(results: dict[str, Any]) -> list[str]:
     """The promises that the held-out patients were too few for, from a `metrics.json`."""
     task, point = task_of(results), OperatingPoint(**results["operating_point"])
     referral = Referral(**results["referral"]).caution(task, results["referral_accuracy"])
-    return [text for text in (point.caution(task), referral) if text]
+    interval = PredictionInterval(**results.get("prediction_interval", {})).caution()
+    return [text for text in (point.caution(task), referral, interval) if text]
 
 
 def referral_caution(scored: ScoredCases, model: str = "the model") -> str:

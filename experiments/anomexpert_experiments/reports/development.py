@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from anomexpert.data.clinical import VARIABLES
 from anomexpert.data.ties import has_leaks
 from anomexpert.pages.words import counted
-from anomexpert.tasks.target import NOVELTY
+from anomexpert.tasks.target import NOVELTY, REGRESSION
 from anomexpert_experiments.reports.protocol import training_protocol
 
 
@@ -16,6 +16,19 @@ class Development(NamedTuple):
     inputs: str = ""
     training: str = ""
     selection: str = ""
+
+
+class _Words(NamedTuple):
+    outputs: str
+    strata: str
+    fitted: str
+    rule: str
+
+
+def _words_for(config: dict[str, Any]) -> _Words:
+    if config["data"]["target"]["kind"] == REGRESSION:
+        return _Words("estimates", "the label", "given its interval", "prediction interval")
+    return _Words("probabilities", "class", "calibrated", "calibration and thresholds")
 
 
 def development_of(config: dict[str, Any], results: dict[str, Any]) -> Development:
@@ -29,31 +42,33 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
     is_novelty = data["target"]["kind"] == NOVELTY
     if is_novelty:
         training += " Abnormal cases were only scored, and set no weight and no threshold."
+    words = _words_for(config)
     if folds := results.get("folds"):
         return Development(
             _folds(config, results),
             inputs,
             training,
             f"One model was trained for each fold, with seed {config['seed_everything']}. The "
-            f"final model averages the probabilities of these {len(folds)}.",
+            f"final model averages the {words.outputs} of these {len(folds)}.",
         )
     if "best_epoch" not in results:
         return Development(
             "The development cases were divided into folds by patient.",
             inputs,
             training,
-            "The final model averages the probabilities of the models of all folds and seeds.",
+            f"The final model averages the {words.outputs} of the models of all folds and seeds.",
         )
     epoch = f", and epoch {results['best_epoch']} was kept" if has_images and not is_novelty else ""
     sizes = results["cases"]
     # After a frozen start, the validation cases can overrule even the last epoch.
     is_chosen = config["choose_epoch"] != "last" or config["frozen_start"]["epochs"]
-    role = "chosen and calibrated" if is_chosen else "calibrated"
+    role = f"chosen and {words.fitted}" if is_chosen else words.fitted
     part = "the normal ones among " if is_novelty else ""
     return Development(
         f"The model was trained on {part}{counted(sizes['train'], 'case')} and {role} on "
         f"{part}{counted(sizes['val'], 'validation case')}. "
-        f"{_split(data['split'], results.get('source_splits'), sizes)} {_apart(results, 'split')}",
+        f"{_split(data['split'], results.get('source_splits'), sizes, words.strata)} "
+        f"{_apart(results, 'split')}",
         inputs,
         training,
         f"One model was trained, with seed {config['seed_everything']}{epoch}.",
@@ -63,13 +78,14 @@ def development_of(config: dict[str, Any], results: dict[str, Any]) -> Developme
 def _folds(config: dict[str, Any], results: dict[str, Any]) -> str:
     """Of `fit --folds`."""
     folds, split, plan = results["folds"], results["out_of_fold"], config["data"]["split"]
+    words = _words_for(config)
     how = f"by the source's column {config['folds']}"
     if isinstance(config["folds"], int):
-        how = f"at random, stratified by class (split seed {plan['seed']})"
+        how = f"at random, stratified by {words.strata} (split seed {plan['seed']})"
     sentences = [
         f"We divided {counted(results['cases'][split], 'case')} into {len(folds)} folds {how}. "
         f"{_apart(results, 'fold')} Each fold was scored by a model that was trained on the "
-        "other folds, and whose calibration and thresholds came from the other folds' out-of-fold "
+        f"other folds, and whose {words.rule} came from the other folds' out-of-fold "
         "predictions."
     ]
     if folds[0]["cases"]["val"]:
@@ -92,8 +108,10 @@ def _apart(results: dict[str, Any], part: str) -> str:
     return "The source named no patients, so each case counted as another patient."
 
 
-def _split(plan: dict[str, Any], source_splits: list[str] | None, sizes: dict[str, int]) -> str:
-    dealt = f"at random by patient, stratified by class (split seed {plan['seed']})"
+def _split(
+    plan: dict[str, Any], source_splits: list[str] | None, sizes: dict[str, int], strata: str
+) -> str:
+    dealt = f"at random by patient, stratified by {strata} (split seed {plan['seed']})"
     if plan["folds"]:
         within = ", leaving out the test split" if plan["keep_test"] else ""
         return (

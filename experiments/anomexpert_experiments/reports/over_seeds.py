@@ -10,6 +10,7 @@ import pandas as pd
 
 from anomexpert.evaluation.accuracy import Estimate, macro_estimate
 from anomexpert.evaluation.bootstrap import Array, interval
+from anomexpert.evaluation.errors import resampled_estimate
 from anomexpert.tasks.task import Condition
 from anomexpert_experiments.reports.scored import ScoredCases
 
@@ -40,6 +41,8 @@ class OverSeeds:
     def patients_of_a_class(self) -> float:
         """Their harmonic mean, since a macro average rests mostly on its rarest classes."""
         first = self.seeds[0]
+        if not first.task.has_classes:
+            return first.patient_count
         counts = [first.sample.count_patients(question.present) for question in first.of_each_class]
         return float(harmonic_mean([count for count in counts if count] or [1]))
 
@@ -77,6 +80,12 @@ class OverSeeds:
 
     def estimate(self, metric: str) -> Estimate:
         value = float(self.scores[metric].mean())
+        if not (first := self.seeds[0]).task.has_classes:
+            if metric == "coverage" and not np.isnan(value):
+                is_covered = np.stack([seed.is_covered for seed in self.seeds])
+                return first.sample.share(is_covered, np.ones(len(first.table), bool))
+            resampled = self.resampled[metric].mean(axis=0)
+            return resampled_estimate(metric, value, resampled, first.patient_count)
         if metric == "accuracy":
             return self.accuracy()
         if metric == "auc" and self.seeds[0].is_binary:

@@ -13,7 +13,7 @@ from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.uncertainty import COLLAPSED
 from anomexpert.pages.cautions import Caution, Level, as_warnings
 from anomexpert.pages.words import counted
-from anomexpert.tasks.target import NOVELTY
+from anomexpert.tasks.target import NOVELTY, REGRESSION
 from anomexpert.training.remembering import CENTRES
 from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.records.reading import encoder_name, environment_of
@@ -50,8 +50,9 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
     model, data = config["model"]["init_args"], config["data"]
     encoder, clinical = model["encoder"], data["clinical"]
     variables = "" if clinical["use"] == IMAGES else ", ".join(clinical["columns"])
+    ridge = "a ridge" if data["target"]["kind"] == REGRESSION else "a ridge logistic"
     if clinical["use"] == VARIABLES:
-        return f"a ridge logistic regression on {variables}, without the images"
+        return f"{ridge} regression on {variables}, without the images"
     weights = {PRETRAINED: "", RANDOM: " with RANDOM weights"}
     if encoder["frozen"]:
         training = "frozen behind a trainable neck" if encoder["neck_width"] else "frozen"
@@ -75,7 +76,7 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
         f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model, tuned)} "
         f"for up to {config['trainer']['max_epochs']} epochs; "
         f"{CHOICES[config['choose_epoch']]}"
-        + (f"; added to a ridge logistic regression on {variables}" if variables else "")
+        + (f"; added to {ridge} regression on {variables}" if variables else "")
     )
 
 

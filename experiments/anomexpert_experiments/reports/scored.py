@@ -11,16 +11,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from anomexpert import upgrade
 from anomexpert.data.variables import column_named
 from anomexpert.errors import require
 from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import Array, macro_auc, patient_weights
+from anomexpert.evaluation.errors import coverage
 from anomexpert.files.storage import read_table
 from anomexpert.inference.operating_point import POSITIVE, OperatingPoint
 from anomexpert.inference.outcomes import Outcomes
-from anomexpert.inference.prediction_files import CALIBRATED_PREFIX, DECISION, PROBABILITY_PREFIX
+from anomexpert.inference.prediction_files import (
+    CALIBRATED_PREFIX,
+    DECISION,
+    HIGH,
+    LOW,
+    output_columns,
+)
 from anomexpert.tasks.task import Condition, Task
 from anomexpert_experiments.records.names import COHORT, PREDICTION_FILES, TIED_TO
 from anomexpert_experiments.records.notes import REFERRAL_REASONS
@@ -78,7 +86,7 @@ class ScoredCases:
         """One split of a run or a test, whose `metrics.json` is `results`."""
         file, task = folder / PREDICTION_FILES[split], task_of(results)
         point = OperatingPoint(**results["operating_point"])
-        probabilities = [PROBABILITY_PREFIX + name for name in task.class_names]
+        probabilities = output_columns(task)
         needed = ["case", "patient", "label", "predicted", *probabilities]
         table = read_table(file, needed if point.threshold is None else [*needed, DECISION])
         if not task.learns_from_normal_alone:
@@ -94,6 +102,9 @@ class ScoredCases:
         )
         table = upgrade.predictions(table, results, task, point.condition(task))
         scored = cls(table, task, point, tied_to=_ties(folder, table["patient"]))
+        if not task.has_classes:
+            # The stored results do not need the model's scale, only one for rounding.
+            return replace(scored, task=task.with_scale_of(torch.from_numpy(scored.labels)))
         if results.get("site_column") and split == results["out_of_fold"]:
             sites = table["fold"].to_numpy(str)
             scored = replace(scored, sites=sites, site_noun=results["site_column"])
@@ -145,10 +156,12 @@ class ScoredCases:
 
     @cached_property
     def probabilities(self) -> Array:
-        return self._by_class(PROBABILITY_PREFIX)
+        return self.table[output_columns(self.task)].to_numpy(float)
 
     @cached_property
     def labels(self) -> Array:
+        if not self.task.has_classes:
+            return self.table["label"].to_numpy(float)  # More exact than a model's targets.
         return self.task.targets(self.table["label"].tolist()).numpy()
 
     @cached_property
@@ -171,10 +184,22 @@ class ScoredCases:
         """For each column of `weights`. Only the AUC depends on the sites."""
         task, probabilities = self.task, self.probabilities
         scores = task.resampled_metrics(probabilities, self.labels, self.predicted, weights)
+        if not task.has_classes:
+            low, high = self.ends.T
+            scores["coverage"] = coverage(low, high, self.labels, weights)
         if self.sites is not None:
             truth = task.indicators(self.labels)
             scores["auc"] = macro_auc(probabilities, truth, weights, self.sites)
         return scores
+
+    @cached_property
+    def ends(self) -> Array:
+        """(cases, 2): those of each estimate's prediction interval, or NaN if it has none."""
+        return self.table.reindex(columns=[LOW, HIGH]).apply(pd.to_numeric).to_numpy(float)
+
+    @property
+    def is_covered(self) -> Array:
+        return np.asarray((self.ends[:, 0] <= self.labels) & (self.labels <= self.ends[:, 1]))
 
     @property
     def is_referred(self) -> Array:
@@ -195,7 +220,8 @@ class ScoredCases:
 
     @property
     def is_calibrated(self) -> bool:
-        return CALIBRATED_PREFIX + self.task.class_names[0] in self.table
+        task = self.task
+        return (CALIBRATED_PREFIX + task.class_names[0] if task.has_classes else LOW) in self.table
 
     @property
     def is_binary(self) -> bool:
@@ -205,6 +231,8 @@ class ScoredCases:
     def as_predicted(self) -> list[Question]:
         """Called as the column `predicted` says."""
         task = self.task
+        if not task.conditions():
+            return []
         calibrated = self._by_class(CALIBRATED_PREFIX) if self.is_calibrated else self.probabilities
         return [
             Question(
@@ -236,7 +264,8 @@ class ScoredCases:
 
     @property
     def of_each_class(self) -> list[Question]:
-        return [self.question(Condition(name, (name,))) for name in self.task.class_names]
+        names = self.task.class_names if self.task.has_classes else ()
+        return [self.question(Condition(name, (name,))) for name in names]
 
     @cached_property
     def at_operating_point(self) -> list[Question]:

@@ -65,4 +65,4 @@ def _site_cases(
 
 
 def _labelled_as(case: Case, other: Case) -> Case:
-    return replace(case, label=other.label, diagnoses=other.diagnoses)
+    return replace(case, label=other.label, diagnoses=other.diagnoses, number=other.number)

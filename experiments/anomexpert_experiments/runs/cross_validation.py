@@ -37,6 +37,7 @@ from anomexpert_experiments.runs.run import (
     check_folder,
     mirror_of,
     mirror_results,
+    of_classes,
     record_inputs,
     started,
     train_part,
@@ -100,7 +101,7 @@ def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> No
     shared = count_leaks(folds.as_splits(), data.cache, "test" if tested else "")
     caveats = model.caveats() + resuming.software_caveats(folder)
     logger.info(
-        f"{type(model).__name__} on {len(folds.fold_of)} cases of {model.num_classes} classes, in "
+        f"{type(model).__name__} on {len(folds.fold_of)} cases{of_classes(model)}, in "
         f"{len(folds.names)} folds" + (f", beside {len(tested)} test cases." if tested else ".")
     )
     warn(whole, data.cases_in("train"), caveats, shared)

@@ -12,7 +12,7 @@ from anomexpert.data.cases import Case
 from anomexpert.data.splits import dealt_folds
 from anomexpert.errors import require
 from anomexpert.files.storage import read_table, safe_name, write_table
-from anomexpert.inference.prediction_files import PROBABILITY_PREFIX, predictions_table
+from anomexpert.inference.prediction_files import output_columns, predictions_table
 from anomexpert.tasks import Task
 from anomexpert_experiments.records.names import LEARNING_CURVE, TRAINING_PATIENTS
 from anomexpert_experiments.runs.folds import Folds
@@ -84,6 +84,6 @@ def _predicted(whole: Run, folds: Folds, name: str, eighths: int) -> Path:
         table = predictions_table(
             Predictor(run.model, run.data.cache).predict(folds.held_out(name))
         )
-        write_table(file, table.filter(regex=f"^case$|^{PROBABILITY_PREFIX}"))
+        write_table(file, table[["case", *output_columns(run.model.diagnostic_task)]])
         shutil.rmtree(folder)
     return file

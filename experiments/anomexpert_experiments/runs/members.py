@@ -1,7 +1,7 @@
 """The models of a run's folds, each with the cases that it has not seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -71,7 +71,13 @@ def rule_from(members: Sequence[Member], model: CaseClassifier) -> DecisionRule:
     labels, people = [case.label for case in cases], [case.person for case in cases]
     distances = torch.cat([member.distances for member in members])
     held_out = HeldOut.of(diagnoses, labels, people, distances, out_of_fold=True)
-    return fit_decision(model.diagnostic_task, held_out, model.decision_rule)
+    task = model.diagnostic_task
+    logits = [
+        task.logits_from(member.model.diagnostic_task, diagnosis.logits)
+        for member in members
+        for diagnosis in member.diagnoses
+    ]
+    return fit_decision(task, replace(held_out, logits=torch.stack(logits)), model.decision_rule)
 
 
 def fit_on_stored_scores(

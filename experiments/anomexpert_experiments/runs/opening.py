@@ -65,7 +65,10 @@ class Trained:
         if self.run is None or split not in self.results:
             return self.exported_home
         if not (self.run / PREDICTION_FILES[split]).is_file():
-            return {"auc": self.results[split]["auc"]}
+            scores = self.results[split]
+            return (
+                {"auc": scores["auc"]} if "auc" in scores else {"mae": [scores["mae"], None, None]}
+            )
         return home_figures(ScoredCases.read(self.run, self.results, split))
 
     def development(self) -> Development:

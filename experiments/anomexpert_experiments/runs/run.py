@@ -159,7 +159,13 @@ def _announce(run: Run, is_resumed: bool) -> None:
     start = f"from {given}" if given else "from the first epoch"
     if is_resumed:
         start = f"resuming after epoch {run.recorder.history[-1]['epoch']:.0f}"
-    logger.info(f"{type(model).__name__} on {sizes} cases of {model.num_classes} classes, {start}.")
+    logger.info(f"{type(model).__name__} on {sizes} cases{of_classes(model)}, {start}.")
+
+
+def of_classes(model: CaseClassifier) -> str:
+    """To follow "cases"."""
+    has_classes = model.diagnostic_task.has_classes
+    return f" of {model.num_classes} classes" if has_classes else " with a number as their label"
 
 
 def warn(run: Run, deciding: Sequence[Case], caveats: list[str], leaks: dict[str, int]) -> None:

@@ -21,6 +21,7 @@ from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import evidence_table, predictions_table
 from anomexpert.inference.scoring import score
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
+from anomexpert.tasks import Task
 from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.records.reading import task_of
 from anomexpert_experiments.records.results import Results
@@ -80,16 +81,17 @@ def score_splits(
                 table = table.drop(columns=["temperature", "threshold"])
             write_table(folder / f"{prefix}diagnoses.csv", table)
         scores[split] = score(model, predictions)
-        outcomes[split] = Outcomes.of(task, predictions)
+        if task.has_classes:
+            outcomes[split] = Outcomes.of(task, predictions)
     analysed = [case for of_split in cases.values() for case in of_split]
     return replace(
         about(model),
         val=scores.get("val"),
         test=scores.get("test"),
-        outcomes=outcomes,
+        outcomes=outcomes if task.has_classes else None,
         never_seen=unseen_counts or None,
         shortcuts=shortcuts_in(analysed, data.cache) if analysed else None,
-        support={split: support(cases[split], model.class_names) for split in cases},
+        support={split: support(cases[split], task) for split in cases},
         cases={split: len(cases[split]) for split in cases},
         distinct_images={
             split: len(set().union(*data.cache.case_keys(cases[split]))) for split in cases
@@ -130,6 +132,7 @@ def about(model: CaseClassifier) -> Results:
     weights = [term.weight for term in model.clinical_terms()]
     intercepts = [term.intercept for term in model.clinical_terms()]
     weights += intercepts if model.ignores_images else model.parameters()
+    has_classes = model.diagnostic_task.has_classes
     return Results(
         method=model.method_name,
         parameters=sum(weight.numel() for weight in weights),
@@ -144,12 +147,13 @@ def about(model: CaseClassifier) -> Results:
         referral=model.decision_rule.referral,
         novelty_limit=model.decision_rule.novelty_limit,
         referral_accuracy=model.decision_rule.referral_accuracy,
+        prediction_interval=None if has_classes else model.decision_rule.prediction_interval,
     )
 
 
-def support(cases: Sequence[Case], class_names: Sequence[str]) -> dict[str, int]:
+def support(cases: Sequence[Case], task: Task) -> dict[str, int]:
     counts = Counter(name for case in cases for name in case.classes)
-    return {name: counts[name] for name in class_names}
+    return {name: counts[name] for name in task.class_names if task.has_classes}
 
 
 def _figure(score: float | None) -> str:
@@ -160,12 +164,12 @@ def summary(results: dict[str, Any]) -> str:
     """The contents of `metrics.json`, for a person."""
     task = task_of(results)
     names = task.metric_names
-    lines = [f"{'':5}{'cases':>6}" + "".join(f"{name:>11}" for name in names)]
+    lines = [f"{'':5}{'cases':>6}" + "".join(f"{name:>12}" for name in names)]
     notes = list(task.notes)
     for split in filter(results.__contains__, PREDICTION_FILES):
         scores, counts = results[split], results["support"][split]
         cells = (_figure(scores[name]) for name in names)
-        lines.append(f"{split:5}{results['cases'][split]:6}" + "".join(f"{c:>11}" for c in cells))
+        lines.append(f"{split:5}{results['cases'][split]:6}" + "".join(f"{c:>12}" for c in cells))
         if column := results.get("auc_within", {}).get(split):
             notes.append(
                 f"The {split} AUC compares only cases with the same {column!r}. Over all cases it "
@@ -187,8 +191,9 @@ def summary(results: dict[str, Any]) -> str:
         if absent := [name for name, count in counts.items() if not count]:
             notes.append(f"No {split} case is {', '.join(absent)}, so the averages leave it out.")
     if folds := results.get("folds"):
-        each = ", ".join(_figure(fold["scores"]["auc"]) for fold in folds)
+        metric, title = ("auc", "AUC") if task.has_classes else ("mae", "Mean error")
+        each = ", ".join(_figure(fold["scores"][metric]) for fold in folds)
         notes.append(
-            f"The {results['out_of_fold']} cases are scored out of fold. AUC by fold: {each}."
+            f"The {results['out_of_fold']} cases are scored out of fold. {title} by fold: {each}."
         )
     return "\n".join(lines + notes)

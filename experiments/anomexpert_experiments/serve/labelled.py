@@ -78,7 +78,7 @@ def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
         Results.of(about),
         test=_scores(task, table),
         outcomes={"test": outcomes},
-        support={"test": support(cases, task.class_names)},
+        support={"test": support(cases, task)},
         cases={"test": len(cases)},
         excluded=record_excluded(excluded, out),
         source="the exams that the model was served",

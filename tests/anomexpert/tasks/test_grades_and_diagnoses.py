@@ -15,7 +15,6 @@ from anomexpert import (
     TargetFormat,
 )
 from anomexpert.evaluation import bootstrap
-from anomexpert.model.plus import label_surprise
 from anomexpert.tasks import task_for
 from anomexpert_baselines import MeanNetMIL
 
@@ -112,7 +111,8 @@ def test_a_label_is_a_set_and_an_ensemble_averages_probabilities():
 
 def test_the_image_loss_of_several_labels_is_that_of_a_mixture():
     shares, table = torch.tensor([[0.25, 0.75]]), torch.tensor([[0.9, 0.2], [0.5, 0.4]])
-    found = label_surprise(shares, table.logit(), torch.tensor([[1, 0]], dtype=torch.int8))
+    task = task_for(TargetFormat("multilabel"), ["a", "b"])
+    found = task.mixture_losses(shares, table.logit(), torch.tensor([[1, 0]], dtype=torch.int8))
     assert found.item() == pytest.approx(-np.log(0.25 * 0.9 * 0.8 + 0.75 * 0.5 * 0.6))
 
 

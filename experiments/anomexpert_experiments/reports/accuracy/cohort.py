@@ -17,6 +17,11 @@ from anomexpert_experiments.reports.breakdowns import MOST_NUMERIC_VALUES, SMALL
 
 MOST_COLUMNS = 40
 _OTHER_USES = {"train": "trained the model", "val": "validated and calibrated it"}
+_USES_FOR_A_NUMBER = {
+    True: {"val": "trained the model and set its prediction interval, in folds"},
+    False: _OTHER_USES | {"val": "set its prediction interval"},
+}
+"""With folds, and without."""
 
 
 class Step(NamedTuple):
@@ -40,6 +45,8 @@ def flow(stored: Stored) -> list[Step]:
         others = used[~is_scored].replace([KEPT, "test"], "").value_counts()
         roles = {"val": "trained and calibrated the model, in folds"}
         roles = roles if "out_of_fold" in stored.results else _OTHER_USES
+        if not stored.task.has_classes:
+            roles = _USES_FOR_A_NUMBER["out_of_fold" in stored.results]
         uses = [
             f"{others[split]:,} {roles.get(split, 'were set aside')}"
             for split in ("train", "val", "")
@@ -50,6 +57,8 @@ def flow(stored: Stored) -> list[Step]:
     if stored.is_out_of_fold:
         role = "Analysed, out of fold"
     steps.append(Step(f"{role}: {_size(cohort[is_scored])}", []))
+    if not stored.task.has_classes:
+        return steps
     if main := stored.main:
         hits, missed, alarms, clear = main.counts
         outcome = (
@@ -91,7 +100,9 @@ def cohort_table(stored: Stored) -> TextTable:
     classes = cohort["label"].map(stored.task.classes_in)
     if not stored.task.has_one_class_a_case:
         rows.append(shares(f"Label: {stored.task.target.normal_name}", classes.str.len() == 0))
-    for name in stored.task.class_names:
+    if not stored.task.has_classes:
+        rows.append(medians("Label", pd.to_numeric(cohort["label"], errors="coerce")))
+    for name in stored.task.class_names if stored.task.has_classes else ():
         rows.append(shares(f"Label: {name}", pd.Series([name in c for c in classes], cohort.index)))
     for column, values in _metadata(stored, cohort.index):
         if column == "fold" and stored.is_out_of_fold:
@@ -152,6 +163,12 @@ def _groups(values: "pd.Series[str]", least: int = 1) -> "pd.Series[Any]":
 
 
 def subgroups_table(stored: Stored) -> TextTable | None:
+    chosen = subgroups(stored)
+    return groups_table(stored, "Subgroups", "Subgroup", chosen) if chosen else None
+
+
+def subgroups(stored: Stored) -> dict[str, Array]:
+    """Which of the scored cases belong to each."""
     scored, cases = stored.scored, stored.scored.table["case"]
     divisions = [
         (name, _groups(values, SMALLEST_GROUP).reindex(cases))
@@ -163,14 +180,13 @@ def subgroups_table(stored: Stored) -> TextTable | None:
     divisions.append(("Images per case", groups_of(images, SMALLEST_GROUP)))
     if scored.is_calibrated:
         divisions.append(("Referred", scored.table["refer"].replace("", "no").astype("category")))
-    chosen = {
+    return {
         # Unlike "(other)" in the cohort table, this group also has the values that few cases have.
         f"{column}: {'(small groups)' if name == '(other)' else name}": (groups == name).to_numpy()
         for column, groups in divisions
         for name in (groups.cat.categories if groups.nunique() > 1 else ())
         if (groups == name).any()
     }
-    return groups_table(stored, "Subgroups", "Subgroup", chosen) if chosen else None
 
 
 def groups_table(stored: Stored, title: str, noun: str, groups: Mapping[str, Array]) -> TextTable:

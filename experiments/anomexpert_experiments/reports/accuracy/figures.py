@@ -35,12 +35,16 @@ class Chart(NamedTuple):
 
 def charts(stored: Stored, beside_roc: Sequence[Curve]) -> dict[str, Chart]:
     """All figures, by the names of their files."""
-    found = {"flow": Chart(flow_figure(flow(stored)), "From the source to the analysed cases.")}
+    found = {"flow": flow_chart(stored)}
     found |= _curve_charts(stored, beside_roc)
     if (counts := stored.scored.confusion()) is not None:
         figure = confusion_figure(counts, stored.task.class_names)
         found["confusion"] = Chart(figure, "Confusion matrix, in cases.")
     return found
+
+
+def flow_chart(stored: Stored) -> Chart:
+    return Chart(flow_figure(flow(stored)), "From the source to the analysed cases.")
 
 
 def _curve_charts(stored: Stored, beside_roc: Sequence[Curve]) -> Iterator[tuple[str, Chart]]:

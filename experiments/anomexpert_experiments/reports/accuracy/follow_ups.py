@@ -108,13 +108,16 @@ def sites_section(stored: Stored) -> Section | None:
 def shortcuts_section(stored: Stored) -> Section | None:
     if not any(shortcut.clear for shortcut in stored.shortcuts):
         return None
+    is_number = not stored.task.has_classes
     return Section(
         "shortcuts",
         "Shortcuts",
         [],
         {"shortcuts": shortcuts_table(stored.shortcuts)},
         "Possible shortcuts were tested one at a time, by a ridge regression that was "
-        "cross-validated by patient, and by a permutation test.",
+        "cross-validated by patient, and by a permutation test."
+        + " Each had to tell the upper half of the labels from the lower."
+        * is_number,
     )
 
 

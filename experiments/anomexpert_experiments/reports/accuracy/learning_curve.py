@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from anomexpert.errors import require
 from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.files.storage import read_table
-from anomexpert.inference.prediction_files import PROBABILITY_PREFIX
+from anomexpert.inference.prediction_files import output_columns
 from anomexpert.pages.charts import CHART_WIDTH
 from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.records.names import LEARNING_CURVE, TRAINING_PATIENTS
@@ -30,7 +30,7 @@ Point = tuple[int, ScoredCases]
 
 
 def learning_curve_section(stored: Stored) -> Section | None:
-    if not (points := _points(stored)):
+    if not (points := points_of(stored)):
         return None
     (half, fewer), (whole, scored) = points[-2:]
     rows, gains = [], []
@@ -55,7 +55,7 @@ def learning_curve_section(stored: Stored) -> Section | None:
 
 def learning_curve_chart(stored: Stored) -> dict[str, Chart]:
     """By the name of its file. Empty for a run without a learning curve."""
-    if not (points := _points(stored)):
+    if not (points := points_of(stored)):
         return {}
     question, sizes = stored.questions[0], [patients for patients, _ in points]
     value, low, high = np.array(_areas(points, question)).T
@@ -76,12 +76,12 @@ def _areas(points: list[Point], question: Question) -> list[Estimate]:
     return [sample.auc(at_size.scores, at_size.present) for sample, at_size in asked]
 
 
-def _points(stored: Stored) -> list[Point]:
+def points_of(stored: Stored) -> list[Point]:
     """The smallest first. The last is the run itself."""
     if not (stored.is_fit and (stored.folder / LEARNING_CURVE).exists()):
         return []
     scored, file = stored.predictions[stored.results["out_of_fold"]], stored.folder / LEARNING_CURVE
-    columns = [PROBABILITY_PREFIX + name for name in stored.task.class_names]
+    columns = output_columns(stored.task)
     table, points = read_table(file, ["case", "eighths", TRAINING_PATIENTS, *columns]), []
     for _, rows in table.groupby("eighths"):
         require(

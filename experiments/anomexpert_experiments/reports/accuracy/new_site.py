@@ -47,6 +47,8 @@ class Finding(NamedTuple):
 
 def home_figures(scored: ScoredCases) -> dict[str, Any]:
     """What a model keeps of its results on held-out cases, to compare another cohort with."""
+    if not scored.task.has_classes:
+        return {"mae": list(OverSeeds([scored]).estimate("mae"))}
     questions = [question for question in scored.questions if question.has_both]
     home: dict[str, Any] = {"auc": None, "intervals": {}} | {rate: {} for rate in _RATES}
     if questions:
@@ -64,11 +66,19 @@ def _name_of(rate: str, condition: str) -> str:
     return f"{rate} for '{condition}'"
 
 
-def site_verdict(stored: Stored) -> list[str]:
-    """Five paragraphs. None for the model's own cases, or for ones that it has seen."""
-    site = stored.results.get("new_site")
+def unseen_site(stored: Stored) -> dict[str, Any]:
+    """What a test recorded of a new site. Empty for the model's own cases, or ones it has seen."""
     seen = ("cases_seen_in_training", "patient_ids_seen_in_training")
-    if not site or any(map(stored.results.get, seen)):
+    return {} if any(map(stored.results.get, seen)) else stored.results.get("new_site") or {}
+
+
+def findings_in_words(findings: dict[str, Finding]) -> list[str]:
+    return [f"{_OPENINGS[state].format(name)}: {why}." for name, (state, why) in findings.items()]
+
+
+def site_verdict(stored: Stored) -> list[str]:
+    """Five paragraphs, or none."""
+    if not (site := unseen_site(stored)):
         return []
     area, home = OverSeeds([stored.scored]).estimate("auc"), _home_estimates(site["home"])
     findings = {
@@ -91,11 +101,8 @@ def site_verdict(stored: Stored) -> list[str]:
     if stored.task.learns_from_normal_alone and "anomexpert adapt" in advice:
         advice = f"a novelty model is not adapted, so {TRAIN_ANEW}"
     return [
-        *(
-            _OPENINGS[state].format(name) + f": {reason}."
-            for name, (state, reason) in findings.items()
-        ),
-        _images(counts, unfamiliar.mean(), difference, site["exam_sizes"]),
+        *findings_in_words(findings),
+        images_in_words(counts, unfamiliar.mean(), difference, site["exam_sizes"]),
         f"Next: {advice}".replace("`", "'"),
     ]
 
@@ -209,7 +216,7 @@ def _gravest(findings: Iterable[Finding]) -> Finding:
     return Finding(state, "; ".join([f.reason for f in findings if f.state == state][:2]))
 
 
-def _images(
+def images_in_words(
     counts: str, unfamiliar: float, difference: SiteDifference, sizes: Sequence[int | None]
 ) -> str:
     if difference.suggests_another_organ:

@@ -17,6 +17,7 @@ from anomexpert.inference.operating_point import positive_condition
 from anomexpert.inference.prediction_files import metadata_column
 from anomexpert.tasks import task_for
 from anomexpert.tasks.task import Condition, Task
+from anomexpert_experiments.reports.numbers.rivals import readers_in
 
 MOST_LEVELS = 10
 """A scale with more values than this is a continuous score."""
@@ -83,7 +84,11 @@ def check_readers(columns: Sequence[str], recipe: Recipe) -> None:
     positive = recipe.options.positive
     condition = positive_condition(task, None if positive is None else str(positive))
     table = pd.DataFrame([case.metadata for case in cases]).drop(columns=[*cases[0].private])
-    readings_of(columns, table.rename(columns=metadata_column), task, condition)
+    table = table.rename(columns=metadata_column)
+    if task.has_classes:
+        readings_of(columns, table, task, condition)
+    else:
+        readers_in(columns, table)
 
 
 def readings_of(

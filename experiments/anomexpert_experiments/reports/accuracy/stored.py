@@ -31,6 +31,7 @@ from anomexpert_experiments.records.names import (
 from anomexpert_experiments.records.reading import config_of, environment_of, read_metrics, task_of
 from anomexpert_experiments.reports.accuracy.readings import Readings, readings_of
 from anomexpert_experiments.reports.development import Development, development_of
+from anomexpert_experiments.reports.numbers.rivals import Rival, readers_in
 from anomexpert_experiments.reports.scored import Question, ScoredCases
 
 SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
@@ -115,13 +116,22 @@ class Stored:
 
     @cached_property
     def readings(self) -> list[Readings]:
-        table, main = self.scored.table, self.main
-        metadata = table[[name for name in table.columns if not is_our_column(name)]]
-        return readings_of(self.readers, metadata, self.task, main.condition if main else None)
+        condition = self.main.condition if self.main else None
+        return readings_of(self.readers, self._source_columns, self.task, condition)
+
+    @cached_property
+    def measuring_readers(self) -> list[Rival]:
+        """The readers, if the label is a number."""
+        return readers_in(self.readers, self._source_columns)
+
+    @property
+    def _source_columns(self) -> pd.DataFrame:
+        table = self.scored.table
+        return table[[name for name in table.columns if not is_our_column(name)]]
 
     def check(self) -> None:
         """Refuse a `positive` or a reader that these cases do not have."""
-        _ = self.readings
+        _ = self.main, self.readings if self.task.has_classes else self.measuring_readers
 
     @property
     def operating_point_in_words(self) -> str:

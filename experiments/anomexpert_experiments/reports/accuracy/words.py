@@ -30,9 +30,7 @@ _STATISTICS = (
     "for the AUC the span of DeLong's on the logit scale and Newcombe's. Those of macro averages "
     f"are percentiles of {RESAMPLES:,} bootstrap resamples of the patients, widened near 100%."
 )
-_NO_TEST = (
-    "NO TEST: these cases also set the calibration and the thresholds, so the figures are too good."
-)
+_NO_TEST = "NO TEST: these cases also set {}, so the figures are too good."
 _SOFTWARE = "The software was AnomExpert {anomexpert} with PyTorch {torch}."
 
 
@@ -110,7 +108,8 @@ def cautions(stored: Stored) -> list[Caution]:
         found += as_warnings(["Some patients share images, so the intervals are too narrow."])
     found += cautions_on(stored.scored, [stored.main] if stored.main else [])
     if stored.split == "val" and not stored.is_out_of_fold:
-        found.append(Caution(Level.SERIOUS, _NO_TEST))
+        fitted = "the calibration and the thresholds" if stored.task.has_classes else "the interval"
+        found.append(Caution(Level.SERIOUS, _NO_TEST.format(fitted)))
     return gravest_first(found + as_warnings(too_few(stored.results)))
 
 
@@ -143,15 +142,22 @@ def subgroups_note(stored: Stored) -> str:
 
 
 def methods(stored: Stored, sections: Sequence[Section]) -> Methods:
+    return methods_with(stored, sections, _thresholds(stored), _referral(stored), _STATISTICS)
+
+
+def methods_with(
+    stored: Stored, sections: Sequence[Section], thresholds: str, referral: str, statistics: str
+) -> Methods:
+    """The arguments are the topics that depend on the kind of label."""
     return Methods(
         **stored.development._asdict(),
         data=_data(stored),
         exclusions=_exclusions(stored),
         missing=_missing(stored),
         model=_model(stored),
-        thresholds=_thresholds(stored),
-        referral=_referral(stored),
-        statistics=_STATISTICS,
+        thresholds=thresholds,
+        referral=referral,
+        statistics=statistics,
         comparisons=" ".join(filter(None, (section.methods for section in sections))),
         software=_SOFTWARE.format(**stored.packages) if stored.packages else "",
     )

@@ -26,12 +26,13 @@ from anomexpert_experiments.reports.accuracy import (
 )
 from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.checklist import checklist
+from anomexpert_experiments.reports.accuracy.content import Content
 from anomexpert_experiments.reports.accuracy.new_site import site_verdict
 from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.numbers.content import number_content
 
 PARTS = "report"
-FILES = f"report.html, accuracy.csv, {PARTS}/"
 _SECTIONS = (
     follow_ups.sites_section,
     follow_ups.shortcuts_section,
@@ -49,33 +50,26 @@ _OPTIONAL_TABLES = ("readers", "reader-points", "other-run", "sites", "classes-b
 def write_report(stored: Stored, positive: str | None = None) -> str:
     """Write the report into `stored.out`, and return its answer for a terminal."""
     stored = replace(stored, positive=positive or stored.positive)
-    sections = [section for make in _SECTIONS if (section := make(stored))]
-    own = [words.answer(stored), words.figures_in_words(stored), words.missed_aim(stored)]
-    own = (
-        follow_ups.within_sites(stored)
-        + list(filter(None, own))
-        + never_seen_in_words(stored.results)
-    )
-    answer = own + [text for s in sections if s.name in _IN_THE_LEAD for text in s.findings]
-    cautions, methods = words.cautions(stored), words.methods(stored, sections)
-    verdict = site_verdict(stored)
-    named = _tables(stored, methods, sections)
+    content = _of_classes(stored) if stored.task.has_classes else number_content(stored)
+    answer, cautions, verdict = [*content.answer], content.cautions, content.verdict
+    methods, sections, named = content.methods, content.sections, content.tables
     text = {
         "Results": [
             *map(str, cautions),
-            " ".join([words.cohort_in_words(stored), *own]),
+            " ".join([words.cohort_in_words(stored), *content.results]),
             *(finding for section in sections for finding in section.findings),
             *verdict,
         ],
         "Methods": methods.paragraphs(),
     }
-    parts, unread = stored.out / PARTS, readers.missing_readings(stored)
+    parts = stored.out / PARTS
+    unread = readers.missing_readings(stored) if stored.task.has_classes else pd.DataFrame()
     with figure_style():
-        charts = figures.charts(stored, [curve for s in sections for curve in s.curves])
-        charts |= learning_curve.learning_curve_chart(stored)
+        charts = content.draw()
         page = render(
             "anomexpert_experiments.reports",
-            "accuracy.html",
+            content.template,
+            measures_file=_measures_file(stored),
             stored=stored,
             answer=answer,
             verdict=verdict,
@@ -84,7 +78,7 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
             methods=methods,
             tables=named,
             sections=sections,
-            subgroups_note=words.subgroups_note(stored),
+            subgroups_note=content.subgroups_note,
             charts=charts,
             unread=readers.MISSING_READINGS if len(unread) else "",
             way_back=_way_back(stored.out),
@@ -102,8 +96,7 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
         write_table(parts / f"{name}.csv", pd.DataFrame(rows, columns=table.header), for_excel=True)
     write_text(parts / "tables.tex", formats.latex(list(named.values()), [], text))
     write_bytes(parts / "tables.docx", word_file)
-    further = [row for section in sections for row in section.measures]
-    write_table(stored.out / "accuracy.csv", stored.scored.accuracy_table(further))
+    write_table(stored.out / _measures_file(stored), content.measures)
     write_text(stored.out / "report.html", page)
     if len(unread):
         write_table(stored.out / readers.MISSING_READINGS, unread)
@@ -111,6 +104,39 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
         answer.append(f"Without a reading: {cases}. See {readers.MISSING_READINGS}.")
     blocks = (cautions, verdict, answer)
     return "\n\n".join("\n".join(textwrap.fill(str(s), 100) for s in b) for b in blocks if b)
+
+
+def files_of(stored: Stored) -> str:
+    return f"report.html, {_measures_file(stored)}, {PARTS}/"
+
+
+def _measures_file(stored: Stored) -> str:
+    return "accuracy.csv" if stored.task.has_classes else "errors.csv"
+
+
+def _of_classes(stored: Stored) -> Content:
+    sections = [section for make in _SECTIONS if (section := make(stored))]
+    own = [words.answer(stored), words.figures_in_words(stored), words.missed_aim(stored)]
+    own = (
+        follow_ups.within_sites(stored)
+        + list(filter(None, own))
+        + never_seen_in_words(stored.results)
+    )
+    answer = own + [text for s in sections if s.name in _IN_THE_LEAD for text in s.findings]
+    methods, curves = words.methods(stored, sections), [c for s in sections for c in s.curves]
+    return Content(
+        template="accuracy.html",
+        answer=answer,
+        results=own,
+        cautions=words.cautions(stored),
+        verdict=site_verdict(stored),
+        methods=methods,
+        sections=sections,
+        tables=_tables(stored, methods, sections),
+        draw=lambda: figures.charts(stored, curves) | learning_curve.learning_curve_chart(stored),
+        measures=stored.scored.accuracy_table(row for s in sections for row in s.measures),
+        subgroups_note=words.subgroups_note(stored),
+    )
 
 
 def _tables(
