@@ -8,8 +8,9 @@ TEST := pytest --numprocesses 2 --dist loadgroup
 override DATA := $(value DATA)
 override OUT := $(value OUT)
 export DATA OUT
-STUDY = $(BIN)/anomexpert benchmark --config $(1) --out "$${OUT:-runs/$(or $(2),$(1))}" \
-	$${DATA:+--data.source "$$DATA"} $(ARGS)
+ON_DATA = --out "$${OUT:-runs/$(1)}" $${DATA:+--data.source "$$DATA"} $(ARGS)
+# The phantom needs no more than the small backbone, which is much quicker.
+ON_PHANTOM = $(if $(value DATA),,--model.encoder.name vit_small_patch14_dinov2.lvd142m)
 
 .PHONY: setup demo benchmark paper ablation ablation-plus sensitivity speed docs test test-quick \
 	test-lowest lint
@@ -25,13 +26,13 @@ demo: $(INSTALLED)
 	$(BIN)/anomexpert fit --config first-look --out runs/first-look --resume
 
 benchmark: $(INSTALLED)
-	$(call STUDY,strong,comparison)
+	$(BIN)/anomexpert benchmark --config strong $(ON_PHANTOM) $(call ON_DATA,comparison)
 
 paper: $(INSTALLED)
-	$(call STUDY,paper-comparison)
+	$(BIN)/anomexpert paper $(call ON_DATA,paper)
 
 ablation ablation-plus sensitivity: $(INSTALLED)
-	$(call STUDY,$@)
+	$(BIN)/anomexpert benchmark --config $@ $(call ON_DATA,$@)
 
 speed: $(INSTALLED)
 	$(BIN)/anomexpert speed $(ARGS)

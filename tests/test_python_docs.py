@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 import anomexpert
 from anomexpert.presets import layers
@@ -21,7 +21,7 @@ def smaller(code):
 
 
 def test_the_examples_run(exams, tmp_path, monkeypatch):
-    first, by_recipe, in_memory, lab, own_parts, own_loader = re.findall(
+    whole, first, by_recipe, in_memory, lab, own_parts, own_loader = re.findall(
         "```python\n(.*?)```", PAGE.read_text("utf-8"), re.S
     )
     assert len(first.splitlines()) < 25
@@ -38,6 +38,12 @@ def test_the_examples_run(exams, tmp_path, monkeypatch):
     )
     monkeypatch.setattr(layers, "default_layer", lambda: default)
     names = {}
+
+    exec(whole.replace("folds=5", "folds=2").replace('": 10', '": 1').replace("0, 1", "0"), names)
+    cases = names["run"].predictions
+    auc = roc_auc_score(cases["label"] == "spot", cases["p_spot"])
+    assert len(cases) == 24 and names["run"].metrics["test"]["auc"] == pytest.approx(auc)
+    assert names["study"].runs["status"].tolist() == ["done", "done"]
 
     exec(smaller(first), names)
     exported, tested = anomexpert.load("model"), names["data"].cases_in("test")

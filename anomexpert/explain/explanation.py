@@ -21,6 +21,7 @@ from anomexpert.inference.predictor import Predictor
 from anomexpert.inference.scoring import nearest_prototypes, with_planes
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.module import CaseClassifier
+from anomexpert.pages.charts import mark_as_synthetic
 
 EXPLANATION_FORMAT = 1
 
@@ -74,7 +75,7 @@ class Explanation:
         self._add_evidence()
         self._add_uncertainty()
         for figure in self.figures.values() if self.scores["synthetic"] else ():
-            figure.supxlabel("Synthetic data", x=0.995, ha="right", size=8, color="0.4")
+            mark_as_synthetic(figure)
 
     def _add_prototypes(self, count: int) -> None:
         model, named = self.model, self.model.provenance.prototype_names

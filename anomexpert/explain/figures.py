@@ -8,7 +8,7 @@ import pandas as pd
 import PIL.Image
 import torch
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 
 from anomexpert.data.cases import Image
 from anomexpert.data.images.cache import ImageCache, stack_pixels
@@ -24,6 +24,8 @@ from anomexpert.pages.charts import new_chart
 WIDTH, CHART_HEIGHT = 11, 3.0
 PICTURE_SIDE, IN_A_STRIP, STRIPS_IN_A_ROW = 128, 4, 3
 MOST_ERRORS = 9
+PAGE_WIDTH, ON_A_PAGE = 7.0, (5, 3)
+"""In a manuscript: the width in inches, then the strips in a row and the images in a strip."""
 Strip = tuple[str, Sequence[Image]]
 
 
@@ -49,6 +51,23 @@ def confident_errors(
 
 def selection_map(model: CaseClassifier, weights: torch.Tensor) -> Figure:
     return _heat_map(model, weights.numpy(), model.class_names, "Mean selection weight")
+
+
+def prototypes_and_selection(
+    model: CaseClassifier, members: dict[int, list[Image]], weights: torch.Tensor, cache: ImageCache
+) -> Figure:
+    """The gallery above the selection map, on one page of a manuscript."""
+    if cache.reading.feature_bags:
+        return selection_map(model, weights)
+    strips = [(prototype_title(model, number), members[number]) for number in sorted(members)]
+    heights = [0.3 + 0.68 * math.ceil(len(strips) / ON_A_PAGE[0]), 1 + 0.2 * len(weights)]
+    figure = Figure(figsize=(PAGE_WIDTH, sum(heights)), layout="constrained")
+    above, below = figure.subfigures(2, 1, height_ratios=heights)
+    above.suptitle("(a) The images nearest to each prototype in use", x=0.01, ha="left")
+    _draw_strips(above, strips, cache, *ON_A_PAGE)
+    below.suptitle("(b) Mean selection weight of each prototype, by class", x=0.01, ha="left")
+    _draw_heat_map(below.add_subplot(), model, weights.numpy(), model.class_names, "Weight")
+    return figure
 
 
 def plane_map(model: CaseClassifier, images: Sequence[tuple[int, str]], prototypes: int) -> Figure:
@@ -105,7 +124,14 @@ def risk_plot(probabilities: Array, labels: Array, is_kept: Array) -> Figure:
 
 def _heat_map(model: CaseClassifier, values: Array, rows: Sequence[str], unit: str) -> Figure:
     figure, panel = new_chart(1.6 + 0.3 * len(rows), WIDTH)
-    figure.colorbar(panel.pcolormesh(values, cmap="Blues", vmin=0), label=unit, pad=0.01)
+    _draw_heat_map(panel, model, values, rows, unit)
+    return figure
+
+
+def _draw_heat_map(
+    panel: Axes, model: CaseClassifier, values: Array, rows: Sequence[str], unit: str
+) -> None:
+    panel.figure.colorbar(panel.pcolormesh(values, cmap="Blues", vmin=0), label=unit, pad=0.01)
     if values.dtype.kind == "i":
         for row, column in np.argwhere(values):
             colour = "white" if values[row, column] > values.max() / 2 else "black"
@@ -116,7 +142,6 @@ def _heat_map(model: CaseClassifier, values: Array, rows: Sequence[str], unit: s
     panel.set_yticks(np.arange(len(rows)) + 0.5, rows)
     panel.invert_yaxis()
     _label_prototypes(panel, model, values.shape[1], offset=0.5)
-    return figure
 
 
 def _label_prototypes(panel: Axes, model: CaseClassifier, count: int, offset: float = 0) -> None:
@@ -125,20 +150,26 @@ def _label_prototypes(panel: Axes, model: CaseClassifier, count: int, offset: fl
 
 
 def _strips(strips: Sequence[Strip], cache: ImageCache) -> Figure:
-    shown = [image for _, images in strips for image in images[:IN_A_STRIP]]
+    rows, lines = math.ceil(len(strips) / STRIPS_IN_A_ROW), 1 + strips[0][0].count("\n")
+    figure = Figure(figsize=(WIDTH, rows * (1.05 + 0.16 * lines) + 0.3), layout="constrained")
+    _draw_strips(figure, strips, cache, STRIPS_IN_A_ROW, IN_A_STRIP)
+    return figure
+
+
+def _draw_strips(
+    place: FigureBase, strips: Sequence[Strip], cache: ImageCache, in_a_row: int, in_a_strip: int
+) -> None:
+    shown = [image for _, images in strips for image in images[:in_a_strip]]
     pictures = {
         image: np.asarray(PIL.Image.fromarray(found.pixels).resize((PICTURE_SIDE, PICTURE_SIDE)))
         for image, found in shown_images(shown, cache, 2 * PICTURE_SIDE).items()
         if found.pixels is not None
     }
-    rows, lines = math.ceil(len(strips) / STRIPS_IN_A_ROW), 1 + strips[0][0].count("\n")
-    figure = Figure(figsize=(WIDTH, rows * (1.05 + 0.16 * lines) + 0.3), layout="constrained")
     for index, (title, images) in enumerate(strips):
-        pixels = stack_pixels([pictures[image] for image in images[:IN_A_STRIP]])
+        pixels = stack_pixels([pictures[image] for image in images[:in_a_strip]])
         strip = torch.cat(list(pixels.expand(-1, 3, -1, -1)), dim=2).permute(1, 2, 0)
-        panel = figure.add_subplot(rows, STRIPS_IN_A_ROW, index + 1)
+        panel = place.add_subplot(math.ceil(len(strips) / in_a_row), in_a_row, index + 1)
         panel.imshow(strip.numpy(), interpolation="none")
-        panel.set_xlim(-0.5, IN_A_STRIP * PICTURE_SIDE - 0.5)
+        panel.set_xlim(-0.5, in_a_strip * PICTURE_SIDE - 0.5)
         panel.set_title(title, loc="left", size=9, pad=3)
         panel.set_axis_off()
-    return figure

@@ -37,6 +37,10 @@ def new_chart(height: float, width: float = CHART_WIDTH) -> tuple[Figure, Axes]:
     return figure, panel
 
 
+def mark_as_synthetic(figure: Figure) -> None:
+    figure.supxlabel("Synthetic data", x=0.995, ha="right", size=8, color="0.4")
+
+
 def figure_bytes(figure: Figure, kind: str, dpi: int = 150) -> bytes:
     """The figure as "svg", "png" or "pdf". Installed fonts fill in what the default font lacks.
 

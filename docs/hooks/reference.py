@@ -12,7 +12,7 @@ from anomexpert.presets.layers import PRESETS
 from anomexpert.presets.names import packaged_methods
 from anomexpert_experiments.cli import COMMANDS, main
 from anomexpert_experiments.cli.parsers import parser_of
-from anomexpert_experiments.studies import STUDY_PRESETS
+from anomexpert_experiments.studies.shipped import STUDY_PRESETS
 
 ROOT = Path(__file__).parents[2]
 

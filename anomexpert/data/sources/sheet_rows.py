@@ -111,8 +111,8 @@ def _readings(
         yield _csv_rows(decoded.unicode_markup or "", separator, str(sheet))
 
 
-def _frame_rows(frame: pd.DataFrame) -> Lines:
-    """The frame is converted to CSV first, so that it is read exactly as its saved file is."""
+def frame_as_csv(frame: pd.DataFrame) -> str:
+    """An index that has a name becomes a column."""
     source = name_of(frame)
     require(frame.columns.nlevels == 1, f"{source} has columns in several levels. Flatten them.")
     require(
@@ -121,8 +121,12 @@ def _frame_rows(frame: pd.DataFrame) -> Lines:
     require_few_cells(*frame.shape, source)
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     table = frame.reset_index(named) if named else frame
-    text = table.to_csv(index=False, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    cells = (row for _, row in _csv_rows(text, ",", source))
+    return table.to_csv(index=False, quoting=csv.QUOTE_ALL, lineterminator="\n")
+
+
+def _frame_rows(frame: pd.DataFrame) -> Lines:
+    """The frame is converted to CSV first, so that it is read exactly as its saved file is."""
+    cells = (row for _, row in _csv_rows(frame_as_csv(frame), ",", name_of(frame)))
     return zip(chain(["of names"], map(repr, frame.index.tolist())), cells, strict=False)
 
 

@@ -21,6 +21,7 @@ COMMANDS = {
     "export": "write a model as a folder to hand on",
     "adapt": "fit a trained model to a new site, with or without labels",
     "benchmark": "run a study over methods and seeds, and write its tables",
+    "paper": "make the paper's two tables and two figures, on its protocol",
     "report": "write the tables and the page of a study or a run again",
     "dashboard": "create the W&B dashboards",
     "speed": "measure speed and memory against the plain recipe",

@@ -2,19 +2,16 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 
 from anomexpert import AnomExpertCLI
 from anomexpert.errors import require
-from anomexpert.files.folders import first_unused
 from anomexpert.presets.layers import Settings
 from anomexpert.presets.names import packaged_methods
-from anomexpert_experiments.reports.accuracy.readings import check_readers
+from anomexpert_experiments.api import fit
 from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.reports.accuracy.writing import files_of, write_report
+from anomexpert_experiments.reports.accuracy.writing import files_of
 from anomexpert_experiments.runs.resuming import stored_base
 from anomexpert_experiments.runs.scoring import summary
-from anomexpert_experiments.runs.training import fit
 
 _ABOUT = {"prog": "anomexpert fit", "description": "Every setting of a recipe."}
 
@@ -40,16 +37,14 @@ def main(given: Namespace) -> None:
     if given.print_config:
         print(recipe.as_yaml())
         return
-    folder = given.out or first_unused(Path("runs/run"))
-    check_readers(given.reader, recipe)
-    results = fit(recipe, folder, given.resume)
-    if results is None:
+    run = fit(out=given.out, config=recipe, resume=given.resume, readers=given.reader)
+    if run is None:
         return
-    cache = recipe.source.cache
+    results, cache = run.metrics, recipe.source.cache
     epoch = f", epoch {results['best_epoch']}" if "best_epoch" in results else ""
     print(f"\n{results['method']}{epoch}\n{summary(results)}")
-    stored = Stored(folder, readers=given.reader)
-    print(f"\n{write_report(stored)}\n")
-    print(f"Run:   {folder} ({files_of(stored)}, metrics.json, best.ckpt, predictions)")
+    print(f"\n{run.text}\n")
+    files = files_of(Stored(run.folder))
+    print(f"Run:   {run.folder} ({files}, metrics.json, best.ckpt, predictions)")
     print(f"Cache: {cache.folder} ({cache.size_in_bytes() / 1e6:,.0f} MB; safe to delete)")
-    print(f"Open:  {folder / 'report.html'}")
+    print(f"Open:  {run.folder / 'report.html'}")

@@ -177,17 +177,16 @@ def adapt(parser: ArgumentParser) -> None:
 
 def benchmark(parser: ArgumentParser) -> None:
     """Run a study and write its tables. Call it again to continue."""
-    parser.epilog = "Any setting of fit applies to every run: --data.source exams.csv"
     parser.add_argument(
         "-c",
         "--config",
-        help="a study's YAML, or strong, paper-comparison, ablation, ablation-plus, sensitivity, "
-        "clinical (default: the study in --out, or else strong)",
+        help="a study's YAML, or strong, ablation, ablation-plus, sensitivity, clinical, "
+        "paper-comparison, paper-ablation, paper-sensitivity (default: the study in --out, or "
+        "else strong)",
     )
     parser.add_argument("--out", type=Path, help="the study's folder (default: runs/STUDY)")
     parser.add_argument("--base", nargs="+", metavar="CONFIG", help="in place of the study's base")
-    parser.add_argument("--methods", nargs="+", default=[], metavar="NAME", help="only these rows")
-    parser.add_argument("--seeds", nargs="+", type=int, metavar="SEED")
+    _add_study_options(parser, "only these rows; the class path of your own method adds a row")
     parser.add_argument(
         "--folds",
         type=lambda text: int(text) if text.isdecimal() else text,
@@ -203,13 +202,18 @@ def benchmark(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--tune", type=int, metavar="N", help="first give each method N trials on validation cases"
     )
-    parser.add_argument("--jobs", type=int, help="runs at a time (default: as many as fit)")
-    parser.add_argument(
-        "--slurm", nargs="*", metavar="KEY=VALUE", help="run as Slurm jobs: partition=gpu time=240"
-    )
     parser.add_argument("--dry-run", action="store_true", help="check and list the runs")
-    parser.add_argument("--online", action="store_true", help="send curves and scores to W&B")
-    parser.set_defaults(settings_prefix="--")
+    parser.add_argument("--print_config", action="store_true", help="print the study, and stop")
+
+
+def paper(parser: ArgumentParser) -> None:
+    """Make the paper's two tables and two figures, on its protocol. Call it again to continue."""
+    parser.add_argument("--out", type=Path, default=Path("runs/paper"), help="default: runs/paper")
+    parser.add_argument(
+        "-c", "--config", action="append", default=[], help="a file with settings for every run"
+    )
+    _add_study_options(parser, "only these rows of Table 1; a class path adds a row")
+    parser.add_argument("--dry-run", action="store_true", help="only say how long it will take")
 
 
 def report(parser: ArgumentParser) -> None:
@@ -275,6 +279,18 @@ def biliary_atresia(parser: ArgumentParser) -> None:
     """
     parser.add_argument("folder", type=Path, help="the downloaded repository, or its data folder")
     parser.add_argument("--out", type=Path, default=Path("cases.csv"), help="the new sheet")
+
+
+def _add_study_options(parser: ArgumentParser, methods: str) -> None:
+    parser.epilog = "Any setting of fit applies to every run: --data.source exams.csv"
+    parser.add_argument("--methods", nargs="+", default=[], metavar="NAME", help=methods)
+    parser.add_argument("--seeds", nargs="+", type=int, metavar="SEED")
+    parser.add_argument("--jobs", type=int, help="runs at a time (default: as many as fit)")
+    parser.add_argument(
+        "--slurm", nargs="*", metavar="KEY=VALUE", help="run as Slurm jobs: partition=gpu time=240"
+    )
+    parser.add_argument("--online", action="store_true", help="send curves and scores to W&B")
+    parser.set_defaults(settings_prefix="--")
 
 
 def _add_reader(parser: ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from anomexpert.presets import layers
 from anomexpert.presets.layers import Settings, find_config, listed
 from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.serve.settings import Settings as ServeSettings
-from anomexpert_experiments.studies import DEFAULT_STUDY, STUDY_PRESETS
+from anomexpert_experiments.studies.shipped import DEFAULT_STUDY, STUDY_PRESETS, study_keys
 
 _INPUTS = ("run", "folder", "sheet", "labels")
 _SHEETS = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
@@ -52,7 +52,7 @@ def _study_layers(given: Namespace) -> list[Settings]:
     is_stored = bool(given.out) and (given.out / INDEX).is_file()
     try:
         file = find_config(given.config or DEFAULT_STUDY, STUDY_PRESETS)
-        study = read_yaml(file)
+        study = study_keys(file)
         bases = _read(
             given.base or [str(name) for name in listed(study.get("base"))],
             Path() if given.base else file.parent,

@@ -63,8 +63,10 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
 _LATEX |= {chr(ord("α") + index): f"$\\{name}$" for index, name in enumerate(_GREEK.split())}
 _LATEX |= {"π": r"$\pi$", "ρ": r"$\rho$", "σ": r"$\sigma$", "τ": r"$\tau$"}
-_LATEX_WIDTH, _NARROWEST = 120, 14  # In digits.
-_LINES_ON_A_PAGE, _MOST_FLOATS = 50, 12
+# In digits: the width of a line, and the gap between two columns.
+_OWN_PAGE, _JOURNAL_PAGE = (120, 3), (80, 1)
+_NARROWEST = 14
+_LINES_ON_A_PAGE, _MOST_FLOATS = 45, 12
 _LATEX_FILE = r"""% Compile this file by itself, or \input it into a document. It needs no package.
 \expandafter\ifx\csname @nodocument\endcsname\relax
   \def\finishtables{}
@@ -75,6 +77,12 @@ _LATEX_FILE = r"""% Compile this file by itself, or \input it into a document. I
   \begin{document}
 \fi
 """
+_RANKS = "Bold is best, underlined second."
+# A line of Springer's LNCS is 122 mm. In a narrower one, graphicx shrinks the table if it is there.
+_FITTED = r"""\ifdim\wd0>\linewidth\ifdefined\resizebox
+  \setbox2=\box0 \sbox0{\resizebox{\linewidth}{!}{\usebox2}}
+\fi\fi
+\usebox0"""
 
 
 def latex(
@@ -82,63 +90,92 @@ def latex(
     notes: Sequence[str],
     text: Mapping[str, Sequence[str]] | None = None,
 ) -> str:
-    """`notes` stand under the first table. `text` has the paragraphs under each heading."""
+    """A whole document. `text` has the paragraphs under each heading, and `notes` come last."""
     lines = [_LATEX_FILE]
     for heading, paragraphs in (text or {}).items():
-        lines += [rf"\subsection*{{{heading}}}", *(f"{_latex_text(p)}\n" for p in paragraphs)]
-    is_ranked = any(table.is_ranked for table in tables)
-    remarks = ["Bold is best, underlined second.", *notes] if is_ranked else notes
-    pieces = [piece for table in tables for piece in _latex_pieces(table)]
+        lines += [rf"\subsection*{{{heading}}}", latex_paragraphs(paragraphs)]
+    pieces = [piece for table in tables for piece in _latex_pieces(table, _OWN_PAGE)]
     for index, (title, columns) in enumerate(pieces):
         if index and not index % _MOST_FLOATS:
             lines.append(r"\clearpage")
-        marks = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")
-        rows = zip(*(column.cells for column in columns), strict=True)
         lines += [
             rf"\begin{{table}}[htbp]\centering\footnotesize\caption{{{_latex_text(title)}}}\medskip",
-            rf"\begin{{tabular}}{{{_latex_alignments(columns)}}}\hline",
-            " & ".join(_latex_text(column.name) for column in columns) + r" \\ \hline",
-            *(
-                " & ".join(marks[cell.rank].format(_latex_text(cell.text)) for cell in row) + r" \\"
-                for row in rows
-            ),
-            r"\hline\end{tabular}\par\medskip\raggedright",
-            *map(_latex_text, [] if index else remarks),
+            _tabular(columns, _OWN_PAGE),
             r"\end{table}",
         ]
+    remarks = [_RANKS, *notes] if any(table.is_ranked for table in tables) else notes
+    if remarks:
+        lines += [r"\subsection*{Notes}", latex_paragraphs(remarks)]
     return "\n".join([*lines, r"\finishtables", ""])
 
 
-def _latex_pieces(table: TextTable) -> Iterator[tuple[str, list[Column]]]:
+def latex_float(table: TextTable, label: str) -> str:
+    """One table for a manuscript, with its title as the caption, and nothing around it."""
+    lines = []
+    for index, (title, columns) in enumerate(_latex_pieces(table, _JOURNAL_PAGE)):
+        caption = f"{title} {_RANKS}" if table.is_ranked and not index else title
+        name = re.sub("[^A-Za-z0-9]+", "-", label) + (f"-{index + 1}" if index else "")
+        lines += [
+            r"\begin{table}[htbp]\centering",
+            rf"\caption{{{_latex_text(caption)}}}\label{{tab:{name}}}\medskip",
+            r"\scriptsize\setlength{\tabcolsep}{2pt}\renewcommand{\arraystretch}{1.2}",
+            rf"\sbox0{{{_tabular(columns, _JOURNAL_PAGE)}}}",
+            _FITTED,
+            r"\end{table}",
+        ]
+    return "\n".join([*lines, ""])
+
+
+def latex_paragraphs(paragraphs: Sequence[str]) -> str:
+    return "\n".join(f"{_latex_text(paragraph)}\n" for paragraph in paragraphs)
+
+
+def _tabular(columns: Sequence[Column], page: tuple[int, int]) -> str:
+    marks = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")
+    rows = zip(*(column.cells for column in columns), strict=True)
+    lines = [
+        rf"\begin{{tabular}}{{{_latex_alignments(columns, page)}}}\hline",
+        " & ".join(_latex_text(column.name) for column in columns) + r" \\ \hline",
+        *(
+            " & ".join(marks[cell.rank].format(_latex_text(cell.text)) for cell in row) + r" \\"
+            for row in rows
+        ),
+        r"\hline\end{tabular}",
+    ]
+    return "\n".join(lines)
+
+
+def _latex_pieces(table: TextTable, page: tuple[int, int]) -> Iterator[tuple[str, list[Column]]]:
     """A float cannot break, so a table that is too wide or too long for a page is cut."""
     title = table.title
     for part in parts_of(table):
         heights = np.ones(len(table.rows))
-        for column, width in zip(part.columns, _latex_widths(part.columns), strict=True):
+        for column, width in zip(part.columns, _latex_widths(part.columns, page), strict=True):
             lengths = np.array([_latex_length(cell.text) for cell in column.cells])
             heights = np.maximum(heights, np.ceil(lengths / (width or np.inf)))
         pages = (heights.cumsum() - 1) // _LINES_ON_A_PAGE
-        for page in np.unique(pages) if table.rows else [0]:
-            chosen = pages == page
+        for number in np.unique(pages) if table.rows else [0]:
+            chosen = pages == number
             yield title, [Column(c.name, list(compress(c.cells, chosen))) for c in part.columns]
             title = f"{table.title} (continued)"
 
 
-def _latex_widths(columns: Sequence[Column]) -> list[int | None]:
+def _latex_widths(columns: Sequence[Column], page: tuple[int, int]) -> list[int | None]:
     """The width in digits of each column that must wrap for the table to fit, or else None."""
     natural = [max(map(_latex_length, [c.name, *(x.text for x in c.cells)])) for c in columns]
     widths = np.array(natural)
     may_wrap = np.array([c.is_text or _latex_length(c.name) > _NARROWEST for c in columns])
     may_wrap[0] = True
-    while widths.sum() + 3 * len(widths) > _LATEX_WIDTH and (widths * may_wrap).max() > _NARROWEST:
+    line, gap = page
+    while widths.sum() + gap * len(widths) > line and (widths * may_wrap).max() > _NARROWEST:
         widths[(widths * may_wrap).argmax()] -= 1
     return [None if w == whole else int(w) for w, whole in zip(widths, natural, strict=True)]
 
 
-def _latex_alignments(columns: Sequence[Column]) -> str:
+def _latex_alignments(columns: Sequence[Column], page: tuple[int, int]) -> str:
     return "".join(
         f"p{{{width / 2:g}em}}" if width else "l" if column is columns[0] or column.is_text else "r"
-        for column, width in zip(columns, _latex_widths(columns), strict=True)
+        for column, width in zip(columns, _latex_widths(columns, page), strict=True)
     )
 
 

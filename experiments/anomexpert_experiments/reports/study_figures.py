@@ -13,12 +13,18 @@ from matplotlib.ticker import MaxNLocator
 
 from anomexpert.evaluation.accuracy import mean_curve
 from anomexpert.evaluation.bootstrap import Array
-from anomexpert.pages.charts import new_chart
+from anomexpert.pages.charts import mark_as_synthetic, new_chart
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.study_tables import COMPARED_TITLES
 
 PANEL_HEIGHT, LINE_HEIGHT = 2.7, 0.19
 LEGEND_LETTERS = 36
+SMALL_PANEL, PANELS_IN_A_ROW = 2.2, 3
+SYMBOLS = {
+    "model.num_prototypes": "Prototypes, K",
+    "model.top_k": "Selected planes, top-k",
+    "model.prototype_loss_weight": "Prototype loss weight, λ",
+}
 
 
 def roc_figures(results: StudyResults) -> dict[str, Figure]:
@@ -62,10 +68,39 @@ def training_figures(results: StudyResults) -> dict[str, Figure]:
 
 
 def sweep_figures(results: StudyResults, summary: pd.DataFrame) -> dict[str, Figure]:
-    """All have the same scale, so that the settings can be compared."""
+    """A figure for each swept setting."""
+    figures = {setting: new_chart(PANEL_HEIGHT)[0] for setting in _swept_settings(results)}
+    _draw_sweeps(results, summary, {name: figure.axes[0] for name, figure in figures.items()})
+    return figures
+
+
+def sensitivity_figure(results: StudyResults, summary: pd.DataFrame) -> Figure | None:
+    """All swept settings side by side, for a manuscript. None if the study has no sweep."""
+    if not (settings := _swept_settings(results)):
+        return None
+    columns = min(len(settings), PANELS_IN_A_ROW)
+    rows = math.ceil(len(settings) / columns)
+    figure = Figure(figsize=(SMALL_PANEL * columns, SMALL_PANEL * rows), layout="constrained")
+    panels = {s: figure.add_subplot(rows, columns, n + 1) for n, s in enumerate(settings)}
+    _draw_sweeps(results, summary, panels)
+    for index, (setting, panel) in enumerate(panels.items()):
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.set_xlabel(SYMBOLS.get(setting, setting.removeprefix("model.")))
+        if index % columns:
+            panel.set_ylabel("")
+    if results.synthetic:
+        mark_as_synthetic(figure)
+    return figure
+
+
+def _swept_settings(results: StudyResults) -> list[str]:
+    return list(dict.fromkeys(key for swept in results.variants.values() for key in swept))
+
+
+def _draw_sweeps(results: StudyResults, summary: pd.DataFrame, panels: Mapping[str, Axes]) -> None:
+    """All panels have the same scale, so that the settings can be compared."""
     scores = 100 * summary.set_index("method")[[f"{results.metric}_mean", f"{results.metric}_std"]]
-    figures: dict[str, Figure] = {}
-    for setting in dict.fromkeys(key for swept in results.variants.values() for key in swept):
+    for setting, panel in panels.items():
         values = {
             name: swept[setting] for name, swept in results.variants.items() if setting in swept
         }
@@ -73,15 +108,13 @@ def sweep_figures(results: StudyResults, summary: pd.DataFrame) -> dict[str, Fig
         if all(isinstance(value, int | float) for value in values.values()):
             names.sort(key=values.__getitem__)
         means, spreads = scores.loc[names].to_numpy(float).T
-        figures[setting], panel = new_chart(PANEL_HEIGHT)
         panel.errorbar(range(len(names)), means, np.nan_to_num(spreads), marker="o", capsize=3)
         letters = max(6, LEGEND_LETTERS // len(names))
         panel.set_xticks(range(len(names)), [textwrap.fill(str(values[n]), letters) for n in names])
         panel.set(ylabel=f"{COMPARED_TITLES[results.metric]} (%), {results.split}")
-    limits = [limit for figure in figures.values() for limit in figure.axes[0].get_ylim()]
-    for figure in figures.values():
-        figure.axes[0].set_ylim(min(limits), max(limits))
-    return figures
+    limits = [limit for panel in panels.values() for limit in panel.get_ylim()]
+    for panel in panels.values():
+        panel.set_ylim(min(limits), max(limits))
 
 
 def _lines(results: StudyResults, curves: Mapping[str, tuple[Array, Array]]) -> tuple[Figure, Axes]:

@@ -8,11 +8,12 @@ import pandas as pd
 from anomexpert.files.storage import write_bytes, write_table, write_text
 from anomexpert.pages import render
 from anomexpert.pages.cautions import Caution, gravest_first
-from anomexpert.pages.charts import figure_style
+from anomexpert.pages.charts import figure_bytes, figure_style
 from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports import breakdowns, formats, study_figures
 from anomexpert_experiments.reports.accuracy.folds import method_of_study, report_page
 from anomexpert_experiments.reports.accuracy.writing import write_report
+from anomexpert_experiments.reports.manuscript import manuscript_table
 from anomexpert_experiments.reports.protocol import cautions, notes
 from anomexpert_experiments.reports.results import StudyResults, read_results
 from anomexpert_experiments.reports.sanity import sanity_supplement
@@ -65,8 +66,12 @@ def write_study_report(folder: Path) -> tuple[StudyResults, pd.DataFrame, str]:
     write_table(folder / "runs.csv", runs_table(results))
     write_table(folder / "table.csv", summary)
     write_text(folder / "table.md", formats.markdown(tables, under_tables))
-    write_text(folder / "table.tex", formats.latex(tables, under_tables))
+    write_text(folder / "tables.tex", formats.latex(tables, under_tables))
+    write_text(folder / "table.tex", manuscript_table(results, summary, results.name, results.name))
+    write_text(folder / "table-notes.tex", formats.latex_paragraphs(under_tables))
     with figure_style():
+        if curves := study_figures.sensitivity_figure(results, summary):
+            write_bytes(folder / "sensitivity.pdf", figure_bytes(curves, "pdf"))
         _write_page_and_word_file(folder, results, summary, tables, remarks, alerts)
     files = "report.html, table.docx, table.md, table.csv, table.tex, runs.csv"
     text = formats.terminal(tables, under_tables)

@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import torch
 
-from anomexpert.errors import require
+from anomexpert.errors import require, some
 from anomexpert.files import folders
 from anomexpert.files.storage import write_text
 from anomexpert.presets.layers import Settings
@@ -19,10 +19,16 @@ from anomexpert.saving.backbones import share_backbone_within
 from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.study_files import write_method_reports, write_study_report
+from anomexpert_experiments.reports.summary import runs_table
 from anomexpert_experiments.runs.run import Run
-from anomexpert_experiments.studies import DEFAULT_STUDY
 from anomexpert_experiments.studies.dashboards import log_study
-from anomexpert_experiments.studies.definition import Study, continued, read_study
+from anomexpert_experiments.studies.definition import (
+    Study,
+    StudyFile,
+    continued,
+    read_study,
+    with_selection,
+)
 from anomexpert_experiments.studies.execution import Machine, execute
 from anomexpert_experiments.studies.index import require_same_folds, write_index
 from anomexpert_experiments.studies.planning import (
@@ -32,6 +38,7 @@ from anomexpert_experiments.studies.planning import (
     side_by_side,
 )
 from anomexpert_experiments.studies.sanity import add_sanity_rows
+from anomexpert_experiments.studies.shipped import DEFAULT_STUDY
 from anomexpert_experiments.studies.slurm import slurm_executor, submit
 from anomexpert_experiments.studies.tuning import ROUND, Search, known_runs, plan_searches, tune
 from anomexpert_experiments.studies.variants import Variant, blaming, expand
@@ -67,52 +74,71 @@ class StudyPlan:
     parts: list[PlannedRun]
     """The runs as processes carry them out: a run with folds has one part for each fold."""
     searches: list[Search]
+    overrides: Sequence[Settings]
 
 
-class StudyOutcome(NamedTuple):
-    results: StudyResults
-    table: pd.DataFrame
-    text: str
-    """The tables, for a terminal."""
+@dataclass(frozen=True)
+class StudyOutcome:
+    """What `benchmark` returns.
+
+    Attributes:
+        folder: It holds all of the study's files.
+        table: As `table.csv`: one row for each method, with means, spreads and intervals.
+        runs: As `runs.csv`: one row for each run, with its scores and its `status`.
+        text: The tables and their notes, for a terminal.
+        is_done: Whether all runs that were asked for have finished.
+    """
+
+    folder: Path
+    table: pd.DataFrame = field(repr=False)
+    runs: pd.DataFrame = field(repr=False)
+    text: str = field(repr=False)
     is_done: bool
-    """Whether all runs that were asked for have finished."""
+    results: StudyResults = field(repr=False)
 
 
-def benchmark(
-    request: StudyRequest, jobs: int | None = None, slurm: Sequence[str] | None = None
-) -> StudyOutcome:
+def run_study(planned: StudyPlan, jobs: int | None, slurm: Sequence[str] | None) -> StudyOutcome:
     """Carry out a study, or what is left of it, and write its tables.
 
     `slurm` holds the options of the jobs, or is None for this machine.
     """
     require(jobs is None or jobs > 0, "--jobs must be at least 1.")
-    planned = plan_study(request)
     out, runs = planned.out, planned.runs
-    _run(planned, jobs, slurm, is_selection=bool(request.methods))
+    _run(planned, jobs, slurm)
     write_method_reports(out)
     results, table, text = write_study_report(out)
     tracking = Tracking(**runs[0].config["wandb"] | {"variant": None})
     log_study(tracking, out, table, results.synthetic)
-    return StudyOutcome(results, table, text, all(run.done for run in runs))
+    is_done = all(run.done for run in runs)
+    return StudyOutcome(out, table, runs_table(results), text, is_done, results)
+
+
+def study_of(request: StudyRequest) -> tuple[Study, Path]:
+    """The definition that the request asks for, and its folder. No data is read."""
+    study, keys = read_study(request.config or DEFAULT_STUDY), request.keys or {}
+    known = [key.name for key in fields(StudyFile)]
+    unknown = [name for name in keys if name not in known]
+    require(not unknown, f"A study has no key {some(unknown)}. It has {some(known, 20)}.")
+    out = request.out or Path("runs") / study.name
+    if (out / INDEX).exists():
+        is_named = bool(request.config or keys.keys() & {"base", "variants", "grid", "sweep"})
+        study = continued(study, out, is_named, request.methods)
+    return with_selection(replace(study, **keys), request.methods), out
 
 
 def plan_study(request: StudyRequest) -> StudyPlan:
     """Check the request against the data and the study's folder. Nothing is written."""
-    study, keys = read_study(request.config or DEFAULT_STUDY), request.keys or {}
-    out = request.out or Path("runs") / study.name
-    if (out / INDEX).exists():
-        study = continued(study, out, bool(request.config or "base" in keys), request.methods)
-    else:
+    study, out = study_of(request)
+    if not study.stored:
         folders.require_unused(out)
-    study = replace(study, **keys)
     require_same_folds(study, out)
     logger.info(f"Recipe: {study.recipe}.")
-    variants = expand(study, request.settings, request.methods)
+    variants = expand(study, request.settings, study.selected)
     runs = plan(study, variants, out)
     parts = side_by_side(runs, variants)
     searches = plan_searches(study, variants, parts, out)
     require_continuable(known_runs(searches) if searches else runs, variants)
-    return StudyPlan(study, out, variants, runs, parts, searches)
+    return StudyPlan(study, out, variants, runs, parts, searches, request.settings)
 
 
 def check_variants(planned: StudyPlan) -> dict[str, Run]:
@@ -126,9 +152,7 @@ def check_variants(planned: StudyPlan) -> dict[str, Run]:
     return built
 
 
-def _run(
-    planned: StudyPlan, jobs: int | None, slurm: Sequence[str] | None, is_selection: bool
-) -> None:
+def _run(planned: StudyPlan, jobs: int | None, slurm: Sequence[str] | None) -> None:
     study, out, runs, searches = planned.study, planned.out, planned.runs, planned.searches
     built = check_variants(planned)
     sizes = {name: _trainable_parameters(run) for name, run in built.items()}
@@ -144,7 +168,7 @@ def _run(
 
     # The index comes first: a study that is killed while it encodes goes on from it.
     with folders.claiming(out), folders.undone_if_refused(out, [] if study.stored else [INDEX]):
-        write_index(study, planned.variants, runs, searches, out, is_selection)
+        write_index(study, planned.variants, runs, searches, out, planned.overrides)
         # Here, with all threads: a run would fill the cache with few, while the others wait.
         for checked in built.values() if slurm is None else ():
             checked.data.prepare(checked.model.to(device))

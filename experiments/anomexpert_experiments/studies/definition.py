@@ -10,7 +10,6 @@ import jsonargparse
 
 from anomexpert.errors import InputError, require, some
 from anomexpert.evaluation.metrics import METRICS
-from anomexpert.files.yaml_files import read_yaml
 from anomexpert.presets.layers import (
     DEFAULT_PRESET,
     Settings,
@@ -18,11 +17,14 @@ from anomexpert.presets.layers import (
     find_config,
     last_values,
     listed,
+    named_method,
+    short_name,
 )
+from anomexpert.presets.names import packaged_methods
 from anomexpert.recipe.parsing import as_input_errors
 from anomexpert.upgrade.folds import has_a_run_for_each_fold
 from anomexpert_experiments.reports.results import read_index
-from anomexpert_experiments.studies import STUDY_PRESETS
+from anomexpert_experiments.studies.shipped import STUDY_PRESETS, study_keys
 
 MAX_VARIANTS = 1_000
 MAX_RUNS = 10_000
@@ -86,6 +88,8 @@ class Study(StudyFile):
     """The folder's `study.json`, if it has one."""
     is_as_stored: bool = False
     """Whether the variants are the stored ones, as opposed to those of a file or a preset."""
+    selected: Sequence[str] = ()
+    """The rows that this call runs, if not all."""
 
     @property
     def recipe(self) -> str:
@@ -106,9 +110,20 @@ class Study(StudyFile):
         """The default recipe of the day on which the study began."""
         return list(self.stored.get("base") or [default_layer()])
 
+    def settings_for(self, variant: str) -> Settings:
+        """What the study sets for every row. A stored row's recipe already holds that."""
+        if not self.is_as_stored or variant in self.stored["variants"]:
+            return self.settings
+        # A row that joins is trained like the stored ones, and must be scored on their cases.
+        reference = last_values(self.stored["recipes"].get(self.stored["reference"], []))
+        data = {name: value for name, value in reference.items() if name.startswith("data.")}
+        return last_values([self.stored.get("shared", {}).get("settings", {}), data])
+
     def layers_under(self, variant: str) -> list[Settings]:
         if not self.is_as_stored:
             return self.default_layers
+        if variant not in self.stored["variants"]:
+            return [*self.default_layers, *self.stored.get("shared", {}).get("base", ())]
         require(
             variant in self.stored["recipes"],
             "It had not begun, and its settings are not stored. Give the study's file as --config.",
@@ -117,36 +132,53 @@ class Study(StudyFile):
 
 
 def continued(study: Study, out: Path, is_named: bool, methods: Sequence[str]) -> Study:
-    """The study in `out`, unless the command names a study or a base."""
+    """The study in `out`, unless the command names a study or a base.
+
+    Those of `methods` that are rows of `study` alone join the stored rows.
+    """
     index = read_index(out)
     if is_named:
         return replace(study, stored=index)
-    kept = {name: index[name] for name in ("name", *STORED_AS_GIVEN)}
-    seeds = list(dict.fromkeys(run["seed"] for run in index["runs"]))
-    if set(methods) <= index["variants"].keys():
-        variants, reference = dict.fromkeys(index["variants"]), index["reference"]
-        return Study(
-            variants=variants,
-            reference=reference,
-            seeds=seeds,
-            stored=index,
-            is_as_stored=True,
-            **kept,
-        )
-    # A method of the default study joins the stored ones, and must be scored on their cases.
-    settings = last_values(index["recipes"].get(index["reference"], []))
-    data = {name: value for name, value in settings.items() if name.startswith("data.")}
-    return replace(study, stored=index, seeds=seeds, settings=study.settings | data, **kept)
+    new = [name for name in methods if name in study.variants and name not in index["variants"]]
+    return Study(
+        variants=dict.fromkeys(index["variants"]) | {name: study.variants[name] for name in new},
+        reference=index["reference"],
+        seeds=list(dict.fromkeys(run["seed"] for run in index["runs"])),
+        stored=index,
+        is_as_stored=True,
+        **{name: index[name] for name in ("name", *STORED_AS_GIVEN)},
+    )
+
+
+def with_selection(study: Study, methods: Sequence[str]) -> Study:
+    """Select these rows. A class path gets a row under the name of its class, if that is free."""
+    variants, selected = dict(study.variants), []
+    for name in methods:
+        parts = name.split(".")
+        if name not in variants and len(parts) > 1 and all(map(str.isidentifier, parts)):
+            path, name = name, short_name(name)
+            if name in variants and _method_of(study, name, variants[name]) != path:
+                name = path
+            variants.setdefault(name, {"model": path})
+        selected.append(name)
+    return replace(study, variants=variants, selected=selected)
+
+
+def _method_of(study: Study, row: str, changes: Settings | None) -> str:
+    stored = study.layers_under(row) if study.is_as_stored else []
+    method = named_method([*stored, study.settings, changes or {}])
+    return packaged_methods().get(method, method)
 
 
 def read_study(name: str) -> Study:
     """The study in a file or a preset, with the paths of its base configs resolved."""
     file = find_config(name, STUDY_PRESETS)
-    content = read_yaml(file)
+    content = study_keys(file)
     keys = [key.name for key in fields(StudyFile)]
     unknown = [key for key in content if key not in keys]
     require(
-        not unknown, f"{file} has the unknown key {some(unknown)}. A study has {some(keys, 12)}."
+        not unknown,
+        f"{file} has the unknown key {some(unknown)}. A study has {some([*keys, 'extends'], 20)}.",
     )
     blank = [key for key in ("base", "seeds") if key in content and content[key] in (None, "")]
     require(not blank, f"{file} has no value for {some(blank)}. Give one, or remove the line.")

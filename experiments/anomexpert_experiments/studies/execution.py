@@ -27,6 +27,7 @@ from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.processor import usable_cores
 from anomexpert_experiments.runs.cross_validation import cross_validate, train_one_fold
 from anomexpert_experiments.runs.run import fit_one_split
+from anomexpert_experiments.studies.main_module import define_classes, hidden_from_new_processes
 from anomexpert_experiments.studies.planning import PlannedRun, cases_of
 
 # glibc would hand a wide model's gradients back to the kernel in every step, and fetch them again.
@@ -102,7 +103,8 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
                 run, gpu = waiting.pop(0), slot % machine.gpus if machine.gpus else None
                 run.log.with_suffix(".error").unlink(missing_ok=True)
                 process = context.Process(target=_work, args=(run, machine.threads, gpu))  # type: ignore[attr-defined]
-                process.start()
+                with hidden_from_new_processes():
+                    process.start()
                 active[slot] = _Job(run, process, time.monotonic())
             ended = wait([job.process.sentinel for job in active.values()])
             for slot in [slot for slot, job in active.items() if job.process.sentinel in ended]:
@@ -163,6 +165,7 @@ def carry_out(run: PlannedRun) -> None:
         os.dup2(log.fileno(), 2)
     set_up_messages()
     try:
+        define_classes(run.own_classes)
         _fit(run)
     except Exception as error:
         traceback.print_exc()

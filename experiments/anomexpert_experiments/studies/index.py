@@ -1,11 +1,14 @@
 """`study.json`. It holds the whole definition, so a study can go on after its presets change."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from anomexpert.errors import require
 from anomexpert.files.storage import write_json
+from anomexpert.presets.layers import Settings, last_values, listed
+from anomexpert.recipe.stack import read_layers
 from anomexpert.upgrade import STUDY_FORMAT
 from anomexpert.upgrade.folds import has_a_run_for_each_fold
 from anomexpert_experiments.records.names import INDEX
@@ -33,13 +36,14 @@ def write_index(
     runs: Sequence[PlannedRun],
     searches: Sequence[Search],
     out: Path,
-    is_selection: bool,
+    overrides: Sequence[Settings],
 ) -> None:
     """Add this call's variants and runs to those that the study holds.
 
     A stored variant only goes if the study's file no longer has it, which a call that is a
     selection of methods cannot show.
     """
+    is_selection = bool(study.selected)
     names = [variant.name for variant in variants]
     kept = [name for name in study.stored.get("variants", ()) if is_selection or name in names]
 
@@ -67,6 +71,7 @@ def write_index(
             **{name: getattr(study, name) for name in STORED_AS_GIVEN},
             "fold_names": list(dict.fromkeys(folds)),
             "base": study.default_layers,
+            "shared": _shared(study, overrides),
             "recipes": stored("recipes") | {v.name: [v.recipe.settings] for v in variants},
             "searched": stored("searched")
             | {s.runs[0].variant: list(s.space.ranges) for s in searches},
@@ -74,3 +79,12 @@ def write_index(
             "runs": list(entries.values()),
         },
     )
+
+
+def _shared(study: Study, overrides: Sequence[Settings]) -> dict[str, Any]:
+    """What all rows have in common, so that a method which joins later is trained like them."""
+    if study.is_as_stored:
+        return dict(study.stored.get("shared", {}))
+    base, settings = read_layers(listed(study.base)), last_values([study.settings, *overrides])
+    # YAML reads some text as a date, which JSON does not have.
+    return dict(json.loads(json.dumps({"base": base, "settings": settings}, default=str)))

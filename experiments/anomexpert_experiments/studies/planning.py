@@ -16,6 +16,7 @@ from anomexpert_experiments.runs import members, resuming, stored_data
 from anomexpert_experiments.runs.cross_validation import is_trained
 from anomexpert_experiments.runs.folds import Folds
 from anomexpert_experiments.studies.definition import Study
+from anomexpert_experiments.studies.main_module import packed_classes
 from anomexpert_experiments.studies.variants import Variant, blaming
 
 
@@ -33,6 +34,8 @@ class PlannedRun:
     """Its number, if it is a trial."""
     whole: "PlannedRun | None" = None
     """The run with folds for which it trains or tunes the model of one fold."""
+    own_classes: bytes = b""
+    """Those that its config names and that only this process has, packed for another."""
 
     @property
     def is_fold(self) -> bool:
@@ -62,6 +65,7 @@ def plan(study: Study, variants: Sequence[Variant], out: Path) -> list[PlannedRu
     for variant in variants:
         with blaming(variant.name):
             _require_suitable(study, variant.recipe)
+            classes = packed_classes(variant.recipe.given)
         for seed, fold, split in splits_of_runs(study.stored, variant.recipe.source, study.seeds):
             config = copy.deepcopy(variant.recipe.settings)
             config["seed_everything"] = seed
@@ -69,7 +73,7 @@ def plan(study: Study, variants: Sequence[Variant], out: Path) -> list[PlannedRu
             config["wandb"] |= {"study": config["wandb"]["study"] or name, "variant": variant.name}
             leaf = f"seed-{seed}-fold-{safe_name(fold)}" if fold else f"seed-{seed}"
             folder = out / "runs" / safe_name(variant.name) / leaf
-            runs.append(PlannedRun(variant.name, seed, fold, folder, config))
+            runs.append(PlannedRun(variant.name, seed, fold, folder, config, own_classes=classes))
     folders = {str(run.folder).casefold() for run in runs}
     require(len(folders) == len(runs), "Two variants differ only in letter case.")
     return runs

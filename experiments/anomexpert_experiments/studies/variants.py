@@ -48,7 +48,7 @@ def expand(study: Study, overrides: Sequence[Settings], selected: Sequence[str])
     require(reference in named, f"The reference {reference!r} is not one of {some(named, 20)}.")
 
     def changes_of(name: str) -> list[Settings]:
-        changes = dict(assignments(study.settings)) | dict(assignments(named[name]))
+        changes = dict(assignments(study.settings_for(name))) | dict(assignments(named[name]))
         require(
             len(changes) <= MAX_CHANGES,
             f"Variant {name!r} changes over {MAX_CHANGES:,} settings, which is the limit.",

@@ -158,17 +158,24 @@ def test_a_study_of_mixed_precisions_says_so(cli, copy):
 
 
 def test_latex_compiles_alone_and_inside_a_document(copy, program):
-    (copy / "paper.tex").write_text(
-        r"\documentclass{article}\begin{document}\input{table}The end.\end{document}"
-    )
-    for name in ("table", "paper"):
+    for name, body in {
+        "long": r"\input{tables}",
+        "short": r"\input{table}\input{table-notes}",
+    }.items():
+        document = rf"\documentclass{{article}}\begin{{document}}{body}The end.\end{{document}}"
+        (copy / f"{name}.tex").write_text(document)
+    for name in ("tables", "long", "short"):
         command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", name]
         subprocess.run(command, cwd=copy, check=True, stdout=subprocess.DEVNULL)
         text = subprocess.check_output(
             [program("pdftotext"), f"{name}.pdf", "-"], cwd=copy, text=True
         )
-        assert r"<b>%&\input{x}" in text
-        assert ("The end." in text) == (name == "paper")
+        assert r"<b>%&\input{x}" in text and "macro averages" in " ".join(text.split())
+        assert ("The end." in text) == (name != "tables")
+        assert "Float too large" not in (copy / f"{name}.log").read_text("latin-1")
+    assert r"\newlabel{tab:pilot}" in (copy / "short.aux").read_text()
+    assert "macro averages" not in (copy / "table.tex").read_text()
+    assert (copy / "sensitivity.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_the_page_in_a_browser(study, read_page):

@@ -83,7 +83,7 @@ def test_a_study_says_which_method_does_not_beat_them(cli, bags, tmp_path):
     scores = pd.read_csv(out / "sanity.csv", index_col="baseline")["f1_mean"]
     assert scores["Majority class"] == pytest.approx(f1_score(truth, majority, average="macro"))
     assert scores["Logistic regression"] > 0.9 > scores["Bag size alone"]
-    for name in ("table.md", "table.tex", "report.html"):
+    for name in ("table.md", "table-notes.tex", "report.html"):
         assert "Idle does not beat the logistic regression" in (out / name).read_text()
     for name in ("runs.csv", "table.csv"):
         assert set(pd.read_csv(out / name)["method"]) == {"Idle"}

@@ -11,9 +11,9 @@ import yaml
 
 from anomexpert import CaseBagDataModule
 from anomexpert_experiments.cli import main
-from anomexpert_experiments.studies import STUDY_PRESETS
 from anomexpert_experiments.studies.benchmark import StudyRequest, plan_study
 from anomexpert_experiments.studies.definition import read_study
+from anomexpert_experiments.studies.shipped import STUDY_PRESETS
 from anomexpert_experiments.studies.variants import expand
 
 pytestmark = pytest.mark.slow
@@ -141,6 +141,13 @@ def test_a_later_call_adds_to_a_study_and_erases_nothing(cli, refusal, benchmark
     assert [run.seed for run in planned.runs] == [0, 1]
     assert planned.runs[0].config["data"] == index["recipes"]["Max"][0]["data"]
 
+    (tmp_path / "study.yaml").unlink()
+    own = ["Max", "anomexpert_baselines.DSMIL"]
+    stored, joining = plan_study(StudyRequest(out=study, methods=own, keys={"seeds": [0]})).runs
+    assert (joining.variant, joining.config["trainer"]["max_epochs"]) == ("DSMIL", 1)
+    encoders = [run.config["model"]["init_args"]["encoder"] for run in (stored, joining)]
+    assert encoders[0] == encoders[1]
+
 
 def test_a_study_that_is_killed_while_it_encodes_knows_its_definition(
     benchmark, tmp_path, monkeypatch
@@ -162,7 +169,7 @@ def test_a_dry_run_lists_a_grid_and_writes_nothing(cli, benchmark, tmp_path, cap
 
 @pytest.mark.parametrize(
     ("name", "rows"),
-    [("strong", 11), ("ablation", 5), ("ablation-plus", 11), ("sensitivity", 13)],
+    [("strong", 11), ("ablation", 5), ("ablation-plus", 13), ("sensitivity", 13)],
 )
 def test_the_packaged_studies(name, rows):
     study = read_study(name)

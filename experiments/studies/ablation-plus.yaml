@@ -1,4 +1,4 @@
-# AnomExpertPlus without each of its five parts, and without each choice of the recipe.
+# AnomExpertPlus without each of its parts, and without each choice of the recipe.
 reference: AnomExpertPlus
 settings:
   model: AnomExpertPlus
@@ -8,6 +8,8 @@ variants:
   no jitter: {model.jitter: 0}
   no presence: {model.presence: false}
   no findings: {model.findings: false}
+  no comparing: {model.compare: false}
+  no plane coordinates: {model.encoder.plane_width: 0}
   dense selection: {model.top_k: 30}
   the last stage's mean: {model.encoder.readout: null}
   no central region: {model.encoder.readout.regions: [whole, learned]}

@@ -1,0 +1,46 @@
+"""How a run's process gets the classes that a notebook or a script has defined.
+
+Such a class belongs to `__main__`, which another process cannot import. So it is sent by value.
+"""
+
+import pickle
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+import cloudpickle
+
+from anomexpert.errors import InputError, first_line, some
+from anomexpert.presets.layers import Settings
+
+
+def packed_classes(config: Settings) -> bytes:
+    """The classes of `__main__` that this config names, with all that they use from there."""
+    main = vars(sys.modules["__main__"])
+    names = [name for name in re.findall(r"'__main__\.(\w+)", repr(config)) if name in main]
+    try:
+        return bytes(cloudpickle.dumps({name: main[name] for name in names})) if names else b""
+    except (pickle.PicklingError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"{some(names)} cannot be sent to the processes of a study: {first_line(error)}. "
+            "Put that code in a module, and import it from there."
+        ) from error
+
+
+def define_classes(packed: bytes) -> None:
+    """In a run's process, give `__main__` what `packed_classes` took from the study's."""
+    if packed:
+        vars(sys.modules["__main__"]).update(pickle.loads(packed))
+
+
+@contextmanager
+def hidden_from_new_processes() -> Iterator[None]:
+    """multiprocessing would run the user's script again in each, and so start its study again."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
