@@ -9,7 +9,6 @@ from typing import Any
 from jsonargparse import Namespace
 from lightning import Callback
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import WandbLogger
 
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.errors import InputError, require
@@ -148,9 +147,7 @@ class AnomExpertCLI(LightningCLI):
         file = self.recipe.options.ckpt_path
         require(file, f"{self.subcommand} needs a trained model: give it as --ckpt_path.")
         self.model = load(str(file), self.recipe.named_modules())
-        for logger in listed(arguments["logger"]):
-            if isinstance(logger, WandbLogger):
-                logger._wandb_init["settings"] = tracking.PRIVATE_SETTINGS
+        arguments["logger"] = tracking.kept_private(arguments["logger"], self.recipe.options.wandb)
         self.trainer = machine.make_trainer(
             arguments, self._own_callbacks(), "32-true", False, self.trainer_class
         )

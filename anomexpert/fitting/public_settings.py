@@ -7,7 +7,9 @@ from typing import Any
 
 from lightning import Trainer
 
+from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.presets.layers import Settings, listed, short_name
+from anomexpert.recipe.parsing import parameters_of
 
 # These hold the user's labels, columns, sites or patients, or say where files lie.
 _PRIVATE = (
@@ -69,6 +71,7 @@ def _without_effect(flat: Settings) -> tuple[str, ...]:
         "model.encoder.weights": has_bags or flat["model.encoder.network"],
         "model.encoder.image_size": has_bags,
         "model.encoder.neck_": not (is_frozen or flat["model.encoder.keep_neck"]),
+        "model.encoder.plane_width": "model.encoder.readout.regions" not in flat,
         "data.augmentation.": not flat["data.augment"],
         "data.phantom_": flat["data.source"] != "phantom",
         "frozen_start.lr": not flat["frozen_start.epochs"],
@@ -78,6 +81,8 @@ def _without_effect(flat: Settings) -> tuple[str, ...]:
 
 
 def _is_private(name: str, value: Any) -> bool:
+    if name.startswith("data.") and name.split(".")[1] not in parameters_of(CaseBagDataModule):
+        return True  # An argument of a user's own data module may name patients or sites.
     if name.startswith(_PRIVATE) and name not in _PUBLIC_AMONG_THEM:
         # A number or a switch tells nothing. Deeper lie the user's own keys.
         is_of_a_section = name.startswith("data.") and name.count(".") == 2

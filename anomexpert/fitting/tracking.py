@@ -42,7 +42,18 @@ _BY_EPOCH = ("train/", "val/")
 messages = logging.getLogger(__name__)
 
 
-class RunLogger(WandbLogger):
+class PrivateLogger(WandbLogger):
+    """Of the settings, it sends only the config that it is given."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments | {"settings": PRIVATE_SETTINGS})
+        del self._wandb_init["anonymous"]  # Lightning passes it, and W&B warns that it is obsolete.
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        """After a user's `save_hyperparameters()`, Lightning would send the labels and paths."""
+
+
+class RunLogger(PrivateLogger):
     """Logs the rows of `history.csv` as they are, each once, also if the run is resumed.
 
     What else a Trainer logs, such as the rates of a `LearningRateMonitor`, goes by its step.
@@ -98,6 +109,8 @@ def wandb_run_of(fitting: "Fitting", run_id: str) -> AbstractContextManager[RunL
     options, synthetic = fitting.recipe.options.wandb, is_synthetic(fitting.data.cases)
     config = public_settings(fitting.recipe.settings, fitting.trainer) | {"synthetic": synthetic}
     config |= {"study": options.study, "variant": options.variant or config["method"]}
+    # The setting only allows bfloat16. The backbone and the device decide.
+    config["encoder_precision"] = "bfloat16" if fitting.model.encoder.uses_bfloat16 else "float32"
     name = f"{config['variant']}, seed {config['seed']}{' (synthetic)' if synthetic else ''}"
     return wandb_run(options, fitting.folder, run_id, name, config, fitting.users_wandb)
 
@@ -125,7 +138,7 @@ def wandb_run(
         "name": tracking.name or name,
         "tags": tracking.tags,
     } | (_arguments_of(users_logger, tracking) if users_logger else {})
-    if "disabled" in (arguments["mode"], os.environ.get("WANDB_MODE")):
+    if _is_switched_off(tracking) or arguments["mode"] == "disabled":
         yield None
         return
     import wandb
@@ -136,10 +149,8 @@ def wandb_run(
     arguments |= {
         "config": config | dict(arguments.get("config") or {}),
         "resume": "allow" if arguments["mode"] == "online" else None,
-        "settings": PRIVATE_SETTINGS,
     }
     logger = RunLogger(save_dir=folder, **arguments)
-    del logger._wandb_init["anonymous"]  # Lightning passes it, and W&B warns that it is obsolete.
     try:
         run = logger.experiment
     except wandb.Error as error:
@@ -160,6 +171,23 @@ def wandb_run(
     run.finish()
 
 
+def kept_private(given: Any, tracking: Tracking) -> Any:
+    """The `logger` of a Trainer that only evaluates. A `WandbLogger` behaves as in training."""
+    loggers = []
+    for logger in listed(given):
+        if not isinstance(logger, WandbLogger):
+            loggers.append(logger)
+        elif not _is_switched_off(tracking):
+            arguments = {"project": project_name(tracking.project), "entity": tracking.entity}
+            arguments |= _arguments_of(logger, tracking)
+            loggers.append(PrivateLogger(save_dir=logger.save_dir, **arguments))
+    return given if given is True else loggers or False
+
+
+def _is_switched_off(tracking: Tracking) -> bool:
+    return "disabled" in (tracking.mode, os.environ.get("WANDB_MODE"))
+
+
 def _arguments_of(logger: WandbLogger, tracking: Tracking) -> dict[str, Any]:
     """Those that its user gave. Naming a logger does not by itself send anything."""
     unset = (None, "lightning_logs")
@@ -168,7 +196,7 @@ def _arguments_of(logger: WandbLogger, tracking: Tracking) -> dict[str, Any]:
     mode = "online" if is_asked and not logger._offline else "offline"
     if not (is_asked or logger._offline or "mode" in given):
         messages.info(
-            "The WandbLogger writes into the run's folder. To send it, add --wandb.mode online."
+            "The WandbLogger stays offline. To send what it logs, add --wandb.mode online."
         )
     return {"mode": mode, "prefix": logger._prefix, "log_model": logger._log_model} | given
 

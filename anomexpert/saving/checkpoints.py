@@ -15,6 +15,8 @@ from anomexpert.files.storage import require_format, write_bytes
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.saving.backbones import restore_backbones, without_backbones
 
+_DATA_ARGUMENTS = lightning.LightningDataModule.CHECKPOINT_HYPER_PARAMS_KEY
+
 
 def save(model: TrainedModel, file: str | Path) -> None:
     """Write a model, with its calibration, as a checkpoint for `load` or a Trainer's ckpt_path."""
@@ -72,7 +74,9 @@ def stretch_cosine_decay(checkpoint: dict[str, Any], epochs: int) -> None:
 
 def write_checkpoint(checkpoint: dict[str, Any], file: Path) -> None:
     """Into a run's folder, which keeps a frozen backbone apart."""
-    _write(without_backbones(checkpoint, file), file)
+    # What a data module's `save_hyperparameters()` adds has paths, and is not of plain values.
+    plain = {name: value for name, value in checkpoint.items() if name != _DATA_ARGUMENTS}
+    _write(without_backbones(plain, file), file)
 
 
 def _write(checkpoint: dict[str, Any], file: Path) -> None:

@@ -37,7 +37,7 @@ def test_text_lists_and_the_trainers_settings_are_there(config_of):
 
 def test_a_setting_that_is_switched_off_is_left_out(config_of):
     frozen, tuned = config_of(), config_of("paper-vit-tiny")
-    assert "encoder_neck_dropout" in frozen.keys() - tuned.keys()
+    assert {"encoder_neck_dropout", "encoder_plane_width"} <= frozen.keys() - tuned.keys()
     assert "data_augmentation_flip" in tuned.keys() - frozen.keys()
 
 
@@ -63,3 +63,10 @@ def test_no_path_and_no_value_of_the_data_is_there(config_of, tmp_path, monkeypa
     )
     assert not [word for word in ("Müller", "4711", tmp_path.name) if word in repr(config)]
     assert (config["encoder_name"], config["trainer_callbacks"]) == ("vit", ["ModelCheckpoint"])
+
+
+def test_the_arguments_of_a_users_data_module_are_not_there(stock_trainer):
+    settings = Recipe().given
+    settings["data"] |= {"ward": "Müller", "leave_out": [4711]}
+    config = public_settings(settings, stock_trainer())
+    assert not {"data_ward", "data_leave_out"} & config.keys() and "data_batch_size" in config

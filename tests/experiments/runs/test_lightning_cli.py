@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+import wandb
 import yaml
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
@@ -90,6 +91,40 @@ def test_a_train_py_scores_a_checkpoint_and_never_untrained_weights(exams, run, 
     assert scored.trainer.callback_metrics[f"{split}/ece"] == pytest.approx(expected, abs=1e-5)
     with pytest.raises(InputError, match="--ckpt_path"):
         train_py(verb, f"--data.source={exams}")
+
+
+class Saving(CaseBagDataModule):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.save_hyperparameters()
+
+
+@pytest.mark.parametrize("verb", ["fit", "validate"])
+def test_a_train_py_stays_offline_and_logs_no_saved_hyperparameters(
+    tiny, run, exams, verb, read_wandb, monkeypatch
+):
+    monkeypatch.delenv("WANDB_MODE", raising=False)
+    typed = ["-c", tiny, "--trainer.logger=WandbLogger", "--trainer.max_epochs=1"]
+    typed += ["--wandb.mode=offline", "--ckpt_path", run / "best.ckpt"]
+    with monkeypatch.context() as patch:
+        start = wandb.init
+
+        def only_offline(**arguments):
+            assert arguments["mode"] == "offline"
+            return start(**arguments)
+
+        patch.setattr(wandb, "init", only_offline)
+        done = train_py(verb, *typed, datamodule_class=Saving)
+        wandb.finish()
+    logged = read_wandb(done.folder if verb == "fit" else Path())["bytes"]
+    assert b"val/f1" in logged and exams.name.encode() not in logged
+
+
+@pytest.mark.parametrize("verb", ["fit", "validate"])
+def test_disabling_wandb_beats_a_wandb_logger(tiny, run, verb):
+    typed = ["-c", tiny, "--trainer.logger=WandbLogger", "--trainer.logger.offline=true", *TOY]
+    train_py(verb, *typed, "--ckpt_path", run / "best.ckpt")
+    assert not list(Path().rglob("wandb"))
 
 
 def test_a_subclass_adds_arguments_callbacks_and_defaults(exams):
