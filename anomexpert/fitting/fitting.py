@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from anomexpert.data.datamodule import CaseBagDataModule
@@ -15,7 +15,7 @@ from anomexpert.errors import InputError, first_line, require
 from anomexpert.files.storage import read_table
 from anomexpert.fitting import frozen_start, machine, tracking
 from anomexpert.fitting.checkpointing import EpochRecorder
-from anomexpert.fitting.given_checkpoint import check_checkpoint
+from anomexpert.fitting.given_checkpoint import check_checkpoint, note_validation
 from anomexpert.inference.leaks import note_cases
 from anomexpert.presets.layers import listed
 from anomexpert.recipe import Recipe
@@ -69,6 +69,11 @@ class Fitting:
             if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
                 callback.dirpath = str(folder.resolve() / "checkpoints")
         arguments["logger"], self.users_wandb = tracking.loggers_of(arguments, folder)
+        noting = LambdaCallback(on_save_checkpoint=lambda *given: note_validation(given[-1], data))
+        arguments["callbacks"].insert(0, noting)
+        if options.frozen_start.epochs:
+            # It comes first, since an averaging callback copies the model in the same hook.
+            arguments["callbacks"].insert(0, frozen_start.FromFirstRank(self.recorder))
         self.trainer = machine.make_trainer(
             arguments,
             [] if arguments["fast_dev_run"] else [self.recorder],
@@ -95,7 +100,6 @@ class Fitting:
             checkpoint = read_checkpoint(Path(given))
             self._become(checkpoint)
             return Path(given) if "optimizer_states" in checkpoint else None
-        # Lightning gives the first rank's weights to the others.
         if self.recipe.options.frozen_start.epochs and self.trainer.is_global_zero:
             self._start_frozen()
         return None
@@ -128,6 +132,7 @@ class Fitting:
         # A checkpoint of an earlier release does not have all of this.
         model.provenance.had_leaks |= data.has_leaks()
         note_cases(model, data.development_cases(), data.cache)
+        note_validation(best, data)
         if not data.cases_in("val"):
             # This learns what the training images are like. The other folds set the thresholds.
             data.adopt(data.cases + [replace(case, split="val") for case in data.cases])
@@ -135,7 +140,7 @@ class Fitting:
         describe(model, best)
         best["epoch"] = self.recorder.best_epoch - 1
         # With an optimiser's state, `--ckpt_path` would take it for a point to resume from.
-        for state in ("optimizer_states", "lr_schedulers", "callbacks"):
+        for state in ("optimizer_states", "lr_schedulers", "callbacks", "current_model_state"):
             best.pop(state, None)
         write_checkpoint(best, file)
         return self.recorder.best_epoch

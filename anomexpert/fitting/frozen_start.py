@@ -3,11 +3,33 @@
 import copy
 from typing import Any
 
+from lightning import Callback, LightningModule, Trainer
+
 from anomexpert.errors import require
+from anomexpert.fitting.checkpointing import EpochRecorder
 from anomexpert.presets.options import FrozenStart
 
 FOLDER = "frozen-start"
 ONE_SPLIT = {"folds": None, "learning_curve": False}
+
+
+class FromFirstRank(Callback):
+    """Under DDP the first rank trains the frozen start alone. This gives the others its result.
+
+    Lightning shares weights later, and only those of equal shapes. By then the other ranks would
+    have fitted parts of their own. Without the start's scores, they would also choose other epochs.
+    """
+
+    def __init__(self, recorder: EpochRecorder) -> None:
+        self.recorder = recorder
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "fit" or trainer.world_size == 1:
+            return
+        weights = pl_module.state_dict().items()
+        head = {name: t.cpu() for name, t in weights if not name.startswith("encoder.backbone.")}
+        head, self.recorder.history = trainer.strategy.broadcast((head, self.recorder.history))
+        pl_module.load_state_dict(head, strict=False)
 
 
 def require_possible(resolved: dict[str, Any]) -> None:

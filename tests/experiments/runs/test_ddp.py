@@ -45,6 +45,17 @@ def test_two_processes_learn_what_one_does_also_after_a_kill(cli, tiny, interrup
         pd.testing.assert_frame_equal(*tables, atol=1e-4)
 
 
+def test_two_processes_agree_to_keep_a_frozen_start(tiny, tmp_path):
+    tuned = "--model.encoder={frozen: false, keep_neck: true, freeze_batch_norm: true}"
+    # This rate spoils the model, so no epoch may replace the start.
+    arguments = ["fit", "-c", tiny, tuned, "--frozen_start={epochs: 8, lr: 0.003}", "--model.lr=1"]
+    arguments += ["--trainer={max_epochs: 2, accelerator: cpu, devices: 2}", "--choose_epoch=last"]
+    command = [Path(sys.executable).with_name("anomexpert"), *arguments, "--out", tmp_path]
+    subprocess.run(command, check=True, capture_output=True, timeout=300)
+    assert pd.read_csv(tmp_path / "history.csv")["epoch"].tolist() == [0, 1, 2]
+    assert json.loads((tmp_path / "metrics.json").read_text())["best_epoch"] == 0
+
+
 def test_a_rank_in_the_environment_does_not_let_a_lone_run_overwrite(
     refusal, tiny, run, monkeypatch
 ):

@@ -9,6 +9,7 @@ import pytest
 import torch
 import yaml
 from lightning.pytorch.callbacks import StochasticWeightAveraging
+from PIL import Image
 
 import anomexpert
 from anomexpert.fitting import checkpointing
@@ -67,6 +68,7 @@ def test_the_usual_callbacks_and_loggers_together(cli, tiny, read_wandb, tmp_pat
     assert (logged["run"].project, logged["run"].display_name) == ("mine", "first try")
     assert logged["run"].host == "anomexpert" and b"secret" not in logged["bytes"]
     assert [row["epoch"] for row in logged["history"] if "val/f1" in row] == [1, 2, 3, 4, 5]
+    assert logged["config"]["encoder_precision"] == "float32"  # The backbone is no transformer.
     assert logged["config"]["trainer_callbacks_EarlyStopping_patience"] == 4
 
     cli("test", kept, "--out", tmp_path / "again")
@@ -212,3 +214,25 @@ def test_a_checkpoint_that_does_not_fit_is_refused(refusal, run, typed, named, t
     command = ["fit", "-c", run / "config.yaml", "--ckpt_path", run / "last.ckpt"]
     assert named in refusal(*command, "--trainer.max_epochs=9", typed, "--out", tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("file", ["best.ckpt", "last.ckpt"])
+@pytest.mark.parametrize("change", ["validation", "copies"])
+def test_a_checkpoint_that_has_trained_on_held_out_cases_is_refused(
+    refusal, run, exams, file, change, tmp_path
+):
+    table = pd.read_csv(exams).drop(columns="split", errors="ignore")
+    table["image"] = [str(exams.parent / name) for name in table["image"]]
+    splits = table["case"].map(pd.read_csv(run / "splits.csv").set_index("case")["split"])
+    if change == "validation":  # The test cases stay, as they do under `keep_test`.
+        table["split"] = splits.replace({"train": "val", "val": "train"})
+    else:
+        table["split"] = splits.replace({"train": "test", "test": "train"})
+        table = table.drop(columns="patient", errors="ignore").assign(case="new " + table["case"])
+        for row, name in table["image"].items():
+            table.loc[row, "image"] = str(tmp_path / f"{row}.jpg")
+            Image.open(name).save(table.loc[row, "image"], quality=95)
+    table.to_csv(tmp_path / "other.csv", index=False)
+    command = ["fit", "-c", run / "config.yaml", "--data.source", tmp_path / "other.csv"]
+    command += ["--ckpt_path", run / file, "--trainer.max_epochs=9", "--out", tmp_path / "new"]
+    assert "holds out" in refusal(*command)
