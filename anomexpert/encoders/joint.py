@@ -29,12 +29,16 @@ class JointEncoder(Encoder):
             spare.backbone = nn.Identity()
         self.config = replace(encoders[0].config, frozen=True, train_from=None)
         self.backbone, self.neck, self._frozen_modules = nn.Identity(), None, []
-        self.width = self.backbone_width
         self.localiser = self.memory = self.plane_space = None
 
     @property
     def backbone_width(self) -> int:
         return sum(encoder.backbone_width for encoder in self._encoders)
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        """It grows when a member loads its sketch."""
+        return self.backbone_width
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.features_in_chunks(inputs) if inputs.ndim == 4 else inputs

@@ -51,7 +51,9 @@ class ClinicalTerm(nn.Module):
         share = self.image_weight
         offset = (1 - share) * self.intercept + self.design(values) @ self.weight
         evidence = share * diagnosis.evidence if signed or self.alone else diagnosis.evidence
-        return replace(diagnosis, logits=share * diagnosis.logits + offset, evidence=evidence)
+        pairs = None if diagnosis.pair_evidence is None else share * diagnosis.pair_evidence
+        logits = share * diagnosis.logits + offset
+        return replace(diagnosis, logits=logits, evidence=evidence, pair_evidence=pairs)
 
     def weigh_images(self, task: Task, logits: Tensor, values: Tensor, targets: Tensor) -> None:
         """Set the α of least loss, from these cases' logits at α = 1.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,9 +31,14 @@ def diagnose_padded(
     diagnosis = forward(CaseBatch(flat, sizes, flat.new_full((len(sizes),), -1, dtype=torch.long)))
     # A method gets its bags padded on the right, and only as far as the longest needs.
     packed = Bags.from_flat(flat, sizes)
-    assignments = diagnosis.assignments
-    return replace(
-        diagnosis,
-        evidence=given.pad(packed.real(diagnosis.evidence)),
-        assignments=None if assignments is None else given.pad(packed.real(assignments)),
-    )
+    by_image = {
+        name: packed.real(values)
+        for name in ("evidence", "assignments", "pair_evidence")
+        if (values := getattr(diagnosis, name)) is not None
+    }
+    placed: dict[str, Any] = {name: given.pad(values) for name, values in by_image.items()}
+    if diagnosis.partners is not None:
+        positions = torch.arange(mask.shape[1], device=mask.device).expand_as(mask)
+        partners = packed.pad(given.real(positions)).gather(1, diagnosis.partners)
+        placed["partners"] = given.pad(packed.real(partners)).where(given.mask, positions)
+    return replace(diagnosis, **placed)

@@ -11,11 +11,14 @@ from torch.testing import assert_close
 
 import anomexpert
 from anomexpert import AnomExpertPlus, CaseBagDataModule, CaseBatch, EncoderConfig
+from anomexpert.bags import Diagnosis
 from anomexpert.data.splits import SplitPlan
+from anomexpert.data.variables import Variable
 from anomexpert.encoders.readout import Readout
 from anomexpert.ensemble import Ensemble
 from anomexpert.explain.case_pages import case_page
 from anomexpert.explain.evidence import evidence_by_pair
+from anomexpert.inference.clinical import ClinicalTerm
 from anomexpert.inference.diagnosing import diagnose
 from anomexpert.inference.scoring import score
 from anomexpert.model.pairs import partners_of
@@ -128,6 +131,36 @@ def test_an_ensemble_and_a_page_keep_the_pairs(trained, tmp_path):
     page = BeautifulSoup(case_page(model, prediction, data.cache, []), "html.parser")
     value = evidence_by_pair(model, prediction, prediction.predicted)[0].value
     assert page.select(".pair strong")[0].text.startswith(f"{abs(value):.2f}")
+
+
+@together
+@pytest.mark.slow
+def test_a_saved_ensemble_opens_with_names_for_its_prototypes(trained, tmp_path):
+    anomexpert.save(trained[0], tmp_path / "model.ckpt")
+    ensemble = Ensemble.of([anomexpert.load(tmp_path / "model.ckpt") for _ in range(2)])
+    anomexpert.save(ensemble, tmp_path / "best.ckpt")
+    (tmp_path / "prototypes.yaml").write_text("0: four chambers")
+    assert anomexpert.load(tmp_path).provenance.prototype_names == {0: "four chambers"}
+
+
+@together
+@pytest.mark.slow
+def test_pairs_keep_their_places_among_padding(trained):
+    model, _, (prediction, *_) = trained
+    found, places = prediction.diagnosis, torch.tensor([1, 2, 4, 5])
+    features = torch.zeros(1, 6, found.features.shape[1])
+    features[0, places] = found.features
+    padded = model(features, features.any(dim=2))
+    assert padded.partners[0, places].tolist() == places[found.partners].tolist()
+    assert padded.partners[0, [0, 3]].tolist() == [0, 3]
+    assert_close(padded.pair_evidence[0, places], found.pair_evidence, atol=1e-3, rtol=1e-3)
+
+
+def test_clinical_variables_weigh_the_pairs_as_they_do_all_evidence():
+    term = ClinicalTerm([Variable("age", [], 0.0)], 2, alone=False)
+    term.image_weight, evidence = 0.25, torch.ones(1, 2, 2)
+    diagnosis = Diagnosis(evidence.sum(dim=1), evidence, pair_evidence=evidence)
+    assert term(diagnosis, torch.tensor([[60.0]]), True).pair_evidence.unique().tolist() == [0.25]
 
 
 @pytest.mark.slow
