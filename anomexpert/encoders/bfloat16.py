@@ -51,7 +51,10 @@ def in_bfloat16(
 
 def _current_copy(network: nn.Module) -> nn.Module:
     """The copy is made again once the network has moved, or has loaded other weights."""
-    state = [(p.data_ptr(), p.is_inference() or p._version) for p in network.parameters()]
+    weights = list(network.parameters())
+    # A change through `.data`, or in inference mode, raises no version. It shows in the values.
+    firsts = torch.stack([weight.detach()[(0,) * weight.ndim] for weight in weights]).tolist()
+    state = firsts, [(p.data_ptr(), p.is_inference() or p._version) for p in weights]
     if network not in _copies or _copies[network][0] != state:
         _copies[network] = state, _converted(network)
     return _copies[network][1]

@@ -44,7 +44,11 @@ def without_backbones(checkpoint: dict[str, Any], file: Path) -> dict[str, Any]:
     weights, names = copy.copy(checkpoint["state_dict"]), {}
     store = next(_stores_from(file.parent), None)
     for prefix in _frozen_prefixes(checkpoint["anomexpert"]):
-        backbone = {n.removeprefix(prefix): t for n, t in weights.items() if n.startswith(prefix)}
+        backbone = {
+            name.removeprefix(prefix): value
+            for name, value in weights.items()
+            if name.startswith(prefix) and isinstance(value, Tensor)  # Not a layer's extra state.
+        }
         if store and sum(tensor.nbytes for tensor in backbone.values()) >= SMALLEST_BYTES:
             names[prefix] = _stored(backbone, store)
             for name in backbone:

@@ -62,3 +62,12 @@ def test_blocks_after_the_last_one_read_are_dropped_and_whole_weights_still_load
     maps = whole.forward_intermediates(encoder.normalised(PIXELS), [1, 3], norm=True)[1]
     expected = torch.cat([stage.mean(dim=(2, 3)) for stage in maps], dim=1)
     assert_close(encoder.backbone_output(PIXELS), expected, atol=1e-5, rtol=1e-4)
+
+
+def test_it_follows_weights_that_are_changed_through_their_data():
+    exact, quick = Encoder(EXACT), Encoder(QUICK)
+    quick.backbone_output(PIXELS[:1])
+    for weight, other in zip(quick.parameters(), exact.parameters(), strict=True):
+        weight.data.copy_(other)
+    features = exact.backbone_output(PIXELS)
+    assert (quick.backbone_output(PIXELS) - features).abs().max() < 0.02 * features.std()

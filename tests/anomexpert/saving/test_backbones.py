@@ -8,7 +8,7 @@ import anomexpert
 from anomexpert import AnomExpert, CaseBatch, EncoderConfig, InputError
 from anomexpert.ensemble import Ensemble
 from anomexpert.saving import backbones
-from anomexpert.saving.checkpoints import save_in_run
+from anomexpert.saving.checkpoints import read_checkpoint, save_in_run, write_checkpoint
 
 FROZEN = EncoderConfig("test_vit", "random", image_size=32, frozen=True, neck_width=4)
 PIXELS = torch.randint(256, (3, 1, 32, 32), generator=torch.Generator().manual_seed(0)).byte()
@@ -75,3 +75,11 @@ def test_a_full_disk_is_found_before_training(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(10))
     with pytest.raises(InputError, match=r"The backbone needs .* Make room"):
         backbones.share_backbone_within(tmp_path, new_model().encoder)
+
+
+def test_a_layers_extra_state_stays_in_the_checkpoint(study):
+    file = study / "a/best.ckpt"
+    checkpoint = read_checkpoint(file)
+    checkpoint["state_dict"]["encoder.backbone._extra_state"] = {"version": 2}
+    write_checkpoint(checkpoint, file)
+    assert read_checkpoint(file)["state_dict"]["encoder.backbone._extra_state"] == {"version": 2}
