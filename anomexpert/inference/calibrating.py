@@ -6,6 +6,7 @@ from itertools import chain
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from anomexpert.bags import CaseBatch, features_of
 from anomexpert.evaluation.metrics import name_prototypes
@@ -28,11 +29,11 @@ def calibrate(
     `leaked` says, for each training image, whether validation has it too. `patients` gives
     each validation case's patient by its id. Without it, each case is a patient of its own.
     """
-    training, validation = embed(model, training), embed(model, validation)
+    familiar, planes = _read_training(model, training)
+    validation = embed(model, validation)
     _weigh_images(model, validation)
     diagnoses = diagnose(model, validation)
     task, targets = model.diagnostic_task, torch.cat([batch.labels.cpu() for batch in validation])
-    familiar = torch.cat([model.encoder.whole_views(batch.inputs) for batch in training])
     # Images lie unduly near a distribution that was fitted on them. A limit set by their
     # distances would make every new exam unfamiliar.
     if leaked is not None and not leaked.all():
@@ -46,7 +47,7 @@ def calibrate(
     aims = replace(model.decision_rule.unfitted(), calibration=images)
     model.decision_rule = fit_decision(task, held_out, aims)
     if diagnoses[0].assignments is not None:
-        model.provenance.prototype_planes = _commonest_planes(model, training)
+        model.provenance.prototype_planes = dict(sorted(name_prototypes(planes).items()))
 
 
 def _weigh_images(model: TrainedModel, validation: Sequence[CaseBatch]) -> None:
@@ -63,10 +64,19 @@ def _weigh_images(model: TrainedModel, validation: Sequence[CaseBatch]) -> None:
     )
 
 
-def _commonest_planes(model: TrainedModel, batches: Sequence[CaseBatch]) -> dict[int, str]:
-    """For each prototype that is nearest to an image of known plane."""
-    batches = [batch for batch in batches if any(batch.planes)]
-    nearest = chain.from_iterable(nearest_prototypes(diagnose(model, batches)))
-    planes = chain.from_iterable(batch.planes for batch in batches)
-    known = [(number, plane) for number, plane in zip(nearest, planes, strict=True) if plane]
-    return dict(sorted(name_prototypes(known).items()))
+def _read_training(
+    model: TrainedModel, batches: Iterable[CaseBatch]
+) -> tuple[Tensor, list[tuple[int, str]]]:
+    """Each image's whole views, and the nearest prototype and the plane of those with a plane.
+
+    No more is kept of a batch, since all features of a large cohort would take gigabytes.
+    """
+    views, planes = [], list[tuple[int, str]]()
+    for given in tqdm(batches, desc="Reading cases", disable=None, leave=False, delay=1):
+        (batch,) = embed(model, [given])
+        views.append(model.encoder.whole_views(batch.inputs).clone())
+        diagnoses = diagnose(model, [batch]) if any(batch.planes) else []
+        if diagnoses and diagnoses[0].assignments is not None:
+            nearest = chain.from_iterable(nearest_prototypes(diagnoses))
+            planes += [pair for pair in zip(nearest, batch.planes, strict=True) if pair[1]]
+    return torch.cat(views), planes

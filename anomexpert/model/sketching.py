@@ -36,9 +36,10 @@ def fitted_sketch(cases: PatchCases, random: torch.Generator) -> tuple[Sketch, l
     variances, axes = torch.linalg.eigh(sample.T.cov())
     # Halfway to whitening: the strongest channels lead the distances, and do not drown the rest.
     axes = (axes / variances.clamp(min=1e-3 * variances.mean() + 1e-12) ** 0.25)[:, -CHANNELS:]
-    coarse, fine = _pooling(side, COARSE_SIDE), _pooling(side, FINE_SIDE)
+    coarse, fine, offset = _pooling(side, COARSE_SIDE), _pooling(side, FINE_SIDE), centre @ axes
+    # One image at a time, since the patches of a long clip would fill the memory.
     channels = [
-        cases.stacked([(case, image) for image in range(size)]) @ axes - centre @ axes
+        torch.stack([cases.read(case, image).float() @ axes for image in range(size)]) - offset
         for case, size in enumerate(cases.sizes)
     ]
     layouts = [(coarse @ bag).flatten(1) for bag in channels]

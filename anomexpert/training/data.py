@@ -28,7 +28,7 @@ from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.training.fitting_once import fit_once
 from anomexpert.training.localising import PatchCases, fit_localiser
 from anomexpert.training.remembering import fill_memory
-from anomexpert.training.sample import FEWEST_GROUPS, TrainingSample, first_that_fit
+from anomexpert.training.sample import FEWEST_GROUPS, MOST_IMAGES, TrainingSample, first_that_fit
 
 # The patches of these images are in memory together.
 MOST_OUTLINES, MOST_IMAGES_HELD = 500, 2000
@@ -80,6 +80,8 @@ class OurData:
         cases = labelled_for(task, self.data.cases_in("train"))
         order = torch.randperm(len(cases), generator=torch.Generator().manual_seed(self.data.seed))
         cases = [cases[index] for index in order]
+        # One huge exam would leave no room for the cases that follow it.
+        cases.sort(key=lambda case: len(case.images) > MOST_IMAGES // FEWEST_GROUPS)
         cases = first_that_fit(cases, [len(case.images) for case in cases])
         with evaluating(self.model):
             store = cached_features(self.data.cache, images_of(cases), encoder)
@@ -169,6 +171,7 @@ class UsersData:
             fit_localiser(
                 localiser, _held(bags), self.model.diagnostic_task, targets, [], _random()
             )
+            vars(self).pop("_training_pass", None)  # Its features lack the localiser's.
 
     def fill_memory(self, memory: Memory) -> None:
         """Nothing says who the patients are, so each case counts as one."""
