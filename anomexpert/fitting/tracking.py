@@ -46,7 +46,8 @@ class PrivateLogger(WandbLogger):
     """Of the settings, it sends only the config that it is given."""
 
     def __init__(self, **arguments: Any) -> None:
-        super().__init__(**arguments | {"settings": PRIVATE_SETTINGS})
+        arguments["settings"] = PRIVATE_SETTINGS
+        super().__init__(**arguments)
         del self._wandb_init["anonymous"]  # Lightning passes it, and W&B warns that it is obsolete.
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:

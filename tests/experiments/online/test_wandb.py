@@ -126,7 +126,7 @@ def test_the_sweep_of_the_manual(server, tiny, tmp_path):
 
 def test_a_users_wandb_logger_is_as_private(server, cli, tiny, tmp_path):
     logger = "--trainer.logger=WandbLogger --trainer.logger.name=mine --trainer.logger.tags=[a]"
-    cli("fit", "-c", tiny, *logger.split(), "--out", tmp_path)
+    cli("fit", "-c", tiny, *logger.split(), "--wandb.mode=offline", "--out", tmp_path)
     assert server.received == []
     sync(tmp_path)
     (run,) = server.runs.values()
@@ -140,7 +140,16 @@ def test_a_users_wandb_logger_is_as_private(server, cli, tiny, tmp_path):
 )
 def test_the_environment_can_switch_it_off(server, cli, tiny, typed, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
-    cli("fit", "-c", tiny, typed, "--trainer.max_epochs=1", "--out", tmp_path)
+    cli(
+        "fit",
+        "-c",
+        tiny,
+        "--wandb.mode=offline",
+        typed,
+        "--trainer.max_epochs=1",
+        "--out",
+        tmp_path,
+    )
     assert server.received == [] and not (tmp_path / "wandb").exists()
 
 

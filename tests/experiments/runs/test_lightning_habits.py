@@ -50,7 +50,7 @@ def test_the_usual_callbacks_and_loggers_together(cli, tiny, read_wandb, tmp_pat
             "WandbLogger": {"project": "mine", "name": "first try", "offline": True},
         },
     )
-    cli("fit", "-c", tiny, habits, "--trainer.max_epochs=9", "--out", out)
+    cli("fit", "-c", tiny, habits, "--trainer.max_epochs=9", "--wandb.mode=offline", "--out", out)
 
     history = pd.read_csv(out / "history.csv")
     assert history["epoch"].tolist() == [1, 2, 3, 4, 5]
