@@ -23,7 +23,7 @@ def runs_in_bfloat16(network: nn.Module, device: torch.device) -> bool:
     if type(network) is not VisionTransformer or not _is_allowed.get():
         return False
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     has_instructions = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     return bool(device.type == "cpu" and torch.backends.mkldnn.is_available() and has_instructions)
 
