@@ -77,7 +77,8 @@ def from_scanner(file: Path, given_name: str = "") -> Arrival | None:
     )
     content = content_digest(file)
     name = stored_name(header, content)
-    received = Received(instance_of(header) or content, given_name, picture_of(file))
+    series = _digest_of(header, "SeriesInstanceUID")
+    received = Received(instance_of(header) or content, given_name, picture_of(file), series)
     sent = {keyword: value[: limits.MAX_FIELD_BYTES] for keyword, value in tags.items()}
     return Arrival(Exam(key_of(header), study.uid, files={name: received}, sent=sent), {name: file})
 
@@ -102,8 +103,7 @@ def key_of(header: Dataset) -> str:
 
 
 def instance_of(header: Dataset) -> str:
-    uid = header.get("SOPInstanceUID")
-    return digest(str(uid)) if uid else ""
+    return _digest_of(header, "SOPInstanceUID")
 
 
 def stored_name(header: Dataset, ending: str) -> str:
@@ -123,6 +123,11 @@ def shown_name(exam: Exam, stored: str) -> str:
 def content_digest(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+
+
+def _digest_of(header: Dataset, name: str) -> str:
+    uid = header.get(name)
+    return digest(str(uid)) if uid else ""
 
 
 def _number(header: Dataset, name: str) -> int:

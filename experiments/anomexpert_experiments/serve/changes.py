@@ -13,7 +13,7 @@ from anomexpert.data.images.filing import CHARACTER_SET, texts_of
 from anomexpert.errors import require
 from anomexpert_experiments.serve.arrivals import Arrival
 from anomexpert_experiments.serve.exams import DAMAGED, Exam, digest
-from anomexpert_experiments.serve.pictures import with_file
+from anomexpert_experiments.serve.pictures import with_files
 
 MOVED = "Its images were sent again as another patient's."
 
@@ -21,13 +21,10 @@ MOVED = "Its images were sent again as another patient's."
 def exam_for(arrival: Arrival, exams: Mapping[str, Exam]) -> Exam:
     """The exam that these files join. If there is none, a new one without files."""
     new = arrival.exam
-    if new.study and new.key in exams:
-        return exams[new.key]
-    for exam in exams.values():
-        if exam.study == new.study and not exam.withdrawn and _joins(arrival, exam):
-            return exam
+    if known := _exam_of_scans(new, exams) if new.study else _exam_of_pictures(arrival, exams):
+        return known
     key = new.key
-    while key in exams:  # The same files may come again after their exam was withdrawn.
+    while key in exams:  # That exam was withdrawn, or has become another patient's.
         key = digest(key)
     return with_free_name(replace(new, key=key, files={}), exams.values())
 
@@ -42,9 +39,8 @@ def is_name_taken(case: str, exam: Exam, exams: Iterable[Exam]) -> bool:
 
 
 def with_arrival(exam: Exam, arrival: Arrival, home: Path) -> Exam:
-    new, files = arrival.exam, exam.files
-    for name, file in new.files.items():
-        files = with_file(files, home, name, file, arrival.contents[name])
+    new = arrival.exam
+    files = with_files(exam.files, home, new.files, arrival.contents)
     # An old file that comes once more, or a damaged one, says nothing new about the patient.
     if any(name not in exam.files and f.picture != DAMAGED for name, f in new.files.items()):
         sent = {name: value for name, value in exam.sent.items() if name != CHARACTER_SET}
@@ -140,14 +136,40 @@ def taken_by_pacs(exam: Exam, name: str) -> Exam:
     return replace(exam, unsent=unsent, taken=[*exam.taken, name])
 
 
-def _joins(arrival: Arrival, exam: Exam) -> bool:
-    new = arrival.exam
-    if new.study:  # Its PatientID may have been corrected on the page.
-        return bool(new.patient) and new.patient == exam.patient
+def _exam_of_scans(new: Exam, exams: Mapping[str, Exam]) -> Exam | None:
+    """The exam that is this patient's at present, whoever's it was at first.
+
+    One patient may have been scanned under another's entry of the worklist. After that is
+    corrected, the entry's real patient comes with the same study and PatientID, in new series.
+    """
+    if not new.patient:
+        return exams.get(new.key)
+    series = {file.series for file in new.files.values()} - {""}
+
+    def is_continued(exam: Exam) -> bool:
+        """Whether the scanner goes on with a series, knowing nothing of a correction."""
+        known = {file.series for file in exam.files.values()} - {""}
+        is_same_series = bool(series & known) if series and known else bool(exam.files)
+        return is_same_series and texts_of(exam.sent).get("PatientID") == new.patient
+
+    of_study = [e for e in exams.values() if e.study == new.study or e.key == new.key]
+    found = [e for e in of_study if e.patient == new.patient or is_continued(e)]
+    return max(found, key=lambda e: (is_continued(e), not e.withdrawn, e.opened), default=None)
+
+
+def _exam_of_pictures(arrival: Arrival, exams: Mapping[str, Exam]) -> Exam | None:
+    new, listed = arrival.exam, [e for e in exams.values() if not (e.study or e.withdrawn)]
     if arrival.is_named:
-        return new.case == exam.case
+        return next((exam for exam in listed if exam.case == new.case), None)
     # Many patients' folders are called "images", so a name alone proves nothing.
-    return new.title == exam.title and bool(exam.files) and exam.files.keys() <= new.files.keys()
+    return next((e for e in listed if e.title == new.title and _is_completed_by(e, new)), None)
+
+
+def _is_completed_by(exam: Exam, new: Exam) -> bool:
+    """Whether `new` has all its files, but for those left out, which may have been mended."""
+    left_out = {each["file"] for each in exam.result.entry["skipped"]} if exam.result else set()
+    used = {name for name, file in exam.files.items() if file.name not in left_out}
+    return bool(used) and used <= new.files.keys()
 
 
 def _still_typed(

@@ -29,6 +29,8 @@ class Received:
     """What the uploader called it."""
     picture: str = ""
     """A digest of its pixels, or `DAMAGED`. It is empty if nobody has looked yet."""
+    series: str = ""
+    """A digest of a scan's SeriesInstanceUID, if that is known."""
 
 
 @dataclass(frozen=True)

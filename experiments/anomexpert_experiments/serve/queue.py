@@ -83,9 +83,12 @@ class ExamQueue:
                 if exam.study and other.study == exam.study and other.key != exam.key:
                     source, exam = changes.moved(other, exam, arrival.exam)
                     sources.append(source)
-            self._store(exam, arrival)
-            if exam != known or exam.pending or exam.problem:
-                self._commit(exam, wait, again=bool(exam.problem))
+            has_stored = self._store(exam, arrival)
+            if exam.problem:  # Sending an exam again gives it a fresh start.
+                self._commit(replace(exam, crashes=0), wait, again=True)
+            elif exam != known or exam.pending:
+                # The worker may just have found that one of these files was removed.
+                self._commit(exam, wait, again=exam.pending and has_stored)
             for source in sources:
                 self._commit(source, wait)
             return self._exams[exam.key]
@@ -179,8 +182,8 @@ class ExamQueue:
             self.is_closed = True
             self._changed.notify_all()
 
-    def _store(self, exam: Exam, arrival: Arrival) -> None:
-        """Move the files that the exam has taken into its folder, if it stays within the limits."""
+    def _store(self, exam: Exam, arrival: Arrival) -> bool:
+        """Put the files that the exam has taken into its folder. False if all were there."""
         home = self.home_of(exam.key)
         new = {n: file for n, file in arrival.contents.items() if n in exam.files}
         if exam.key not in self._jobs and len(self._jobs) >= limits.MAX_WAITING_EXAMS:
@@ -194,11 +197,12 @@ class ExamQueue:
         if not home.exists():
             home.mkdir()
             records.sync_names(home.parent)
-        for name, file in new.items():
-            if not (home / name).exists():
-                # A damaged file may belong to several exams of one upload, so it is not moved.
-                records.link_or_copy(file, home / name)
+        absent = [name for name in new if not (home / name).exists()]
+        for name in absent:
+            # A damaged file may belong to several exams of one upload, so it is not moved.
+            records.link_or_copy(new[name], home / name)
         records.sync_names(home)
+        return bool(absent)
 
     def _commit(self, exam: Exam, wait: float | None = None, again: bool = False) -> None:
         """Every change passes through here. If a result depends on it, the exam is decided anew.

@@ -144,7 +144,10 @@ class Receiver:
             return
         exam = self.queue.add(arrival)
         ((name, received),) = arrival.exam.files.items()
-        if received.picture == DAMAGED:
+        if exam.withdrawn:
+            advice = "Find it by this code, and restore it to get a result."
+            self._note(event.assoc, f"An image came for the withdrawn exam {exam.key}. {advice}")
+        elif received.picture == DAMAGED:
             end = "Its exam names it." if name in exam.files else "The earlier copy is kept."
             self._note(event.assoc, f"An image cannot be decoded. {end}")
 

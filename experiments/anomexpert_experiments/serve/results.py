@@ -159,7 +159,7 @@ class Publisher:
             return {}
         reason = (
             f"Result {earlier.number} of {earlier.time} no longer holds for this patient and this "
-            "exam. Disregard it."
+            "exam. Disregard it, and any earlier result."
         )
         statement = self._statement(exam, "Withdrawn: no diagnosis", [reason], "", [])
         statement = replace(statement, number=earlier.number, replaces=None, is_notice=True)

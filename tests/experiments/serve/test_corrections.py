@@ -55,19 +55,34 @@ def test_pictures_that_share_a_uid_all_count_once(serve, scan, copied, expected,
     assert (row.images, float(row.p_spot)) == ("3", expected(files))
 
 
+def test_uploaded_pictures_that_share_a_name_all_count(serve, exams, expected):
+    server, files = serve(), sorted(exams.parent.glob("secret03/*"))
+    named = [("image.png", file.read_bytes()) for file in files]
+    answer = server.upload([*named[:3], ("image.png", b"cut off")], {"case": "7"}).json()
+    assert (answer["probabilities"]["spot"], len(answer["skipped"])) == (expected(files[:3]), 1)
+    assert server.upload(named[3:], {"case": "7"}).json()["probabilities"]["spot"] == expected(
+        files
+    )
+
+
 def test_a_lossy_copy_neither_counts_twice_nor_replaces_its_original(serve, scan, copied, tmp_path):
+    def as_jpeg(file, frames=1):
+        (file,) = copied([file], NumberOfFrames=frames)
+        dataset = pydicom.dcmread(file)
+        dataset.PixelData *= frames
+        Image.fromarray(pydicom.pixels.pixel_array(dataset, index=0)).save(tmp_path / "frame.jpg")
+        dataset.PixelData = encapsulate([(tmp_path / "frame.jpg").read_bytes()] * frames)
+        dataset.file_meta.TransferSyntaxUID = JPEGBaseline8Bit
+        dataset.save_as(file)
+        return file
+
     server, files = serve(), scan(0)
     server.send(files)
     first = server.settled()
-    lossy = copied(files)
-    for file in lossy:
-        dataset = pydicom.dcmread(file)
-        Image.fromarray(dataset.pixel_array).save(tmp_path / "frame.jpg")
-        dataset.PixelData = encapsulate([(tmp_path / "frame.jpg").read_bytes()])
-        dataset.file_meta.TransferSyntaxUID = JPEGBaseline8Bit
-        dataset.save_as(file)
-    assert server.send(lossy) == [0, 0]
+    assert server.send(map(as_jpeg, files)) == [0, 0]
     assert server.settled().equals(first)
+    server.send([as_jpeg(files[0], frames=2)])  # A loop is no copy of a still image.
+    assert len(list(server.out.glob("received/*/*"))) == 3
 
 
 @pytest.mark.parametrize(
@@ -109,6 +124,21 @@ def test_images_that_were_another_patients_leave_the_exam(serve, scan, copied, e
     server.send(copied(files[3:], PatientID="NEXT"))
     found = server.settled().set_index("patient")["p_spot"].astype(float).to_dict()
     assert found == {"MRN3": expected(files[:3]), "NEXT": expected(files[3:])}
+
+
+@pytest.mark.parametrize("is_sent_again", [False, True])
+def test_the_real_patient_of_a_mistaken_entry_gets_an_exam_of_their_own(
+    serve, scan, copied, expected, is_sent_again
+):
+    entry = {"StudyInstanceUID": "1.2.3", "PatientID": "BOOKED"}
+    server, mistaken, real = serve(), scan(1, **entry), scan(2, **entry)
+    server.act(server.upload(mistaken[:2]).json()["page"], "correct", PatientID="SCANNED")
+    server.send(mistaken[2:])
+    if is_sent_again:
+        server.send(copied(mistaken, PatientID="SCANNED"))
+    server.send(real)
+    found = server.settled().set_index("patient")["p_spot"].astype(float).to_dict()
+    assert found == {"SCANNED": expected(mistaken), "BOOKED": expected(real)}
 
 
 def test_an_uploaded_scan_without_a_patient_id_joins_its_study(serve, scan, copied):
@@ -155,6 +185,30 @@ def test_folders_of_one_name_are_one_exam_only_if_one_completes_the_other(serve,
         files = sorted(exams.parent.glob(f"secret0{number}/*"))[:count]
         server.upload([(f"images/{f.name}", f.read_bytes()) for f in files], to="exams")
     assert server.settled()[["result", "images"]].to_numpy().tolist() == [["2", "5"], ["1", "3"]]
+
+
+def test_a_folder_that_is_dropped_again_with_a_mended_file_is_the_same_exam(serve, exams, expected):
+    server, files = serve(), sorted(exams.parent.glob("secret01/*"))
+    whole = [(f"bed-4/{file.name}", file.read_bytes()) for file in files]
+    for version in ([(whole[0][0], whole[0][1][:200]), *whole[1:]], whole):
+        server.upload(version, to="exams")
+    assert server.settled()["p_spot"].astype(float).to_dict() == {"bed-4": expected(files)}
+
+
+def test_a_file_that_returns_while_it_is_missed_is_used(serve, scan, remove_files, monkeypatch):
+    server, files = serve(), scan(1)
+    server.send(files[:2])
+    server.settled()
+    remove_files(server)
+    without_files = worker.Worker._outcome_without_files
+
+    def meanwhile(self, exam):
+        server.send(files)
+        return without_files(self, exam)
+
+    monkeypatch.setattr(worker.Worker, "_outcome_without_files", meanwhile)
+    server.send(files[2:])
+    assert server.settled()["images"].tolist() == ["3"]
 
 
 def test_the_latest_change_of_a_clinical_value_counts(serve, scan, aged, expected, until, tmp_path):
@@ -235,6 +289,7 @@ def test_a_withdrawn_exam_leaves_every_output_until_it_is_restored(
     server = serve(*pacs.options)
     server.send(scan(2))
     assert server.settled().index.tolist() == ["1.2.3.0", "1.2.3.1"]
+    assert "An image came for the withdrawn exam" in server.get("exams").text
     assert "no longer holds" in (server.out / pages[2]).read_text()
     (row,) = read_table(server.out / "withdrawn.csv").itertuples()
     assert (row.case, row.patient, row.time[:4]) == ("1.2.3.2", "MRN2", time.strftime("%Y"))

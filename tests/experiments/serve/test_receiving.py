@@ -148,7 +148,7 @@ def test_an_exam_that_keeps_killing_the_server_is_given_up(serve, scan, until, m
     monkeypatch.setattr(worker, "MOST_CRASHES", 1)
     monkeypatch.setattr(limits, "MAX_BYTES_ENCODED_AHEAD", 0)
     server = serve("--quiet-seconds", 3600)
-    server.send(scan(0))
+    server.send(files := scan(0))
     (record,) = server.out.glob("exams/*")
     server.send(scan(1))
     time.sleep(0.3)
@@ -156,6 +156,8 @@ def test_an_exam_that_keeps_killing_the_server_is_given_up(serve, scan, until, m
     server = serve()
     assert server.settled().index.tolist() == ["1.2.3.1"]
     assert "The server died" in server.get("exams").text
+    server.send(files)
+    assert len(server.settled()) == 2
 
 
 def test_a_full_disk_is_refused_and_the_exam_can_be_sent_again(
