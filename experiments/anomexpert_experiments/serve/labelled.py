@@ -39,6 +39,8 @@ def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
     """Returns the folder that it wrote. The results are those that were given at the time."""
     about, out = read_about(folder)["metrics"], folder / ACCURACY
     task, (stored, damaged) = task_of(about), read_exams(folder)
+    # The last result of an exam that has changed may be that of other images, or another patient.
+    stored = [replace(exam, is_outdated=True) if exam.pending else exam for exam in stored]
     exams = sorted((e for e in stored if not e.withdrawn), key=lambda exam: exam.opened)
     ids = [ExamIds(exam.case, exam.accession, exam.patient) for exam in exams]
     found, warnings = labels_of_exams(sheet, ids, layout, task.target)

@@ -51,6 +51,17 @@ def test_the_report_scores_the_results_as_they_were_given(cli, study, run, exams
     )
 
 
+def test_an_exam_that_waits_for_a_new_result_is_not_scored(cli, serve, scan, tmp_path):
+    server, late = serve("--quiet-seconds", 3600), scan(2)
+    for files in (scan(0), scan(1), late[:2]):
+        server.upload(files)
+    server.send(late[2:])
+    (tmp_path / "labels.csv").write_text("accession,label\nA0,clear\nA1,spot\nA2,clear")
+    cli("report", server.out, "--labels", tmp_path / "labels.csv")
+    metrics = json.loads((server.out / "accuracy/metrics.json").read_text())
+    assert (metrics["cases"], metrics["excluded"]) == ({"test": 2}, {"no result": 1})
+
+
 def test_a_training_image_that_was_saved_again_is_a_leak(cli, serve, run, exams, tmp_path):
     server, splits = serve(), pd.read_csv(run / "splits.csv").query("split == 'train'")
     cases = splits.drop_duplicates("label")[["case", "label"]]
