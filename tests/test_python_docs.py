@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import anomexpert
 from anomexpert.presets import layers
+from anomexpert_experiments.studies import definition
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +37,8 @@ def test_the_examples_run(exams, tmp_path, monkeypatch):
     default = {"model": "AnomExpertPlus"} | dict(
         pair for layer in stack for pair in layers.assignments(layer)
     )
-    monkeypatch.setattr(layers, "default_layer", lambda: default)
+    for module in (layers, definition):
+        monkeypatch.setattr(module, "default_layer", lambda: default)
     names = {}
 
     exec(whole.replace("folds=5", "folds=2").replace('": 10', '": 1').replace("0, 1", "0"), names)

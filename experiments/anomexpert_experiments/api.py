@@ -17,6 +17,8 @@ from anomexpert.files.folders import first_unused
 from anomexpert.files.storage import read_table
 from anomexpert.inference.prediction_files import (
     CALIBRATED_PREFIX,
+    HIGH,
+    LOW,
     NOVELTY,
     PROBABILITY_PREFIX,
     SCORE,
@@ -25,6 +27,7 @@ from anomexpert.presets.layers import Settings, last_values, listed
 from anomexpert.presets.names import packaged_methods
 from anomexpert.recipe.parsing import class_path_of
 from anomexpert.recipe.stack import Config, read_layers
+from anomexpert.tasks.target import REGRESSION
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.reports.accuracy.readings import check_readers
@@ -70,8 +73,11 @@ class FinishedRun:
     def predictions(self) -> pd.DataFrame:
         """One row for each case. Ids and classes stay text, so that `007` does not become 7."""
         table = read_table(self.folder / PREDICTION_FILES[self.split])
+        numbers = [SCORE, NOVELTY]
+        if self.metrics["target"]["kind"] == REGRESSION:
+            numbers += ["label", "predicted", LOW, HIGH]
         for name in table.columns:
-            if name in (SCORE, NOVELTY) or name.startswith((PROBABILITY_PREFIX, CALIBRATED_PREFIX)):
+            if name in numbers or name.startswith((PROBABILITY_PREFIX, CALIBRATED_PREFIX)):
                 table[name] = pd.to_numeric(table[name])
         return table
 

@@ -117,3 +117,13 @@ def test_what_cannot_be_trained_is_refused_before_anything_is_written(tiny, tmp_
     with pytest.raises(InputError, match="no key 'seed'"):
         benchmark(out=out, seed=1)
     assert not out.exists()
+
+
+def test_the_predictions_of_a_number_are_numbers(exams, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(exams.parent)
+    frame = pd.read_csv(exams)
+    frame["label"] = frame["case"].str[-2:].astype(int) + 0.5
+    settings = {"data.target.kind": "regression", "choose_epoch": "last", "trainer.max_epochs": 1}
+    run = fit(frame, tmp_path / "run", config=tiny, model=MeanNetMIL, settings=settings)
+    errors = run.predictions["predicted"] - run.predictions["label"]
+    assert errors.abs().mean() == pytest.approx(run.metrics["test"]["mae"], abs=0.01)
