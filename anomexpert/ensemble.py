@@ -78,6 +78,15 @@ class Ensemble(CaseClassifier):
     def clinical_terms(self) -> list[ClinicalTerm]:
         return [term for member in self._models() for term in member.clinical_terms()]
 
+    def variable_parts(self, values: Tensor) -> Tensor:
+        unit = self.diagnostic_task.logit_unit
+        parts = [
+            member.variable_parts(values) * member.diagnostic_task.logit_unit / unit
+            for member in self._models()
+            if member.clinical_terms()
+        ]
+        return torch.stack(parts).mean(dim=0)
+
     def _mean(self, bags: Bags, diagnose: Callable[[CaseClassifier, Bags], Diagnosis]) -> Diagnosis:
         pairs = zip(self._models(), self.encoder.parts(bags.flat()), strict=True)
         found = {model: diagnose(model, bags.with_flat(model.encoder(x))) for model, x in pairs}

@@ -31,14 +31,19 @@ from anomexpert.tasks import Task
 
 FOLDS = 5
 FEWEST_PATIENTS, FEWEST_OF_A_LABEL = 10, 5
+FEWEST_WITH_A_NUMBER = 2 * FEWEST_CASES
 LEAST_GAIN = 0.01
-"""In AUC. Less is not worth a head that the first site has never tested."""
+"""In the task's ranking metric. Less is not worth a head that the first site has never tested."""
 TRAIN_ANEW = (
     "train one on this site's normal exams, with `anomexpert fit --data.target.kind novelty`."
 )
 WITHOUT_LABELS = (
     "This model was adapted to a new site without labels. Its probabilities and thresholds are not "
     "that site's, and its accuracy there is unknown until it is tested on labelled cases."
+)
+WITHOUT_NUMBERS = (
+    "This model was adapted to a new site without labels. Its prediction interval is not that "
+    "site's, and its error there is unknown until it is tested on labelled cases."
 )
 _OF_KNOWN_PATIENTS = (
     "with the id of a patient who trained the model (if the ids only coincide, give this site's a "
@@ -57,7 +62,7 @@ class Adaptation:
     left_out: dict[str, int]
     """How many cases, for each reason."""
     head_gain: Estimate | None
-    """In macro AUC, out of fold. None if no refit was tried."""
+    """In the task's ranking metric, out of fold. None if no refit was tried."""
 
     @property
     def has_new_head(self) -> bool:
@@ -104,8 +109,9 @@ def adapt(
     leaks.note_further_cases(model, cases, cache)
     provenance = model.provenance
     provenance.trained_on_synthetic |= is_synthetic(cases)
-    provenance.caveats = [text for text in provenance.caveats if text != WITHOUT_LABELS]
-    provenance.caveats += [] if site.is_labelled.any() else [WITHOUT_LABELS]
+    caveat = WITHOUT_LABELS if task.has_classes else WITHOUT_NUMBERS
+    provenance.caveats = [text for text in provenance.caveats if text != caveat]
+    provenance.caveats += [] if site.is_labelled.any() else [caveat]
     return Adaptation(before, after, difference, left_out, gain)
 
 
@@ -148,6 +154,12 @@ def _require_enough(task: Task, cases: Sequence[Case], note: str) -> None:
         f"Adapting takes the exams of {FEWEST_PATIENTS} patients or more, and there are "
         f"{patients}.{note}",
     )
+    with_number = _patients_with_a_number(cases)
+    require(
+        not 0 < with_number < FEWEST_WITH_A_NUMBER,
+        f"Adapting with labels takes {FEWEST_WITH_A_NUMBER} labelled patients or more, and there "
+        f"are {with_number}. Label more cases, or remove the labels.{note}",
+    )
     counts = _patients_by_class(cases)
     listed = ", ".join(f"{count} labelled {name!r}" for name, count in counts.most_common(10))
     require(
@@ -169,25 +181,35 @@ def _patients_by_class(cases: Sequence[Case]) -> Counter[str]:
     return Counter(name for name, _ in sorted(pairs))
 
 
+def _patients_with_a_number(cases: Sequence[Case]) -> int:
+    return len({case.person for case in cases if case.number is not None})
+
+
+def _can_be_ranked(cases: Sequence[Case]) -> bool:
+    """Whether enough patients have labels to tell how well a model ranks them."""
+    has_two_classes = _second_commonest(_patients_by_class(cases)) >= FEWEST_CASES
+    return has_two_classes or _patients_with_a_number(cases) >= FEWEST_WITH_A_NUMBER
+
+
 def _second_commonest(counts: Counter[str]) -> int:
     return sorted([0, 0, *counts.values()])[-2]
 
 
 def _areas(task: Task, cases: Sequence[Case], logits: Tensor) -> Array:
-    """The labelled cases' macro AUC, and then that of each of the same resamples of patients."""
+    """The labelled cases' ranking metric, and then that of each resample of the patients."""
     labelled = [case for case in cases if case.label]
     probabilities = task.probabilities(logits[[bool(case.label) for case in cases]]).numpy()
     targets = task.targets([case.label for case in labelled]).numpy()
     resamples = patient_weights([case.person for case in labelled], np.random.default_rng(0))
     weights = np.c_[np.ones(len(labelled), np.float32), resamples]
-    return task.resampled_metrics(probabilities, targets, targets, weights)["auc"]
+    return task.resampled_metrics(probabilities, targets, targets, weights)[task.ranking_metric[0]]
 
 
 def _ranks_above_chance(task: Task, predictions: Sequence[Prediction]) -> bool:
     cases = [prediction.case for prediction in predictions]
-    if _second_commonest(_patients_by_class(cases)) < FEWEST_CASES:
+    if not _can_be_ranked(cases):
         return False
-    return interval(_areas(task, cases, _logits(predictions))[1:])[0] > 0.5
+    return interval(_areas(task, cases, _logits(predictions))[1:])[0] > task.ranking_metric[1]
 
 
 def _is_proven(gain: Estimate | None) -> bool:
@@ -225,7 +247,7 @@ class _Site:
     def best_logits(self) -> tuple[Tensor, Estimate | None]:
         """The present head's, or those of refitted heads out of fold if they prove better."""
         present = _logits(self.before)
-        has_enough = _second_commonest(_patients_by_class(self.cases)) >= FEWEST_CASES
+        has_enough = _can_be_ranked(self.cases)
         if not has_enough or self.model.ignores_images or not head.head_parameters(self.model):
             return present, None
         refitted = present.clone()
@@ -266,7 +288,7 @@ class _Site:
         So the most probable class is called or, if the model trained with class weights, the one
         that is most probable for its share here.
         """
-        if not self.task.has_one_class_a_case:
+        if not (self.task.has_classes and self.task.has_one_class_a_case):
             return fitted
         weights = [w for name, w in self.model.named_buffers() if name.endswith("class_weights")]
         counts = np.ones(self.model.num_classes)

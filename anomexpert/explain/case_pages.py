@@ -82,7 +82,8 @@ def write_case_pages(
         "index.html",
         count=len(predictions),
         referred=len(referred),
-        answers=Counter(verdict(model, p).answer for p in others).most_common(),
+        answers=Counter(verdict(model, p).answer for p in others if not p.estimate).most_common(),
+        of_number=not model.diagnostic_task.has_classes,
         incomplete=sum(bool(exam_cautions(model, p.case)) for p in predictions),
         tables=[cases_table(title, model, rows, pages) for title, rows in groups.items() if rows],
         without_page=len(predictions) - len(pages),
@@ -103,17 +104,21 @@ def cases_table(
     def cells(prediction: Prediction) -> dict[str, Cell]:
         case, task = prediction.case, model.diagnostic_task
         has_answer = prediction.refer != UNFAMILIAR
-        answer = task.label_in_words(prediction.predicted) if has_answer else "no diagnosis"
-        is_wrong = has_answer and case.label not in ("", prediction.predicted)
-        remarks = ["differs from the label"] if is_wrong else []
+        estimate, answer = prediction.estimate, f"no {task.answer_noun}"
+        if has_answer:
+            answer = (
+                estimate.in_words(task) if estimate else task.label_in_words(prediction.predicted)
+            )
+        wrong = "the label is outside the interval" if estimate else "differs from the label"
+        remarks = [wrong] if has_answer and prediction.misses_label else []
         if exam_cautions(model, case):
             remarks.append("may be incomplete")
         decision = prediction.decision if has_answer else None
-        has_confidence = has_answer and not task.learns_from_normal_alone
+        has_confidence = has_answer and task.has_classes and not task.learns_from_normal_alone
         texts = {
             "Source": case.whereabouts,
             "Refer": prediction.refer,
-            "Prediction": answer,
+            "Estimate (interval)" if estimate else "Prediction": answer,
             "Confidence": confidence_in_words(prediction.confidence) if has_confidence else "",
             "Novelty": "" if prediction.novelty is None else f"{prediction.novelty:.3f}",
             "Operating point": f"{decision.result} for {decision.condition}" if decision else "",
@@ -204,10 +209,12 @@ def case_page(
         ),
         method=model.method_name,
         synthetic=model.provenance.trained_on_synthetic,
-        probabilities=_probabilities_table(model, prediction),
+        probabilities=task.has_classes and _probabilities_table(model, prediction),
+        task=task,
+        of_number=not task.has_classes,
         sections=[
             _Section(
-                task.label_in_words(name),
+                task.label_in_words(name) if task.has_classes else f"the {name}",
                 evidence_by_file(model, prediction, name),
                 evidence_by_pair(model, prediction, name),
                 selected_planes(model, prediction, name),

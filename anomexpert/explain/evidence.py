@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from anomexpert.bags import Diagnosis
@@ -37,6 +36,8 @@ class PairEvidence:
 
 def leading_classes(model: CaseClassifier, prediction: Prediction) -> list[str]:
     """The predicted classes, likeliest first. With no diagnosis, the one that came nearest."""
+    if prediction.estimate:
+        return model.class_names
     probabilities = prediction.calibrated or prediction.probabilities
     ranked = sorted(probabilities, key=lambda name: -probabilities[name])
     predicted = model.diagnostic_task.classes_in(prediction.predicted)
@@ -51,12 +52,18 @@ def evidence_for(model: CaseClassifier, diagnosis: Diagnosis, class_name: str) -
     return model.diagnostic_task.in_favour(diagnosis.evidence, index)
 
 
+def weight_in_answer(model: CaseClassifier, prediction: Prediction) -> Tensor:
+    """(images,): how much the answer rests on each. An estimate may rest on one that lowers it."""
+    evidence = evidence_for(model, prediction.diagnosis, leading_classes(model, prediction)[0])
+    return evidence.abs() if prediction.estimate else evidence
+
+
 def variable_evidence(model: CaseClassifier, case: Case, class_name: str) -> dict[str, float]:
     """How much each clinical variable favours this class. Of an ensemble, the members' mean."""
     values = values_of(model.clinical_variables, [case])
     if values is None:
         return {}
-    parts = torch.cat([term.parts(values) for term in model.clinical_terms()]).mean(dim=0)
+    parts = model.variable_parts(values)
     in_favour = model.diagnostic_task.in_favour(parts, model.class_names.index(class_name))
     names = [variable.name for variable in model.clinical_variables]
     return dict(zip(names, in_favour.tolist(), strict=True))
@@ -100,7 +107,15 @@ def most_novel_image(prediction: Prediction) -> Image:
 
 
 def misleading_images(model: CaseClassifier, error: Prediction) -> list[Image]:
-    """Sort the images by how much they spoke for a wrong class, or against a missed one."""
+    """Sort the images by how much they spoke for a wrong class, or against a missed one.
+
+    For a number, by how much they moved the estimate away from the label.
+    """
+    if error.estimate:
+        evidence = error.diagnosis.evidence[:, 0]
+        is_too_low = error.estimate.value < float(error.case.label)
+        order = evidence.argsort(descending=not (is_too_low and model.evidence_is_signed))
+        return [error.case.images[index] for index in order.tolist()]
     called = model.diagnostic_task.classes_in(error.predicted)
     name = disputed_classes(model, error)[0]
     evidence = evidence_for(model, error.diagnosis, name)

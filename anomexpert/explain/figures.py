@@ -44,7 +44,10 @@ def confident_errors(
     strips: list[Strip] = []
     for error in errors[:MOST_ERRORS]:
         title = f"{error.case.name[-32:]} is {error.case.label},\n"
-        title += f"called {error.predicted} ({error.confidence:.0%})"
+        if error.estimate:
+            title += f"estimated at {error.estimate.in_words(model.diagnostic_task)}"
+        else:
+            title += f"called {error.predicted} ({error.confidence:.0%})"
         strips.append((title, misleading_images(model, error)))
     return _strips(strips, cache)
 
@@ -88,12 +91,14 @@ def prototype_use(model: CaseClassifier, images: Sequence[int]) -> Figure:
     return figure
 
 
-def deletion(curves: dict[str, list[float]]) -> Figure:
+def deletion(curves: dict[str, list[float]], has_classes: bool) -> Figure:
     figure, panel = new_chart(CHART_HEIGHT)
     removed = 100 * np.array(curves["removed"])
     panel.plot(removed, curves["strongest_first"], "o-", label="strongest evidence first")
     panel.plot(removed, curves["random"], "o--", color="0.5", label="at random")
-    panel.set(xlabel="Images removed (%)", ylabel="Probability of the predicted class", ylim=(0, 1))
+    panel.set(xlabel="Images removed (%)", ylabel="Mean change of the estimate")
+    if has_classes:
+        panel.set(ylabel="Probability of the predicted class", ylim=(0, 1))
     panel.legend(frameon=False)
     return figure
 

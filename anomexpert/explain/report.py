@@ -83,7 +83,9 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
     mapped = [prediction for prediction in predictions if prediction.refer != NOVEL]
     page = render(
         __package__,
-        "explain.html",
+        "explain.html" if task.has_classes else "explain_number.html",
+        task=task,
+        amount=task.amount,
         scores=found.scores,
         figures=found.figures,
         cautions=list(dict.fromkeys([COLLAPSED] * has_collapsed + model_cautions(model))),
@@ -99,7 +101,7 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
         in_a_card=IN_A_CARD,
         selection="selection" in found.figures and _selection_table(found),
         planes="prototypes" in found.scores and _planes_table(found.scores),
-        calibration=_calibration_table(found.scores),
+        calibration=task.has_classes and _calibration_table(found.scores),
         cases=cases,
         pages=pages,
         shown=with_heat_maps(pictures, mapped),
@@ -125,8 +127,9 @@ def _selection_table(found: Explanation) -> TextTable:
         [name, *map(plane, values.tolist(), numbers.tolist())]
         for name, values, numbers in zip(model.class_names, *top, strict=True)
     ]
-    header = ["Class", "First", "Second", "Third"][: len(rows[0])]
-    return TextTable("The prototypes that each class selects most, by mean weight", header, rows)
+    noun = "class" if model.diagnostic_task.has_classes else "output"
+    header = [noun.capitalize(), "First", "Second", "Third"][: len(rows[0])]
+    return TextTable(f"The prototypes that each {noun} selects most, by mean weight", header, rows)
 
 
 def _planes_table(scores: dict[str, Any]) -> TextTable:

@@ -13,7 +13,7 @@ from anomexpert.bags import CaseBatch, features_of
 from anomexpert.data.variables import values_of
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
-from anomexpert.explain.evidence import evidence_for, leading_classes
+from anomexpert.explain.evidence import evidence_for, leading_classes, weight_in_answer
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.diagnosing import diagnose
 from anomexpert.inference.predictor import CASES_IN_A_BATCH
@@ -58,7 +58,12 @@ def evidence_areas(model: CaseClassifier, predictions: Sequence[Prediction]) -> 
 def deletion_curves(
     model: CaseClassifier, predictions: Sequence[Prediction]
 ) -> dict[str, list[float]]:
-    """The mean probability of the predicted class as images are removed. One always stays."""
+    """The mean probability of the predicted class as images are removed. One always stays.
+
+    For a number, it is the mean distance of the estimate from that of the whole exam.
+    """
+    task = model.diagnostic_task
+    whole = task.probabilities(torch.stack([p.diagnosis.logits for p in predictions]))
     random = np.random.default_rng(0)
     names = [leading_classes(model, prediction)[0] for prediction in predictions]
     classes = [model.class_names.index(name) for name in names]
@@ -78,14 +83,12 @@ def deletion_curves(
             starts = range(0, len(bags), CASES_IN_A_BATCH)
             batches = [batch(bags, slice(start, start + CASES_IN_A_BATCH)) for start in starts]
             logits = torch.stack([diagnosis.logits for diagnosis in diagnose(model, batches)])
-            probabilities = model.diagnostic_task.probabilities(logits)
-            means.append(probabilities[range(len(bags)), classes].mean().item())
+            found = task.probabilities(logits)
+            found = found if task.has_classes else (found - whole).abs()
+            means.append(found[range(len(bags)), classes].mean().item())
         return means
 
-    strongest = [
-        (-evidence_for(model, p.diagnosis, name)).argsort().numpy()
-        for p, name in zip(predictions, names, strict=True)
-    ]
+    strongest = [(-weight_in_answer(model, p)).argsort().numpy() for p in predictions]
     shuffled = [curve([random.permutation(o) for o in strongest]) for _ in range(RANDOM_DRAWS)]
     return {
         "removed": list(REMOVED_SHARES),

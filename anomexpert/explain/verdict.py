@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from anomexpert.data.cases import Case
 from anomexpert.inference.decision import Prediction
+from anomexpert.inference.interval import COVERAGE, NumberEstimate
 from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.operating_point import POSITIVE
@@ -19,17 +20,18 @@ class Verdict:
 
 def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
     """A referral comes before whatever the model leans to."""
+    task = model.diagnostic_task
+    nothing = f"no {task.answer_noun}"
     if prediction.impossible_values:
-        return Verdict(
-            "Refer: an impossible clinical value, no diagnosis", [to_correct(prediction)]
-        )
+        return Verdict(f"Refer: an impossible clinical value, {nothing}", [to_correct(prediction)])
     if prediction.refer == UNFAMILIAR:
         reason = (
             "These images are unlike those that the model was trained on, so its output means "
             "nothing here."
         )
-        return Verdict("Refer: unfamiliar images, no diagnosis", [reason])
-    task = model.diagnostic_task
+        return Verdict(f"Refer: unfamiliar images, {nothing}", [reason])
+    if prediction.estimate:
+        return _of_a_number(model, prediction, prediction.estimate)
     if prediction.refer == NOVEL:
         reasons = [f"The model would call this case normal. {_novelty(prediction)}"]
         reasons.append(model.decision_rule.novelty_limit.in_words())
@@ -76,6 +78,23 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
     return Verdict(f"{answer}, but {label}", reasons)
 
 
+def _of_a_number(model: CaseClassifier, prediction: Prediction, found: NumberEstimate) -> Verdict:
+    task, interval = model.diagnostic_task, model.decision_rule.prediction_interval
+    value, low, high = map(task.amount, (found.value, found.low, found.high))
+    if prediction.refer == UNCALIBRATED:
+        reason = f"Its estimate is {value}, and it has no prediction interval."
+        return Verdict("Refer: the model cannot tell how far off it may be", [reason])
+    if not prediction.refer:
+        answer = f"Estimate {value} ({COVERAGE:.0%} interval {low} to {high})"
+        return Verdict(answer, [interval.in_words()])
+    reasons = [f"Its estimate is {found.in_words(task)}.", interval.caution()]
+    reasons += [
+        f"With the files that were left out, it would be {task.label_in_words(other)}."
+        for other in prediction.not_ruled_out
+    ]
+    return Verdict("Refer: the model is uncertain", list(filter(None, reasons)))
+
+
 def to_correct(prediction: Prediction) -> str:
     names = " and ".join(prediction.impossible_values)
     return (
@@ -106,7 +125,8 @@ def exam_cautions(model: CaseClassifier, case: Case) -> list[str]:
             f"The held-out cases had at least {sizes[0]} images, and typically {sizes[1]}; "
             f"this one has {count}."
         )
-    warning = "The confidence does not allow for views that are missing."
+    sureness = "confidence" if model.diagnostic_task.has_classes else "prediction interval"
+    warning = f"The {sureness} does not allow for views that are missing."
     return [" ".join(["This exam may be incomplete.", *facts, warning])] if facts else []
 
 

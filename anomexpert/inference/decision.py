@@ -61,6 +61,14 @@ class Prediction:
         """Higher is less like the normal training cases. None if the model remembers none."""
         return self.diagnosis.novelty
 
+    @property
+    def misses_label(self) -> bool:
+        """Whether a known label is another than the answer, or lies outside its interval."""
+        if self.estimate is None or not self.case.label:
+            return self.case.label not in ("", self.predicted)
+        label = float(self.case.label)
+        return label < self.estimate.low or label > self.estimate.high
+
 
 class Decided(NamedTuple):
     """What a rule makes of the logits of several cases. Each tensor has a row for each."""

@@ -199,6 +199,8 @@ class Predictor:
         task, rule = self.model.diagnostic_task, self.model.decision_rule
         logits = torch.stack([diagnosis.logits for diagnosis in self.diagnose([whole, rest])])
         before, after = task.labels(rule.apply(task, logits).predicted)
+        if (half_width := rule.prediction_interval.half_width) is not None:
+            return before if abs(float(before) - float(after)) > half_width else ""
         return "" if before == after or task.is_normal(before) else before
 
     def _features(self, cases: Sequence[Case], stores: Sequence[ArrayStore]) -> Tensor:

@@ -26,7 +26,7 @@ def score(model: TrainedModel, predictions: Sequence[Prediction]) -> dict[str, f
     task, cases = model.diagnostic_task, [prediction.case for prediction in predictions]
     unlabelled = [case.id for case in cases if not case.label]
     require(not unlabelled, f"Cases {some(unlabelled)} have no label, and cannot be scored.")
-    scores = _of_classes(model, predictions) if task.has_classes else _of_numbers(predictions)
+    scores = _of_classes(model, predictions) if task.has_classes else number_scores(predictions)
     if model.calibration:
         for reason in (UNCERTAIN, UNFAMILIAR):
             scores[reason] = sum(p.refer == reason for p in predictions) / len(predictions)
@@ -39,7 +39,8 @@ def score(model: TrainedModel, predictions: Sequence[Prediction]) -> dict[str, f
     return scores | pointing_scores(predictions)
 
 
-def _of_numbers(predictions: Sequence[Prediction]) -> dict[str, float]:
+def number_scores(predictions: Sequence[Prediction]) -> dict[str, float]:
+    """The mean absolute error, the correlation and the coverage of labelled cases' estimates."""
     truth = np.array([float(prediction.case.label) for prediction in predictions])
     rows = [(e.value, e.low, e.high) for e in (p.estimate for p in predictions) if e]
     estimates, low, high = np.array(rows).T

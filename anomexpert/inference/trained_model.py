@@ -87,6 +87,11 @@ class TrainedModel(LightningModule, ABC):
         """A model has at most one. An ensemble has those of its members."""
         return [] if self.clinical_term is None else [self.clinical_term]
 
+    def variable_parts(self, values: Tensor) -> Tensor:
+        """(variables, classes): what each of one case's (1, variables) values adds."""
+        assert self.clinical_term is not None
+        return self.clinical_term.parts(values)[0]
+
     @property
     def clinical_variables(self) -> list[Variable]:
         """The columns of `CaseBatch.variables`."""

@@ -18,6 +18,8 @@ from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.saving.onnx import REFERRALS, onnx_outputs, without_logging
 
 MOST_DIFFERING_SHARE = 0.05
+SAME_ESTIMATE = 0.1
+"""In standard deviations of the training labels."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,9 @@ class Agreement:
     same_class: int
     same_referral: int
     largest_change: float
-    """Of any probability."""
+    """Of any probability, or of the estimate of a number."""
+    has_classes: bool = True
+    """If not, `same_class` counts the estimates that differ by under `SAME_ESTIMATE`."""
 
     @property
     def is_close(self) -> bool:
@@ -35,6 +39,11 @@ class Agreement:
         return differing <= max(1, MOST_DIFFERING_SHARE * self.cases)
 
     def __str__(self) -> str:
+        if not self.has_classes:
+            return (
+                f"estimates within {self.largest_change:.3g}, and the same referral in "
+                f"{self.same_referral} of {self.cases} cases"
+            )
         return (
             f"the same class in {self.same_class} of {self.cases} cases, the same referral in "
             f"{self.same_referral}, and probabilities within {self.largest_change:.3f}"
@@ -93,9 +102,12 @@ def agreement(
         exact = rule.decide(task, Case("", (), ""), diagnosis)
         rough = run(pixels, None if values is None else values[0])
         (label,) = task.labels(rule.apply(task, rough["logits"][None]).predicted)
-        same_class += label == exact.predicted
+        if exact.estimate:
+            same_class += abs(float(label) - exact.estimate.value) < SAME_ESTIMATE * task.logit_unit
+        else:
+            same_class += label == exact.predicted
         # The file of a model without a calibration refers no case.
         same_referral += "refer" not in rough or REFERRALS[int(rough["refer"])] == exact.refer
         change = task.probabilities(rough["logits"]) - task.probabilities(diagnosis.logits)
         largest_change = max(largest_change, change.abs().max().item())
-    return Agreement(count, same_class, same_referral, largest_change)
+    return Agreement(count, same_class, same_referral, largest_change, task.has_classes)

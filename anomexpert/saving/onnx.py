@@ -61,6 +61,8 @@ class _OneCase(nn.Module):
         values = None if variables is None else variables[None]
         diagnosis = self.model.aggregate_with_variables(_OneBag(features, mask), values)
         outputs = {"logits": diagnosis.logits[0], "evidence": diagnosis.evidence[0]}
+        if not (task := self.model.diagnostic_task).has_classes and self.model.evidence_is_signed:
+            outputs["evidence"] = task.logit_unit * diagnosis.evidence[0]
         if (maps := encoder.heat_maps(given)) is not None:
             outputs["heat_maps"] = maps
         if (maps := encoder.novelty_maps(given)) is not None:
@@ -73,7 +75,9 @@ class _OneCase(nn.Module):
     ) -> dict[str, Tensor]:
         task, rule = self.model.diagnostic_task, self.model.decision_rule
         if rule.calibration is None:
-            return {}
+            return (
+                {} if task.has_classes else {"predicted": task.probabilities(logits)[0, 0].double()}
+            )
         # In float64, as in `predict`: a threshold can lie nearer to 1 than float32 can tell.
         found = rule.apply(task, logits.double())
         is_unfamiliar = rule.calibration.is_unfamiliar(features)
@@ -82,18 +86,19 @@ class _OneCase(nn.Module):
             refer = torch.where(
                 rule.novelty_limit.refers(task, found.predicted, novelty)[0], 3, refer
             )
-        return {
-            "calibrated": found.calibrated[0],
-            "predicted": found.predicted[0].long(),
-            "refer": torch.where(is_unfamiliar, 2, refer),
-        }
+        answer = {"calibrated": found.calibrated[0], "predicted": found.predicted[0].long()}
+        if (half_width := rule.prediction_interval.half_width) is not None:
+            value = found.predicted[0]
+            answer = {"predicted": value, "low": value - half_width, "high": value + half_width}
+        return answer | {"refer": torch.where(is_unfamiliar, 2, refer)}
 
 
 def write_onnx(model: TrainedModel, file: Path) -> None:
     """uint8 `pixels` (images, 3, side, side) → `logits` (classes,), `evidence` (images, classes).
 
     A calibrated model also gives `calibrated` (classes,), `predicted` as its task's target, and
-    `refer` as an index into `REFERRALS`.
+    `refer` as an index into `REFERRALS`. A model of a number gives `predicted`, `low` and `high`
+    in the label's unit, and no `calibrated`.
     One with a learned read-out gives `heat_maps` (images, rows, columns).
     One that remembers normal patches gives `novelty_maps` of that shape, and `novelty`.
     A model of feature bags takes float32 `features` (instances, width) instead.
@@ -128,10 +133,13 @@ def _checked_onnx(model: TrainedModel) -> bytes:
         raise NotExportable(f"{cannot} ({type(error).__name__})") from error
     for found, wanted in zip(results, expected, strict=True):
         # The decision is checked on the runtime's own logits, since these may lie at a threshold.
-        decided = model.decision_rule.apply(model.diagnostic_task, found["logits"][None].double())
+        task = model.diagnostic_task
+        decided = model.decision_rule.apply(task, found["logits"][None].double())
         is_same = torch.allclose(found["logits"], wanted["logits"], rtol=1e-3, atol=1e-3)
         if "predicted" in found:
-            is_same &= found["predicted"].equal(decided.predicted[0].long())
+            predicted, tolerance = decided.predicted[0].double(), 1e-4 * task.logit_unit
+            is_same &= torch.allclose(found["predicted"].double(), predicted, atol=tolerance)
+        if "calibrated" in found:
             is_same &= torch.allclose(found["calibrated"], decided.calibrated[0], atol=1e-6)
         if not is_same:
             raise NotExportable(f"{cannot} (its results would differ)")

@@ -30,6 +30,8 @@ class Regression(Task):
 
     has_classes = False
     metric_names = NUMBER_METRICS
+    ranking_metric = ("correlation", 0.0)
+    answer_noun = "estimate"
     answer = "an estimate of a number, with a 90% prediction interval"
     notes = (
         "The mean absolute error (mae) is in the label's unit. The coverage is the share of the "

@@ -60,7 +60,10 @@ class Task(ABC):
     """Whether the classes exclude each other, as a confusion matrix or a softmax assumes."""
     learns_from_normal_alone: ClassVar[bool] = False
     metric_names: ClassVar[tuple[str, ...]] = METRICS
+    ranking_metric: ClassVar[tuple[str, float]] = ("auc", 0.5)
+    """The metric that no shift of the logits changes, and its value by chance."""
     class_noun: ClassVar[str] = "Class"
+    answer_noun: ClassVar[str] = "diagnosis"
     answer: ClassVar[str] = "one of {} classes"
     """What a model gives a case, with a place for the number of classes."""
     notes: ClassVar[tuple[str, ...]] = ()

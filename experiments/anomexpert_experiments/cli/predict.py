@@ -55,9 +55,11 @@ def _is_model(path: Path) -> bool:
 
 def _line(task: Task, prediction: Prediction) -> str:
     if prediction.refer == UNFAMILIAR:
-        return f"{prediction.case.id}: no diagnosis. Refer: {UNFAMILIAR}."
+        return f"{prediction.case.id}: no {task.answer_noun}. Refer: {UNFAMILIAR}."
     if task.learns_from_normal_alone:
         return f"{prediction.case.id}: {prediction.predicted} (novelty {prediction.novelty:.3f})."
     refer = f" Refer: {prediction.refer}." if prediction.refer else ""
+    if prediction.estimate:
+        return f"{prediction.case.id}: {prediction.estimate.in_words(task)}.{refer}"
     line = f"{prediction.case.id}: {prediction.predicted} ({prediction.confidence:.0%}).{refer}"
     return f"{line} Operating point: {prediction.decision}." if prediction.decision else line

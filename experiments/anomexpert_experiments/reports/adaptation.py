@@ -10,6 +10,7 @@ from anomexpert import CaseClassifier, Prediction
 from anomexpert.adaptation.adapting import FOLDS, Adaptation
 from anomexpert.evaluation.accuracy import Estimate, Sample, difference_of
 from anomexpert.evaluation.bootstrap import Array, interval
+from anomexpert.evaluation.errors import resampled_estimate
 from anomexpert.evaluation.thresholds import FEWEST_CASES
 from anomexpert.inference.operating_point import positive_condition
 from anomexpert.inference.prediction_files import predictions_table
@@ -19,6 +20,7 @@ from anomexpert.pages.cautions import Caution, as_warnings
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import counted, decimal, percent
 from anomexpert_experiments.records.notes import data_notes
+from anomexpert_experiments.reports.numbers.measures import TITLES
 from anomexpert_experiments.reports.scored import ScoredCases
 
 ADAPTATION_FORMAT = 1
@@ -58,10 +60,17 @@ class AdaptationReport:
         if not self.scored:
             return f"{text}, without labels. That set only which images are familiar."
         head = "refitted its head, and " * self.found.has_new_head
+        rule = (
+            "calibration, thresholds and referral" if self._has_classes else "offset and interval"
+        )
         return (
             f"{text}, {len(self.scored[0].table):,} of them with a label. That {head}set its "
-            "calibration, thresholds and referral anew, and which images are familiar."
+            f"{rule} anew, and which images are familiar."
         )
+
+    @property
+    def _has_classes(self) -> bool:
+        return self.model.diagnostic_task.has_classes
 
     def answer(self) -> list[str]:
         unfamiliar = self.changes[0]
@@ -70,9 +79,8 @@ class AdaptationReport:
             f"Unfamiliar cases go from {unfamiliar.before:.1%} to {unfamiliar.after:.1%}.",
         ]
         if not self.scored:
-            sentences.append(
-                "Its accuracy at this site is UNKNOWN, and its thresholds may not hold."
-            )
+            score, rule = ("accuracy", "thresholds") if self._has_classes else ("error", "interval")
+            sentences.append(f"Its {score} at this site is UNKNOWN, and its {rule} may not hold.")
         else:
             sentences.append(self._head_in_words())
         return sentences + [
@@ -80,13 +88,16 @@ class AdaptationReport:
         ]
 
     def _head_in_words(self) -> str:
-        if (gain := self.found.head_gain) is None:
+        if (gain := self.found.head_gain) is None and not self._has_classes:
+            return "The model reads no images, so it has no head to refit."
+        if gain is None:
             return (
                 f"The head is unchanged. A refit is tried with {FEWEST_CASES} patients or more in "
                 "each of two classes, if the model reads images."
             )
+        metric = "AUC" if self._has_classes else "correlation"
         change = (
-            f"changed the AUC out of fold by {decimal(gain.value, '+')} (95% interval "
+            f"changed the {metric} out of fold by {decimal(gain.value, '+')} (95% interval "
             f"{decimal(gain.low, '+')} to {decimal(gain.high, '+')})"
         )
         if self.found.has_new_head:
@@ -110,6 +121,8 @@ class AdaptationReport:
             change_of_share(name, sample, [referred(of, reason) for of in pair], everyone)
             for name, reason in (("Unfamiliar", UNFAMILIAR), ("Referred for any reason", None))
         ]
+        if self.scored and not self._has_classes:
+            return rows + _changes_of_errors(*self.scored)
         return rows + (self._with_labels(*self.scored) if self.scored else [])
 
     def _with_labels(self, old: ScoredCases, new: ScoredCases) -> list[Change]:
@@ -194,6 +207,20 @@ def change_of_share(name: str, sample: Sample, hits: list[Array], among: Array) 
     product = float(first @ second)
     correlation = max(product - 0.5, min(product, 0)) / lengths if lengths else 0
     return Change(name, old.value, new.value, difference_of(new, old, correlation))
+
+
+def _changes_of_errors(old: ScoredCases, new: ScoredCases) -> list[Change]:
+    before, after = old.scores(), new.scores()
+    resampled = [scored.resampled_scores(old.weights) for scored in (old, new)]
+
+    def change_of(name: str) -> Change:
+        differences, value = resampled[1][name] - resampled[0][name], after[name] - before[name]
+        difference = resampled_estimate("difference", value, differences, old.patient_count)
+        return Change(TITLES[name], before[name], after[name], difference, False)
+
+    covered, everyone = [old.is_covered, new.is_covered], np.ones(len(old.table), bool)
+    coverage = change_of_share("Coverage", old.sample, covered, everyone)
+    return [change_of("mae"), change_of("correlation"), coverage]
 
 
 def _of_brier_scores(old: ScoredCases, new: ScoredCases) -> Change:

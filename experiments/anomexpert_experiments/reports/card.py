@@ -9,6 +9,7 @@ from anomexpert import CaseClassifier
 from anomexpert.encoders.memory import Memory
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import percent
+from anomexpert.tasks.task import Scale
 from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.records.notes import data_notes
 from anomexpert_experiments.reports.adaptation import (
@@ -18,6 +19,7 @@ from anomexpert_experiments.reports.adaptation import (
 )
 from anomexpert_experiments.reports.development import Development
 from anomexpert_experiments.reports.formats import markdown_table, markdown_text
+from anomexpert_experiments.reports.numbers import measures
 from anomexpert_experiments.reports.protocol import training_protocol
 from anomexpert_experiments.reports.study_tables import TITLES
 
@@ -31,7 +33,7 @@ It takes all images of one exam, in any number, and gives {answer}.
 import anomexpert
 
 prediction = anomexpert.load("THIS_FOLDER"{trust}).predict("EXAM_FOLDER"{variables})
-print(prediction.predicted, prediction.calibrated, prediction.refer)
+print({printed}, prediction.refer)
 ```
 
 ## Training
@@ -55,12 +57,32 @@ FOLDS = (
     "trained on it nor was chosen by it. Those predictions also set the calibration. The ensemble "
     "itself has seen all those cases, so only others can test it, with `anomexpert test`."
 )
+SHARING = (
+    "Weights can retain something of their training images. Share them as your approval allows."
+)
 LIMITS = (
     "It knows no other class: any other finding may be missed, or be given one of these.",
     "Its accuracy at another hospital, or with another scanner or protocol, is unknown.",
     "`refer` is `uncertain` when another answer cannot be ruled out, and `unfamiliar` when the "
     "images are unlike those of training. An empty `refer` does not make a prediction right.",
-    "Weights can retain something of their training images. Share them as your approval allows.",
+    SHARING,
+)
+LIMITS_OF_A_NUMBER = (
+    "Its estimates are in the unit of its training labels, and seldom leave their range.",
+    "Its error at another hospital, or with another scanner or protocol, is unknown.",
+    "`refer` is `unfamiliar` when the images are unlike those of training. An empty `refer` does "
+    "not make an estimate right.",
+    SHARING,
+)
+ONE_RUN_OF_A_NUMBER = "One run with one seed. The validation cases set the prediction interval."
+FOLDS_OF_A_NUMBER = (
+    "Out-of-fold scores are of single members: each case was scored by one that did not train on "
+    "it. Those errors also set the prediction interval. The ensemble itself has seen all those "
+    "cases, so only others can test it, with `anomexpert test`."
+)
+ONNX_OUTPUTS_OF_A_NUMBER = (
+    "It gives the estimate as `predicted` and its interval as `low` and `high`, all in the label's "
+    "unit, each image's `evidence`, and `refer` (0 for none, 1 for uncertain, 2 for unfamiliar)."
 )
 FINGERPRINTS = (
     "`model.safetensors` holds a fingerprint of each of the {count:,} images that it has "
@@ -111,7 +133,6 @@ def model_card(
     if folded := results.get("out_of_fold"):
         renamed = {OUT_OF_FOLD if s == folded else s: n for s, n in results["support"].items()}
         results = results | {OUT_OF_FOLD: results[folded], "support": renamed}
-    support = results["support"]
     scored = [s for s in (OUT_OF_FOLD, *PREDICTION_FILES) if s in results and s != folded]
     notes = [markdown_text(str(caution)) for caution in data_notes(results)]
     for split in (split for split in scored if "kappa" in results[split]):
@@ -120,20 +141,49 @@ def model_card(
         notes.append(
             f"On {split} cases: quadratic kappa {agreement}, mean error {error:.3f} grades."
         )
-    counts = [[name, *(cases[name] for cases in support.values())] for name in model.class_names]
-    splits = [f"{split} cases" for split in support]
-    scores = [[split, *(percent(results[split][name]) for name in TITLES)] for split in scored]
-    parts = [
-        markdown_table(TextTable("", ["Class", *splits], counts)),
-        "## Results",
-        FOLDS if OUT_OF_FOLD in results else ONE_RUN,
-        markdown_table(TextTable("", ["Split", *TITLES.values()], scores)),
-        markdown_text(" ".join(in_words)),
-    ]
+    has_folds = OUT_OF_FOLD in results
+    if model.diagnostic_task.has_classes:
+        parts = _results_of_classes(model, results, scored, has_folds)
+    else:
+        parts = _results_of_a_number(model, results, scored, has_folds)
+    parts.append(markdown_text(" ".join(in_words)))
     training = f"{training_protocol(config)}."
     if not model.diagnostic_task.learns_from_normal_alone:
         training += f" It has {results['parameters']:,} parameters."
     return _card(model, training, parts, [*notes, *_limits(model, has_onnx), *extra_notes])
+
+
+def _results_of_classes(
+    model: CaseClassifier, results: dict[str, Any], scored: list[str], has_folds: bool
+) -> list[str]:
+    support = results["support"]
+    counts = [[name, *(cases[name] for cases in support.values())] for name in model.class_names]
+    splits = [f"{split} cases" for split in support]
+    scores = [[split, *(percent(results[split][name]) for name in TITLES)] for split in scored]
+    return [
+        markdown_table(TextTable("", ["Class", *splits], counts)),
+        "## Results",
+        FOLDS if has_folds else ONE_RUN,
+        markdown_table(TextTable("", ["Split", *TITLES.values()], scores)),
+    ]
+
+
+def _results_of_a_number(
+    model: CaseClassifier, results: dict[str, Any], scored: list[str], has_folds: bool
+) -> list[str]:
+    task = model.diagnostic_task
+    names, scale = task.metric_names, task.scale or Scale()
+    scores = [
+        [split, *(measures.written(task, name, results[split][name]) for name in names)]
+        for split in scored
+    ]
+    return [
+        f"Its training labels had a mean of about {task.amount(scale.mean)} and a standard "
+        f"deviation of about {task.amount(scale.spread)}.",
+        "## Results",
+        FOLDS_OF_A_NUMBER if has_folds else ONE_RUN_OF_A_NUMBER,
+        markdown_table(TextTable("", ["Split", *(measures.TITLES[n] for n in names)], scores)),
+    ]
 
 
 def adapted_card(report: AdaptationReport, first: Development, has_onnx: bool) -> str:
@@ -151,7 +201,9 @@ def adapted_card(report: AdaptationReport, first: Development, has_onnx: bool) -
 
 def _card(model: CaseClassifier, training: str, parts: list[str], notes: list[str]) -> str:
     names, modules = [v.name for v in model.clinical_variables], model.modules_to_trust()
+    printed = "prediction.predicted, prediction.calibrated"
     return CARD.format(
+        printed=printed if model.diagnostic_task.has_classes else "prediction.estimate",
         variables=f", {dict.fromkeys(names)}" if names else "",
         trust=f", trust={json.dumps(modules)}" if modules else "",
         method=markdown_text(model.method_name),
@@ -166,6 +218,7 @@ def _limits(model: CaseClassifier, has_onnx: bool) -> list[str]:
     """What holds for the model itself, however it was scored."""
     task, rule = model.diagnostic_task, model.decision_rule
     notes = list(LIMITS[1:] if task.learns_from_normal_alone else LIMITS)
+    notes = notes if task.has_classes else list(LIMITS_OF_A_NUMBER)
     notes += map(markdown_text, rule.promises(task) + rule.cautions(task))
     notes += task.notes
     if model.calibration and not task.has_one_class_a_case:
@@ -181,7 +234,9 @@ def _limits(model: CaseClassifier, has_onnx: bool) -> list[str]:
         notes.append(BAGS.format(width=width))
     elif has_onnx:
         notes.append(ONNX.format(side=model.encoder.config.image_size))
-    if has_onnx:
+    if has_onnx and not task.has_classes:
+        notes[-1] += f" {ONNX_OUTPUTS_OF_A_NUMBER}"
+    elif has_onnx:
         one_class = task.has_one_class_a_case
         predicted = (
             "an index into the `classes`" if one_class else "0 or 1 for each of the `classes`"

@@ -15,6 +15,7 @@ from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.reports.accuracy import follow_ups, words
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.card import model_card
+from anomexpert_experiments.reports.numbers.content import number_content
 from anomexpert_experiments.reports.scored import rescored
 from anomexpert_experiments.runs.opening import DataOptions, Trained
 from anomexpert_experiments.runs.stored_data import developing_patients
@@ -52,6 +53,8 @@ def _results(trained: Trained) -> tuple[dict[str, Any], list[str]]:
     if not ("test" in results and (run / PREDICTION_FILES["test"]).is_file()):
         return results, []
     stored = Stored(run)
+    if not stored.task.has_classes:
+        return results, number_content(stored).answer
     figures = [
         *follow_ups.within_sites(stored),
         words.answer(stored),

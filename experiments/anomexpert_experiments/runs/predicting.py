@@ -39,8 +39,8 @@ def one_model(runs: Sequence[Path], trust: Sequence[str], device: str) -> CaseCl
         fit_on_stored_scores(ensemble, scores, out_of_fold=False)
     else:
         logger.warning(
-            "These models have no validation cases in common, so their thresholds are averaged "
-            "and promise nothing."
+            "These models have no validation cases in common, so their decision rules are "
+            "averaged and promise nothing."
         )
     return ensemble
 
@@ -93,7 +93,11 @@ def write_predictions(
 
 def json_entry(prediction: Prediction, page: str) -> dict[str, Any]:
     names = ("predicted", "refer", "probabilities", "calibrated")
-    entry = {"case": prediction.case.id, "page": page} | {n: getattr(prediction, n) for n in names}
+    entry: dict[str, Any] = {"case": prediction.case.id, "page": page}
+    if found := prediction.estimate:
+        entry |= {"predicted": found.value, "low": found.low, "high": found.high}
+        return entry | {"refer": prediction.refer}
+    entry |= {name: getattr(prediction, name) for name in names}
     if prediction.novelty is not None:
         entry["novelty"] = prediction.novelty
     if decision := prediction.decision:

@@ -11,7 +11,7 @@ from PIL import ImageDraw, ImageFont, ImageOps
 from anomexpert import CaseClassifier, Prediction
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import shown_images
-from anomexpert.explain.evidence import evidence_for, leading_classes
+from anomexpert.explain.evidence import leading_classes, weight_in_answer
 from anomexpert.explain.heat_maps import meaning_of_colour, overlaid
 from anomexpert.inference.pointing import mapped_images
 from anomexpert.pages.charts import font_file_for
@@ -42,14 +42,15 @@ def key_images(
         legend = "The exam's first images. They are no evidence for anything."
     else:
         name = leading_classes(model, prediction)[0]
-        order = evidence_for(model, prediction.diagnosis, name).argsort(descending=True)
+        order = weight_in_answer(model, prediction).argsort(descending=True)
         chosen = [images[index] for index in order[:IN_A_ROW].tolist()]
         maps = {image: heat_map for image, heat_map, _ in mapped_images([prediction])}
         task = model.diagnostic_task
         of_maps = f"{_SCALE} {meaning_of_colour(task.learns_from_normal_alone)}"
+        answer = task.label_in_words(name) if task.has_classes else "the estimate"
         legend = (
             f"Of {counted(len(images), 'image')}, these count most for "
-            f"{task.label_in_words(name)}. {of_maps if maps else _NO_MAPS}"
+            f"{answer}. {of_maps if maps else _NO_MAPS}"
         )
     shown = shown_images(chosen, cache, TILE[0])
     return [

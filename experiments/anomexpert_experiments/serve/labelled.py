@@ -12,7 +12,7 @@ from anomexpert.data.cases import Case, Cohort, Excluded, Image, raise_problems
 from anomexpert.data.needs import labelled_for
 from anomexpert.data.privacy import with_identities
 from anomexpert.data.sources.known_exams import ExamIds, LabelRows, labels_of_exams
-from anomexpert.data.sources.labels import with_target
+from anomexpert.data.sources.labels import with_doubts_about_labels, with_target
 from anomexpert.data.sources.sheets import SheetFormat
 from anomexpert.errors import require
 from anomexpert.files.storage import write_table
@@ -27,6 +27,7 @@ from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import Task
 from anomexpert_experiments.records.reading import task_of
 from anomexpert_experiments.records.results import Results
+from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs.recording import record_excluded, write_cohort
 from anomexpert_experiments.runs.scoring import support
 from anomexpert_experiments.serve.exams import Exam, Result
@@ -63,7 +64,9 @@ def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
             excluded.append(Excluded(exam.case, "no label" if exam.standing else "no result"))
     require(cases, f"No exam in {folder} has both a result and a label in {sheet}.")
     cohort = with_target(Cohort(cases, names_patients=True), task.target)
-    raise_problems(cohort.problems)
+    if not task.has_classes:  # A class that the model does not know is refused below.
+        cohort = with_doubts_about_labels(cohort, task.target, layout)
+    raise_problems(cohort.problems + cohort.doubts)
     cases = labelled_for(task, with_identities(cohort, layout.keep_columns).cases)
 
     table = _table(cases, results)
@@ -71,7 +74,11 @@ def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
     (out / "excluded.csv").unlink(missing_ok=True)
     write_table(out / "predictions.csv", table)
     write_cohort(cases, out)
-    outcomes = Outcomes.count(task, table["label"], table["predicted"], table["refer"])
+    outcomes = None
+    if task.has_classes:
+        outcomes = {
+            "test": Outcomes.count(task, table["label"], table["predicted"], table["refer"])
+        }
     if lacking := sum(bool(result.entry["skipped"]) for result in results):
         warnings.append(f"Exams of which the model did not see every file: {lacking}.")
     if unchecked := sum(result.has_training_image is None for result in results):
@@ -79,7 +86,7 @@ def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
     replace(
         Results.of(about),
         test=_scores(task, table),
-        outcomes={"test": outcomes},
+        outcomes=outcomes,
         support={"test": support(cases, task)},
         cases={"test": len(cases)},
         excluded=record_excluded(excluded, out),
@@ -106,6 +113,8 @@ def _table(cases: Sequence[Case], results: Sequence[Result]) -> pd.DataFrame:
 
 
 def _scores(task: Task, table: pd.DataFrame) -> dict[str, float]:
+    if not task.has_classes:
+        return ScoredCases(table, task).scores()
     labels, predicted = (task.targets(table[name].tolist()) for name in ("label", "predicted"))
     scores = task.metrics(probabilities_in(table, task).numpy(), labels.numpy(), predicted.numpy())
     calibrated = [CALIBRATED_PREFIX + name for name in task.class_names]

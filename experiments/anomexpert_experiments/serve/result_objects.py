@@ -75,9 +75,15 @@ def references_to(files: Sequence[Path]) -> list[Reference]:
 
 
 def structured_report(statement: Statement, filing: Filing) -> Dataset:
-    probabilities = [
-        sr.Measurement(_code(f"Probability of {name}"), float(probability), codes.UCUM.NoUnits)
-        for name, probability in statement.probabilities.items()
+    numbers = {f"Probability of {name}": p for name, p in statement.probabilities.items()}
+    if found := statement.estimate:
+        # The model does not know which unit its training labels had.
+        numbers["Estimate, in the unit of the training labels"] = found.value
+        numbers["Lower end of the prediction interval"] = found.low
+        numbers["Upper end of the prediction interval"] = found.high
+    measurements = [
+        sr.Measurement(_code(name), float(value), codes.UCUM.NoUnits)
+        for name, value in numbers.items()
     ]
     referral = _code(f"Referred: {statement.refer}" if statement.refer else "Not referred")
     group = sr.MeasurementsAndQualitativeEvaluations(
@@ -86,7 +92,7 @@ def structured_report(statement: Statement, filing: Filing) -> Dataset:
         algorithm_id=sr.AlgorithmIdentification(
             f"{MAKER}: {statement.method}", statement.model_id, [f"software {_VERSION}"]
         ),
-        measurements=probabilities,
+        measurements=measurements,
         qualitative_evaluations=[sr.QualitativeEvaluation(_code("Referral"), referral)],
     )
     conclusion = " ".join([f"{statement.answer}.", *statement.reasons])

@@ -50,8 +50,12 @@ def is_repeat(decided: Decided) -> bool:
     earlier, found = decided.exam.standing, decided.prediction
     if earlier is None or not earlier.inputs.equals(decided.exam.inputs):
         return False
-    before = earlier.entry["probabilities"]
-    is_close = all(math.isclose(p, before[c], abs_tol=1e-6) for c, p in found.probabilities.items())
+    if estimate := found.estimate:
+        tolerance = 1e-5 * estimate.logit_unit
+        is_close = math.isclose(estimate.value, earlier.entry["predicted"], abs_tol=tolerance)
+    else:
+        before, now = earlier.entry["probabilities"], found.probabilities
+        is_close = all(math.isclose(p, before[name], abs_tol=1e-6) for name, p in now.items())
     said = (earlier.refer, earlier.row["images"])
     return is_close and said == (found.refer, len(found.case.images))
 
@@ -161,7 +165,8 @@ class Publisher:
             f"Result {earlier.number} of {earlier.time} no longer holds for this patient and this "
             "exam. Disregard it, and any earlier result."
         )
-        statement = self._statement(exam, "Withdrawn: no diagnosis", [reason], "", [])
+        answer = f"Withdrawn: no {self.model.diagnostic_task.answer_noun}"
+        statement = self._statement(exam, answer, [reason], "", [])
         statement = replace(statement, number=earlier.number, replaces=None, is_notice=True)
         name = f"{exam.key}-{earlier.number}-{NOTICE}"
         return self._objects(name, statement, earlier.inputs.tags, earlier, [], _no_pictures)[0]
@@ -212,7 +217,7 @@ class Publisher:
             cautions.append(f"The model did not see {files} of this exam.")
         if prediction.refer:
             # A class or a number beside a referral would be read as a diagnosis, so there is none.
-            answer = f"Referred ({prediction.refer}): no diagnosis"
+            answer = f"Referred ({prediction.refer}): no {model.diagnostic_task.answer_noun}"
             reasons = ["A person has to read this exam."]
             if prediction.impossible_values:
                 answer += f". Check {' and '.join(prediction.impossible_values)}"
@@ -223,7 +228,7 @@ class Publisher:
         if task.learns_from_normal_alone:
             return statement  # Its scores would be read as probabilities of disease.
         probabilities = {task.label_in_words(c): p for c, p in prediction.calibrated.items()}
-        return replace(statement, probabilities=probabilities)
+        return replace(statement, probabilities=probabilities, estimate=prediction.estimate)
 
     def _statement(
         self, exam: Exam, answer: str, reasons: list[str], refer: str, cautions: list[str]

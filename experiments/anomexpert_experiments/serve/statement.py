@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from anomexpert.inference.interval import NumberEstimate
+
 _TIME = "%Y-%m-%d %H:%M:%S"
 
 
@@ -23,6 +25,8 @@ class Statement:
     """The time of the exam's previous result."""
     is_notice: bool = False
     """Whether it takes back the result with this number."""
+    estimate: NumberEstimate | None = None
+    """Of a model of a number. None for a referred case."""
 
     @property
     def purpose(self) -> str:

@@ -6,10 +6,12 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from scipy import stats
 
 import anomexpert
+from anomexpert.saving.onnx import onnx_outputs
 
 OF_CLASSES = re.compile(
     r"(?i)\bclass(es)?\b|probabilit|(?<!plane )accura|sensitivity|\bF1\b|confiden|logit|calibrat"
@@ -105,3 +107,63 @@ def test_the_report_compares_with_the_median_and_the_reader(folded, read_page):
     text = read_page(folded / "report.html").inner_text("body")
     assert "Bland–Altman plot" in text and f"on {len(read)} of the cases" in text
     assert not OF_CLASSES.findall(text)
+
+
+@pytest.fixture(scope="module")
+def elsewhere(tmp_path_factory):
+    """A site whose labels are 600 higher for the same images."""
+    return write_exams(tmp_path_factory.mktemp("elsewhere"), 30, 1, offset=600)
+
+
+def test_explain_shows_the_worst_estimates_first(cli, folded, tmp_path):
+    cli("explain", folded, "--out", tmp_path / "out")
+    table = pd.read_csv(folded / "predictions.csv").query("refer != 'unfamiliar'")
+    worst = table.loc[(table["predicted"] - table["label"]).abs().nlargest(10).index, "case"]
+    text = words_of(tmp_path / "out/explain.html")
+    assert re.findall(r"(exam\w+)\s+has the label", text)[:10] == worst.tolist()
+    for page in tmp_path.glob("out/**/*.html"):
+        assert not OF_CLASSES.findall(words_of(page)), page
+
+
+def test_the_export_and_its_onnx_file_predict_as_the_run_does(cli, folded, weights, tmp_path):
+    cli("export", folded, "--out", tmp_path / "model")
+    assert not OF_CLASSES.findall((tmp_path / "model/README.md").read_text())
+    exam = weights.parent / "exam0x03"
+    cli("predict", tmp_path / "model", exam, "--out", tmp_path / "out")
+    wanted = anomexpert.load(folded).predict(exam).estimate
+    wanted = pytest.approx([wanted.value, wanted.low, wanted.high], abs=0.1)
+    (entry,) = json.loads((tmp_path / "out/predictions.json").read_text())["cases"]
+    pixels = np.stack([np.array(Image.open(file)) for file in sorted(exam.iterdir())])
+    outputs = onnx_outputs(tmp_path / "model/model.onnx")(torch.from_numpy(pixels[:, None]))
+    for found in (entry, pd.read_csv(tmp_path / "out/predictions.csv").iloc[0], outputs):
+        assert [float(found[name]) for name in ("predicted", "low", "high")] == wanted
+    evidence = pd.read_csv(tmp_path / "out/evidence.csv")["evidence_estimate"]
+    assert outputs["evidence"][:, 0].tolist() == pytest.approx(evidence.tolist(), abs=0.1)
+
+
+def test_a_test_finds_a_sites_offset_and_adapting_removes_it(cli, folded, elsewhere, tmp_path):
+    cli("test", folded, "--data.source", elsewhere, "--out", tmp_path / "test")
+    text = words_of(tmp_path / "test/report.html")
+    assert "The error does not hold" in text and "The prediction interval does not hold" in text
+    cli("adapt", folded, "--data.source", elsewhere, "--no-onnx", "--out", tmp_path / "adapted")
+    for page in ("test/report.html", "adapted/report.html", "adapted/README.md"):
+        assert not OF_CLASSES.findall(words_of(tmp_path / page)), page
+    others = write_exams(tmp_path / "others", 20, 2, offset=600)
+    cli("test", tmp_path / "adapted", "--data.source", others, "--out", tmp_path / "after")
+    before, after = (metrics_of(tmp_path / name)["test"] for name in ("test", "after"))
+    assert before["mae"] > 500 and after["mae"] < 250 and after["coverage"] >= 0.7
+
+
+def test_too_few_held_out_patients_promise_nothing(cli, options, tmp_path, capsys):
+    cli("fit", *options, "--model=MeanNetMIL", "--trainer.max_epochs=2", "--out", tmp_path)
+    printed = capsys.readouterr().out
+    assert "TOO FEW CASES for a 90% prediction interval" in printed
+    assert not OF_CLASSES.findall(printed.replace(str(tmp_path), ""))
+    assert pd.read_csv(tmp_path / "predictions.csv")["refer"].notna().all()
+    training = pd.read_csv(tmp_path / "cohort.csv").query("split == 'train'")["label"]
+    assert anomexpert.load(tmp_path).diagnostic_task.scale.mean == pytest.approx(training.mean())
+
+
+@pytest.mark.parametrize("flag", ["--positive=high", "--operating_point=youden"])
+def test_settings_for_classes_are_refused(refusal, options, flag, tmp_path):
+    assert "a label that is a number" in refusal("fit", *options, flag, "--out", tmp_path)

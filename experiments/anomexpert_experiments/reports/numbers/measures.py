@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.evaluation.bootstrap import Array
@@ -27,6 +28,8 @@ UNITS = "in the label's unit, with 95% intervals over patients in brackets"
 
 
 def written(task: Task, measure: str, value: float, sign: str = "") -> str:
+    if pd.isna(value):
+        return "–"
     if measure == "coverage":
         return percent(value, sign)
     return decimal(value, sign) if measure == "correlation" else task.amount(value, sign)
