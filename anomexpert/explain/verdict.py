@@ -89,7 +89,7 @@ def _of_a_number(model: CaseClassifier, prediction: Prediction, found: NumberEst
         return Verdict(answer, [interval.in_words()])
     reasons = [f"Its estimate is {found.in_words(task)}.", interval.caution()]
     reasons += [
-        f"With the files that were left out, it would be {task.label_in_words(other)}."
+        f"With the files that were left out, it would be {task.amount(float(other))}."
         for other in prediction.not_ruled_out
     ]
     return Verdict("Refer: the model is uncertain", list(filter(None, reasons)))

@@ -78,7 +78,7 @@ class PredictionInterval:
             return f"{text} It was set for other patients or other models, and promises nothing."
         return (
             f"{text} It was set on {self.patients:,} held-out patients, so that on average it "
-            f"holds the label of {COVERAGE:.0%} of new patients of the same kind. It holds less "
+            f"holds the label of {COVERAGE:.0%} of new patients of the same kind. It may hold less "
             "often for unusually low or high labels."
         )
 

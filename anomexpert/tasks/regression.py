@@ -64,7 +64,7 @@ class Regression(Task):
         return []
 
     def label_in_words(self, label: str) -> str:
-        return label and self.amount(float(label))
+        return label
 
     def amount(self, value: float, sign: str = "") -> str:
         """With three digits of the labels' spread, such as 54.3 for a spread of 12."""

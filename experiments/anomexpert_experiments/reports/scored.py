@@ -195,7 +195,7 @@ class ScoredCases:
     @cached_property
     def ends(self) -> Array:
         """(cases, 2): those of each estimate's prediction interval, or NaN if it has none."""
-        return self.table.reindex(columns=[LOW, HIGH]).apply(pd.to_numeric).to_numpy(float)
+        return np.asarray(self.table.reindex(columns=[LOW, HIGH]).apply(pd.to_numeric), float)
 
     @property
     def is_covered(self) -> Array:

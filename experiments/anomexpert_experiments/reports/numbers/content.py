@@ -19,8 +19,8 @@ from anomexpert_experiments.reports.numbers.measures import Comparison, Errors, 
 from anomexpert_experiments.reports.numbers.rivals import Rival, median_guess
 
 _SUBGROUPS_BY_LABEL = (
-    " Every model draws its estimates towards the mean, so expect a bias in the lowest and the "
-    "highest band of the label."
+    " A model that is unsure draws its estimates towards the mean, so expect a bias in the lowest "
+    "and the highest band of the label."
 )
 
 
