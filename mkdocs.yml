@@ -44,6 +44,7 @@ nav:
       - recipes.md
       - runs.md
       - folds.md
+      - regression.md
       - novelty.md
       - report.md
       - studies.md
