@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from anomexpert.model.pairs import PairTerm, change_moments, content_moments, shares_of_paired
+from anomexpert.model.sketching import FEWEST_CASES
 from anomexpert.training.regression import best_mixture
 from anomexpert.training.sample import TrainingSample
 
@@ -37,6 +38,8 @@ def fit_pair_term(
         network_logits: Gives each case's logits from single images, out of fold. It is slow.
     """
     task, targets = sample.task, sample.targets
+    if sum(bool(shares_of_paired(pairs[None]).any()) for _, pairs in cases) < FEWEST_CASES:
+        return
     typical_change, moments = _case_moments(cases)
     pairs = sample.regression_on(moments)
 

@@ -16,13 +16,14 @@ def partners_of(views: Tensor, mask: Tensor) -> Tensor:
     """(cases, images, width) and their mask → (cases, images): the position of each one's partner.
 
     Two images are paired if each is the other's nearest, and so once more among those left over.
-    An image with no partner has its own position. A copy is a partner only as a last resort.
+    An image with no partner has its own position. A file that was saved twice is no evidence that
+    nothing changed, so a copy is never a partner.
     """
     views = views.masked_fill(~mask[..., None], 0)
     lengths = views.square().sum(dim=2)
     both = lengths[:, :, None] + lengths[:, None]
     distances = both - 2 * views @ views.mT
-    distances = distances.masked_fill(distances <= COPY_DISTANCE * both, 1e30)
+    distances = distances.masked_fill(distances <= COPY_DISTANCE * both, torch.inf)
     partners = own = own_positions(mask)
     is_other = own[:, :, None] != own[:, None]
     for _ in range(PAIRING_ROUNDS):

@@ -36,7 +36,8 @@ def fit_planes_and_pairs(
         _fit_planes(encoder, planes, count, sample, alone)
         return
     sketch, sketches = fitted_sketch(sample.patches, torch.Generator().manual_seed(sample.seed))
-    paired = [(bag, partners_in(bag.view)) for bag in map(sketch.parts, sketches)]
+    parts = list(map(sketch.parts, sketches))
+    paired = list(zip(parts, partners_in([bag.view for bag in parts]), strict=True))
     _fit_planes(encoder, planes, count, sample, [(bag.phase, pairs) for bag, pairs in paired])
     if planes.lead_scale is not None:
         # The planes read no cells, which are most of a sketch.

@@ -1,6 +1,8 @@
 """Fits the encoder's sketch to the training exams, and pairs their images. No label is read."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from statistics import mean
 
 import torch
@@ -43,9 +45,10 @@ def fitted_sketch(cases: PatchCases, random: torch.Generator) -> tuple[Sketch, l
         for case, size in enumerate(cases.sizes)
     ]
     layouts = [(coarse @ bag).flatten(1) for bag in channels]
-    changes = torch.zeros(layouts[0].shape[1], 0)
+    flat, changes = torch.cat(layouts), torch.zeros(layouts[0].shape[1], 0)
     for _ in range(ROUNDS):
-        gaps = [bag - bag[partners_in(bag - bag @ changes @ changes.T)] for bag in layouts]
+        partners = partners_in((flat - flat @ changes @ changes.T).split(list(cases.sizes)))
+        gaps = [bag - bag[pairs] for bag, pairs in zip(layouts, partners, strict=True)]
         changes = leading_axes(torch.cat(gaps), min(CHANGE_DIRECTIONS, len(changes) // 4 + 1))
     sketch = Sketch()
     sketch.load_state_dict(
@@ -56,9 +59,15 @@ def fitted_sketch(cases: PatchCases, random: torch.Generator) -> tuple[Sketch, l
     return sketch, channels
 
 
-def partners_in(views: Tensor) -> Tensor:
-    """`partners_of` for one case's (images, width)."""
-    return partners_of(views[None], torch.ones(1, len(views), dtype=torch.bool))[0]
+def partners_in(bags: Sequence[Tensor]) -> list[Tensor]:
+    """`partners_of` for each case's (images, width). Cases of one size are paired in one go."""
+    of_size, found = defaultdict(list), dict[int, Tensor]()
+    for case, bag in enumerate(bags):
+        of_size[len(bag)].append(case)
+    for size, cases in of_size.items():
+        views = torch.stack([bags[case] for case in cases])
+        found |= zip(cases, partners_of(views, torch.ones(len(cases), size).bool()), strict=True)
+    return [found[case] for case in range(len(bags))]
 
 
 def _pooling(side: int, most: int) -> Tensor:

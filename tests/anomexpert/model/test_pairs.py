@@ -44,7 +44,7 @@ together = pytest.mark.xdist_group("pairs")
         ([1, 2, 9], [1, 0, 2]),
         ([1, 2, 3.5, 9], [1, 0, 3, 2]),
         ([1, 1, 3], [2, 1, 0]),
-        ([1, 1], [1, 0]),
+        ([1, 1], [0, 1]),
     ],
     ids=["alone", "two pairs", "one left over", "second round", "a copy", "only copies"],
 )
