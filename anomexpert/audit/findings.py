@@ -101,8 +101,7 @@ def audit(data: CaseBagDataModule) -> Audit:
     found.add(Level.SERIOUS, *target_problems(cases, data.target), *class_problems(cases))
     for split, classes in absent_classes(cases).items():
         found.add(Level.WARNING, f"The {split} split has no case of {some(classes)}.")
-    if not data.cache.reading.feature_bags:
-        _check_blanks(found, data.cache)
+    _check_blanks(found, data.cache)
     _check_copies(found, data.cache)
     found.shortcuts = shortcuts_in(cases, data.cache)
     _warn_of_shortcuts(found, data.clinical.columns)

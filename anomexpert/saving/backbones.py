@@ -41,15 +41,17 @@ def share_backbone_within(folder: Path, encoder: Encoder) -> None:
 
 def without_backbones(checkpoint: dict[str, Any], file: Path) -> dict[str, Any]:
     """The checkpoint as it is to be written to `file`, once its backbones have been stored."""
-    weights, names = copy.copy(checkpoint["state_dict"]), {}
     store = next(_stores_from(file.parent), None)
+    if store is None or "anomexpert" not in checkpoint:
+        return checkpoint
+    weights, names = copy.copy(checkpoint["state_dict"]), {}
     for prefix in _frozen_prefixes(checkpoint["anomexpert"]):
         backbone = {
             name.removeprefix(prefix): value
             for name, value in weights.items()
             if name.startswith(prefix) and isinstance(value, Tensor)  # Not a layer's extra state.
         }
-        if store and sum(tensor.nbytes for tensor in backbone.values()) >= SMALLEST_BYTES:
+        if sum(tensor.nbytes for tensor in backbone.values()) >= SMALLEST_BYTES:
             names[prefix] = _stored(backbone, store)
             for name in backbone:
                 del weights[prefix + name]

@@ -173,6 +173,7 @@ def run_commands(sheet, folder):
     """The default recipe, but for a tiny backbone with random weights, and two epochs."""
     fit = f"fit --data.source={sheet} --model.encoder.weights=random --model.encoder.image_size=32"
     fit += " --model.encoder.name=test_vit"
+    fit += " --model.encoder.precision=float32"  # The pretend device has no other.
     fit += " --trainer.max_epochs=2 --wandb.mode=disabled --trainer.accelerator=cpu"
     on_device = (
         '--trainer.strategy={"class_path":"__main__.OnTheDevice"} --trainer.inference_mode=false'

@@ -16,7 +16,9 @@ def source(exams, tmp_path):
     for case, label in set(pd.read_csv(exams)[["case", "label"]].itertuples(index=False)):
         shutil.copytree(exams.parent / case, tmp_path / "data" / label / case)
     exam = tmp_path / "data/clear/secret04"
-    PIL.Image.open(exam / "0.png").rotate(90).save(exam / "IMG0001", "JPEG")
+    PIL.Image.fromarray(np.roll(PIL.Image.open(exam / "0.png"), 7, 0)).save(
+        exam / "IMG0001", "JPEG"
+    )
     for name in (*REASONS, "Thumbs.db"):
         (exam / name).write_text("no picture")
     return tmp_path / "data"

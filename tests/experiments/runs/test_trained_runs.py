@@ -101,7 +101,7 @@ def test_test_says_what_changed_in_the_runs_own_source(cli, tiny, make_exams, tm
     table.to_csv(sheet, index=False)
     PIL.Image.new("L", (40, 40), 9).save(sheet.parent / redrawn / "0.png")
     cli("test", run)
-    said = capsys.readouterr().out
+    said = " ".join(capsys.readouterr().out.split())  # Cautions are wrapped.
     assert f"other labels: 1 ('{relabelled}')" in said and f"other images: 1 ('{redrawn}')" in said
     assert metrics(run / "test-2")["source_changes"] in said
 

@@ -9,6 +9,7 @@ from anomexpert.audit.page import summary
 from anomexpert.data.cases import Case, Cohort
 from anomexpert.data.privacy import with_identities
 from anomexpert.data.sources.unlabelled import read_exams
+from anomexpert.pages.cautions import Caution, Level
 from anomexpert.tasks.single_label import SingleLabel
 from anomexpert_experiments.reports.breakdowns import metadata_tables
 from anomexpert_experiments.reports.scored import ScoredCases
@@ -106,7 +107,7 @@ def test_an_identifier_is_warned_of_by_name_and_left_out_of_the_audit(read_csv):
     (warning,) = cohort.warnings
     assert "columns 'Mother name' hold rare texts" in warning
     assert cohort.cases[0].metadata["Mother name"] == "Ada Quill"
-    text = summary(Audit(cohort.cases, warnings=cohort.warnings))
+    text = summary(Audit(cohort.cases, [Caution(Level.WARNING, warning)]))
     assert "north" in text and "Quill" not in text
 
 
