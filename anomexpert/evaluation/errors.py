@@ -6,6 +6,8 @@ from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.evaluation.bootstrap import Array, expanded, interval, patient_weights
 
 NUMBER_METRICS = ("mae", "correlation", "coverage")
+COMPARED_FOR_A_NUMBER = NUMBER_METRICS[:2]
+"""Those by which one model is better than another."""
 LIMITS_OF_AGREEMENT = 1.96
 """In standard deviations of the errors."""
 

@@ -11,6 +11,11 @@ METRICS = ("accuracy", "precision", "recall", "f1", "auc")
 GRADE_METRICS = ("kappa", "mae")
 
 
+def direction(metric: str) -> int:
+    """1 if a higher value is better, and −1 if a lower one is."""
+    return -1 if metric == "mae" else 1
+
+
 def name_prototypes(training: Sequence[tuple[int, str]]) -> dict[int, str]:
     """Name each prototype after the commonest plane among its (nearest prototype, plane) images."""
     names: dict[int, str] = {}

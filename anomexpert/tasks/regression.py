@@ -66,11 +66,6 @@ class Regression(Task):
     def label_in_words(self, label: str) -> str:
         return label
 
-    def amount(self, value: float, sign: str = "") -> str:
-        """With three digits of the labels' spread, such as 54.3 for a spread of 12."""
-        decimals = max(0, 2 - math.floor(math.log10(self._scale.spread)))
-        return "–" if math.isnan(value) else f"{value:{sign}z.{decimals}f}".replace("-", "−")
-
     def knows(self, label: str) -> bool:
         try:
             return not label or math.isfinite(float(label))

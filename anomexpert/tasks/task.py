@@ -1,5 +1,6 @@
 """All that depends on the kind of label, so that no method and no command has to."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -98,9 +99,10 @@ class Task(ABC):
         is_bare = self.has_one_class_a_case and label[:1].isdigit()
         return f"{self.class_noun} {label}" if is_bare else label
 
-    def amount(self, value: float, sign: str = "") -> str:
-        """A value of `in_favour` or of the label, as a page shows it."""
-        return f"{value:{sign}.2f}"
+    def amount(self, value: float, sign: str = "", digits: int = 3) -> str:
+        """A value of `in_favour` or of the label, with so many digits of `logit_unit`."""
+        decimals = max(0, digits - 1 - math.floor(math.log10(self.logit_unit)))
+        return "–" if math.isnan(value) else f"{value:{sign}z.{decimals}f}".replace("-", "−")
 
     def example_labels(self) -> list[str]:
         """More labels than there are logits, on which a method's losses can be tried."""

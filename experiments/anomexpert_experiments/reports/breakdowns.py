@@ -52,7 +52,7 @@ def class_tables(method: str, seeds: OverSeeds) -> list[TextTable]:
 def referral_table(results: StudyResults) -> TextTable:
     rows, reasons = [], (UNCERTAIN, NOVEL, UNFAMILIAR)
     for method, repeats in results.repeats.items():
-        if all(repeat.is_calibrated for repeat in repeats):
+        if results.has_classes and all(repeat.is_calibrated for repeat in repeats):
             refer = np.stack([repeat.table["refer"] for repeat in repeats])
             unnoticed = [~repeat.is_right & ~repeat.is_referred for repeat in repeats]
             shares = (*(refer == reason for reason in reasons), np.stack(unnoticed))
@@ -63,7 +63,7 @@ def referral_table(results: StudyResults) -> TextTable:
 
 def metadata_tables(results: StudyResults) -> list[TextTable]:
     """These show accuracy, since a macro average says little if a group lacks most classes."""
-    if not results.repeats:
+    if not (results.repeats and results.has_classes):
         return []
     first = results.repeats.get(results.reference, next(iter(results.repeats.values())))[0].table
     tables = []

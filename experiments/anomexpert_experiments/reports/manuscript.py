@@ -32,6 +32,7 @@ def _caption(results: StudyResults, subject: str, seeds: int, is_even: bool) -> 
     data = " of synthetic data" if results.synthetic else ""
     over = f"{seeds} seeds" if is_even else "the seeds"
     spread = f"as mean ± standard deviation over {over}" if seeds > 1 else "from one seed"
-    sentences = [f"{subject}, scored on {scored_on(results)}{data}.", f"Scores are in %, {spread}."]
+    units = "Scores are in %" if results.has_classes else "Errors are in the label's unit"
+    sentences = [f"{subject}, scored on {scored_on(results)}{data}.", f"{units}, {spread}."]
     sentences += [found.text for found in cautions(results) if found.level == Level.SERIOUS]
     return " ".join(dict.fromkeys(sentences))

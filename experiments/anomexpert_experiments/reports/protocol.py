@@ -196,8 +196,10 @@ def notes(results: StudyResults) -> list[str]:
         found += repeat.task.notes
         found += filter(None, [_operating_point(repeat)])
     found.append(
-        "Precision, recall, F1 and AUC are macro averages. Intervals come from "
-        f"{RESAMPLES:,} resamples of the patients; those of differences allow for the seeds too."
+        "Precision, recall, F1 and AUC are macro averages. "
+        * results.has_classes
+        + f"Intervals come from {RESAMPLES:,} resamples of the patients; those of differences "
+        "allow for the seeds too."
     )
     if results.scores_validation:
         found.append(

@@ -13,9 +13,12 @@ import pandas as pd
 from anomexpert import upgrade
 from anomexpert.audit.shortcuts import names_sites
 from anomexpert.errors import require
+from anomexpert.evaluation.errors import COMPARED_FOR_A_NUMBER, NUMBER_METRICS
+from anomexpert.evaluation.metrics import METRICS, direction
 from anomexpert.files.storage import read_json, read_table
 from anomexpert.pages.cautions import Caution
 from anomexpert.pages.text_table import TextTable
+from anomexpert.pages.words import decimal, percent
 from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.records.reading import config_of, read_metrics
 from anomexpert_experiments.reports.over_seeds import OverSeeds
@@ -73,6 +76,29 @@ class StudyResults:
     runs: list[RunResult]
     recipe: str | None
     fold_names: Sequence[str] = ()
+
+    @property
+    def has_classes(self) -> bool:
+        return self.metric not in COMPARED_FOR_A_NUMBER
+
+    @property
+    def shown_metrics(self) -> tuple[str, ...]:
+        """Those of the main table."""
+        return METRICS if self.has_classes else NUMBER_METRICS
+
+    def written(self, metric: str, value: float, sign: str = "") -> str:
+        """In % or, for a number, as it is. Methods differ little, so an error gets a digit more."""
+        if self.has_classes or metric == "coverage" or pd.isna(value):
+            return percent(value, sign)
+        if metric == "correlation":
+            return decimal(value, sign)
+        task = next(iter(self.repeats.values()))[0].task
+        return task.amount(value, sign, digits=4)
+
+    def as_printed(self, metric: str, value: float) -> float:
+        """What `written` shows, so that marks and words agree with the tables. Higher is better."""
+        text = self.written(metric, value).replace("–", "nan").replace("−", "-")
+        return direction(metric) * float(text)
 
     def finished(self, method: str | None = None) -> list[RunResult]:
         return [run for run in self.runs if run.metrics and method in (None, run.method)]
@@ -145,6 +171,8 @@ class StudyResults:
                     f"The seeds of {method!r} were scored on different cases, and have no mean.",
                 )
                 repeats[method] = found
+        if not self.has_classes:
+            return repeats
         # Runs on the same cases must be scored alike. A weak run's AUC may collapse within a
         # finding, so the best run decides, unless a column that names sites inflates any run.
         ranked = sorted(chain(*repeats.values()), key=_say_on_sites)
@@ -164,6 +192,8 @@ class StudyResults:
         table = table.sort_values("case")
         tied_to = {patient: first for part in parts for patient, first in part.tied_to.items()}
         pooled = replace(parts[0], table=table.reset_index(drop=True), sites=None, tied_to=tied_to)
+        if not self.has_classes:
+            return pooled
         if self.site_column and split == self.split_of_folds:
             sites = table.index.get_level_values(0) if runs[0].fold else table["fold"]
             pooled = replace(pooled, sites=sites.to_numpy(str), site_noun=self.site_column)

@@ -1,11 +1,15 @@
 """The sanity rows of a study: their scores, and which methods fail to beat them."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
 from anomexpert.errors import require
 from anomexpert.evaluation.bootstrap import expanded, interval
-from anomexpert.evaluation.metrics import METRICS
+from anomexpert.evaluation.errors import COMPARED_FOR_A_NUMBER
+from anomexpert.evaluation.metrics import METRICS, direction
 from anomexpert.files.storage import read_json
 from anomexpert.inference.prediction_files import PROBABILITY_PREFIX
 from anomexpert.pages.cautions import Caution, Level, as_warnings
@@ -24,6 +28,10 @@ ROWS = {
     "features": ("Logistic regression", "the logistic regression on the frozen features"),
 }
 """Each row's name in the table, and in a sentence."""
+ROWS_FOR_A_NUMBER = ROWS | {
+    "majority": ("Training median", "guessing the training median"),
+    "features": ("Linear regression", "the linear regression on the frozen features"),
+}
 
 
 def sanity_supplement(results: StudyResults) -> Supplement | None:
@@ -39,26 +47,37 @@ def sanity_supplement(results: StudyResults) -> Supplement | None:
                 row: OverSeeds([_repeat(folds, row, results.split, like) for folds in seeds])
                 for row in ROWS
             }
-            scores = _scores(rows)
+            scores = _scores(results, rows)
             notes, cautions = _remarks(results, method, rows)
             return Supplement(_table(results, scores), notes, scores, cautions)
     return None
 
 
-def _scores(rows: dict[str, OverSeeds]) -> pd.DataFrame:
+def _names(results: StudyResults) -> dict[str, tuple[str, str]]:
+    return ROWS if results.has_classes else ROWS_FOR_A_NUMBER
+
+
+def _scores(results: StudyResults, rows: dict[str, OverSeeds]) -> pd.DataFrame:
     """`sanity.csv`."""
-    scores = pd.concat(seeds.scores.assign(baseline=ROWS[row][0]) for row, seeds in rows.items())
+    names = _names(results)
+    scores = pd.concat(seeds.scores.assign(baseline=names[row][0]) for row, seeds in rows.items())
     table = scores.groupby("baseline", sort=False).agg(["mean", "std"])
     table.columns = pd.Index(map("_".join, table.columns))
     return table.reset_index()
 
 
 def _table(results: StudyResults, scores: pd.DataFrame) -> TextTable:
-    shown = dict.fromkeys([*METRICS, results.metric])
+    shown = dict.fromkeys(
+        [*METRICS, results.metric] if results.has_classes else COMPARED_FOR_A_NUMBER
+    )
     rows = [
-        [row["baseline"], *(spread(row, m) for m in shown)] for row in scores.to_dict("records")
+        [row["baseline"], *(spread(row, m, partial(results.written, m)) for m in shown)]
+        for row in scores.to_dict("records")
     ]
-    title = f"Sanity rows{qualifier(results)}: what a method should beat, in %"
+    title = (
+        f"Sanity rows{qualifier(results)}: what a method should beat"
+        + ", in %" * results.has_classes
+    )
     return TextTable(title, ["Baseline", *(COMPARED_TITLES[name] for name in shown)], rows)
 
 
@@ -67,14 +86,18 @@ def _remarks(
 ) -> tuple[list[str], list[Caution]]:
     like = results.over_seeds[method]
     paired = {name: s for name, s in results.over_seeds.items() if s.is_paired_with(like)}
-    metrics = dict.fromkeys([results.metric, "auc"])
-    verdicts = [caution for metric in metrics for caution in sanity_verdicts(paired, rows, metric)]
+    if results.has_classes:
+        metrics = dict.fromkeys([results.metric, "auc"])
+        verdicts = [note for metric in metrics for note in sanity_verdicts(paired, rows, metric)]
+    else:
+        verdicts = sanity_verdicts(paired, rows, "mae", partial(results.written, "mae"))
     found = []
     if others := [name for name in results.repeats if name not in paired]:
         found.append(f"Scored on other cases than the sanity rows: {', '.join(others)}.")
     encoder = results.finished(method)[0].config["model"]["init_args"]["encoder"]
+    regression = _names(results)["features"][0].lower()
     found.append(
-        "The sanity rows are fitted on the training cases. The logistic regression scores each "
+        f"The sanity rows are fitted on the training cases. The {regression} scores each "
         f"image from its standardised frozen features ({encoder_name(encoder)}), and averages "
         "the scores of a case."
     )
@@ -82,7 +105,10 @@ def _remarks(
 
 
 def sanity_verdicts(
-    methods: dict[str, OverSeeds], rows: dict[str, OverSeeds], metric: str
+    methods: dict[str, OverSeeds],
+    rows: dict[str, OverSeeds],
+    metric: str,
+    written: Callable[[float], str] = percent,
 ) -> list[Caution]:
     """A method beats a row if the paired 95% interval of its lead lies above zero."""
     title, found = COMPARED_TITLES[metric], []
@@ -92,26 +118,30 @@ def sanity_verdicts(
     for row, baseline in rows.items():
         bar = baseline.scores[metric].mean()
         # Compared as printed, so that the words agree with the tables.
-        behind = [str(m) for m in means.index if round(100 * means[m], 1) <= round(100 * bar, 1)]
+        is_level = means.map(written) == written(bar)
+        behind = list(map(str, means.index[is_level | (direction(metric) * (means - bar) < 0)]))
+        rival = (ROWS_FOR_A_NUMBER if metric == "mae" else ROWS)[row][1]
         ahead = [str(m) for m in means.index if m not in behind]
         unclear = [m for m in ahead if not _is_clearly_above(methods[m], baseline, metric)]
         for names, verb in ((behind, "beat"), (unclear, "clearly beat")):
             if names:
                 subject = f"{', '.join(names)} {'does' if len(names) == 1 else 'do'}"
-                found.append(f"{subject} not {verb} {ROWS[row][1]} ({title} {percent(bar)}).")
+                found.append(f"{subject} not {verb} {rival} ({title} {written(bar)}).")
     if found or means.empty:
         return as_warnings(found)
-    return [
-        Caution(Level.NOTE, f"Every method's mean {title} is clearly above the three sanity rows.")
-    ]
+    lead = "error is clearly below" if metric == "mae" else f"mean {title} is clearly above"
+    return [Caution(Level.NOTE, f"Every method's {lead} the three sanity rows.")]
 
 
 def _is_clearly_above(method: OverSeeds, baseline: OverSeeds, metric: str) -> bool:
     own = method.estimate(metric)
-    if own.value == 1:  # Its resamples are all perfect too, however few the cases.
+    if own.value == 1 and direction(metric) > 0:
+        # Its resamples are all perfect too, however few the cases.
         return bool(own.low > baseline.scores[metric].mean())
     ours, theirs = (seeds.resampled[metric].mean(axis=0) for seeds in (method, baseline))
-    lead = expanded(ours - theirs, method.patients_of_a_class, np.random.default_rng(1))
+    lead = expanded(
+        direction(metric) * (ours - theirs), method.patients_of_a_class, np.random.default_rng(1)
+    )
     return interval(lead)[0] > 0
 
 

@@ -49,6 +49,8 @@ def training_figures(results: StudyResults) -> dict[str, Figure]:
         "val/loss": "Validation loss (the same for all)",
         "val/f1": "Validation macro-F1",
     }
+    if not results.has_classes:
+        titles["val/mae"] = "Validation mean absolute error"
     means = {}
     for method in results.repeats:
         histories = [run.history for run in results.finished(method)]
@@ -99,7 +101,9 @@ def _swept_settings(results: StudyResults) -> list[str]:
 
 def _draw_sweeps(results: StudyResults, summary: pd.DataFrame, panels: Mapping[str, Axes]) -> None:
     """All panels have the same scale, so that the settings can be compared."""
-    scores = 100 * summary.set_index("method")[[f"{results.metric}_mean", f"{results.metric}_std"]]
+    factor, unit = (100, " (%)") if results.has_classes else (1, "")
+    columns = [f"{results.metric}_mean", f"{results.metric}_std"]
+    scores = factor * summary.set_index("method")[columns]
     for setting, panel in panels.items():
         values = {
             name: swept[setting] for name, swept in results.variants.items() if setting in swept
@@ -111,7 +115,7 @@ def _draw_sweeps(results: StudyResults, summary: pd.DataFrame, panels: Mapping[s
         panel.errorbar(range(len(names)), means, np.nan_to_num(spreads), marker="o", capsize=3)
         letters = max(6, LEGEND_LETTERS // len(names))
         panel.set_xticks(range(len(names)), [textwrap.fill(str(values[n]), letters) for n in names])
-        panel.set(ylabel=f"{COMPARED_TITLES[results.metric]} (%), {results.split}")
+        panel.set(ylabel=f"{COMPARED_TITLES[results.metric]}{unit}, {results.split}")
     limits = [limit for panel in panels.values() for limit in panel.get_ylim()]
     for panel in panels.values():
         panel.set_ylim(min(limits), max(limits))

@@ -89,7 +89,8 @@ def _write_page_and_word_file(
     answer = verdict(results, summary)
     details = [intervals_table(results, summary), breakdowns.referral_table(results)]
     details = [t for t in (*details, planes_table(summary)) if t.rows and t not in tables]
-    classes = {m: breakdowns.class_tables(m, seeds) for m, seeds in results.over_seeds.items()}
+    classified = results.over_seeds if results.has_classes else {}
+    classes = {method: breakdowns.class_tables(method, s) for method, s in classified.items()}
     subgroups, roc = breakdowns.metadata_tables(results), study_figures.roc_figures(results)
     pages = {method: report_page(results, method) for method in results.variants}
     page = render(

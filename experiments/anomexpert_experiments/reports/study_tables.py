@@ -6,14 +6,17 @@ from typing import Any
 
 import pandas as pd
 
+from anomexpert.evaluation.errors import NUMBER_METRICS
 from anomexpert.evaluation.metrics import GRADE_METRICS, METRICS
 from anomexpert.pages.text_table import Cell, TextTable
 from anomexpert.pages.words import decimal, percent
+from anomexpert_experiments.reports.numbers import measures
 from anomexpert_experiments.reports.results import StudyResults, Supplement
 from anomexpert_experiments.reports.summary import SIGNIFICANCE
 
 TITLES = dict(zip(METRICS, ("Accuracy", "Precision", "Recall", "F1", "AUC"), strict=True))
 COMPARED_TITLES = TITLES | {"kappa": "Quadratic kappa"}
+COMPARED_TITLES |= {name: measures.TITLES[name] for name in NUMBER_METRICS}
 _ENDS = ("mean", "low", "high")
 Row = Mapping[Hashable, Any]
 
@@ -21,21 +24,23 @@ Row = Mapping[Hashable, Any]
 def paper_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
     def score(row: Row, metric: str) -> Cell:
         # Ranked as printed, so that equal figures get equal marks.
-        printed = summary[f"{metric}_mean"].dropna().map(percent).astype(float)
-        shown = float(f"{100 * row[f'{metric}_mean']:.1f}")
+        printed = summary[f"{metric}_mean"].map(partial(results.as_printed, metric)).astype(float)
+        shown = results.as_printed(metric, row[f"{metric}_mean"])
         place = int((printed > shown).sum()) + 1
-        rank = place if place <= 2 and (printed < shown).any() else 0
-        return Cell(spread(row, metric), rank)
+        # A coverage should be near its aim, so the highest is not the best.
+        rank = place if place <= 2 and (printed < shown).any() and metric != "coverage" else 0
+        return Cell(spread(row, metric, partial(results.written, metric)), rank)
 
-    rows = []
+    rows, metrics = [], results.shown_metrics
     for row in summary.to_dict("records"):
         millions = "–" if pd.isna(row["parameters"]) else f"{row['parameters'] / 1e6:.2f}"
         done, planned = row["runs"], row["planned_runs"]
         runs = f"{done} of {planned}" if done < planned else done
-        rows.append([row["method"], millions, *(score(row, metric) for metric in METRICS), runs])
+        rows.append([row["method"], millions, *(score(row, metric) for metric in metrics), runs])
     has_spread = summary["seeds"].max() > 1
-    unit = "%, mean ± sample standard deviation over seeds" if has_spread else "%"
-    header = ["Method", "Params (M)", *TITLES.values(), "Runs"]
+    unit = "%" if results.has_classes else "errors in the label's unit"
+    unit += ", mean ± sample standard deviation over seeds" if has_spread else ""
+    header = ["Method", "Params (M)", *(COMPARED_TITLES[metric] for metric in metrics), "Runs"]
     return TextTable(f"{results.name}{qualifier(results)}: {unit}", header, rows)
 
 
@@ -43,10 +48,11 @@ def differences_table(results: StudyResults, summary: pd.DataFrame) -> TextTable
     """Where no two methods can be compared, the intervals stand in for it."""
     if summary["difference"].isna().all():
         return intervals_table(results, summary)
-    metric, signed, rows = results.metric, partial(percent, sign="+"), []
+    metric, written, rows = results.metric, partial(results.written, results.metric), []
+    signed = partial(written, sign="+")
     is_tested = summary["p_holm"].notna().any()
     for row in summary.to_dict("records"):
-        score = [percent(row[f"{metric}_mean"]), _interval(row, metric)]
+        score = [written(row[f"{metric}_mean"]), _interval(row, metric, written)]
         difference = [signed(row["difference"]), _interval(row, "difference", signed)]
         p_value = decimal(row["p_holm"]) + (
             " (significant)" if row["p_holm"] < SIGNIFICANCE else ""
@@ -60,12 +66,19 @@ def differences_table(results: StudyResults, summary: pd.DataFrame) -> TextTable
 
 
 def intervals_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:
+    metrics = results.shown_metrics
     rows = [
-        [row["method"], *(_interval(row, metric) for metric in METRICS)]
+        [row["method"], *(_interval(row, m, partial(results.written, m)) for m in metrics)]
         for row in summary.to_dict("records")
     ]
     remark = "" if results.claims_significance else " (optimistic)"
-    return TextTable(f"95% intervals over patients{remark}", ["Method", *TITLES.values()], rows)
+    header = ["Method", *(COMPARED_TITLES[metric] for metric in metrics)]
+    return TextTable(f"95% intervals over patients{remark}", header, rows)
+
+
+def title_in_sentence(results: StudyResults) -> str:
+    title = COMPARED_TITLES[results.metric]
+    return title if results.has_classes else title.lower()
 
 
 def grades_table(results: StudyResults, summary: pd.DataFrame) -> TextTable:

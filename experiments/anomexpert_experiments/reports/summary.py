@@ -54,7 +54,7 @@ def summary_table(results: StudyResults) -> pd.DataFrame:
         seeds = results.over_seeds.get(method)
         found, scores = (seeds.overall(), seeds.scores) if seeds else ({}, pd.DataFrame())
         has_grades = results.metric == "kappa" or "kappa" in found
-        names = [*METRICS, *GRADE_METRICS] if has_grades else METRICS
+        names = [*METRICS, *GRADE_METRICS] if has_grades else results.shown_metrics
         for metric in names:
             row |= _mean_and_std(scores.reindex(columns=names).astype(float), metric)
             _, row[f"{metric}_low"], row[f"{metric}_high"] = found.get(metric, UNDEFINED)
@@ -95,7 +95,8 @@ def _differences(results: StudyResults, table: pd.DataFrame) -> pd.DataFrame:
                 np.random.default_rng(1),
             )
             p_value = bootstrap.p_value(differences) if results.claims_significance else np.nan
-            low, high = np.clip(bootstrap.interval(differences), -1, 1)
+            limit = 1 if results.has_classes else np.inf
+            low, high = np.clip(bootstrap.interval(differences), -limit, limit)
             rows[method] = (means[method] - means[results.reference], low, high, p_value)
     columns = ["difference", "difference_low", "difference_high", "p"]
     found = pd.DataFrame(rows.values(), index=list(rows), columns=columns, dtype=float)

@@ -2,9 +2,10 @@
 
 import pandas as pd
 
+from anomexpert.evaluation.metrics import direction
 from anomexpert.pages.words import counted, percent
 from anomexpert_experiments.reports.results import StudyResults
-from anomexpert_experiments.reports.study_tables import COMPARED_TITLES
+from anomexpert_experiments.reports.study_tables import title_in_sentence
 from anomexpert_experiments.reports.summary import SIGNIFICANCE
 
 
@@ -13,17 +14,20 @@ def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
     scored = summary[summary["seeds"] > 0].set_index("method")
     if scored.empty:
         return ["No method has a result yet."]
-    title, means = COMPARED_TITLES[results.metric], scored[f"{results.metric}_mean"].dropna()
+    metric, title = results.metric, title_in_sentence(results)
+    means = scored[f"{metric}_mean"].dropna()
     if means.empty:
         return [f"These cases leave {title} undefined, so no method can be ranked.", _seeds(scored)]
-    best = percent(means.max())
-    leaders = [str(method) for method, mean in means.items() if percent(mean) == best]
+    best = results.written(metric, means.max() if direction(metric) > 0 else means.min())
+    leaders = [str(name) for name, mean in means.items() if results.written(metric, mean) == best]
+    best += "%" * results.has_classes
     sites = _sites(results, leaders[0])
     if len(scored) == 1:
-        answer = f"{leaders[0]} scores {best}% in {title}, with no rival to compare."
+        answer = f"{leaders[0]} scores {best} in {title}, with no rival to compare."
         return [*sites, answer, _seeds(scored)]
     answer, *details = _comparison(results, scored)
-    highest = f"The highest mean {title} is {best}%, of {_listed(leaders)}."
+    subject = f"highest mean {title}" if results.has_classes else f"best {title}"
+    highest = f"The {subject} is {best}, of {_listed(leaders)}."
     return [*sites, answer, highest, *details, _seeds(scored)]
 
 
@@ -43,7 +47,7 @@ def _sites(results: StudyResults, method: str) -> list[str]:
 
 
 def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
-    reference, title = results.reference, COMPARED_TITLES[results.metric]
+    reference, title = results.reference, title_in_sentence(results)
     others = scored.drop(index=reference, errors="ignore")
     paired = others[others["difference"].notna()]
     if reference not in scored.index:
@@ -62,8 +66,8 @@ def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
         return ["No method can be called better on one seed.", advice]
 
     is_clear = paired["p_holm"] < SIGNIFICANCE
-    better = list(paired.index[is_clear & (paired["difference"] > 0)])
-    worse = list(paired.index[is_clear & (paired["difference"] < 0)])
+    gains = direction(results.metric) * paired["difference"]
+    better, worse = (list(paired.index[is_clear & side]) for side in (gains > 0, gains < 0))
     findings = []
     if better:
         findings.append(f"{_listed(better)} {_be(better)} better than {reference} in {title}.")

@@ -97,5 +97,7 @@ def fit_on_stored_scores(
     mean = pd.DataFrame(peaks).mean()
     novelty = None if mean.empty or mean.isna().any() else torch.tensor(mean.to_numpy())
     logits, labels = task.logits_of(probabilities.mean(dim=0)), first.table["label"].tolist()
+    if not task.has_classes and ensemble.calibration:
+        logits = logits - ensemble.calibration.logits(logits.new_zeros(1))  # The stored offsets.
     held_out = HeldOut(logits, labels, first.sample.patients.tolist(), novelty, None, out_of_fold)
     ensemble.decision_rule = fit_decision(task, held_out, ensemble.decision_rule)

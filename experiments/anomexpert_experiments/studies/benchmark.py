@@ -134,6 +134,8 @@ def plan_study(request: StudyRequest) -> StudyPlan:
     require_same_folds(study, out)
     logger.info(f"Recipe: {study.recipe}.")
     variants = expand(study, request.settings, study.selected)
+    if variants[0].recipe.source.target.is_number and study.metric == StudyFile.metric:
+        study = replace(study, metric="mae")  # The default metric is for classes.
     runs = plan(study, variants, out)
     parts = side_by_side(runs, variants)
     searches = plan_searches(study, variants, parts, out)

@@ -9,6 +9,7 @@ from typing import Any
 import jsonargparse
 
 from anomexpert.errors import InputError, require, some
+from anomexpert.evaluation.errors import COMPARED_FOR_A_NUMBER
 from anomexpert.evaluation.metrics import METRICS
 from anomexpert.presets.layers import (
     DEFAULT_PRESET,
@@ -58,7 +59,7 @@ class StudyFile:
         )
         require(self.tune == 0 or self.tune > 1, "Tuning needs at least 2 trials.")
         require(not (self.grid and self.sweep), "Give a grid or a sweep, not both.")
-        compared = (*METRICS, "kappa")
+        compared = (*METRICS, "kappa", *COMPARED_FOR_A_NUMBER)
         require(self.metric in compared, f"The metric must be one of {some(compared, 10)}.")
         names = [*self.variants, *self.grid, *self.sweep]
         bare = [name for name in names if not isinstance(name, str)]

@@ -10,6 +10,7 @@ from anomexpert import Recipe, SplitPlan
 from anomexpert.data.cases import Case
 from anomexpert.data.splits import with_validation
 from anomexpert.errors import require
+from anomexpert.evaluation.errors import COMPARED_FOR_A_NUMBER
 from anomexpert.files.storage import safe_name
 from anomexpert.upgrade.folds import cases_of_new_run, splits_of_runs
 from anomexpert_experiments.runs import members, resuming, stored_data
@@ -94,6 +95,11 @@ def _require_suitable(study: Study, recipe: Recipe) -> None:
     require(
         study.metric != "kappa" or recipe.source.target.grades,
         "The metric kappa needs data.target.kind ordinal.",
+    )
+    require(
+        (study.metric in COMPARED_FOR_A_NUMBER) == recipe.source.target.is_number,
+        "The metrics mae and correlation are for data.target.kind regression, which has no other. "
+        "So either all variants of a study have that kind, or none.",
     )
     require(
         trainer["devices"] == trainer["num_nodes"] == 1,

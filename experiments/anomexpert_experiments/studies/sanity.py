@@ -113,9 +113,8 @@ def sanity_rows(
     train, val = (torch.tensor([case.split == s for case in cases]) for s in ("train", "val"))
     targets = task.targets([case.label for case in cases])
 
-    commonest = Counter(task.labels(targets[train])).most_common(1)[0][0]
-    always = task.targets([commonest] * len(cases))
-    rows = {"majority": (torch.tensor(task.indicators(always.numpy())).double(), always)}
+    task = task.with_scale_of(targets[train])
+    rows = {"majority": _best_constant(task, targets[train], len(cases))}
 
     size = torch.tensor([math.log(len(case.images)) for case in cases], dtype=torch.float64)
     size -= size[train].median()
@@ -136,6 +135,16 @@ def sanity_rows(
         return {case.id: [label, *row] for case, label, row in answers if case.split == split}
 
     return {split: {name: by_case(*row, split) for name, row in rows.items()} for split in scored}
+
+
+def _best_constant(task: Task, training: Tensor, cases: int) -> tuple[Tensor, Tensor]:
+    """The outputs and the predictions of always giving the commonest label, or the median."""
+    if not task.has_classes:
+        medians = training.quantile(0.5).expand(cases)
+        return medians[:, None], medians
+    commonest = Counter(task.labels(training)).most_common(1)[0][0]
+    always = task.targets([commonest] * cases)
+    return torch.tensor(task.indicators(always.numpy())).double(), always
 
 
 def _mean_image_scores(

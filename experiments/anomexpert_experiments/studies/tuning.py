@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from anomexpert.errors import require
+from anomexpert.evaluation.metrics import direction
 from anomexpert.files.storage import read_json, write_json, write_text
 from anomexpert_experiments.records.reading import read_metrics
 from anomexpert_experiments.reports.tuning import (
@@ -74,7 +75,7 @@ class Search:
 
     def propose_up_to(self, count: int) -> None:
         """Proposals use only the scores of whole rounds, so an interruption changes none."""
-        scores = [scores.get(self.metric) for scores in self._validation()]
+        scores = list(map(self._merit, self._validation()))
         for number in range(len(self.proposed), count):
             earlier = list(zip(self.proposed, scores, strict=False))[: number - number % ROUND]
             self.proposed.append(self.space.propose(number, earlier))
@@ -83,12 +84,17 @@ class Search:
     def conclude(self) -> None:
         """A few validation cases give many ties, which the Brier score then breaks."""
         ranks = {
-            number: (scores[self.metric] or 0, -scores["brier"])
+            number: (self._merit(scores) or 0, -scores.get("brier", 0))
             for number, scores in enumerate(self._validation())
             if scores
         }
         self.winner = max(ranks, key=ranks.__getitem__, default=None)
         self._save()
+
+    def _merit(self, scores: dict[str, Any]) -> float | None:
+        """Higher is better. None for a trial that failed, or whose score is undefined."""
+        score: float | None = scores.get(self.metric)
+        return None if score is None else direction(self.metric) * score
 
     def _validation(self) -> list[dict[str, Any]]:
         return [read_metrics(trial.folder)["val"] if trial.done else {} for trial in self.trials()]

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 from PIL import Image
 from scipy import stats
 
 import anomexpert
+from anomexpert.explain.evidence import variable_evidence
 from anomexpert.saving.onnx import onnx_outputs
 
 OF_CLASSES = re.compile(
@@ -167,3 +169,40 @@ def test_too_few_held_out_patients_promise_nothing(cli, options, tmp_path, capsy
 @pytest.mark.parametrize("flag", ["--positive=high", "--operating_point=youden"])
 def test_settings_for_classes_are_refused(refusal, options, flag, tmp_path):
     assert "a label that is a number" in refusal("fit", *options, flag, "--out", tmp_path)
+
+
+def test_a_study_ranks_the_lowest_error_first(cli, tiny, weights, tmp_path):
+    variants = {"trained": {"trainer.max_epochs": 5}, "stuck": {"model.lr": 1e-6}}
+    settings = {"data.source": str(weights), "data.target.kind": "regression"}
+    settings |= {"model": "MeanNetMIL", "choose_epoch": "last"}
+    study = {"base": str(tiny), "settings": settings, "variants": variants, "reference": "stuck"}
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(study | {"seeds": [0, 1, 2], "folds": 2}))
+    out = tmp_path / "out"
+    cli("benchmark", "--config", tmp_path / "study.yaml", "--out", out, "--jobs=1")
+
+    table = pd.read_csv(out / "table.csv").set_index("method")
+    each = [pd.read_csv(out / f"runs/trained/seed-{seed}/predictions.csv") for seed in range(3)]
+    error = np.mean([(found["predicted"] - found["label"]).abs().mean() for found in each])
+    assert table.loc["trained", "mae_mean"] == pytest.approx(error)
+    assert table.loc["trained", "difference_high"] < -1
+    notes = (out / "table.md").read_text()
+    assert f"**{error:.1f} ±" in notes and "trained is better than stuck" in notes
+    assert "stuck does not" in notes and "Training median" in notes
+    assert not OF_CLASSES.findall(notes + words_of(out / "report.html"))
+    assert "in \\%" not in (out / "table.tex").read_text()
+
+    cli("export", out, "--method=trained", "--no-onnx", "--out", tmp_path / "model")
+    assert anomexpert.load(tmp_path / "model").decision_rule.prediction_interval.patients == 60
+
+
+def test_a_variable_and_the_learning_curve_work_with_a_number(cli, options, weights, tmp_path):
+    settings = ["--data.clinical.columns=[tape]", "--model=MeanNetMIL", "--trainer.max_epochs=1"]
+    cli("fit", *options, *settings, "--folds=2", "--learning_curve=true", "--out", tmp_path)
+    text = words_of(tmp_path / "report.html")
+    assert "training patients, the mean absolute error changed" in text
+    assert not OF_CLASSES.findall(text)
+    model, exam = anomexpert.load(tmp_path), weights.parent / "exam0x03"
+    low, high = (model.predict(exam, {"tape": tape}) for tape in (2500, 3500))
+    parts = [variable_evidence(model, found.case, "estimate")["tape"] for found in (low, high)]
+    assert high.estimate.value - low.estimate.value == pytest.approx(parts[1] - parts[0], abs=0.1)
+    assert 400 < parts[1] - parts[0] < 1100
