@@ -65,7 +65,8 @@ def prototypes_and_selection(
     strips = [(prototype_title(model, number), members[number]) for number in sorted(members)]
     heights = [0.3 + 0.68 * math.ceil(len(strips) / ON_A_PAGE[0]), 1 + 0.2 * len(weights)]
     figure = Figure(figsize=(PAGE_WIDTH, sum(heights)), layout="constrained")
-    above, below = figure.subfigures(2, 1, height_ratios=heights)
+    grid = figure.add_gridspec(2, 1, height_ratios=heights)
+    above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     above.suptitle("(a) The images nearest to each prototype in use", x=0.01, ha="left")
     _draw_strips(above, strips, cache, *ON_A_PAGE)
     below.suptitle("(b) Mean selection weight of each prototype, by class", x=0.01, ha="left")
