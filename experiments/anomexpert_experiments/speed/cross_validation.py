@@ -67,13 +67,13 @@ def _bare_encoder(settings: dict[str, Any]) -> tuple[float, str]:
     encoder, images = recipe.make_model(data).encoder.to(DEVICE), len(set(images_of(data.cases)))
     side = encoder.image_size
     pixels = torch.randint(256, (IMAGES_IN_A_BATCH, 1, side, side), dtype=torch.uint8)
-    batch = encoder.normalised(pixels.to(DEVICE))
+    batch = pixels.to(DEVICE)
 
     def encode() -> None:
         for start in range(0, images, IMAGES_IN_A_BATCH):
-            encoder.backbone(batch[: images - start])
+            encoder.backbone_output(batch[: images - start])
 
     with full_float32(DEVICE), QuickLinearLayers():
-        encoder.backbone(batch[:1])
+        encoder.backbone_output(batch[:1])
         taken = seconds(encode)
     return taken, f"{len(data.cases)} cases, {images} images, {encoder.config.name} at {side} px"

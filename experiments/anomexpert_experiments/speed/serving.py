@@ -200,7 +200,7 @@ def _decode_and_encode(model: CaseClassifier, files: Sequence[Path]) -> None:
     )
     with full_float32(DEVICE), QuickLinearLayers():
         for batch in pixels.split(step):
-            encoder.backbone(encoder.normalised(batch.to(DEVICE)))
+            encoder.backbone_output(batch.to(DEVICE))
 
 
 def _grey(file: Path) -> Any:

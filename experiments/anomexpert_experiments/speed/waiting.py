@@ -13,6 +13,8 @@ from anomexpert_experiments.speed.measuring import Bench, Row, now
 from anomexpert_experiments.speed.samples import FEWEST_CASES
 
 PHANTOM_CASES, FEW_CASES, BUSY_PROCESSES = 600, 200, 5
+PHANTOM_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+"""That of `make benchmark` without data."""
 MAIN = "import sys; from anomexpert_experiments.cli import main; sys.exit(main())"
 # This loop also ends if its parent is killed.
 _BUSY = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"
@@ -31,6 +33,7 @@ def small_study(bench: Bench) -> list[Row]:
 def _cold_study(bench: Bench, usual_cases: int, seeds: int) -> tuple[float, str]:
     cases, folder = bench.scaled(usual_cases, FEWEST_CASES), bench.scratch / f"{seeds} seeds"
     flags = [f"--data.phantom_cases={cases}", f"--data.cache_dir={folder}", f"--out={folder}/study"]
+    flags.append(f"--model.encoder.name={PHANTOM_BACKBONE}")
     taken = command_seconds("benchmark", "--config=strong", "--seeds", *range(seeds), *flags)
     return taken / 60, f"{seeds} × 11 runs on {cases} phantom cases, from an empty cache"
 
