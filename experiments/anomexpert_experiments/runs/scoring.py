@@ -164,12 +164,15 @@ def summary(results: dict[str, Any]) -> str:
     """The contents of `metrics.json`, for a person."""
     task = task_of(results)
     names = task.metric_names
-    lines = [f"{'':5}{'cases':>6}" + "".join(f"{name:>12}" for name in names)]
+    width = 2 + max(map(len, names))
+    lines = [f"{'':5}{'cases':>6}" + "".join(f"{name:>{width}}" for name in names)]
     notes = list(task.notes)
     for split in filter(results.__contains__, PREDICTION_FILES):
         scores, counts = results[split], results["support"][split]
         cells = (_figure(scores[name]) for name in names)
-        lines.append(f"{split:5}{results['cases'][split]:6}" + "".join(f"{c:>12}" for c in cells))
+        lines.append(
+            f"{split:5}{results['cases'][split]:6}" + "".join(f"{c:>{width}}" for c in cells)
+        )
         if column := results.get("auc_within", {}).get(split):
             notes.append(
                 f"The {split} AUC compares only cases with the same {column!r}. Over all cases it "

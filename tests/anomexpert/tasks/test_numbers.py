@@ -7,12 +7,14 @@ import torch
 from PIL import Image
 from scipy import stats
 
-from anomexpert import CaseBagDataModule, CaseBatch, CohortRules, SheetFormat
+from anomexpert import Bags, CaseBagDataModule, CaseBatch, CohortRules, SheetFormat
 from anomexpert.data.cases import Case
 from anomexpert.data.splits import dealt_folds
 from anomexpert.errors import InputError
 from anomexpert.evaluation.errors import agreement
 from anomexpert.inference.fitting import HeldOut, fit_decision
+from anomexpert.model.pair_fitting import fit_pair_term
+from anomexpert.model.pairs import PairTerm
 from anomexpert.presets.names import packaged_methods
 from anomexpert.recipe.stack import method_class
 from anomexpert.tasks import TargetFormat, task_for
@@ -96,6 +98,26 @@ def test_the_ridge_before_training_sees_the_number_itself():
     found = sample.regression_on(inputs)
     assert found.explained > 0.99
     assert found.slopes[:, 0].tolist() == pytest.approx([1, 0, 0], abs=0.02)
+
+
+def test_pairs_add_the_number_that_single_images_miss():
+    random = torch.Generator().manual_seed(0)
+    single, change = torch.randn(2, 300, generator=random)
+    cells = 20 * torch.randn(300, 1, 4, 2, generator=random).repeat(1, 2, 1, 1)
+    cells[:, 1] += (5 + change)[:, None, None]
+    targets, partners = 50 + 10 * (0.6 * single + 0.8 * change), torch.tensor([1, 0])
+    bags = list(single[:, None, None].expand(-1, 2, 1))
+    sample, term = (
+        TrainingSample(bags, targets, TASK, list(map(str, range(300))), None, 0),
+        PairTerm(),
+    )
+    # A network that is twice too sure of what single images show.
+    cases, network = [(bag, partners) for bag in cells], 1.2 * single[:, None]
+    fit_pair_term(term, cases, sample, torch.ones(300), lambda: network)
+    pairs = term(Bags.from_flat(torch.zeros(600, 1), [2] * 300), cells, partners.expand(300, 2))
+    logits = term.share * network + pairs.sum(dim=1) + term.intercept
+    assert term.share.item() == pytest.approx(0.5, abs=0.05)
+    assert (TASK.probabilities(logits)[:, 0] - targets).abs().mean() < 1
 
 
 @pytest.mark.parametrize("name", sorted(set(packaged_methods()) - {"NoveltyDetector"}))
