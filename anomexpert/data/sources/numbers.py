@@ -1,5 +1,6 @@
 """Reads labels that are numbers."""
 
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -11,6 +12,11 @@ from anomexpert.data.missing_codes import labels_for_missing
 from anomexpert.errors import InputError, require
 
 LARGEST = 1e15
+# Such as 3 250, 3,250.5 and 3.250,5, in which the separator of thousands can be nothing else.
+_CLEARLY_GROUPED = re.compile(
+    r"-?[1-9]\d{0,2}(?:(?:(?P<space>[ '])\d{3})+(?:[.,]\d+)?"
+    r"|(?P<mark>[.,])\d{3}(?:(?P=mark)\d{3})*(?!(?P=mark))[.,]\d+)"
+)
 
 
 def standard_number(label: str, has_thousands: bool = False) -> str:
@@ -19,6 +25,8 @@ def standard_number(label: str, has_thousands: bool = False) -> str:
     `has_thousands` says that its column seems to group thousands, as in 950 and 3.250.
     """
     text = folded(label)
+    if grouped := _CLEARLY_GROUPED.fullmatch(text):
+        text = text.replace(grouped["space"] or grouped["mark"], "")
     number = None if has_thousands and not text.isdecimal() else plain_number(text)
     if number is not None:
         require(abs(number) < LARGEST, f"the label {label!r} is too large. Use a larger unit.")

@@ -45,6 +45,8 @@ def listed(tmp_path):
 def test_numbers_are_read_as_people_write_them(listed):
     cases = listed(["54,5", " 54.50 ", "−3,25", "+7", "0,125", "1e2", "60.0"])
     assert [case.number for case in cases] == [54.5, 54.5, -3.25, 7, 0.125, 100, 60]
+    cases = listed(["3,250.5", "3.250,5", "3\u00a0250,5", "3'250", "950"])
+    assert [case.number for case in cases] == [3250.5, 3250.5, 3250.5, 3250, 950]
 
 
 @pytest.mark.parametrize(
@@ -52,6 +54,7 @@ def test_numbers_are_read_as_people_write_them(listed):
     [
         ("55%", "is no number"),
         ("20+3", "is no number"),
+        ("1.2.3", "is no number"),
         ("<30", "is no number"),
         ("inf", "is no number"),
         ("1e40", "too large"),
