@@ -262,7 +262,7 @@ def test_a_study_reports_its_decisions_and_its_ensemble_has_a_threshold(cli, tmp
     decided = read(report.with_name("val-predictions.csv"))
     is_right = (decided["label"] == "ill") == (decided["operating_decision"] == "positive")
     assert pd.read_csv(study / "table.csv")["accuracy_mean"][0] == pytest.approx(is_right.mean())
-    assert "are at each run&#39;s operating point for ill" in page(study)
+    assert "are at each run's operating point for ill" in page(study)
     assert "TOO FEW CASES" not in page(study), "All patients of the folds set the threshold."
     assert f">{100 * (decided['refer'] == 'uncertain').mean():.1f}</td>" in page(study)
 
