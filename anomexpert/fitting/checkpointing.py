@@ -94,7 +94,7 @@ class EpochRecorder(Checkpoint):
         return [
             row
             for row in self.history
-            if ("val/loss" in row or not self.validates)
+            if (_main_score(row) in row or not self.validates)
             and self.rule.monitor in row
             and row["epoch"] % self.rule.every_n_epochs == 0
         ]
@@ -167,7 +167,7 @@ class EpochRecorder(Checkpoint):
             trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
             self._next_save = now + (time.monotonic() - now) / SAVING_SHARE_OF_TIME
         if trainer.is_global_zero and trainer.progress_bar_callback is None:
-            shown = dict.fromkeys(["train/loss", next(iter(_guarded(row))), self.rule.monitor])
+            shown = dict.fromkeys(["train/loss", _main_score(row), self.rule.monitor])
             scores = [f"{name} {row[name]:.3f}" for name in shown if name in row.keys() - {"epoch"}]
             logger.info(f"Epoch {epoch}/{trainer.max_epochs}: {', '.join(scores)}")
 
@@ -209,6 +209,10 @@ class EpochRecorder(Checkpoint):
 
 def _guarded(row: dict[str, float]) -> dict[str, int]:
     return GUARDED if "val/f1" in row else GUARDED_FOR_A_NUMBER
+
+
+def _main_score(row: dict[str, float]) -> str:
+    return next(iter(_guarded(row)))
 
 
 def _averages_weights(trainer: Trainer) -> bool:

@@ -33,13 +33,14 @@ from anomexpert_experiments.runs.scoring import support
 from anomexpert_experiments.serve.exams import Exam, Result
 from anomexpert_experiments.serve.records import read_about, read_exams
 
-ACCURACY = "accuracy"
+ACCURACY, ERRORS = "accuracy", "errors"
 
 
 def write_labelled(folder: Path, sheet: Path, layout: SheetFormat) -> Path:
     """Returns the folder that it wrote. The results are those that were given at the time."""
-    about, out = read_about(folder)["metrics"], folder / ACCURACY
+    about = read_about(folder)["metrics"]
     task, (stored, damaged) = task_of(about), read_exams(folder)
+    out = folder / (ACCURACY if task.has_classes else ERRORS)
     # The last result of an exam that has changed may be that of other images, or another patient.
     stored = [replace(exam, is_outdated=True) if exam.pending else exam for exam in stored]
     exams = sorted((e for e in stored if not e.withdrawn), key=lambda exam: exam.opened)

@@ -33,6 +33,7 @@ def test_the_epoch_is_chosen_by_the_score_that_is_named(choice, epoch):
 
 def test_no_epoch_with_a_lower_f1_or_auc_replaces_the_start():
     assert chosen("last", epoch=[0, 1, 2, 3], f1=[5, 5, 9, 4], auc=[5, 6, 4, 9]) == 1
+    assert chosen("last", epoch=[0, 1, 2], mae=[5, 4, 6]) == 1, "A lower error is better."
     assert chosen("loss", epoch=[0, 1], f1=[5, 4], auc=[5, 9], loss=[9, 1]) == 0
 
 

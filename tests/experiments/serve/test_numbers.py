@@ -36,5 +36,5 @@ def test_an_estimate_reaches_the_table_the_pacs_and_the_report(
     sheet.write_text("case;label\n" + "\n".join(f"1.2.3.{n};{45 + n},5" for n in range(4)))
     cli("report", server.out, "--labels", sheet)
     errors = numbers["predicted"] - [45.5 + int(case[-1]) for case in numbers.index]
-    scores = json.loads((server.out / "accuracy/metrics.json").read_text())["test"]
+    scores = json.loads((server.out / "errors/metrics.json").read_text())["test"]
     assert scores["mae"] == pytest.approx(errors.abs().mean())
