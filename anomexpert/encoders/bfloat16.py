@@ -78,7 +78,9 @@ class _Linear(nn.Module):
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
         self.weight = layer.weight.bfloat16()
-        self.bias = None if layer.bias is None else layer.bias.bfloat16()
+        # A rounded bias shifts all patches alike, so no mean evens it out. oneDNN needs none.
+        kind = torch.float32 if self.weight.is_cpu else torch.bfloat16
+        self.bias = None if layer.bias is None else layer.bias.detach().to(kind)
         if self.weight.is_cpu:
             # Otherwise oneDNN would bring the weights into its own layout for every image.
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, None)
