@@ -206,6 +206,12 @@ def refusal(capsys):
     return message
 
 
+@pytest.fixture
+def keeping_all_images(monkeypatch):
+    """`predict` reads every image, as scoring does. The brightest spots pass for another organ."""
+    monkeypatch.setattr("anomexpert.inference.predictor.foreign_files", lambda *_: [])
+
+
 @pytest.fixture(scope="session")
 def recalibrate():
     """Changes these fields of a model's calibration."""

@@ -65,9 +65,7 @@ class Calibration:
         bags = [diagnosis.features for diagnosis in validation if diagnosis.features is not None]
         return replace(
             known,
-            farthest_image=max(
-                (known.image_distances(bag).max().item() for bag in bags), default=0
-            ),
+            farthest_image=known.farthest_of(bags),
             exam_sizes=[min(sizes), median_low(sizes)],
             prototypes_collapsed=show_a_collapse(validation),
         )
@@ -109,6 +107,11 @@ class Calibration:
             each = self.image_distances(torch.cat(part)).split(list(map(len, part)))
             means += [of_case.mean() for of_case in each]
         return torch.stack(means)
+
+    def farthest_of(self, bags: Iterable[Tensor]) -> float:
+        """The distance of the farthest single image of these cases, or 0 if they have none."""
+        images = [image for bag in bags for image in bag.split(1)]
+        return self.distances(images).max().item() if images else 0.0
 
     def is_unfamiliar(self, features: Tensor) -> Tensor:
         """From one case's (images, width) backbone features."""

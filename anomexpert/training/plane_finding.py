@@ -49,7 +49,10 @@ def fit_plane_space(space: PlaneSpace, bags: Sequence[Tensor]) -> None:
         gaps = (points[:, None] - points[likeness.topk(NEIGHBOURS).indices]).flatten(0, 1)
         directions, ratios = _leading(within, gaps.T @ gaps, LATER_SHRINKAGE, space.width)
         directions = directions * ratios.sqrt()
-    projection = pad(axes @ directions, (0, space.width - len(ratios)))
+    directions = axes @ directions
+    # An eigenvector's sign is arbitrary, and another device could choose the other.
+    directions *= directions.gather(0, directions.abs().argmax(dim=0, keepdim=True)).sign()
+    projection = pad(directions, (0, space.width - len(ratios)))
     space.load_state_dict({"mean": mean, "projection": projection})
 
 

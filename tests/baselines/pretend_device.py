@@ -179,11 +179,15 @@ def run_commands(sheet, folder):
         '--trainer.strategy={"class_path":"__main__.OnTheDevice"} --trainer.inference_mode=false'
     )
     # With a cache of its own, so that the device has to encode the images too.
-    assert main(f"{fit} --data.cache_dir={folder}/cpu-cache --out {folder}/cpu".split()) == 0
+    # Rounding can change the groups of k-means, so the trainings that are compared have none.
+    plain = "--model.encoder.plane_width=0"
+    on_cpu = f"{fit} {plain} --data.cache_dir={folder}/cpu-cache --out {folder}/cpu"
+    assert main(on_cpu.split()) == 0
     fit += f" --data.cache_dir={folder}/cache"
     run, devices = f"{folder}/run --device={DEVICE}", {}
     commands = {
         "run": f"{fit} {on_device}",
+        "plain": f"{fit} {plain} {on_device}",
         "folds": f"{fit} {on_device} --folds=2",
         "validate": f"validate {run} --ckpt_path=last",
         "test": f"test {run}",
@@ -203,6 +207,8 @@ def run_commands(sheet, folder):
         anomexpert.AnomExpertPlus.aggregate = noting_the_device
         with Factories(), Constructors():
             assert main(f"{command} --out {folder}/{name}".split()) == 0, name
+    anomexpert.AnomExpertPlus.aggregate = aggregate
+    assert main(f"test {folder}/run --device=cpu --out {folder}/cpu-test".split()) == 0
     return {name: sorted(set(used)) for name, used in devices.items()}
 
 

@@ -35,7 +35,6 @@ def test_the_commands_of_the_default_recipe_run_on_it(exams, make_exams, tmp_pat
     ran = subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True)
     devices = json.loads(ran.stdout.splitlines()[-1])
     assert all("pretend" in devices[name] for name in devices.keys() - {"export"}), devices
-    expected = pd.read_csv(tmp_path / "cpu/predictions.csv")["p_spot"].tolist()
-    for name in ("run", "test"):
-        found = pd.read_csv(tmp_path / name / "predictions.csv")["p_spot"].tolist()
-        assert found == pytest.approx(expected, abs=1e-2)
+    for pair in (("plain", "cpu"), ("run", "cpu-test"), ("test", "cpu-test")):
+        found, expected = (pd.read_csv(tmp_path / n / "predictions.csv")["p_spot"] for n in pair)
+        assert found.tolist() == pytest.approx(expected.tolist(), abs=1e-2), pair

@@ -1,5 +1,6 @@
 """What release 5e52109 stored opens, resumes and predicts with the numbers that it gave then."""
 
+import html
 import json
 import shutil
 
@@ -99,7 +100,8 @@ def test_a_stored_run_gets_its_report(stored, cli):
     for name in ("predictions.csv", "evidence.csv"):
         (stored / "finished" / name).rename(tested / name)
     cli("report", tested, "--positive", "spot")
-    assert "found 1 of 2 cases with spot" in (tested / "report.html").read_text()
+    page = html.unescape((tested / "report.html").read_text())
+    assert "found 1 of 2 cases labelled 'spot'" in page
 
 
 def test_its_config_repeats_the_run(cli, stored, assert_same_table):

@@ -18,6 +18,7 @@ from anomexpert.files.storage import safe_name
 from anomexpert.inference.decision import DecisionRule
 from anomexpert.inference.fitting import HeldOut, fit_decision
 from anomexpert.inference.prediction_files import NOVELTY, probabilities_in
+from anomexpert.inference.uncertainty import Calibration
 from anomexpert_experiments.reports.scored import ScoredCases
 
 
@@ -33,9 +34,11 @@ class Member:
     @cached_property
     def distances(self) -> Tensor:
         """Of each case, from the images that trained the model."""
-        calibration = self.model.calibration
-        assert calibration is not None
-        return calibration.distances(map(features_of, self.diagnoses))
+        return _calibration_of(self.model).distances(map(features_of, self.diagnoses))
+
+    @cached_property
+    def farthest_image(self) -> float:
+        return _calibration_of(self.model).farthest_of(map(features_of, self.diagnoses))
 
     def predictions(self) -> list[Prediction]:
         task, rule = self.model.diagnostic_task, self.model.decision_rule
@@ -77,7 +80,16 @@ def rule_from(members: Sequence[Member], model: CaseClassifier) -> DecisionRule:
         for member in members
         for diagnosis in member.diagnoses
     ]
-    return fit_decision(task, replace(held_out, logits=torch.stack(logits)), model.decision_rule)
+    # The model knows only its training images, and those lie unduly near.
+    farthest = max(member.farthest_image for member in members)
+    known = replace(_calibration_of(model), farthest_image=farthest)
+    like = replace(model.decision_rule, calibration=known)
+    return fit_decision(task, replace(held_out, logits=torch.stack(logits)), like)
+
+
+def _calibration_of(model: CaseClassifier) -> Calibration:
+    assert model.calibration is not None
+    return model.calibration
 
 
 def fit_on_stored_scores(

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from anomexpert import load
+from anomexpert import CaseBagDataModule, Predictor, load
 from anomexpert_experiments.runs import training
 from anomexpert_experiments.runs.folds import Folds
 
@@ -55,6 +55,7 @@ def sheet_with(exams, tmp_path):
     return write
 
 
+@pytest.mark.usefixtures("keeping_all_images")
 def test_every_case_is_scored_by_the_model_that_trained_on_all_other_folds(by_site, exams):
     predictions, results = table(by_site / "predictions.csv"), metrics(by_site)
     assert len(predictions) == 24 and (predictions["fold"] == predictions["site"]).all()
@@ -234,6 +235,7 @@ def several_labels(rows):
         (None, [*UNFROZEN, "--frozen_start.epochs=1"], 2),
     ],
 )
+@pytest.mark.usefixtures("keeping_all_images")
 def test_other_kinds_of_run_have_folds_too(
     cli, fit, sheet_with, tmp_path, change, options, validation_cases
 ):
@@ -282,3 +284,14 @@ def test_unsound_folds_are_refused(refusal, tiny, sheet_with, tmp_path, folds, c
     out = tmp_path / "run"
     assert words in refusal("fit", "-c", tiny, "--folds", folds, source, "--out", out)
     assert not out.exists()
+
+
+def test_the_limit_for_a_foreign_image_comes_from_held_out_images(by_site, exams):
+    distances = []
+    for site, rows in table(by_site / "predictions.csv").groupby("fold"):
+        model = load(by_site / "folds" / f"fold-{site}")
+        predictor = Predictor(model)
+        cases = [case for case in CaseBagDataModule(exams).cases if case.id in rows.index]
+        for found in predictor.diagnose(cases):
+            distances += [model.calibration.distance(row[None]).item() for row in found.features]
+    assert load(by_site).calibration.farthest_image == pytest.approx(max(distances), abs=1e-3)

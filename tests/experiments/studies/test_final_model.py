@@ -30,6 +30,7 @@ def final(request, cli, tiny, tmp_path_factory):
     return sorted(folder.glob("study/runs/*/*/folds/*/")), folder / "model"
 
 
+@pytest.mark.usefixtures("keeping_all_images")
 def test_the_ensemble_is_the_mean_of_its_folds_on_the_split_that_they_left(
     final, cli, exams, tmp_path
 ):
