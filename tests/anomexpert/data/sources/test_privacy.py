@@ -93,7 +93,9 @@ def test_text_that_few_patients_have_is_in_no_table():
     columns = dict.fromkeys(("case", "patient", "label", "predicted"), tuple("abcdefg"))
     table = pd.DataFrame(columns | {"info": info + ["twin"] * 3})
     repeat = ScoredCases(table, SingleLabel(list("abcdefg")))
-    (table,) = metadata_tables(SimpleNamespace(reference="M", repeats={"M": [repeat]}))
+    (table,) = metadata_tables(
+        SimpleNamespace(has_classes=True, reference="M", repeats={"M": [repeat]})
+    )
     assert {row[0].text for row in table.rows} == {"(empty)", "(other)", "twin"}
 
 
@@ -119,7 +121,9 @@ def test_a_report_has_no_breakdown_by_an_identifier():
     table["Paciente"] = [f"Ada {chr(65 + n)}son" for n in women]
     table["site"] = ["north" if n < 6 else "south" for n in women]
     results = SimpleNamespace(
-        reference="M", repeats={"M": [ScoredCases(table, SingleLabel(["a", "b"]))]}
+        has_classes=True,
+        reference="M",
+        repeats={"M": [ScoredCases(table, SingleLabel(["a", "b"]))]},
     )
     assert [found.header[0] for found in metadata_tables(results)] == ["site"]
 
