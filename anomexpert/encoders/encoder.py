@@ -5,22 +5,21 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from difflib import get_close_matches
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
-import timm
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from anomexpert.encoders.bfloat16 import in_bfloat16, runs_in_bfloat16, without_bfloat16
+from anomexpert.encoders.building import build_backbone
 from anomexpert.encoders.chunks import in_chunks
 from anomexpert.encoders.config import RANDOM, EncoderConfig
 from anomexpert.encoders.depth import drop_unread_blocks
 from anomexpert.encoders.freezing import freeze, freeze_unused
-from anomexpert.encoders.hugging_face import HuggingFaceNetwork, hugging_face_backbone
+from anomexpert.encoders.hugging_face import HuggingFaceNetwork
 from anomexpert.encoders.localiser import POOLINGS, Localiser, around_the_peak
 from anomexpert.encoders.memory import Memory, UsualPlanes, gaps_at_nearest_images
 from anomexpert.encoders.neck import Neck
@@ -30,9 +29,8 @@ from anomexpert.encoders.readout import Readout, pooled_stages, read_out, stages
 from anomexpert.encoders.shortcuts import training_shortcuts
 from anomexpert.encoders.sketch import Sketch
 from anomexpert.encoders.structure import modules_to_trust
-from anomexpert.encoders.timm_models import is_timm, timm_backbone
 from anomexpert.encoders.user_network import checked_copy, description_of
-from anomexpert.errors import InputError, first_line, require, some
+from anomexpert.errors import InputError, first_line, require
 
 
 class Encoder(nn.Module):
@@ -52,11 +50,8 @@ class Encoder(nn.Module):
         if isinstance(config, nn.Module):
             config = EncoderConfig(network=config)
         self._structure: str | None = None
-        given = config
         if config.network is None:
-            self.backbone, config = _build_backbone(config)
-            if (side := _side_of_whole_patches(self.backbone, config)) != config.image_size:
-                self.backbone, config = _build_backbone(replace(given, image_size=side))
+            self.backbone, config = build_backbone(config)
         else:
             self.backbone, self._structure = checked_copy(config.network, config)
             config = replace(config, name=type(config.network).__name__, architecture=None)
@@ -333,38 +328,6 @@ class Encoder(nn.Module):
         stages = stages_of(self.backbone, self.normalised(pixels).contiguous(), readout)
         self.patch_shape = math.prod(stages[-1].map.shape[2:]), stages[-1].map.shape[1]
         return pooled_stages(stages, readout)
-
-
-def _build_backbone(config: EncoderConfig) -> tuple[nn.Module, EncoderConfig]:
-    """A headless network, and `config` with the normalisation and architecture of its weights."""
-    if config.feature_width:
-        return nn.Identity(), config.normalising_by_default([0] * 3, [1] * 3)
-    name = config.name
-    try:
-        if is_timm(config):
-            return timm_backbone(config)
-        if config.architecture or "/" in name or Path(name).is_dir():
-            return hugging_face_backbone(config)
-    except InputError:
-        raise
-    # The hub clients and weight readers share no base error.
-    except Exception as error:
-        raise InputError(
-            f"Cannot load the {config.weights!r} weights of encoder {name!r}: {first_line(error)}\n"
-            "Without access to the model hub, give a weights file as --model.encoder.weights, "
-            "or a downloaded timm or Hugging Face folder as --model.encoder.name."
-        ) from error
-    close = get_close_matches(name, timm.list_models())
-    hint = f" Close names: {some(close)}." if close else ""
-    raise InputError(f"Encoder {name!r} is not a timm model, a Hugging Face id or a folder.{hint}")
-
-
-def _side_of_whole_patches(network: nn.Module, config: EncoderConfig) -> int:
-    """A transformer ignores the pixels beyond its last whole patch, which would shift a map."""
-    sizes = (getattr(module, "patch_size", None) for module in network.modules())
-    patch = next((size[0] for size in sizes if isinstance(size, tuple | list)), 1)
-    has_maps = config.readout and config.readout.is_learned
-    return max(1, config.image_size // patch) * patch if has_maps else config.image_size
 
 
 def _call(network: nn.Module, images: Tensor, readout: Readout | None) -> Tensor:
