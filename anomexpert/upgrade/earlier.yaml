@@ -1,6 +1,6 @@
 # Facts about earlier releases. Nothing here is a default of today, and no value may change.
 
-# What runs of formats 1 to 3 do not state.
+# What runs and models of formats 1 to 3 do not state.
 third_config:
   ckpt_path: null
   wandb: {name: null, tags: null}
@@ -9,6 +9,9 @@ third_config:
   model:
     init_args:
       encoder: {precision: float32, plane_width: 0}
+third_description:
+  calibration: {farthest_image: null}
+  prediction_interval: {half_width: null, patients: 0}
 third_method_arguments:
   AnomExpertPlus: {compare: false}
 

@@ -17,7 +17,7 @@ def description(saved: dict[str, Any]) -> dict[str, Any]:
     """
     if saved["format_version"] == MODEL_FORMAT:
         return saved
-    saved = _with_third_encoder(saved)
+    saved = filled(_with_third_encoder(saved), EARLIER["third_description"])
     if saved["format_version"] == 3:
         return saved | {"format_version": MODEL_FORMAT}
     config = EARLIER["config"]
