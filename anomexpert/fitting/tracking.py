@@ -45,9 +45,10 @@ messages = logging.getLogger(__name__)
 class PrivateLogger(WandbLogger):
     """Of the settings, it sends only the config that it is given."""
 
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, save_dir: str | Path | None, **arguments: Any) -> None:
         arguments["settings"] = PRIVATE_SETTINGS
-        super().__init__(**arguments)
+        # W&B's own process writes the files, and it may have started in another directory.
+        super().__init__(save_dir=Path(save_dir or ".").absolute(), **arguments)
         del self._wandb_init["anonymous"]  # Lightning passes it, and W&B warns that it is obsolete.
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
