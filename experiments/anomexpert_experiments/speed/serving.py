@@ -132,7 +132,9 @@ def many_exams(bench: Bench) -> list[Row]:
     command_seconds("predict", run, *scans.iterdir(), "--out", bench.scratch / "predicted")
     expected = read_table(bench.scratch / "predicted/predictions.csv").set_index("case")
     found = read_table(server.out / "predictions.csv")
-    right = found[found["images"].astype(int) == found["patient"].map(expected_images)]
+    # To a model with random weights, a shifted image can look like another organ.
+    left_out = found["files_left_out"].astype(int)
+    right = found[found["images"].astype(int) + left_out == found["patient"].map(expected_images)]
     right = right.drop_duplicates("patient", keep=False).set_index("patient")
     columns = list(expected.filter(regex="^(p|calibrated)_"))
     gaps = right[columns].astype(float) - expected[columns].astype(float)
@@ -143,7 +145,8 @@ def many_exams(bench: Bench) -> list[Row]:
             f"{what}, share with one row and all their images",
             len(right) / exams,
             1,
-            f"{len(found)} rows, of which {sum(found['result'] != '1')} replaced an earlier result",
+            f"{len(found)} rows, of which {sum(found['result'] != '1')} replaced an earlier result"
+            f"; {left_out.sum()} images were named as left out",
         ),
         Row.at_most(
             f"{what}, memory at the end, × that after a quarter",
