@@ -28,6 +28,10 @@ class AAclsMIL(CaseClassifier):
     With several labels a case, PPL is the mean over its diagnoses, and zero for a normal case.
     A number has one prompt, so every image is kept and there is no PPL.
 
+    The evidence is each image's softmax over the class texts. The original embeds them with an
+    unnamed PubMedBERT. Its unused projector and its constant balancing term are left out, β is a
+    plain setting, and the most confident image is always kept.
+
     Args:
         descriptions: A text for each class name. The paper's nine classes have model-written ones.
         text_encoder: A Hugging Face id or folder.

@@ -24,6 +24,9 @@ class _BatchNorm(nn.BatchNorm1d):
 class AdditiveMIL(CaseClassifier):
     """Attention before the predictor and the sum after it: logits = Σ_i ψ(a_i · h_i).
 
+    The layers are known from third-party copies of the supplement. The dropout that some of those
+    add is left out. The logits drift with the bag's size, as in the original.
+
     Args:
         hidden_widths: The hidden layers of both the attention scorer and ψ.
         input_scale: s in ψ(s · a_i · h_i) / s, which is the same ψ with its biases divided by s.

@@ -12,6 +12,8 @@ class AttentionMIL(CaseClassifier):
 
         a = softmax_i w(tanh(V h_i) ⊙ σ(U h_i)),  logits = Lin(Σ_i a_i h_i)
 
+    The evidence is a. The original is binary, and its code is not gated by default.
+
     Args:
         attention_width: The width of V and U.
         gated: False drops the σ factor.

@@ -22,6 +22,10 @@ class DSMIL(CaseClassifier):
 
     For grades or several labels per case, both streams use the task's loss, and b is the logits.
 
+    The evidence is A. This follows the authors' current code and not their paper: the query has two
+    layers, there is no value layer, and b alone predicts. Unlike the original, it has no tuned
+    thresholds and no SimCLR pretraining.
+
     Args:
         loss: "ce" uses cross-entropy on both streams, and makes b the logits. A `criterion` does
             the same, and takes the place of cross-entropy.

@@ -19,6 +19,9 @@ BLOCKS_PER_BRANCH = 2
 class Mamba2MIL(CaseClassifier):
     """Mamba-2 over the images as they are, flipped and transposed, then attention pooling.
 
+    The evidence is our addition: the attention of all of an image's tokens. The released code does
+    not run as published, and leaves the activation and the dropout open. We take GELU and 0.
+
     Args:
         flip: The released code reverses the channels; its paper describes reversing the sequence.
         dropout: The dropout after the first layer.

@@ -11,6 +11,9 @@ from anomexpert import Bags, CaseClassifier, Diagnosis
 class MaxNetMIL(CaseClassifier):
     """Max pooling: logits = W · max_i h_i + b. An image's evidence is that of the channels it wins.
 
+    The original's MLP and dropout before the pooling are left out, as the parameter counts in the
+    AnomExpert paper imply. The evidence is our addition.
+
     Args:
         level: "instance" takes the maximum of each image's logits, not of its features.
     """

@@ -8,7 +8,11 @@ from anomexpert import Bags, CaseClassifier, Diagnosis
 
 
 class MeanNetMIL(CaseClassifier):
-    """Mean pooling: logits = W · mean_i h_i + b, and the evidence is W h_i / n."""
+    """Mean pooling: logits = W · mean_i h_i + b, and the evidence is W h_i / n.
+
+    The original's MLP and dropout before the pooling are left out, as the parameter counts in the
+    AnomExpert paper imply. The evidence is our addition.
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -23,6 +23,9 @@ class SAMIL(CaseClassifier):
         u_i = ReLU(Lin(h_i)),  v_i = MLP(u_i),  a = softmax e(u),  c = softmax(e(u) + f(v))
         logits = Lin(Σ_i c_i v_i),  loss = cross-entropy + λ · ramp · KL(softmax(ρ / τ) ‖ a)
 
+    The evidence is c. The sheet gives ρ, in place of the original's view classifier. The original's
+    MoCo pretraining, class weights and weight averaging are left out.
+
     Args:
         supervised_attention: Train on each image's relevance ρ. Comparisons leave this off, so that
             all methods see the same labels.

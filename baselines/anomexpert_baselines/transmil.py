@@ -53,7 +53,13 @@ def _depthwise(grid: Tensor, kernel: Tensor) -> Tensor:
 
 
 class TransMIL(CaseClassifier):
-    """A class token and the images on a grid: Nyström attention, PPEG, Nyström attention."""
+    """A class token and the images on a grid: Nyström attention, PPEG, Nyström attention.
+
+    The evidence is our addition, and a heuristic: the class token's attention in the second layer.
+    The pseudo-inverse is scaled for each bag, and not for the batch. The last rows of the padded
+    sequence are kept, as in nystrom-attention 0.0.14. The version that TransMIL pins keeps the
+    first rows, which for a small bag are all padding.
+    """
 
     order_invariant = False
 
