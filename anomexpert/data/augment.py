@@ -1,4 +1,8 @@
-"""The paper's training augmentation, as one warp and one look-up table per image."""
+"""The paper's training augmentation, as one warp and one look-up table per image.
+
+It differs in two ways from a chain of torchvision transforms. The corners of a rotated crop are
+filled with the image around the crop, and the rotation is bilinear.
+"""
 
 import math
 from collections.abc import Iterator

@@ -78,7 +78,6 @@ def test_an_informative_variable_helps_and_noise_does_not(cohort, fit, stock_tra
 
     images, marker = auc([]), auc(["marker"], use="variables")
     both, noise = auc(["marker"]), auc([*NOISE, "sex"])
-    print(f"{images=:.3f} {marker=:.3f} {both=:.3f} {noise=:.3f}")  # For docs/cohorts.md.
     assert (images, marker, both) == pytest.approx((0.80, 0.80, 0.88), abs=0.04)
     assert both > max(images, marker) + 0.03
     assert noise == pytest.approx(images, abs=0.01)
