@@ -1,4 +1,5 @@
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -166,6 +167,29 @@ def read_page(open_page, program, tmp_path_factory):
         return page
 
     return check
+
+
+@pytest.fixture(scope="session")
+def read_conclusion():
+    """The paragraphs that open a report's page. Word and LaTeX must have each of them too."""
+    import docx
+    from bs4 import BeautifulSoup
+
+    def letters(text):
+        return "".join(filter(str.isalnum, text))
+
+    def read(folder):
+        page = BeautifulSoup((folder / "report.html").read_text(), "html.parser")
+        paragraphs = [p.text for p in page.select(".lead > p, #cautions p")]
+        assert len(page.select(".sentence")) == 3
+        assert all("Next: " in caution.text for caution in page.select("#cautions p"))
+        in_word = [p.text for p in docx.Document(folder / "report/tables.docx").paragraphs]
+        assert in_word[1 : in_word.index("Results")] == paragraphs
+        in_latex = letters(re.sub(r"\\[a-z]+", "", (folder / "report/tables.tex").read_text()))
+        assert all(letters(paragraph) in in_latex for paragraph in paragraphs)
+        return paragraphs
+
+    return read
 
 
 @pytest.fixture(scope="session")

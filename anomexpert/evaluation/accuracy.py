@@ -78,6 +78,15 @@ class Sample:
         effective = self.copies * count / max(design_effect, 1)
         return Estimate(float(share), *exact_interval(share * effective, effective))
 
+    def share_difference(self, first: Array, second: Array, among: Array) -> Estimate:
+        """One `share` less another. The interval joins theirs (Newcombe 1998, method 10)."""
+        patient_of = np.unique(self.patients[among], return_inverse=True)[1]
+        one, other = (np.bincount(patient_of, h[among] - h[among].mean()) for h in (first, second))
+        lengths, product = np.linalg.norm(one) * np.linalg.norm(other), float(one @ other)
+        # One patient's worth less, since a few cases that all agree do not show that all will.
+        correlation = max(product - 0.5, min(product, 0)) / lengths if lengths else 0
+        return difference_of(self.share(first, among), self.share(second, among), correlation)
+
     def auc(self, scores: Array, present: Array) -> Estimate:
         """The interval spans two. DeLong's alone is too narrow if few cases are out of order."""
         if not self.ranked_sites(present):

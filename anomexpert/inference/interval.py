@@ -86,8 +86,7 @@ class PredictionInterval:
         if not self.is_rough:
             return ""
         return (
-            f"TOO FEW CASES for a {COVERAGE:.0%} prediction interval: that takes {PATIENTS_NEEDED} "
+            f"Too few cases for a {COVERAGE:.0%} prediction interval: that takes {PATIENTS_NEEDED} "
             f"held-out patients, and there are {self.patients}. The interval is their largest "
-            "error and promises nothing, so every case is referred. With --folds, all patients "
-            "count."
+            "error and promises nothing, so every case is referred."
         )

@@ -16,7 +16,7 @@ from anomexpert.data.patient_digests import PatientKey
 from anomexpert.inference.trained_model import Provenance, TrainedModel
 
 TRAINED_WITH_LEAKS = (
-    "LEAK: this model was developed with a patient or an image in two splits, so its figures and "
+    "Leak: this model was developed with a patient or an image in two splits, so its figures and "
     "its thresholds are too optimistic."
 )
 _SEEN = ("seen_images", "seen_textures", "seen_patients")

@@ -172,9 +172,9 @@ class OperatingPoint:
             return ""
         if task.learns_from_normal_alone and self.patients_without:
             return (
-                f"TOO FEW CASES for the operating point: {self.patients_without} held-out patients "
+                f"Too few cases for the operating point: {self.patients_without} held-out patients "
                 f"have normal cases, and {rule} takes {rule.patients_needed()[1]}. The threshold "
-                "is a rough one, and promises nothing. With --folds, all patients count."
+                "is a rough one, and promises nothing."
             )
         if self.patients_with or self.patients_without:
             counts = f"{self.patients_with} patients {condition.described}", self.patients_without
@@ -187,7 +187,7 @@ class OperatingPoint:
             outcome = "There is no threshold, and the model's own predictions stand."
         needed_with, needed_without = rule.patients_needed()
         return (
-            f"TOO FEW CASES for the operating point: the held-out cases have {counts[0]} and "
+            f"Too few cases for the operating point: the held-out cases have {counts[0]} and "
             f"{counts[1]} others, and {rule} takes {needed_with} and {needed_without}, or more. "
             f"{outcome}"
         )

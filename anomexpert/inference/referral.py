@@ -98,14 +98,13 @@ class Referral:
         counts = ", ".join(f"{count} labelled '{name}'" for name, count in short.items())
         needed = f"{conformal_patients_needed(coverage)} held-out patients of a class"
         text = (
-            f"TOO FEW CASES for referral to promise that at most {100 * (1 - coverage):.3g}% are "
+            f"Too few cases for referral to promise that at most {100 * (1 - coverage):.3g}% are "
             f"missed: that takes {needed}, and there are {counts}."
         )
         if _ALWAYS_POSSIBLE in self.cutoffs:
             text += (
                 " So the model never rules such a class out, and refers every case that it gives "
-                "another answer. To refer fewer, hold out more patients: --folds 5 holds out all "
-                "of them. Or lower --referral_accuracy, which lets the model miss more."
+                "another answer."
             )
         return text
 

@@ -19,7 +19,7 @@ UNFAMILIAR_DEVIATIONS = 3
 CASES_AT_ONCE = 64
 COLLAPSED_SHARE = 0.1
 COLLAPSED = (
-    "COLLAPSED prototypes: the model puts nearly all images into a few groups, so the planes that "
+    "Collapsed prototypes: the model puts nearly all images into a few groups, so the planes that "
     "it names and selects mean little."
 )
 

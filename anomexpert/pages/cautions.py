@@ -18,14 +18,24 @@ class Level(IntEnum):
 class Caution:
     level: Level
     text: str
+    step: str = ""
+    """What to do about it, in a sentence that follows "Next:"."""
+    command: str = ""
+    """To be typed as it stands. It follows the step."""
 
     def __str__(self) -> str:
+        step = self.step and f"Next: {self.step}"
+        return " ".join(filter(None, [self.statement, step, self.command]))
+
+    @property
+    def statement(self) -> str:
+        """For a reader who cannot act on it, such as one who was handed the model."""
         return f"{self.level.name.capitalize()}. {self.text}"
 
 
-def as_warnings(texts: Iterable[str]) -> list[Caution]:
+def as_warnings(texts: Iterable[str], step: str = "") -> list[Caution]:
     """Empty texts are left out."""
-    return [Caution(Level.WARNING, text) for text in texts if text]
+    return [Caution(Level.WARNING, text, step) for text in texts if text]
 
 
 def gravest_first(cautions: Iterable[Caution]) -> list[Caution]:

@@ -1,6 +1,7 @@
 """Plain words for a reader who is not an engineer."""
 
 import re
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -70,6 +71,11 @@ def _pattern(term: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 case" and "1,200 cases"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(names: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def percent(fraction: float, sign: str = "") -> str:

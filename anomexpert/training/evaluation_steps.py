@@ -88,7 +88,7 @@ class EvaluationSteps(TrainedModel):
         dataset = _our_batches(self.trainer.test_dataloaders)
         seen = [] if dataset is None else self.has_seen(dataset.keys)
         if leaks := sum(bool(images.any()) for images in seen):
-            logger.warning(f"LEAK: images of {leaks} test cases trained or chose the model.")
+            logger.warning(f"Leak: images of {leaks} test cases trained or chose the model.")
 
     def on_predict_start(self) -> None:
         self._calibrate_if_needed()

@@ -136,7 +136,7 @@ def _carry_out(
     check_readers(readers, recipe)
     if (metrics := training.fit(recipe, folder, resume)) is None:
         return None
-    text = write_report(Stored(folder, readers=readers))
+    text = write_report(Stored(folder, readers=readers)).as_text()
     return FinishedRun(folder, metrics, text, recipe)
 
 

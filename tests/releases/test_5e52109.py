@@ -88,7 +88,7 @@ def test_a_stored_run_gets_its_report(stored, cli):
     found = pd.read_csv(stored / "finished/accuracy.csv").set_index(["class", "measure"])["value"]
     assert (found["spot", "sensitivity"], found["spot", "auc"]) == (0.5, 0.75)
     page = (stored / "finished/report.html").read_text()
-    assert "The model gets 2 of 4 cases right" in page
+    assert "got 2 of 4 cases right" in page
     assert "trained on 14 cases" in page
 
     # What that release's `test` wrote: no list of cases, no config and no validation.

@@ -46,8 +46,9 @@ def main(given: Namespace) -> int:
             if is_run
             else method_of_study(read_results(given.folder), given.method)
         )
-        stored = replace(stored, readers=given.reader, against=given.against, margin=given.margin)
-        print(write_report(stored, given.positive))
+        stored = replace(stored, positive=given.positive, readers=given.reader)
+        stored = replace(stored, against=given.against, margin=given.margin)
+        print(write_report(stored).as_text())
         print(f"Written to {stored.out}: {files_of(stored)}")
         return 0
     for flag in ("positive", "reader", "against", "margin"):

@@ -26,5 +26,5 @@ def main(given: Namespace) -> None:
         return
     stored = Stored(out, given.positive, given.reader)
     print(summary(results))
-    print(f"\n{write_report(stored)}\n")
+    print(f"\n{write_report(stored).as_text()}\n")
     print(f"Written to {out} ({files_of(stored)}, metrics.json, predictions.csv)")

@@ -8,7 +8,7 @@ import numpy as np
 
 from anomexpert import CaseClassifier, Prediction
 from anomexpert.adaptation.adapting import FOLDS, Adaptation
-from anomexpert.evaluation.accuracy import Estimate, Sample, difference_of
+from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import Array, interval
 from anomexpert.evaluation.errors import resampled_estimate
 from anomexpert.evaluation.thresholds import FEWEST_CASES
@@ -80,7 +80,7 @@ class AdaptationReport:
         ]
         if not self.scored:
             score, rule = ("accuracy", "thresholds") if self._has_classes else ("error", "interval")
-            sentences.append(f"Its {score} at this site is UNKNOWN, and its {rule} may not hold.")
+            sentences.append(f"Its {score} at this site is unknown, and its {rule} may not hold.")
         else:
             sentences.append(self._head_in_words())
         return sentences + [
@@ -106,7 +106,8 @@ class AdaptationReport:
 
     def cautions(self) -> list[Caution]:
         model = self.model
-        return model_notes(model) + as_warnings(model.decision_rule.cautions(model.diagnostic_task))
+        too_few = model.decision_rule.cautions(model.diagnostic_task)
+        return model_notes(model) + as_warnings(too_few, "adapt on more labelled patients.")
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -198,15 +199,8 @@ def model_notes(model: CaseClassifier) -> list[Caution]:
 
 
 def change_of_share(name: str, sample: Sample, hits: list[Array], among: Array) -> Change:
-    """The difference's interval joins those of the two shares (Newcombe 1998, method 10)."""
-    old, new = (sample.share(of, among) for of in hits)
-    patient_of = np.unique(sample.patients[among], return_inverse=True)[1]
-    first, second = (np.bincount(patient_of, of[among] - of[among].mean()) for of in hits)
-    lengths = np.linalg.norm(first) * np.linalg.norm(second)
-    # One patient's worth less, since a few cases that all agree do not show that all will.
-    product = float(first @ second)
-    correlation = max(product - 0.5, min(product, 0)) / lengths if lengths else 0
-    return Change(name, old.value, new.value, difference_of(new, old, correlation))
+    old, new = (sample.share(of, among).value for of in hits)
+    return Change(name, old, new, sample.share_difference(hits[1], hits[0], among))
 
 
 def _changes_of_errors(old: ScoredCases, new: ScoredCases) -> list[Change]:

@@ -134,7 +134,7 @@ def model_card(
         renamed = {OUT_OF_FOLD if s == folded else s: n for s, n in results["support"].items()}
         results = results | {OUT_OF_FOLD: results[folded], "support": renamed}
     scored = [s for s in (OUT_OF_FOLD, *PREDICTION_FILES) if s in results and s != folded]
-    notes = [markdown_text(str(caution)) for caution in data_notes(results)]
+    notes = [markdown_text(caution.statement) for caution in data_notes(results)]
     for split in (split for split in scored if "kappa" in results[split]):
         kappa, error = results[split]["kappa"], results[split]["mae"]
         agreement = "undefined" if pd.isna(kappa) else f"{kappa:.3f}"
@@ -195,7 +195,7 @@ def adapted_card(report: AdaptationReport, first: Development, has_onnx: bool) -
         markdown_table(report.table()),
         f"{ADAPTATION_METHOD} The model has seen these cases, so only others can test it.",
     ]
-    notes = [markdown_text(str(caution)) for caution in model_notes(model)]
+    notes = [markdown_text(caution.statement) for caution in model_notes(model)]
     return _card(model, " ".join(filter(None, first)), parts, notes + _limits(model, has_onnx))
 
 

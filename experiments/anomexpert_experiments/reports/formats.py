@@ -184,7 +184,9 @@ def _latex_length(text: str) -> int:
 
 
 def _latex_text(text: str) -> str:
-    return "".join(map(_latex_character, unicodedata.normalize("NFC", " ".join(text.split()))))
+    plain = unicodedata.normalize("NFC", " ".join(text.split()))
+    # LaTeX would join the two hyphens of a flag into a dash.
+    return re.sub("-(?=-)", "-{}", "".join(map(_latex_character, plain)))
 
 
 def _latex_character(character: str) -> str:

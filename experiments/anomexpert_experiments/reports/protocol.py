@@ -1,6 +1,7 @@
 """In words: how a study's numbers came about, and what they cannot show."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,11 @@ from anomexpert.pages.cautions import Caution, Level, as_warnings
 from anomexpert.pages.words import counted
 from anomexpert.tasks.target import NOVELTY, REGRESSION
 from anomexpert.training.remembering import CENTRES
-from anomexpert_experiments.records.notes import data_notes
+from anomexpert_experiments.records.notes import DISCLOSE, data_notes
 from anomexpert_experiments.records.reading import encoder_name, environment_of
 from anomexpert_experiments.reports.cautions import (
     few_patients,
-    referral_caution,
+    referral_cautions,
     site_cautions,
     too_few,
 )
@@ -53,7 +54,7 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
     ridge = "a ridge" if data["target"]["kind"] == REGRESSION else "a ridge logistic"
     if clinical["use"] == VARIABLES:
         return f"{ridge} regression on {variables}, without the images"
-    weights = {PRETRAINED: "", RANDOM: " with RANDOM weights"}
+    weights = {PRETRAINED: "", RANDOM: " with random weights"}
     if encoder["frozen"]:
         training = "frozen behind a trainable neck" if encoder["neck_width"] else "frozen"
     elif encoder["train_from"]:
@@ -145,8 +146,8 @@ def cautions(results: StudyResults) -> list[Caution]:
     finished, found = results.finished(), []
     for status in ("failed", "unfinished"):
         if names := [f"{r.method}, seed {r.seed}" for r in results.runs if r.status == status]:
-            text = f"INCOMPLETE, with runs {status}: {some(dict.fromkeys(names))}."
-            found.append(Caution(Level.SERIOUS, text))
+            text = f"The study is incomplete, with runs {status}: {some(dict.fromkeys(names))}."
+            found.append(Caution(Level.SERIOUS, text, "call benchmark again, to finish them."))
     found += [
         note for run in finished for note in data_notes(run.metrics) if note.text != COLLAPSED
     ]
@@ -157,14 +158,15 @@ def cautions(results: StudyResults) -> list[Caution]:
 
     environments = [environment_of(run.folder) for run in finished]
     if len(precisions := sorted({entry["precision"] for entry in environments})) > 1:
-        texts.append(f"MIXED PRECISIONS: {some(precisions)}. See each run's environment.json.")
+        texts.append(f"The runs differ in their precision: {some(precisions)}.")
     if len(releases := sorted({entry["packages"]["anomexpert"] for entry in environments})) > 1:
-        texts.append(f"MIXED RELEASES of anomexpert: {some(releases)}.")
+        texts.append(f"The runs differ in their release of anomexpert: {some(releases)}.")
+    found += as_warnings(texts, DISCLOSE)
     for method, (repeat, *_) in results.repeats.items():
-        texts += [few_patients(repeat, repeat.of_each_class), referral_caution(repeat, method)]
+        found += few_patients(repeat, repeat.of_each_class) + referral_cautions(repeat, method)
         if method == results.reference:
-            texts += site_cautions(repeat, repeat.of_each_class)
-    return found + as_warnings([*texts, *_too_few(results)])
+            found += site_cautions(repeat, repeat.of_each_class)
+    return found + _too_few(results)
 
 
 def notes(results: StudyResults) -> list[str]:
@@ -225,9 +227,10 @@ def _operating_point(scored: ScoredCases) -> str:
     )
 
 
-def _too_few(results: StudyResults) -> list[str]:
+def _too_few(results: StudyResults) -> list[Caution]:
     """Each run has its own counts, so those of the run with the most cautions stand for all."""
     each = [too_few(run.metrics) for run in results.finished()]
     count = f"{sum(map(bool, each))} of {counted(len(each), 'run')}"
-    worst = max(map(" ".join, each), key=len, default="")
-    return [f"{worst} These counts are one run's; {count} had too few."] if worst else []
+    worst = max(each, key=lambda found: sum(len(caution.text) for caution in found), default=[])
+    whose = f"These counts are one run's; {count} had too few."
+    return [replace(caution, text=f"{caution.text} {whose}") for caution in worst]

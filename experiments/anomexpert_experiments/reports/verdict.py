@@ -3,7 +3,7 @@
 import pandas as pd
 
 from anomexpert.evaluation.metrics import direction
-from anomexpert.pages.words import counted, percent
+from anomexpert.pages.words import counted, listed, percent
 from anomexpert_experiments.reports.results import StudyResults
 from anomexpert_experiments.reports.study_tables import title_in_sentence
 from anomexpert_experiments.reports.summary import SIGNIFICANCE
@@ -27,7 +27,7 @@ def verdict(results: StudyResults, summary: pd.DataFrame) -> list[str]:
         return [*sites, answer, _seeds(scored)]
     answer, *details = _comparison(results, scored)
     subject = f"highest mean {title}" if results.has_classes else f"best {title}"
-    highest = f"The {subject} is {best}, of {_listed(leaders)}."
+    highest = f"The {subject} is {best}, of {listed(leaders)}."
     return [*sites, answer, highest, *details, _seeds(scored)]
 
 
@@ -40,7 +40,7 @@ def _sites(results: StudyResults, method: str) -> list[str]:
     areas = {name: seeds.scores["auc"].mean() for name, seeds in sites.items()}
     each = (f"{'undefined' if pd.isna(a) else percent(a) + '%'} in {n}" for n, a in areas.items())
     return [
-        f"The AUC of {method} is {_listed(list(each))}.",
+        f"The AUC of {method} is {listed(list(each))}.",
         f"Every AUC compares cases within a {noun}, and weights each {noun} by its cases. The "
         f"other metrics are of all cases together, so they also reward recognising the {noun}.",
     ]
@@ -70,19 +70,19 @@ def _comparison(results: StudyResults, scored: pd.DataFrame) -> list[str]:
     better, worse = (list(paired.index[is_clear & side]) for side in (gains > 0, gains < 0))
     findings = []
     if better:
-        findings.append(f"{_listed(better)} {_be(better)} better than {reference} in {title}.")
+        findings.append(f"{listed(better)} {_be(better)} better than {reference} in {title}.")
     if worse:
-        findings.append(f"{reference} is better than {_listed(worse)} in {title}.")
+        findings.append(f"{reference} is better than {listed(worse)} in {title}.")
     if unclear := list(paired.index[~is_clear]):
         findings.append(
-            f"{_listed(unclear)} {_be(unclear)} not clearly better or worse than {reference}."
+            f"{listed(unclear)} {_be(unclear)} not clearly better or worse than {reference}."
             if findings
             else f"No method is clearly better or worse than {reference} in {title}."
         )
     if untested:
-        findings.append(f"Not tested, for lack of a second seed: {_listed(untested)}.")
+        findings.append(f"Not tested, for lack of a second seed: {listed(untested)}.")
     if apart := list(others.index[others["difference"].isna()]):
-        findings.append(f"Not compared, for lack of the same cases: {_listed(apart)}.")
+        findings.append(f"Not compared, for lack of the same cases: {listed(apart)}.")
     findings.append(
         f"Each is tested against {reference} alone, at p < {SIGNIFICANCE} after Holm's correction."
     )
@@ -96,10 +96,6 @@ def _seeds(scored: pd.DataFrame) -> str:
     count = counted(most, "seed") if fewest == most else f"{fewest} to {most} seeds"
     luck = " With one, the luck of training is not measured." if fewest == 1 else ""
     return f"{'Each method' if len(scored) > 1 else 'It'} was trained with {count}.{luck}"
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _be(names: list[str]) -> str:

@@ -54,13 +54,15 @@ def _results(trained: Trained) -> tuple[dict[str, Any], list[str]]:
         return results, []
     stored = Stored(run)
     if not stored.task.has_classes:
-        return results, number_content(stored).answer
+        content = number_content(stored)
+        _, result, _ = content.conclusion.sentences
+        return results, [result, *content.conclusion.details, *content.results]
     figures = [
-        *follow_ups.within_sites(stored),
-        words.answer(stored),
+        words.result_in_words(stored),
+        follow_ups.pooled_auc_in_words(stored),
         words.figures_in_words(stored),
     ]
-    return results, [*figures, *stored.scored.outcomes.details()]
+    return results, [*filter(None, figures), *stored.scored.outcomes.details()]
 
 
 def _add_int8(model: CaseClassifier, data: CaseBagDataModule, out: Path) -> str:

@@ -110,11 +110,11 @@ def test_an_external_cohort_does_not_calibrate(stock_trainer, checkpoint, make_e
 def test_a_test_on_training_images_warns(stock_trainer, exams, checkpoint, caplog):
     model, own = anomexpert.load(checkpoint), data_from(exams)
     stock_trainer().test(model, own, verbose=False)
-    assert "LEAK" not in caplog.text
+    assert "Leak" not in caplog.text
     other = data_from(exams, split=anomexpert.SplitPlan(seed=1))
     stock_trainer().test(model, other, verbose=False)
     tested = [{case.id for case in data.cases_in("test")} for data in (own, other)]
-    assert f"LEAK: images of {len(tested[1] - tested[0])} test cases" in caplog.text
+    assert f"Leak: images of {len(tested[1] - tested[0])} test cases" in caplog.text
 
 
 def test_standardising_a_neck_leaves_batch_norm_alone(stock_trainer, exams):

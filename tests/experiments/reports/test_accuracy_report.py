@@ -114,7 +114,7 @@ def test_the_threshold_is_the_best_that_reaches_the_aim_on_validation(run):
     assert (scores[ill] >= point["threshold"]).mean() == point["sensitivity"] == 1
     assert point["specificity"] == pytest.approx(1 - false[true == 1].min())
     assert (
-        f"TOO FEW CASES for the operating point: the held-out cases have {ill.sum() // 2} pat"
+        f"Too few cases for the operating point: the held-out cases have {ill.sum() // 2} pat"
         in page(run)
     )
 
@@ -144,7 +144,7 @@ def test_the_flow_the_cohort_and_the_subgroups_count_the_sheets_cases(run):
 
 def test_the_page_leads_with_its_answer_and_names_nobody(run, read_page):
     shown = read_page(run / "report.html")
-    assert shown.locator(".answer").inner_text().startswith("The model found")
+    assert shown.locator(".sentence").nth(1).inner_text().startswith("It found")
     assert shown.locator("script, td b").count() == 0
     assert shown.locator("td", has_text=ODD).count() > 0
     assert shown.locator("img").count() == 4
@@ -248,7 +248,7 @@ def test_a_grade_or_worse_on_validation_alone(cli, tmp_path):
     kappa = metrics.cohen_kappa_score(table["label"], table["predicted"], weights="quadratic")
     assert f"quadratic kappa was {kappa:.3f}".replace("-", "−") in page(tmp_path / "run")
     assert "validation cases labelled '2 or worse'" in page(tmp_path / "run")
-    assert "NO TEST" in page(tmp_path / "run")
+    assert "This is no test" in page(tmp_path / "run")
 
 
 def test_a_study_reports_its_decisions_and_its_ensemble_has_a_threshold(cli, tmp_path):
@@ -263,7 +263,7 @@ def test_a_study_reports_its_decisions_and_its_ensemble_has_a_threshold(cli, tmp
     is_right = (decided["label"] == "ill") == (decided["operating_decision"] == "positive")
     assert pd.read_csv(study / "table.csv")["accuracy_mean"][0] == pytest.approx(is_right.mean())
     assert "are at each run's operating point for ill" in page(study)
-    assert "TOO FEW CASES" not in page(study), "All patients of the folds set the threshold."
+    assert "Too few cases" not in page(study), "All patients of the folds set the threshold."
     assert f">{100 * (decided['refer'] == 'uncertain').mean():.1f}</td>" in page(study)
 
     cli("export", study, "--no-onnx", "--out", tmp_path / "model")

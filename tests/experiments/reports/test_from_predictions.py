@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn import metrics
 
 from anomexpert_experiments.reports.accuracy import follow_ups, words
-from anomexpert_experiments.reports.accuracy.cohort import cohort_table
+from anomexpert_experiments.reports.accuracy.cohort import cohort_table, flow
 from anomexpert_experiments.reports.accuracy.readers import other_run_section, readers_section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.cautions import cautions_on
@@ -36,7 +36,7 @@ def test_a_reader_and_another_run_are_compared_on_the_same_cases(cli, capsys, re
     run = write_test(tmp_path / "run", table)
     write_test(tmp_path / "other", other[::-1])
     cli("report", run, "--positive=ill", "--reader=BIRADS", "--against", tmp_path / "other")
-    assert "Without a reading: 'secret5', 'secret40'" in " ".join(capsys.readouterr().out.split())
+    assert "leaves out 2 cases without a reading" in " ".join(capsys.readouterr().out.split())
     assert pd.read_csv(run / "missing-readings.csv")["case"].tolist() == ["secret5", "secret40"]
 
     found, read = measures(run), table.drop([5, 40])
@@ -52,7 +52,7 @@ def test_a_reader_and_another_run_are_compared_on_the_same_cases(cli, capsys, re
     assert 0 < found["low"]["auc_minus_other"] < value["auc_minus_other"] == pytest.approx(lead)
 
     page = read_page(run / "report.html")
-    assert "For 2 cases, the reader (BIRADS) gave no reading" in page.locator(".lead").inner_text()
+    assert "For 2 cases, the reader (BIRADS) gave no reading" in page.inner_text("body")
     assert "secret" not in page.locator("body").inner_text()
     text = " ".join(p.text for p in docx.Document(run / "report/tables.docx").paragraphs)
     assert f"The AUC of the reader (BIRADS) was {theirs:.3f}" in text
@@ -118,15 +118,12 @@ def test_the_patients_needed_give_the_wanted_interval(tmp_path):
     assert (high - low) / 2 == pytest.approx(0.02, abs=1e-3)
 
 
-@pytest.mark.slow
-def test_a_report_of_unfamiliar_cases_opens_with_a_caution(cli, capsys, tmp_path):
+def test_a_report_of_unfamiliar_cases_has_a_caution(tmp_path):
     table = predictions().drop(columns="birads")
     assert words.cautions(Stored(write_test(tmp_path, table))) == []
     table.loc[:111, "refer"] = "unfamiliar"
-    cli("report", write_test(tmp_path, table), "--positive=ill")
-    assert capsys.readouterr().out.startswith("Warning. UNFAMILIAR: 112 of 240 cases")
-    page = (tmp_path / "report.html").read_text()
-    assert page.index("UNFAMILIAR: 112") < page.index("The model found")
+    (caution,) = words.cautions(Stored(write_test(tmp_path, table)))
+    assert caution.text.startswith("112 of 240 cases are unlike the training images")
 
 
 def test_repeated_images_and_missing_values_are_in_the_methods(tmp_path):
@@ -153,6 +150,10 @@ def test_patients_who_share_an_image_count_as_one(tmp_path):
         assert (
             stored.scored.estimates(stored.main)["auc"] == pytest.approx(expected)
         ) == is_allowed_for
+        patients = 210 if is_allowed_for else 420
+        assert f"of {patients} patients" in flow(stored)[-2].text
+        assert f"of {patients} patients" in words.cohort_in_words(stored)
+        assert cohort_table(stored).rows[1][1].text == str(patients)
         assert ("too narrow" in " ".join(map(str, words.cautions(stored)))) != is_allowed_for
 
 
@@ -193,7 +194,7 @@ def test_a_reader_of_zeros_and_ones_is_one_point_like_one_of_yes_and_no(tmp_path
 def test_the_leak_of_another_run_is_named_beside_its_auc(tmp_path):
     other = write_test(tmp_path / "other", predictions(seed=1), cases_seen_in_training=72)
     stored = Stored(write_test(tmp_path / "run", predictions()), "ill", against=other)
-    assert "too good. LEAK: 72" in other_run_section(stored).findings[-1]
+    assert "too good. Leak: 72" in other_run_section(stored).cautions[0].text
 
 
 def test_a_site_with_one_class_is_said_to_be_missing_from_the_auc():

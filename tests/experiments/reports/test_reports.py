@@ -134,7 +134,7 @@ def test_one_seed_claims_no_significance(copy):
 def test_the_word_file_has_each_class_and_the_cautions(study):
     document = docx.Document(study / "table.docx")
     assert any(
-        paragraph.text.startswith("Warning. FEW PATIENTS: ") for paragraph in document.paragraphs
+        paragraph.text.startswith("Warning. Few patients") for paragraph in document.paragraphs
     )
     of_classes = [table for table in document.tables if table.cell(0, 2).text == "Sensitivity"]
     assert [cell.text for cell in of_classes[0].columns[0].cells[1:]] == list(CLASSES)
@@ -150,11 +150,11 @@ def test_a_study_of_kappa_is_reported_before_any_run_has_finished(copy):
 
 
 def test_a_study_of_mixed_precisions_says_so(cli, copy):
-    assert "MIXED" not in (copy / "table.md").read_text()
+    assert "The runs differ" not in (copy / "table.md").read_text()
     file = copy / "runs/AnomExpert/seed-1/environment.json"
     file.write_text(file.read_text().replace("32-true", "bf16-mixed"))
     cli("report", copy)
-    assert "MIXED PRECISIONS" in (copy / "table.md").read_text()
+    assert "differ in their precision" in (copy / "table.md").read_text()
 
 
 def test_latex_compiles_alone_and_inside_a_document(copy, program):

@@ -11,7 +11,7 @@ from anomexpert.pages.cautions import Level
 from anomexpert.tasks import TargetFormat, task_for
 from anomexpert_experiments.reports.accuracy import words
 from anomexpert_experiments.reports.accuracy.cohort import flow
-from anomexpert_experiments.reports.accuracy.new_site import home_figures, site_verdict
+from anomexpert_experiments.reports.accuracy.new_site import home_figures, site_section
 from anomexpert_experiments.reports.accuracy.readers import readers_section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import write_report
@@ -91,14 +91,16 @@ def test_a_report_leads_with_the_auc_within_sites_and_names_the_shortcut(tmp_pat
     pooled = metrics.roc_auc_score(ill, table["p_ill"])
     assert within < 0.6 < 0.75 < pooled
     stored = Stored(write_test(tmp_path, table), "ill")
-    terminal = " ".join(write_report(stored).split())
+    terminal = " ".join(write_report(stored).as_text().split())
     page = (tmp_path / "report.html").read_text().replace("&#39;", "'")
     word = " ".join(p.text for p in docx.Document(tmp_path / "report/tables.docx").paragraphs)
-    lead = f"Within each Klinik, the AUC for 'ill' is {within:.3f}"
-    assert f'<p class="answer">{lead}' in page
+    lead = f"Within each Klinik, its AUC was {within:.3f}"
+    assert f'<p class="sentence">{lead}' in page
     for text in (terminal, page, word):
         assert lead in text and f"together it is {pooled:.3f}" in text
         assert "from the sheet's column 'Klinik'" in text and "If 'Klinik' is a finding" in text
+    guessed = table.groupby("Klinik")["label"].value_counts().groupby("Klinik").max().sum() / 240
+    assert f"the commonest label of each Klinik ({guessed:.1%} right)" in terminal
     by_site = pd.read_csv(tmp_path / "report/classes-by-site.csv", index_col="Class")
     north = table[ill & (table["Klinik"] == "Nord")]
     assert by_site["Nord"]["ill"] == f"{(north['predicted'] == 'ill').sum()} of {len(north)}"
@@ -204,7 +206,7 @@ def test_the_verdict_of_an_external_test_is_in_every_format(tmp_path):
             "difference": {"remoteness": 1, "common_shift": 0},
         }
         stored = Stored(write_test(tmp_path / name, predictions(**settings), new_site=site), "ill")
-        return stored, site_verdict(stored)[0]
+        return stored, site_section(stored).findings[0]
 
     def home(count):
         folder = write_test(tmp_path / f"home-{count}", predictions(count, skill=2.5, seed=1))
@@ -215,7 +217,7 @@ def test_the_verdict_of_an_external_test_is_in_every_format(tmp_path):
     assert verdict("exact", {"auc": large["auc"]}, skill=1.2)[1].startswith("These cases cannot")
     stored, text = verdict("worse", large, skill=1.2)
     assert text.startswith("The ranking does not hold") and f"against {large['auc']:.3f} (" in text
-    assert "The ranking does not hold" in write_report(stored)
+    assert "At this site, the ranking " in write_report(stored).cautions[0].text
     word = " ".join(p.text for p in docx.Document(stored.out / "report/tables.docx").paragraphs)
     for text in (word, (stored.out / "report/tables.tex").read_text()):
         assert "The ranking does not hold" in text and "an external cohort" in text

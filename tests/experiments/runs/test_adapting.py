@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from bs4 import BeautifulSoup
 from sklearn.metrics import roc_auc_score
 
 import anomexpert
@@ -76,14 +77,14 @@ def adapted(cli, work):
 
 
 @pytest.fixture
-def tested(cli, capsys, tmp_path):
-    """What `test` prints, on one line, and its folder."""
+def tested(cli, read_conclusion, tmp_path):
+    """The text of the report that `test` writes, and its folder."""
 
     def run(model, sheet):
         out = tmp_path / f"test-{len(list(tmp_path.glob('test-*')))}"
-        capsys.readouterr()
         cli("test", model, "--data.source", sheet, "--out", out)
-        return " ".join(capsys.readouterr().out.split()), out
+        read_conclusion(out)
+        return BeautifulSoup((out / "report.html").read_text(), "html.parser").text, out
 
     return run
 
@@ -99,8 +100,7 @@ def test_the_verdict_tells_a_ranking_that_holds_from_a_decision_that_does_not(wo
     unfamiliar = (table["refer"] == "unfamiliar").sum()
     assert f"as another scanner's do: {unfamiliar} of 300 cases are unfamiliar" in said
     assert "Next: run 'anomexpert adapt' on labelled cases" in said
-    page = (out / "report.html").read_text()
-    assert page.index("ranking holds") < page.index("The model found")
+    assert "the calibration and the decision rule do not hold; the ranking holds. Next" in said
 
 
 def test_an_adapted_model_keeps_its_promises_on_later_patients(work, adapted, tested):
@@ -159,7 +159,7 @@ def test_another_hospital_knows_its_own_patients_and_claims_no_more(
 def test_without_labels_only_what_is_familiar_changes(cli, work, capsys, tmp_path):
     sheet = edited(work / "site/cases.csv", "bare.csv", lambda table: table.drop(columns="label"))
     cli("adapt", work / "run", "--data.source", sheet, "--no-onnx", "--out", tmp_path / "new")
-    assert "accuracy at this site is UNKNOWN" in " ".join(capsys.readouterr().out.split())
+    assert "accuracy at this site is unknown" in " ".join(capsys.readouterr().out.split())
     old, new = (anomexpert.load(folder) for folder in (work / "run", tmp_path / "new"))
     before, after = (model.predict(work / "later/0.npy") for model in (old, new))
     assert (before.refer, after.refer == "unfamiliar") == ("unfamiliar", False)

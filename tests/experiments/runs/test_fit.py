@@ -176,7 +176,7 @@ def test_print_config(cli, capsys):
 def test_phantom_results_are_labelled_synthetic(cli, tiny, tmp_path, capsys):
     phantom = ("--data.source=phantom", "--data.phantom_cases=27", "--trainer.max_epochs=1")
     cli("fit", "--config", tiny, "--out", tmp_path, *phantom, "--trainer.precision=bf16-mixed")
-    assert "SYNTHETIC" in capsys.readouterr().out
+    assert "synthetic" in capsys.readouterr().out
     assert (
         metrics(tmp_path)["synthetic"] and anomexpert.load(tmp_path).provenance.trained_on_synthetic
     )
@@ -226,7 +226,7 @@ def test_collapsed_prototypes_are_reported(cli, tiny, make_exams, tmp_path, capl
         "new/cases/1-secret00.html",
         "why/explain.html",
     ):
-        assert "COLLAPSED prototypes" in (tmp_path / file).read_text()
+        assert "Collapsed prototypes" in (tmp_path / file).read_text()
 
 
 def test_replaced_weights_and_new_descriptions_are_changes(

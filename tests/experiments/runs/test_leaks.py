@@ -86,7 +86,7 @@ def test_an_export_holds_no_id_and_no_plain_hash_of_one(trained):
 def test_case_ids_that_coincide_are_no_leak(cli, run, later, tmp_path, capsys):
     cli("test", run, "--data.source", later, "--out", tmp_path)
     said = capsys.readouterr().out
-    assert "LEAK" not in said and "Patients were not checked" in said
+    assert "Leak" not in said and "Patients were not checked" in said
     assert metrics(tmp_path)["patient_ids_seen_in_training"] is None
 
 
@@ -111,12 +111,12 @@ def test_an_allowed_leak_is_stated_everywhere(cli, refusal, tiny, exams, tmp_pat
     command = ("fit", "-c", tiny, "--data.source", sheet, "--out", run, "--trainer.max_epochs=1")
     assert "Patient 'secret00' is in " in refusal(*command, *folds) and not run.exists()
     cli(*command, *folds, "--data.allow_leaks=true")
-    assert "LEAK: 1 patients" in capsys.readouterr().out
+    assert "Leak: 1 patients" in capsys.readouterr().out
     cli("export", run, "--no-onnx", "--out", run / "export")
     cli("predict", run / "export", exams.parent / "secret00", "--out", run / "new")
-    assert "LEAK" in capsys.readouterr().out
+    assert "Leak" in capsys.readouterr().out
     for file in ("report.html", "export/README.md", "new/index.html", "new/cases/1-secret00.html"):
-        assert "LEAK" in (run / file).read_text(), file
+        assert "Leak" in (run / file).read_text(), file
     assert "Each patient was in one" not in (run / "report.html").read_text()
 
 

@@ -96,7 +96,7 @@ def test_normal_cases_alone_find_both_anomalies_and_their_place(detector):
         12,
     )
     report = (detector / "report.html").read_text()
-    assert "TOO FEW CASES for the operating point" in report
+    assert "Too few cases for the operating point" in report
     assert "trained on the normal ones among 40 cases" in report
     assert "Adam at" not in report
 

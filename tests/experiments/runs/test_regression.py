@@ -159,7 +159,7 @@ def test_a_test_finds_a_sites_offset_and_adapting_removes_it(cli, folded, elsewh
 def test_too_few_held_out_patients_promise_nothing(cli, options, tmp_path, capsys):
     cli("fit", *options, "--model=MeanNetMIL", "--trainer.max_epochs=2", "--out", tmp_path)
     printed = capsys.readouterr().out
-    assert "TOO FEW CASES for a 90% prediction interval" in printed
+    assert "Too few cases for a 90% prediction interval" in printed
     assert not OF_CLASSES.findall(printed.replace(str(tmp_path), ""))
     assert pd.read_csv(tmp_path / "predictions.csv")["refer"].notna().all()
     training = pd.read_csv(tmp_path / "cohort.csv").query("split == 'train'")["label"]

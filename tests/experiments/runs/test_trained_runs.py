@@ -37,7 +37,7 @@ def test_another_source_is_scored_in_the_models_class_order(cli, run, exams, tmp
     assert len(predictions) == 12
     assert found["test"]["accuracy"] == pytest.approx((predictions["p_spot"] > 0.5).mean())
     assert found["test"]["auc"] is None
-    assert f"LEAK: {len(trained)} of these cases" in capsys.readouterr().out
+    assert f"Leak: {len(trained)} of these cases" in capsys.readouterr().out
     assert found["patient_ids_seen_in_training"] is None
 
 
@@ -93,7 +93,7 @@ def test_test_says_what_changed_in_the_runs_own_source(cli, tiny, make_exams, tm
     sheet, run = make_exams(tmp_path / "data"), tmp_path / "run"
     cli("fit", "-c", tiny, "--data.source", sheet, "--out", run, "--trainer.max_epochs=1")
     cli("test", run)
-    assert "CHANGED" not in capsys.readouterr().out
+    assert "source has changed" not in capsys.readouterr().out
     relabelled, redrawn = pd.read_csv(run / "predictions.csv")["case"][:2]
     table = pd.read_csv(sheet)
     rows = table["case"] == relabelled
@@ -112,7 +112,7 @@ def test_test_follows_another_split_and_counts_its_leaks(cli, run, exams, tmp_pa
     assert set(pd.read_csv(tmp_path / "predictions.csv")["case"]) == west
     leaks = west - set(pd.read_csv(run / "predictions.csv")["case"])
     said = capsys.readouterr().out
-    assert f"LEAK: {len(leaks)} of these cases" in said and "as --data.split says" in said
+    assert f"Leak: {len(leaks)} of these cases" in said and "as --data.split says" in said
 
 
 def test_an_export_is_tested_and_explained_as_its_run(
@@ -144,12 +144,12 @@ def test_an_export_needs_a_source_and_knows_its_training_cases_there(
     tested = len(pd.read_csv(run / "predictions.csv"))
     cli("explain", export, "--data.source", exams, "--out", tmp_path / "own")
     printed = capsys.readouterr().out
-    assert f"on {tested} test cases" in printed and "LEAK" not in printed
+    assert f"on {tested} test cases" in printed and "Leak" not in printed
 
     sheet = pd.read_csv(exams).assign(split="test")
     sheet["image"] = [exams.parent / image for image in sheet["image"]]
     sheet.to_csv(tmp_path / "all.csv", index=False)
     out = tmp_path / "all"
     cli("explain", export, "--data.source", tmp_path / "all.csv", "--out", out)
-    leak = f"LEAK: {24 - tested} of these cases"
+    leak = f"Leak: {24 - tested} of these cases"
     assert leak in capsys.readouterr().out and leak in (out / "explain.html").read_text()

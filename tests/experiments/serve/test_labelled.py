@@ -20,7 +20,9 @@ def study(serve, scan, copied):
     return server
 
 
-def test_the_report_scores_the_results_as_they_were_given(cli, study, run, exams, tmp_path):
+def test_the_report_scores_the_results_as_they_were_given(
+    cli, study, run, exams, tmp_path, read_conclusion
+):
     training = pd.read_csv(exams)["case"].unique()[8:12]
     for case in training:  # The model has seen most of these very files.
         study.upload(sorted((exams.parent / case).iterdir()), {"case": case})
@@ -41,9 +43,9 @@ def test_the_report_scores_the_results_as_they_were_given(cli, study, run, exams
     page = (study.out / "accuracy/report.html").read_text()
     found = sum(given["predicted"].eq("spot") & pd.Series(truth, given.index).eq(1))
     assert f"found {found} of 5 cases labelled &#39;spot&#39;" in page
-    assert "11 test cases of 10 patients" in page
+    assert "on 11 cases of 10 patients" in read_conclusion(study.out / "accuracy")[0]
     assert "name no exam: 1, such as row 9" in page
-    assert "LEAK" in page
+    assert "Leak" in page
     # The scanner's files hold the pictures of the shared exams too.
     seen = set(pd.read_csv(run / "splits.csv").query("split != 'test'")["case"])
     assert metrics["cases_seen_in_training"] == len(
@@ -72,7 +74,7 @@ def test_a_training_image_that_was_saved_again_is_a_leak(cli, serve, run, exams,
     cli("report", server.out, "--labels", tmp_path / "labels.csv")
     metrics = json.loads((server.out / "accuracy/metrics.json").read_text())
     assert metrics["cases_seen_in_training"] == 2
-    assert "LEAK" in (server.out / "accuracy/report.html").read_text()
+    assert "Leak" in (server.out / "accuracy/report.html").read_text()
 
 
 def test_a_sheet_that_could_give_a_wrong_label_is_refused(study, scan, refusal, run, tmp_path):

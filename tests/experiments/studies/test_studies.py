@@ -45,7 +45,7 @@ def test_a_killed_study_gives_the_same_table_and_keeps_finished_runs(
     finished = {file: file.stat().st_mtime_ns for file in killed.glob("runs/*/*/metrics.json")}
     assert 0 < len(finished) < 4
     assert main(["report", str(killed)]) == 1
-    assert "INCOMPLETE" in (killed / "table.md").read_text()
+    assert "The study is incomplete" in (killed / "table.md").read_text()
 
     cli(*benchmark("killed", **longer))
     assert all(file.stat().st_mtime_ns == written for file, written in finished.items())
@@ -203,7 +203,7 @@ def test_the_papers_protocol_at_toy_size(cli, exams, text_encoder, tmp_path):
     )
     table = pd.read_csv(out / "table.csv", index_col="method")
     assert len(table) == 11
-    assert table["protocol"].str.contains("RANDOM weights, trained end to end; with aug").all()
+    assert table["protocol"].str.contains("random weights, trained end to end; with aug").all()
     assert table.loc["MaxNetMIL", "parameters"] == 21_284_672 + 513 * 2
     assert json.loads((out / "study.json").read_text())["reference"] == "AnomExpert ViT-small"
     shutil.rmtree(out)  # 2 GB of checkpoints

@@ -52,11 +52,11 @@ def flow(stored: Stored) -> list[Step]:
             for split in ("train", "val", "")
             if split in others
         ]
-        steps.append(Step(f"Included: {_size(cohort)}", uses))
+        steps.append(Step(f"Included: {_size(stored, cohort)}", uses))
     role = "Analysed" if stored.split == "test" else "Analysed (validation)"
     if stored.is_out_of_fold:
         role = "Analysed, out of fold"
-    steps.append(Step(f"{role}: {_size(cohort[is_scored])}", []))
+    steps.append(Step(f"{role}: {_size(stored, cohort[is_scored])}", []))
     if not stored.task.has_classes:
         return steps
     if main := stored.main:
@@ -71,8 +71,8 @@ def flow(stored: Stored) -> list[Step]:
     return [*steps, Step(outcome, [])]
 
 
-def _size(cases: pd.DataFrame) -> str:
-    return f"{counted(len(cases), 'case')} of {counted(cases['patient'].nunique(), 'patient')}"
+def _size(stored: Stored, cases: pd.DataFrame) -> str:
+    return f"{counted(len(cases), 'case')} of {counted(stored.count_patients(cases), 'patient')}"
 
 
 def cohort_table(stored: Stored) -> TextTable:
@@ -93,7 +93,7 @@ def cohort_table(stored: Stored) -> TextTable:
 
     rows = [
         ["Cases", *(f"{part.sum():,}" for part in parts.values())],
-        ["Patients", *(f"{cohort['patient'][part].nunique():,}" for part in parts.values())],
+        ["Patients", *(f"{stored.count_patients(cohort[part]):,}" for part in parts.values())],
         *_image_rows(stored, splits, [images[part].sum() for part in parts.values()]),
         medians("Images per case", images),
     ]

@@ -33,34 +33,24 @@ MARGINS = (0.1, 0.05, 0.02)
 MOST_PATIENTS = 10**6
 
 
-def within_sites(stored: Stored) -> list[str]:
-    """The sentences that lead the report, if AUCs are computed within sites."""
+def pooled_auc_in_words(stored: Stored) -> str:
+    """Empty unless AUCs are computed within sites."""
     scored, noun = stored.scored, stored.scored.site_noun
     if scored.sites is None:
-        return []
-    within, pooled = (_leading_auc(stored, s) for s in (scored, replace(scored, sites=None)))
-    if np.isnan(within.value):
-        return [
-            f"No {noun} has two classes, so the model cannot be told from a guess of the {noun}."
-        ]
-    name = "AUC" if scored.is_binary else "macro AUC"
-    if stored.main:
-        name = f"AUC for '{stored.main.name}'"
+        return ""
+    if np.isnan(leading_auc(stored, scored).value):
+        return f"No {noun} has two classes, so the model cannot be told from a guess of the {noun}."
+    pooled = number("auc", leading_auc(stored, replace(scored, sites=None)).value)
     text = (
-        f"Over all cases together it is {number('auc', pooled.value)}, which also scores how "
-        f"one {noun} differs from another. So do the counts and shares of all cases, which follow."
+        f"The AUC of all cases together is {pooled}. Like the counts and shares of all cases, it "
+        f"also scores how one {noun} differs from another."
     )
     if not names_sites(noun) and noun != stored.results.get("site_column"):
         text += f" If {noun!r} is a finding, and no hospital or scanner, report that higher AUC."
-    if within.low <= 0.5:
-        text = f"That may be no better than chance. {text}"
-    return [
-        f"Within each {noun}, the {name} is {in_sentence('auc', within, '95% interval ')}.",
-        text,
-    ]
+    return text
 
 
-def _leading_auc(stored: Stored, scored: ScoredCases) -> Estimate:
+def leading_auc(stored: Stored, scored: ScoredCases) -> Estimate:
     if stored.main:
         return scored.sample.auc(stored.main.scores, stored.main.present)
     return OverSeeds([scored]).estimate("auc")
@@ -74,7 +64,7 @@ def sites_section(stored: Stored) -> Section | None:
     areas = {
         name: scored.estimates(stored.main, chosen)["auc"]
         if stored.main
-        else _leading_auc(stored, scored.part(chosen))
+        else leading_auc(stored, scored.part(chosen))
         for name, chosen in sites.items()
     }
     each = "; ".join(

@@ -24,8 +24,10 @@ from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.novelty import NOVEL, SPECIFICITY
 from anomexpert.inference.prediction_files import CALIBRATED_PREFIX
 from anomexpert.inference.uncertainty import UNFAMILIAR
-from anomexpert.pages.words import counted
+from anomexpert.pages.cautions import Caution, Level
+from anomexpert.pages.words import counted, listed
 from anomexpert_experiments.reports.accuracy.measure_tables import in_sentence
+from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.cautions import MOST_UNFAMILIAR
 from anomexpert_experiments.reports.over_seeds import OverSeeds
@@ -38,6 +40,15 @@ _OPENINGS = {
     FAILS: "The {} does not hold",
     UNCLEAR: "These cases cannot tell whether the {} holds",
 }
+_IN_SHORT = {
+    HOLDS: ("{} holds", "{} hold"),
+    FAILS: ("{} does not hold", "{} do not hold"),
+    UNCLEAR: (
+        "these cases cannot tell whether {} holds",
+        "these cases cannot tell whether {} hold",
+    ),
+}
+"""Of one finding, and of several."""
 
 
 class Finding(NamedTuple):
@@ -72,14 +83,25 @@ def unseen_site(stored: Stored) -> dict[str, Any]:
     return {} if any(map(stored.results.get, seen)) else stored.results.get("new_site") or {}
 
 
-def findings_in_words(findings: dict[str, Finding]) -> list[str]:
-    return [f"{_OPENINGS[state].format(name)}: {why}." for name, (state, why) in findings.items()]
+def verdict_section(findings: dict[str, Finding], images: str, advice: str) -> Section:
+    """Each finding with its reason. The conclusion has them in short, as a caution."""
+    reasons = [
+        f"{_OPENINGS[state].format(name)}: {why}." for name, (state, why) in findings.items()
+    ]
+    parts = []
+    for state in (FAILS, UNCLEAR, HOLDS):
+        if names := [f"the {name}" for name, found in findings.items() if found.state == state]:
+            parts.append(_IN_SHORT[state][len(names) > 1].format(listed(names)))
+    holds = all(found.state == HOLDS for found in findings.values())
+    text = f"At this site, {'; '.join(parts)}."
+    caution = Caution(Level.NOTE if holds else Level.WARNING, text, advice.replace("`", "'"))
+    heading = "Does the model carry over to this cohort?"
+    return Section("verdict", heading, [*reasons, images], {}, "", cautions=[caution])
 
 
-def site_verdict(stored: Stored) -> list[str]:
-    """Five paragraphs, or none."""
+def site_section(stored: Stored) -> Section | None:
     if not (site := unseen_site(stored)):
-        return []
+        return None
     area, home = OverSeeds([stored.scored]).estimate("auc"), _home_estimates(site["home"])
     findings = {
         "ranking": _ranking(area, home["auc"]),
@@ -100,11 +122,8 @@ def site_verdict(stored: Stored) -> list[str]:
     advice = _advice(states, unfamiliar.mean(), is_other_organ)
     if stored.task.learns_from_normal_alone and "anomexpert adapt" in advice:
         advice = f"a novelty model is not adapted, so {TRAIN_ANEW}"
-    return [
-        *findings_in_words(findings),
-        images_in_words(counts, unfamiliar.mean(), difference, site["exam_sizes"]),
-        f"Next: {advice}".replace("`", "'"),
-    ]
+    images = images_in_words(counts, unfamiliar.mean(), difference, site["exam_sizes"])
+    return verdict_section(findings, images, advice)
 
 
 def _home_estimates(home: dict[str, Any]) -> dict[str, Estimate]:

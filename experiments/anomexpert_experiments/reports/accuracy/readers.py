@@ -12,7 +12,7 @@ from anomexpert.evaluation import comparison
 from anomexpert.evaluation.accuracy import UNDEFINED, Estimate
 from anomexpert.evaluation.bootstrap import RESAMPLES, Array
 from anomexpert.evaluation.thresholds import FEWEST_CASES
-from anomexpert.pages.cautions import Level
+from anomexpert.pages.cautions import Caution, Level, as_warnings
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import counted
 from anomexpert_experiments.records.notes import data_notes
@@ -23,7 +23,7 @@ from anomexpert_experiments.reports.accuracy.measure_tables import (
     with_interval,
 )
 from anomexpert_experiments.reports.accuracy.readings import MOST_LEVELS, Readings
-from anomexpert_experiments.reports.accuracy.section import Curve, Section
+from anomexpert_experiments.reports.accuracy.section import Curve, Section, Yardstick
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.scored import Question, ScoredCases
 
@@ -141,7 +141,7 @@ class _Reader:
                 f"the other {count:,}."
             )
         if np.isnan(areas["reader_auc"].value):
-            lacking = f"cases with and without {self.question.name}"
+            lacking = f"both cases {self.question.described} and others"
             return " ".join([*sentences, f"Without {lacking}, {who} cannot be compared."])
         if not self.readings.is_one_point:
             sentences += self._areas_in_words(who)
@@ -161,11 +161,26 @@ class _Reader:
                 f"reader alone, that was {_higher_or_lower('auc', lead_of_both)}."
             )
 
-    def _point_in_words(self, who: str) -> str:
+    @property
+    def _main_cut(self) -> str:
         """A scale is cut at the highest reading that still finds 90% of the cases."""
         cuts = list(self.at_cuts)
         sensitive = [c for c in cuts if self.at_cuts[c]["reader_sensitivity"].value >= 0.9]
-        cut = sensitive[-1] if sensitive else cuts[0]
+        return sensitive[-1] if sensitive else cuts[0]
+
+    def yardstick(self) -> Yardstick:
+        name, measure, lead = self.readings.column, "", UNDEFINED
+        if not self.readings.is_one_point:
+            measure = f"AUC {number('auc', self.areas['reader_auc'].value)}"
+            lead = self.areas["auc_minus_reader"]
+        elif self.at_cuts:
+            measure = "by the specificity at their sensitivity"
+            lead = self.at_cuts[self._main_cut]["specificity_minus_reader"]
+        part = "" if self.readings.is_read.all() else f", on {counted(len(self.values), 'case')}"
+        return Yardstick(f"the reader ({name}, {measure}{part})", lead)
+
+    def _point_in_words(self, who: str) -> str:
+        cut = self._main_cut
         sensitivity, specificity, ours, lead = self.at_cuts[cut].values()
         subject = f"At {_cut_in_words(self.readings, cut)}, the reader" if cut else f"T{who[1:]}"
         return (
@@ -224,7 +239,15 @@ def readers_section(stored: Stored) -> Section | None:
         " ".join([*(reader.readings.in_words(main.condition) for reader in readers), _METHODS]),
         [row for r in readers for row in r.measures("" if is_alone else f":{r.readings.column}")],
         [curve for r in readers for curve in r.curves() if is_alone or curve.style != ":"],
+        [reader.yardstick() for reader in readers],
+        _unread_cautions(stored),
     )
+
+
+def _unread_cautions(stored: Stored) -> list[Caution]:
+    count = missing_readings(stored)["case"].nunique()
+    text = f"The comparison with a reader leaves out {counted(count, 'case')} without a reading."
+    return [Caution(Level.NOTE, text, f"look them up in {MISSING_READINGS}.")] if count else []
 
 
 def _cut_in_words(readings: Readings, cut: str) -> str:
@@ -248,7 +271,7 @@ def other_run_section(stored: Stored) -> Section | None:
     other, scored = Stored(stored.against), stored.scored
     paired = _in_same_order(other, scored)
     name = f"{other.results['method']} in {other.folder.resolve().name}"
-    findings, rows, measures, curves = [], [], [], []
+    findings, rows, measures, curves, yardsticks = [], [], [], [], []
     for question in stored.questions:
         ours, theirs = question.scores, paired.question(question.condition).scores
         own, area = (scored.sample.auc(scores, question.present) for scores in (ours, theirs))
@@ -263,8 +286,11 @@ def other_run_section(stored: Stored) -> Section | None:
             )
             label = f"Other run, AUC {number('auc', area.value)}"
             curves.append(Curve(label, *scored.sample.roc(theirs, question.present), "-."))
+            figure = number("auc", area.value)
+            whose = "" if question is stored.main or scored.is_binary else f" for '{question.name}'"
+            yardsticks.append(Yardstick(f"the other run (AUC {figure}{whose})", lead))
     leaks = [note.text for note in data_notes(other.results) if note.level == Level.SERIOUS]
-    findings += [f"The other run's figures are too good. {note}" for note in leaks]
+    leaks = [f"The other run's figures are too good. {text}" for text in leaks]
     header = ["Condition", "This run", "Other run", "This − other"]
     table = TextTable(f"AUC of this run and of {name}, on the same cases; {UNITS}", header, rows)
     methods = (
@@ -279,6 +305,8 @@ def other_run_section(stored: Stored) -> Section | None:
         methods,
         measures,
         curves,
+        yardsticks,
+        as_warnings(leaks, "compare with a run that has no leak."),
     )
 
 

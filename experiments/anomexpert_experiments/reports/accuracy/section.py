@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from anomexpert.evaluation.accuracy import Estimate
 from anomexpert.evaluation.bootstrap import Array
+from anomexpert.pages.cautions import Caution
 from anomexpert.pages.text_table import TextTable
 
 
@@ -16,6 +17,17 @@ class Curve(NamedTuple):
     sensitivity: Array
     style: str
     """A matplotlib format, such as `s--`."""
+
+
+class Yardstick(NamedTuple):
+    """What the model is measured against."""
+
+    name: str
+    """To follow "better than"."""
+    lead: Estimate
+    """Above zero if the model is the better."""
+    is_trivial: bool = False
+    """Whether any useful model should clearly beat it."""
 
 
 class Section(NamedTuple):
@@ -30,3 +42,6 @@ class Section(NamedTuple):
     measures: Sequence[tuple[str, str, Estimate]] = ()
     """Rows of `accuracy.csv`: the condition, the measure and its estimate."""
     curves: Sequence[Curve] = ()
+    yardsticks: Sequence[Yardstick] = ()
+    cautions: Sequence[Caution] = ()
+    """Both are for the report's conclusion."""

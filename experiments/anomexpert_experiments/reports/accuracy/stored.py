@@ -13,6 +13,7 @@ from anomexpert import upgrade
 from anomexpert.audit.shortcuts import Shortcut, ShortcutTest
 from anomexpert.data.identity import folded
 from anomexpert.data.metadata import SEVERAL
+from anomexpert.data.sources import PHANTOM
 from anomexpert.data.sources.dicom_tree import NO_ROW
 from anomexpert.data.variables import given_values
 from anomexpert.errors import require
@@ -72,6 +73,16 @@ class Stored:
     def is_out_of_fold(self) -> bool:
         """Whether each reported case was scored by the model of its own fold."""
         return self.results.get("out_of_fold") == self.split
+
+    @property
+    def is_external(self) -> bool:
+        """Whether the cases are from another source than those that developed the model."""
+        return "new_site" in self.results and not self.results.get("cases_seen_in_training")
+
+    @property
+    def is_phantom(self) -> bool:
+        """Whether the scored cases are synthetic. A test of real ones may have such a model."""
+        return bool(self.results.get("synthetic")) and (self.is_fit or self.source == PHANTOM)
 
     @property
     def method(self) -> str:
@@ -181,6 +192,10 @@ class Stored:
         """One row for each case. Metadata that was not recorded is NaN, and an empty cell is ''."""
         table = self._listed_cases
         return table[~table["label"].isin(self.unknown_labels)].set_index("case")
+
+    def count_patients(self, cases: pd.DataFrame) -> int:
+        """Of these rows of the cohort. As in the intervals, those who are tied count as one."""
+        return cases["patient"].map(lambda name: self.scored.tied_to.get(name, name)).nunique()
 
     @property
     def unknown_labels(self) -> dict[str, int]:

@@ -13,15 +13,19 @@ from anomexpert.evaluation.thresholds import ThresholdRule, threshold_text
 from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
-from anomexpert.pages.cautions import Caution, Level, as_warnings, gravest_first
+from anomexpert.pages.cautions import Caution, Level, as_warnings
 from anomexpert.pages.words import counted, percent
-from anomexpert_experiments.records.notes import data_notes
+from anomexpert_experiments.records.notes import data_notes, never_seen_in_words
 from anomexpert_experiments.reports.accuracy.cohort import MOST_COLUMNS, missing_values
+from anomexpert_experiments.reports.accuracy.conclusion import Conclusion, Merit
+from anomexpert_experiments.reports.accuracy.follow_ups import leading_auc, pooled_auc_in_words
 from anomexpert_experiments.reports.accuracy.measure_tables import in_sentence, number
-from anomexpert_experiments.reports.accuracy.section import Section
+from anomexpert_experiments.reports.accuracy.section import Section, Yardstick
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.cautions import cautions_on, too_few
+from anomexpert_experiments.reports.scored import Question, ScoredCases
 
+AUC_STEPS, WIDEST_AUC_INTERVAL = (0.7, 0.8, 0.9), 0.25
 _NAMES = {"ppv": "PPV", "npv": "NPV", "auc": "AUC"}
 _STATISTICS = (
     "Sensitivity, specificity, PPV, NPV and AUC compare each condition with all other cases, "
@@ -30,7 +34,7 @@ _STATISTICS = (
     "for the AUC the span of DeLong's on the logit scale and Newcombe's. Those of macro averages "
     f"are percentiles of {RESAMPLES:,} bootstrap resamples of the patients, widened near 100%."
 )
-_NO_TEST = "NO TEST: these cases also set {}, so the figures are too good."
+_NO_TEST = "This is no test: these cases also set {}, so the figures are too good."
 _SOFTWARE = "The software was AnomExpert {anomexpert} with PyTorch {torch}."
 
 
@@ -69,18 +73,65 @@ def cohort_in_words(stored: Stored) -> str:
     return f"{text}."
 
 
-def answer(stored: Stored) -> str:
-    kind = stored.case_noun
-    if (main := stored.main) is None:
-        return f"{stored.scored.outcomes.answer(kind)}."
+def conclusion(stored: Stored, sections: Sequence[Section]) -> Conclusion:
+    scored, area = stored.scored, leading_auc(stored, stored.scored)
+    chance = Yardstick("chance (AUC 0.5)", Estimate(*(end - 0.5 for end in area)), is_trivial=True)
+    details = [pooled_auc_in_words(stored), _weakest_class(stored), _missed_aim(stored)]
+    details += never_seen_in_words(stored.results)
+    details += [text for s in sections if s.name == "referral" for text in s.findings[:1]]
+    merit, yardsticks = Merit(area, AUC_STEPS, WIDEST_AUC_INTERVAL), [chance, _majority(scored)]
+    result = result_in_words(stored)
+    return Conclusion.of(stored, result, merit, yardsticks, details, cautions(stored), sections)
+
+
+def result_in_words(stored: Stored) -> str:
+    scored, main, area = stored.scored, stored.main, leading_auc(stored, stored.scored)
+    right, share = scored.is_right.sum(), percent(scored.is_right.mean())
+    counts = f"got {right:,} of {counted(len(scored.table), stored.case_noun)} right ({share}%)"
+    if main:
+        counts = f"{_found_and_flagged(main, stored.case_noun)}; in all, it {counts}"
+    if np.isnan(area.value):
+        return f"It {counts}."
+    name = "AUC" if main or scored.is_binary else "macro AUC"
+    figure = in_sentence("auc", area, "95% interval ")
+    if scored.sites is None:
+        return f"It {counts}, and its {name} was {figure}."
+    return f"Within each {scored.site_noun}, its {name} was {figure}; over all cases, it {counts}."
+
+
+def _found_and_flagged(main: Question, noun: str) -> str:
     hits, missed, alarms, clear = main.counts
     if not hits + missed:
-        wrong = f"The model wrongly found it in {alarms:,} of {alarms + clear:,}."
-        return f"No scored {kind} is {main.described}. {wrong}"
-    found = f"The model found {hits:,} of {counted(hits + missed, kind)} {main.described}"
+        return (
+            f"met no {noun} {main.described}, and wrongly flagged {alarms:,} of {alarms + clear:,}"
+        )
+    found = f"found {hits:,} of {counted(hits + missed, noun)} {main.described}"
     if not alarms + clear:
-        return f"{found}. No case was without it."
-    return f"{found}, and wrongly flagged {alarms:,} of {alarms + clear:,} others."
+        return f"{found}, and met no other"
+    return f"{found}, and wrongly flagged {alarms:,} of {counted(alarms + clear, 'other')}"
+
+
+def _majority(scored: ScoredCases) -> Yardstick:
+    """Where sites explain the label, a guess that knows the site is the fair one."""
+    labels, everyone = scored.table["label"], np.ones(len(scored.table), bool)
+    sites = everyone if scored.sites is None else scored.sites
+    guess = labels.groupby(sites).transform(lambda of_site: of_site.value_counts().index[0])
+    is_right, name = (guess == labels).to_numpy(), f"calling every case '{guess.iloc[0]}'"
+    if guess.nunique() > 1:
+        name = f"guessing the commonest label of each {scored.site_noun}"
+    lead = scored.sample.share_difference(scored.is_right, is_right, everyone)
+    return Yardstick(f"{name} ({percent(is_right.mean())}% right)", lead, is_trivial=True)
+
+
+def _weakest_class(stored: Stored) -> str:
+    """An average over many classes can hide one that the model mostly misses."""
+    present = [question for question in stored.scored.of_each_class if question.present.any()]
+    if stored.scored.is_binary or len(present) < 2:
+        return ""
+    weakest = min(present, key=lambda question: question.called[question.present].mean())
+    hits, missed, *_ = weakest.counts
+    found = f"{hits:,} of {counted(hits + missed, 'case')} {weakest.described}"
+    return f"At its weakest, it recognised {found}." if missed else ""
 
 
 def figures_in_words(stored: Stored) -> str:
@@ -105,15 +156,17 @@ def cautions(stored: Stored) -> list[Caution]:
     shortcuts = [asdict(s) for s in stored.shortcuts if not s.is_among(stored.readers)]
     found = data_notes(stored.results | {"shortcuts": shortcuts})
     if stored.results.get("images_of_two_patients") and not stored.scored.tied_to:
-        found += as_warnings(["Some patients share images, so the intervals are too narrow."])
+        text = "Some patients share images, so the intervals are too narrow."
+        found += as_warnings([text], "find the copies with anomexpert audit, and remove them.")
     found += cautions_on(stored.scored, [stored.main] if stored.main else [])
     if stored.split == "val" and not stored.is_out_of_fold:
         fitted = "the calibration and the thresholds" if stored.task.has_classes else "the interval"
-        found.append(Caution(Level.SERIOUS, _NO_TEST.format(fitted)))
-    return gravest_first(found + as_warnings(too_few(stored.results)))
+        step = "once your settings are final, score other cases with anomexpert test."
+        found.append(Caution(Level.SERIOUS, _NO_TEST.format(fitted), step))
+    return found + too_few(stored.results)
 
 
-def missed_aim(stored: Stored) -> str:
+def _missed_aim(stored: Stored) -> str:
     point = stored.scored.point
     condition = point.condition(stored.task)
     if condition is None or point.rule is None or not stored.scored.at_operating_point:
@@ -173,7 +226,7 @@ def _data(stored: Stored) -> str:
         f"{counted(stored.scored.patient_count, 'patient')}{source}, with each case's label as "
         "the reference standard."
     )
-    if "new_site" in stored.results and not stored.results.get("cases_seen_in_training"):
+    if stored.is_external:
         text += " They were an external cohort: the model was developed on another source."
     if (table["case"] == stored.scored.sample.patients).all():
         text += " Each case counted as a patient of its own."
@@ -183,7 +236,7 @@ def _data(stored: Stored) -> str:
             "patients, as the same file or as a near copy."
         )
         if stored.scored.tied_to:
-            text += " In the intervals, patients who shared an image counted as one."
+            text += " Patients who shared an image counted as one, also in the intervals."
     return text
 
 

@@ -1,39 +1,37 @@
 """`report.html`, `accuracy.csv`, and the folder `report/` with the parts of a manuscript."""
 
 import os
-import textwrap
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from anomexpert.errors import some
 from anomexpert.files.storage import write_bytes, write_table, write_text
 from anomexpert.pages import render
 from anomexpert.pages.charts import figure_bytes, figure_style
 from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.records.names import INDEX
-from anomexpert_experiments.records.notes import never_seen_in_words
 from anomexpert_experiments.reports import formats
 from anomexpert_experiments.reports.accuracy import (
     cohort,
     figures,
     follow_ups,
     learning_curve,
+    new_site,
     readers,
     words,
 )
 from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.checklist import checklist
+from anomexpert_experiments.reports.accuracy.conclusion import Conclusion
 from anomexpert_experiments.reports.accuracy.content import Content
-from anomexpert_experiments.reports.accuracy.new_site import site_verdict
 from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.numbers.content import number_content
 
 PARTS = "report"
 _SECTIONS = (
+    new_site.site_section,
     follow_ups.sites_section,
     follow_ups.shortcuts_section,
     readers.readers_section,
@@ -43,24 +41,19 @@ _SECTIONS = (
     learning_curve.learning_curve_section,
     follow_ups.cohort_size_section,
 )
-_IN_THE_LEAD = ("sites", "readers", "other-run", "referral")
 _OPTIONAL_TABLES = ("readers", "reader-points", "other-run", "sites", "classes-by-site")
 
 
-def write_report(stored: Stored, positive: str | None = None) -> str:
-    """Write the report into `stored.out`, and return its answer for a terminal."""
-    stored = replace(stored, positive=positive or stored.positive)
+def write_report(stored: Stored) -> Conclusion:
+    """Write the report into `stored.out`."""
     content = _of_classes(stored) if stored.task.has_classes else number_content(stored)
-    answer, cautions, verdict = [*content.answer], content.cautions, content.verdict
-    methods, sections, named = content.methods, content.sections, content.tables
+    conclusion, sections, named = content.conclusion, content.sections, content.tables
+    findings = [finding for section in sections for finding in section.findings]
+    results = " ".join([words.cohort_in_words(stored), *content.results])
     text = {
-        "Results": [
-            *map(str, cautions),
-            " ".join([words.cohort_in_words(stored), *content.results]),
-            *(finding for section in sections for finding in section.findings),
-            *verdict,
-        ],
-        "Methods": methods.paragraphs(),
+        "Conclusion": conclusion.paragraphs(),
+        "Results": [results, *(found for found in findings if found not in conclusion.details)],
+        "Methods": content.methods.paragraphs(),
     }
     parts = stored.out / PARTS
     unread = readers.missing_readings(stored) if stored.task.has_classes else pd.DataFrame()
@@ -71,11 +64,11 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
             content.template,
             measures_file=_measures_file(stored),
             stored=stored,
-            answer=answer,
-            verdict=verdict,
-            cautions=cautions,
+            conclusion=conclusion,
+            results=results,
+            main_chart=content.main_chart,
             operating_point=stored.operating_point_in_words,
-            methods=methods,
+            methods=content.methods,
             tables=named,
             sections=sections,
             subgroups_note=content.subgroups_note,
@@ -100,10 +93,7 @@ def write_report(stored: Stored, positive: str | None = None) -> str:
     write_text(stored.out / "report.html", page)
     if len(unread):
         write_table(stored.out / readers.MISSING_READINGS, unread)
-        cases = some(unread["case"].unique())
-        answer.append(f"Without a reading: {cases}. See {readers.MISSING_READINGS}.")
-    blocks = (cautions, verdict, answer)
-    return "\n\n".join("\n".join(textwrap.fill(str(s), 100) for s in b) for b in blocks if b)
+    return conclusion
 
 
 def files_of(stored: Stored) -> str:
@@ -116,24 +106,16 @@ def _measures_file(stored: Stored) -> str:
 
 def _of_classes(stored: Stored) -> Content:
     sections = [section for make in _SECTIONS if (section := make(stored))]
-    own = [words.answer(stored), words.figures_in_words(stored), words.missed_aim(stored)]
-    own = (
-        follow_ups.within_sites(stored)
-        + list(filter(None, own))
-        + never_seen_in_words(stored.results)
-    )
-    answer = own + [text for s in sections if s.name in _IN_THE_LEAD for text in s.findings]
     methods, curves = words.methods(stored, sections), [c for s in sections for c in s.curves]
     return Content(
         template="accuracy.html",
-        answer=answer,
-        results=own,
-        cautions=words.cautions(stored),
-        verdict=site_verdict(stored),
+        conclusion=words.conclusion(stored, sections),
+        results=[words.figures_in_words(stored)],
         methods=methods,
         sections=sections,
         tables=_tables(stored, methods, sections),
         draw=lambda: figures.charts(stored, curves) | learning_curve.learning_curve_chart(stored),
+        main_chart="roc",
         measures=stored.scored.accuracy_table(row for s in sections for row in s.measures),
         subgroups_note=words.subgroups_note(stored),
     )

@@ -5,7 +5,6 @@ import pandas as pd
 
 from anomexpert.errors import require
 from anomexpert.evaluation.errors import error_difference
-from anomexpert.pages.cautions import as_warnings, gravest_first
 from anomexpert.pages.text_table import TextTable
 from anomexpert_experiments.reports.accuracy import cohort, figures, follow_ups, learning_curve
 from anomexpert_experiments.reports.accuracy import words as shared_words
@@ -32,11 +31,11 @@ def number_content(stored: Stored) -> Content:
     errors = by_split[stored.split_name(stored.split)]
     rivals = [median_guess(scored.labels), *stored.measuring_readers, *_other_run(stored)]
     comparisons = [Comparison.of(errors, rival) for rival in rivals]
-    made = follow_ups.shortcuts_section(stored), _learning_curve(stored)
+    verdict = words.site_section(stored, errors, comparisons[0])
+    made = verdict, follow_ups.shortcuts_section(stored), _learning_curve(stored)
     sections = [section for section in made if section]
 
-    lead, *others = words.answer(stored, errors)
-    own = [lead, *(each.in_words(task, len(scored.table)) for each in comparisons), *others]
+    compared = [each.in_words(task, len(scored.table)) for each in comparisons]
     tables = {
         "errors": measures.measures_table(by_split),
         "comparisons": measures.comparisons_table(task, comparisons),
@@ -44,17 +43,15 @@ def number_content(stored: Stored) -> Content:
         "cohort": cohort.cohort_table(stored),
         "subgroups": _subgroups(stored),
     }
-    warnings = as_warnings(list(words.cautions(stored, errors, comparisons[0])))
     return Content(
         template="numbers.html",
-        answer=own,
-        results=own,
-        cautions=gravest_first(shared_words.cautions(stored) + warnings),
-        verdict=words.site_verdict(stored, errors, comparisons[0]),
+        conclusion=words.conclusion(stored, errors, comparisons, sections),
+        results=[words.bias_in_words(errors), *compared],
         methods=words.methods(stored, sections),
         sections=sections,
         tables=tables,
         draw=lambda: {"flow": figures.flow_chart(stored)} | charts(errors),
+        main_chart="estimates",
         measures=_unrounded(errors, comparisons),
         subgroups_note=shared_words.subgroups_note(stored) + _SUBGROUPS_BY_LABEL,
     )

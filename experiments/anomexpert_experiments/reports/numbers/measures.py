@@ -13,6 +13,7 @@ from anomexpert.evaluation.errors import agreement, error_difference
 from anomexpert.pages.text_table import TextTable
 from anomexpert.pages.words import decimal, percent
 from anomexpert.tasks import Task
+from anomexpert_experiments.reports.accuracy.section import Yardstick
 from anomexpert_experiments.reports.numbers.rivals import Rival
 from anomexpert_experiments.reports.scored import ScoredCases
 
@@ -89,6 +90,12 @@ class Comparison:
             agreement(theirs, truth, patients),
             error_difference(ours, theirs, truth, patients),
         )
+
+    def yardstick(self, task: Task) -> Yardstick:
+        value, low, high = self.difference
+        error = task.amount(self.rival["mae"].value)
+        name = f"{self.name[0].lower()}{self.name[1:]} (off by {error})"
+        return Yardstick(name, Estimate(-value, -high, -low))
 
     def in_words(self, task: Task, of_cases: int) -> str:
         text = f"{self.name} had a mean absolute error of "

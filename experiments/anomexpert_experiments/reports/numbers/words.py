@@ -3,23 +3,28 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 
 from anomexpert.adaptation.familiarity import SiteDifference
 from anomexpert.audit.shortcuts import names_sites
 from anomexpert.evaluation.accuracy import Estimate, difference_of
-from anomexpert.evaluation.bootstrap import RESAMPLES
+from anomexpert.evaluation.bootstrap import RESAMPLES, Array
 from anomexpert.evaluation.carrying_over import FAILS, HOLDS, UNCLEAR, against_aim
 from anomexpert.evaluation.errors import correlations
-from anomexpert.evaluation.thresholds import FEWEST_CASES
 from anomexpert.inference.interval import COVERAGE, PredictionInterval
 from anomexpert.inference.uncertainty import UNFAMILIAR
+from anomexpert.pages.cautions import as_warnings
 from anomexpert.pages.words import counted, decimal
 from anomexpert_experiments.reports.accuracy import new_site, words
+from anomexpert_experiments.reports.accuracy.conclusion import Conclusion, Merit
 from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.cautions import MOST_UNFAMILIAR
 from anomexpert_experiments.reports.numbers.measures import Comparison, Errors, with_ends
+from anomexpert_experiments.reports.numbers.rivals import GUESS, Rival
 
+REMOVED_ERROR_STEPS, WIDEST_REMOVED_ERROR = (0.15, 0.3, 0.5), 0.4
+"""As shares of the error of guessing. The steps are about correlations of 0.5, 0.7 and 0.85."""
 LEAST_INFLATION = 0.05
 """Of the correlation, by differences between sites."""
 ERROR_TOLERANCE = 0.2
@@ -34,41 +39,61 @@ _STATISTICS = (
 )
 
 
-def answer(stored: Stored, errors: Errors) -> list[str]:
-    scored, task, found = errors.scored, errors.scored.task, errors.measures
-    cases = counted(len(scored.table), stored.case_noun)
-    low, high = (task.amount(found[name].value) for name in ("lower_limit", "upper_limit"))
-    width = task.amount(float(np.mean(np.diff(scored.ends))) / 2)
-    correlation = errors.in_sentence("correlation")
-    return [
-        f"The mean absolute error on {cases} was {errors.in_sentence('mae', ' (95% interval ')}.",
-        "The correlation is undefined."
-        if np.isnan(found["correlation"].value)
-        else f"The correlation with the labels was {correlation}.",
-        f"The bias was {errors.in_sentence('bias')}, with limits of agreement of {low} and {high}.",
-        f"The {COVERAGE:.0%} prediction intervals, of ± {width}, held {scored.is_covered.sum():,} "
-        f"of the {len(scored.table):,} labels: {errors.in_sentence('coverage', '% (')}.",
-    ]
-
-
-def cautions(stored: Stored, errors: Errors, guess: Comparison) -> Iterator[str]:
-    if (patients := errors.scored.patient_count) < FEWEST_CASES:
-        yield f"FEW PATIENTS: {patients}. The figures and their intervals are rough."
-    if not guess.difference.high < 0:
-        yield "The model's error is not clearly smaller than that of guessing the median."
+def conclusion(
+    stored: Stored, errors: Errors, comparisons: Sequence[Comparison], sections: Sequence[Section]
+) -> Conclusion:
+    """The first of the `comparisons` is that with guessing the median."""
+    scored, task, guess = errors.scored, errors.scored.task, comparisons[0]
+    cautions = words.cautions(stored)
     if errors.measures["coverage"].high < COVERAGE:
-        yield (
+        text = (
             f"The prediction intervals hold clearly fewer than {COVERAGE:.0%} of these labels, so "
             "they are too narrow for such cases."
         )
-    yield from _of_sites(stored, errors)
+        cautions += as_warnings([text], "set them anew on such cases, with anomexpert adapt.")
+    for name, sites, text in _inflating_sites(stored, errors):
+        cautions += as_warnings([text], "report the lower figure.")
+        medians = pd.Series(scored.labels).groupby(sites).transform("median").to_numpy()
+        rival = Comparison.of(errors, Rival(f"{GUESS} of each {name}", medians))
+        guess = min(guess, rival, key=lambda each: each.rival["mae"].value)
+    yardsticks = [each.yardstick(task) for each in (guess, *comparisons[1:])]
+    yardsticks[0] = yardsticks[0]._replace(is_trivial=True)
+    # With equal labels, the guess has no error to remove.
+    removed = Estimate(*np.divide(yardsticks[0].lead, guess.rival["mae"].value or np.nan))
+    merit = Merit(removed, REMOVED_ERROR_STEPS, WIDEST_REMOVED_ERROR)
+    width = task.amount(float(np.mean(np.diff(scored.ends))) / 2)
+    coverage = (
+        f"The {COVERAGE:.0%} prediction intervals, of ± {width}, held {scored.is_covered.sum():,} "
+        f"of the {len(scored.table):,} labels: {errors.in_sentence('coverage', '% (')}."
+    )
+    result = _result(errors)
+    return Conclusion.of(stored, result, merit, yardsticks, [coverage], cautions, sections)
 
 
-def _of_sites(stored: Stored, errors: Errors) -> Iterator[str]:
-    """Where the sites' labels differ, recognising the site is enough for a correlation."""
+def _result(errors: Errors) -> str:
+    error = errors.in_sentence("mae", " on average (mean absolute error; 95% interval ")
+    text = f"Its estimates were off by {error}"
+    if np.isnan(errors.measures["correlation"].value):
+        return f"{text}."
+    return f"{text}, and their correlation with the labels was {errors.in_sentence('correlation')}."
+
+
+def bias_in_words(errors: Errors) -> str:
+    amount = errors.scored.task.amount
+    low, high = (amount(errors.measures[name].value) for name in ("lower_limit", "upper_limit"))
+    return (
+        f"The bias was {errors.in_sentence('bias')}, with limits of agreement of {low} and {high}."
+    )
+
+
+def _inflating_sites(stored: Stored, errors: Errors) -> Iterator[tuple[str, Array, str]]:
+    """Each such column's name, its values and a sentence on it.
+
+    Where the sites' labels differ, recognising the site is enough for a correlation.
+    """
     table, pooled = errors.scored.table, errors.measures["correlation"].value
     columns = {
-        name: values.reindex(table["case"]).fillna("").to_numpy()
+        str(name): values.reindex(table["case"]).fillna("").to_numpy()
         for name, values in stored.metadata.items()
         if names_sites(str(name))
     }
@@ -79,11 +104,11 @@ def _of_sites(stored: Stored, errors: Errors) -> Iterator[str]:
         estimates, labels = (numbers - numbers.groupby(sites).transform("mean")).to_numpy().T
         within = correlations(estimates, labels, np.ones((len(table), 1))).item()
         if pooled - within >= LEAST_INFLATION:
-            yield (
+            text = (
                 f"The correlation of {decimal(pooled)} falls to {decimal(within)} among cases with "
-                f"the same {name!r}. The higher figure also rewards recognising the {name}, and so "
-                "does the lead over guessing. Report the lower one."
+                f"the same {name!r}. The higher figure also rewards recognising the {name}."
             )
+            yield name, sites, text
 
 
 def methods(stored: Stored, sections: Sequence[Section]) -> words.Methods:
@@ -106,10 +131,10 @@ def methods(stored: Stored, sections: Sequence[Section]) -> words.Methods:
     )
 
 
-def site_verdict(stored: Stored, errors: Errors, guess: Comparison) -> list[str]:
-    """Four paragraphs. None for the model's own cases, or for ones that it has seen."""
+def site_section(stored: Stored, errors: Errors, guess: Comparison) -> Section | None:
+    """None for the model's own cases, or for ones that it has seen."""
     if not (site := new_site.unseen_site(stored)):
-        return []
+        return None
     home = Estimate(*np.array(site["home"].get("mae", [None] * 3), float))
     findings = {
         "error": _error_against(home, errors, guess),
@@ -130,11 +155,8 @@ def site_verdict(stored: Stored, errors: Errors, guess: Comparison) -> list[str]
         advice = "test more labelled cases before you rely on the model here"
     else:
         advice = "nothing in these cases calls for adapting the model"
-    return [
-        *new_site.findings_in_words(findings),
-        new_site.images_in_words(counts, unfamiliar.mean(), difference, site["exam_sizes"]),
-        f"Next: {advice}.",
-    ]
+    images = new_site.images_in_words(counts, unfamiliar.mean(), difference, site["exam_sizes"])
+    return new_site.verdict_section(findings, images, f"{advice}.")
 
 
 def _error_against(home: Estimate, errors: Errors, guess: Comparison) -> new_site.Finding:
