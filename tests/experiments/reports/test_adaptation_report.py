@@ -6,7 +6,7 @@ import torch
 
 from anomexpert import Diagnosis, Prediction
 from anomexpert.data.cases import Case
-from anomexpert.inference.leaks import TRAINED_WITH_LeakS
+from anomexpert.inference.leaks import TRAINED_WITH_LEAKS
 from anomexpert_experiments.reports.adaptation import AdaptationReport
 from tests.experiments.reports.made_up import TASK
 
@@ -29,4 +29,4 @@ def test_the_page_says_that_the_model_was_trained_with_leaks():
         decision_rule=SimpleNamespace(cautions=lambda task: []),
         caveats=list,
     )
-    assert [c.text for c in AdaptationReport(model, None).cautions()] == [TRAINED_WITH_LeakS]
+    assert [c.text for c in AdaptationReport(model, None).cautions()] == [TRAINED_WITH_LEAKS]

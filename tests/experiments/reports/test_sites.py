@@ -97,7 +97,7 @@ def test_a_report_leads_with_the_auc_within_sites_and_names_the_shortcut(tmp_pat
     lead = f"Within each Klinik, its AUC was {within:.3f}"
     assert f'<p class="sentence">{lead}' in page
     for text in (terminal, page, word):
-        assert lead in text and f"together it is {pooled:.3f}" in text
+        assert lead in text and f"together is {pooled:.3f}" in text
         assert "from the sheet's column 'Klinik'" in text and "If 'Klinik' is a finding" in text
     guessed = table.groupby("Klinik")["label"].value_counts().groupby("Klinik").max().sum() / 240
     assert f"the commonest label of each Klinik ({guessed:.1%} right)" in terminal
@@ -217,7 +217,7 @@ def test_the_verdict_of_an_external_test_is_in_every_format(tmp_path):
     assert verdict("exact", {"auc": large["auc"]}, skill=1.2)[1].startswith("These cases cannot")
     stored, text = verdict("worse", large, skill=1.2)
     assert text.startswith("The ranking does not hold") and f"against {large['auc']:.3f} (" in text
-    assert "At this site, the ranking " in write_report(stored).cautions[0].text
+    assert "At this site, the ranking, the" in write_report(stored).cautions[0].text
     word = " ".join(p.text for p in docx.Document(stored.out / "report/tables.docx").paragraphs)
     for text in (word, (stored.out / "report/tables.tex").read_text()):
         assert "The ranking does not hold" in text and "an external cohort" in text
