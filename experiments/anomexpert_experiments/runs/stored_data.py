@@ -10,7 +10,7 @@ from anomexpert import CaseBagDataModule, SplitPlan, upgrade
 from anomexpert.data.cases import Case, Image
 from anomexpert.data.fingerprints import digest
 from anomexpert.data.identity import canonical
-from anomexpert.data.images.cache import ImageCache
+from anomexpert.data.images.cache import ImageCache, images_of
 from anomexpert.errors import require, some
 from anomexpert.files.storage import read_table
 
@@ -28,6 +28,8 @@ _MEANINGS = {
 def splits_table(cases: Sequence[Case], cache: ImageCache) -> pd.DataFrame:
     """One row per case. The digests cover its images' content, and all else that is known of it."""
     rows = []
+    # All at once, since each call that meets a new file adds a shard to the cache.
+    cache.keys([Image(i.mask) for i in images_of(cases) if isinstance(i.mask, Path)])
     for case, keys in zip(cases, cache.case_keys(cases), strict=True):
         notes: list[object] = [(image.plane, image.relevance) for image in case.images]
         notes += [(at, _mask_key(i, cache)) for at, i in enumerate(case.images) if i.mask]
