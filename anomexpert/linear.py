@@ -14,15 +14,36 @@ USE_ONEDNN = (
     and torch.cpu._is_avx512_bf16_supported()
     and not torch.cpu._is_amx_tile_supported()
 )
+FEWEST_WEIGHTS = 2**15
+"""In a smaller layer, the call costs more than oneDNN saves."""
 
 
 class WideLinear(nn.Linear):
     """`nn.Linear`, with the same parameters and, up to rounding, the same results."""
 
+    trains_in_bfloat16 = False
+    """Whether training may round the factors of its products. The weights stay in float32."""
+
     def forward(self, input: Tensor) -> Tensor:
-        if _suits_onednn(input):
-            return _OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-any-return]
-        return super().forward(input)
+        if self.weight.numel() < FEWEST_WEIGHTS or not _suits_onednn(input):
+            return super().forward(input)
+        kind = torch.bfloat16 if self.trains_in_bfloat16 and self.training else torch.float32
+        output: Tensor = _OneDnnLinear.apply(input.to(kind), self.weight.to(kind), self.bias)
+        return output.float()
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, with a matrix on the right."""
+    if not _suits_onednn(left):
+        return left @ right
+    output: Tensor = _OneDnnLinear.apply(left, right.T, None)
+    return output
+
+
+def covariance(rows: Tensor) -> Tensor:
+    """(rows, width) → (width, width)."""
+    centred = rows - rows.mean(dim=0)
+    return product(centred.T, centred) / (len(rows) - 1)
 
 
 class QuickLinearLayers(TorchFunctionMode):
@@ -37,7 +58,11 @@ class QuickLinearLayers(TorchFunctionMode):
 
 
 def _suits_onednn(inputs: Tensor) -> bool:
-    return USE_ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32
+    is_plain = (
+        inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    )
+    # An exported graph must hold only operations that other runtimes know.
+    return USE_ONEDNN and is_plain and not torch.compiler.is_compiling()
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -49,14 +74,13 @@ class _OneDnnLinear(torch.autograd.Function):
         return _linear(inputs, weight, bias)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
         inputs, weight = ctx.saved_tensors
         of_inputs, _, of_bias = ctx.needs_input_grad
         rows, input_rows = (x.reshape(-1, x.shape[-1]).contiguous() for x in (gradient, inputs))
         return (
-            _linear(gradient, weight.T) if of_inputs else None,
-            _linear(rows.T, input_rows.T),
+            _OneDnnLinear.apply(gradient, weight.T, None) if of_inputs else None,
+            _OneDnnLinear.apply(rows.T, input_rows.T, None),
             rows.sum(dim=0) if of_bias else None,
         )
 

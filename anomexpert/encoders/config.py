@@ -56,8 +56,11 @@ class EncoderConfig:
         drop_empty_patches: A timm vision transformer skips the patches that are all background.
         precision: "bfloat16" lets a frozen timm vision transformer multiply in bfloat16, on a
             processor or GPU that has it. Elsewhere, and with "float32", it computes in float32.
+            Behind it, on AMD's processors, Mamba2MIL's blocks do so too while they train.
         plane_width: How many plane coordinates follow the neck's output. They are learned from
             what differs within the training exams. It needs a read-out and a neck; 0 for none.
+        neck_quick_dropout: On a CPU, the neck's dropout draws fewer random bits than PyTorch's.
+            It drops the same share of the values, but other ones.
     """
 
     name: str = "resnet18.a1_in1k"
@@ -83,6 +86,7 @@ class EncoderConfig:
     drop_empty_patches: bool = False
     precision: Literal["float32", "bfloat16"] = "float32"
     plane_width: int = 0
+    neck_quick_dropout: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.readout, dict):  # As `asdict` leaves it.

@@ -78,7 +78,13 @@ class Encoder(nn.Module):
         self.width = self.read_width
         self.neck: Neck | None = None
         if (config.frozen or config.keep_neck) and config.neck_width is not None:
-            self.neck = Neck(self.width, config.neck_width, config.neck_dropout, config.neck_layers)
+            self.neck = Neck(
+                self.width,
+                config.neck_width,
+                config.neck_dropout,
+                config.neck_layers,
+                config.neck_quick_dropout,
+            )
             self.width = self.neck.width
         self.plane_space: PlaneSpace | None = None
         if self.neck is not None and config.readout and config.plane_width:

@@ -47,6 +47,10 @@ class JointEncoder(Encoder):
     def device(self) -> torch.device:
         return self._encoders[0].device
 
+    @property
+    def uses_bfloat16(self) -> bool:
+        return self.share_backbone and self._encoders[0].uses_bfloat16
+
     def backbone_output(self, pixels: Tensor) -> Tensor:
         # What this gives is cached, so it must not depend on the mode.
         if self.share_backbone:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from anomexpert.encoders.fitted import Fitted
 from anomexpert.encoders.localiser import blurred
+from anomexpert.linear import product
 
 # A change here changes what saved models compute, so it needs a new setting.
 DISTANCE_BLUR = 1.0
@@ -28,7 +29,8 @@ class Memory(Fitted):
         """(images, patches, width) → (images, patches)."""
         if self.centres is None:
             return torch.zeros_like(patches[..., 0])
-        squares = squared_distances((patches - self.mean) @ self.whitening, self.centres)
+        whitened = product(patches - self.mean, self.whitening)
+        squares = squared_distances(whitened, self.centres)
         return blurred(squares.amin(dim=-1).sqrt(), DISTANCE_BLUR)
 
 
@@ -67,4 +69,4 @@ def gaps_at_nearest_images(distances: Tensor) -> Tensor:
 def squared_distances(points: Tensor, centres: Tensor) -> Tensor:
     """(..., width) and (centres, width) → (..., centres). ONNX lacks `torch.cdist`."""
     lengths = points.square().sum(dim=-1, keepdim=True) + centres.square().sum(dim=1)
-    return (lengths - 2 * points @ centres.T).clamp(min=0)
+    return (lengths - 2 * product(points, centres.T)).clamp(min=0)

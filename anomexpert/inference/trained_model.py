@@ -186,12 +186,15 @@ class TrainedModel(LightningModule, ABC):
 
     def description(self) -> dict[str, Any]:
         """All that `anomexpert.load` needs besides the weights."""
+        rule = asdict(self.decision_rule)
+        if self.calibration is not None:
+            rule["calibration"]["whitening"] = self.calibration.compact_whitening()
         return {
             "format_version": MODEL_FORMAT,
             **self.architecture(),
             "target": asdict(self.diagnostic_task.target),
             **asdict(replace(self.provenance, reading=self.provenance.reading or ImageReading())),
-            **asdict(self.decision_rule),
+            **rule,
         }
 
     def architecture(self) -> dict[str, Any]:

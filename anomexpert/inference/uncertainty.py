@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from anomexpert.bags import Diagnosis
+from anomexpert.linear import product
 from anomexpert.tasks import Task
 from anomexpert.tasks.task import Thresholds
 
@@ -45,6 +46,14 @@ class Calibration:
     farthest_image: float | None = None
     """The greatest distance of a validation image. Without it, no image is left out of an exam."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "whitening", self.whitening.float())  # It may be stored compactly.
+
+    def compact_whitening(self) -> Tensor:
+        """In half the bytes if that loses nothing, since it is most of a checkpoint."""
+        rounded = self.whitening.bfloat16()
+        return rounded if rounded.float().equal(self.whitening) else self.whitening
+
     @classmethod
     def neutral(cls) -> "Calibration":
         """It changes no probability, and finds all images familiar."""
@@ -54,11 +63,12 @@ class Calibration:
     def of_images(cls, training: Tensor, validation: Sequence[Diagnosis]) -> "Calibration":
         """Describe the (images, width) backbone features of the training images."""
         centre, spread = centre_and_spread(training)
-        standard = ((training - centre) / spread).double()
-        identity = torch.eye(len(centre), dtype=standard.dtype)
-        root = torch.linalg.cholesky(standard.T @ standard / len(standard) + SHRINKAGE * identity)
+        standard = (training - centre) / spread
+        identity, moments = torch.eye(len(centre)), product(standard.T, standard) / len(standard)
+        root = torch.linalg.cholesky(moments + SHRINKAGE * identity)
         inverse = torch.linalg.solve_triangular(root, identity, upper=False)
-        whitening = inverse.T.float() / spread[:, None]
+        # Rounded, it can be stored at half the size. The limits are fitted after the rounding.
+        whitening = (inverse.T / spread[:, None]).bfloat16().float()
 
         sizes = [len(diagnosis.evidence) for diagnosis in validation]
         known = replace(cls.neutral(), centre=centre, whitening=whitening.contiguous())
@@ -90,7 +100,7 @@ class Calibration:
 
     def whitened(self, features: Tensor) -> Tensor:
         # An ensemble's features begin with those of its first member, which these describe.
-        return (features[:, : len(self.centre)] - self.centre) @ self.whitening
+        return product(features[:, : len(self.centre)] - self.centre, self.whitening)
 
     def distance(self, features: Tensor) -> Tensor:
         """The mean, over a case's images, of log(1 + Mahalanobis distance from training)."""

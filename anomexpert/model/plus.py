@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 
 from anomexpert.bags import Bags, CaseBatch, Diagnosis
 from anomexpert.errors import require
+from anomexpert.linear import WideLinear
 from anomexpert.model.pairs import PairTerm, own_positions, partners_of
 from anomexpert.model.planes import AnatomicalPrototypes
 from anomexpert.model.plus_fitting import fit_planes_and_pairs
@@ -84,13 +85,13 @@ class AnomExpertPlus(PrototypeMethod):
         self.top_k, self.jitter = min(top_k, num_prototypes), jitter
         self.image_loss_weight = image_loss_weight
         features, table = self.encoder.width, (num_prototypes, self.num_classes)
-        self.projection = nn.Linear(features, plane_width)
+        self.projection = WideLinear(features, plane_width)
         self.prototypes = nn.Parameter(0.02 * torch.randn(num_prototypes, plane_width))
         self.presence = nn.Parameter(torch.zeros(table)) if presence else None
         self.label_logits = nn.Parameter(torch.zeros(table)) if image_loss_weight else None
         self.finding_layer = nn.Sequential()
         if finding_width and findings:
-            self.finding_layer.extend([nn.Linear(features, finding_width), nn.ReLU()])
+            self.finding_layer.extend([WideLinear(features, finding_width), nn.ReLU()])
         width = finding_width or features
         queries = torch.randn(self.num_classes, width) / (3 * width) ** 0.5
         self.queries = nn.Parameter(queries) if findings else None

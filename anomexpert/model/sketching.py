@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from anomexpert.encoders.sketch import Sketch
+from anomexpert.linear import covariance, product
 from anomexpert.model.pairs import partners_of
 from anomexpert.training.localising import PatchCases
 from anomexpert.training.plane_finding import leading_axes
@@ -35,13 +36,14 @@ def fitted_sketch(cases: PatchCases, random: torch.Generator) -> tuple[Sketch, l
     sample = cases.stacked(cases.sample(IMAGES_FOR_AXES, random))
     side, sample = math.isqrt(sample.shape[1]), sample.flatten(0, 1)
     centre = sample.mean(dim=0)
-    variances, axes = torch.linalg.eigh(sample.T.cov())
+    variances, axes = torch.linalg.eigh(covariance(sample))
     # Halfway to whitening: the strongest channels lead the distances, and do not drown the rest.
     axes = (axes / variances.clamp(min=1e-3 * variances.mean() + 1e-12) ** 0.25)[:, -CHANNELS:]
     coarse, fine, offset = _pooling(side, COARSE_SIDE), _pooling(side, FINE_SIDE), centre @ axes
     # One image at a time, since the patches of a long clip would fill the memory.
     channels = [
-        torch.stack([cases.read(case, image).float() @ axes for image in range(size)]) - offset
+        torch.stack([product(cases.read(case, image).float(), axes) for image in range(size)])
+        - offset
         for case, size in enumerate(cases.sizes)
     ]
     layouts = [(coarse @ bag).flatten(1) for bag in channels]

@@ -9,6 +9,7 @@ model:
       readout: {stages: null, regions: [whole, centre, learned]}
       precision: bfloat16
       plane_width: 16
+      neck_quick_dropout: true
 methods:
   AnomExpertPlus:
     encoder: {neck_width: 0, neck_dropout: 0.6}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from anomexpert.encoders.memory import Memory, squared_distances
+from anomexpert.linear import covariance, product
 from anomexpert.tasks.novelty import FEWEST_PATIENTS
 from anomexpert.training.localising import PatchCases, whitening_of
 
@@ -27,8 +28,8 @@ def fill_memory(
     if len(set(patients)) < FEWEST_PATIENTS:
         return
     patches, owners = _sample(normal, patients, random)
-    mean, whitening = patches.mean(dim=0), whitening_of(patches.T.cov(), SHRINKAGE)
-    points = (patches - mean) @ whitening
+    mean, whitening = patches.mean(dim=0), whitening_of(covariance(patches), SHRINKAGE)
+    points = product(patches - mean, whitening)
     count = max(1, min(CENTRES, len(points) // (2 * FEWEST_PATCHES)))
     centres = points[torch.randperm(len(points), generator=random)[:count]]
     for _ in range(ITERATIONS):

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from anomexpert.linear import product
+
 PENALTIES = (0.1, 0.3, 1.0, 2.0, 4.0, 10.0, 30.0)
 """In units of a standardised case's mean squared length."""
 
@@ -28,7 +30,7 @@ def ridge(inputs: Tensor, wanted: Tensor, folds: Tensor) -> Ridge:
     spread, mean = torch.std_mean(inputs[~inputs[:, 0].isnan()], dim=0, correction=0)
     spread = torch.where(spread > 1e-6, spread, 1.0)
     rows, wanted = ((inputs - mean) / spread).nan_to_num(), (wanted - wanted.mean(dim=0)).double()
-    kernel = (rows @ rows.T).double()
+    kernel = product(rows, rows.T).double()
     unit = kernel.diagonal().mean().clamp(min=1e-12)
     # The constant is an intercept with almost no penalty.
     values, axes = torch.linalg.eigh(kernel / unit + 100)

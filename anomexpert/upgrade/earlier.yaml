@@ -8,7 +8,7 @@ third_config:
     sheet: {label_other_visits: true}
   model:
     init_args:
-      encoder: {precision: float32, plane_width: 0}
+      encoder: {precision: float32, plane_width: 0, neck_quick_dropout: false}
 third_description:
   calibration: {farthest_image: null}
   prediction_interval: {half_width: null, patients: 0}

@@ -40,6 +40,9 @@ class Mamba2MIL(CaseClassifier):
             WideLinear(self.encoder.width, WIDTH), nn.GELU(), nn.Dropout(dropout)
         )
         self.blocks = nn.ModuleList(Mamba2Block(WIDTH) for _ in range(BRANCHES * BLOCKS_PER_BRANCH))
+        for part in self.blocks.modules():
+            if isinstance(part, WideLinear):
+                part.trains_in_bfloat16 = self.encoder.uses_bfloat16
         self.norm = nn.LayerNorm(WIDTH)
         self.scorer = tanh_scorer(WIDTH, 128)
         self.classifier = nn.Linear(WIDTH, self.num_classes)

@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Protocol
 
@@ -36,6 +37,9 @@ class FeatureExtractor(Protocol):
     @property
     def patch_shape(self) -> tuple[int, int] | None:
         """(patches, width), if its features are read out of patches."""
+
+    @property
+    def uses_bfloat16(self) -> bool: ...
 
     def backbone_output(self, pixels: torch.Tensor) -> torch.Tensor:
         """(images, 1 or 3, side, side) uint8 → (images, width): the features, and any patches."""
@@ -100,7 +104,8 @@ def _encode(
     cache: ImageCache, encoder: FeatureExtractor, images: list[Image]
 ) -> list[NDArray[Any] | None]:
     def encode(pictures: list[NDArray[Any]]) -> torch.Tensor:
-        with QuickLinearLayers():
+        # In bfloat16 it would find no layer to speed up, and slow down every other operation.
+        with nullcontext() if encoder.uses_bfloat16 else QuickLinearLayers():
             output = encoder.backbone_output(stack_pixels(pictures).to(encoder.device))
         return output.half() if encoder.patch_shape else output
 
