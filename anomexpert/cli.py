@@ -148,6 +148,8 @@ class AnomExpertCLI(LightningCLI):
         require(file, f"{self.subcommand} needs a trained model: give it as --ckpt_path.")
         self.model = load(str(file), self.recipe.named_modules())
         arguments["logger"] = tracking.kept_private(arguments["logger"], self.recipe.options.wandb)
+        if arguments["enable_progress_bar"] is None and sys.stdout.isatty():
+            arguments["enable_progress_bar"] = True
         self.trainer = machine.make_trainer(
             arguments, self._own_callbacks(), "32-true", False, self.trainer_class
         )

@@ -30,6 +30,7 @@ from anomexpert.data.images.outlines import mask_problems
 from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.needs import InputNeeds, NeedsInputs, labelled_for
+from anomexpert.data.phantom.exams import ANOMALIES
 from anomexpert.data.selection import CohortRules
 from anomexpert.data.sources import PHANTOM
 from anomexpert.data.sources.sheets import SheetFormat
@@ -78,6 +79,7 @@ class CaseBagDataModule(SplitCases, LightningDataModule):
             patient alone. Every result then names any such leak.
         show_burned_in: Do not blur DICOM pictures on pages, although a name may be burned in.
         train_masks: How many training images' masks teach the model where to look, or "all".
+        phantom_anomalies: How many anomalies the phantom has, from the paper's commonest on.
     """
 
     def __init__(
@@ -103,6 +105,7 @@ class CaseBagDataModule(SplitCases, LightningDataModule):
         allow_leaks: bool = False,
         show_burned_in: bool = False,
         train_masks: int | Literal["all"] = 0,
+        phantom_anomalies: int = ANOMALIES,
     ) -> None:
         super().__init__()
         require(train_masks == "all" or train_masks >= 0, 'train_masks is 0 or more, or "all".')
@@ -118,6 +121,7 @@ class CaseBagDataModule(SplitCases, LightningDataModule):
         self.source, self.sheet, self.split_plan = source, sheet, split
         self.target, self.select, self.clinical = target, select, clinical
         self.phantom_cases, self.phantom_seed = phantom_cases, phantom_seed
+        self.phantom_anomalies = phantom_anomalies
         self._batch_size, self.num_workers = batch_size, num_workers
         self.max_train_images = max_train_images
         self.augment, self.augmentation = augment, augmentation

@@ -48,6 +48,7 @@ class SplitCases:
     cache: ImageCache
     phantom_cases: int
     phantom_seed: int
+    phantom_anomalies: int
     predict_on: str
     skip_unreadable: bool
     scans_only: bool
@@ -59,7 +60,9 @@ class SplitCases:
         source, layout, labelled = self.source, self.sheet, self.predict_on != "all"
         if isinstance(source, str) and source == PHANTOM:
             folder = self.cache.private_folder()
-            source = phantom_sheet(folder, self.phantom_cases, self.phantom_seed)
+            source = phantom_sheet(
+                folder, self.phantom_cases, self.phantom_seed, self.phantom_anomalies
+            )
             layout = SheetFormat()
         may_lack_labels = self.select.may_drop_unlabelled
         cohort = read_source(

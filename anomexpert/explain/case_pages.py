@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tqdm import tqdm
-
 from anomexpert.data.cases import Cohort, Image, Skipped
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.shown import short_names, shown_images
@@ -37,6 +35,7 @@ from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.module import CaseClassifier
 from anomexpert.pages import render
 from anomexpert.pages.text_table import Cell, TextTable
+from anomexpert.progress import progress_bar
 
 PICTURE_SIDE = 720
 MOST_ROWS_OF_A_BAG = 100
@@ -68,7 +67,7 @@ def write_case_pages(
     # Next and Previous follow the index, which has the referred cases first.
     in_turn = sorted((p for p in predictions if p.case.id in pages), key=lambda p: not p.refer)
     files = ["", *(pages[prediction.case.id] for prediction in in_turn), ""]
-    progress = tqdm(in_turn, "Writing pages", disable=None, leave=False, delay=1)
+    progress = progress_bar("Writing pages", in_turn, delay=1)
     for number, prediction in enumerate(progress, 1):
         place = _Place(number, len(in_turn), files[number - 1], files[number + 1], overview)
         its_model = (model_of or {}).get(prediction.case.id, model)

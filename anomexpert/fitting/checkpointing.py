@@ -166,10 +166,6 @@ class EpochRecorder(Checkpoint):
             now = time.monotonic()
             trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
             self._next_save = now + (time.monotonic() - now) / SAVING_SHARE_OF_TIME
-        if trainer.is_global_zero and trainer.progress_bar_callback is None:
-            shown = dict.fromkeys(["train/loss", _main_score(row), self.rule.monitor])
-            scores = [f"{name} {row[name]:.3f}" for name in shown if name in row.keys() - {"epoch"}]
-            logger.info(f"Epoch {epoch}/{trainer.max_epochs}: {', '.join(scores)}")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Only now has an averaging callback given the model its weights."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from anomexpert.files.storage import read_table
 from anomexpert.fitting import frozen_start, machine, tracking
 from anomexpert.fitting.checkpointing import EpochRecorder
 from anomexpert.fitting.given_checkpoint import check_checkpoint, note_validation
+from anomexpert.fitting.progress import TrainingProgress
 from anomexpert.inference.leaks import note_cases
 from anomexpert.presets.layers import listed
 from anomexpert.recipe import Recipe
@@ -81,6 +83,7 @@ class Fitting:
             sees_pixels=bool(data.augment) or not self.model.encoder.config.frozen,
             trainer_class=trainer_class,
         )
+        self._leaves_bar_to_us = arguments["enable_progress_bar"] is None
         self.model.check_trainer(self.trainer)
         data.require_a_case_for_each_device(self.trainer.world_size)
         self.model.check_training_cases(data.cases_in("train"))
@@ -104,8 +107,21 @@ class Fitting:
             self._start_frozen()
         return None
 
-    def train(self, start: Path | None, mirror: tracking.RunLogger | None = None) -> None:
-        """Train from `starting_point` to the end, unless that has been done."""
+    def progress(self, models: float = 1) -> closing[TrainingProgress]:
+        """It has no bar if the user has asked for one of Lightning's, or for none."""
+        has_bar = self._leaves_bar_to_us and self.trainer.progress_bar_callback is None
+        return closing(TrainingProgress(models, has_bar and self.trainer.is_global_zero))
+
+    def train(
+        self,
+        start: Path | None,
+        mirror: tracking.RunLogger | None = None,
+        progress: TrainingProgress | None = None,
+    ) -> None:
+        """Train from `starting_point` to the end, unless that has been done.
+
+        `progress` is that of a run with several models, of which this is one.
+        """
         self.model.calibrates_after_fit = False  # It is the chosen epoch that gets calibrated.
         if mirror is not None:
             mirror.follow(self.trainer, self.recorder)
@@ -113,7 +129,9 @@ class Fitting:
             return
         share_backbone_within(self.folder, self.model.encoder)
         try:
-            self.trainer.fit(self.model, self.data, ckpt_path=start, weights_only=True)
+            with nullcontext(progress) if progress else self.progress() as shown:
+                self.trainer.callbacks.append(shown)  # type: ignore[attr-defined]
+                self.trainer.fit(self.model, self.data, ckpt_path=start, weights_only=True)
         except MisconfigurationException as error:  # Such as a callback's unknown monitor.
             raise InputError(first_line(error)) from error
         except SystemExit as stop:

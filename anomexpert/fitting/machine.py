@@ -1,7 +1,6 @@
 """Fitting a run to the machine: its device, its precision, and who starts its processes."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import joblib
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
@@ -76,7 +76,7 @@ def make_trainer(
         "use_distributed_sampler": False,
     }
     if options["enable_progress_bar"] is None:
-        chosen["enable_progress_bar"] = sys.stdout.isatty()
+        chosen["enable_progress_bar"] = any(isinstance(c, ProgressBar) for c in chosen["callbacks"])
     with as_input_errors():
         trainer = trainer_class(**options | chosen)
     if not any(isinstance(plugin, LightningEnvironment) for plugin in plugins):

@@ -6,7 +6,6 @@ from itertools import chain
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from anomexpert.bags import CaseBatch, features_of
 from anomexpert.evaluation.metrics import name_prototypes
@@ -15,6 +14,7 @@ from anomexpert.inference.fitting import HeldOut, fit_decision
 from anomexpert.inference.scoring import nearest_prototypes
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import Calibration
+from anomexpert.progress import progress_bar
 
 
 def calibrate(
@@ -72,7 +72,7 @@ def _read_training(
     No more is kept of a batch, since all features of a large cohort would take gigabytes.
     """
     views, planes = [], list[tuple[int, str]]()
-    for given in tqdm(batches, desc="Reading cases", disable=None, leave=False, delay=1):
+    for given in progress_bar("Reading cases", batches, delay=1):
         (batch,) = embed(model, [given])
         views.append(model.encoder.whole_views(batch.inputs).clone())
         diagnoses = diagnose(model, [batch]) if any(batch.planes) else []

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from anomexpert.bags import CaseBatch, Diagnosis
 from anomexpert.errors import require, some
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.precision import full_float32
+from anomexpert.progress import progress_bar
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def embed(model: TrainedModel, batches: Iterable[CaseBatch]) -> list[CaseBatch]:
         return model.encoder.features_in_chunks(inputs.to(model.device)) if is_pixels else inputs
 
     with evaluating(model):
-        progress = tqdm(batches, desc="Reading cases", disable=None, leave=False, delay=1)
+        progress = progress_bar("Reading cases", batches, delay=1)
         return [batch._replace(inputs=features(batch.inputs).cpu()) for batch in progress]
 
 

@@ -6,6 +6,7 @@ third_config:
   wandb: {name: null, tags: null}
   data:
     sheet: {label_other_visits: true}
+    phantom_anomalies: 8
   model:
     init_args:
       encoder: {precision: float32, plane_width: 0, neck_quick_dropout: false}

@@ -5,6 +5,8 @@ import logging
 import sys
 import warnings
 
+from tqdm import tqdm
+
 # Advice that does not fit here, and notes from one library to another.
 _NOISE = (
     ".*does not have many workers",
@@ -15,6 +17,20 @@ _NOISE = (
     "Checkpoint directory .* exists and is not empty",
     "Sparse invariant checks",
 )
+# A study splits its cases again for every variant, and each fold's model is fitted in the same way.
+_REPEATING = (
+    "anomexpert.data.splits",
+    "anomexpert.data.needs",
+    "anomexpert.fitting.fitting",
+    "anomexpert.model.pair_fitting",
+    "anomexpert.training.encoder_fitting",
+)
+
+
+class _AboveTheBar(logging.StreamHandler):  # type: ignore[type-arg]
+    def emit(self, record: logging.LogRecord) -> None:
+        with tqdm.external_write_mode(self.stream):
+            super().emit(record)
 
 
 class _FirstTimeOnly(logging.Filter):
@@ -34,13 +50,12 @@ def set_up_messages() -> None:
         if isinstance(stream, io.TextIOWrapper):
             # A name that the terminal cannot show must not end a command.
             stream.reconfigure(errors="backslashreplace")
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(format="%(message)s", handlers=[_AboveTheBar()])
     for package in ("anomexpert", "anomexpert_baselines", "anomexpert_experiments"):
         logging.getLogger(package).setLevel(logging.INFO)
     for package in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(package).setLevel(logging.WARNING)
-    # A study splits its cases again for every variant, and a run reads its variables again.
-    for module in ("anomexpert.data.splits", "anomexpert.data.needs"):
+    for module in _REPEATING:
         logging.getLogger(module).filters = [_FirstTimeOnly()]
     logging.getLogger("submitit").setLevel(logging.ERROR)
     # Their warnings name no file, and can quote a header's values, such as a patient's name.

@@ -15,10 +15,10 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
-from tqdm import tqdm
 
 from anomexpert.errors import InputError, require
 from anomexpert.files.storage import PARTIAL_SUFFIX, replacing
+from anomexpert.progress import progress_bar
 
 SHARD_SIZE = 512
 SILENT_WAIT_SECONDS = 10.0
@@ -90,7 +90,7 @@ class ArrayStore:
         with self._writing_alone():
             missing = [key for key in items if key not in self]
             step = self.shard_size or SHARD_SIZE
-            with tqdm(total=len(missing), desc=description, disable=None, leave=False) as progress:
+            with progress_bar(description, total=len(missing)) as progress:
                 for start in range(0, len(missing), step):
                     keys = missing[start : start + step]
                     results = zip(keys, compute([items[key] for key in keys]), strict=True)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from tqdm import tqdm
 
 from anomexpert.data.phantom import anatomy
 from anomexpert.data.phantom.scanner import Scanner
 from anomexpert.data.phantom.sketch import Sketch
 from anomexpert.errors import require
+from anomexpert.progress import progress_bar
 
 # Raise this with any change to the pixels or the sheet: caches and results depend on it.
 PHANTOM_VERSION = 1
@@ -29,6 +29,7 @@ PAPER_CASES = {
     anatomy.THANATOPHORIC: 410,
     anatomy.NORMAL: 520,
 }
+ANOMALIES = len(PAPER_CASES) - 1
 SITES = 24
 MIN_CASES_PER_CLASS = 3
 MIN_IMAGES, MAX_IMAGES, MEAN_IMAGES, SD_IMAGES = 5, 94, 17, 13
@@ -76,28 +77,41 @@ def plan_exam(rng: np.random.Generator) -> list[View]:
     return [View(plane, site, int(rng.integers(2**63))) for plane in planes]
 
 
-def class_counts(cases: int) -> dict[str, int]:
-    """The paper's class shares by largest remainder, with enough cases for every split."""
-    fewest = MIN_CASES_PER_CLASS * len(PAPER_CASES)
+def class_counts(cases: int, anomalies: int = ANOMALIES) -> dict[str, int]:
+    """The paper's class shares by largest remainder, with enough cases for every split.
+
+    The classes are the normal one, and as many of the paper's commonest anomalies as are asked for.
+    """
+    require(
+        1 <= anomalies <= ANOMALIES,
+        f"The phantom has 1 to {ANOMALIES} anomalies, but {anomalies} were asked for.",
+    )
+    commonest = sorted(PAPER_CASES.keys() - {anatomy.NORMAL}, key=lambda name: -PAPER_CASES[name])
+    classes = [name for name in PAPER_CASES if name not in commonest[anomalies:]]
+    fewest = MIN_CASES_PER_CLASS * len(classes)
     require(
         cases >= fewest,
         f"The phantom needs at least {fewest} cases, {MIN_CASES_PER_CLASS} for each of its "
-        f"{len(PAPER_CASES)} classes, but {cases} were asked for.",
+        f"{len(classes)} classes, but {cases} were asked for.",
     )
-    total = sum(PAPER_CASES.values())
-    counts = dict.fromkeys(PAPER_CASES, MIN_CASES_PER_CLASS)
+    total = sum(PAPER_CASES[name] for name in classes)
+    counts = dict.fromkeys(classes, MIN_CASES_PER_CLASS)
     for _ in range(cases - fewest):
         furthest_short = max(counts, key=lambda c: cases * PAPER_CASES[c] - total * counts[c])
         counts[furthest_short] += 1
     return counts
 
 
-def write_phantom(folder: Path, cases: int = 600, seed: int = 0) -> Path:
+def write_phantom(
+    folder: Path, cases: int = 600, seed: int = 0, anomalies: int = ANOMALIES
+) -> Path:
     """Write `folder/images/<case>/<nn>.jpg` and the sheet `folder/phantom.csv`; return the sheet.
 
-    The same `cases` and `seed` give the same files.
+    The same arguments give the same files.
     """
-    labels = [label for label, count in class_counts(cases).items() for _ in range(count)]
+    labels = [
+        label for label, count in class_counts(cases, anomalies).items() for _ in range(count)
+    ]
     dealing, *planning = np.random.default_rng(seed).spawn(1 + cases)
     dealing.shuffle(labels)
 
@@ -114,7 +128,7 @@ def write_phantom(folder: Path, cases: int = 600, seed: int = 0) -> Path:
 
     with ThreadPoolExecutor(THREADS) as pool:
         written = pool.map(write_exam, range(cases))
-        exams = list(tqdm(written, "Drawing the phantom", cases, unit="case", disable=None))
+        exams = list(progress_bar("Drawing the phantom", written, cases))
 
     sheet = folder / "phantom.csv"
     with sheet.open("w", newline="", encoding="utf-8") as file:

@@ -9,6 +9,7 @@ from anomexpert.data.cases import Cohort
 from anomexpert.data.identity import with_one_spelling
 from anomexpert.data.names import with_roots
 from anomexpert.data.phantom import PHANTOM_VERSION, write_phantom
+from anomexpert.data.phantom.exams import ANOMALIES
 from anomexpert.data.sources.folders import read_folder
 from anomexpert.data.sources.sheet_rows import folder_of
 from anomexpert.data.sources.sheets import SheetFormat, read_sheet
@@ -38,10 +39,12 @@ def read_source(
     return with_roots(with_one_spelling(cohort), [folder_of(source)])
 
 
-def phantom_sheet(cache: Path, cases: int, seed: int) -> Path:
+def phantom_sheet(cache: Path, cases: int, seed: int, anomalies: int) -> Path:
     """The sheet of a phantom, which is drawn on first use."""
-    folder = cache / f"phantom-v{PHANTOM_VERSION}-{cases}-cases-seed-{seed}"
+    fewer = "" if anomalies == ANOMALIES else f"-{anomalies}-anomalies"
+    folder = cache / f"phantom-v{PHANTOM_VERSION}-{cases}-cases{fewer}-seed-{seed}"
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            write_phantom(folder.with_suffix(".partial"), cases, seed).parent.rename(folder)
+            sheet = write_phantom(folder.with_suffix(".partial"), cases, seed, anomalies)
+            sheet.parent.rename(folder)
     return folder / "phantom.csv"

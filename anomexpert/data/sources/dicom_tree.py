@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from tqdm import tqdm
-
 from anomexpert.data.cases import NO_IMAGE, OTHER_MODALITY, Cohort, Skipped
 from anomexpert.data.identity import canonical
 from anomexpert.data.images import dicom
@@ -17,6 +15,7 @@ from anomexpert.data.sources.keyed_rows import KeyedRows
 from anomexpert.data.sources.sheet_format import SheetFormat
 from anomexpert.data.sources.visits import Visit, rows_by_visit
 from anomexpert.errors import first_line, require, some
+from anomexpert.progress import progress_bar
 
 NO_ROW = "its study has no row in the sheet"
 NOT_DICOM = "it is not DICOM, and so belongs to no study"
@@ -87,7 +86,7 @@ def _visits_in(tree: Path, key: str, cohort: Cohort, scans_only: bool) -> dict[s
     """The studies of each patient or accession. Files without a study are noted in `cohort`."""
     visits: dict[str, dict[str, Visit]] = defaultdict(dict)
     file_counts: Counter[dicom.Study] = Counter()
-    for image in tqdm(images_in(tree), "Reading DICOM headers", disable=None, leave=False):
+    for image in progress_bar("Reading DICOM headers", images_in(tree)):
         try:
             if not is_dicom(image.file):
                 cohort.skipped.append(Skipped("", image.file, NOT_DICOM))

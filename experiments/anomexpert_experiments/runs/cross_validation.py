@@ -16,6 +16,7 @@ from anomexpert.data.ties import count_leaks, has_leaks
 from anomexpert.ensemble import Ensemble
 from anomexpert.errors import InputError, require
 from anomexpert.files.storage import read_json, write_json, write_table
+from anomexpert.fitting.progress import TrainingProgress
 from anomexpert.inference.leaks import note_cases
 from anomexpert.inference.scoring import score
 from anomexpert.saving.checkpoints import save_in_run
@@ -84,7 +85,8 @@ def train_one_fold(recipe: Recipe, folder: Path, name: str, tuned: Recipe | None
     record_inputs(whole, folds.fold_of)  # Every process would write the same, so none locks.
     whole.data.prepare(whole.model.to(whole.trainer.strategy.root_device))
     whole.model.cpu()
-    _trained_fold(whole, folds, name, tuned)
+    with whole.progress() as progress:
+        _trained_fold(whole, folds, name, progress, tuned)
     if all(is_trained(members.folder_of(folder, other)) for other in folds.names):
         # Two processes may finish together. A real error comes again when the caller resumes.
         with suppress(InputError):
@@ -106,12 +108,14 @@ def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> No
     )
     warn(whole, data.cases_in("train"), caveats, shared)
     with mirror_of(whole) as mirror:
-        trained = [_trained_fold(whole, folds, name) for name in folds.names]
+        left = sum(not is_trained(members.folder_of(folder, name)) for name in folds.names)
+        with whole.progress(left + learning_curve.work_left(folder, folds, curve_sizes)) as shown:
+            trained = [_trained_fold(whole, folds, name, shown) for name in folds.names]
+            if curve_sizes:
+                learning_curve.write_learning_curve(whole, folds, curve_sizes, shown)
         history = pd.DataFrame({"fold": t["fold"]} | row for t in trained for row in t["history"])
         caveats += [TUNED_BY_FOLD] if any(fold["is_tuned"] for fold in trained) else []
         write_table(folder / "history.csv", history)
-        if curve_sizes:
-            learning_curve.write_learning_curve(whole, folds, curve_sizes)
         results = _score(whole, folds, trained, has_leaks(shared))
         others = [folds.learned_from(name) for name in folds.names]
         patients = learning_curve.mean_patients(model.diagnostic_task, others)
@@ -124,29 +128,27 @@ def _train_and_score(whole: Run, folds: Folds, curve_sizes: Sequence[int]) -> No
 
 
 def _trained_fold(
-    whole: Run, folds: Folds, name: str, tuned: Recipe | None = None
+    whole: Run, folds: Folds, name: str, progress: TrainingProgress, tuned: Recipe | None = None
 ) -> dict[str, Any]:
     """Leave the fold's model in its folder, and return the facts and the curve of its training."""
     folder = members.folder_of(whole.folder, name)
     if not is_trained(folder):
         cases = folds.for_training(folds.learned_from(name))
-        facts = _train_fold(Run(tuned or whole.recipe, folder, cases, part_of=whole), folds, name)
+        run = Run(tuned or whole.recipe, folder, cases, part_of=whole)
+        facts = _train_fold(run, folds, name, progress)
         write_json(folder / TRAINED, facts | {"is_tuned": tuned is not None})
     (folder / "last.ckpt").unlink(missing_ok=True)  # It serves only to resume.
     return read_json(folder / TRAINED, RUN_FORMAT, ("fold", "cases", "best_epoch", "history"))
 
 
-def _train_fold(run: Run, folds: Folds, name: str) -> dict[str, Any]:
+def _train_fold(run: Run, folds: Folds, name: str, progress: TrainingProgress) -> dict[str, Any]:
     sizes = {split: len(run.data.cases_in(split)) for split in ("train", "val")}
-    start = ""
+    title = f"Fold {name} ({folds.names.index(name) + 1} of {len(folds.names)})"
     if run.recorder.restore():
-        start = f", resuming after epoch {run.recorder.history[-1]['epoch']:.0f}"
+        logger.info(f"{title}: resuming after epoch {run.recorder.history[-1]['epoch']:.0f}.")
     learned = sum(case.split == "train" for case in run.data.development_cases())
-    logger.info(
-        f"Fold {name} ({folds.names.index(name) + 1} of {len(folds.names)}): "
-        f"{learned} training cases{start}."
-    )
-    epoch = train_part(run)
+    with progress.part(f"{title}, on {learned} training cases"):
+        epoch = train_part(run, progress)
     return {
         "format_version": RUN_FORMAT,
         "fold": name,

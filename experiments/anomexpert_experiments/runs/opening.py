@@ -96,8 +96,8 @@ class Trained:
     def is_own_path(self, data: CaseBagDataModule) -> bool:
         stored = self.config["data"]
         if data.source == stored["source"] == PHANTOM:
-            phantom = (stored["phantom_cases"], stored["phantom_seed"])
-            return phantom == (data.phantom_cases, data.phantom_seed)
+            settings = ("phantom_cases", "phantom_seed", "phantom_anomalies")
+            return all(stored[name] == getattr(data, name) for name in settings)
         return Path(str(data.source)).expanduser().resolve() == Path(stored["source"]).resolve()
 
 

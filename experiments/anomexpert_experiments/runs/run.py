@@ -16,6 +16,7 @@ from anomexpert.errors import require
 from anomexpert.files import folders
 from anomexpert.files.storage import write_json, write_table
 from anomexpert.fitting.fitting import Fitting
+from anomexpert.fitting.progress import TrainingProgress
 from anomexpert.fitting.tracking import RunLogger, wandb_run_of
 from anomexpert.saving.backbones import share_backbone_within
 from anomexpert_experiments.records.notes import data_notes
@@ -53,7 +54,7 @@ class Run(Fitting):
 
     def fit_first_stage(self, recipe: Recipe, folder: Path) -> None:
         """As a run of its own, with its scores."""
-        fit_one_split(recipe, folder, True, self.given_cases)
+        fit_one_split(recipe, folder, True, self.given_cases, announces=False)
 
     @property
     def scored_splits(self) -> list[str]:
@@ -63,11 +64,16 @@ class Run(Fitting):
 
 
 def fit_one_split(
-    recipe: Recipe, folder: Path, resume: bool = False, cases: Sequence[Case] | None = None
+    recipe: Recipe,
+    folder: Path,
+    resume: bool = False,
+    cases: Sequence[Case] | None = None,
+    announces: bool = True,
 ) -> dict[str, Any] | None:
     """Carry out a run in `folder`, or what is left of it, and return its `metrics.json`.
 
     Under DDP every rank comes through here. All but the first only train, and return None.
+    A run that is a stage of another leaves it to that one to announce the cases and the warnings.
     """
     # Early, before any model is made. The environment's rank is a guess until there is a Trainer.
     if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
@@ -79,7 +85,7 @@ def fit_one_split(
 
     with started(run, resume):
         if not (folder / "metrics.json").exists():
-            _train_and_score(run)
+            _train_and_score(run, announces)
     return read_metrics(folder)
 
 
@@ -120,12 +126,13 @@ def record_inputs(run: Run, fold_of: Mapping[str, str] | None) -> None:
     write_table(folder / "splits.csv", splits)
 
 
-def _train_and_score(run: Run) -> None:
+def _train_and_score(run: Run, announces: bool) -> None:
     data, folder, last = run.data, run.folder, run.starting_point()
     shared = count_leaks(data.cases, data.cache, run.scored_splits[-1])
     caveats = run.model.caveats() + resuming.software_caveats(folder)
-    _announce(run, last is not None and bool(run.recorder.history))
-    warn(run, data.cases_in("val"), caveats, shared)
+    if announces:
+        _announce(run, last is not None and bool(run.recorder.history))
+        warn(run, data.cases_in("val"), caveats, shared)
     with mirror_of(run) as mirror:
         run.train(last, mirror)
         results = replace(_score_chosen_epoch(run), leaks=shared, caveats=caveats)
@@ -135,10 +142,10 @@ def _train_and_score(run: Run) -> None:
     results.write(folder)
 
 
-def train_part(run: Run) -> int:
+def train_part(run: Run, progress: TrainingProgress) -> int:
     """Train, or go on training, with no scores and no records. Returns the chosen epoch."""
     with folders.claiming(run.folder):
-        run.train(run.starting_point())
+        run.train(run.starting_point(), progress=progress)
         return run.keep_chosen_epoch()
 
 

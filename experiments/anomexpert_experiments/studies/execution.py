@@ -17,12 +17,12 @@ from multiprocessing.process import BaseProcess
 from statistics import fmean
 
 import torch
-from tqdm import tqdm
 
 from anomexpert import Recipe
 from anomexpert.errors import InputError, first_line
 from anomexpert.files.storage import write_text
 from anomexpert.fitting.fitting import TERMINATED
+from anomexpert.progress import progress_bar, time_in_words
 from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.processor import usable_cores
 from anomexpert_experiments.runs.cross_validation import cross_validate, train_one_fold
@@ -96,6 +96,7 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     waiting, durations = list(runs), defaultdict(list)
     active: dict[int, _Job] = {}
+    started, bar = time.monotonic(), progress_bar("Training", total=1, is_wanted=bool(runs))
     try:
         while waiting or active:
             free = [slot for slot in range(machine.jobs) if slot not in active]
@@ -113,12 +114,15 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
                 durations[job.run.variant].append(time.monotonic() - job.started)
                 left = _seconds_left(waiting, list(active.values()), durations) / machine.jobs
                 verdict = outcome(job.run, f"Its process ended with status {job.process.exitcode}.")
-                logger.info(
-                    f"[{len(runs) - len(waiting) - len(active)}/{len(runs)}] {job.run}: "
-                    f"{verdict} ({tqdm.format_interval(durations[job.run.variant][-1])}; "
-                    f"about {tqdm.format_interval(left)} left)"
-                )
+                spent = time.monotonic() - started
+                count = f"{len(runs) - len(waiting) - len(active)}/{len(runs)}"
+                if bar.disable or not job.run.done:
+                    logger.info(f"[{count}] {job.run}: {verdict} ({time_in_words(spent, left)})")
+                # Methods differ widely in speed, so the bar shows a share of the time.
+                bar.n = spent / (spent + left)
+                bar.set_description(f"Training, {count} done")
     finally:
+        bar.close()
         for job in active.values():
             job.process.kill()
 

@@ -58,7 +58,7 @@ def test_sheet_describes_the_files(sheet):
 
 @pytest.mark.slow
 def test_relabelling_changes_only_the_relevant_images(sheet, tmp_path, monkeypatch):
-    monkeypatch.setattr(exams, "class_counts", lambda cases: {"Normal": cases})
+    monkeypatch.setattr(exams, "class_counts", lambda cases, _: {"Normal": cases})
     rows, all_normal = pd.read_csv(sheet), pd.read_csv(write_phantom(tmp_path, cases=27))
     label_free = ["case", "image", "plane", "site"]
     assert rows[label_free].equals(all_normal[label_free])
@@ -118,6 +118,14 @@ def test_class_counts_are_rounded_shares_of_at_least_three(cases):
     assert min(counts.values()) >= 3
     if cases > 60:
         assert all(abs(counts[label] - cases * n / 3654) < 1 for label, (n, _) in CLASSES.items())
+
+
+def test_fewer_anomalies_are_the_papers_commonest():
+    kept = ("Normal", "Anencephaly", "Alobar holoprosencephaly")
+    assert class_counts(1641, anomalies=2) == {label: CLASSES[label][0] for label in kept}
+    for anomalies in (0, 9):
+        with pytest.raises(ValueError, match="1 to 8 anomalies"):
+            class_counts(600, anomalies)
 
 
 def test_too_few_cases_are_refused_before_anything_is_written(tmp_path):
