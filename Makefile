@@ -23,7 +23,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/anomexpert fit --config first-look --out runs/first-look --resume
+	$(BIN)/anomexpert fit --config first-look --out runs/first-look --resume --explain
 
 benchmark: $(INSTALLED)
 	$(BIN)/anomexpert benchmark --config strong $(ON_PHANTOM) $(call ON_DATA,comparison)

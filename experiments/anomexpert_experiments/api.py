@@ -1,5 +1,6 @@
 """`fit` and `benchmark`, for a notebook or a script. The commands of those names call them too."""
 
+import logging
 import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ import pandas as pd
 
 from anomexpert import CaseClassifier, Recipe, load
 from anomexpert.errors import InputError, require
-from anomexpert.files.folders import first_unused
+from anomexpert.files.folders import first_unused, new_folder
 from anomexpert.files.storage import read_table
 from anomexpert.inference.prediction_files import (
     CALIBRATED_PREFIX,
@@ -34,7 +35,9 @@ from anomexpert_experiments.reports.accuracy.readings import check_readers
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import write_report
 from anomexpert_experiments.runs import training
+from anomexpert_experiments.runs.opening import DataOptions, open_trained
 from anomexpert_experiments.runs.resuming import stored_base
+from anomexpert_experiments.runs.retesting import explain_trained
 from anomexpert_experiments.runs.saved_frame import saved_beside
 from anomexpert_experiments.studies.benchmark import (
     StudyOutcome,
@@ -47,6 +50,8 @@ from anomexpert_experiments.studies.benchmark import (
 Source = str | Path | pd.DataFrame
 Method = str | type[CaseClassifier]
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class FinishedRun:
@@ -55,7 +60,7 @@ class FinishedRun:
     Attributes:
         folder: It holds all of the run's files.
         metrics: The content of `metrics.json`, as in `run.metrics["test"]["auc"]`.
-        text: The main results of the accuracy report, for a terminal.
+        text: The report's conclusion in a few lines, as the command prints it.
         recipe: All settings.
     """
 
@@ -97,6 +102,7 @@ def fit(
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
     readers: Sequence[str] = (),
+    explain: bool = False,
 ) -> FinishedRun | None:
     """Train a method, test it, and write its report, as `anomexpert fit` does.
 
@@ -109,6 +115,7 @@ def fit(
         settings: Any other settings, as in `{"trainer.max_epochs": 2}`.
         resume: Continue the run in `out`, if there is one.
         readers: Columns with a human's scores or diagnoses, to compare the model with.
+        explain: Also write the explanation, as `anomexpert explain` does.
 
     Returns:
         The run. A `fast_dev_run` gives None, and so does every process but the first under DDP.
@@ -120,24 +127,37 @@ def fit(
     flags = _plain([settings or {}, {n: value for n, value in named.items() if value is not None}])
     if isinstance(config, Recipe):
         require(source is None and not any(flags), "A Recipe holds all settings. Give no others.")
-        return _carry_out(config, folder, resume, readers)
+        return _carry_out(config, folder, resume, readers, explain)
     configs = _plain(listed(config))
     with _as_settings(source, folder, [*read_layers(configs), *flags]) as of_source:
         flags.append(of_source)
         base = stored_base(folder, configs, flags) if resume else None
         recipe = Recipe(*configs, *filter(None, flags), base=base)
-        return _carry_out(recipe, folder, resume, readers)
+        return _carry_out(recipe, folder, resume, readers, explain)
 
 
 def _carry_out(
-    recipe: Recipe, folder: Path, resume: bool, readers: Sequence[str]
+    recipe: Recipe, folder: Path, resume: bool, readers: Sequence[str], explain: bool
 ) -> FinishedRun | None:
     readers = _as_list(readers)
     check_readers(readers, recipe)
     if (metrics := training.fit(recipe, folder, resume)) is None:
         return None
-    text = write_report(Stored(folder, readers=readers)).as_text()
+    if explain and not (folder / "explain/explain.html").exists():
+        _explain(recipe, folder)
+    text = write_report(Stored(folder, readers=readers)).as_text(folder)
+    cache = recipe.source.cache
+    size = f"{cache.size_in_bytes() / 1e6:,.0f} MB"
+    logger.info(f"The cache in {cache.folder} has {size}, and is safe to delete.")
     return FinishedRun(folder, metrics, text, recipe)
+
+
+def _explain(recipe: Recipe, folder: Path) -> None:
+    device = "cpu" if recipe.given["trainer"]["accelerator"] == "cpu" else "auto"
+    trained = open_trained(folder, recipe.named_modules(), device)
+    with new_folder(folder / "explain") as files:
+        # A resumed run's source may have moved, and the recipe says where it is now.
+        explain_trained(trained, DataOptions([recipe.settings], []), files)
 
 
 def benchmark(

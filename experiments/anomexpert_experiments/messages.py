@@ -17,10 +17,12 @@ _NOISE = (
     "Checkpoint directory .* exists and is not empty",
     "Sparse invariant checks",
 )
-# A study splits its cases again for every variant, and each fold's model is fitted in the same way.
+# Each variant of a study, and each fold of a run, reads the cases and builds a model anew.
 _REPEATING = (
-    "anomexpert.data.splits",
     "anomexpert.data.needs",
+    "anomexpert.data.split_cases",
+    "anomexpert.data.splits",
+    "anomexpert.encoders.timm_models",
     "anomexpert.fitting.fitting",
     "anomexpert.model.pair_fitting",
     "anomexpert.training.encoder_fitting",

@@ -8,10 +8,7 @@ from anomexpert.errors import require
 from anomexpert.presets.layers import Settings
 from anomexpert.presets.names import packaged_methods
 from anomexpert_experiments.api import fit
-from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.reports.accuracy.writing import files_of
 from anomexpert_experiments.runs.resuming import stored_base
-from anomexpert_experiments.runs.scoring import summary
 
 _ABOUT = {"prog": "anomexpert fit", "description": "Every setting of a recipe."}
 
@@ -37,14 +34,12 @@ def main(given: Namespace) -> None:
     if given.print_config:
         print(recipe.as_yaml())
         return
-    run = fit(out=given.out, config=recipe, resume=given.resume, readers=given.reader)
-    if run is None:
-        return
-    results, cache = run.metrics, recipe.source.cache
-    epoch = f", epoch {results['best_epoch']}" if "best_epoch" in results else ""
-    print(f"\n{results['method']}{epoch}\n{summary(results)}")
-    print(f"\n{run.text}\n")
-    files = files_of(Stored(run.folder))
-    print(f"Run:   {run.folder} ({files}, metrics.json, best.ckpt, predictions)")
-    print(f"Cache: {cache.folder} ({cache.size_in_bytes() / 1e6:,.0f} MB; safe to delete)")
-    print(f"Open:  {run.folder / 'report.html'}")
+    run = fit(
+        out=given.out,
+        config=recipe,
+        resume=given.resume,
+        readers=given.reader,
+        explain=given.explain,
+    )
+    if run is not None:
+        print(run.text)

@@ -57,6 +57,7 @@ def fit(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, help="the run's folder (default: a new one in runs/)")
     parser.add_argument("--resume", action="store_true", help="continue the run in --out, if any")
     _add_reader(parser)
+    parser.add_argument("--explain", action="store_true", help="also write what `explain` does")
     parser.add_argument("--online", action="store_true", help="send the curves and scores to W&B")
     parser.add_argument("--help-all", action="store_true", help="describe every setting")
     parser.add_argument(

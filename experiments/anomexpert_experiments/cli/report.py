@@ -7,7 +7,7 @@ from anomexpert.errors import require
 from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.reports.accuracy.folds import method_of_study
 from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.reports.accuracy.writing import files_of, write_report
+from anomexpert_experiments.reports.accuracy.writing import write_report
 from anomexpert_experiments.reports.results import read_results
 from anomexpert_experiments.reports.study_files import write_study_report
 from anomexpert_experiments.runs.opening import DataOptions
@@ -48,8 +48,7 @@ def main(given: Namespace) -> int:
         )
         stored = replace(stored, positive=given.positive, readers=given.reader)
         stored = replace(stored, against=given.against, margin=given.margin)
-        print(write_report(stored).as_text())
-        print(f"Written to {stored.out}: {files_of(stored)}")
+        print(write_report(stored).as_text(stored.out))
         return 0
     for flag in ("positive", "reader", "against", "margin"):
         require(not getattr(given, flag), f"--{flag} is for one run or one --method of a study.")

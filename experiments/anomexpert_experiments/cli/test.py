@@ -6,11 +6,10 @@ from pathlib import Path
 from anomexpert.files.folders import new_folder
 from anomexpert_experiments.records.notes import data_notes, never_seen_in_words
 from anomexpert_experiments.reports.accuracy.stored import Stored
-from anomexpert_experiments.reports.accuracy.writing import files_of, write_report
+from anomexpert_experiments.reports.accuracy.writing import write_report
 from anomexpert_experiments.runs.chosen_checkpoint import open_given
 from anomexpert_experiments.runs.opening import DataOptions, default_out
 from anomexpert_experiments.runs.retesting import retest
-from anomexpert_experiments.runs.scoring import summary
 
 
 def main(given: Namespace) -> None:
@@ -21,10 +20,7 @@ def main(given: Namespace) -> None:
         if "test" in results:
             Stored(files, given.positive, given.reader).check()
     if "test" not in results:  # The model knows the class of no case, so there is no accuracy.
-        print(*data_notes(results), *never_seen_in_words(results), sep="\n")
+        print(*never_seen_in_words(results), *data_notes(results), sep="\n")
         print(f"Written to {out} (metrics.json, predictions.csv)")
         return
-    stored = Stored(out, given.positive, given.reader)
-    print(summary(results))
-    print(f"\n{write_report(stored).as_text()}\n")
-    print(f"Written to {out} ({files_of(stored)}, metrics.json, predictions.csv)")
+    print(write_report(Stored(out, given.positive, given.reader)).as_text(out))

@@ -4,10 +4,10 @@ from argparse import Namespace
 
 from anomexpert.errors import require
 from anomexpert.files.folders import new_folder
-from anomexpert_experiments.records.names import PREDICTION_FILES
+from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.accuracy.writing import write_report
 from anomexpert_experiments.runs.chosen_checkpoint import open_given
 from anomexpert_experiments.runs.opening import DataOptions, default_out
-from anomexpert_experiments.runs.scoring import summary
 from anomexpert_experiments.runs.validating import validate
 
 
@@ -17,6 +17,5 @@ def main(given: Namespace) -> None:
     assert trained.run is not None
     out = given.out or default_out(trained.run, "validate")
     with new_folder(out) as files:
-        results = validate(trained, DataOptions.of(given), files)
-    print(summary(results))
-    print(f"Written to {out} (metrics.json, {PREDICTION_FILES['val']})")
+        validate(trained, DataOptions.of(given), files)
+    print(write_report(Stored(out)).as_text(out))

@@ -85,7 +85,7 @@ class Results:
     """The column that gave the folds."""
     training_patients: int | None = None
 
-    # Of a test, whose folder has no config and no environment.
+    # Of a test or a validation, whose folder has no config and no environment.
     source: str | None = None
     source_changes: str | None = None
     development: dict[str, str] | None = None

@@ -2,7 +2,6 @@
 
 import io
 import re
-import textwrap
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
@@ -19,10 +18,8 @@ from anomexpert.pages.charts import figure_bytes
 from anomexpert.pages.text_table import Column, Part, TextTable, parts_of
 
 
-def terminal(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    key = ["* best, + second."] if any(table.is_ranked for table in tables) else []
-    remarks = "\n".join(textwrap.fill(note, 100) for note in [*key, *notes])
-    return "\n" + "\n\n".join([*(table.as_text() for table in tables), remarks]) + "\n"
+def terminal(table: TextTable) -> str:
+    return table.as_text() + "\n* best, + second." * table.is_ranked
 
 
 def markdown_text(text: str) -> str:

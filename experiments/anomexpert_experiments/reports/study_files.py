@@ -26,6 +26,7 @@ from anomexpert_experiments.reports.study_tables import (
     sites_supplement,
 )
 from anomexpert_experiments.reports.summary import runs_table, summary_table
+from anomexpert_experiments.reports.terminal import for_terminal
 from anomexpert_experiments.reports.tuning import tuning_supplement
 from anomexpert_experiments.reports.verdict import verdict
 
@@ -46,7 +47,8 @@ def write_study_report(folder: Path) -> tuple[StudyResults, pd.DataFrame, str]:
     """Returns the results, `table.csv`, and the text for a terminal."""
     results = read_results(folder)
     summary = summary_table(results)
-    tables = [paper_table(results, summary), differences_table(results, summary)]
+    main_table = paper_table(results, summary)
+    tables = [main_table, differences_table(results, summary)]
     if "kappa_mean" in summary:
         tables.append(grades_table(results, summary))
     remarks, alerts = notes(results), cautions(results)
@@ -73,9 +75,8 @@ def write_study_report(folder: Path) -> tuple[StudyResults, pd.DataFrame, str]:
         if curves := study_figures.sensitivity_figure(results, summary):
             write_bytes(folder / "sensitivity.pdf", figure_bytes(curves, "pdf"))
         _write_page_and_word_file(folder, results, summary, tables, remarks, alerts)
-    files = "report.html, table.docx, table.md, table.csv, table.tex, runs.csv"
-    text = formats.terminal(tables, under_tables)
-    return results, summary, f"{text}\nWritten to {folder}: {files}"
+    answer = for_terminal(verdict(results, summary), [], alerts, folder / "report.html")
+    return results, summary, f"{formats.terminal(main_table)}\n\n{answer}"
 
 
 def _write_page_and_word_file(

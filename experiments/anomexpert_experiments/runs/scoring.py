@@ -16,14 +16,11 @@ from anomexpert.data.cases import Case
 from anomexpert.data.names import for_passing_on
 from anomexpert.evaluation.accuracy import detection_metrics
 from anomexpert.files.storage import write_table
-from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import evidence_table, predictions_table
 from anomexpert.inference.scoring import score
-from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import Task
 from anomexpert_experiments.records.names import PREDICTION_FILES
-from anomexpert_experiments.records.reading import task_of
 from anomexpert_experiments.records.results import Results
 from anomexpert_experiments.reports.scored import rescored
 from anomexpert_experiments.runs.never_seen import never_seen_counts
@@ -154,49 +151,3 @@ def about(model: CaseClassifier) -> Results:
 def support(cases: Sequence[Case], task: Task) -> dict[str, int]:
     counts = Counter(name for case in cases for name in case.classes)
     return {name: counts[name] for name in task.class_names if task.has_classes}
-
-
-def _figure(score: float | None) -> str:
-    return "undefined" if score is None or np.isnan(score) else f"{score:.3f}"
-
-
-def summary(results: dict[str, Any]) -> str:
-    """The contents of `metrics.json`, for a person."""
-    task = task_of(results)
-    names = task.metric_names
-    width = 2 + max(map(len, names))
-    lines = [f"{'':5}{'cases':>6}" + "".join(f"{name:>{width}}" for name in names)]
-    notes = list(task.notes)
-    for split in filter(results.__contains__, PREDICTION_FILES):
-        scores, counts = results[split], results["support"][split]
-        cells = (_figure(scores[name]) for name in names)
-        lines.append(
-            f"{split:5}{results['cases'][split]:6}" + "".join(f"{c:>{width}}" for c in cells)
-        )
-        if column := results.get("auc_within", {}).get(split):
-            notes.append(
-                f"The {split} AUC compares only cases with the same {column!r}. Over all cases it "
-                f"is {_figure(scores['pooled_auc'])}."
-            )
-        if "plane_accuracy" in scores:
-            notes.append(
-                f"Planes in {split}: accuracy {scores['plane_accuracy']:.3f}, "
-                f"NMI {scores['plane_nmi']:.3f}, {scores['prototypes_used']} prototypes in use."
-            )
-        if UNCERTAIN in scores and split == "test":
-            reasons = filter(scores.__contains__, (UNCERTAIN, NOVEL, UNFAMILIAR))
-            shares = ", ".join(f"{scores[reason]:.0%} as {reason}" for reason in reasons)
-            error = f" Calibration error {scores['ece']:.3f}." if "ece" in scores else ""
-            notes.append(f"Referred in test: {shares}.{error}")
-        if split == "test" and "outcomes" in results:
-            outcomes = Outcomes(**results["outcomes"][split])
-            notes += [f"{outcomes.answer('test case')}.", *outcomes.referrals()]
-        if absent := [name for name, count in counts.items() if not count]:
-            notes.append(f"No {split} case is {', '.join(absent)}, so the averages leave it out.")
-    if folds := results.get("folds"):
-        metric, title = ("auc", "AUC") if task.has_classes else ("mae", "Mean error")
-        each = ", ".join(_figure(fold["scores"][metric]) for fold in folds)
-        notes.append(
-            f"The {results['out_of_fold']} cases are scored out of fold. {title} by fold: {each}."
-        )
-    return "\n".join(lines + notes)

@@ -85,7 +85,7 @@ class StudyOutcome:
         folder: It holds all of the study's files.
         table: As `table.csv`: one row for each method, with means, spreads and intervals.
         runs: As `runs.csv`: one row for each run, with its scores and its `status`.
-        text: The tables and their notes, for a terminal.
+        text: The main table and the conclusion, as the command prints them.
         is_done: Whether all runs that were asked for have finished.
     """
 

@@ -3,11 +3,14 @@
 import io
 import re
 import sys
+from pathlib import Path
 
 import pytest
 from tqdm import tqdm
 
+from anomexpert.pages.cautions import Caution, Level
 from anomexpert.progress import progress_bar
+from anomexpert_experiments.reports.terminal import for_terminal
 
 FOLD_LINE = r"Fold (\d) \(\d of 2\), on 20 training cases: done \(\d\d:\d\d spent.*\)\."
 
@@ -32,10 +35,16 @@ def folds_in(caplog):
     return [found[1] for line in caplog.messages if (found := re.fullmatch(FOLD_LINE, line))]
 
 
-def test_without_a_terminal_each_fold_has_one_line_and_no_epoch_has_any(fit_folds, caplog, capsys):
-    fit_folds()
+def test_a_log_has_a_line_for_each_fold_and_the_answer_once(fit_folds, caplog, capsys, tmp_path):
+    fit_folds("--explain")
     assert folds_in(caplog) == ["0", "1"]
-    assert "Epoch" not in caplog.text and "\r" not in "".join(capsys.readouterr())
+    assert len(caplog.messages) == len(set(caplog.messages)) <= 5
+    printed, errors = capsys.readouterr()
+    assert "\r" not in printed + errors
+    assert " ".join(printed.split()).count("of 40 cases right") == 1
+    *answer, last = printed.splitlines()
+    assert len(answer) < 12 and last == f"Open {tmp_path / 'report.html'}"
+    assert (tmp_path / "explain/explain.html").is_file()
 
 
 def test_a_terminal_has_one_bar_for_the_steps_of_all_folds(fit_folds, caplog, monkeypatch):
@@ -77,3 +86,27 @@ def test_work_within_a_bar_shows_no_second_bar(monkeypatch):
         assert list(progress_bar("Inner", "bc")) == ["b", "c"]
     list(progress_bar("Next", "d"))
     assert re.findall(r"(\w+): +0%", terminal.getvalue()) == ["Outer", "Next"]
+
+
+def lines_of(level, count, step=""):
+    return [Caution(level, f"{level.name} {number}.", step) for number in range(count)]
+
+
+def test_warnings_come_before_details_and_what_is_left_out_is_counted():
+    cautions = lines_of(Level.SERIOUS, 1, "mend it.") + lines_of(Level.WARNING, 10)
+    printed = for_terminal(["A.", "B."], ["Detail."], cautions + lines_of(Level.NOTE, 1), Path("p"))
+    assert printed.splitlines() == [
+        "A. B.",
+        "Serious. SERIOUS 0. Next: mend it.",
+        *(f"Warning. WARNING {number}." for number in range(8)),
+        "The page also has 2 warnings and 1 note.",
+        "Open p",
+    ]
+    assert for_terminal(["A."], ["Detail."], [], Path("p")) == "A.\nDetail.\nOpen p"
+
+
+def test_no_serious_caution_is_left_out_for_lack_of_room():
+    cautions = lines_of(Level.SERIOUS, 12, "mend it.") + lines_of(Level.WARNING, 1)
+    _, *serious, count, _ = for_terminal(["A."], ["Detail."], cautions, Path("p")).splitlines()
+    assert serious == [f"Serious. SERIOUS {number}." for number in range(12)]
+    assert count == "The page also has 1 warning."

@@ -30,13 +30,13 @@ def rank(grades):
 
 
 @pytest.mark.slow
-def test_a_reader_and_another_run_are_compared_on_the_same_cases(cli, capsys, read_page, tmp_path):
+def test_a_reader_and_another_run_are_compared_on_the_same_cases(cli, read_page, tmp_path):
     table, other = predictions(), predictions(skill=0.3, seed=1)
     table.loc[[5, 40], "birads"] = ["", "NA"]
     run = write_test(tmp_path / "run", table)
     write_test(tmp_path / "other", other[::-1])
     cli("report", run, "--positive=ill", "--reader=BIRADS", "--against", tmp_path / "other")
-    assert "leaves out 2 cases without a reading" in " ".join(capsys.readouterr().out.split())
+    assert "leaves out 2 cases without a reading" in (run / "report.html").read_text()
     assert pd.read_csv(run / "missing-readings.csv")["case"].tolist() == ["secret5", "secret40"]
 
     found, read = measures(run), table.drop([5, 40])

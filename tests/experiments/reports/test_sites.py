@@ -18,7 +18,6 @@ from anomexpert_experiments.reports.accuracy.writing import write_report
 from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.results import RunResult, StudyResults
 from anomexpert_experiments.reports.scored import ScoredCases, rescored
-from anomexpert_experiments.runs.scoring import summary
 from tests.experiments.reports.made_up import predictions, write_test
 
 
@@ -91,7 +90,7 @@ def test_a_report_leads_with_the_auc_within_sites_and_names_the_shortcut(tmp_pat
     pooled = metrics.roc_auc_score(ill, table["p_ill"])
     assert within < 0.6 < 0.75 < pooled
     stored = Stored(write_test(tmp_path, table), "ill")
-    terminal = " ".join(write_report(stored).as_text().split())
+    terminal = " ".join(write_report(stored).as_text(tmp_path).split())
     page = (tmp_path / "report.html").read_text().replace("&#39;", "'")
     word = " ".join(p.text for p in docx.Document(tmp_path / "report/tables.docx").paragraphs)
     lead = f"Within each Klinik, its AUC was {within:.3f}"
@@ -170,11 +169,11 @@ def test_random_folds_are_not_called_sites_and_hide_none(tmp_path, has_sites):
     table = seeing_also("site", ["A", "B"]) if has_sites else predictions()
     table["fold"] = np.random.default_rng(0).choice(list("123"), len(table))
     folder = write_test(tmp_path, table, site_column="fold", out_of_fold="test")
-    results = rescored(folder, Stored(folder).results) | {"support": {"test": {}}}
+    results = rescored(folder, Stored(folder).results)
     column, ill = "site" if has_sites else "fold", (table["label"] == "ill").to_numpy()
     within = auc_within(ill, table["p_ill"], table[column].to_numpy())
     assert results["test"]["auc"] == pytest.approx(within)
-    assert f"compares only cases with the same {column!r}" in summary(results)
+    assert results["auc_within"] == {"test": column}
 
 
 @pytest.mark.parametrize(("column", "is_site"), [("shape", False), ("site", True)])

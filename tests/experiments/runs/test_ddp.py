@@ -35,7 +35,7 @@ def test_two_processes_learn_what_one_does_also_after_a_kill(cli, tiny, interrup
     assert not (two / "metrics.json").exists()
     command = [Path(sys.executable).with_name("anomexpert"), *map(str, arguments)]
     output = subprocess.run(command, check=True, capture_output=True, text=True, timeout=150)
-    assert output.stdout.count("AnomExpert, epoch") == 1 and "resuming" in output.stderr
+    assert output.stdout.count("report.html") == 1 and "resuming" in output.stderr
     assert json.loads((two / "environment.json").read_text())["devices"] == 2
 
     for name in ("history.csv", "predictions.csv"):

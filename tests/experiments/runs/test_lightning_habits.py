@@ -163,10 +163,13 @@ def test_a_study_is_no_fast_dev_run(refusal, tiny, tmp_path):
     assert "fast_dev_run" in refusal("benchmark", *typed, "--out", tmp_path)
 
 
-def test_validate_scores_any_epoch_and_leaves_the_test_cases_alone(cli, run, tmp_path):
+def test_validate_scores_any_epoch_and_leaves_the_test_cases_alone(cli, run, tmp_path, capsys):
     copy = shutil.copytree(run, tmp_path / "run")
     cli("validate", copy, "--out", tmp_path / "best")
     assert metrics(tmp_path / "best")["val"] == pytest.approx(metrics(run)["val"])
+    printed, cases = capsys.readouterr().out, metrics(run)["cases"]
+    assert f"trained on {cases['train']} cases" in printed and "Serious. " in printed
+    assert printed.endswith(f"Open {tmp_path / 'best/report.html'}\n")
     cli("validate", copy, "--ckpt_path=last", "--out", tmp_path / "last")
     last, found = pd.read_csv(run / "history.csv").iloc[-1], metrics(tmp_path / "last")
     assert (found["best_epoch"], found["val"]["auc"]) == pytest.approx((8, last["val/auc"]))

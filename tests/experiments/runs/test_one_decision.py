@@ -96,12 +96,11 @@ def test_every_output_has_the_same_decisions_and_counts(cli, capsys, tmp_path):
     report, card = text_of(run / "report.html"), text_of(tmp_path / "model/README.md")
     explained, of_study = text_of(tmp_path / "explain/explain.html"), text_of(study / "report.html")
     assert all(found in text for text in (console, report, card))
-    assert all(right in text for text in (console, explained))
-    assert all(f"no diagnosis for {(~has_answer).sum()} " in text for text in (console, explained))
-    assert all(missed in text for text in (console, report))
+    assert right in explained and f"no diagnosis for {(~has_answer).sum()} " in explained
+    assert missed in report
     assert all(wrong in text for text in (card, explained))
-    assert f"test 48 {is_right.mean():.3f} " in console
     accuracy = f"{100 * is_right.mean():.1f}"
+    assert f"got {is_right.sum()} of 48 cases right ({accuracy}%)" in console
     assert f"| test | {accuracy} |" in card
     assert f"Accuracy, % {accuracy} " in re.sub(r"(Accuracy, %) \S+ \(\S+\)", r"\1", report)
     assert re.search(rf"AttentionMIL [\d.]+ {accuracy} ", of_study)  # After its size.

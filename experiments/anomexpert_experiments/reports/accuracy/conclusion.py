@@ -1,9 +1,9 @@
 """A report's conclusion. The page, the terminal, Word and LaTeX all show this one."""
 
-import textwrap
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from anomexpert.pages.words import counted, listed
 from anomexpert.tasks import Task
 from anomexpert_experiments.reports.accuracy.section import Section, Yardstick
 from anomexpert_experiments.reports.accuracy.stored import Stored
+from anomexpert_experiments.reports.terminal import for_terminal
 
 GRADES = ("weak", "modest", "good", "strong")
 LONGEST_LIST = 70
@@ -60,9 +61,9 @@ class Conclusion:
     def paragraphs(self) -> list[str]:
         return [*self.sentences, *self.details, *map(str, self.cautions)]
 
-    def as_text(self) -> str:
-        """For a terminal."""
-        return "\n".join(textwrap.fill(text, 100) for text in self.paragraphs())
+    def as_text(self, folder: Path) -> str:
+        """For a terminal. The folder is that of the report."""
+        return for_terminal(self.sentences, self.details, self.cautions, folder / "report.html")
 
 
 def _training(stored: Stored) -> str:

@@ -65,6 +65,11 @@ class Stored:
         return "val" in self.results or "folds" in self.results
 
     @property
+    def _has_config(self) -> bool:
+        """The folder of `validate` has none, so its results say how the model was developed."""
+        return self.is_fit and "development" not in self.results
+
+    @property
     def split(self) -> str:
         """The split that is reported."""
         return "test" if "test" in self.results else "val"
@@ -158,14 +163,14 @@ class Stored:
 
     @cached_property
     def development(self) -> Development:
-        if self.is_fit:
+        if self._has_config:
             return development_of(config_of(self.folder), self.results)
         return Development(**self.results.get("development", {}))
 
     @property
     def source(self) -> str:
         """The source's name without its folders, or empty text if it is not recorded."""
-        if self.is_fit:
+        if self._has_config:
             return Path(config_of(self.folder)["data"]["source"]).name
         return str(self.results.get("source", ""))
 

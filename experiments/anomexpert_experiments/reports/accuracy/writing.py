@@ -96,10 +96,6 @@ def write_report(stored: Stored) -> Conclusion:
     return conclusion
 
 
-def files_of(stored: Stored) -> str:
-    return f"report.html, {_measures_file(stored)}, {PARTS}/"
-
-
 def _measures_file(stored: Stored) -> str:
     return "accuracy.csv" if stored.task.has_classes else "errors.csv"
 
