@@ -1,7 +1,7 @@
 """Runs every check on a source, and collects all findings."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from anomexpert.audit.copies import Picture, copy_cautions, pictures_in
 from anomexpert.audit.shortcuts import BAG_SIZE, UNREAD, Shortcut, shortcuts_in
-from anomexpert.data.cases import NO_IMAGE, Case, Image
+from anomexpert.data.cases import NO_IMAGE, Case, some_cases
 from anomexpert.data.datamodule import CaseBagDataModule
 from anomexpert.data.dicom_patients import with_dicom_patients
 from anomexpert.data.images.cache import ImageCache, images_of
-from anomexpert.data.images.copies import has_content, picture_numbers
+from anomexpert.data.images.copies import has_content
 from anomexpert.data.images.frames import with_frames
 from anomexpert.data.images.instances import unreadable_message
 from anomexpert.data.images.readers import is_image_file
@@ -32,9 +33,7 @@ from anomexpert.data.splits import (
 from anomexpert.data.ties import described, leak_problems, with_ties
 from anomexpert.errors import some
 from anomexpert.pages.cautions import Caution, Level
-
-LEAK, TWO_PATIENTS, ONE_PATIENT = "two splits", "two patients", "two cases of one patient"
-Copies = list[tuple[Case, Image]]
+from anomexpert.pages.words import counted
 
 
 @dataclass
@@ -43,8 +42,8 @@ class Audit:
     """The readable cases, split as `fit` would split them."""
     cautions: list[Caution] = field(default_factory=list)
     """The serious ones would stop `fit` or invalidate its result. The audit calls them errors."""
-    copies: dict[str, list[Copies]] = field(default_factory=lambda: defaultdict(list))
-    """The sets of copies, by the widest boundary that each crosses: split, patient or case."""
+    copies: list[Picture] = field(default_factory=list)
+    """The pictures that more than one case has."""
     shortcuts: list[Shortcut] = field(default_factory=list)
     roots: set[Path] = field(default_factory=set)
     """The folders from which the page gives paths."""
@@ -102,7 +101,9 @@ def audit(data: CaseBagDataModule) -> Audit:
     for split, classes in absent_classes(cases).items():
         found.add(Level.WARNING, f"The {split} split has no case of {some(classes)}.")
     _check_blanks(found, data.cache)
-    _check_copies(found, data.cache)
+    pictures = pictures_in(cases, data.cache)
+    found.copies = [picture for picture in pictures if picture.boundary]
+    found.cautions += copy_cautions(pictures)
     found.shortcuts = shortcuts_in(cases, data.cache)
     _warn_of_shortcuts(found, data.clinical.columns)
     return found
@@ -124,83 +125,16 @@ def _files_without_rows(cases: Sequence[Case]) -> list[str]:
 
 def _check_blanks(found: Audit, cache: ImageCache) -> None:
     images = [(case, image) for case in found.cases for image in case.images]
-    if blank := list(compress(images, ~has_content(images_of(found.cases), cache))):
-        found.add(
-            Level.WARNING,
-            f"Blank images: {len(blank):,} of {len(images):,}, such as {described(blank[:1])}.",
-        )
-
-
-def _check_copies(found: Audit, cache: ImageCache) -> None:
-    numbers = picture_numbers(found.cases, cache)
-    groups: dict[int, Copies] = defaultdict(list)
-    for case, keys in zip(found.cases, cache.case_keys(found.cases), strict=True):
-        for image, key in zip(case.images, keys, strict=True):
-            if key in numbers:
-                groups[numbers[key]].append((case, image))
-
-    for members in groups.values():
-        for boundary, side in ((LEAK, "split"), (TWO_PATIENTS, "patient"), (ONE_PATIENT, "id")):
-            if len({getattr(case, side) for case, _ in members}) > 1:
-                found.copies[boundary].append(_examples(members, side))
-                break
-    _check_labels_of_copies(found, list(groups.values()))
-
-    for boundary, level in ((TWO_PATIENTS, Level.WARNING), (ONE_PATIENT, Level.NOTE)):
-        reused = [c for c in found.copies[boundary] if len({image for _, image in c}) == 1]
-        copied = [c for c in found.copies[boundary] if len({image for _, image in c}) > 1]
-        if copied:
-            more = f" The page lists all {len(copied):,} such images." if copied[1:] else ""
-            found.add(level, f"One image is under {boundary}: {described(copied[0])}.{more}")
-        if reused:
-            found.add(
-                level,
-                f"Files named under {boundary}: {len(reused)}, such as {described(reused[0])}.",
-            )
-    if found.copies[TWO_PATIENTS]:
-        found.add(
-            Level.WARNING,
-            "Patients who share an image are not independent, so intervals count them as one. "
-            "If they are one person, give them one id in the patient column.",
-        )
-
-
-def _check_labels_of_copies(found: Audit, groups: Sequence[Copies]) -> None:
-    """Cases with other labels may share a view. If they share all views, a label is wrong."""
-    disputed = [copies for copies in groups if len({case.label for case, _ in copies}) > 1]
-    if not disputed:
+    if not (blank := list(compress(images, ~has_content(images_of(found.cases), cache)))):
         return
-    example = _examples(disputed[0], "label")[:2]
-    labels = " and ".join(repr(case.label) for case, _ in example)
-    found.add(
-        Level.WARNING,
-        f"Images under different labels: {len(disputed):,}, such as {described(example)}, which "
-        f"are labelled {labels}.",
+    counts = Counter(case.id for case, _ in blank)
+    text = (
+        f"Blank images: {len(blank):,} of {len(images):,}, in {counted(len(counts), 'case')}. "
+        f"The first is {described(blank[:1])}."
     )
-    pictures_of: dict[str, set[int]] = defaultdict(set)
-    for number, copies in enumerate(groups):
-        for case, _ in copies:
-            pictures_of[case.id].add(number)
-    first_with: dict[frozenset[int], Case] = {}
-    contradicted = []
-    for case in (case for case in found.cases if case.id in pictures_of):
-        if first_with.setdefault(frozenset(pictures_of[case.id]), case).label != case.label:
-            contradicted.append(case.name)
-    if contradicted:
-        found.add(
-            Level.SERIOUS,
-            f"The cases {some(contradicted)} have the same images as a case with another label. "
-            "Correct the labels, or remove the copies.",
-        )
-
-
-def _examples(members: Copies, side: str) -> Copies:
-    """The first member, one with another value of `side`, and then the group's other files."""
-    first = members[0]
-    across = [m for m in members if getattr(m[0], side) != getattr(first[0], side)]
-    second = next((m for m in across if m[1] != first[1]), across[0])
-    rest = {image: (case, image) for case, image in members if image not in (first[1], second[1])}
-    return [first, second, *rest.values()]
+    if empty := [case for case in found.cases if counts[case.id] == len(case.images)]:
+        text += f" These cases have no other image: {some_cases(empty)}."
+    found.add(Level.WARNING, f"{text} Export them again, or remove them.")
 
 
 def _warn_of_shortcuts(found: Audit, variables: Sequence[str]) -> None:

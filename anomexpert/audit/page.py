@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from anomexpert.audit.copies import COPIES_FILE, by_patients, patients_table
 from anomexpert.audit.findings import Audit
 from anomexpert.audit.shortcuts import shortcuts_table
 from anomexpert.data.bands import classes_or_bands
@@ -17,13 +18,13 @@ from anomexpert.data.images.shown import shown_images
 from anomexpert.data.metadata import as_numbers
 from anomexpert.data.names import without_roots
 from anomexpert.data.splits import KEPT
-from anomexpert.data.ties import described
 from anomexpert.pages import render
 from anomexpert.pages.cautions import Level
 from anomexpert.pages.text_table import TextTable
 
 SHOWN_IN_TERMINAL = 15
 SHOWN_COPIES, SHOWN_CASES_PER_CLASS, SHOWN_IMAGES_PER_CASE, SHOWN_CLASSES = 12, 2, 8, 30
+SHOWN_GROUPS = 30
 PICTURE_SIDE = 448
 BANDS = 4
 _KINDS = {Level.SERIOUS: "ERROR", Level.WARNING: "warning", Level.NOTE: "note"}
@@ -50,19 +51,6 @@ def cohort_table(cases: Sequence[Case]) -> TextTable:
     return TextTable("Cohort: median (range) of numbers, and the commonest text", header, rows)
 
 
-def copies_table(found: Audit) -> TextTable:
-    rows = [
-        [
-            boundary,
-            *(without_roots(described([copy]), found.roots) for copy in copies[:2]),
-            " / ".join(dict.fromkeys(case.label for case, _ in copies)),
-        ]
-        for boundary, groups in found.copies.items()
-        for copies in groups
-    ]
-    return TextTable("Every image that has a copy", ["Across", "Image", "Copy", "Labels"], rows)
-
-
 def summary(found: Audit) -> str:
     tables = [cohort_table(found.cases), shortcuts_table(found.shortcuts)]
     lines = [f"{table.as_text()}\n" for table in tables if table.rows]
@@ -85,11 +73,11 @@ def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
         for label in sorted(by_class)[:SHOWN_CLASSES]
         for case in by_class[label][:SHOWN_CASES_PER_CLASS]
     ]
-    copies = [
-        (boundary, members[:4])
-        for boundary, groups in found.copies.items()
-        for members in [g for g in groups if len({image for _, image in g}) > 1][:SHOWN_COPIES]
-    ]
+    groups = by_patients(found.copies)
+    examples = [(pictures[0].boundary, pictures[0].example()) for pictures in groups]
+    # One file that two rows name needs no second look.
+    copies = [(across, pair) for across, pair in examples if pair[0][1] != pair[1][1]]
+    copies = copies[:SHOWN_COPIES]
     shown = [image for _, images in contact_sheet for image in images]
     shown += [image for _, members in copies for _, image in members]
     return render(
@@ -104,7 +92,9 @@ def audit_page(found: Audit, source: str, cache: ImageCache) -> str:
         shortcuts=shortcuts_table(found.shortcuts),
         contact_sheet=contact_sheet,
         copies=copies,
-        pairs=copies_table(found),
+        sharing=patients_table(groups[:SHOWN_GROUPS]),
+        groups=len(groups),
+        copies_file=COPIES_FILE,
         shown=shown_images(shown, cache, PICTURE_SIDE, square=True, cases=found.cases),
     )
 

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from anomexpert.data.cases import SPLITS, Case, Image
+from anomexpert.data.cases import SPLITS, Case, Image, with_short_uids
 from anomexpert.data.identity import folded
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.copies import picture_numbers
 from anomexpert.data.images.shown import short_names
+from anomexpert.errors import some
+from anomexpert.pages.words import counted
 
 _ALLOW = "To train all the same, set --data.allow_leaks true. Every result will then say so."
 
@@ -74,21 +76,23 @@ def shared_pictures(cases: Sequence[Case], cache: ImageCache) -> list[dict[int, 
 
 
 def leak_problems(cases: Sequence[Case], is_allowed: bool = False) -> list[str]:
-    """A problem for each patient and each image that is in two splits."""
+    """A problem for each patient who is in two splits, and one for all the images that are."""
     problems = [_patient_problem(*found) for found in _patients_in_two_splits(cases)]
     holders: dict[int, dict[str, Case]] = defaultdict(dict)
     for case in cases:
         for number in case.copies if case.split else ():
             holders[number].setdefault(case.split, case)
-    copies = [
-        f"Leak: one image is in two splits: {described([(c, c.copies[n]) for c in found.values()])}"
-        ". Keep those cases in one split, or remove the copy."
-        for n, found in holders.items()
-        if len(found) > 1
-    ]
-    if copies and (largest := max(Counter(case.group for case in cases).values())) > 2:
-        copies[0] += f" Shared images tie {largest} of the {len(cases)} cases together."
-    problems += copies
+    if leaks := {n: list(found.values()) for n, found in holders.items() if len(found) > 1}:
+        number, first = next(iter(leaks.items()))
+        largest = max(Counter(case.group for case in cases).values())
+        problems.append(
+            f"Leak: two splits share {counted(len(leaks), 'image')}, "
+            f"{counted_by_patient(leaks.values())}. "
+            f"The first is {described([(case, case.copies[number]) for case in first])}. Keep "
+            "those cases in one split, or remove the copies."
+            + f" Shared images tie {largest} of the {len(cases)} cases together."
+            * (largest > 2)
+        )
     if problems and not is_allowed:
         problems[0] += f" {_ALLOW}"
     return problems
@@ -150,6 +154,17 @@ def _patient_problem(parted: Sequence[Case], reason: str) -> str:
 def _split_with_case(case: Case) -> str:
     row = f", row {case.row}" if case.row else ""
     return f"{case.split} (case {case.name!r}{row})"
+
+
+def counted_by_patient(holders: Iterable[Sequence[Case]]) -> str:
+    """From the cases that have each image: "of the patients 'a' and 'b' (30); 'c' and 'd' (1)"."""
+    counts = Counter(tuple(sorted({case.patient for case in cases})) for cases in holders)
+    parts = [
+        f"{' and '.join(map(repr, patients)) if len(patients) < 3 else some(patients, 3)} ({n:,})"
+        for patients, n in counts.most_common(3)
+    ]
+    parts += [f"and {len(counts) - 3:,} more such groups"] * (len(counts) > 3)
+    return with_short_uids(f"of the patients {'; '.join(parts)}")
 
 
 def described(copies: Sequence[tuple[Case, Image]]) -> str:

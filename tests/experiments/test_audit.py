@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,7 @@ def with_copy(phantom, tmp_path, splits):
 @pytest.mark.slow
 def test_different_images_of_one_plane_are_no_copies(audit, phantom):
     status, text = audit(phantom)
-    assert status == 0 and "One image" not in text and "SYNTHETIC" in text
+    assert status == 0 and "Images under" not in text and "SYNTHETIC" in text
 
 
 def test_the_cohort_table_lists_a_kept_test_split(cli, exams, tmp_path):
@@ -64,7 +65,7 @@ def test_a_recompressed_copy_in_two_splits_is_a_leak(audit, phantom, tmp_path):
 
 def test_without_splits_a_copy_under_two_patients_is_a_warning(audit, phantom, tmp_path):
     status, text = audit(with_copy(phantom, tmp_path, splits=False))
-    assert status == 0 and text.count("warning: One image is under two patients") == 1
+    assert status == 0 and text.count("warning: Images under two patients: 1,") == 1
 
 
 @pytest.mark.slow
@@ -151,21 +152,72 @@ def find_shortcuts(cases, features):
     return [found for name, matrix in features.items() for found in test.shortcut(name, matrix)]
 
 
-def test_blank_images_and_copies_under_another_label_are_found(audit, tmp_path):
-    sheet = write_phantom(tmp_path / "data", 30)
-    table = pd.read_csv(sheet).assign(label=lambda t: np.where(t["case"].str[-1] < "5", "a", "b"))
-    blank = table["image"][table["case"] == "case-0029"]
-    for file in blank:
-        PIL.Image.new("L", (64, 64)).save(sheet.parent / file)
-    twin = table[table["case"] == "case-0000"].assign(case="twin", patient="twin", label="b")
-    for file in twin["image"]:
-        shutil.copy(sheet.parent / file, sheet.parent / file.replace(".", "-twin."))
-    twin["image"] = twin["image"].str.replace(".", "-twin.")
-    pd.concat([table, twin])[["case", "image", "label"]].to_csv(sheet, index=False)
-    status, text = audit(sheet)
-    assert status == 1 and "'twin' have the same images as a case with another label" in text
-    assert f"Blank images: {len(blank)} of" in text and text.count("One image is under") == 1
-    assert (tmp_path / "out/audit.html").read_text().count(">a / b<") == len(twin)
+@pytest.fixture
+def copied(tmp_path):
+    """Thirty exams of speckle. `copy(a, b, n)` saves the first n images of a again, in b."""
+    random, rows = np.random.default_rng(0), []
+
+    def add(case, picture):
+        name = f"{len(rows)}.png"
+        picture.save(tmp_path / name)
+        split = "train" if case < 20 else "val" if case < 24 else "test"
+        rows.append({"case": f"c{case}", "image": name, "label": "ab"[case % 2], "split": split})
+
+    def copy(source, target, count):
+        for row in [row for row in rows if row["case"] == f"c{source}"][:count]:
+            add(target, PIL.Image.open(tmp_path / row["image"]).resize((100, 100)))
+
+    def sheet():
+        pd.DataFrame(rows).to_csv(tmp_path / "sheet.csv", index=False)
+        return tmp_path / "sheet.csv"
+
+    for case in range(30):
+        for _ in range(20 if case < 2 else 2):
+            noise = PIL.Image.fromarray(random.integers(256, size=(40, 40), dtype=np.uint8))
+            add(case, noise.resize((128, 128), PIL.Image.Resampling.BICUBIC))
+    return SimpleNamespace(add=add, copy=copy, sheet=sheet)
+
+
+@pytest.mark.slow
+def test_copies_are_summed_up_by_patient_and_listed_in_pairs(audit, copied, tmp_path, read_page):
+    for source, target, count in ((0, 26, 20), (1, 27, 17), (2, 4, 2), (3, 6, 1)):
+        copied.copy(source, target, count)
+    status, text = audit(copied.sheet())
+    assert status == 1 and text.count("ERROR") == 1
+    assert "share 37 images, of the patients 'c0' and 'c26' (20); 'c1' and 'c27' (17)." in text
+    assert "two patients: 3, of the patients 'c2' and 'c4' (2); 'c3' and 'c6' (1)." in text
+    assert "Images under different labels: 1," in text
+
+    pairs = pd.read_csv(tmp_path / "out/copies.csv")
+    assert pairs.value_counts(["case", "copy_case", "across", "copy_label"]).to_dict() == {
+        ("c0", "c26", "two splits", "a"): 20,
+        ("c1", "c27", "two splits", "b"): 17,
+        ("c2", "c4", "two patients", "a"): 2,
+        ("c3", "c6", "two patients", "a"): 1,
+    }
+    for pair in pairs.itertuples():
+        original, copy = (PIL.Image.open(tmp_path / name) for name in (pair.file, pair.copy_file))
+        assert original.resize(copy.size).tobytes() == copy.tobytes()
+    assert (tmp_path / "out/copies.csv").stat().st_mode & 0o077 == 0
+
+    rows = read_page(tmp_path / "out/audit.html").locator(".whole tbody tr")
+    assert [row.locator("td").all_inner_texts() for row in rows.all()] == [
+        ["'c0', 'c26'", "20", "two splits", "train / test", "a"],
+        ["'c1', 'c27'", "17", "two splits", "train / test", "b"],
+        ["'c3', 'c6'", "1", "two patients", "train", "b / a"],
+        ["'c2', 'c4'", "2", "two patients", "train", "a"],
+    ]
+
+
+def test_blank_images_and_the_same_images_under_another_label_are_found(audit, copied):
+    copied.copy(24, 31, 2)
+    for case in (5, 32, 32):
+        copied.add(case, PIL.Image.new("L", (128, 128)))
+    status, text = audit(copied.sheet())
+    assert status == 1
+    assert re.search(r"ERROR: .* same images .* 'c24' \(row \d+\) is 'a' and 'c31' .* is 'b'", text)
+    assert re.search(r"Blank images: 2 of 100, in 1 case.* no other image: 'c32' \(row", text)
+    assert "Files skipped: 1, since it is a mask or a blank picture" in text
 
 
 def test_shortcut_auc_is_near_the_direct_one_and_noise_is_rarely_flagged():
