@@ -19,14 +19,17 @@ from anomexpert.explain.evidence import (
     leading_classes,
     most_novel_image,
     variable_evidence,
+    worst_first,
 )
 from anomexpert.explain.heat_maps import meaning_of_colour, with_heat_maps
+from anomexpert.explain.mask_outlines import with_outlines
 from anomexpert.explain.prototypes import SelectedPlane, prototype_title, selected_planes
 from anomexpert.explain.verdict import (
     confidence_in_words,
     exam_cautions,
     model_cautions,
     verdict,
+    why_not_likeliest,
 )
 from anomexpert.files.storage import safe_name, write_text
 from anomexpert.inference.decision import Prediction
@@ -64,15 +67,16 @@ def write_case_pages(
         for number, prediction in enumerate(predictions, 1)
         if only is None or prediction.case.id in only
     }
-    # Next and Previous follow the index, which has the referred cases first.
+    # The walk through all cases follows the index, which has the referred cases first.
     in_turn = sorted((p for p in predictions if p.case.id in pages), key=lambda p: not p.refer)
-    files = ["", *(pages[prediction.case.id] for prediction in in_turn), ""]
-    progress = progress_bar("Writing pages", in_turn, delay=1)
-    for number, prediction in enumerate(progress, 1):
-        place = _Place(number, len(in_turn), files[number - 1], files[number + 1], overview)
-        its_model = (model_of or {}).get(prediction.case.id, model)
-        page = case_page(its_model, prediction, cache, skipped[prediction.case.id], place)
-        write_text(out / files[number], page, holds_ids=True)
+    cases = [pages[p.case.id] for p in in_turn]
+    errors = [pages[p.case.id] for p in worst_first(predictions) if p.case.id in pages]
+    for prediction in progress_bar("Writing pages", in_turn, delay=1):
+        id = prediction.case.id
+        walks = [_Walk("error", errors, pages[id]), _Walk("case", cases, pages[id])]
+        its_model = (model_of or {}).get(id, model)
+        page = case_page(its_model, prediction, cache, skipped[id], walks, overview)
+        write_text(out / pages[id], page, holds_ids=True)
 
     referred, others = ([p for p in predictions if bool(p.refer) == to] for to in (True, False))
     groups = {"To refer": referred, "Not referred": others}
@@ -84,7 +88,16 @@ def write_case_pages(
         answers=Counter(verdict(model, p).answer for p in others if not p.estimate).most_common(),
         of_number=not model.diagnostic_task.has_classes,
         incomplete=sum(bool(exam_cautions(model, p.case)) for p in predictions),
-        tables=[cases_table(title, model, rows, pages) for title, rows in groups.items() if rows],
+        tables=[
+            cases_table(title, model, rows, pages, model_of)
+            for title, rows in groups.items()
+            if rows
+        ],
+        errors=errors,
+        has_layers=any(
+            p.diagnosis.heat_maps is not None or any(image.mask for image in p.case.images)
+            for p in in_turn
+        ),
         without_page=len(predictions) - len(pages),
         cohort=for_passing_on(cohort),
         overview=overview,
@@ -96,7 +109,11 @@ def write_case_pages(
 
 
 def cases_table(
-    title: str, model: CaseClassifier, predictions: Sequence[Prediction], pages: dict[str, str]
+    title: str,
+    model: CaseClassifier,
+    predictions: Sequence[Prediction],
+    pages: dict[str, str],
+    model_of: Mapping[str, CaseClassifier] | None = None,
 ) -> TextTable:
     """One row for each case. A column that no case fills is left out."""
 
@@ -110,6 +127,8 @@ def cases_table(
             )
         wrong = "the label is outside the interval" if estimate else "differs from the label"
         remarks = [wrong] if has_answer and prediction.misses_label else []
+        if why_not_likeliest((model_of or {}).get(case.id, model), prediction):
+            remarks.append("chosen by a threshold")
         if exam_cautions(model, case):
             remarks.append("may be incomplete")
         decision = prediction.decision if has_answer else None
@@ -134,14 +153,22 @@ def cases_table(
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where a case's page stands among the others. A page that does not exist is ""."""
+class _Walk:
+    """The pages that Next and Previous go through, seen from one that may not be among them."""
 
-    number: int = 1
-    count: int = 1
-    previous: str = ""
-    next: str = ""
-    overview: str = ""
+    noun: str
+    pages: list[str]
+    here: str
+
+    @cached_property
+    def number(self) -> int:
+        """From 1. It is 0 for a page that is not among them, whose next page is then the first."""
+        return self.pages.index(self.here) + 1 if self.here in self.pages else 0
+
+    def page(self, step: int) -> str:
+        """Empty beyond the ends."""
+        number = self.number + step
+        return self.pages[number - 1] if 1 <= number <= len(self.pages) else ""
 
 
 @dataclass(frozen=True)
@@ -182,7 +209,8 @@ def case_page(
     prediction: Prediction,
     cache: ImageCache,
     skipped: Sequence[Skipped],
-    place: _Place = _Place(),
+    walks: Sequence[_Walk] = (),
+    overview: str = "",
     notes: Sequence[str] = (),
 ) -> str:
     """`notes` stand under the answer, before the cautions."""
@@ -190,7 +218,7 @@ def case_page(
     task, has_pictures = model.diagnostic_task, not cache.reading.feature_bags
     nearest = [] if assignments is None else assignments.argmax(dim=1).tolist()
     names = dict.fromkeys(leading_classes(model, prediction) + disputed_classes(model, prediction))
-    shown = shown_images(case.images, cache, PICTURE_SIDE, cases=[case])
+    shown = with_outlines(shown_images(case.images, cache, PICTURE_SIDE, cases=[case]), case.images)
     is_novel = prediction.refer == NOVEL or not task.learns_from(prediction.predicted)
     if task.learns_from_normal_alone:
         names = dict.fromkeys(model.class_names[:1])  # Both classes have the same evidence.
@@ -198,7 +226,8 @@ def case_page(
         __package__,
         "case.html",
         prediction=prediction,
-        place=place,
+        walks=[walk for walk in walks if walk.pages not in ([], [walk.here])],
+        overview=overview,
         verdict=verdict(model, prediction),
         cautions=exam_cautions(model, case) + model_cautions(model),
         notes=notes,

@@ -1,6 +1,7 @@
 """What spoke for and against a class: a case's images, and its clinical variables."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
@@ -11,7 +12,10 @@ from anomexpert.bags import Diagnosis
 from anomexpert.data.cases import Case, Image
 from anomexpert.data.variables import values_of
 from anomexpert.inference.decision import Prediction
+from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.module import CaseClassifier
+
+WORST_ESTIMATES = 10
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,18 @@ def most_novel_image(prediction: Prediction) -> Image:
         return prediction.case.images[int(gaps.argmax())]
     assert maps is not None
     return prediction.case.images[int(maps.flatten(1).amax(dim=1).argmax())]
+
+
+def worst_first(predictions: Sequence[Prediction]) -> list[Prediction]:
+    """The errors among the cases with a label and an answer, the most confident first.
+
+    For a number: the largest errors, and every other case whose label lies outside its interval.
+    """
+    answered = [p for p in predictions if p.case.label and p.refer != UNFAMILIAR]
+    if not any(p.estimate for p in answered):
+        return sorted((p for p in answered if p.misses_label), key=lambda p: -p.confidence)
+    answered.sort(key=lambda p: -abs(float(p.predicted) - float(p.case.label)))
+    return [p for at, p in enumerate(answered) if at < WORST_ESTIMATES or p.misses_label]
 
 
 def misleading_images(model: CaseClassifier, error: Prediction) -> list[Image]:

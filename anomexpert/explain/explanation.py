@@ -13,8 +13,8 @@ from anomexpert.data.cases import Case, is_synthetic, without_repeats
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.explain import figures, scores
+from anomexpert.explain.evidence import worst_first
 from anomexpert.explain.prototypes import mean_selection, prototype_members
-from anomexpert.inference.decision import Prediction
 from anomexpert.inference.leaks import leak_counts, seen_images, seen_patients
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.pointing import pointing_scores
@@ -25,7 +25,6 @@ from anomexpert.module import CaseClassifier
 from anomexpert.pages.charts import mark_as_synthetic
 
 EXPLANATION_FORMAT = 1
-WORST_SHOWN = 10
 
 
 class Explanation:
@@ -51,7 +50,7 @@ class Explanation:
         by_id = {p.case.id: p for part in self.by_model.values() for p in part}
         self.predictions = [by_id[case.id] for case in cases]
         self.members = prototype_members(self.by_model[model])
-        self.errors: list[Prediction] = []
+        self.errors = worst_first(self.predictions)
         self.outcomes: Outcomes | None = None
         self.prototype_names: dict[int, str] = {}
         self.figures: dict[str, Figure] = {}
@@ -62,11 +61,6 @@ class Explanation:
             "split": cases[0].split or "test",
             "cases": len(cases),
         }
-        has_classes = model.diagnostic_task.has_classes
-        if has_classes:
-            self._add_wrong_answers()
-        else:
-            self._add_worst_estimates()
         if model_of:
             # Each model's provenance says whether its folds had a leak.
             self.scores |= {"split": "out-of-fold", "folds": len(self.by_model)}
@@ -77,25 +71,15 @@ class Explanation:
             self._add_prototypes(assignments.shape[1])
             self._add_planes(assignments.shape[1], training, cases_of[model])
         self._add_evidence()
-        if has_classes:
+        if model.diagnostic_task.has_classes:
+            self.outcomes = Outcomes.of(model.diagnostic_task, self.predictions)
+            self.scores["outcomes"] = asdict(self.outcomes)
             self._add_uncertainty()
+        else:
+            self.scores |= number_scores(self.predictions)
+            self.scores["outside_interval"] = sum(p.misses_label for p in self.predictions)
         for figure in self.figures.values() if self.scores["synthetic"] else ():
             mark_as_synthetic(figure)
-
-    def _add_wrong_answers(self) -> None:
-        self.outcomes = Outcomes.of(self.model.diagnostic_task, self.predictions)
-        self.scores["outcomes"] = asdict(self.outcomes)
-        diagnosed = [p for p in self.predictions if p.refer != UNFAMILIAR]
-        errors = [p for p in diagnosed if p.predicted != p.case.label]
-        self.errors = sorted(errors, key=lambda error: -error.confidence)
-
-    def _add_worst_estimates(self) -> None:
-        """The largest errors, and every other case whose label lies outside its interval."""
-        self.scores |= number_scores(self.predictions)
-        self.scores["outside_interval"] = sum(p.misses_label for p in self.predictions)
-        estimated = [p for p in self.predictions if p.refer != UNFAMILIAR]
-        estimated.sort(key=lambda p: -abs(float(p.predicted) - float(p.case.label)))
-        self.errors = [p for at, p in enumerate(estimated) if at < WORST_SHOWN or p.misses_label]
 
     def _add_prototypes(self, count: int) -> None:
         model, named = self.model, self.model.provenance.prototype_names

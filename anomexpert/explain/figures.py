@@ -48,6 +48,7 @@ def confident_errors(
             title += f"estimated at {error.estimate.in_words(model.diagnostic_task)}"
         else:
             title += f"called {error.predicted} ({error.confidence:.0%})"
+        title += ", referred" * bool(error.refer)
         strips.append((title, misleading_images(model, error)))
     return _strips(strips, cache)
 

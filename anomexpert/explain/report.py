@@ -14,8 +14,9 @@ from anomexpert.explain.case_pages import cases_table, write_case_pages
 from anomexpert.explain.evidence import misleading_images
 from anomexpert.explain.explanation import Explanation
 from anomexpert.explain.heat_maps import meaning_of_colour, with_heat_maps
+from anomexpert.explain.mask_outlines import with_outlines
 from anomexpert.explain.prototypes import mean_selection, prototype_title
-from anomexpert.explain.verdict import confidence_in_words, model_cautions
+from anomexpert.explain.verdict import confidence_in_words, model_cautions, why_not_likeliest
 from anomexpert.files.storage import write_bytes, write_json, write_text
 from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.uncertainty import COLLAPSED, show_a_collapse
@@ -92,7 +93,9 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
         outcomes=found.outcomes,
         rule=model.decision_rule.promises(task) + model.decision_rule.cautions(task),
         errors=pictured,
-        other_errors=others and cases_table("The other errors", model, others, pages),
+        first_error=errors and errors[0],
+        other_errors=others
+        and cases_table("The other errors", model, others, pages, found.model_of),
         members=members,
         true_planes={
             number: Counter(image.plane for image in images if image.plane).most_common()
@@ -104,7 +107,9 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
         calibration=task.has_classes and _calibration_table(found.scores),
         cases=cases,
         pages=pages,
-        shown=with_heat_maps(pictures, mapped),
+        shown=with_heat_maps(with_outlines(pictures, shown), mapped),
+        referrals={p.case.id: p.refer and f"Referred as {p.refer}" for p in predictions},
+        why_not_likeliest=lambda p: why_not_likeliest(found.model_of.get(p.case.id, model), p),
         meaning_of_colour=meaning_of_colour(task.learns_from_normal_alone),
         has_pictures=not found.cache.reading.feature_bags,
         title_of=lambda number: prototype_title(model, number),

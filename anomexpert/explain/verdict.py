@@ -32,8 +32,9 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
         return Verdict(f"Refer: unfamiliar images, {nothing}", [reason])
     if prediction.estimate:
         return _of_a_number(model, prediction, prediction.estimate)
+    by_threshold = list(filter(None, [why_not_likeliest(model, prediction)]))
     if prediction.refer == NOVEL:
-        reasons = [f"The model would call this case normal. {_novelty(prediction)}"]
+        reasons = ["The model would call this case normal.", *by_threshold, _novelty(prediction)]
         reasons.append(model.decision_rule.novelty_limit.in_words())
         if prediction.diagnosis.lacks_a_plane:
             return Verdict("Refer: a usual plane is missing or unlike the normal ones", reasons)
@@ -53,7 +54,7 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
         reason = "This model has no calibration, so that figure may be far off."
         return Verdict("Refer: the model cannot tell when it is unsure", [leaning, reason])
     decision = prediction.decision
-    decided = [f"At its operating point, the case is {decision}."] if decision else []
+    decided = by_threshold + [f"At its operating point, the case is {decision}."] * bool(decision)
     rule = model.decision_rule
     too_few = rule.referral.caution(task, rule.referral_accuracy)
     if prediction.refer:
@@ -76,6 +77,17 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
         return Verdict(answer, reasons)
     # The case lacks the condition, and has another that the heading must not hide.
     return Verdict(f"{answer}, but {label}", reasons)
+
+
+def why_not_likeliest(model: CaseClassifier, prediction: Prediction) -> str:
+    """Empty if the answer is the most probable one, or if no probabilities are shown."""
+    task, calibration = model.diagnostic_task, model.calibration
+    if calibration is None or prediction.refer == UNFAMILIAR or task.learns_from_normal_alone:
+        return ""
+    settled = model.decision_rule.operating_point.condition(task) if prediction.decision else None
+    return task.why_not_likeliest(
+        prediction.calibrated, calibration.thresholds, prediction.predicted, settled
+    )
 
 
 def _of_a_number(model: CaseClassifier, prediction: Prediction, found: NumberEstimate) -> Verdict:

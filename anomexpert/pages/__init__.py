@@ -1,4 +1,4 @@
-"""Self-contained HTML pages with no script, in which users' text stays text.
+"""Self-contained HTML pages, in which users' text stays text.
 
 A template extends `page.html`, and begins with its answer in a `<div class="lead">`. It shows
 tables with `show` of `table.html`, and charts and pictures with the macros of `figure.html`. The
@@ -6,9 +6,11 @@ page then fits a phone and A4 paper, and ends with the meaning of each technical
 """
 
 import base64
+import hashlib
 import io
 import zlib
 from functools import cache
+from importlib.resources import files
 from typing import Any
 
 import jinja2
@@ -19,6 +21,11 @@ from numpy.typing import NDArray
 from anomexpert.pages.charts import figure_bytes
 from anomexpert.pages.text_table import parts_of
 from anomexpert.pages.words import counted, terms_in
+
+# Jinja drops a template's last line break.
+_SCRIPT = (files(__name__) / "templates" / "switches.js").read_text("utf-8").removesuffix("\n")
+SCRIPT_DIGEST = f"sha256-{base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()}"
+"""A page's Content-Security-Policy lets only the script with this digest run."""
 
 
 def render(package: str, template: str, **values: Any) -> str:
@@ -45,6 +52,7 @@ def _environment(package: str) -> jinja2.Environment:
         counted=counted,
         anchor=lambda text: f"{zlib.crc32(ascii(text).encode()):08x}",
     )
+    environment.globals["script_digest"] = SCRIPT_DIGEST
     return environment
 
 

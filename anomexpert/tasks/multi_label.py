@@ -149,6 +149,22 @@ class MultiLabel(Task):
             }
         return rows
 
+    def why_not_likeliest(
+        self,
+        probabilities: Mapping[str, float],
+        thresholds: Thresholds,
+        predicted: str,
+        settled: Condition | None,
+    ) -> str:
+        found = self.classes_in(predicted)
+        parts = [
+            f"'{name}' is {'found' if name in found else 'not found'} at {probabilities[name]:.1%} "
+            f"(threshold: {row['Threshold']})"
+            for name, row in self.probability_rows(probabilities, thresholds, predicted).items()
+            if (name in found) != (probabilities[name] >= 0.5)
+        ]
+        return f"Each diagnosis has its own threshold: {'; '.join(parts)}." if parts else ""
+
     def _probability_of_any(self, probabilities: Probabilities) -> Probabilities:
         """Several diagnoses count as independent."""
         if probabilities.shape[1] == 1:

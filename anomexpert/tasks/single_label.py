@@ -1,7 +1,7 @@
 """One diagnosis a case."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -69,6 +69,31 @@ class SingleLabel(Task):
 
     def confidences(self, probabilities: Tensor, predicted: Tensor) -> Tensor:
         return probabilities.gather(1, predicted[:, None])[:, 0]
+
+    def why_not_likeliest(
+        self,
+        probabilities: Mapping[str, float],
+        thresholds: Thresholds,
+        predicted: str,
+        settled: Condition | None,
+    ) -> str:
+        rival = max(probabilities, key=probabilities.__getitem__)
+        if probabilities[rival] <= probabilities[predicted]:
+            return ""
+        answer, other = map(self.label_in_words, (predicted, rival))
+        start = f"The class '{other}' is more probable ({probabilities[rival]:.1%}), but"
+        if settled and (predicted in settled.classes) != (rival in settled.classes):
+            return f"{start} the answer follows the threshold of the operating point."
+        given = np.array(thresholds or [1] * len(probabilities))
+        limits = dict(zip(self.class_names, given / given.sum(), strict=True))
+        if len(limits) == 2:
+            return f"{start} the model's threshold for '{answer}' is {limits[predicted]:.1%}."
+        own, rivals = (probabilities[name] / limits[name] for name in (predicted, rival))
+        return (
+            f"{start} each class is measured against its own threshold: '{answer}' has {own:.2f} "
+            f"times its {limits[predicted]:.1%}, and '{other}' {rivals:.2f} times its "
+            f"{limits[rival]:.1%}."
+        )
 
     def calibration_metrics(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]:
         return calibration.calibration_metrics(probabilities.numpy(), targets.numpy())

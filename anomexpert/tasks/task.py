@@ -234,6 +234,19 @@ class Task(ABC):
         """For a case's page: the classes in the order shown, each with any further columns."""
         return {name: {} for name in sorted(probabilities, key=lambda name: -probabilities[name])}
 
+    def why_not_likeliest(
+        self,
+        probabilities: Mapping[str, float],
+        thresholds: Thresholds,
+        predicted: str,
+        settled: Condition | None,
+    ) -> str:
+        """How the thresholds led to an answer that is not the most probable. Otherwise empty.
+
+        `settled` is the condition that an operating point has decided before them.
+        """
+        return ""
+
     def any_anomaly(self) -> Condition | None:
         """None without a normal class. A single anomaly goes by its own name."""
         anomalies = tuple(name for name in self.class_names if not self.target.is_normal(name))

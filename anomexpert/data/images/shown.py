@@ -17,7 +17,7 @@ from anomexpert.data.cases import Case, Image, with_short_uids
 from anomexpert.data.images import dicom
 from anomexpert.data.images.burned_in import blurred_outside, safe_region
 from anomexpert.data.images.cache import ImageCache
-from anomexpert.data.images.readers import is_one_frame, read_views
+from anomexpert.data.images.readers import View, is_one_frame, read_views
 from anomexpert.files.storage import printable
 
 
@@ -29,6 +29,10 @@ class ShownImage:
     """None for a row of a feature bag."""
     heat: PIL.Image.Image | None = None
     """A see-through layer of the same shape, for a model that has heat maps."""
+    view: View | None = None
+    """The part of its file that it shows."""
+    outline: str = ""
+    """The edge of its mask as an SVG path, in the units of `pixels`."""
 
 
 def shown_images(
@@ -60,7 +64,7 @@ def shown_images(
             name = f"{names[file]}, frame {frame + 1} of {count}" if count > 1 else names[file]
             safe = blurred_outside(picture, view, region) if region else picture
             pixels = _reduced(safe, dicom.pixel_aspect(header), side, square)
-            shown[Image(file, frame)] = ShownImage(file, name, pixels)
+            shown[Image(file, frame)] = ShownImage(file, name, pixels, view=view)
         return shown
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:

@@ -13,14 +13,15 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from anomexpert.files.storage import replacing
+from anomexpert.pages import SCRIPT_DIGEST
 from anomexpert_experiments.serve.exams import digest
 from anomexpert_experiments.serve.records import TOKEN
 from anomexpert_experiments.serve.settings import is_loopback, token_in
 
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; "
-    "img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'self'; "
-    "frame-ancestors 'none'",
+    "Content-Security-Policy": f"default-src 'none'; script-src 'self' '{SCRIPT_DIGEST}'; "
+    "connect-src 'self'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; "
+    "form-action 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",

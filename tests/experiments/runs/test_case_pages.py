@@ -1,22 +1,26 @@
 """What a clinician reads on a case's page, for each kind of task."""
 
+import io
 import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 
 import anomexpert
 from anomexpert import Diagnosis, Predictor, SheetFormat
 from anomexpert.data.cases import Case, Cohort, Image
+from anomexpert.data.images.cache import MemoryCache
+from anomexpert.data.images.readers import ImageReading
 from anomexpert.data.images.shown import short_names
 from anomexpert.explain.case_pages import write_case_pages
 from anomexpert.explain.verdict import exam_cautions, verdict
 from anomexpert.inference.decision import DecisionRule
-from anomexpert.inference.operating_point import Decision
+from anomexpert.inference.operating_point import Decision, OperatingPoint
 from anomexpert.inference.referral import Referral
 from anomexpert.tasks import TargetFormat
 
@@ -159,11 +163,110 @@ def test_next_follows_the_index_and_every_page_leads_back(model, exams, tmp_path
         return page.title()
 
     assert follow("a #1?") == "Case a #1?" and not page.locator("[rel=prev]").count()
-    assert [follow("Next"), follow("Next")] == ["Case sure", "Case last"]
+    assert [follow("Next case"), follow("Next case")] == ["Case sure", "Case last"]
     assert not page.locator("[rel=next]").count()
-    assert follow("Previous") == "Case sure" and follow("How the model decides") == "Overview"
+    assert follow("Previous case") == "Case sure" and follow("How the model decides") == "Overview"
     page.go_back()
     assert [follow("All cases"), follow("How the model decides")] == ["All cases", "Overview"]
+
+
+def test_next_goes_to_the_next_error_by_keyboard(model, exams, tmp_path, open_page):
+    images = (Image(exams.parent / "secret00/0.png"),)
+    leads = {"right": -9.0, "third": 0.1, "first": 9.0, "right too": -5.0, "second": 5.0}
+    found = [
+        with_logits(model, Case(id, images, id, label="spot"), [lead, 0.0])
+        for id, lead in leads.items()
+    ]
+    write_case_pages(model, found, Cohort(), Predictor(model).cache, tmp_path)
+    page = open_page(tmp_path / "index.html")
+
+    def follow(link):
+        with page.expect_navigation():
+            page.locator(link).first.press("Enter")
+        return page.title().removeprefix("Case ")
+
+    assert follow("a:text('Go through the 3 errors')") == "first"
+    assert [follow("[rel=next]"), follow("a:text('Next error')")] == ["second", "third"]
+    assert "3 of 3" in page.locator(".walks").first.inner_text()
+    assert not page.locator("[rel=next]").count()
+    walked = [follow("a:text('Next case')") for _ in range(3)]
+    assert walked == ["right", "first", "right too"]
+    assert follow("a:text('First error')") == "first"
+
+
+def test_an_answer_that_is_not_the_most_probable_says_why(recalibrate, model):
+    def said(*probabilities):
+        case = Case("c", (Image(Path("a")),), "c")
+        return " ".join(verdict(model, with_logits(model, case, np.log(probabilities))).reasons)
+
+    recalibrate(model, thresholds=[0.45, 0.55])
+    assert "more probable" not in said(0.6, 0.4) + said(0.4, 0.6)
+    assert re.search(r"to clear, .* 48.3%.* 'spot' .*51.7%.* 'clear' is 45.0%", said(0.483, 0.517))
+    plain = model.decision_rule
+    point = OperatingPoint("spot", "sensitivity=0.9", 0.2)
+    model.decision_rule = replace(plain, operating_point=point)
+    assert re.search(r"to spot.* 'clear' .*70.0%.* operating point.* 20.0%", said(0.7, 0.3))
+
+    model.decision_rule, model.class_names = plain, ["a", "b", "c"]
+    model.use_target(TargetFormat())
+    recalibrate(model, thresholds=[0.2, 0.6, 0.2])
+    assert "'a' has 1.50 times its 20.0%, and 'b' 1.00 times its 60.0%" in said(0.3, 0.6, 0.1)
+    model.use_target(TargetFormat("multilabel"))
+    recalibrate(model, thresholds=[0.3, 0.7, 0.5])
+    reasons = said(2 / 3, 3 / 2, 1 / 9)
+    assert "'b' is not found at 60.0% (threshold: 70.0%); 'a' is found at 40.0%" in reasons
+
+
+def test_an_image_of_a_referred_case_says_so_enlarged_and_on_paper(
+    model, exams, tmp_path, open_page
+):
+    images = (Image(exams.parent / "secret00/0.png"),)
+    leads = {"unsure": 0.1, "sure": 9.0}
+    found = [with_logits(model, Case(id, images, id), [lead, 0.0]) for id, lead in leads.items()]
+    pages = write_case_pages(model, found, Cohort(), Predictor(model).cache, tmp_path)
+    for id, file in pages.items():
+        page = open_page(tmp_path / file)
+        caption = page.locator("#image-1 figcaption")
+        assert "Refer" not in caption.inner_text()
+        page.emulate_media(media="print")
+        printed = caption.inner_text()
+        page.emulate_media(media="screen")
+        page.locator("#image-1 img").click()
+        for text in (printed, caption.inner_text()):
+            assert text.startswith("Refer: the model is uncertain") == (id == "unsure")
+
+
+@pytest.mark.parametrize("crop", [False, True])
+def test_a_mask_is_drawn_around_its_finding(model, write_dicom, tmp_path, open_page, crop):
+    """The scan lies off the centre of its file, and its pixels are twice as high as wide."""
+    pixels = np.zeros((300, 900), np.uint8)
+    pixels[100:280, 300:860] = np.random.default_rng(0).integers(40, 90, (180, 560))
+    pixels[130:170, 600:760] = 255
+    file = write_dicom(tmp_path / "a.dcm", pixels, PixelAspectRatio=[2, 1])
+    PIL.Image.fromarray(pixels == 255).save(tmp_path / "mask.png")
+    masks = {"file": tmp_path / "mask.png", "box": (600, 130, 160, 40)}
+    masks |= {"outside": (0, 0, 20, 20), "lost": tmp_path / "lost.png"}
+    cases = [Case(id, (Image(file, mask=mask),), id) for id, mask in masks.items()]
+    found = [with_logits(model, case, [9.0, 0.0]) for case in cases]
+    cache = MemoryCache(ImageReading(crop_to_sector=crop))
+    pages = write_case_pages(model, found, Cohort(), cache, tmp_path)
+
+    def box_of(is_inside):
+        rows, columns = np.nonzero(is_inside)
+        return [columns.min(), rows.min(), columns.max(), rows.max()]
+
+    for id, width in (("file", 390), ("box", 1366)):
+        page = open_page(tmp_path / pages[id])
+        page.set_viewport_size({"width": width, "height": 768})
+        picture = page.locator("#image-1 .open")
+        for _ in ("small", "enlarged"):
+            seen = np.asarray(PIL.Image.open(io.BytesIO(picture.screenshot())))[2:-2, 2:-2, :3]
+            line = box_of(seen[..., 0] > seen[..., 1].astype(int) + 80)
+            assert line == pytest.approx(box_of(seen.min(axis=2) > 200), abs=4)
+            picture.press("Enter")
+    outside, lost = ((tmp_path / pages[id]).read_text() for id in ("outside", "lost"))
+    assert ("outside what the model sees" in outside) == crop
+    assert "lost.png, does not exist" in lost and str(tmp_path) not in lost
 
 
 @pytest.mark.parametrize(

@@ -211,11 +211,60 @@ def test_folds_share_one_backbone_and_the_export_gives_their_mean_map(cli, spots
     torch.testing.assert_close(given["heat_maps"], maps(export), atol=2e-3, rtol=0)
 
 
-def test_a_case_page_lays_the_map_on_the_spot_and_can_hide_it(
-    cli, fitted, spots, read_page, tmp_path
-):
-    cli("explain", fitted, "--out", tmp_path / "pages")
-    page = read_page(next(tmp_path.glob("pages/cases/*-7.html")))
+@pytest.fixture(scope="module")
+def predicted(cli, fitted, spots, tmp_path_factory):
+    """The pages of four cases, two of which have a mask."""
+    sheet, out = spots.with_name("four.csv"), tmp_path_factory.mktemp("pages")
+    pd.read_csv(spots).query("case in (6, 7, 14, 15)").to_csv(sheet, index=False)
+    cli("predict", fitted, sheet, "--out", out)
+    return out
+
+
+def test_a_mask_is_drawn_and_changes_no_prediction(cli, fitted, predicted, spots, tmp_path):
+    sheet = spots.with_name("unmasked.csv")
+    pd.read_csv(spots.with_name("four.csv")).drop(columns="mask").to_csv(sheet, index=False)
+    cli("predict", fitted, sheet, "--out", tmp_path)
+    for name in ("predictions.csv", "evidence.csv"):
+        assert (predicted / name).read_text() == (tmp_path / name).read_text()
+    pages = (next(out.glob("cases/*-7.html")).read_text() for out in (predicted, tmp_path))
+    assert ['<svg class="outline"' in page for page in pages] == [True, False]
+
+
+@pytest.mark.parametrize("has_storage", [True, False])
+def test_a_map_is_hidden_while_enlarged_and_stays_hidden(predicted, open_page, has_storage):
+    page = open_page(predicted / "index.html")
+    if not has_storage:
+        page.add_init_script("Object.defineProperty(window, 'localStorage', {get() { throw 1 }})")
+
+    def shows_maps_after(link):
+        with page.expect_navigation():
+            page.locator(link).first.press("Enter")
+        return page.locator(".heat").first.is_visible()
+
+    assert shows_maps_after("td a")
+    page.locator("#image-1 .open").press("Enter")
+    for key in ("Tab", "Space"):
+        page.keyboard.press(key)
+    assert page.locator(":popover-open img:visible").count() == 1
+    page.keyboard.press("Escape")
+    assert not page.get_by_label("Show heat maps").is_checked()
+    assert not shows_maps_after("a:text('Next case')")
+    shows_maps_after("a:text('All cases')")
+    assert not shows_maps_after("td a")
+
+    page.locator("#image-1 .open").click()
+    page.locator(":popover-open").get_by_label("Heat map").check()
+    assert page.locator(":popover-open img:visible").count() == 2
+    page.reload()
+    assert page.locator(".heat").first.is_visible()
+    if has_storage:
+        page.get_by_label("Show heat maps").uncheck()
+        page.goto(next(predicted.glob("cases/*-15.html")).as_uri())
+        assert not page.locator(".heat").first.is_visible()
+
+
+def test_a_case_page_lays_the_map_on_the_spot_and_can_hide_it(predicted, spots, read_page):
+    page = read_page(next(predicted.glob("cases/*-7.html")))
     figure = page.locator("#image-1")
     scan, heat = figure.locator("img").all()
     assert scan.bounding_box() == heat.bounding_box()
