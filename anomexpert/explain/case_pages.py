@@ -86,7 +86,7 @@ def write_case_pages(
         count=len(predictions),
         referred=len(referred),
         answers=Counter(verdict(model, p).answer for p in others if not p.estimate).most_common(),
-        of_number=not model.diagnostic_task.has_classes,
+        of_number=any(p.estimate for p in predictions),
         incomplete=sum(bool(exam_cautions(model, p.case)) for p in predictions),
         tables=[
             cases_table(title, model, rows, pages, model_of)
@@ -132,7 +132,7 @@ def cases_table(
         if exam_cautions(model, case):
             remarks.append("may be incomplete")
         decision = prediction.decision if has_answer else None
-        has_confidence = has_answer and task.has_classes and not task.learns_from_normal_alone
+        has_confidence = has_answer and not (estimate or task.learns_from_normal_alone)
         texts = {
             "Source": case.whereabouts,
             "Refer": prediction.refer,
@@ -237,12 +237,12 @@ def case_page(
         ),
         method=model.method_name,
         synthetic=model.provenance.trained_on_synthetic,
-        probabilities=task.has_classes and _probabilities_table(model, prediction),
+        probabilities=prediction.probabilities and _probabilities_table(model, prediction),
         task=task,
-        of_number=not task.has_classes,
+        of_number=bool(prediction.estimate),
         sections=[
             _Section(
-                task.label_in_words(name) if task.has_classes else f"the {name}",
+                task.output_in_words(name),
                 evidence_by_file(model, prediction, name),
                 evidence_by_pair(model, prediction, name),
                 selected_planes(model, prediction, name),

@@ -120,8 +120,8 @@ class Explanation:
             name: np.average([curve[name] for curve in curves], axis=0, weights=sizes).tolist()
             for name in ("strongest_first", "random")
         }
-        has_classes = self.model.diagnostic_task.has_classes
-        self.figures["deletion"] = figures.deletion(self.scores["deletion"], has_classes)
+        measure = self.model.diagnostic_task.deletion_measure
+        self.figures["deletion"] = figures.deletion(self.scores["deletion"], *measure)
         self.scores["errors"] = len(self.errors)
         if self.errors and not self.cache.reading.feature_bags:
             self.figures["errors"] = figures.confident_errors(self.model, self.errors, self.cache)

@@ -93,14 +93,12 @@ def prototype_use(model: CaseClassifier, images: Sequence[int]) -> Figure:
     return figure
 
 
-def deletion(curves: dict[str, list[float]], has_classes: bool) -> Figure:
+def deletion(curves: dict[str, list[float]], measure: str, highest: float | None) -> Figure:
     figure, panel = new_chart(CHART_HEIGHT)
     removed = 100 * np.array(curves["removed"])
     panel.plot(removed, curves["strongest_first"], "o-", label="strongest evidence first")
     panel.plot(removed, curves["random"], "o--", color="0.5", label="at random")
-    panel.set(xlabel="Images removed (%)", ylabel="Mean change of the estimate")
-    if has_classes:
-        panel.set(ylabel="Probability of the predicted class", ylim=(0, 1))
+    panel.set(xlabel="Images removed (%)", ylabel=measure, ylim=(0, highest))
     panel.legend(frameon=False)
     return figure
 

@@ -104,7 +104,7 @@ def _write_pages(found: Explanation, source: Cohort, out: Path) -> None:
         in_a_card=IN_A_CARD,
         selection="selection" in found.figures and _selection_table(found),
         planes="prototypes" in found.scores and _planes_table(found.scores),
-        calibration=task.has_classes and _calibration_table(found.scores),
+        calibration="calibration" in found.scores and _calibration_table(found.scores),
         cases=cases,
         pages=pages,
         shown=with_heat_maps(with_outlines(pictures, shown), mapped),
@@ -132,9 +132,11 @@ def _selection_table(found: Explanation) -> TextTable:
         [name, *map(plane, values.tolist(), numbers.tolist())]
         for name, values, numbers in zip(model.class_names, *top, strict=True)
     ]
-    noun = "class" if model.diagnostic_task.has_classes else "output"
-    header = [noun.capitalize(), "First", "Second", "Third"][: len(rows[0])]
-    return TextTable(f"The prototypes that each {noun} selects most, by mean weight", header, rows)
+    noun = model.diagnostic_task.class_noun
+    header = [noun, "First", "Second", "Third"][: len(rows[0])]
+    return TextTable(
+        f"The prototypes that each {noun.lower()} selects most, by mean weight", header, rows
+    )
 
 
 def _planes_table(scores: dict[str, Any]) -> TextTable:

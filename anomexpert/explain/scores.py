@@ -83,8 +83,7 @@ def deletion_curves(
             starts = range(0, len(bags), CASES_IN_A_BATCH)
             batches = [batch(bags, slice(start, start + CASES_IN_A_BATCH)) for start in starts]
             logits = torch.stack([diagnosis.logits for diagnosis in diagnose(model, batches)])
-            found = task.probabilities(logits)
-            found = found if task.has_classes else (found - whole).abs()
+            found = task.after_deletion(task.probabilities(logits), whole)
             means.append(found[range(len(bags)), classes].mean().item())
         return means
 

@@ -137,7 +137,7 @@ def exam_cautions(model: CaseClassifier, case: Case) -> list[str]:
             f"The held-out cases had at least {sizes[0]} images, and typically {sizes[1]}; "
             f"this one has {count}."
         )
-    sureness = "confidence" if model.diagnostic_task.has_classes else "prediction interval"
+    sureness = model.diagnostic_task.sureness_noun
     warning = f"The {sureness} does not allow for views that are missing."
     return [" ".join(["This exam may be incomplete.", *facts, warning])] if facts else []
 

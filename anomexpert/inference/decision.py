@@ -118,8 +118,7 @@ class DecisionRule:
 
     def decide(self, task: Task, case: Case, diagnosis: Diagnosis) -> Prediction:
         def by_class(values: Tensor) -> dict[str, float]:
-            names = task.class_names if task.has_classes else ()
-            return dict(zip(names, values.tolist(), strict=False))
+            return dict(zip(task.probability_names, values.tolist(), strict=False))
 
         found = self.apply(task, diagnosis.logits[None])
         (label,), confidence = task.labels(found.predicted), found.confidence.item()
@@ -164,10 +163,12 @@ class DecisionRule:
         """What the rule promises, or that it promises nothing, in sentences."""
         if self.calibration is None:
             return []
-        if not task.has_classes:
-            return list(filter(None, [self.prediction_interval.in_words()]))
-        referral = self.referral.in_words(task, self.referral_accuracy)
-        texts = self.operating_point.in_words(task), referral, self.novelty_limit.in_words()
+        texts = (
+            self.operating_point.in_words(task),
+            self.referral.in_words(task, self.referral_accuracy),
+            self.novelty_limit.in_words(),
+            self.prediction_interval.in_words(),
+        )
         return [text for text in texts if text]
 
     def cautions(self, task: Task) -> list[str]:

@@ -58,9 +58,7 @@ def predictions_table(predictions: Sequence[Prediction]) -> pd.DataFrame:
 
 def output_columns(task: Task) -> list[str]:
     """Those with the uncalibrated probabilities or, for a number, with its estimate."""
-    if not task.has_classes:
-        return ["predicted"]
-    return [PROBABILITY_PREFIX + name for name in task.class_names]
+    return [PROBABILITY_PREFIX + name for name in task.probability_names] or ["predicted"]
 
 
 def probabilities_in(table: pd.DataFrame, task: Task) -> torch.Tensor:

@@ -79,7 +79,7 @@ class Referral:
                 f"{threshold_text(min(self.cutoffs))}. Referral promises nothing about how many "
                 "abnormal cases this model misses."
             )
-        if not self.patients:
+        if task.finding_names and not self.patients:
             return "Referral promises nothing about how many cases of a class this model misses."
         short = self._too_few(task, coverage)
         if len(short) == len(self.patients):

@@ -119,9 +119,7 @@ class TrainedModel(LightningModule, ABC):
 
     @property
     def method_name(self) -> str:
-        if not self.ignores_images:
-            return type(self).__name__
-        return "Logistic regression" if self.diagnostic_task.has_classes else "Linear regression"
+        return self.diagnostic_task.linear_model if self.ignores_images else type(self).__name__
 
     def caveats(self) -> list[str]:
         """What a reader of this model's results should be told. It is printed under every table."""

@@ -60,9 +60,8 @@ class _OneCase(nn.Module):
         mask = features.new_ones(features.shape[:2], dtype=torch.bool)
         values = None if variables is None else variables[None]
         diagnosis = self.model.aggregate_with_variables(_OneBag(features, mask), values)
-        outputs = {"logits": diagnosis.logits[0], "evidence": diagnosis.evidence[0]}
-        if not (task := self.model.diagnostic_task).has_classes and self.model.evidence_is_signed:
-            outputs["evidence"] = task.logit_unit * diagnosis.evidence[0]
+        unit = self.model.diagnostic_task.logit_unit if self.model.evidence_is_signed else 1.0
+        outputs = {"logits": diagnosis.logits[0], "evidence": unit * diagnosis.evidence[0]}
         if (maps := encoder.heat_maps(given)) is not None:
             outputs["heat_maps"] = maps
         if (maps := encoder.novelty_maps(given)) is not None:

@@ -31,7 +31,11 @@ class Regression(Task):
     has_classes = False
     metric_names = NUMBER_METRICS
     ranking_metric = ("correlation", 0.0)
+    class_noun = "Output"
     answer_noun = "estimate"
+    sureness_noun = "prediction interval"
+    linear_model = "Linear regression"
+    deletion_measure = ("Mean change of the estimate", None)
     answer = "an estimate of a number, with a 90% prediction interval"
     notes = (
         "The mean absolute error (mae) is in the label's unit. The coverage is the share of the "
@@ -54,6 +58,10 @@ class Regression(Task):
         return replace(self, scale=Scale(mean.item(), spread.item() or 1.0))
 
     @property
+    def probability_names(self) -> Sequence[str]:
+        return ()
+
+    @property
     def logit_unit(self) -> float:
         return self._scale.spread
 
@@ -65,6 +73,9 @@ class Regression(Task):
 
     def label_in_words(self, label: str) -> str:
         return label
+
+    def output_in_words(self, name: str) -> str:
+        return f"the {name}"
 
     def knows(self, label: str) -> bool:
         try:
@@ -128,6 +139,9 @@ class Regression(Task):
     def in_favour(self, logits: Tensor, index: int) -> Tensor:
         """How much each part raises the estimate, in the label's unit."""
         return logits[:, 0] * self.logit_unit
+
+    def after_deletion(self, probabilities: Tensor, of_whole_exams: Tensor) -> Tensor:
+        return (probabilities - of_whole_exams).abs()
 
     def decisions(self, probabilities: Tensor, thresholds: Thresholds = None) -> Tensor:
         return probabilities[:, 0]

@@ -65,6 +65,11 @@ class Task(ABC):
     """The metric that no shift of the logits changes, and its value by chance."""
     class_noun: ClassVar[str] = "Class"
     answer_noun: ClassVar[str] = "diagnosis"
+    sureness_noun: ClassVar[str] = "confidence"
+    linear_model: ClassVar[str] = "Logistic regression"
+    """The name of a model whose logits are linear in its inputs."""
+    deletion_measure: ClassVar[tuple[str, float | None]] = ("Probability of the predicted class", 1)
+    """What `after_deletion` gives, and its highest value if it has one."""
     answer: ClassVar[str] = "one of {} classes"
     """What a model gives a case, with a place for the number of classes."""
     notes: ClassVar[tuple[str, ...]] = ()
@@ -80,6 +85,11 @@ class Task(ABC):
 
     def with_scale_of(self, training_targets: Tensor) -> Self:
         return self
+
+    @property
+    def probability_names(self) -> Sequence[str]:
+        """The outputs that a prediction gives a probability."""
+        return self.class_names
 
     @property
     def logit_unit(self) -> float:
@@ -98,6 +108,10 @@ class Task(ABC):
         """A label that starts with a digit gets its noun: "2" becomes "Grade 2"."""
         is_bare = self.has_one_class_a_case and label[:1].isdigit()
         return f"{self.class_noun} {label}" if is_bare else label
+
+    def output_in_words(self, name: str) -> str:
+        """One of `class_names`, as it follows "the evidence for"."""
+        return self.label_in_words(name)
 
     def amount(self, value: float, sign: str = "", digits: int = 3) -> str:
         """A value of `in_favour` or of the label, with so many digits of `logit_unit`."""
@@ -175,6 +189,10 @@ class Task(ABC):
     @abstractmethod
     def in_favour(self, logits: Tensor, index: int) -> Tensor:
         """(parts, classes) parts of the logits → how much each speaks for one class."""
+
+    def after_deletion(self, probabilities: Tensor, of_whole_exams: Tensor) -> Tensor:
+        """(cases, classes): what a deletion curve shows, once some images have been removed."""
+        return probabilities
 
     @abstractmethod
     def decisions(self, probabilities: Tensor, thresholds: Thresholds = None) -> Tensor:

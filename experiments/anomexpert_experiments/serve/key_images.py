@@ -47,7 +47,7 @@ def key_images(
         maps = {image: heat_map for image, heat_map, _ in mapped_images([prediction])}
         task = model.diagnostic_task
         of_maps = f"{_SCALE} {meaning_of_colour(task.learns_from_normal_alone)}"
-        answer = task.label_in_words(name) if task.has_classes else "the estimate"
+        answer = task.output_in_words(name)
         legend = (
             f"Of {counted(len(images), 'image')}, these count most for "
             f"{answer}. {of_maps if maps else _NO_MAPS}"

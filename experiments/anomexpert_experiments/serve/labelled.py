@@ -21,7 +21,6 @@ from anomexpert.inference.prediction_files import (
     CALIBRATED_PREFIX,
     is_our_column,
     metadata_column,
-    probabilities_in,
 )
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.tasks import Task
@@ -114,16 +113,14 @@ def _table(cases: Sequence[Case], results: Sequence[Result]) -> pd.DataFrame:
 
 
 def _scores(task: Task, table: pd.DataFrame) -> dict[str, float]:
-    if not task.has_classes:
-        return ScoredCases(table, task).scores()
-    labels, predicted = (task.targets(table[name].tolist()) for name in ("label", "predicted"))
-    scores = task.metrics(probabilities_in(table, task).numpy(), labels.numpy(), predicted.numpy())
-    calibrated = [CALIBRATED_PREFIX + name for name in task.class_names]
-    if calibrated[0] in table and not task.learns_from_normal_alone:
-        scores |= task.calibration_metrics(torch.tensor(table[calibrated].to_numpy(float)), labels)
-    if calibrated[0] in table:
-        scores |= {why: float((table["refer"] == why).mean()) for why in (UNCERTAIN, UNFAMILIAR)}
-    return scores
+    scored = ScoredCases(table, task)
+    scores, calibrated = scored.scores(), [CALIBRATED_PREFIX + name for name in task.class_names]
+    if calibrated[0] not in table:
+        return scores
+    if not task.learns_from_normal_alone:
+        probabilities = torch.tensor(table[calibrated].to_numpy(float))
+        scores |= task.calibration_metrics(probabilities, torch.from_numpy(scored.labels))
+    return scores | {why: float((table["refer"] == why).mean()) for why in (UNCERTAIN, UNFAMILIAR)}
 
 
 def _leaks(results: Sequence[Result]) -> dict[str, Any]:
