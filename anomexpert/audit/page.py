@@ -116,4 +116,5 @@ def _described(values: "pd.Series[str]") -> str:
 
 
 def _median_and_range(numbers: Sequence[float]) -> str:
-    return f"{np.median(numbers):g} ({min(numbers):g} to {max(numbers):g})"
+    low, high = min(numbers), max(numbers)
+    return f"{np.median(numbers):g} ({low:g} to {high:g})" if low < high else f"{low:g}"

@@ -169,7 +169,7 @@ def counted_by_patient(holders: Iterable[Sequence[Case]]) -> str:
 
 def described(copies: Sequence[tuple[Case, Image]]) -> str:
     """Where the first three of these copies are."""
-    names = short_names(image.file for _, image in copies[:3])
+    names = short_names((image.file for _, image in copies[:3]), (case for case, _ in copies[:3]))
     return " and ".join(_place(case, image, names[image.file]) for case, image in copies[:3])
 
 

@@ -16,6 +16,8 @@ from anomexpert.module import CaseClassifier
 class Verdict:
     answer: str
     reasons: list[str]
+    about_the_model: str = ""
+    """Why it refers so many cases, if that is for want of held-out patients."""
 
 
 def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
@@ -64,8 +66,10 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
             else f"A case is referred below {threshold}."
         )
         if others := ", ".join(map(task.label_in_words, prediction.not_ruled_out)):
-            why = f"It cannot rule out: {others}. {too_few}".strip()
-        return Verdict("Refer: the model is uncertain", [leaning, *decided, why])
+            why = f"It cannot rule out: {others}."
+        return Verdict(
+            "Refer: the model is uncertain", [leaning, *decided, why], others and too_few
+        )
     promise = rule.referral.in_words(task, rule.referral_accuracy)
     reasons = [f"The model's prediction is {label}, with {confidence}.", *decided]
     reasons.append(promise or too_few)

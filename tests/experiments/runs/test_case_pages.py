@@ -75,7 +75,8 @@ def test_a_referral_for_too_few_patients_says_why_and_what_to_do(model):
     model.decision_rule = replace(model.decision_rule, referral=referral)
     found = verdict(model, with_logits(model, Case("c", (Image(Path("a")),), "c"), [9.0, 0.0]))
     assert found.answer.startswith("Refer")
-    assert re.search(r"rule out: spot.* takes 19 .* 18 labelled 'spot'.*--folds", found.reasons[-1])
+    assert found.reasons[-1] == "It cannot rule out: spot."
+    assert re.search(r"takes 19 .* 18 labelled 'spot'.*--folds", found.about_the_model)
 
 
 def test_the_index_counts_a_positive_case_as_its_page_does(model, exams, tmp_path):

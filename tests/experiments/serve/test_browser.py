@@ -3,6 +3,7 @@
 import threading
 from dataclasses import replace
 
+import PIL.Image
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -52,6 +53,24 @@ def test_an_upload_leads_to_its_answer(serve, page, exams, predicted, referring,
         "0.png and 4 more" if way == "files" else "secret03"
     )
     assert all(address.startswith((server.url, "data:")) for address in addresses)
+
+
+def test_a_hidden_map_stays_hidden_under_the_servers_policy(
+    serve, page, scan, referring, monkeypatch
+):
+    def with_maps(shown, _):
+        return {image: replace(s, heat=PIL.Image.new("RGBA", (8, 8))) for image, s in shown.items()}
+
+    monkeypatch.setattr("anomexpert.explain.case_pages.with_heat_maps", with_maps)
+    referring("")
+    server = serve()
+    for number in range(2):
+        server.upload(scan(number))
+    for number, is_shown in enumerate((True, False)):
+        page.goto(server.link)
+        page.locator(".exams a").nth(number).click()
+        expect(page.locator(".heat").first).to_be_visible(visible=is_shown)
+        page.get_by_label("Show heat maps").uncheck()
 
 
 def test_the_list_updates_itself_with_referred_exams_first(serve, page, scan, referring, tmp_path):
