@@ -67,9 +67,8 @@ def verdict(model: CaseClassifier, prediction: Prediction) -> Verdict:
         )
         if others := ", ".join(map(task.label_in_words, prediction.not_ruled_out)):
             why = f"It cannot rule out: {others}."
-        return Verdict(
-            "Refer: the model is uncertain", [leaning, *decided, why], others and too_few
-        )
+        advice = others and too_few and f"{too_few} With --folds, all patients count."
+        return Verdict("Refer: the model is uncertain", [leaning, *decided, why], advice)
     promise = rule.referral.in_words(task, rule.referral_accuracy)
     reasons = [f"The model's prediction is {label}, with {confidence}.", *decided]
     reasons.append(promise or too_few)

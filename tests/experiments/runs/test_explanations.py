@@ -116,7 +116,8 @@ def test_explain_shows_errors_and_keeps_off_an_untouched_test_split(
     page = open_page(tmp_path / "explain/explain.html")
     assert sorted(page.locator(".error > p a").all_inner_texts()) == wrong
     page.locator(".prototype img").first.click()
-    case, file = page.locator(":popover-open figcaption > *").all_inner_texts()
+    referral, case, file = page.locator(":popover-open figcaption > *").all_inner_texts()
+    assert referral == f"Referred as {table.set_index('case')['refer'][case]}"
     assert file.startswith(f"{case}/")
     page.locator(":popover-open a.case").click()
     page.wait_for_url("**/cases/*")
