@@ -5,9 +5,11 @@ from torch import Tensor
 
 from anomexpert.bags import Bags
 from anomexpert.encoders.fitted import Fitted
+from anomexpert.encoders.sketch import Sketches
+from anomexpert.model.outliner import Outliner, size_changes
 
 # A change here changes what saved models compute, so it needs a new setting.
-PAIRING_ROUNDS = 2
+PAIRING_ROUNDS, SHRINKAGE, ROOT_STEPS = 2, 0.01, 10
 COPY_DISTANCE = 1e-4
 """A squared distance, as a share of the squared lengths, below which two images are copies."""
 
@@ -44,49 +46,64 @@ def of_partners(values: Tensor, partners: Tensor) -> Tensor:
     return values[torch.arange(values.shape[0], device=values.device)[:, None], partners]
 
 
-def change_moments(cells: Tensor, partner_cells: Tensor, typical_change: Tensor) -> Tensor:
+def change_moments(cells: Tensor, partner_cells: Tensor, directions: Tensor) -> Tensor:
     """How a pair differs, wherever in the image: (images, cells, channels) → (images, 2 channels²).
 
-    With d_p = z_p − z'_p, these come from the means over the cells p of d_p d_pᵀ, which says what
-    turns into what, and of (‖d_p‖ − typical) z_p z_pᵀ, which says what changes most.
+    With d_p = z_p − z'_p and m_p = (z_p + z'_p) / 2, these are the means over the cells p of
+    d_p d_pᵀ, which says what turns into what, and of direction · d_p m_pᵀ, which says what grows.
+    Both are in units of the pair's own covariance, so they tell the change relative to what is
+    there. A direction lies between −1 and 1, and is opposite for the two images of a pair.
     """
-    changes = cells - partner_cells
-    excess = changes.square().sum(dim=2, keepdim=True).add(1e-12).sqrt() - typical_change
-    moments = [changes.mT @ changes, (excess * cells).mT @ cells]
-    return _signed_root(torch.cat(moments, dim=1).flatten(1) / cells.shape[1])
+    changes, middles = cells - partner_cells, (cells + partner_cells) / 2
+    exchange, growth = changes.mT @ changes, directions[:, None, None] * (changes.mT @ middles)
+    whitening = inverse_root(middles.mT @ middles + exchange / 4)
+    moments = [whitening @ moment @ whitening for moment in (exchange, growth)]
+    return torch.cat(moments, dim=1).flatten(1)
 
 
-def content_moments(cells: Tensor) -> Tensor:
-    """(channels²,): the like of `change_moments` for one case's images, with no comparison."""
-    return _signed_root((cells.mT @ cells).flatten(1) / cells.shape[1]).mean(dim=0)
+def inverse_root(covariances: Tensor) -> Tensor:
+    """(C + shrinkage · mean variance · I)^(−1/2), for (count, width, width).
 
-
-def _signed_root(values: Tensor) -> Tensor:
-    """It keeps one odd image from deciding alone."""
-    return values / (values.abs() + 1e-6).sqrt()
+    ONNX has no eigenvalues, so this is the Newton–Schulz iteration, which needs only products.
+    """
+    identity = torch.eye(covariances.shape[1], device=covariances.device)
+    traces = (covariances * identity).sum(dim=(1, 2), keepdim=True) + 1e-12
+    root, inverse = covariances / traces + SHRINKAGE / len(identity) * identity, identity
+    for _ in range(ROOT_STEPS):
+        step = 1.5 * identity - 0.5 * (inverse @ root)
+        root, inverse = root @ step, step @ inverse
+    return inverse / traces.sqrt()
 
 
 class PairTerm(Fitted):
-    """pair_ic = (φ_i − mean) · W_c / (the number of paired images), with φ of `change_moments`.
+    """pair_ic = (φ_i − mean) · W_c / (the number of paired images).
 
         logit_c = share · (the logit from single images) + Σ_i pair_ic + intercept_c
 
+    φ is the `change_moments`, with the direction tanh((phase − the partner's) / lead_scale). If the
+    training cases had masks, the `size_changes` of what those outline follow.
     `model.pair_fitting` fills it only if it makes the diagnosis of held-out training cases better.
     """
 
-    typical_change: Tensor
+    lead_scale: Tensor
     mean: Tensor
     weights: Tensor
     intercept: Tensor
     share: Tensor
 
     def __init__(self) -> None:
-        super().__init__("typical_change", "mean", "weights", "intercept", "share")
+        super().__init__("lead_scale", "mean", "weights", "intercept", "share")
+        self.outliner = Outliner()
 
-    def forward(self, bags: Bags, cells: Tensor, partners: Tensor) -> Tensor:
-        """(cases, images, cells, channels) → the evidence (cases, images, classes)."""
+    def forward(self, bags: Bags, sketches: Sketches, partners: Tensor) -> Tensor:
+        """From (cases, images, ...) sketches → the evidence (cases, images, classes)."""
+        cells, phases = sketches.cells, sketches.phase
+        leads = bags.real(phases - of_partners(phases, partners))
         pair = bags.real(cells), bags.real(of_partners(cells, partners))
-        scores = (change_moments(*pair, self.typical_change) - self.mean) @ self.weights
+        changes = [change_moments(*pair, (leads / self.lead_scale).tanh())]
+        if self.outliner.is_filled:
+            changes.append(size_changes(*map(self.outliner, pair)))
+        scores = (torch.cat(changes, dim=1) - self.mean) @ self.weights
         return shares_of_paired(partners)[..., None] * bags.pad(scores)
 
 

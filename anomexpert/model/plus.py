@@ -108,7 +108,7 @@ class AnomExpertPlus(PrototypeMethod):
         single = self._from_single_images(bags, sketches.phase, partners)
         if not self._compares:
             return single
-        pairs = self.pair_term(bags, sketches.cells, partners)
+        pairs = self.pair_term(bags, sketches, partners)
         logits, evidence = single.logits + pairs.sum(dim=1), single.evidence + pairs
         return replace(
             single, logits=logits, evidence=evidence, partners=partners, pair_evidence=pairs

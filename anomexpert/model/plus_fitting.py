@@ -1,5 +1,6 @@
 """What AnomExpertPlus fits before its first epoch: its planes, and its comparison of images."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor
 
 from anomexpert.bags import Bags
 from anomexpert.encoders import Encoder
+from anomexpert.encoders.sketch import Sketch
+from anomexpert.model.outliner import PIXELS_OF_A_CELL, Outliner
 from anomexpert.model.pair_fitting import fit_pair_term
 from anomexpert.model.pairs import PairTerm
 from anomexpert.model.planes import AnatomicalPrototypes
@@ -50,10 +53,21 @@ def fit_planes_and_pairs(
         return trial([torch.cat([bag, own[:, : encoder.sketch.width]], 1) for bag, own in both])
 
     if sample.can_be_cross_validated:
-        cells = [(bag.cells, partners) for bag, partners in paired]
-        fit_pair_term(pair_term, cells, sample, case_weights, network_logits)
+        outliner = _fitted_outliner(sketch, sample)
+        fit_pair_term(pair_term, paired, outliner, sample, case_weights, network_logits)
     if pair_term.is_filled:
         encoder.sketch.load_state_dict(sketch.state_dict())
+
+
+def _fitted_outliner(sketch: Sketch, sample: TrainingSample) -> Outliner:
+    """It stays empty if no masks teach."""
+    assert sketch.fine is not None
+    outliner = Outliner()
+    if outlines := sample.outlines(PIXELS_OF_A_CELL * math.isqrt(len(sketch.fine))):
+        cells = [sketch.parts(sketch(patches[None].float())).cells for patches, _ in outlines]
+        inside = torch.stack([shares for _, shares in outlines])
+        outliner.fit(torch.cat(cells), inside, torch.Generator().manual_seed(sample.seed))
+    return outliner
 
 
 def _fit_planes(

@@ -55,11 +55,11 @@ class OurData:
     def fit_localiser(self, localiser: Localiser) -> None:
         random = torch.Generator().manual_seed(self.data.seed)
         cases, task = self.data.cases_in("train"), self.model.diagnostic_task
-        keys, masks = self.data.cache.keys, self._outlines(random)
+        keys, masks = self.data.cache.keys, self._outlines(random, self.model.encoder.map_side)
 
         def fit() -> None:
             patches, read = self._patches(cases)
-            outlines = [(read(*keys([image])), inside) for image, inside in masks]
+            outlines = [(read(*keys([image])), inside.flatten()) for image, inside in masks]
             fit_localiser(localiser, patches, task, self.training_targets(), outlines, random)
 
         taught = [(keys([image]), inside.tolist()) for image, inside in masks]
@@ -95,7 +95,16 @@ class OurData:
             groups,
             self._patches(cases)[0] if encoder.patch_shape else None,
             self.data.seed,
+            self._outlined_patches,
         )
+
+    def _outlined_patches(self, side: int) -> list[tuple[Tensor, Tensor]]:
+        """The seed makes these the images that taught the localiser."""
+        masks = self._outlines(torch.Generator().manual_seed(self.data.seed), side)
+        if not masks:
+            return []
+        keys, read = self.data.cache.keys, self._patches(self.data.cases_in("train"))[1]
+        return [(read(*keys([image])), inside) for image, inside in masks]
 
     def fill_memory(self, memory: Memory) -> None:
         def fit() -> None:
@@ -129,14 +138,14 @@ class OurData:
 
         return PatchCases(list(map(len, keys)), lambda case, image: read(keys[case][image])), read
 
-    def _outlines(self, random: torch.Generator) -> list[tuple[Image, Tensor]]:
-        """Random training images whose masks teach, each with the share of each patch inside."""
-        wanted, cache, side = self.data.train_masks, self.data.cache, self.model.encoder.map_side
+    def _outlines(self, random: torch.Generator, side: int) -> list[tuple[Image, Tensor]]:
+        """Random training images whose masks teach, each with (side, side) shares of its mask."""
+        wanted, cache = self.data.train_masks, self.data.cache
         masked = outlined(images_of(self.data.cases_in("train")), cache) if wanted else []
         order = torch.randperm(len(masked), generator=random)[:MOST_OUTLINES].tolist()
         chosen = [masked[index] for index in (order if wanted == "all" else order[:wanted])]
         return [
-            (image, torch.tensor(shares_inside(read_outline(image, view), view, side)).flatten())
+            (image, torch.tensor(shares_inside(read_outline(image, view), view, side)))
             for image, view in zip(chosen, cache.views(chosen), strict=True)
         ]
 

@@ -1,7 +1,7 @@
 """A sample of the training cases that is small enough to hold in memory."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import TypeVar
@@ -32,6 +32,8 @@ class TrainingSample:
     patches: PatchCases | None
     """None if the encoder keeps no patches."""
     seed: int
+    outlines: Callable[[int], list[tuple[Tensor, Tensor]]] = field(default=lambda _side: [])
+    """From a side, to each teaching image's patches and its mask as (side, side) shares."""
 
     @cached_property
     def groups(self) -> Tensor:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from bs4 import BeautifulSoup
 from PIL import Image
+from scipy.linalg import fractional_matrix_power
 from sklearn.metrics import roc_auc_score
 from torch.testing import assert_close
 
@@ -21,7 +22,8 @@ from anomexpert.explain.evidence import evidence_by_pair
 from anomexpert.inference.clinical import ClinicalTerm
 from anomexpert.inference.diagnosing import diagnose
 from anomexpert.inference.scoring import score
-from anomexpert.model.pairs import partners_of
+from anomexpert.model.outliner import log_sizes
+from anomexpert.model.pairs import change_moments, inverse_root, partners_of
 from anomexpert.saving.onnx import onnx_logits, write_onnx
 
 ENCODER = EncoderConfig(
@@ -54,6 +56,36 @@ def test_partners_whatever_the_padding_holds(places, expected):
     assert partners_of(views, mask)[0].tolist() == [*expected, len(places), len(places) + 1]
 
 
+def test_the_inverse_root_is_scipys():
+    rows = torch.randn(200, 64, generator=torch.Generator().manual_seed(0))
+    rows = 30 * rows * torch.logspace(0, -0.7, 64)
+    covariance = (rows.T @ rows).double().numpy()
+    shrunk = covariance + 0.01 * covariance.diagonal().mean() * np.eye(64)
+    found = inverse_root((rows.T @ rows)[None])[0].numpy()
+    expected = fractional_matrix_power(shrunk, -0.5).real
+    assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
+
+
+def test_both_images_of_a_pair_have_its_moments_and_blank_ones_have_none():
+    first, second = torch.randn(2, 1, 16, 8, generator=torch.Generator().manual_seed(0))
+    forward = torch.ones(1)
+    assert_close(change_moments(first, second, forward), change_moments(second, first, -forward))
+    assert not change_moments(0 * first, 0 * second, forward).any()
+
+
+def test_the_sizes_of_a_slanted_ellipse():
+    down, across = (np.mgrid[:256, :256] + 0.5) / 256
+    along, beside = (
+        0.6 * (down - 0.5) + 0.8 * (across - 0.4),
+        0.8 * (down - 0.5) - 0.6 * (across - 0.4),
+    )
+    inside = torch.tensor((along / 0.3) ** 2 + (beside / 0.15) ** 2 < 1).float()
+    # An ellipse has the area π a b, and its standard deviations are half of a and of b.
+    expected = [np.pi * 0.3 * 0.15, 0.15, 0.075]
+    assert log_sizes(inside[None])[0].exp().tolist() == pytest.approx(expected, rel=0.01)
+    assert log_sizes(0 * inside[None]).isfinite().all()
+
+
 def write_exams(folder, labels_follow_the_change):
     random, rows = np.random.default_rng(0), []
     down, across = np.mgrid[:96, :96]
@@ -64,19 +96,23 @@ def write_exams(folder, labels_follow_the_change):
             radius, (y, x) = random.uniform(18, 36), random.uniform(42, 54, 2)
             tissue = 130 + 70 * np.sin(texture * np.pi / 4) + random.uniform(-20, 20)
             for phase, size in enumerate((radius, radius - (10 if shrinks else 4))):
-                pixels = np.where(np.hypot(down - y, across - x) < size, 20, tissue)
+                disc = np.hypot(down - y, across - x) < size
+                pixels = np.where(disc, 20, tissue)
                 name = f"{random.integers(10**9)}.png"
                 noisy = pixels + random.normal(0, 4, pixels.shape)
                 Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(folder / name)
-                rows.append((f"c{case}", name, ("weak", "strong")[label], f"{view} {phase}"))
-    table = pd.DataFrame(rows, columns=["case", "image", "label", "plane"])
+                Image.fromarray(disc).save(folder / f"mask-{name}")
+                diagnosis = ("weak", "strong")[label]
+                rows.append((f"c{case}", name, diagnosis, f"{view} {phase}", f"mask-{name}"))
+    table = pd.DataFrame(rows, columns=["case", "image", "label", "plane", "mask"])
     table.sample(frac=1, random_state=0).to_csv(folder / "exams.csv", index=False)
     return folder / "exams.csv"
 
 
-def trained_on(folder, trainer, labels_follow_the_change):
+def trained_on(folder, trainer, labels_follow_the_change, train_masks=0):
     torch.manual_seed(0)
-    data = CaseBagDataModule(write_exams(folder, labels_follow_the_change), 16, split=SplitPlan())
+    sheet = write_exams(folder, labels_follow_the_change)
+    data = CaseBagDataModule(sheet, 16, split=SplitPlan(), train_masks=train_masks)
     model = AnomExpertPlus(class_names=data.class_names, encoder=ENCODER, num_prototypes=8)
     trainer.fit(model, data)
     predictions = [p for batch in trainer.predict(model, data) for p in batch]
@@ -154,6 +190,22 @@ def test_pairs_keep_their_places_among_padding(trained):
     assert padded.partners[0, places].tolist() == places[found.partners].tolist()
     assert padded.partners[0, [0, 3]].tolist() == [0, 3]
     assert_close(padded.pair_evidence[0, places], found.pair_evidence, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_masks_teach_it_to_measure_the_disc_of_a_new_case(tmp_path, stock_trainer):
+    model, data, predictions = trained_on(tmp_path, stock_trainer(1), True, train_masks=60)
+    cases, encoder = [prediction.case for prediction in predictions], model.encoder
+    pixels = torch.cat(list(data.cache.case_pixels(cases, 96)))
+    cells = encoder.sketch.parts(encoder(pixels)[:, encoder.width :]).cells
+    true = [np.array(Image.open(image.mask)).mean() for case in cases for image in case.images]
+    found = model.pair_term.outliner(cells)[:, 0].numpy()
+    assert np.median(np.abs(found - np.log(true))) < 0.1
+
+    anomexpert.save(model, tmp_path / "model.ckpt")
+    write_onnx(anomexpert.load(tmp_path / "model.ckpt"), tmp_path / "model.onnx")
+    in_onnx = onnx_logits(tmp_path / "model.onnx")(pixels[:4]).double()
+    assert_close(in_onnx, predictions[0].diagnosis.logits, atol=1e-2, rtol=1e-2)
 
 
 def test_clinical_variables_weigh_the_pairs_as_they_do_all_evidence():

@@ -10,9 +10,11 @@ from scipy import stats
 from anomexpert import Bags, CaseBagDataModule, CaseBatch, CohortRules, SheetFormat
 from anomexpert.data.cases import Case
 from anomexpert.data.splits import dealt_folds
+from anomexpert.encoders.sketch import Sketches
 from anomexpert.errors import InputError
 from anomexpert.evaluation.errors import agreement
 from anomexpert.inference.fitting import HeldOut, fit_decision
+from anomexpert.model.outliner import Outliner
 from anomexpert.model.pair_fitting import fit_pair_term
 from anomexpert.model.pairs import PairTerm
 from anomexpert.presets.names import packaged_methods
@@ -106,8 +108,11 @@ def test_the_ridge_before_training_sees_the_number_itself():
 def test_pairs_add_the_number_that_single_images_miss():
     random = torch.Generator().manual_seed(0)
     single, change = torch.randn(2, 300, generator=random)
-    cells = 20 * torch.randn(300, 1, 4, 2, generator=random).repeat(1, 2, 1, 1)
-    cells[:, 1] += (5 + change)[:, None, None]
+    cells = torch.randn(300, 1, 64, 2, generator=random).repeat(1, 2, 1, 1)
+    cells[:, 1] *= (0.2 + 0.04 * change).exp()[:, None, None]
+    # The gain differs far more between patients than the change does, and must not matter.
+    cells *= torch.randn(300, 1, 1, 1, generator=random).exp()
+    phases = torch.tensor([0.0, 1.0]).expand(300, 2)
     targets, partners = 50 + 10 * (0.6 * single + 0.8 * change), torch.tensor([1, 0])
     bags = list(single[:, None, None].expand(-1, 2, 1))
     sample, term = (
@@ -115,9 +120,10 @@ def test_pairs_add_the_number_that_single_images_miss():
         PairTerm(),
     )
     # A network that is twice too sure of what single images show.
-    cases, network = [(bag, partners) for bag in cells], 1.2 * single[:, None]
-    fit_pair_term(term, cases, sample, torch.ones(300), lambda: network)
-    pairs = term(Bags.from_flat(torch.zeros(600, 1), [2] * 300), cells, partners.expand(300, 2))
+    network, sketches = 1.2 * single[:, None], Sketches(phases, phases[..., None], cells)
+    cases = [(Sketches(*case), partners) for case in zip(*sketches, strict=True)]
+    fit_pair_term(term, cases, Outliner(), sample, torch.ones(300), lambda: network)
+    pairs = term(Bags.from_flat(torch.zeros(600, 1), [2] * 300), sketches, partners.expand(300, 2))
     logits = term.share * network + pairs.sum(dim=1) + term.intercept
     assert term.share.item() == pytest.approx(0.5, abs=0.05)
     assert (TASK.probabilities(logits)[:, 0] - targets).abs().mean() < 1
