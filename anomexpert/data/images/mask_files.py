@@ -71,7 +71,7 @@ def read_mask(file: Path) -> MaskFile:
 @lru_cache(_REMEMBERED_MASKS)
 def _decoded(file: Path, version: object) -> MaskFile:
     numbers, colours, is_jpeg = _stored_pixels(file)
-    values = set(np.unique(numbers).tolist()) - {0} if numbers is not None else set()
+    values = set() if numbers is None else set(np.unique(numbers[numbers != 0]).tolist())
     classes = values.difference(_IGNORE_VALUES)
     ignores_white = values > classes and 0 < max(classes, default=0) < _MOST_CLASSES
     if numbers is not None and ignores_white:
@@ -109,13 +109,19 @@ def _stored_pixels(file: Path) -> _Stored:
     return _Stored(colours[..., 0] if is_grey else np.asarray(picture), colours)
 
 
-def _unlike_background(colours: NDArray[Any], is_jpeg: bool) -> NDArray[np.bool_]:
-    """The background is the colour of most of the border, or black if that has a quarter of it."""
+def _background(colours: NDArray[Any]) -> NDArray[Any]:
+    """The colour of most of the border, or black if that has a quarter of it."""
     border = np.concatenate([colours[0], colours[-1], colours[:, 0], colours[:, -1]])
+    if (border == border[0]).all():  # Counting colours takes longer than decoding the file.
+        return np.asarray(border[0])
     found, counts = np.unique(border, axis=0, return_counts=True)
     is_black = ~found[:, :3].any(axis=1) & (counts >= _LEAST_BLACK_BORDER * len(border))
-    background = found[(counts + is_black * len(border)).argmax()]
-    distance = np.abs(colours.astype(np.float32) - background.astype(np.float32)).max(axis=2)
+    return np.asarray(found[(counts + is_black * len(border)).argmax()])
+
+
+def _unlike_background(colours: NDArray[Any], is_jpeg: bool) -> NDArray[np.bool_]:
+    distance = np.abs(colours.astype(np.float32) - _background(colours).astype(np.float32))
+    distance = distance.max(axis=2)
     farthest = distance.max()
     if farthest < _MOST_CLASSES and not (distance % 1).any():
         return np.asarray(distance > 0)
@@ -128,16 +134,28 @@ def _unlike_background(colours: NDArray[Any], is_jpeg: bool) -> NDArray[np.bool_
     return np.asarray(inside)
 
 
-def _with_outlines_filled(inside: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Fill what thin lines enclose. A thick ring, such as a heart's wall, keeps its hole."""
-    marked = inside.astype(np.uint8)
+def _thin_lines(inside: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The connected parts that are lines, and not areas."""
+    lines = np.zeros_like(inside)
+    if not inside.any():
+        return lines
+    # A finding fills a small part of its image, and only that part is worth measuring.
+    left, top, width, height = cv2.boundingRect(inside.astype(np.uint8))
+    box = np.s_[top : top + height, left : left + width]
+    marked = inside[box].astype(np.uint8)
     radius = max(_LINE_RADIUS, _LINE_RADIUS_SHARE * max(inside.shape))
     # Lines are thicker where they bend or meet, so a few deep pixels do not make an area.
     deep = cv2.distanceTransform(np.pad(marked, 1), cv2.DIST_L2, cv2.DIST_MASK_PRECISE) > radius
     count, parts = cv2.connectedComponents(marked, connectivity=8)
-    sizes = np.bincount(parts[inside], minlength=count)
+    sizes = np.bincount(parts[inside[box]], minlength=count)
     are_thin = np.bincount(parts[deep[1:-1, 1:-1]], minlength=count) < 0.1 * sizes
-    lines = are_thin[parts.astype(int)]
+    lines[box] = are_thin[parts.astype(int)]
+    return lines
+
+
+def _with_outlines_filled(inside: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Fill what thin lines enclose. A thick ring, such as a heart's wall, keeps its hole."""
+    lines = _thin_lines(inside)
     if not lines.any():
         return inside
     # The frame's edge may close an outline, so all regions but the largest count as enclosed.
