@@ -16,6 +16,7 @@ from anomexpert.data.images.cache import ImageCache, stack_pixels
 from anomexpert.data.images.store import ArrayStore, MemoryStore
 from anomexpert.errors import require
 from anomexpert.linear import QuickLinearLayers
+from anomexpert.progress import progress_bar
 
 # A CPU is fastest while the activations fit its cache.
 CPU_BATCH, GPU_BATCH = 4, 64
@@ -67,7 +68,7 @@ def cached_features(
     store = feature_store(cache, encoder, encoder.device.type)
     wanted = dict(zip(cache.keys(images), images, strict=True))
     if not encoder.patch_shape:
-        store.fill(wanted, partial(_encode, cache, encoder), "Encoding images")
+        _fill_with_outputs(store, wanted, cache, encoder)
     elif missing := [image for key, image in wanted.items() if key not in store]:
         name = _name_of_patches(encoder)
         _require_room(cache, name, missing, encoder)
@@ -96,17 +97,30 @@ def _filled_with_patches(
     cache: ImageCache, name: str, encoder: FeatureExtractor, images: Sequence[Image]
 ) -> ArrayStore:
     store, wanted = cache.picture_store(name), dict(zip(cache.keys(images), images, strict=True))
-    store.fill(wanted, partial(_encode, cache, encoder), "Encoding images")
+    _fill_with_outputs(store, wanted, cache, encoder)
     return store
 
 
+def _fill_with_outputs(
+    store: ArrayStore, wanted: dict[str, Image], cache: ImageCache, encoder: FeatureExtractor
+) -> None:
+    """The store's own bar would move only once for each shard, which can take minutes."""
+    if missing := sum(key not in store for key in wanted):
+        with progress_bar("Encoding images", total=missing) as bar:
+            store.fill(wanted, partial(_encode, cache, encoder, bar.update), "Encoding images")
+
+
 def _encode(
-    cache: ImageCache, encoder: FeatureExtractor, images: list[Image]
+    cache: ImageCache,
+    encoder: FeatureExtractor,
+    count: Callable[[int], object],
+    images: list[Image],
 ) -> list[NDArray[Any] | None]:
     def encode(pictures: list[NDArray[Any]]) -> torch.Tensor:
         # In bfloat16 it would find no layer to speed up, and slow down every other operation.
         with nullcontext() if encoder.uses_bfloat16 else QuickLinearLayers():
             output = encoder.backbone_output(stack_pixels(pictures).to(encoder.device))
+        count(len(pictures))
         return output.half() if encoder.patch_shape else output
 
     pixels = cache.pixels(images, encoder.image_size)
