@@ -1,6 +1,7 @@
 """What `fit` prints while it works, and when it is done."""
 
 import io
+import math
 import re
 import sys
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 from tqdm import tqdm
 
+from anomexpert import Recipe
+from anomexpert.data.phantom.exams import class_counts
 from anomexpert.pages.cautions import Caution, Level
 from anomexpert.progress import progress_bar
 from anomexpert_experiments.reports.terminal import for_terminal
@@ -110,3 +113,9 @@ def test_no_serious_caution_is_left_out_for_lack_of_room():
     _, *serious, count, _ = for_terminal(["A."], ["Detail."], cautions, Path("p")).splitlines()
     assert serious == [f"Serious. SERIOUS {number}." for number in range(12)]
     assert count == "The page also has 1 warning."
+
+
+def test_each_fold_of_the_demo_leaves_the_19_patients_of_a_class_that_referral_needs():
+    recipe = Recipe("first-look")
+    counts = class_counts(recipe.source.phantom_cases, recipe.source.phantom_anomalies)
+    assert all(count - math.ceil(count / recipe.options.folds) >= 19 for count in counts.values())
