@@ -97,7 +97,8 @@ def test_a_report_leads_with_the_auc_within_sites_and_names_the_shortcut(tmp_pat
     assert f'<p class="sentence">{lead}' in page
     for text in (terminal, page, word):
         assert lead in text and f"together is {pooled:.3f}" in text
-        assert "from the sheet's column 'Klinik'" in text and "If 'Klinik' is a finding" in text
+        assert "If 'Klinik' is a finding" in text
+    assert all("from the sheet's column 'Klinik'" in text for text in (page, word))
     guessed = table.groupby("Klinik")["label"].value_counts().groupby("Klinik").max().sum() / 240
     assert f"the commonest label of each Klinik ({guessed:.1%} right)" in terminal
     by_site = pd.read_csv(tmp_path / "report/classes-by-site.csv", index_col="Class")

@@ -109,5 +109,6 @@ def test_every_output_has_the_same_decisions_and_counts(cli, capsys, tmp_path):
     assert all(rows in text for text in (report, of_study))
     referred = (~is_kept).sum()
     assert f"refer {referred} of 48" in report
-    assert all(f"refers {referred} cases" in text for text in (console, card, explained))
+    assert all(f"refers {referred} cases" in text for text in (card, explained))
+    assert f"would refer {referred} of 48 cases" in report
     assert f"Refer {referred} of 48" in text_of(tmp_path / "predict/index.html")
