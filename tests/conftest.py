@@ -107,14 +107,15 @@ def program():
 
 @pytest.fixture
 def open_page(program):
-    """Opens a file in Chromium. It must need no other file, and all its images must show."""
+    """Opens a file in Chromium. It may load only a report's scans, and all its images must show."""
     from playwright.sync_api import sync_playwright
 
     def visit(file):
         page, requests = browser.new_page(), []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(file.as_uri())
-        assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
+        allowed = ("data:", f"{file.with_name('examples').as_uri()}/")
+        assert [url for url in requests if not url.startswith(allowed)] == [file.as_uri()]
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         return page
 

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from anomexpert.files.folders import new_folder
 from anomexpert_experiments.records.notes import data_notes
+from anomexpert_experiments.reports.accuracy.examples import link_explanation
 from anomexpert_experiments.runs.opening import DataOptions, default_out, open_trained
 from anomexpert_experiments.runs.retesting import explain_trained
 
@@ -13,6 +14,7 @@ def main(given: Namespace) -> None:
     out = given.out or default_out(given.run, "explain")
     with new_folder(out) as files:
         scores = explain_trained(trained, DataOptions.of(given), files)
+    link_explanation(out.parent)
 
     synthetic = " of SYNTHETIC data" if scores["synthetic"] else ""
     print(f"{scores['method']} on {scores['cases']} {scores['split']} cases{synthetic}")

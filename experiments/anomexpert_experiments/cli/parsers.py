@@ -153,6 +153,8 @@ def export(parser: ArgumentParser) -> None:
     """Write a model as a folder to hand on, with no case id and no path."""
     _add_run_options(parser, "a trained run, or a study for the ensemble of its folds")
     parser.add_argument("--method", metavar="NAME", help="the row of a study that has several")
+    _add_operating_point(parser, "give a run's model this threshold, with no new training")
+    parser.add_argument("--positive", metavar="CLASS", help="what that threshold is to find")
     onnx = parser.add_mutually_exclusive_group()
     onnx.add_argument("--no-onnx", action="store_true", help="leave out model.onnx")
     onnx.add_argument(
@@ -228,6 +230,7 @@ def report(parser: ArgumentParser) -> None:
         "--labels", type=Path, metavar="SHEET", help="the true diagnoses of the served exams"
     )
     parser.add_argument("--positive", metavar="CLASS", help="what a run's report leads with")
+    _add_operating_point(parser, "report at this threshold, and leave the model as it is")
     parser.add_argument("--method", metavar="NAME", help="of a study: this row's accuracy report")
     _add_reader(parser)
     parser.add_argument(
@@ -302,6 +305,11 @@ def _add_reader(parser: ArgumentParser) -> None:
         metavar="COLUMN",
         help="compare with a human's scores, grades or diagnoses in this column; once for each",
     )
+
+
+def _add_operating_point(parser: ArgumentParser, what: str) -> None:
+    rules = "sensitivity=0.9, specificity=0.9 or youden"
+    parser.add_argument("--operating_point", metavar="RULE", help=f"{what}: {rules}")
 
 
 def _add_data_options(parser: ArgumentParser) -> None:

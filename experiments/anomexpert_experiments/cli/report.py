@@ -6,6 +6,7 @@ from dataclasses import replace
 from anomexpert.errors import require
 from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.reports.accuracy.folds import method_of_study
+from anomexpert_experiments.reports.accuracy.moved import at_operating_point
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.writing import write_report
 from anomexpert_experiments.reports.results import read_results
@@ -48,9 +49,11 @@ def main(given: Namespace) -> int:
         )
         stored = replace(stored, positive=given.positive, readers=given.reader)
         stored = replace(stored, against=given.against, margin=given.margin)
+        if given.operating_point is not None:
+            stored = at_operating_point(stored, given.operating_point)
         print(write_report(stored).as_text(stored.out))
         return 0
-    for flag in ("positive", "reader", "against", "margin"):
+    for flag in ("positive", "operating_point", "reader", "against", "margin"):
         require(not getattr(given, flag), f"--{flag} is for one run or one --method of a study.")
     results, _, text = write_study_report(given.folder)
     print(text)

@@ -2,6 +2,10 @@
 
 INDEX = "study.json"
 PREDICTION_FILES = {"val": "val-predictions.csv", "test": "predictions.csv"}
+HELD_OUT = "held-out-scores.csv"
+"""In a test of a run: the scores on which the model's rule was fitted, with numbers for ids."""
+EXAMPLES, EXAMPLES_INDEX, EXAMPLES_FORMAT = "examples", "examples.json", 1
+"""The folder of the scans that a report shows, and the file in it that lists them."""
 COHORT = "cohort.csv"
 COHORT_COLUMNS = ("case", "patient", "label", "split", "images")
 TIED_TO = "tied_to"

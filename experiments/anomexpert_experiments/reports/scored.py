@@ -3,7 +3,7 @@
 It may hold one split of a run, an external test, or the folds of a study's method.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import Array, macro_auc, patient_weights
 from anomexpert.evaluation.errors import coverage
 from anomexpert.files.storage import read_table
+from anomexpert.inference.fitting import HeldOut
 from anomexpert.inference.operating_point import POSITIVE, OperatingPoint
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.prediction_files import (
@@ -27,7 +28,9 @@ from anomexpert.inference.prediction_files import (
     DECISION,
     HIGH,
     LOW,
+    NOVELTY,
     output_columns,
+    probabilities_in,
 )
 from anomexpert.tasks.task import Condition, Task
 from anomexpert_experiments.records.names import COHORT, PREDICTION_FILES, TIED_TO
@@ -159,6 +162,17 @@ class ScoredCases:
         return self.table[output_columns(self.task)].to_numpy(float)
 
     @cached_property
+    def calibrated(self) -> Array:
+        """Without a calibration, the probabilities as they are."""
+        columns = [CALIBRATED_PREFIX + name for name in self.task.class_names]
+        return self.table[columns].to_numpy(float) if self.is_calibrated else self.probabilities
+
+    @property
+    def confidences(self) -> Array:
+        """The probability that each answer is right."""
+        return self.task.confidences(*map(torch.tensor, (self.calibrated, self.predicted))).numpy()
+
+    @cached_property
     def labels(self) -> Array:
         if not self.task.has_classes:
             return self.table["label"].to_numpy(float)  # More exact than a model's targets.
@@ -233,14 +247,13 @@ class ScoredCases:
         task = self.task
         if not task.conditions():
             return []
-        calibrated = self._by_class(CALIBRATED_PREFIX) if self.is_calibrated else self.probabilities
         return [
             Question(
                 condition,
                 task.has(condition, self.table["label"]),
                 task.has(condition, self.table["predicted"]),
                 task.probability_of(condition, self.probabilities),
-                task.probability_of(condition, calibrated),
+                task.probability_of(condition, self.calibrated),
             )
             for condition in task.conditions()
         ]
@@ -289,9 +302,6 @@ class ScoredCases:
         called = self.of_each_class[1].called.astype(int) if self.is_binary else self.predicted
         return np.asarray(self.task.indicators(self.labels).T @ (1 * self.task.indicators(called)))
 
-    def _by_class(self, prefix: str) -> Array:
-        return self.table[[prefix + name for name in self.task.class_names]].to_numpy(float)
-
     def accuracy_table(self, further: Iterable[tuple[str, str, Estimate]] = ()) -> pd.DataFrame:
         """`accuracy.csv`. A `further` row is a condition, a measure and its estimate."""
         rows = [
@@ -299,6 +309,20 @@ class ScoredCases:
         ]
         rows += [(name, measure, *found) for name, measure, found in further]
         return pd.DataFrame(rows, columns=["class", "measure", "value", "low", "high"])
+
+
+def held_out_of(task: Task, scores: Sequence[ScoredCases], out_of_fold: bool) -> HeldOut:
+    """For `fit_decision`: the mean of these predictions, which are all of the same cases."""
+    probabilities = torch.stack([probabilities_in(each.table, task) for each in scores])
+    # An ensemble averages the maps of the members that have any. The peak of that mean is at most
+    # the mean of their peaks, so this limit refers no more normal cases than it says.
+    peaks = [
+        pd.to_numeric(each.table[NOVELTY]).to_numpy() for each in scores if NOVELTY in each.table
+    ]
+    mean = pd.DataFrame(peaks).mean()
+    novelty = None if mean.empty or mean.isna().any() else torch.tensor(mean.to_numpy())
+    logits, labels = task.logits_of(probabilities.mean(dim=0)), scores[0].table["label"].tolist()
+    return HeldOut(logits, labels, scores[0].sample.patients.tolist(), novelty, None, out_of_fold)
 
 
 def rescored(folder: Path, results: dict[str, Any]) -> dict[str, Any]:

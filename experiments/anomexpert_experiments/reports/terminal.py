@@ -3,6 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from anomexpert.pages.cautions import Caution, Level
@@ -16,7 +17,8 @@ def for_terminal(
 ) -> str:
     """The sentences and every serious caution are printed, whatever room they take.
 
-    Warnings and then details fill the lines that are left. All other cautions are counted.
+    Warnings and then details fill the lines that are left. All other cautions are counted. A
+    warning with a command to type comes first, and has that on a line of its own.
     """
     answer = _wrapped([" ".join(sentences)])
     room = MOST_LINES - len(answer) - 2  # One line has the count, and one has the page.
@@ -25,8 +27,12 @@ def for_terminal(
     if len(alerts) > room:
         alerts = _wrapped(caution.statement for caution in serious)
     unsaid: Counter[str] = Counter()
-    for caution in (caution for caution in cautions if caution not in serious):
+    others = (caution for caution in cautions if caution not in serious)
+    for caution in sorted(others, key=lambda caution: not caution.command):
         lines = _wrapped([caution.statement])
+        whole = [*_wrapped([str(replace(caution, command=""))]), f"  {caution.command}"]
+        if caution.command and len(alerts + whole) <= room:
+            lines = whole
         if caution.level == Level.WARNING and len(alerts + lines) <= room:
             alerts += lines
         else:

@@ -1,26 +1,44 @@
 """`export`: a run's model with its card."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from anomexpert import CaseBagDataModule, CaseClassifier
 from anomexpert.data.variables import values_of
-from anomexpert.errors import require
+from anomexpert.errors import InputError, require
 from anomexpert.files.storage import write_text
 from anomexpert.inference.leaks import note_patients
 from anomexpert.saving.export import ONNX, write_export
 from anomexpert.saving.int8 import agreement, write_int8
 from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.reports.accuracy import follow_ups, words
+from anomexpert_experiments.reports.accuracy.moved import at_operating_point
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.card import model_card
 from anomexpert_experiments.reports.numbers.content import number_content
 from anomexpert_experiments.reports.scored import rescored
+from anomexpert_experiments.runs.members import fit_on_stored_scores
 from anomexpert_experiments.runs.opening import DataOptions, Trained
 from anomexpert_experiments.runs.stored_data import developing_patients
 
 INT8_CHECKED_CASES = 50
+
+
+def with_operating_point(trained: Trained, positive: str | None, rule: str) -> Trained:
+    """Fit the model's rule again, for this aim, on the scores of its run's held-out cases."""
+    if trained.run is None:
+        raise InputError(
+            "--operating_point needs the held-out scores of one run. Give the folder of a run; a "
+            "study has them in runs/."
+        )
+    moved, model = at_operating_point(Stored(trained.run, positive), rule), trained.model
+    held_out = moved.original.held_out
+    assert held_out is not None
+    model.decision_rule = replace(model.decision_rule, operating_point=moved.point)
+    fit_on_stored_scores(model, [held_out], moved.has_rule_from_folds)
+    return replace(trained, moved=moved)
 
 
 def export_trained(
@@ -49,10 +67,12 @@ def _results(trained: Trained) -> tuple[dict[str, Any], list[str]]:
     if (run := trained.run) is None:
         return trained.results, []
     results = rescored(run, trained.results)
+    if moved := trained.moved:
+        results |= {split: moved.results[split] for split in moved.predictions}
     # A run that was handed on without its tables of patients still has its scores.
     if not ("test" in results and (run / PREDICTION_FILES["test"]).is_file()):
         return results, []
-    stored = Stored(run)
+    stored = trained.moved or Stored(run)
     if not stored.task.has_classes:
         content = number_content(stored)
         _, result, _ = content.conclusion.sentences

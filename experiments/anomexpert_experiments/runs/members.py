@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -13,13 +12,11 @@ from anomexpert import CaseClassifier, Prediction, Predictor, load
 from anomexpert.bags import Diagnosis, features_of
 from anomexpert.data.cases import Case
 from anomexpert.data.images.cache import ImageCache
-from anomexpert.ensemble import Ensemble
 from anomexpert.files.storage import safe_name
 from anomexpert.inference.decision import DecisionRule
 from anomexpert.inference.fitting import HeldOut, fit_decision
-from anomexpert.inference.prediction_files import NOVELTY, probabilities_in
 from anomexpert.inference.uncertainty import Calibration
-from anomexpert_experiments.reports.scored import ScoredCases
+from anomexpert_experiments.reports.scored import ScoredCases, held_out_of
 
 
 @dataclass(frozen=True)
@@ -93,23 +90,15 @@ def _calibration_of(model: CaseClassifier) -> Calibration:
 
 
 def fit_on_stored_scores(
-    ensemble: Ensemble, scores: Sequence[ScoredCases], out_of_fold: bool
+    model: CaseClassifier, scores: Sequence[ScoredCases], out_of_fold: bool
 ) -> None:
-    """Fit the ensemble's rule on the mean of these predictions, which are all of the same cases.
+    """Fit the model's rule on the mean of these predictions, which are all of the same cases.
 
-    The first member alone says which exams are familiar, so its own limit stays right.
+    An ensemble's first member alone says which exams are familiar, so its own limit stays right.
     """
-    task, first = ensemble.diagnostic_task, scores[0]
-    probabilities = torch.stack([probabilities_in(each.table, task) for each in scores])
-    # The ensemble averages the maps of the members that have any. The peak of that mean is at most
-    # the mean of their peaks, so this limit refers no more normal cases than it says.
-    peaks = [
-        pd.to_numeric(each.table[NOVELTY]).to_numpy() for each in scores if NOVELTY in each.table
-    ]
-    mean = pd.DataFrame(peaks).mean()
-    novelty = None if mean.empty or mean.isna().any() else torch.tensor(mean.to_numpy())
-    logits, labels = task.logits_of(probabilities.mean(dim=0)), first.table["label"].tolist()
-    if not task.has_classes and ensemble.calibration:
-        logits = logits - ensemble.calibration.logits(logits.new_zeros(1))  # The stored offsets.
-    held_out = HeldOut(logits, labels, first.sample.patients.tolist(), novelty, None, out_of_fold)
-    ensemble.decision_rule = fit_decision(task, held_out, ensemble.decision_rule)
+    task = model.diagnostic_task
+    held_out = held_out_of(task, scores, out_of_fold)
+    if not task.has_classes and model.calibration:
+        offsets = model.calibration.logits(held_out.logits.new_zeros(1))  # The scores hold them.
+        held_out = replace(held_out, logits=held_out.logits - offsets)
+    model.decision_rule = fit_decision(task, held_out, model.decision_rule)

@@ -20,6 +20,7 @@ from anomexpert.upgrade import MODEL_FORMAT
 from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.records.reading import config_of, results_of
 from anomexpert_experiments.reports.accuracy.new_site import home_figures
+from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.development import Development, development_of
 from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs import stored_data
@@ -56,6 +57,8 @@ class Trained:
     exported: Development = Development()
     """How an export's model was developed. For a run, the config and the results say that."""
     exported_home: dict[str, Any] = field(default_factory=dict)
+    moved: Stored | None = None
+    """The run's predictions, if the model has been given another operating point."""
 
     def home(self) -> dict[str, Any]:
         """The model's figures on its own held-out cases, as far as they are known."""
@@ -64,6 +67,8 @@ class Trained:
         split = "test" if has_test else "val"
         if self.run is None or split not in self.results:
             return self.exported_home
+        if self.moved:
+            return home_figures(self.moved.predictions[split])
         if not (self.run / PREDICTION_FILES[split]).is_file():
             scores = self.results[split]
             return (

@@ -8,6 +8,7 @@ from statistics import median_low
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from anomexpert import CaseBagDataModule, CohortRules, Predictor, SplitPlan, upgrade
 from anomexpert.adaptation.familiarity import SiteDifference
@@ -21,9 +22,13 @@ from anomexpert.data.splits import assign_splits, split_problems
 from anomexpert.data.ties import count_leaks, has_leaks
 from anomexpert.errors import InputError, require, some
 from anomexpert.explain.report import explain
+from anomexpert.files.storage import write_table
 from anomexpert.inference import leaks
+from anomexpert.inference.prediction_files import NOVELTY, output_columns
 from anomexpert.recipe.parsing import data_module
+from anomexpert_experiments.records.names import HELD_OUT
 from anomexpert_experiments.records.reading import read_metrics
+from anomexpert_experiments.reports.scored import ScoredCases
 from anomexpert_experiments.runs import members, recording, scoring, stored_data
 from anomexpert_experiments.runs.never_seen import is_never_seen
 from anomexpert_experiments.runs.opening import DataOptions, Trained
@@ -59,6 +64,7 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     others = [case for case in data.cohort.cases if canonical(case.id) not in scored_ids]
     listed = [replace(c, split="test") for c in cases] + [replace(c, split="") for c in others]
     recording.write_cohort(listed, out)
+    _copy_held_out_scores(trained, out)
     earlier = trained.results if scored.is_stored_split else {}
     shared = count_leaks(cases, data.cache)
     leaks_found = {
@@ -83,6 +89,20 @@ def retest(trained: Trained, options: DataOptions, out: Path) -> dict[str, Any]:
     )
     scoring.as_reported(results, out).write(out)
     return read_metrics(out, ())
+
+
+def _copy_held_out_scores(trained: Trained, out: Path) -> None:
+    """With them, the test's report can show other thresholds that its own cases did not set."""
+    task, known, results = trained.model.diagnostic_task, trained.model.calibration, trained.results
+    split = results.get("out_of_fold", "val")
+    # Another checkpoint of the run has other thresholds, and the stored scores are not its own.
+    is_chosen = known is not None and known.thresholds == results.get("thresholds")
+    if not (trained.run and is_chosen and task.has_classes):
+        return
+    with suppress(InputError):  # A run can be handed on without its tables of patients.
+        scored = ScoredCases.read(trained.run, results, split)
+        table = scored.table.filter(["label", *output_columns(task), NOVELTY])
+        write_table(out / HELD_OUT, table.assign(patient=pd.factorize(scored.sample.patients)[0]))
 
 
 def _new_site(trained: Trained, cases: list[Case], data: CaseBagDataModule) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from anomexpert.tasks import Task
 from anomexpert_experiments.records.names import PREDICTION_FILES
 from anomexpert_experiments.records.results import Results
 from anomexpert_experiments.reports.scored import rescored
+from anomexpert_experiments.runs.examples import write_examples
 from anomexpert_experiments.runs.never_seen import never_seen_counts
 from anomexpert_experiments.runs.recording import record_excluded, record_skipped
 
@@ -40,6 +41,10 @@ class OutOfFold(NamedTuple):
         if "fold" in table and not table["fold"].equals(folds):
             table = table.rename(columns={"fold": "sheet_fold"})
         return table.assign(fold=folds)
+
+    def of_first_fold(self) -> list[Prediction]:
+        first = min(self.fold_of.values())
+        return [found for found in self.predictions if self.fold_of[found.case.id] == first]
 
 
 def score_splits(
@@ -72,6 +77,9 @@ def score_splits(
             unseen_counts = never_seen_counts(task, predictions)
         if not (predictions := predictions[: len(cases[split])]):
             continue
+        if split == "test" or "test" not in cases:
+            of_one_model = folds.of_first_fold() if folds else predictions
+            write_examples(model, predictions, of_one_model, data.cache, folder)
         if not task.has_one_class_a_case:
             table = _diagnoses_table(model, predictions)
             if folds:  # Each fold had its own.

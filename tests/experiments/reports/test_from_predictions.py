@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from anomexpert_experiments.reports.accuracy import follow_ups, words
+from anomexpert_experiments.reports.accuracy import decision, follow_ups, words
 from anomexpert_experiments.reports.accuracy.cohort import cohort_table, flow
 from anomexpert_experiments.reports.accuracy.readers import other_run_section, readers_section
 from anomexpert_experiments.reports.accuracy.stored import Stored
@@ -97,7 +97,7 @@ def test_a_second_exam_and_the_misses_that_were_not_referred(tmp_path):
     shares = 100 * np.array([exact.statistic, *exact.proportion_ci()])
     assert agreement.endswith("{:.1f}% ({:.1f} to {:.1f}).".format(*shares))
     missed = len(table.query("label == 'ill' and predicted == 'well' and refer == ''"))
-    (finding,) = follow_ups.referral_section(stored).findings
+    finding, _ = decision.referral_section(stored).findings
     assert f"Missed and not referred: {missed} of 80 cases labelled 'ill'" in finding
     assert follow_ups.second_exam_section(Stored(write_test(tmp_path, table[30:]))) is None
 

@@ -1,4 +1,4 @@
-"""What a reviewer asks next: of sites, referrals, second exams and the size of the cohort."""
+"""What a reviewer asks next: of sites, shortcuts, second exams and the size of the cohort."""
 
 import math
 from collections.abc import Callable
@@ -12,10 +12,8 @@ from anomexpert.evaluation.accuracy import Estimate, Sample
 from anomexpert.evaluation.bootstrap import RESAMPLES, patient_weights
 from anomexpert.evaluation.comparison import intraclass_correlation
 from anomexpert.evaluation.thresholds import FEWEST_CASES
-from anomexpert.inference.novelty import NOVEL
-from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.text_table import TextTable
-from anomexpert.pages.words import counted, percent
+from anomexpert.pages.words import counted
 from anomexpert_experiments.reports.accuracy.cohort import groups_table
 from anomexpert_experiments.reports.accuracy.measure_tables import (
     HEADERS,
@@ -109,35 +107,6 @@ def shortcuts_section(stored: Stored) -> Section | None:
         + " Each had to tell the upper half of the labels from the lower."
         * is_number,
     )
-
-
-def referral_section(stored: Stored) -> Section | None:
-    scored = stored.scored
-    if not scored.is_calibrated:
-        return None
-    refer, is_kept = scored.table["refer"].to_numpy(), ~scored.is_referred
-    reasons = [UNCERTAIN, *[NOVEL] * (NOVEL in refer), UNFAMILIAR]
-    rows = []
-    for question in scored.questions:
-        present, unnoticed = question.present, ~question.called & is_kept
-        share = scored.sample.share(unnoticed, present)
-        counts = (present, *(present & (refer == reason) for reason in reasons))
-        cells = (f"{cases.sum():,}" for cases in (*counts, present & unnoticed))
-        rows.append([question.name, *cells, with_interval("accuracy", share)])
-    finding = (
-        f"The model would refer {(~is_kept).sum():,} of {counted(len(refer), 'case')} "
-        f"({percent((~is_kept).mean())}%) to a person."
-    )
-    misses = scored.outcomes.misses()
-    if (main := stored.main) and main.present.any():
-        missed = (main.present & ~main.called & is_kept).sum()
-        cases = counted(main.present.sum(), "case")
-        misses = [f"Missed and not referred: {missed:,} of {cases} {main.described}."]
-    finding = " ".join([finding, *misses])
-    header = ["Condition", "Cases", *(f"Referred as {reason}" for reason in reasons)]
-    header += ["Missed and not referred", "The same, %"]
-    table = TextTable(f"Referral of the cases with each condition; {UNITS}", header, rows)
-    return Section("referral", "Referral", [finding], {"referral": table}, "")
 
 
 def second_exam_section(stored: Stored) -> Section | None:

@@ -5,7 +5,6 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from anomexpert.adaptation.adapting import TRAIN_ANEW
 from anomexpert.adaptation.familiarity import SiteDifference
@@ -22,7 +21,6 @@ from anomexpert.evaluation.carrying_over import (
 )
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.novelty import NOVEL, SPECIFICITY
-from anomexpert.inference.prediction_files import CALIBRATED_PREFIX
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert.pages.cautions import Caution, Level
 from anomexpert.pages.words import counted, listed
@@ -100,6 +98,8 @@ def verdict_section(findings: dict[str, Finding], images: str, advice: str) -> S
 
 
 def site_section(stored: Stored) -> Section | None:
+    """It judges the model as it is, also in a report at another operating point."""
+    stored = stored.original
     if not (site := unseen_site(stored)):
         return None
     area, home = OverSeeds([stored.scored]).estimate("auc"), _home_estimates(site["home"])
@@ -163,14 +163,11 @@ def _ranking(found: Estimate, home: Estimate) -> Finding:
 def _calibration(stored: Stored) -> Finding:
     """Each probability's mean must match how often it comes true."""
     scored, everyone = stored.scored, np.ones(len(stored.scored.table), bool)
-    columns = [CALIBRATED_PREFIX + name for name in stored.task.class_names]
-    calibrated = torch.tensor(scored.table[columns].to_numpy(float))
-    sure = stored.task.confidences(calibrated, torch.from_numpy(scored.predicted)).mean().item()
     checks = [
         (f"cases {q.described}", q.calibrated.mean(), scored.sample.share(q.present, everyone))
         for q in stored.questions
     ]
-    checks.append(("right answers", sure, scored.accuracy))
+    checks.append(("right answers", scored.confidences.mean(), scored.accuracy))
     return _gravest(
         Finding(
             against_prediction(found, expected, len(checks)),

@@ -1,6 +1,6 @@
 """A part of the report that answers one further question."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from anomexpert.evaluation.accuracy import Estimate
@@ -45,3 +45,5 @@ class Section(NamedTuple):
     yardsticks: Sequence[Yardstick] = ()
     cautions: Sequence[Caution] = ()
     """Both are for the report's conclusion."""
+    commands: Mapping[str, str] = {}
+    """For the page alone, each by the words that lead up to it."""

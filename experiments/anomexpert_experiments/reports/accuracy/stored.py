@@ -20,11 +20,12 @@ from anomexpert.errors import require
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.files.storage import read_table
 from anomexpert.inference.operating_point import positive_condition
-from anomexpert.inference.prediction_files import DECISION, is_our_column
+from anomexpert.inference.prediction_files import DECISION, is_our_column, output_columns
 from anomexpert.tasks import Task
 from anomexpert_experiments.records.names import (
     COHORT,
     COHORT_COLUMNS,
+    HELD_OUT,
     METADATA_PREFIX,
     PREDICTION_FILES,
     TIED_TO,
@@ -116,6 +117,38 @@ class Stored:
         return self.predictions[self.split]
 
     @property
+    def original(self) -> "Stored":
+        """With the model's own decisions, if these are at another operating point."""
+        return self
+
+    @cached_property
+    def held_out(self) -> ScoredCases | None:
+        """The cases on which the model's rule was fitted. A test of an export has none."""
+        if self.is_fit:
+            return self.predictions.get(self.results.get("out_of_fold", "val"))
+        if not (self.folder / HELD_OUT).exists():
+            return None
+        columns = ["patient", "label", *output_columns(self.task)]
+        return ScoredCases(read_table(self.folder / HELD_OUT, columns), self.task)
+
+    @property
+    def has_rule_from_folds(self) -> bool:
+        """Whether the model's rule was fitted on out-of-fold predictions."""
+        return bool(self.results["operating_point"].get("out_of_fold")) or "folds" in self.results
+
+    @property
+    def threshold_cases(self) -> str:
+        """Those that set the calibration and the thresholds, to follow "the"."""
+        if self.has_rule_from_folds:
+            return "out-of-fold predictions"
+        # A model under test may have been adapted since, on cases that were no validation split.
+        return "validation cases" if self.is_fit else "held-out cases that last set its thresholds"
+
+    @property
+    def has_thresholds_by_fold(self) -> bool:
+        return self.is_out_of_fold
+
+    @property
     def main(self) -> Question | None:
         """What is to be found. None without `positive` and without a normal class."""
         wanted = positive_condition(self.task, self.positive or self.scored.point.positive)
@@ -153,7 +186,8 @@ class Stored:
     def operating_point_in_words(self) -> str:
         point = self.scored.point
         condition = point.condition(self.task)
-        if not (self.is_out_of_fold and condition and point.rule and DECISION in self.scored.table):
+        by_fold = self.has_thresholds_by_fold and DECISION in self.scored.table
+        if not (by_fold and condition and point.rule):
             return point.in_words(self.task)
         return (
             f"A case was positive for {condition.name} if it reached its fold's threshold. Each "

@@ -14,7 +14,7 @@ from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.referral import Referral
 from anomexpert.inference.uncertainty import UNCERTAIN, UNFAMILIAR
 from anomexpert.pages.cautions import Caution, Level, as_warnings
-from anomexpert.pages.words import counted, percent
+from anomexpert.pages.words import counted, listed, percent
 from anomexpert_experiments.records.notes import data_notes, never_seen_in_words
 from anomexpert_experiments.reports.accuracy.cohort import MOST_COLUMNS, missing_values
 from anomexpert_experiments.reports.accuracy.conclusion import Conclusion, Merit
@@ -76,8 +76,9 @@ def cohort_in_words(stored: Stored) -> str:
 def conclusion(stored: Stored, sections: Sequence[Section]) -> Conclusion:
     scored, area = stored.scored, leading_auc(stored, stored.scored)
     chance = Yardstick("chance (AUC 0.5)", Estimate(*(end - 0.5 for end in area)), is_trivial=True)
-    details = [pooled_auc_in_words(stored), _weakest_class(stored), _missed_aim(stored)]
-    details += never_seen_in_words(stored.results)
+    details = [pooled_auc_in_words(stored), _weakest_class(stored)]
+    # Those cases are counted at the model's own operating point.
+    details += never_seen_in_words(stored.results) if stored is stored.original else []
     details += [text for s in sections if s.name == "referral" for text in s.findings[:1]]
     merit, yardsticks = Merit(area, AUC_STEPS, WIDEST_AUC_INTERVAL), [chance, _majority(scored)]
     result = result_in_words(stored)
@@ -90,13 +91,17 @@ def result_in_words(stored: Stored) -> str:
     counts = f"got {right:,} of {counted(len(scored.table), stored.case_noun)} right ({share}%)"
     if main:
         counts = f"{_found_and_flagged(main, stored.case_noun)}; in all, it {counts}"
+    counts, rule = f"it {counts}", scored.point.rule if scored.at_operating_point else ""
+    if rule:
+        counts = f"at a threshold set for {rule}, {counts}"
+    opening = counts[0].upper() + counts[1:]
     if np.isnan(area.value):
-        return f"It {counts}."
+        return f"{opening}."
     name = "AUC" if main or scored.is_binary else "macro AUC"
     figure = in_sentence("auc", area, "95% interval ")
     if scored.sites is None:
-        return f"It {counts}, and its {name} was {figure}."
-    return f"Within each {scored.site_noun}, its {name} was {figure}; over all cases, it {counts}."
+        return f"{opening}, and its {name} was {figure}."
+    return f"Within each {scored.site_noun}, its {name} was {figure}; over all cases, {counts}."
 
 
 def _found_and_flagged(main: Question, noun: str) -> str:
@@ -163,7 +168,12 @@ def cautions(stored: Stored) -> list[Caution]:
         fitted = "the calibration and the thresholds" if stored.task.has_classes else "the interval"
         step = "once your settings are final, score other cases with anomexpert test."
         found.append(Caution(Level.SERIOUS, _NO_TEST.format(fitted), step))
-    return found + too_few(stored.results)
+    step = "report the figure that was reached, and not the aim."
+    found += as_warnings([_missed_aim(stored)], step) + too_few(stored.results)
+    if absent := [f"'{q.name}'" for q in stored.scored.of_each_class if not q.present.any()]:
+        text = f"The averages leave out {listed(absent)}, which no scored case has."
+        found.append(Caution(Level.NOTE, text, "test the model on such cases too."))
+    return found
 
 
 def _missed_aim(stored: Stored) -> str:
@@ -273,11 +283,7 @@ def _model(stored: Stored) -> str:
 
 def _thresholds(stored: Stored) -> str:
     point = stored.operating_point_in_words
-    has_folds = stored.scored.point.out_of_fold or "folds" in stored.results
-    # A model under test may have been adapted since, on cases that were no validation split.
-    split = "validation cases" if stored.is_fit else "held-out cases that last set its thresholds"
-    cases = "out-of-fold predictions" if has_folds else split
-    sentences = []
+    cases, sentences = stored.threshold_cases, []
     if stored.task.learns_from_normal_alone:
         sentences.append(f"Only the normal cases among the {cases} set the score's scale.")
     elif stored.scored.is_calibrated:
@@ -287,7 +293,7 @@ def _thresholds(stored: Stored) -> str:
         within = " among those that the operating point allowed" if point else ""
         if not (point and stored.scored.is_binary):
             sentences.append(f"A case was given the class with the highest score{within}.")
-    elif stored.is_out_of_fold:
+    elif stored.has_thresholds_by_fold:
         sentences.append(
             "Each diagnosis was made if its calibrated probability reached its fold's threshold, "
             "which had the best F1 on other patients."

@@ -14,6 +14,7 @@ from anomexpert_experiments.records.names import INDEX
 from anomexpert_experiments.reports import formats
 from anomexpert_experiments.reports.accuracy import (
     cohort,
+    decision,
     figures,
     follow_ups,
     learning_curve,
@@ -25,6 +26,7 @@ from anomexpert_experiments.reports.accuracy import measure_tables as tables
 from anomexpert_experiments.reports.accuracy.checklist import checklist
 from anomexpert_experiments.reports.accuracy.conclusion import Conclusion
 from anomexpert_experiments.reports.accuracy.content import Content
+from anomexpert_experiments.reports.accuracy.examples import examples_of
 from anomexpert_experiments.reports.accuracy.section import Section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.numbers.content import number_content
@@ -36,12 +38,14 @@ _SECTIONS = (
     follow_ups.shortcuts_section,
     readers.readers_section,
     readers.other_run_section,
-    follow_ups.referral_section,
+    decision.threshold_section,
+    decision.referral_section,
     follow_ups.second_exam_section,
     learning_curve.learning_curve_section,
     follow_ups.cohort_size_section,
 )
-_OPTIONAL_TABLES = ("readers", "reader-points", "other-run", "sites", "classes-by-site")
+_OPTIONAL_TABLES = ("readers", "reader-points", "other-run", "thresholds")
+_OPTIONAL_TABLES += ("sites", "classes-by-site")
 
 
 def write_report(stored: Stored) -> Conclusion:
@@ -65,6 +69,7 @@ def write_report(stored: Stored) -> Conclusion:
             measures_file=_measures_file(stored),
             stored=stored,
             conclusion=conclusion,
+            examples=examples_of(stored),
             results=results,
             main_chart=content.main_chart,
             operating_point=stored.operating_point_in_words,
