@@ -23,7 +23,8 @@ from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.uncertainty import UNFAMILIAR
 from anomexpert_experiments.records.names import EXAMPLES, EXAMPLES_FORMAT, EXAMPLES_INDEX
 
-CASES, MOST_PLANES, SIDE = 4, 8, 480
+CASES, SIDE = 4, 480
+MOST_PLANES, FEWEST_OF_A_PLANE = 8, 5
 
 logger = logging.getLogger(__name__)
 
@@ -53,10 +54,10 @@ def write_examples(
         entries["cases"].append({"file": file, "row": row, "has_map": maps is not None})
     if is_synthetic(prediction.case for prediction in predictions):
         for number, (plane, images) in enumerate(_planes(of_one_model).items(), 1):
-            file, right = f"plane-{number}.jpg", sum(image.plane == plane for image in images)
-            pictures[file] = images[0], None
+            file, right = f"plane-{number}.jpg", [image for image in images if image.plane == plane]
+            pictures[file] = right[0], None
             entries["planes"].append(
-                {"file": file, "plane": plane, "right": right, "of": len(images)}
+                {"file": file, "plane": plane, "right": len(right), "of": len(images)}
             )
     try:
         shown = shown_images([image for image, _ in pictures.values()], cache, SIDE)
@@ -105,6 +106,6 @@ def _planes(predictions: Sequence[Prediction]) -> dict[str, list[Image]]:
     found: dict[str, list[Image]] = {}
     for images in sorted(prototype_members(predictions).values(), key=len, reverse=True):
         ((plane, _),) = Counter(image.plane for image in images).most_common(1)
-        if plane and len(found) < MOST_PLANES:
+        if plane and len(images) >= FEWEST_OF_A_PLANE and len(found) < MOST_PLANES:
             found.setdefault(plane, images)
     return found

@@ -57,8 +57,8 @@ def test_the_result_has_the_counts_and_the_auc_of_the_table(tmp_path):
     )
     assert f"AUC was {metrics.roc_auc_score(ill, table['p_ill']):.3f}" in result
     assert judgement == (
-        "That is a strong result: it is clearly better than chance (AUC 0.5) and calling every "
-        "case 'well' (66.7% right)."
+        "That is a strong result: it is clearly better than chance (AUC 0.5) and than calling "
+        "every case 'well' (66.7% right)."
     )
 
 

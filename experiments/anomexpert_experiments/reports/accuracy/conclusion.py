@@ -69,7 +69,7 @@ class Conclusion:
 def _training(stored: Stored) -> str:
     results, task, scored = stored.results, stored.task, stored.scored
     method = stored.method.removesuffix(" (out of fold)")
-    noun = "synthetic exam" if stored.is_phantom else "case"
+    noun = "synthetic ultrasound exam" if stored.is_phantom else "case"
     source = f" from {stored.source}" if stored.source and not stored.is_phantom else ""
     count, patients = len(scored.table), scored.patient_count
     whose = f" of {counted(patients, 'patient')}" if patients < count else ""
@@ -83,7 +83,7 @@ def _training(stored: Stored) -> str:
         column = results.get("site_column")
         return (
             f"{method} was trained on {on}{counted(count, noun)}{whose}{source} {_aim(task)}"
-            f"{folds}: each was tested by a model that was trained without "
+            f"{folds}: each case was tested by a model that was trained without "
             f"{f'its {column}' if column else 'it'}."
         )
     trained = counted(results["cases"][results.get("out_of_fold", "train")], noun)
@@ -116,11 +116,11 @@ def _judgement(merit: Merit, yardsticks: Sequence[Yardstick], is_invalid: bool) 
     worse = [found for found in known if found.lead.high < 0]
     unclear = [found for found in known if found not in better + worse]
     standings = [
-        f"{standing} {listed([found.name for found in group])}"
-        for standing, group in (
-            ("clearly better than", better),
-            ("not clearly different from", unclear),
-            ("worse than", worse),
+        f"{standing} {listed([f'{word} {found.name}' for found in group])}"
+        for standing, word, group in (
+            ("clearly better", "than", better),
+            ("not clearly different", "from", unclear),
+            ("worse", "than", worse),
         )
         if group
     ]

@@ -44,7 +44,7 @@ def threshold_section(stored: Stored) -> Section | None:
         return None
     own, is_novelty = stored.original, stored.task.learns_from_normal_alone
     positive = ANY_ANOMALY if sought == stored.task.any_anomaly() else sought.classes[0]
-    aim = own.scored.point.rule if own.scored.at_operating_point else "highest score"
+    aim = own.scored.point.rule if own.scored.at_operating_point else "highest raw score"
     rows = {f"The model's rule ({aim})": own.scored}
     rows |= {} if is_novelty else {MOST_PROBABLE: _most_probable(own.scored)}
     others = {rule: rule for rule in _FOR_NOVELTY} if is_novelty else {BALANCED: YOUDEN}
@@ -132,7 +132,8 @@ def _rules_table(rules: dict[str, ScoredCases], sought: Condition) -> TextTable:
         cells = (with_interval(measure, found[measure]) for measure in (*_RATES, "accuracy"))
         rows.append([name, *cells, f"{missed:,}", f"{alarms:,}"])
     header = ["Rule", *map(header_of, (*_RATES, "accuracy")), "Missed", "False alarms"]
-    return TextTable(f"Rules for finding the cases {sought.described}; {UNITS}", header, rows)
+    title = f"Rules for finding the cases {sought.described}. A probability is a calibrated score; {UNITS}"
+    return TextTable(title, header, rows)
 
 
 def referral_section(stored: Stored) -> Section | None:
@@ -163,9 +164,11 @@ def referral_section(stored: Stored) -> Section | None:
 def _shares_table(stored: Stored) -> TextTable:
     scored, sought = stored.scored, _sought(stored)
     ranks = _sureness(stored).argsort(kind="stable").argsort()
-    choices = {f"{share:.0%}": ranks < round(share * len(ranks)) for share in REFERRED_SHARES}
-    choices[f"{scored.is_referred.mean():.0%}: the model's rule"] = scored.is_referred
-    header = ["Referred", "Cases", "Accuracy on the others, %", "Wrong and not referred"]
+    choices = {
+        f"{share:.0%} referred": ranks < round(share * len(ranks)) for share in REFERRED_SHARES
+    }
+    choices[f"The model's rule ({scored.is_referred.mean():.0%})"] = scored.is_referred
+    header = ["Rule", "Referred", "Accuracy on the others, %", "Wrong and not referred"]
     rows = [
         [
             name,
