@@ -17,9 +17,8 @@ _FIT_EPILOG = """Any setting can be overridden by its dotted name:
   --seed_everything 1
   --evaluate_test false        leave the test split untouched"""
 MEASUREMENTS = (
-    *("help", "cached", "busy", "epoch", "bf16", "bags", "margins"),
-    *("augmentation", "scale", "memory", "inference", "folds"),
-    *("serve", "serve-load", "small-study", "study"),
+    *("help", "cached", "busy", "epoch", "bf16", "bags", "augmentation"),
+    *("scale", "memory", "inference", "folds", "serve", "serve-load"),
 )
 
 

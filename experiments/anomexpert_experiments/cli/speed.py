@@ -27,7 +27,6 @@ MEASUREMENTS = {
     "epoch": epochs.epoch,
     "bf16": epochs.bf16,
     "bags": large_bags.bags,
-    "margins": pixels.margins,
     "augmentation": pixels.augmentation,
     "scale": cached.scale,
     "memory": pixels.memory,
@@ -35,8 +34,6 @@ MEASUREMENTS = {
     "folds": cross_validation.folds,
     "serve": serving.latency,
     "serve-load": serving.many_exams,
-    "small-study": waiting.small_study,
-    "study": waiting.study,
 }
 MOST_IMAGES = 256
 

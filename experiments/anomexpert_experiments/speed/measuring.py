@@ -43,10 +43,6 @@ class Row:
     details: str
 
     @classmethod
-    def without_target(cls, what: str, measured: float, details: str) -> "Row":
-        return cls(what, round(measured, 3), "no target", None, details)
-
-    @classmethod
     def at_least(cls, what: str, measured: float, target: float, details: str) -> "Row":
         return cls(what, round(measured, 3), f"≥ {target}", bool(measured >= target), details)
 

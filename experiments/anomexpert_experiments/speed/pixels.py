@@ -1,18 +1,12 @@
-"""How fast pixels are augmented, encoded and diagnosed, and in how much memory a step trains."""
+"""How fast pixels are augmented and diagnosed, and in how much memory a step trains."""
 
-from collections.abc import Callable
 from functools import partial
-from tempfile import mkdtemp
 
 import torch
 
 from anomexpert import CaseBatch
 from anomexpert.data.batches import EpochSampler
-from anomexpert.data.cases import Image
-from anomexpert.data.images.cache import ImageCache, images_of
-from anomexpert.data.images.encoding import cached_features
-from anomexpert.data.images.readers import ImageReading
-from anomexpert.encoders import Encoder, EncoderConfig
+from anomexpert.data.images.cache import images_of
 from anomexpert.saving.int8 import agreement, write_int8
 from anomexpert.saving.onnx import onnx_logits, write_onnx
 from anomexpert_experiments.speed import plain, samples
@@ -45,29 +39,6 @@ def augmentation(bench: Bench) -> list[Row]:
     images = len(images_of(cases))
     details = f"{images / ours:.0f} and {images / theirs:.0f} images a second on one core"
     return [Row.at_least("Augmentation at 224 px, × plain", theirs / ours, 10, details)]
-
-
-@torch.no_grad()
-def margins(bench: Bench) -> list[Row]:
-    """What the two options against black margins do to the speed of a frozen ViT-tiny."""
-    images = [Image(file) for file in bench.images[: bench.scaled(32, 2)]]
-
-    def encoding(crop: bool = False, drop: bool = False) -> Callable[[], object]:
-        config = EncoderConfig(VIT_TINY, "random", frozen=True, drop_empty_patches=drop)
-        encoder, reading = Encoder(config).to(DEVICE), ImageReading(crop_to_sector=crop)
-        return lambda: cached_features(
-            ImageCache(mkdtemp(dir=bench.scratch), reading), images, encoder
-        )
-
-    neither, cropped, dropped = medians(
-        encoding(), encoding(crop=True), encoding(drop=True), rounds=3
-    )
-    rows = []
-    for option, taken in {"crop_to_sector": cropped, "drop_empty_patches": dropped}.items():
-        what = f"From files to ViT-tiny's features with {option}, × the speed without"
-        details = f"{len(images) / taken:.1f} and {len(images) / neither:.1f} images a second"
-        rows.append(Row.without_target(what, neither / taken, details))
-    return rows
 
 
 def memory(bench: Bench) -> list[Row]:

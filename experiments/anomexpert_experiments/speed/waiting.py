@@ -1,4 +1,4 @@
-"""How long a user waits for a study and for the help. Each command runs in a new process."""
+"""How long a user waits on a busy machine, and for the help. Each command is a new process."""
 
 import os
 import subprocess
@@ -12,34 +12,14 @@ from anomexpert_experiments.speed.cached import cached_exams
 from anomexpert_experiments.speed.measuring import Bench, Row, now
 from anomexpert_experiments.speed.samples import FEWEST_CASES
 
-PHANTOM_CASES, FEW_CASES, BUSY_PROCESSES = 600, 200, 5
-PHANTOM_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
-"""That of `make benchmark` without data."""
+CASES, BUSY_PROCESSES = 600, 5
 MAIN = "import sys; from anomexpert_experiments.cli import main; sys.exit(main())"
 # This loop also ends if its parent is killed.
 _BUSY = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"
 
 
-def study(bench: Bench) -> list[Row]:
-    minutes, details = _cold_study(bench, PHANTOM_CASES, seeds=5)
-    return [Row.at_most("Minutes for the study of all methods", minutes, 20, details)]
-
-
-def small_study(bench: Bench) -> list[Row]:
-    minutes, details = _cold_study(bench, FEW_CASES, seeds=1)
-    return [Row.without_target("Minutes for a small study of all methods", minutes, details)]
-
-
-def _cold_study(bench: Bench, usual_cases: int, seeds: int) -> tuple[float, str]:
-    cases, folder = bench.scaled(usual_cases, FEWEST_CASES), bench.scratch / f"{seeds} seeds"
-    flags = [f"--data.phantom_cases={cases}", f"--data.cache_dir={folder}", f"--out={folder}/study"]
-    flags.append(f"--model.encoder.name={PHANTOM_BACKBONE}")
-    taken = command_seconds("benchmark", "--config=strong", "--seeds", *range(seeds), *flags)
-    return taken / 60, f"{seeds} × 11 runs on {cases} phantom cases, from an empty cache"
-
-
 def busy(bench: Bench) -> list[Row]:
-    cases = bench.scaled(PHANTOM_CASES, FEWEST_CASES)
+    cases = bench.scaled(CASES, FEWEST_CASES)
     one_run = ["benchmark", "--config=strong", "--methods=AnomExpert", "--seeds=0", "--jobs=1"]
     command = [*one_run, *cached_exams(bench, cases)]
     quiet = command_seconds(*command, f"--out={bench.scratch / 'quiet'}")

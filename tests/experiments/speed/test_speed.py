@@ -1,4 +1,4 @@
-"""The rows `bags`, `busy`, `small-study` and `study` take too long, even at a toy size."""
+"""The rows `bags` and `busy` take too long, even at a toy size."""
 
 import pandas as pd
 import pytest
@@ -56,14 +56,6 @@ def test_an_epoch_is_timed_beside_the_bare_encoder_and_the_plain_recipe(measure)
     limit, plain = measure("epoch", "bf16").itertuples()
     assert limit.measured > 0 and "for 2 images" in limit.details
     assert ("bf16-mixed" if plain.measured > 0 else "has no bf16") in plain.details
-
-
-@pytest.mark.slow
-def test_rows_without_a_target_get_no_verdict(measure, capsys):
-    table = measure("margins")
-    assert (table["measured"] > 0).tolist() == [True, True]
-    assert table["met"].isna().all()
-    assert capsys.readouterr().out.count("(no target, open)") == 2
 
 
 @pytest.mark.slow
