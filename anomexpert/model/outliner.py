@@ -15,7 +15,7 @@ PIXELS_OF_A_CELL, SMALLEST_AREA, CLEAR_CHANGE = 4, 1e-3, 0.02
 WIDTH, STEPS, IMAGES_IN_A_STEP, LEARNING_RATE, WEIGHT_DECAY = 64, 400, 8, 5e-3, 0.05
 CHANNEL_SHIFT = 0.3
 """Training shifts each channel of a whole image by this much of its spread, as a scanner might."""
-LAYERS = ("first", "second", "last")
+LAYERS, SIZES = ("first", "second", "last"), 3
 
 
 class Outliner(Fitted):
@@ -84,9 +84,8 @@ def _outline_logits(weights: dict[str, Tensor], cells: Tensor) -> Tensor:
     maps = torch.unflatten(cells, 1, (side, side)).permute(0, 3, 1, 2)
     for layer in LAYERS[:-1]:
         maps = gelu(conv2d(maps, weights[layer], weights[f"{layer}_bias"], padding=1))
-    return pixel_shuffle(conv2d(maps, weights["last"], weights["last_bias"]), PIXELS_OF_A_CELL)[
-        :, 0
-    ]
+    pixels = conv2d(maps, weights["last"], weights["last_bias"])
+    return pixel_shuffle(pixels, PIXELS_OF_A_CELL)[:, 0]
 
 
 def _initial_weights(channels: int, random: torch.Generator) -> dict[str, Tensor]:

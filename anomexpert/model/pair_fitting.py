@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from anomexpert.encoders.sketch import Sketches
-from anomexpert.model.outliner import Outliner, size_changes
+from anomexpert.model.outliner import SIZES, Outliner, size_changes
+from anomexpert.model.outliner_fitting import Outliners
 from anomexpert.model.pairs import PairTerm, change_moments
 from anomexpert.model.sketching import FEWEST_CASES
 from anomexpert.training.regression import best_mixture
@@ -33,7 +34,7 @@ logger = logging.getLogger(__name__)
 def fit_pair_term(
     term: PairTerm,
     cases: Sequence[tuple[Sketches, Tensor]],
-    outliner: Outliner,
+    outliners: Outliners | None,
     sample: TrainingSample,
     case_weights: Tensor,
     network_logits: Callable[[], Tensor],
@@ -42,7 +43,7 @@ def fit_pair_term(
 
     Args:
         cases: The sketches of each case's images, and their partners.
-        outliner: It is empty if no masks teach.
+        outliners: None if no masks teach.
         network_logits: Gives each case's logits from single images, out of fold. It is slow.
     """
     task, targets = sample.task, sample.targets
@@ -53,8 +54,8 @@ def fit_pair_term(
     lead_scale = (CLEAR_LEAD * leads.abs().median()).clamp(min=1e-12)
     # A mean over no pairs is NaN, which the regression takes as an ordinary case.
     means = [[change_moments(*p.cells, (p.leads / lead_scale).tanh()).mean(dim=0) for p in pairs]]
-    if outliner.is_filled:
-        means.append([size_changes(*map(outliner, pair.cells)).mean(dim=0) for pair in pairs])
+    if outliners:
+        means.append(list(map(_Pairs.mean_size_change, pairs, outliners.held_out)))
     # Each kind has its own regression, or thousands of moments would drown three sizes.
     ridges = [sample.regression_on(torch.stack(kind)) for kind in means]
     from_pairs = [ridge.held_out for ridge in ridges]
@@ -87,7 +88,9 @@ def fit_pair_term(
             "intercept": mixture.intercept,
             "share": share.clamp(min=LEAST_SHARE),
         }
-        term.load_state_dict(found | outliner.state_dict(prefix="outliner."))
+        if outliners:
+            found |= outliners.of_all_masks.state_dict(prefix="outliner.")
+        term.load_state_dict(found)
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,11 @@ class _Pairs:
     @property
     def cells(self) -> tuple[Tensor, Tensor]:
         return self.sketches.cells[self.firsts], self.sketches.cells[self.seconds]
+
+    def mean_size_change(self, outliner: Outliner) -> Tensor:
+        if not outliner.is_filled:
+            return torch.full((SIZES,), torch.nan)
+        return size_changes(*map(outliner, self.cells)).mean(dim=0)
 
 
 def _content_moments(cells: Tensor) -> Tensor:

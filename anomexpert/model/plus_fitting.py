@@ -1,6 +1,5 @@
 """What AnomExpertPlus fits before its first epoch: its planes, and its comparison of images."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -8,8 +7,7 @@ from torch import Tensor
 
 from anomexpert.bags import Bags
 from anomexpert.encoders import Encoder
-from anomexpert.encoders.sketch import Sketch
-from anomexpert.model.outliner import PIXELS_OF_A_CELL, Outliner
+from anomexpert.model.outliner_fitting import fitted_outliners
 from anomexpert.model.pair_fitting import fit_pair_term
 from anomexpert.model.pairs import PairTerm
 from anomexpert.model.planes import AnatomicalPrototypes
@@ -53,21 +51,10 @@ def fit_planes_and_pairs(
         return trial([torch.cat([bag, own[:, : encoder.sketch.width]], 1) for bag, own in both])
 
     if sample.can_be_cross_validated:
-        outliner = _fitted_outliner(sketch, sample)
-        fit_pair_term(pair_term, paired, outliner, sample, case_weights, network_logits)
+        outliners = fitted_outliners(sketch, sample)
+        fit_pair_term(pair_term, paired, outliners, sample, case_weights, network_logits)
     if pair_term.is_filled:
         encoder.sketch.load_state_dict(sketch.state_dict())
-
-
-def _fitted_outliner(sketch: Sketch, sample: TrainingSample) -> Outliner:
-    """It stays empty if no masks teach."""
-    assert sketch.fine is not None
-    outliner = Outliner()
-    if outlines := sample.outlines(PIXELS_OF_A_CELL * math.isqrt(len(sketch.fine))):
-        cells = [sketch.parts(sketch(patches[None].float())).cells for patches, _ in outlines]
-        inside = torch.stack([shares for _, shares in outlines])
-        outliner.fit(torch.cat(cells), inside, torch.Generator().manual_seed(sample.seed))
-    return outliner
 
 
 def _fit_planes(

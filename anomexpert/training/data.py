@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, compress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,13 @@ from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.training.fitting_once import fit_once
 from anomexpert.training.localising import PatchCases, fit_localiser
 from anomexpert.training.remembering import fill_memory
-from anomexpert.training.sample import FEWEST_GROUPS, MOST_IMAGES, TrainingSample, first_that_fit
+from anomexpert.training.sample import (
+    FEWEST_GROUPS,
+    MOST_IMAGES,
+    Outline,
+    TrainingSample,
+    first_that_fit,
+)
 
 # The patches of these images are in memory together.
 MOST_OUTLINES, MOST_IMAGES_HELD = 500, 2000
@@ -85,26 +92,29 @@ class OurData:
         cases = first_that_fit(cases, [len(case.images) for case in cases])
         with evaluating(self.model):
             store = cached_features(self.data.cache, images_of(cases), encoder)
-        keys, groups = self.data.cache.case_keys(cases), [case.group for case in cases]
-        if len(set(groups)) < FEWEST_GROUPS:  # Exams that are built from one pool of images.
-            groups = [case.person for case in cases]
+        keys = self.data.cache.case_keys(cases)
+        # Exams that are built from one pool of images form too few groups.
+        is_pooled = len({case.group for case in cases}) < FEWEST_GROUPS
+        group_of = attrgetter("person" if is_pooled else "group")
         return TrainingSample(
             [torch.from_numpy(np.stack([store[key] for key in bag])) for bag in keys],
             task.targets([case.label for case in cases]),
             task,
-            groups,
+            list(map(group_of, cases)),
             self._patches(cases)[0] if encoder.patch_shape else None,
             self.data.seed,
-            self._outlined_patches,
+            partial(self._outlined_patches, group_of),
         )
 
-    def _outlined_patches(self, side: int) -> list[tuple[Tensor, Tensor]]:
+    def _outlined_patches(self, group_of: Callable[[Case], str], side: int) -> list[Outline]:
         """The seed makes these the images that taught the localiser."""
         masks = self._outlines(torch.Generator().manual_seed(self.data.seed), side)
         if not masks:
             return []
-        keys, read = self.data.cache.keys, self._patches(self.data.cases_in("train"))[1]
-        return [(read(*keys([image])), inside) for image, inside in masks]
+        cases = self.data.cases_in("train")
+        keys, read = self.data.cache.keys, self._patches(cases)[1]
+        groups = {image: group_of(case) for case in cases for image in case.images}
+        return [Outline(read(*keys([image])), inside, groups[image]) for image, inside in masks]
 
     def fill_memory(self, memory: Memory) -> None:
         def fit() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,15 @@ from anomexpert.training.ridge import Ridge, ridge
 MOST_CASES, MOST_IMAGES = 1000, 6000
 FOLDS, FEWEST_GROUPS = 12, 20
 Item = TypeVar("Item")
+
+
+class Outline(NamedTuple):
+    """A training image whose mask teaches. Its case need not be in the sample."""
+
+    patches: Tensor
+    inside: Tensor
+    """(side, side): the share of each pixel that lies in the mask."""
+    group_name: str
 
 
 @dataclass(frozen=True)
@@ -32,8 +41,8 @@ class TrainingSample:
     patches: PatchCases | None
     """None if the encoder keeps no patches."""
     seed: int
-    outlines: Callable[[int], list[tuple[Tensor, Tensor]]] = field(default=lambda _side: [])
-    """From a side, to each teaching image's patches and its mask as (side, side) shares."""
+    outlines: Callable[[int], list[Outline]] = field(default=lambda _side: [])
+    """Reads them, with this many pixels along a side."""
 
     @cached_property
     def groups(self) -> Tensor:

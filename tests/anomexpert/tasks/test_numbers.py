@@ -14,7 +14,6 @@ from anomexpert.encoders.sketch import Sketches
 from anomexpert.errors import InputError
 from anomexpert.evaluation.errors import agreement
 from anomexpert.inference.fitting import HeldOut, fit_decision
-from anomexpert.model.outliner import Outliner
 from anomexpert.model.pair_fitting import fit_pair_term
 from anomexpert.model.pairs import PairTerm
 from anomexpert.presets.names import packaged_methods
@@ -122,7 +121,7 @@ def test_pairs_add_the_number_that_single_images_miss():
     # A network that is twice too sure of what single images show.
     network, sketches = 1.2 * single[:, None], Sketches(phases, phases[..., None], cells)
     cases = [(Sketches(*case), partners) for case in zip(*sketches, strict=True)]
-    fit_pair_term(term, cases, Outliner(), sample, torch.ones(300), lambda: network)
+    fit_pair_term(term, cases, None, sample, torch.ones(300), lambda: network)
     pairs = term(Bags.from_flat(torch.zeros(600, 1), [2] * 300), sketches, partners.expand(300, 2))
     logits = term.share * network + pairs.sum(dim=1) + term.intercept
     assert term.share.item() == pytest.approx(0.5, abs=0.05)
