@@ -98,7 +98,8 @@ def _stored_pixels(file: Path) -> _Stored:
     picture, is_jpeg = stills.as_stored(file)
     is_plain_grey = picture.mode in ("1", "L") and not (is_jpeg or picture.has_transparency_data)
     if is_plain_grey or picture.mode.startswith(("I", "F")):
-        numbers = np.asarray(picture.convert("L") if is_plain_grey else picture)
+        # A mask in floating point may have NaN where nothing is marked.
+        numbers = np.nan_to_num(np.asarray(picture.convert("L") if is_plain_grey else picture))
         return _Stored(numbers, numbers[..., None])
     colours = np.array(picture.convert("RGBA"))
     if np.ptp(colours[..., 3]):

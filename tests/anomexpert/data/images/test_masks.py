@@ -47,6 +47,7 @@ STYLES = {
     "classes 1 and 20": lambda lesion: painted(lesion, 1, 0) * painted(ellipse(), 20, 1),
     "16 bits": lambda lesion: lesion.astype(np.uint16),
     "floating point.tif": lambda lesion: lesion.astype(np.float32),
+    "NaN outside.tif": lambda lesion: np.where(lesion, 1, np.nan).astype(np.float32),
     "one bit": lambda lesion: lesion,
     "black on white": lambda lesion: painted(lesion, 0, 255),
     "yellow on purple": lambda lesion: painted(lesion, (253, 231, 36), (68, 1, 84)),
