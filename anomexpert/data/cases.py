@@ -181,7 +181,7 @@ class Cohort:
 def raise_problems(problems: list[str]) -> None:
     """Show the first three, and count the rest."""
     if problems:
-        rest = [f"There are {len(problems) - 3} more."] if problems[3:] else []
+        rest = [f"And {len(problems) - 3} more."] if problems[3:] else []
         raise InputError("\n".join(problems[:3] + rest))
 
 
