@@ -81,6 +81,10 @@ class AnomExpertCLI(LightningCLI):
         """As LightningCLI does, with presets, and with flags above configs wherever they stand."""
         subcommand, given = self._subcommand_of(sys.argv[1:] if args is None else args)
         configs, flags, others = ([], [given], []) if isinstance(given, dict) else read_flags(given)
+        require(
+            not any(argument.startswith("--print_config=") for argument in others),
+            "--print_config takes no value here. It prints every setting.",
+        )
         prints = "--print_config" in others
         others = [argument for argument in others if argument != "--print_config"]
         command_line = CommandLine(self._parser(subcommand), self._data_class, others)

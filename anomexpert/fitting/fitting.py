@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    BatchSizeFinder,
+    LambdaCallback,
+    LearningRateFinder,
+    ModelCheckpoint,
+)
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from anomexpert.data.datamodule import CaseBagDataModule
@@ -66,6 +71,7 @@ class Fitting:
             folder, options.seed_everything, options.patience, rule, validates
         )
         arguments |= {"default_root_dir": folder, "callbacks": [*named, *callbacks]}
+        _require_recordable(arguments, validates)
         arguments |= {} if validates else {"limit_val_batches": 0}
         for callback in arguments["callbacks"]:
             if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
@@ -134,6 +140,10 @@ class Fitting:
                 self.trainer.fit(self.model, self.data, ckpt_path=start, weights_only=True)
         except MisconfigurationException as error:  # Such as a callback's unknown monitor.
             raise InputError(first_line(error)) from error
+        except RuntimeError as error:
+            # EarlyStopping has no error of its own for an unknown monitor.
+            require(not str(error).startswith("Early stopping conditioned"), first_line(error))
+            raise
         except SystemExit as stop:
             logger.warning("Stopped. Run the same command with --resume to continue.")
             # Lightning would exit with 0 after SIGTERM, as if the run were done.
@@ -188,3 +198,24 @@ class Fitting:
         base_rule = self.model.decision_rule.unfitted()
         self.model.restore(checkpoint["state_dict"], checkpoint["anomexpert"])
         self.model.decision_rule = base_rule
+
+
+def _require_recordable(arguments: dict[str, Any], validates: bool) -> None:
+    """Refuse a Trainer that would leave no model, or another one than the run's config states."""
+    require(
+        arguments["enable_checkpointing"] is not False and not arguments["barebones"],
+        "A run tests its best.ckpt: leave trainer.enable_checkpointing and barebones unset.",
+    )
+    for callback in arguments["callbacks"]:
+        require(
+            not isinstance(callback, LearningRateFinder | BatchSizeFinder),
+            f"A {type(callback).__name__} changes a setting, so the report would state a wrong "
+            "one. Give the value that it finds as a setting, or search with `benchmark --tune`.",
+        )
+    if validates and not arguments["fast_dev_run"]:
+        every, epochs = arguments["check_val_every_n_epoch"] or 1, arguments["max_epochs"] or 0
+        require(
+            arguments["limit_val_batches"] != 0 and not 0 < epochs < every,
+            "No epoch would be validated, so none could be chosen. Check "
+            "trainer.limit_val_batches and trainer.check_val_every_n_epoch.",
+        )

@@ -132,7 +132,7 @@ def wandb_run(
     """
     arguments = {
         "mode": tracking.mode,
-        "id": os.environ.get("WANDB_RUN_ID", run_id) if "WANDB_SWEEP_ID" in os.environ else run_id,
+        "id": run_id,
         "project": project_name(tracking.project),
         "entity": tracking.entity,
         "group": tracking.study,
@@ -145,6 +145,8 @@ def wandb_run(
         return
     import wandb
 
+    if "WANDB_SWEEP_ID" in os.environ and wandb.run is None:
+        arguments["id"] = os.environ.get("WANDB_RUN_ID", arguments["id"])
     for earlier in (folder / "wandb").glob(f"offline-run-*-{arguments['id']}"):
         shutil.rmtree(earlier)
     folder.mkdir(parents=True, exist_ok=True)
@@ -154,6 +156,9 @@ def wandb_run(
     }
     logger = RunLogger(save_dir=folder, **arguments)
     try:
+        # Lightning would take over a run that a notebook has open, which may be online.
+        if wandb.run is not None:
+            logger._experiment = wandb.init(**logger._wandb_init | {"reinit": "create_new"})
         run = logger.experiment
     except wandb.Error as error:
         raise InputError(

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 import matplotlib
-from matplotlib import font_manager
+from matplotlib import font_manager, patheffects
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 def figure_style() -> Iterator[None]:
     """A `$` in a name starts no formula, and an SVG file leaves its text to the browser."""
     style = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
+    style["pdf.fonttype"] = 42  # TrueType. Publishers refuse the default, Type 3.
     with matplotlib.rc_context(style):  # type: ignore[arg-type]
         yield
 
@@ -47,7 +48,7 @@ def figure_bytes(figure: Figure, kind: str, dpi: int = 150) -> bytes:
     In a PNG or a PDF, a character that no font has is written as its code, with a warning. That
     changes the figure, so make its SVG first: the reader's browser may have a suitable font.
     """
-    lacking = _choose_fonts(figure)
+    lacking = _choose_fonts(figure, as_outlines=kind == "pdf")
     if lacking and kind != "svg":
         _write_as_codes(figure, lacking)
     content = io.BytesIO()
@@ -66,8 +67,12 @@ def font_file_for(text: str) -> str:
     return font_manager.findfont(font_manager.FontProperties(family=[family]))
 
 
-def _choose_fonts(figure: Figure) -> set[str]:
-    """Give each text the fonts that it needs. Return the characters that no font has."""
+def _choose_fonts(figure: Figure, as_outlines: bool) -> set[str]:
+    """Give each text the fonts that it needs. Return the characters that no font has.
+
+    With `as_outlines`, a text in another font is drawn as shapes. Matplotlib would declare that
+    font as TrueType in a PDF even if it is not, as with Noto Sans CJK.
+    """
     for panel in figure.axes:
         # A tick has no text until it is asked for.
         panel.get_xticklabels()
@@ -78,6 +83,8 @@ def _choose_fonts(figure: Figure) -> set[str]:
         lacking |= {character for character, family in families.items() if family is None}
         if others := sorted({family for family in families.values() if family} - {DEFAULT_FONT}):
             text.set_fontfamily([DEFAULT_FONT, *others, "sans-serif"])
+            if as_outlines:
+                text.set_path_effects([patheffects.Normal()])
     return lacking
 
 

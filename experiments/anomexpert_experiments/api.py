@@ -123,6 +123,7 @@ def fit(
     set_up_messages()
     require(out or not resume, "To resume a run, give its folder as `out`.")
     folder = Path(out).expanduser() if out else first_unused(Path("runs/run"))
+    _require_class(model)
     named = {"model": model, "folds": folds}
     flags = _plain([settings or {}, {n: value for n, value in named.items() if value is not None}])
     if isinstance(config, Recipe):
@@ -207,11 +208,20 @@ def _as_settings(source: Source | None, out: Path, given: Sequence[Settings]) ->
 
 def _as_list(values: Any) -> list[Any]:
     """One name alone would otherwise be taken for its letters."""
-    return [values] if isinstance(values, str | type) else list(values)
+    return [values] if isinstance(values, str | type | CaseClassifier) else list(values)
+
+
+def _require_class(method: Any) -> None:
+    require(
+        isinstance(method, str | type | dict | None),
+        f"Each run builds its own model. Give the class {type(method).__name__}, not an instance, "
+        'and its arguments as settings, as in {"model.lr": 0.01}.',
+    )
 
 
 def _row_name(method: Method) -> str:
     """The class of a packaged method stands for the row of its name."""
+    _require_class(method)
     names = {path: name for name, path in packaged_methods().items()}
     return method if isinstance(method, str) else names.get(path := _plain(method), path)
 

@@ -116,6 +116,14 @@ def test_what_cannot_be_trained_is_refused_before_anything_is_written(tiny, tmp_
             benchmark(out=out, base=tiny, methods=[method])
     with pytest.raises(InputError, match="no key 'seed'"):
         benchmark(out=out, seed=1)
+    for seeds in (3, ["a"]):
+        with pytest.raises(InputError, match="seeds"):
+            benchmark(out=out, base=tiny, seeds=seeds)
+    built = MeanNetMIL.for_features(feature_width=4, classes=2)
+    with pytest.raises(InputError, match="class MeanNetMIL, not an instance"):
+        fit(out=out, config=tiny, model=built)
+    with pytest.raises(InputError, match="class MeanNetMIL, not an instance"):
+        benchmark(out=out, base=tiny, methods=[built])
     assert not out.exists()
 
 

@@ -62,7 +62,7 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
     else:
         training = "trained end to end"
     if epochs := config["frozen_start"]["epochs"]:
-        training += f" after {epochs} frozen epochs"
+        training += f" after {counted(epochs, 'frozen epoch')}"
     origin = weights.get(encoder["weights"], " with weights from a local file")
     backbone = "" if encoder.get("feature_width") else f" at {encoder['image_size']} px{origin}"
     if data["target"]["kind"] == NOVELTY:
@@ -75,7 +75,7 @@ def training_protocol(config: dict[str, Any], tuned: bool = False) -> str:
         f"{encoder_name(encoder)}{backbone}"
         f"{_features(encoder, data.get('train_masks', 0))}, {training}; {_reading(data['reading'])}"
         f"{'with' if data['augment'] else 'no'} augmentation; {_optimisation(model, tuned)} "
-        f"for up to {config['trainer']['max_epochs']} epochs; "
+        f"for up to {counted(config['trainer']['max_epochs'], 'epoch')}; "
         f"{CHOICES[config['choose_epoch']]}"
         + (f"; added to {ridge} regression on {variables}" if variables else "")
     )
@@ -148,6 +148,7 @@ def cautions(results: StudyResults) -> list[Caution]:
         if names := [f"{r.method}, seed {r.seed}" for r in results.runs if r.status == status]:
             text = f"The study is incomplete, with runs {status}: {some(dict.fromkeys(names))}."
             found.append(Caution(Level.SERIOUS, text, "call benchmark again, to finish them."))
+    found += _other_cases(results)
     found += [
         note for run in finished for note in data_notes(run.metrics) if note.text != COLLAPSED
     ]
@@ -167,6 +168,16 @@ def cautions(results: StudyResults) -> list[Caution]:
         if method == results.reference:
             found += site_cautions(repeat, repeat.of_each_class)
     return found + _too_few(results)
+
+
+def _other_cases(results: StudyResults) -> list[Caution]:
+    """The main table ranks all rows, and so must say if they had different cases."""
+    rows = results.over_seeds
+    reference = results.reference if results.reference in rows else next(iter(rows), "")
+    apart = [name for name, seeds in rows.items() if not seeds.is_paired_with(rows[reference])]
+    text = f"Scored on other cases than {reference}, and not comparable: {', '.join(apart)}."
+    step = "give all rows the same data and splits."
+    return [Caution(Level.SERIOUS, text, step)] if apart else []
 
 
 def notes(results: StudyResults) -> list[str]:

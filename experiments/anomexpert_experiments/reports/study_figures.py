@@ -102,6 +102,8 @@ def _swept_settings(results: StudyResults) -> list[str]:
 def _draw_sweeps(results: StudyResults, summary: pd.DataFrame, panels: Mapping[str, Axes]) -> None:
     """All panels have the same scale, so that the settings can be compared."""
     factor, unit = (100, " (%)") if results.has_classes else (1, "")
+    split = "validation" if results.scores_validation else "test"
+    split = "out of fold" if results.is_out_of_fold else split
     columns = [f"{results.metric}_mean", f"{results.metric}_std"]
     scores = factor * summary.set_index("method")[columns]
     for setting, panel in panels.items():
@@ -115,7 +117,7 @@ def _draw_sweeps(results: StudyResults, summary: pd.DataFrame, panels: Mapping[s
         panel.errorbar(range(len(names)), means, np.nan_to_num(spreads), marker="o", capsize=3)
         letters = max(6, LEGEND_LETTERS // len(names))
         panel.set_xticks(range(len(names)), [textwrap.fill(str(values[n]), letters) for n in names])
-        panel.set(ylabel=f"{COMPARED_TITLES[results.metric]}{unit}, {results.split}")
+        panel.set(ylabel=f"{COMPARED_TITLES[results.metric]}{unit}, {split}")
     limits = [limit for panel in panels.values() for limit in panel.get_ylim()]
     for panel in panels.values():
         panel.set_ylim(min(limits), max(limits))

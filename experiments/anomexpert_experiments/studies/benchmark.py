@@ -27,6 +27,7 @@ from anomexpert_experiments.studies.definition import (
     StudyFile,
     continued,
     read_study,
+    typed_keys,
     with_selection,
 )
 from anomexpert_experiments.studies.execution import Machine, execute
@@ -123,7 +124,7 @@ def study_of(request: StudyRequest) -> tuple[Study, Path]:
     if (out / INDEX).exists():
         is_named = bool(request.config or keys.keys() & {"base", "variants", "grid", "sweep"})
         study = continued(study, out, is_named, request.methods)
-    return with_selection(replace(study, **keys), request.methods), out
+    return with_selection(replace(study, **typed_keys(keys)), request.methods), out
 
 
 def plan_study(request: StudyRequest) -> StudyPlan:

@@ -1,7 +1,7 @@
 """A study, as its YAML states it or as its folder stores it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -91,6 +91,8 @@ class Study(StudyFile):
     """Whether the variants are the stored ones, as opposed to those of a file or a preset."""
     selected: Sequence[str] = ()
     """The rows that this call runs, if not all."""
+    added: Sequence[str] = ()
+    """Those of them that only `--methods` names, and not the study's own definition."""
 
     @property
     def recipe(self) -> str:
@@ -147,6 +149,7 @@ def continued(study: Study, out: Path, is_named: bool, methods: Sequence[str]) -
         seeds=list(dict.fromkeys(run["seed"] for run in index["runs"])),
         stored=index,
         is_as_stored=True,
+        added=new,
         **{name: index[name] for name in ("name", *STORED_AS_GIVEN)},
     )
 
@@ -162,13 +165,23 @@ def with_selection(study: Study, methods: Sequence[str]) -> Study:
                 name = path
             variants.setdefault(name, {"model": path})
         selected.append(name)
-    return replace(study, variants=variants, selected=selected)
+    added = [*study.added, *(name for name in variants if name not in study.variants)]
+    return replace(study, variants=variants, selected=selected, added=added)
 
 
 def _method_of(study: Study, row: str, changes: Settings | None) -> str:
     stored = study.layers_under(row) if study.is_as_stored else []
     method = named_method([*stored, study.settings, changes or {}])
     return packaged_methods().get(method, method)
+
+
+def typed_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """These keys of a study, each checked against its type."""
+    parser = jsonargparse.ArgumentParser(exit_on_error=False)
+    parser.add_argument("--study", type=StudyFile)
+    with as_input_errors():
+        study = parser.parse_object({"study": dict(keys)}).study
+    return {name: study[name] for name in keys}
 
 
 def read_study(name: str) -> Study:
@@ -185,11 +198,8 @@ def read_study(name: str) -> Study:
     require(not blank, f"{file} has no value for {some(blank)}. Give one, or remove the line.")
     # A section whose entries are all commented out is null.
     content = {key: value for key, value in content.items() if value is not None}
-    parser = jsonargparse.ArgumentParser(exit_on_error=False)
-    parser.add_argument("--study", type=StudyFile)
     try:
-        with as_input_errors():
-            study = parser.instantiate(parser.parse_object({"study": content})).study
+        study = StudyFile(**typed_keys(content))
         bases = [str(find_config(base, relative_to=file.parent)) for base in listed(study.base)]
         return Study(**vars(study) | {"base": bases}, name=file.stem)
     except InputError as error:

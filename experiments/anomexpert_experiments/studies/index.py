@@ -41,11 +41,15 @@ def write_index(
     """Add this call's variants and runs to those that the study holds.
 
     A stored variant only goes if the study's file no longer has it, which a call that is a
-    selection of methods cannot show.
+    selection of methods cannot show. A row that `--methods` added was never in that file, and stays
+    as long as it has a finished run.
     """
     is_selection = bool(study.selected)
     names = [variant.name for variant in variants]
-    kept = [name for name in study.stored.get("variants", ()) if is_selection or name in names]
+    added = study.stored.get("added", [])
+    rows = names + [name for name in added if _has_finished_run(name, study, out)]
+    rows = [*study.stored.get("variants", ()), *names] if is_selection else rows
+    kept = [name for name in study.stored.get("variants", ()) if name in rows]
 
     def stored(key: str) -> dict[str, Any]:
         return {name: value for name, value in study.stored.get(key, {}).items() if name in kept}
@@ -61,6 +65,7 @@ def write_index(
         }
     references = [study.stored.get("reference") if is_selection else None, study.reference, *names]
     folds = [name for v in variants if v.recipe.options.folds for name in v.folds.names]
+    swept = stored("variants") | {v.name: v.swept for v in variants}
     write_json(
         out / INDEX,
         {
@@ -75,10 +80,16 @@ def write_index(
             "recipes": stored("recipes") | {v.name: [v.recipe.settings] for v in variants},
             "searched": stored("searched")
             | {s.runs[0].variant: list(s.space.ranges) for s in searches},
-            "variants": stored("variants") | {v.name: v.swept for v in variants},
+            "variants": {name: swept[name] for name in rows},
+            "added": [name for name in swept if name in (*added, *study.added)],
             "runs": list(entries.values()),
         },
     )
+
+
+def _has_finished_run(variant: str, study: Study, out: Path) -> bool:
+    folders = (run["folder"] for run in study.stored["runs"] if run["method"] == variant)
+    return any((out / folder / "metrics.json").exists() for folder in folders)
 
 
 def _shared(study: Study, overrides: Sequence[Settings]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The parts that every page is made of, in a browser and on paper."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -101,7 +102,7 @@ def installed_fonts(monkeypatch):
 
 
 @pytest.mark.filterwarnings("error:Glyph")
-def test_a_name_is_drawn_by_a_font_that_has_it(installed_fonts, tmp_path):
+def test_a_name_is_drawn_by_a_font_that_has_it(installed_fonts, program, tmp_path):
     from fontTools.fontBuilder import FontBuilder
     from fontTools.pens.ttGlyphPen import TTGlyphPen
 
@@ -130,7 +131,11 @@ def test_a_name_is_drawn_by_a_font_that_has_it(installed_fonts, tmp_path):
     with figure_style():
         heart, brain = bars("心"), bars("脑")
         assert figure_bytes(heart, "png") != figure_bytes(brain, "png")
-    assert heart.axes[0].get_title() == "心"
+        pdfs = [figure_bytes(figure, "pdf") for figure in (heart, brain)]
+    assert heart.axes[0].get_title() == "心" and pdfs[0] != pdfs[1]
+    # Publishers refuse Type 3 fonts, and those that are not embedded.
+    fonts = subprocess.check_output([program("pdffonts"), "-"], input=pdfs[0]).splitlines()[2:]
+    assert fonts and all(re.search(rb"DejaVuSans +CID TrueType +\S+ +yes", line) for line in fonts)
 
 
 @pytest.mark.filterwarnings("error:Glyph")

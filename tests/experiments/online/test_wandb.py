@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import wandb
 
-from anomexpert.fitting.tracking import RunLogger, Tracking
+from anomexpert.fitting.tracking import PRIVATE_SETTINGS, RunLogger, Tracking
 from anomexpert_experiments.studies.dashboards import log_study
 
 pytestmark = pytest.mark.slow
@@ -133,6 +134,20 @@ def test_a_users_wandb_logger_is_as_private(server, cli, tiny, tmp_path):
     assert (run["displayName"], run["tags"]) == ("mine", ["a"])
     assert_mirrored(server, tmp_path)
     assert_nothing_private_was_sent(server, tmp_path)
+
+
+def test_a_run_that_a_notebook_has_open_gets_nothing_and_stays_open(
+    server, cli, tiny, read_wandb, tmp_path
+):
+    with wandb.init(mode="online", project="notes", dir=tmp_path, settings=PRIVATE_SETTINGS) as own:
+        cli("fit", "-c", tiny, "--wandb.mode=offline", "--out", tmp_path / "run")
+        assert wandb.run is own
+        own.log({"mine": 7})
+    assert [row["mine"] for row in server.history(own.id)] == [7]
+    assert "val/f1" not in "".join(server.received)
+    logged = read_wandb(tmp_path / "run")
+    assert (logged["config"]["lr"], logged["run"].project) == (0.003, "anomexpert")
+    assert [row["epoch"] for row in logged["history"] if "val/f1" in row] == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

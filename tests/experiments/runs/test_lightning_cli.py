@@ -153,6 +153,11 @@ def test_a_subclass_adds_arguments_callbacks_and_defaults(exams):
     assert made.fitting.recorder.rule.monitor == "val/loss"
 
 
+def test_asking_for_a_shorter_config_trains_nothing(tiny):
+    with pytest.raises(InputError, match="takes no value"):
+        train_py("fit", "-c", tiny, "--print_config=skip_null")
+
+
 def test_a_typing_error_ends_a_train_py_with_one_line(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["train.py", "fit", "--model.lrr=1"])
     with pytest.raises(SystemExit, match="2"):

@@ -147,6 +147,29 @@ def test_a_model_checkpoint_that_cannot_choose_is_refused(
     assert named in refusal("fit", "-c", tiny, habits, "--out", tmp_path / "run")
 
 
+def test_early_stopping_on_an_unknown_monitor_names_the_known_ones(refusal, tiny, tmp_path):
+    habits = config_with(tmp_path, callbacks={"EarlyStopping": {"monitor": "val_loss"}})
+    assert "`val/loss`" in refusal("fit", "-c", tiny, habits, "--out", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("typed", "named"),
+    [
+        ("callbacks+=LearningRateFinder", "LearningRateFinder changes a setting"),
+        ("callbacks+=BatchSizeFinder", "BatchSizeFinder changes a setting"),
+        ("enable_checkpointing=false", "best.ckpt"),
+        ("barebones=true", "best.ckpt"),
+        ("limit_val_batches=0", "No epoch would be validated"),
+        ("check_val_every_n_epoch=4", "No epoch would be validated"),
+    ],
+)
+def test_a_trainer_that_a_run_cannot_record_is_refused_before_it_trains(
+    refusal, tiny, typed, named, tmp_path
+):
+    assert named in refusal("fit", "-c", tiny, f"--trainer.{typed}", "--out", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
 @pytest.mark.parametrize("more", [[], ["--folds=2"]])
 def test_a_fast_dev_run_writes_nothing_and_tests_nothing(cli, tiny, more, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

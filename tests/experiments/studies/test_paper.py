@@ -77,6 +77,8 @@ def test_it_writes_its_four_results_and_resumes(
     text = subprocess.check_output([program("pdftotext"), out / "manuscript.pdf", "-"], text=True)
     for words in ("Tables 1, 2", *ROWS, "no prototype loss", "Mean selection weight", "top-k"):
         assert words in text
+    assert "F1 (%), validation" in text
+    assert b"Type 3" not in subprocess.check_output([program("pdffonts"), out / "manuscript.pdf"])
     assert "random weights" in (out / "table-2-notes.tex").read_text()
 
     kept = {file: file.stat().st_mtime_ns for file in out.glob("[cs]*/runs/*/*/metrics.json")}

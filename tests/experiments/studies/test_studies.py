@@ -149,6 +149,19 @@ def test_a_later_call_adds_to_a_study_and_erases_nothing(cli, refusal, benchmark
     assert encoders[0] == encoders[1]
 
 
+def test_an_added_row_stays_in_a_call_without_it_until_it_is_deleted(cli, benchmark, tmp_path):
+    command, study = benchmark(seeds=[0], settings={"trainer.max_epochs": 1}), tmp_path / "study"
+    cli(*command, "--methods", "anomexpert_baselines.DSMIL", "--data.split.seed=5")
+    cli(*command)
+    assert pd.read_csv(study / "table.csv")["method"].tolist() == [*PAIR, "DSMIL"]
+    caption = (study / "table.tex").read_text().splitlines()[1]
+    assert "other cases than AnomExpert, and not comparable: DSMIL." in caption
+    shutil.rmtree(study / "runs/DSMIL")
+    cli(*command)
+    assert pd.read_csv(study / "table.csv")["method"].tolist() == list(PAIR)
+    assert "other cases" not in (study / "table.tex").read_text()
+
+
 def test_a_study_that_is_killed_while_it_encodes_knows_its_definition(
     benchmark, tmp_path, monkeypatch
 ):
