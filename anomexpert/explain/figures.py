@@ -1,7 +1,9 @@
 """The figures of `explain`."""
 
 import math
+import textwrap
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -26,6 +28,7 @@ PICTURE_SIDE, IN_A_STRIP, STRIPS_IN_A_ROW = 128, 4, 3
 MOST_ERRORS = 9
 PAGE_WIDTH, ON_A_PAGE = 7.0, (5, 3)
 """In a manuscript: the width in inches, then the strips in a row and the images in a strip."""
+LETTERS_ABOVE_A_STRIP, LETTER_WIDTH, LINE_HEIGHT = 18, 0.07, 0.16
 Strip = tuple[str, Sequence[Image]]
 
 
@@ -63,15 +66,23 @@ def prototypes_and_selection(
     """The gallery above the selection map, on one page of a manuscript."""
     if cache.reading.feature_bags:
         return selection_map(model, weights)
-    strips = [(prototype_title(model, number), members[number]) for number in sorted(members)]
-    heights = [0.3 + 0.68 * math.ceil(len(strips) / ON_A_PAGE[0]), 1 + 0.2 * len(weights)]
+    strips = [
+        (textwrap.fill(prototype_title(model, number), LETTERS_ABOVE_A_STRIP), members[number])
+        for number in sorted(members)
+    ]
+    row = 0.68 + LINE_HEIGHT * max(title.count("\n") for title, _ in strips)
+    heights = [0.3 + row * math.ceil(len(strips) / ON_A_PAGE[0]), 1 + 0.2 * len(weights)]
     figure = Figure(figsize=(PAGE_WIDTH, sum(heights)), layout="constrained")
     grid = figure.add_gridspec(2, 1, height_ratios=heights)
     above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     above.suptitle("(a) The images nearest to each prototype in use", x=0.01, ha="left")
     _draw_strips(above, strips, cache, *ON_A_PAGE)
     below.suptitle("(b) Mean selection weight of each prototype, by class", x=0.01, ha="left")
-    _draw_heat_map(below.add_subplot(), model, weights.numpy(), model.class_names, "Weight")
+    panel = below.add_subplot()
+    _draw_heat_map(panel, weights.numpy(), model.class_names, "Weight")
+    # The prototypes' names are in the gallery, and would leave the map no room.
+    numbers = np.arange(weights.shape[1])
+    panel.set_xticks(numbers + 0.5, [f"P{number}" for number in numbers], rotation=90)
     return figure
 
 
@@ -129,13 +140,12 @@ def risk_plot(probabilities: Array, labels: Array, is_kept: Array) -> Figure:
 
 def _heat_map(model: CaseClassifier, values: Array, rows: Sequence[str], unit: str) -> Figure:
     figure, panel = new_chart(1.6 + 0.3 * len(rows), WIDTH)
-    _draw_heat_map(panel, model, values, rows, unit)
+    _draw_heat_map(panel, values, rows, unit)
+    _label_prototypes(panel, model, values.shape[1], offset=0.5)
     return figure
 
 
-def _draw_heat_map(
-    panel: Axes, model: CaseClassifier, values: Array, rows: Sequence[str], unit: str
-) -> None:
+def _draw_heat_map(panel: Axes, values: Array, rows: Sequence[str], unit: str) -> None:
     panel.figure.colorbar(panel.pcolormesh(values, cmap="Blues", vmin=0), label=unit, pad=0.01)
     if values.dtype.kind == "i":
         for row, column in np.argwhere(values):
@@ -146,17 +156,22 @@ def _draw_heat_map(
             )
     panel.set_yticks(np.arange(len(rows)) + 0.5, rows)
     panel.invert_yaxis()
-    _label_prototypes(panel, model, values.shape[1], offset=0.5)
 
 
 def _label_prototypes(panel: Axes, model: CaseClassifier, count: int, offset: float = 0) -> None:
+    """The figure grows by the length of the prototypes' names, which stand upright below it."""
     titles = [prototype_title(model, number) for number in range(count)]
+    longest = max(map(len, model.provenance.prototype_names.values()), default=0)
+    figure = cast(Figure, panel.figure)
+    figure.set_figheight(figure.get_figheight() + LETTER_WIDTH * longest)
     panel.set_xticks(np.arange(count) + offset, titles, rotation=90)
 
 
 def _strips(strips: Sequence[Strip], cache: ImageCache) -> Figure:
     rows, lines = math.ceil(len(strips) / STRIPS_IN_A_ROW), 1 + strips[0][0].count("\n")
-    figure = Figure(figsize=(WIDTH, rows * (1.05 + 0.16 * lines) + 0.3), layout="constrained")
+    figure = Figure(
+        figsize=(WIDTH, rows * (1.05 + LINE_HEIGHT * lines) + 0.3), layout="constrained"
+    )
     _draw_strips(figure, strips, cache, STRIPS_IN_A_ROW, IN_A_STRIP)
     return figure
 

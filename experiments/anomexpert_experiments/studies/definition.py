@@ -199,8 +199,8 @@ def read_study(name: str) -> Study:
     # A section whose entries are all commented out is null.
     content = {key: value for key, value in content.items() if value is not None}
     try:
-        study = StudyFile(**typed_keys(content))
+        study = Study(**typed_keys(content), name=file.stem)
         bases = [str(find_config(base, relative_to=file.parent)) for base in listed(study.base)]
-        return Study(**vars(study) | {"base": bases}, name=file.stem)
+        return replace(study, base=bases)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
