@@ -158,7 +158,8 @@ def wandb_run(
     try:
         # Lightning would take over a run that a notebook has open, which may be online.
         if wandb.run is not None:
-            logger._experiment = wandb.init(**logger._wandb_init | {"reinit": "create_new"})
+            logger._wandb_init["reinit"] = "create_new"
+            logger._experiment = wandb.init(**logger._wandb_init)
         run = logger.experiment
     except wandb.Error as error:
         raise InputError(
