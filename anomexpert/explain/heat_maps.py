@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import matplotlib
@@ -34,18 +35,25 @@ def meaning_of_colour(of_novelty: bool) -> str:
 
 
 def heat_layer(heat_map: Tensor, size: tuple[int, int]) -> PIL.Image.Image:
-    """An RGBA picture of this width and height. Where the weight is zero, it is clear."""
+    """A picture of this width and height. Where the weight is zero, it is clear."""
     smooth = PIL.Image.fromarray(heat_map.numpy()).resize(size, PIL.Image.Resampling.BICUBIC)
-    # Few levels keep a page with many images small.
-    weights = (np.asarray(smooth).clip(0, 1) * LEVELS).round() / LEVELS
+    # Few levels keep a page with many images small, and a palette makes it quick to write.
+    layer = PIL.Image.fromarray((np.asarray(smooth).clip(0, 1) * LEVELS).round().astype(np.uint8))
+    layer.putpalette(_palette(), "RGBA")
+    return layer
+
+
+@cache
+def _palette() -> bytes:
+    weights = np.linspace(0, 1, LEVELS + 1)
     opacity = MOST_OPAQUE * (3 * weights).clip(max=1)
-    return PIL.Image.fromarray(matplotlib.colormaps[COLOURS](weights, opacity, bytes=True))
+    return np.asarray(matplotlib.colormaps[COLOURS](weights, opacity, bytes=True)).tobytes()
 
 
 def overlaid(pixels: NDArray[Any], heat_map: Tensor) -> NDArray[Any]:
     """RGB pixels of an image as the model reads it, at any size, under its heat map."""
     picture = PIL.Image.fromarray(pixels).convert("RGBA")
-    picture.alpha_composite(heat_layer(heat_map, picture.size))
+    picture.alpha_composite(heat_layer(heat_map, picture.size).convert("RGBA"))
     return np.asarray(picture.convert("RGB"))
 
 

@@ -269,7 +269,7 @@ def test_a_case_page_lays_the_map_on_the_spot_and_can_hide_it(predicted, spots, 
     scan, heat = figure.locator("img").all()
     assert scan.bounding_box() == heat.bounding_box()
     layer = Image.open(io.BytesIO(base64.b64decode(heat.get_attribute("src").partition(",")[2])))
-    green = np.asarray(layer.resize((WIDTH, HEIGHT)))[..., 1]
+    green = np.asarray(layer.convert("RGBA").resize((WIDTH, HEIGHT)))[..., 1]
     y, x = np.unravel_index(green.argmax(), green.shape)
     assert np.asarray(Image.open(spots.with_name("7-0.png")))[y, x] >= 190
     page.get_by_label("Show heat maps").uncheck()
