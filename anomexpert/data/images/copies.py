@@ -118,9 +118,11 @@ def copies_among(images: Sequence[Image], cache: ImageCache, kept: Array) -> Arr
     for start in range(0, len(keys), CHUNK):
         thumbnails = [store[key] for key in keys[start : start + CHUNK]]
         is_copy = np.array([_pixel_digest(pixels).tobytes() in known for pixels in thumbnails])
-        for axes in ((), (0,), (1,), (0, 1)):
-            mirrored = [np.flip(pixels, axes) for pixels in thumbnails]
-            is_copy |= have_a_copy(sketches(mirrored), kept)
+        # A mirrored image has the mirrored texture.
+        textures = _textures(thumbnails).reshape(len(thumbnails), CENTRE.stop - CENTRE.start, -1)
+        for axes in ((), (1,), (2,), (1, 2)):
+            mirrored = np.flip(textures, axes).reshape(len(thumbnails), -1)
+            is_copy |= have_a_copy(_sketches_of(mirrored), kept)
         found.append(is_copy)
     return np.concatenate(found)
 
@@ -212,7 +214,10 @@ def sketches(thumbnails: Sequence[Array]) -> Array:
     sketches differ estimates the angle between the textures, as a share of 180°. An image with no
     texture gets zeros.
     """
-    textures = _textures(thumbnails)
+    return _sketches_of(_textures(thumbnails))
+
+
+def _sketches_of(textures: Array) -> Array:
     has_texture = np.linalg.norm(textures, axis=1, keepdims=True) > 0.99
     return np.packbits((textures @ _projections(textures.shape[1]) > 0) & has_texture, axis=1)
 
