@@ -1,7 +1,7 @@
 """What flows through every method: a `CaseBatch` in, `Bags` between, a `Diagnosis` out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -142,6 +142,11 @@ class Diagnosis:
     def lacks_a_plane(self) -> bool:
         """Whether its novelty comes from a usual plane, and not from a patch."""
         return self.novelty_maps is not None and self.novelty != self.novelty_maps.max().item()
+
+    def without_features(self) -> "Diagnosis":
+        """The maps are copied, since they are views of the features and would keep them alive."""
+        heat, novelty = (m if m is None else m.clone() for m in (self.heat_maps, self.novelty_maps))
+        return replace(self, features=None, heat_maps=heat, novelty_maps=novelty)
 
     @classmethod
     def class_blind(

@@ -1,7 +1,7 @@
 """From a model and a site's cases to the adapted model, and to what it does out of fold."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from anomexpert.adaptation import familiarity, head
-from anomexpert.adaptation.familiarity import SiteDifference
-from anomexpert.bags import features_of
+from anomexpert.adaptation.familiarity import Moments, SiteDifference
 from anomexpert.data.cases import Case, is_synthetic
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.data.images.copies import picture_numbers
@@ -24,7 +23,7 @@ from anomexpert.evaluation.thresholds import FEWEST_CASES
 from anomexpert.inference import leaks
 from anomexpert.inference.decision import DecisionRule, Prediction
 from anomexpert.inference.fitting import HeldOut, fit_decision
-from anomexpert.inference.predictor import Predictor
+from anomexpert.inference.predictor import FeatureReader, Predictor
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import Calibration
 from anomexpert.tasks import Task
@@ -86,8 +85,9 @@ def adapt(
     require(not task.learns_from_normal_alone, f"A novelty model is not adapted: {TRAIN_ANEW}")
     cases = labelled_for(task, cases)
     _require_enough(task, cases, "")
-    before = Predictor(model, cache).predict(cases)
-    difference = SiteDifference.of(known, _bags(before))
+    predictor = Predictor(model, cache)
+    before, read = predictor.predict(cases, keep_features=False), predictor.feature_reader(cases)
+    difference, remoteness = familiarity.compared_with(known, map(read, cases))
     require(
         same_organ or not difference.suggests_another_organ or _ranks_above_chance(task, before),
         "These exams seem to show another organ. The typical one lies "
@@ -95,17 +95,19 @@ def adapt(
         "and no labels show that it can diagnose them. Train a new model with `anomexpert fit`. "
         "If you have checked that they show the same organ, add --same-organ.",
     )
-    before, left_out = _usable(model, before, cache, same_organ)
+    strays = [False] * len(cases) if same_organ else familiarity.are_strays(remoteness)
+    before, left_out = _usable(model, before, cache, strays)
     cases = [prediction.case for prediction in before]
     _require_enough(task, cases, "".join(f" Left out: {n} {why}." for why, n in left_out.items()))
 
     fold_of = dealt_folds(cases, FOLDS, seed=0)
-    site = _Site(model, before, np.array([fold_of[case.patient] for case in cases]))
+    site = _Site(predictor, read, before, np.array([fold_of[case.patient] for case in cases]))
     logits, gain = site.best_logits()
     after = site.out_of_fold(logits)
-    model.decision_rule = site.rule(logits, np.ones(len(cases), bool), _is_proven(gain))
+    everyone, local = np.ones(len(cases), bool), familiarity.centred_on(known, site.moments)
+    model.decision_rule = site.rule(logits, everyone, local, _is_proven(gain))
     if _is_proven(gain):
-        head.refit_head(model, *site.labelled_among(np.ones(len(cases), bool)))
+        site.refit_head(everyone)
     leaks.note_further_cases(model, cases, cache)
     provenance = model.provenance
     provenance.trained_on_synthetic |= is_synthetic(cases)
@@ -116,20 +118,18 @@ def adapt(
 
 
 def _usable(
-    model: TrainedModel, predictions: list[Prediction], cache: ImageCache, same_organ: bool
+    model: TrainedModel, predictions: list[Prediction], cache: ImageCache, strays: list[bool]
 ) -> tuple[list[Prediction], dict[str, int]]:
     """Seen cases would set thresholds that are too good, and strays would become familiar."""
-    assert model.calibration is not None
     cases = [prediction.case for prediction in predictions]
     seen = leaks.seen_images(model, cases, cache)
     known = leaks.seen_patients(model, cases) or [False] * len(cases)
-    strays = familiarity.are_strays(model.calibration, _bags(predictions))
     flags = zip(seen, known, _are_repeats(cases, cache), strays, strict=True)
     reasons = [
         "with images that the model has seen" if is_seen
         else _OF_KNOWN_PATIENTS if is_known
         else "whose images are all blank, or copies of other cases' images" if is_repeat
-        else "that seem to show another organ" if is_stray and not same_organ
+        else "that seem to show another organ" if is_stray
         else ""
         for is_seen, is_known, is_repeat, is_stray in flags
     ]  # fmt: skip
@@ -216,10 +216,6 @@ def _is_proven(gain: Estimate | None) -> bool:
     return gain is not None and gain.low > 0 and gain.value >= LEAST_GAIN
 
 
-def _bags(predictions: Sequence[Prediction]) -> list[Tensor]:
-    return [features_of(prediction.diagnosis) for prediction in predictions]
-
-
 def _logits(predictions: Sequence[Prediction]) -> Tensor:
     return torch.stack([prediction.diagnosis.logits for prediction in predictions])
 
@@ -227,22 +223,30 @@ def _logits(predictions: Sequence[Prediction]) -> Tensor:
 class _Site:
     """The cases in their folds. An argument `among` says which cases a step may learn from."""
 
-    def __init__(self, model: TrainedModel, before: list[Prediction], folds: Array) -> None:
+    def __init__(
+        self, predictor: Predictor, read: FeatureReader, before: list[Prediction], folds: Array
+    ) -> None:
+        model = predictor.model
         assert model.calibration is not None
         self.model, self.task, self.known = model, model.diagnostic_task, model.calibration
-        self.before, self.bags = before, _bags(before)
+        self.predictor, self.read, self.before = predictor, read, before
         self.cases = [prediction.case for prediction in before]
         self.is_labelled = np.array([bool(case.label) for case in self.cases])
         self.folds = [folds == name for name in np.unique(folds)]
+        self.moments = [Moments.of(self._bags(f), len(self.known.centre)) for f in self.folds]
         self.distances = torch.zeros(len(before))
         """From the images of the other folds."""
-        for fold in self.folds:
-            others = familiarity.centred_on(self.known, list(compress(self.bags, ~fold)))
-            self.distances[fold] = others.distances(compress(self.bags, fold))
+        for at, fold in enumerate(self.folds):
+            others = familiarity.centred_on(self.known, self.moments[:at] + self.moments[at + 1 :])
+            self.distances[fold] = others.distances(self._bags(fold))
 
-    def labelled_among(self, among: Array) -> tuple[list[Case], list[Tensor]]:
+    def _bags(self, among: Array) -> Iterator[Tensor]:
+        return map(self.read, compress(self.cases, among))
+
+    def refit_head(self, among: Array) -> None:
         chosen = among & self.is_labelled
-        return list(compress(self.cases, chosen)), list(compress(self.bags, chosen))
+        cases = list(compress(self.cases, chosen))
+        head.refit_head(self.model, cases, _logits(self.before)[chosen], self.read)
 
     def best_logits(self) -> tuple[Tensor, Estimate | None]:
         """The present head's, or those of refitted heads out of fold if they prove better."""
@@ -253,9 +257,9 @@ class _Site:
         refitted = present.clone()
         for fold in self.folds:
             with head.restoring_head(self.model):
-                head.refit_head(self.model, *self.labelled_among(~fold))
-                held_out = list(compress(self.cases, fold)), list(compress(self.bags, fold))
-                refitted[fold] = head.logits_of(self.model, *held_out)
+                self.refit_head(~fold)
+                held_out = self.predictor.each_diagnosis(list(compress(self.cases, fold)))
+                refitted[fold] = torch.stack([diagnosis.logits for diagnosis in held_out])
         old, new = (_areas(self.task, self.cases, logits) for logits in (present, refitted))
         gain = Estimate(float(new[0] - old[0]), *interval((new - old)[1:]))
         return refitted if _is_proven(gain) else present, gain
@@ -263,19 +267,22 @@ class _Site:
     def out_of_fold(self, logits: Tensor) -> list[Prediction]:
         after = list(self.before)
         for fold in self.folds:
-            rule = self.rule(logits, ~fold, is_out_of_fold=True)
+            # The distances are known, so the rule needs no description of the other folds' images.
+            rule = self.rule(logits, ~fold, self.known, is_out_of_fold=True)
             for index in np.flatnonzero(fold):
                 diagnosis = replace(self.before[index].diagnosis, logits=logits[index])
-                after[index] = rule.decide(self.task, self.cases[index], diagnosis)
+                case, distance = self.cases[index], self.distances[index]
+                after[index] = rule.decide(self.task, case, diagnosis, distance)
         return after
 
-    def rule(self, logits: Tensor, among: Array, is_out_of_fold: bool) -> DecisionRule:
+    def rule(
+        self, logits: Tensor, among: Array, images: Calibration, is_out_of_fold: bool
+    ) -> DecisionRule:
         diagnoses = [prediction.diagnosis for prediction in self.before]
         labels, people = [case.label for case in self.cases], [case.person for case in self.cases]
         everyone = HeldOut.of(diagnoses, labels, people, self.distances, is_out_of_fold)
         held_out = replace(everyone, logits=logits).part(among.tolist())
-        local = familiarity.centred_on(self.known, list(compress(self.bags, among)))
-        aims = replace(self.model.decision_rule, calibration=local)
+        aims = replace(self.model.decision_rule, calibration=images)
         rule = fit_decision(self.task, held_out, aims)
         assert rule.calibration is not None
         if not (known := list(filter(None, held_out.labels))):

@@ -6,12 +6,10 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from anomexpert.bags import CaseBatch
 from anomexpert.data.cases import Case
-from anomexpert.data.variables import values_of
 from anomexpert.encoders import Encoder
-from anomexpert.inference.diagnosing import diagnose, on_device
-from anomexpert.inference.predictor import CASES_IN_A_BATCH
+from anomexpert.inference.diagnosing import on_device
+from anomexpert.inference.predictor import CASES_IN_A_BATCH, FeatureReader, batch_of
 from anomexpert.inference.trained_model import TrainedModel
 from anomexpert.inference.uncertainty import Calibration
 
@@ -38,36 +36,27 @@ def restoring_head(model: TrainedModel) -> Iterator[None]:
                 parameter.copy_(value)
 
 
-def refit_head(model: TrainedModel, cases: Sequence[Case], bags: Sequence[Tensor]) -> None:
-    """The loss is taken after calibration, so that no step is spent on the site's mere offset."""
+def refit_head(
+    model: TrainedModel, cases: Sequence[Case], present: Tensor, read: FeatureReader
+) -> None:
+    """The loss is taken after calibration, so that no step is spent on the site's mere offset.
+
+    `present` has the cases' logits from the head as it is.
+    """
     task, parameters = model.diagnostic_task, head_parameters(model)
     targets = task.targets([case.label for case in cases])
-    site = Calibration.neutral().fitted(task, logits_of(model, cases, bags), targets)
+    site = Calibration.neutral().fitted(task, present, targets)
     optimiser = torch.optim.Adam(parameters, LEARNING_RATE)
     random = torch.Generator().manual_seed(0)
     orders = [torch.randperm(len(cases), generator=random) for _ in range(EPOCHS)]
     model.eval()  # Without dropout and jitter, the same cases always give the same head.
     for chosen in torch.cat(orders).split(CASES_IN_A_BATCH)[:MOST_STEPS]:
-        batch = _batch(model, [cases[i] for i in chosen], [bags[i] for i in chosen])
+        part = [cases[i] for i in chosen]
+        batch = batch_of(model, part, list(map(read, part)))
         logits = site.logits(model.forward(on_device(batch, model.device)).logits)
         optimiser.zero_grad()
-        task.case_losses(logits, batch.labels.to(model.device)).mean().backward(inputs=parameters)
+        task.case_losses(logits, targets[chosen].to(model.device)).mean().backward(
+            inputs=parameters
+        )
         optimiser.step()
     optimiser.zero_grad()
-
-
-def logits_of(model: TrainedModel, cases: Sequence[Case], bags: Sequence[Tensor]) -> Tensor:
-    starts = range(0, len(cases), CASES_IN_A_BATCH)
-    parts = (slice(start, start + CASES_IN_A_BATCH) for start in starts)
-    batches = [_batch(model, cases[part], bags[part]) for part in parts]
-    return torch.stack([diagnosis.logits for diagnosis in diagnose(model, batches)])
-
-
-def _batch(model: TrainedModel, cases: Sequence[Case], bags: Sequence[Tensor]) -> CaseBatch:
-    return CaseBatch(
-        torch.cat([*bags]),
-        tuple(map(len, bags)),
-        model.diagnostic_task.targets([case.label for case in cases]),
-        case_ids=tuple(case.id for case in cases),
-        variables=values_of(model.clinical_variables, cases),
-    )

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from anomexpert.bags import features_of
 from anomexpert.data.cases import Case, is_synthetic, without_repeats
 from anomexpert.data.images.cache import ImageCache
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
@@ -46,7 +45,10 @@ class Explanation:
         cases_of: dict[CaseClassifier, list[Case]] = {}
         for case in cases:
             cases_of.setdefault(self.model_of.get(case.id, model), []).append(case)
-        self.by_model = {m: Predictor(m, cache).predict(part) for m, part in cases_of.items()}
+        self.by_model = {
+            m: Predictor(m, cache).predict(part, keep_features=False)
+            for m, part in cases_of.items()
+        }
         by_id = {p.case.id: p for part in self.by_model.values() for p in part}
         self.predictions = [by_id[case.id] for case in cases]
         self.members = prototype_members(self.by_model[model])
@@ -99,22 +101,23 @@ class Explanation:
         if scored:
             self.figures["planes"] = figures.plane_map(self.model, scored, count)
         if scored and any(image.plane for case in training for image in case.images):
-            training = without_repeats(training)
-            trained = Predictor(self.model, self.cache).diagnose(training)
+            training, predictor = without_repeats(training), Predictor(self.model, self.cache)
+            trained = [found.without_features() for found in predictor.each_diagnosis(training)]
             planes = name_prototypes(with_planes(training, nearest_prototypes(trained)))
             self.scores["prototypes"] = plane_metrics(planes, scored)
-            whole = self.model.encoder.whole_views
+            read = predictor.feature_reader([*training, *cases])
             self.scores["kmeans"] = scores.kmeans_plane_metrics(
-                with_planes(training, [whole(features_of(d)) for d in trained]),
-                with_planes(cases, [whole(features_of(d)) for d in diagnoses]),
-                count,
+                training, cases, lambda case: self.model.encoder.whole_views(read(case)), count
             )
 
     def _add_evidence(self) -> None:
         if areas := scores.evidence_areas(self.model, self.predictions):
             self.scores |= {"evidence_auc": float(np.mean(areas)), "evidence_auc_cases": len(areas)}
         self.scores |= pointing_scores(self.predictions)
-        curves = [scores.deletion_curves(*pair) for pair in self.by_model.items()]
+        curves = []
+        for model, part in self.by_model.items():
+            read = Predictor(model, self.cache).feature_reader([p.case for p in part])
+            curves.append(scores.deletion_curves(model, part, read))
         sizes = [len(part) for part in self.by_model.values()]
         self.scores["deletion"] = curves[0] | {
             name: np.average([curve[name] for curve in curves], axis=0, weights=sizes).tolist()

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -9,33 +10,42 @@ from scipy.cluster import vq
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from anomexpert.bags import CaseBatch, features_of
-from anomexpert.data.variables import values_of
+from anomexpert.data.cases import Case
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.explain.evidence import evidence_for, leading_classes, weight_in_answer
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.diagnosing import diagnose
-from anomexpert.inference.predictor import CASES_IN_A_BATCH
+from anomexpert.inference.predictor import CASES_IN_A_BATCH, FeatureReader, batch_of
+from anomexpert.inference.scoring import with_planes
 from anomexpert.module import CaseClassifier
+from anomexpert.progress import progress_bar
 
 REMOVED_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 RANDOM_DRAWS = 3
 
 
 def kmeans_plane_metrics(
-    training: Sequence[tuple[Tensor, str]], scored: Sequence[tuple[Tensor, str]], centres: int
+    training: Sequence[Case], scored: Sequence[Case], read: FeatureReader, centres: int
 ) -> dict[str, float]:
-    """`plane_metrics` of k-means on (backbone features, plane) images, as a yardstick."""
-    points = [np.stack([features for features, _ in images]) for images in (training, scored)]
-    count = min(centres, len(np.unique(points[0], axis=0)))
-    with warnings.catch_warnings(action="ignore"):  # An empty cluster is only one centre fewer.
-        found, _ = vq.kmeans2(points[0], count, iter=30, minit="++", rng=0)
+    """`plane_metrics` of k-means on the features that `read` gives, as a yardstick."""
+    found = _kmeans(training, read, centres)
     labelled = [
-        list(zip(vq.vq(rows, found)[0].tolist(), (plane for _, plane in images), strict=True))
-        for rows, images in zip(points, (training, scored), strict=True)
+        with_planes(cases, [vq.vq(read(case).numpy(), found)[0].tolist() for case in cases])
+        for cases in (training, scored)
     ]
     return plane_metrics(name_prototypes(labelled[0]), labelled[1])
+
+
+def _kmeans(cases: Sequence[Case], read: FeatureReader, centres: int) -> Array:
+    """Of the images whose plane is known."""
+    # The copy lets go of the columns that `read` has cut off.
+    images = with_planes(cases, [read(case).numpy().copy() for case in cases])
+    points = np.stack([features for features, _ in images])
+    del images
+    count = min(centres, len({hash(row.tobytes()) for row in points}))
+    with warnings.catch_warnings(action="ignore"):  # An empty cluster is only one centre fewer.
+        return np.asarray(vq.kmeans2(points, count, iter=30, minit="++", rng=0)[0])
 
 
 def evidence_areas(model: CaseClassifier, predictions: Sequence[Prediction]) -> list[float]:
@@ -56,43 +66,41 @@ def evidence_areas(model: CaseClassifier, predictions: Sequence[Prediction]) -> 
 
 
 def deletion_curves(
-    model: CaseClassifier, predictions: Sequence[Prediction]
+    model: CaseClassifier, predictions: Sequence[Prediction], read: FeatureReader
 ) -> dict[str, list[float]]:
     """The mean probability of the predicted class as images are removed. One always stays.
 
     For a number, it is the mean distance of the estimate from that of the whole exam.
     """
     task = model.diagnostic_task
-    whole = task.probabilities(torch.stack([p.diagnosis.logits for p in predictions]))
+    whole = torch.stack([p.diagnosis.logits for p in predictions])
     random = np.random.default_rng(0)
     names = [leading_classes(model, prediction)[0] for prediction in predictions]
     classes = [model.class_names.index(name) for name in names]
-    variables = values_of(model.clinical_variables, [prediction.case for prediction in predictions])
-
-    def batch(bags: Sequence[Tensor], cases: slice) -> CaseBatch:
-        images = CaseBatch(torch.cat([*bags[cases]]), tuple(map(len, bags[cases])), torch.empty(0))
-        return images._replace(variables=None if variables is None else variables[cases])
-
-    def curve(orders: Sequence[Array]) -> list[float]:
-        means = []
-        for share in REMOVED_SHARES:
-            bags = [
-                _without_first(features_of(p.diagnosis), order, share)
-                for p, order in zip(predictions, orders, strict=True)
-            ]
-            starts = range(0, len(bags), CASES_IN_A_BATCH)
-            batches = [batch(bags, slice(start, start + CASES_IN_A_BATCH)) for start in starts]
-            logits = torch.stack([diagnosis.logits for diagnosis in diagnose(model, batches)])
-            found = task.after_deletion(task.probabilities(logits), whole)
-            means.append(found[range(len(bags)), classes].mean().item())
-        return means
-
     strongest = [(-weight_in_answer(model, p)).argsort().numpy() for p in predictions]
-    shuffled = [curve([random.permutation(o) for o in strongest]) for _ in range(RANDOM_DRAWS)]
+    shuffled = [[random.permutation(order) for order in strongest] for _ in range(RANDOM_DRAWS)]
+    # (orders, shares, cases, classes). At the first share, no image is removed.
+    logits = whole.repeat(1 + RANDOM_DRAWS, len(REMOVED_SHARES), 1, 1)
+    starts = range(0, len(predictions), CASES_IN_A_BATCH)
+    for start in progress_bar("Removing images", starts, delay=1):
+        part = slice(start, start + CASES_IN_A_BATCH)
+        cases = [prediction.case for prediction in predictions[part]]
+        bags = list(map(read, cases))
+        for orders, of_orders in zip([strongest, *shuffled], logits, strict=True):
+            for share, of_share in zip(REMOVED_SHARES[1:], of_orders[1:], strict=True):
+                left = list(map(_without_first, bags, orders[part], repeat(share)))
+                found = diagnose(model, [batch_of(model, cases, left)])
+                of_share[part] = torch.stack([diagnosis.logits for diagnosis in found])
+
+    def mean(of_share: Tensor) -> float:
+        found = task.after_deletion(task.probabilities(of_share), task.probabilities(whole))
+        return found[range(len(classes)), classes].mean().item()
+
+    first, *others = [list(map(mean, of_orders)) for of_orders in logits]
     return {
         "removed": list(REMOVED_SHARES),
-        "strongest_first": curve(strongest),
-        "random": np.mean(shuffled, axis=0).tolist(),
+        "strongest_first": first,
+        "random": np.mean(others, axis=0).tolist(),
     }
 
 

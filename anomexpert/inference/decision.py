@@ -69,6 +69,9 @@ class Prediction:
         label = float(self.case.label)
         return label < self.estimate.low or label > self.estimate.high
 
+    def without_features(self) -> "Prediction":
+        return replace(self, diagnosis=self.diagnosis.without_features())
+
 
 class Decided(NamedTuple):
     """What a rule makes of the logits of several cases. Each tensor has a row for each."""
@@ -116,7 +119,11 @@ class DecisionRule:
         others = self.referral.not_ruled_out(task, calibrated, predicted)
         return Decided(calibrated, predicted, confidence, others, others.any(dim=1) | is_unsure)
 
-    def decide(self, task: Task, case: Case, diagnosis: Diagnosis) -> Prediction:
+    def decide(
+        self, task: Task, case: Case, diagnosis: Diagnosis, distance: Tensor | None = None
+    ) -> Prediction:
+        """The case's `distance` from the training images is by default that of its features."""
+
         def by_class(values: Tensor) -> dict[str, float]:
             return dict(zip(task.probability_names, values.tolist(), strict=False))
 
@@ -129,7 +136,9 @@ class DecisionRule:
                 case, label, plain, {}, UNCALIBRATED, diagnosis, confidence, estimate=estimate
             )
         refer = UNCERTAIN if found.is_uncertain else ""
-        if self.calibration.is_unfamiliar(features_of(diagnosis)):
+        if distance is None:
+            distance = self.calibration.distance(features_of(diagnosis))
+        if distance > self.calibration.distance_threshold:
             refer = UNFAMILIAR
         elif self.novelty_limit.refers(task, found.predicted, torch.tensor(diagnosis.novelty or 0)):
             refer, diagnosis = NOVEL, showing_novelty(diagnosis)

@@ -1,8 +1,9 @@
 """From files to decided cases. Every command that applies a model goes through here."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache as memoised
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,6 @@ from anomexpert.data.images.cache import ImageCache, MemoryCache, images_of
 from anomexpert.data.images.encoding import cached_features
 from anomexpert.data.images.frames import unreadable_problems, with_frames
 from anomexpert.data.images.readers import ImageReading
-from anomexpert.data.images.store import ArrayStore
 from anomexpert.data.names import with_printable_names
 from anomexpert.data.selection import CohortRules
 from anomexpert.data.sources.labels import with_target
@@ -38,10 +38,13 @@ from anomexpert.inference.belonging import (
 from anomexpert.inference.decision import Prediction
 from anomexpert.inference.diagnosing import diagnose, evaluating
 from anomexpert.inference.trained_model import TrainedModel
+from anomexpert.progress import progress_bar
 
 CASES_IN_A_BATCH = 8
 IMAGES_IN_A_PART = 1000
 Source = str | Path | pd.DataFrame
+FeatureReader = Callable[[Case], Tensor]
+"""From a case to its (images, width) backbone features."""
 
 logger = logging.getLogger(__name__)
 
@@ -81,10 +84,10 @@ class Predictor:
     def listed(
         self,
         paths: Source | Sequence[Source],
-        sheet: SheetFormat,
-        select: CohortRules,
-        clinical: ClinicalFormat,
-        scans_only: bool,
+        sheet: SheetFormat = SheetFormat(),
+        select: CohortRules = CohortRules(),
+        clinical: ClinicalFormat = ClinicalFormat(),
+        scans_only: bool = True,
     ) -> Cohort:
         """The first half of `read`: each case's files and clinical variables."""
         given = [paths] if isinstance(paths, str | Path | pd.DataFrame) else paths
@@ -111,18 +114,25 @@ class Predictor:
         """The second half of `read`: each case's images, whose features are then in the cache."""
         return self._usable(with_frames(listed, self.cache, skip_unreadable, scans_only))
 
-    def predict(self, cases: Sequence[Case]) -> list[Prediction]:
-        """Each case's result, by the model's decision rule."""
+    def predict(self, cases: Sequence[Case], keep_features: bool = True) -> list[Prediction]:
+        """Each case's result, by the model's decision rule.
+
+        Args:
+            cases: Those that `read` gives, or those of a data module.
+            keep_features: Whether each diagnosis holds its images' features. Those of a large
+                cohort take gigabytes.
+        """
         self.model.input_needs().warn_of_odd_values(cases)
         task, rule = self.model.diagnostic_task, self.model.decision_rule
-        pairs = zip(cases, self.diagnose(cases), strict=True)
+        pairs = zip(cases, self.each_diagnosis(cases), strict=True)
         decided = (rule.decide(task, case, diagnosis) for case, diagnosis in pairs)
+        kept = decided if keep_features else map(Prediction.without_features, decided)
         lost, variables = self._lost_findings, self.model.clinical_variables
-        checked = (referred_for(p, lost.get(frozenset(p.case.images), "")) for p in decided)
+        checked = (referred_for(p, lost.get(frozenset(p.case.images), "")) for p in kept)
         return [referred_if_impossible(each, variables) for each in checked]
 
     def predict_in_parts(
-        self, listed: Cohort, skip_unreadable: bool, scans_only: bool
+        self, listed: Cohort, skip_unreadable: bool = False, scans_only: bool = True
     ) -> tuple[list[Prediction], Cohort]:
         """`encoded` and `predict`, for a cohort whose features would not fit in memory.
 
@@ -133,21 +143,44 @@ class Predictor:
         cohort = framed.without_cases()
         for cases in _in_parts(framed.cases):
             part = self._usable(replace(cohort, cases=cases))
-            predictions += map(_without_features, self.predict(part.cases))
+            predictions += self.predict(part.cases, keep_features=False)
             cohort = part.without_cases()
             self.cache.release_features()
         return predictions, replace(cohort, cases=[each.case for each in predictions])
 
     def diagnose(self, cases: Sequence[Case]) -> list[Diagnosis]:
         """Each case's logits and evidence."""
-        stores = self._encode(cases)
+        return list(self.each_diagnosis(cases))
+
+    def each_diagnosis(self, cases: Sequence[Case]) -> Iterator[Diagnosis]:
+        """`diagnose`, with only one batch's features in memory."""
+
+        @memoised
+        def views() -> Sequence[Tensor]:
+            sizes = [len(case.images) for case in cases]
+            return torch.tensor(self.cache.views(images_of(cases))).split(sizes)
+
+        read = self.feature_reader(cases)
         raise_problems(unreadable_problems(cases, self.cache))
-        diagnoses = diagnose(self.model, self._batches(cases, stores))
-        if all(d.heat_maps is None and d.novelty_maps is None for d in diagnoses):
-            return diagnoses
-        sizes = [len(case.images) for case in cases]
-        views = torch.tensor(self.cache.views(images_of(cases))).split(sizes)
-        return [replace(d, views=of_case) for d, of_case in zip(diagnoses, views, strict=True)]
+        for start in progress_bar("Reading cases", range(0, len(cases), CASES_IN_A_BATCH), delay=1):
+            part = cases[start : start + CASES_IN_A_BATCH]
+            batch = batch_of(self.model, part, list(map(read, part)))
+            for at, found in enumerate(diagnose(self.model, [batch]), start):
+                has_maps = found.heat_maps is not None or found.novelty_maps is not None
+                yield replace(found, views=views()[at]) if has_maps else found
+
+    def feature_reader(self, cases: Sequence[Case]) -> FeatureReader:
+        """Encode these cases. Their features stay in the cache until they are asked for."""
+        with evaluating(self.model):
+            encoders = backbones_of(self.model.encoder)
+            stores = [cached_features(self.cache, images_of(cases), each) for each in encoders]
+
+        def read(case: Case) -> Tensor:
+            keys = self.cache.keys(case.images)
+            parts = [np.array([store[key] for key in keys]) for store in stores]
+            return torch.from_numpy(np.hstack(parts))
+
+        return read
 
     def predict_folder(self, folder: Path, variables: Mapping[str, object]) -> Prediction:
         """The one exam in this folder, with its clinical variables by name."""
@@ -175,7 +208,7 @@ class Predictor:
 
     def _usable(self, cohort: Cohort) -> Cohort:
         """Without the cases that cannot be read, and without the files of another organ."""
-        stores, known = self._encode(cohort.cases), self.model.calibration
+        read, known = self.feature_reader(cohort.cases), self.model.calibration
         has_organs = not (self.cache.reading.feature_bags or self.model.ignores_images)
         # To a model of normal cases alone, a far image is the very thing to find.
         has_organs &= not self.model.diagnostic_task.learns_from_normal_alone
@@ -187,7 +220,7 @@ class Predictor:
                 continue
             foreign = []
             if known and has_organs:
-                foreign = foreign_files(known, case, self._features([case], stores))
+                foreign = foreign_files(known, case, read(case))
             usable.skipped += [Skipped(case.id, file, FOREIGN) for file in foreign]
             images = tuple(image for image in case.images if image.file not in foreign)
             usable.cases.append(replace(case, images=images))
@@ -203,25 +236,16 @@ class Predictor:
             return before if abs(float(before) - float(after)) > half_width else ""
         return "" if before == after or task.is_normal(before) else before
 
-    def _features(self, cases: Sequence[Case], stores: Sequence[ArrayStore]) -> Tensor:
-        keys = self.cache.keys(images_of(cases))
-        return torch.from_numpy(np.hstack([np.array([each[k] for k in keys]) for each in stores]))
 
-    def _encode(self, cases: Sequence[Case]) -> list[ArrayStore]:
-        with evaluating(self.model):
-            encoders = backbones_of(self.model.encoder)
-            return [cached_features(self.cache, images_of(cases), encoder) for encoder in encoders]
-
-    def _batches(self, cases: Sequence[Case], stores: Sequence[ArrayStore]) -> Iterator[CaseBatch]:
-        for start in range(0, len(cases), CASES_IN_A_BATCH):
-            part = cases[start : start + CASES_IN_A_BATCH]
-            yield CaseBatch(
-                self._features(part, stores),
-                tuple(len(case.images) for case in part),
-                self.model.diagnostic_task.targets([""] * len(part)),
-                case_ids=tuple(case.id for case in part),
-                variables=values_of(self.model.clinical_variables, part),
-            )
+def batch_of(model: TrainedModel, cases: Sequence[Case], bags: Sequence[Tensor]) -> CaseBatch:
+    """With no labels. `bags` has each case's (images, width) backbone features."""
+    return CaseBatch(
+        torch.cat([*bags]),
+        tuple(map(len, bags)),
+        model.diagnostic_task.targets([""] * len(cases)),
+        case_ids=tuple(case.id for case in cases),
+        variables=values_of(model.clinical_variables, cases),
+    )
 
 
 def _in_parts(cases: Sequence[Case]) -> Iterator[list[Case]]:
@@ -235,11 +259,3 @@ def _in_parts(cases: Sequence[Case]) -> Iterator[list[Case]]:
             part, images = [], 0
     if part:
         yield part
-
-
-def _without_features(prediction: Prediction) -> Prediction:
-    """The maps are copied, since they are views of the features and would keep them alive."""
-    found = prediction.diagnosis
-    heat, novelty = (m if m is None else m.clone() for m in (found.heat_maps, found.novelty_maps))
-    small = replace(found, features=None, heat_maps=heat, novelty_maps=novelty)
-    return replace(prediction, diagnosis=small)

@@ -1,6 +1,6 @@
 """How sure a model may be of a case, and whether it knows such images at all."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import median_low
@@ -64,11 +64,9 @@ class Calibration:
         """Describe the (images, width) backbone features of the training images."""
         centre, spread = centre_and_spread(training)
         standard = (training - centre) / spread
-        identity, moments = torch.eye(len(centre)), product(standard.T, standard) / len(standard)
-        root = torch.linalg.cholesky(moments + SHRINKAGE * identity)
-        inverse = torch.linalg.solve_triangular(root, identity, upper=False)
+        moments = product(standard.T, standard) / len(standard)
         # Rounded, it can be stored at half the size. The limits are fitted after the rounding.
-        whitening = (inverse.T / spread[:, None]).bfloat16().float()
+        whitening = whitening_from(moments, spread, SHRINKAGE).bfloat16().float()
 
         sizes = [len(diagnosis.evidence) for diagnosis in validation]
         known = replace(cls.neutral(), centre=centre, whitening=whitening.contiguous())
@@ -107,16 +105,13 @@ class Calibration:
         return self.image_distances(features).mean()
 
     def image_distances(self, features: Tensor) -> Tensor:
-        return self.whitened(features).square().sum(dim=1).sqrt().log1p()
+        return distances_of(self.whitened(features))
 
     def distances(self, bags: Iterable[Tensor]) -> Tensor:
         """(cases,), from each case's (images, width) backbone features."""
-        remaining, means = iter(bags), list[Tensor]()
-        # The whitening is large, so each product with it serves many cases.
-        while part := [bag[:, : len(self.centre)] for bag in islice(remaining, CASES_AT_ONCE)]:
-            each = self.image_distances(torch.cat(part)).split(list(map(len, part)))
-            means += [of_case.mean() for of_case in each]
-        return torch.stack(means)
+        parts = joined_bags(bags, len(self.centre))
+        each = (self.image_distances(images).split(sizes) for images, sizes in parts)
+        return torch.stack([of_case.mean() for of_part in each for of_case in of_part])
 
     def farthest_of(self, bags: Iterable[Tensor]) -> float:
         """The distance of the farthest single image of these cases, or 0 if they have none."""
@@ -128,10 +123,36 @@ class Calibration:
         return self.distance(features) > self.distance_threshold
 
 
+def distances_of(whitened: Tensor) -> Tensor:
+    return whitened.square().sum(dim=1).sqrt().log1p()
+
+
+def joined_bags(bags: Iterable[Tensor], width: int) -> Iterator[tuple[Tensor, list[int]]]:
+    """The first `width` columns of several cases at a time, with each case's number of images.
+
+    A whitening is large, so each product with it serves many cases.
+    """
+    remaining = iter(bags)
+    while part := [bag[:, :width] for bag in islice(remaining, CASES_AT_ONCE)]:
+        yield torch.cat(part), list(map(len, part))
+
+
 def centre_and_spread(features: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each channel of (images, width) features. Some are all but dead, so none has no spread."""
-    spread = features.std(dim=0, correction=0)
-    return features.mean(dim=0), spread + 0.1 * spread.mean() + 1e-6
+    """Of each channel of (images, width) features."""
+    return features.mean(dim=0), safe_spread(features.std(dim=0, correction=0))
+
+
+def safe_spread(deviations: Tensor) -> Tensor:
+    """Some channels are all but dead, so none has no spread."""
+    return deviations + 0.1 * deviations.mean() + 1e-6
+
+
+def whitening_from(moments: Tensor, spread: Tensor, shrinkage: float) -> Tensor:
+    """`moments` is the covariance of the features once they are divided by their `spread`."""
+    identity = torch.eye(len(spread))
+    root = torch.linalg.cholesky(moments + shrinkage * identity)
+    whitening: Tensor = torch.linalg.solve_triangular(root, identity, upper=False).T
+    return whitening / spread[:, None]
 
 
 def prototypes_in_effect(nearest: Tensor, prototypes: int) -> tuple[float, bool]:

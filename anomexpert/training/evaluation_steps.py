@@ -48,7 +48,7 @@ class EvaluationSteps(TrainedModel):
                 diagnosis = self.forward(batch)
         else:
             (batch,) = embed(self, [batch])
-            self._predictions += self._predict(batch, self.trainer.val_dataloaders)
+            self._keep_for_scores(batch, self.trainer.val_dataloaders)
             with evaluating(self):
                 diagnosis = self.forward(on_device(batch, self.device))
         self._validation.append((finite_logits(diagnosis, batch), batch.labels.cpu()))
@@ -68,7 +68,7 @@ class EvaluationSteps(TrainedModel):
             self.log(f"val/{name}", value, prog_bar=name in ("f1", "mae"))
 
     def test_step(self, batch: CaseBatch, batch_index: int) -> None:
-        self._predictions += self._predict(batch, self.trainer.test_dataloaders)
+        self._keep_for_scores(batch, self.trainer.test_dataloaders)
 
     def on_test_epoch_end(self) -> None:
         for name, value in self._take_scores().items():
@@ -113,6 +113,9 @@ class EvaluationSteps(TrainedModel):
         # The cases of a user's own loader do not have their values as text.
         variables = self.clinical_variables if _our_batches(loader) is not None else []
         return [referred_if_impossible(each, variables) for each in decided]
+
+    def _keep_for_scores(self, batch: CaseBatch, loader: object) -> None:
+        self._predictions += map(Prediction.without_features, self._predict(batch, loader))
 
     def _take_scores(self) -> dict[str, float]:
         predictions, self._predictions = self._predictions, []

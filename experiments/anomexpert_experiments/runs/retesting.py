@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from anomexpert import CaseBagDataModule, CohortRules, Predictor, SplitPlan, upgrade
-from anomexpert.adaptation.familiarity import SiteDifference
-from anomexpert.bags import features_of
+from anomexpert.adaptation.familiarity import compared_with
 from anomexpert.data.cases import Case, is_synthetic, raise_problems
 from anomexpert.data.identity import canonical, likeness
 from anomexpert.data.images.cache import images_of
@@ -109,11 +108,13 @@ def _new_site(trained: Trained, cases: list[Case], data: CaseBagDataModule) -> d
     """What the verdict on another cohort needs, besides the predictions."""
     if (known := trained.model.calibration) is None:
         return {}
-    bags = list(map(features_of, Predictor(trained.model, data.cache).diagnose(cases)))
+    read = Predictor(trained.model, data.cache).feature_reader(cases)
+    difference, _ = compared_with(known, map(read, cases))
+    usual_size = median_low(len(case.images) for case in cases)
     return {
         "home": trained.home(),
-        "difference": asdict(SiteDifference.of(known, bags)),
-        "exam_sizes": [known.exam_sizes and known.exam_sizes[1], median_low(map(len, bags))],
+        "difference": asdict(difference),
+        "exam_sizes": [known.exam_sizes and known.exam_sizes[1], usual_size],
     }
 
 

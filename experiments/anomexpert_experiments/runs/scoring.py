@@ -64,8 +64,11 @@ def score_splits(
     unseen_counts: dict[str, dict[str, Any]] = {}
     for split in filter(cases.__contains__, PREDICTION_FILES):
         folds = out_of_fold if out_of_fold and out_of_fold.split == split else None
-        asked = [*cases[split], *never_seen]
-        predictions = folds.predictions if folds else Predictor(model, data.cache).predict(asked)
+        if folds:
+            predictions = folds.predictions
+        else:
+            asked = [*cases[split], *never_seen]
+            predictions = Predictor(model, data.cache).predict(asked, keep_features=False)
         prefix = PREDICTION_FILES[split].removesuffix("predictions.csv")
         tables = {
             "predictions": predictions_table(predictions),

@@ -2,6 +2,7 @@
 
 import json
 import re
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import anomexpert
 from anomexpert.evaluation.accuracy import Sample
+from anomexpert.inference import uncertainty
 from anomexpert_experiments.reports.adaptation import change_of_share
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("adapting")]
@@ -154,6 +156,28 @@ def test_another_hospital_knows_its_own_patients_and_claims_no_more(
     sheets = edited(work / "later/cases.csv", "again.csv", again), work / "later/cases.csv"
     found = [read_json(tested(tmp_path / "new", sheet)[1] / "metrics.json") for sheet in sheets]
     assert [results["patient_ids_seen_in_training"] for results in found] == [20, None]
+
+
+@pytest.mark.parametrize("command", [["test"], ["explain"], ["adapt", "--no-onnx"]], ids=str)
+def test_no_command_holds_the_features_of_all_cases(cli, work, tmp_path, monkeypatch, command):
+    held, most = weakref.WeakSet(), []
+
+    def watched(make):
+        def made(*arguments, **options):
+            tensor = make(*arguments, **options)
+            if tensor.ndim == 2 and tensor.shape[1] == WIDTH:
+                held.add(tensor.untyped_storage())  # It lives as long as any view of it.
+                most.append(sum(storage.nbytes() for storage in held) / (4 * WIDTH * 4))
+            return tensor
+
+        return made
+
+    monkeypatch.setattr(torch, "from_numpy", watched(torch.from_numpy))
+    monkeypatch.setattr(torch, "cat", watched(torch.cat))
+    monkeypatch.setattr(uncertainty, "CASES_AT_ONCE", 8)
+    sheet = work / "site/cases.csv"
+    cli(command[0], work / "model", *command[1:], "--data.source", sheet, "--out", tmp_path / "out")
+    assert 8 <= max(most) < 50  # Of the site's 150 cases.
 
 
 def test_without_labels_only_what_is_familiar_changes(cli, work, capsys, tmp_path):
