@@ -13,17 +13,26 @@ os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # The tests run side by side, and so do the commands that they start.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-import lightning
-import numpy as np
-import pandas as pd
-import pytest
-import torch
-from PIL import Image
+from anomexpert_experiments.processor import lasting_objects
 
-from anomexpert.files.storage import printable
-from anomexpert_experiments.cli import main
+with lasting_objects():
+    import lightning
+    import numpy as np
+    import pandas as pd
+    import pytest
+    import torch
+    from PIL import Image
+
+    from anomexpert.files.storage import printable
+    from anomexpert_experiments.cli import main
 
 torch.set_num_threads(1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with lasting_objects():
+        return (yield)
 
 
 @pytest.fixture(autouse=True, scope="session")

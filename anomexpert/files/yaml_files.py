@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +108,7 @@ def read_yaml(file: Path, numbered: bool = False) -> dict[str, Any]:
         text = stream.read(MAX_BYTES + 1)
     require(len(text) <= MAX_BYTES, f"{file} is past a YAML file's limit of {MAX_BYTES:,} bytes.")
     try:
-        content = yaml.load(text, StrictLoader)
+        content = deepcopy(_loaded(text))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         problem = str(error.problem)
@@ -125,6 +127,12 @@ def read_yaml(file: Path, numbered: bool = False) -> dict[str, Any]:
     twice = [name for name, count in Counter(_dotted_names(content)).items() if count > 1]
     require(not twice, f"{file} sets {some(twice)} twice: by a dotted name, and in its section.")
     return dict(content)
+
+
+@lru_cache(32)
+def _loaded(text: bytes) -> Any:
+    """A command reads a preset or a run's config many times, and PyYAML is slow."""
+    return yaml.load(text, StrictLoader)
 
 
 def _dotted_names(settings: dict[Any, Any], prefix: str = "") -> Iterator[str]:

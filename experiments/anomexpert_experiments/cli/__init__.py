@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from difflib import get_close_matches
 from importlib import import_module
 
 from anomexpert.errors import InputError
 from anomexpert_experiments.cli import flags, preflight
 from anomexpert_experiments.messages import set_up_messages
-from anomexpert_experiments.processor import spin_briefly
+from anomexpert_experiments.processor import lasting_objects, spin_briefly
 
 COMMANDS = {
     "audit": "find broken files, leaks and shortcuts in a source",
@@ -53,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         given = flags.parse(command, arguments)
         preflight.check(command, given)
         spin_briefly()
-        module = import_module(f"{__name__}.{command.replace('-', '_')}")
+        with lasting_objects() if argv is None else nullcontext():
+            module = import_module(f"{__name__}.{command.replace('-', '_')}")
         set_up_messages()
         return int(module.main(given) or 0)
     except (InputError, OSError) as error:
