@@ -151,7 +151,9 @@ def as_plain_values(parser: ArgumentParser, config: Namespace) -> Settings:
                 callback[name] = value.value
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", rf"\s*{_NOT_PLAIN}")
-        return dict(storable(yaml.safe_load(parser.dump(config, skip_unset=False))))
+        # The parser has just checked the config, and that takes a fifth of a recipe's time.
+        text = parser.dump(config, skip_unset=False, skip_validation=True)
+    return dict(storable(yaml.safe_load(text)))
 
 
 def class_path_of(method: type) -> str:
