@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 LOWEST := .venv-lowest
-TEST := pytest --numprocesses 2 --dist loadgroup
+# A file stays with one worker, so that the runs which its tests share are trained once.
+TEST := pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # Read by the shell, not pasted into it, so that any path stays one word.
 override DATA := $(value DATA)

@@ -17,8 +17,6 @@ from anomexpert.data.cases import Case
 from anomexpert.data.phantom import write_phantom
 from anomexpert_experiments.cli import main
 
-pytestmark = pytest.mark.xdist_group("audit")
-
 
 @pytest.fixture(scope="module")
 def phantom(tmp_path_factory):

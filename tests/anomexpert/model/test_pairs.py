@@ -35,7 +35,6 @@ ENCODER = EncoderConfig(
     readout=Readout([0, 1], ["whole", "centre", "learned"]),
     plane_width=8,
 )
-together = pytest.mark.xdist_group("pairs")
 
 
 @pytest.mark.parametrize(
@@ -128,7 +127,6 @@ def diagnosed(model, pixels):
     return diagnose(model, [CaseBatch(pixels, (len(pixels),), torch.empty(0))])[0]
 
 
-@together
 @pytest.mark.slow
 def test_it_reads_the_change_and_finds_the_planes(trained):
     model, _, predictions = trained
@@ -141,7 +139,6 @@ def test_it_reads_the_change_and_finds_the_planes(trained):
         assert_close(found.evidence.sum(0) + model.evidence_bias(), found.logits.float())
 
 
-@together
 @pytest.mark.slow
 def test_order_batch_saving_and_onnx_change_nothing(trained, tmp_path):
     model, data, predictions = trained
@@ -156,7 +153,6 @@ def test_order_batch_saving_and_onnx_change_nothing(trained, tmp_path):
     assert not diagnosed(loaded, pixels[:1]).pair_evidence.any()
 
 
-@together
 @pytest.mark.slow
 def test_an_ensemble_and_a_page_keep_the_pairs(trained, tmp_path):
     model, data, (prediction, *_) = trained
@@ -169,7 +165,6 @@ def test_an_ensemble_and_a_page_keep_the_pairs(trained, tmp_path):
     assert page.select(".pair strong")[0].text.startswith(f"{abs(value):.2f}")
 
 
-@together
 @pytest.mark.slow
 def test_a_saved_ensemble_opens_with_names_for_its_prototypes(trained, tmp_path):
     anomexpert.save(trained[0], tmp_path / "model.ckpt")
@@ -179,7 +174,6 @@ def test_a_saved_ensemble_opens_with_names_for_its_prototypes(trained, tmp_path)
     assert anomexpert.load(tmp_path).provenance.prototype_names == {0: "four chambers"}
 
 
-@together
 @pytest.mark.slow
 def test_pairs_keep_their_places_among_padding(trained):
     model, _, (prediction, *_) = trained

@@ -21,7 +21,7 @@ from anomexpert_experiments.reports.accuracy.cohort import flow
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.accuracy.words import Methods
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("accuracy_report")]
+pytestmark = pytest.mark.slow
 ODD = r"=<b>$x_1$ & 5% \input{y}"
 QUICK = ["--trainer.max_epochs=3", "--wandb.mode=disabled"]
 FIT = ["fit", "--config=features", "--model=AttentionMIL", *QUICK]

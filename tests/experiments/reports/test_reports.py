@@ -21,7 +21,7 @@ from anomexpert_experiments.reports.study_tables import paper_table
 from anomexpert_experiments.reports.summary import summary_table
 from anomexpert_experiments.reports.verdict import verdict
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("reports")]
+pytestmark = pytest.mark.slow
 CLASSES = ("<script>document.title='run'</script>", "=cost_$5 & $6 #1")
 METHOD = r"=[a]_b|<b>%&\input{x} λ 心é"
 

@@ -16,7 +16,7 @@ from anomexpert.evaluation.accuracy import Sample
 from anomexpert.inference import uncertainty
 from anomexpert_experiments.reports.adaptation import change_of_share
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("adapting")]
+pytestmark = pytest.mark.slow
 FIT = ["fit", "--config=features", "--model=AttentionMIL", "--wandb.mode=disabled"]
 AIM = ["--trainer.max_epochs=4", "--operating_point=sensitivity=0.8"]
 WIDTH = 16

@@ -20,7 +20,7 @@ from anomexpert.presets.names import packaged_methods
 from anomexpert.training import clinical_weights
 from anomexpert_baselines import MeanNetMIL
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("clinical_runs")]
+pytestmark = pytest.mark.slow
 NOISE = [f"noise{number}" for number in range(5)]
 ENCODER = anomexpert.EncoderConfig(frozen=True, feature_width=6, neck_width=None)
 

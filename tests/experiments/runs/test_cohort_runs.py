@@ -12,7 +12,7 @@ from sklearn import metrics
 
 import anomexpert
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cohort_runs")]
+pytestmark = pytest.mark.slow
 SEVERAL = ["--data.target.kind", "multilabel"]
 GRADES = ["--data.target", "{kind: ordinal, order: [none, mild, bad]}"]
 STUDY = ["--folds", 3, "--keep-test", "--seeds", 1, "--jobs", 1]

@@ -20,7 +20,7 @@ from anomexpert.saving.int8 import agreement, write_int8
 from anomexpert.saving.onnx import write_onnx
 from anomexpert_experiments.cli import main
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("explanations")]
+pytestmark = pytest.mark.slow
 CLASSES = ("<script>document.title='run'</script>", "$spot$")
 NAME = "<b>four-chamber</b>"
 

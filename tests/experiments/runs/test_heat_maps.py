@@ -18,7 +18,6 @@ from anomexpert.data.images.cache import stack_pixels
 from anomexpert.inference.pointing import pointing_scores
 from anomexpert.saving.onnx import onnx_outputs
 
-pytestmark = pytest.mark.xdist_group("heat-maps")
 WIDTH, HEIGHT, SPOT = 120, 90, 24
 SMALL = [
     *("--model.encoder.name=test_vit", "--model.encoder.weights=random"),

@@ -19,7 +19,6 @@ from anomexpert_experiments.reports.accuracy import new_site
 from anomexpert_experiments.reports.accuracy.cohort import flow
 from anomexpert_experiments.reports.accuracy.stored import Stored
 
-pytestmark = pytest.mark.xdist_group("novelty")
 SIDE, PART = 160, 32
 ENCODER = {"name": "test_vit", "weights": "random", "image_size": SIDE}
 SMALL = [*(f"--model.encoder.{k}={v}" for k, v in ENCODER.items()), "--wandb.mode=disabled"]

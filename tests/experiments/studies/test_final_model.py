@@ -10,7 +10,7 @@ import anomexpert
 from anomexpert import CaseBagDataModule, CaseBatch
 from anomexpert.evaluation.calibration import fit_calibration
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("final_model")]
+pytestmark = pytest.mark.slow
 PROBABILITIES = ["p_clear", "p_spot"]
 FINE_TUNED = [
     *("--model.encoder.frozen", "false", "--model.encoder.keep_neck", "true"),
