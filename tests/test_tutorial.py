@@ -13,7 +13,8 @@ from sklearn.metrics import roc_auc_score
 pytestmark = pytest.mark.slow
 
 PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
-SMALLER = "--model.encoder.weights=random --model.encoder.image_size=32 --trainer.max_epochs=2"
+SMALLER = "--model.encoder.name=test_vit --model.encoder.weights=random"
+SMALLER += " --model.encoder.image_size=32 --trainer.max_epochs=2"
 
 
 def write_cohort(folder, infants, random):

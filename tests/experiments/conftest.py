@@ -1,4 +1,5 @@
 import json
+import re
 import select
 import struct
 import subprocess
@@ -10,8 +11,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import yaml
+from matplotlib.text import Text
 
+from anomexpert.pages.charts import figure_bytes
 from anomexpert_experiments.cli.fit import RecipeCLI
+from anomexpert_experiments.reports import formats
+from anomexpert_experiments.reports.accuracy import writing
 
 
 @pytest.fixture(scope="session")
@@ -60,6 +65,32 @@ def run(cli, tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     cli("fit", "--config", tiny, "--out", folder, "--trainer.max_epochs", 8)
     return folder
+
+
+@pytest.fixture(scope="session")
+def printed_charts():
+    return {}
+
+
+@pytest.fixture(autouse=True)
+def charts_are_printed_once(request, printed_charts):
+    """Outside `reports/`, a report's PDF and Word charts are reused if they have the same words.
+
+    Nothing there reads their numbers. The charts of a page are always drawn.
+    """
+
+    def printed(figure, kind, *options):
+        text = " ".join(part.get_text() for part in figure.findobj(Text))
+        key = kind, frozenset(re.sub(r"\b\d{1,3}\b", "", text).split())
+        if key not in printed_charts:
+            printed_charts[key] = figure_bytes(figure, kind, *options)
+        return printed_charts[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name != "reports":
+            for module in (formats, writing):
+                patch.setattr(module, "figure_bytes", printed)
+        yield
 
 
 @pytest.fixture(scope="session")

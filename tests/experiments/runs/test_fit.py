@@ -27,7 +27,7 @@ def test_a_run_writes_its_files_and_scores_its_best_epoch(run):
         *("config.yaml", "environment.json", "splits.csv", "best.ckpt", "last.ckpt"),
         *("history.csv", "predictions.csv", "val-predictions.csv", "metrics.json"),
         *("evidence.csv", "val-evidence.csv", "cohort.csv"),
-        *("report.html", "accuracy.csv", "report"),
+        *("report.html", "accuracy.csv", "report", "examples"),
     }
     table, history = pd.read_csv(run / "predictions.csv"), pd.read_csv(run / "history.csv")
     assert list(table) == [
@@ -257,5 +257,5 @@ def test_null_switches_an_encoder_setting_off(recipe_of):
     assert (encoder["train_from"], encoder["neck_width"], encoder["image_size"]) == (
         None,
         None,
-        128,
+        168,
     )

@@ -18,7 +18,8 @@ SIZED = "--model.encoder.image_size=64"
 
 @pytest.fixture
 def model_of(recipe_of):
-    return lambda *arguments: recipe_of(*arguments).settings["model"]
+    """With a batch size, since the default phantom would be drawn to choose one."""
+    return lambda *arguments: recipe_of("--data.batch_size=8", *arguments).settings["model"]
 
 
 @pytest.mark.parametrize(

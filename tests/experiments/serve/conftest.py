@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partialmethod
 from pathlib import Path
 from urllib.parse import quote
 
@@ -20,6 +21,7 @@ import requests
 from PIL import Image
 from pydicom.uid import generate_uid
 from pynetdicom import AE, AllStoragePresentationContexts, evt
+from pynetdicom.transport import AssociationServer
 
 import anomexpert
 from anomexpert.files.storage import read_table
@@ -43,6 +45,13 @@ def wait_for(found, seconds=60):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+@pytest.fixture(autouse=True)
+def dicom_servers_stop_soon(monkeypatch):
+    """By default one looks only twice a second whether it should stop."""
+    serve_forever = partialmethod(AssociationServer.serve_forever, poll_interval=0.1)
+    monkeypatch.setattr(AssociationServer, "serve_forever", serve_forever)
 
 
 @pytest.fixture(scope="session")
@@ -98,7 +107,9 @@ class Client:
         datasets, scanner = [pydicom.dcmread(file) for file in files], AE(title)
         for kind in {(d.SOPClassUID, d.file_meta.TransferSyntaxUID) for d in datasets}:
             scanner.add_requested_context(*kind)
-        association = scanner.associate("127.0.0.1", self.dicom_port)
+        # pynetdicom can wait 30 s for an answer from a server that it knows to have gone.
+        give_up = (evt.EVT_CONN_CLOSE, lambda event: setattr(event.assoc, "dimse_timeout", 0.1))
+        association = scanner.associate("127.0.0.1", self.dicom_port, evt_handlers=[give_up])
         if not association.is_established:
             return None
         statuses = [association.send_c_store(dataset).get("Status") for dataset in datasets]

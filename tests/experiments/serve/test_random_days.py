@@ -13,6 +13,7 @@ import requests
 
 from anomexpert.files.storage import read_table
 from anomexpert_experiments.cli import main
+from anomexpert_experiments.studies import execution
 
 pytestmark = pytest.mark.slow
 SEED, STEPS = 0, 60
@@ -35,8 +36,8 @@ class Exam:
 
 
 class Day:
-    def __init__(self, seed, client, arguments, copied, until):
-        self.random, self.client, self.arguments = random.Random(seed), client, arguments
+    def __init__(self, seed, client, copied, until):
+        self.random, self.client = random.Random(seed), client
         self.copied, self.until = copied, until
         self.process = self.killer = None
 
@@ -46,7 +47,7 @@ class Day:
             with suppress(requests.ConnectionError):
                 return self.client.get("health").ok
 
-        self.process = PROCESSES.Process(target=main, args=(self.arguments,))
+        self.process = PROCESSES.Process(target=main)
         self.process.start()
         self.until(answers)
 
@@ -129,11 +130,13 @@ class Day:
 
 
 def test_every_exam_ends_with_what_predict_says_of_its_last_state(
-    unstarted, aged, scan, exams, copied, until, pacs, cli, tmp_path
+    unstarted, aged, scan, exams, copied, until, pacs, cli, tmp_path, monkeypatch
 ):
     client, arguments = unstarted(aged, *pacs.options, "--quiet-seconds", 0.2)
-    PROCESSES.set_forkserver_preload(["anomexpert_experiments.cli.serve"])
-    day = Day(SEED, client, arguments, copied, until)
+    # The studies of later tests fork from the same process.
+    PROCESSES.set_forkserver_preload(["anomexpert_experiments.cli.serve", execution.__name__])
+    monkeypatch.setattr("sys.argv", ["anomexpert", *arguments])
+    day = Day(SEED, client, copied, until)
     states = [Exam(f"1.2.3.{n}", f"MRN{n}", scan(n), is_dicom=True) for n in (2, 3, 4)]
     states += [
         Exam(f"bed-{n}", f"bed-{n}", sorted(exams.parent.glob(f"secret0{n}/*")), is_dicom=False)

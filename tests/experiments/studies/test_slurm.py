@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from anomexpert_experiments.studies import slurm
+from anomexpert_experiments.studies import execution, slurm
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +44,7 @@ def study(tiny, tmp_path, monkeypatch):
         (tmp_path / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")
         (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    monkeypatch.setattr(slurm, "POLL_SECONDS", 0.1)
     monkeypatch.chdir(tmp_path)
     settings = {"trainer.max_epochs": 20, "patience": None}
     definition = {"base": str(tiny), "seeds": [0], "settings": settings}
@@ -90,9 +91,15 @@ def test_trials_go_as_an_array_and_then_the_run_with_their_winner(cli, study, tm
 
 def test_no_array_is_larger_than_slurm_allows(cli, study, tmp_path, monkeypatch):
     monkeypatch.setattr(slurm, "MOST_TASKS_IN_AN_ARRAY", 2)
-    (tmp_path / "bin/sbatch").write_text(SBATCH_FOR_ARRAYS)
+    arrays = []
+
+    def carry_out_here(runs, _executor):
+        arrays.append([run.seed for run in runs])
+        execution.execute(runs, execution.Machine(jobs=1, threads=1, gpus=0))
+
+    monkeypatch.setattr(slurm, "_submit_array", carry_out_here)
     cli(*study, "--seeds", 0, 1, 2, "--trainer.max_epochs=1")
-    assert (tmp_path / "submitted").read_text().split() == ["2", "1"]
+    assert arrays == [[0, 1], [2]]
     assert list(pd.read_csv(tmp_path / "out/runs.csv")["seed"])[:3] == [0, 1, 2]
 
 

@@ -1,12 +1,14 @@
 import inspect
 import json
 import pydoc
+import re
 import shutil
 import signal
 import sys
 
 import pandas as pd
 import pytest
+import timm
 import yaml
 
 from anomexpert import CaseBagDataModule
@@ -18,7 +20,6 @@ from anomexpert_experiments.studies.variants import expand
 
 pytestmark = pytest.mark.slow
 
-SIZED = {"model.encoder.image_size": 64}
 PAIR = {"AnomExpert": {}, "Max": {"model": "MaxNetMIL"}}
 
 
@@ -184,9 +185,9 @@ def test_a_dry_run_lists_a_grid_and_writes_nothing(cli, benchmark, tmp_path, cap
     ("name", "rows"),
     [("strong", 11), ("ablation", 5), ("ablation-plus", 13), ("sensitivity", 13)],
 )
-def test_the_packaged_studies(name, rows):
+def test_the_packaged_studies(exams, name, rows):
     study = read_study(name)
-    configs = [variant.recipe.given for variant in expand(study, [SIZED], [])]
+    configs = [variant.recipe.given for variant in expand(study, [{"data.source": exams}], [])]
     assert (len(configs), len(study.seeds)) == (rows, 5)
     assert {config["evaluate_test"] for config in configs} == {name != "sensitivity"}
     shared = [
@@ -200,7 +201,9 @@ def test_the_packaged_studies(name, rows):
 def test_the_papers_protocol_at_toy_size(cli, exams, text_encoder, tmp_path):
     file = STUDY_PRESETS / "paper-comparison.yaml"
     study = file.read_text().replace("google-bert/bert-base-uncased", text_encoder)
-    (tmp_path / "paper.yaml").write_text(study)
+    assert set(re.findall(r"encoder\.name: ([\w.]+)", study)) <= set(timm.list_pretrained())
+    # One ResNet and the ViTs keep their size. test_reference.py builds the others at theirs.
+    (tmp_path / "paper.yaml").write_text(re.sub(r"resnet(18|50)\.a1_in1k", "test_resnet", study))
     toy = "--model.encoder.weights=random --model.encoder.image_size=32 --trainer.max_epochs=1"
     toy += " --trainer.limit_train_batches=1 --wandb.mode=disabled --data.num_workers=0 --seeds 0"
     out = tmp_path / "study"
@@ -219,11 +222,11 @@ def test_the_papers_protocol_at_toy_size(cli, exams, text_encoder, tmp_path):
     assert table["protocol"].str.contains("random weights, trained end to end; with aug").all()
     assert table.loc["MaxNetMIL", "parameters"] == 21_284_672 + 513 * 2
     assert json.loads((out / "study.json").read_text())["reference"] == "AnomExpert ViT-small"
-    shutil.rmtree(out)  # 2 GB of checkpoints
+    shutil.rmtree(out)  # The checkpoints are large.
 
 
-def test_no_method_inherits_a_default_from_another():
-    for variant in expand(read_study("strong"), [SIZED], []):
+def test_no_method_inherits_a_default_from_another(exams):
+    for variant in expand(read_study("strong"), [{"data.source": exams}], []):
         model = variant.recipe.given["model"]
         parameters = inspect.signature(pydoc.locate(model["class_path"])).parameters
         names = parameters.keys() & model["init_args"].keys()
