@@ -55,7 +55,7 @@ def summary(found: Audit) -> str:
     tables = [cohort_table(found.cases), shortcuts_table(found.shortcuts)]
     lines = [f"{table.as_text()}\n" for table in tables if table.rows]
     if is_synthetic(found.cases):
-        lines.append("These exams are SYNTHETIC.")
+        lines.append("These exams are synthetic.")
     for level, kind in _KINDS.items():
         texts = found.texts(level)
         lines += [f"{kind}: {text}" for text in texts[:SHOWN_IN_TERMINAL]]

@@ -15,6 +15,7 @@ from anomexpert.explain import figures, scores
 from anomexpert.explain.evidence import worst_first
 from anomexpert.explain.prototypes import mean_selection, prototype_members
 from anomexpert.inference.leaks import leak_counts, seen_images, seen_patients
+from anomexpert.inference.novelty import NOVEL
 from anomexpert.inference.outcomes import Outcomes
 from anomexpert.inference.pointing import pointing_scores
 from anomexpert.inference.predictor import Predictor
@@ -140,7 +141,7 @@ class Explanation:
             self.scores["referral"] = {
                 "temperature": None if self.model_of else calibration.temperature,
                 "threshold": calibration.confidence_threshold,
-                **{why: referrals.count(why) for why in (UNCERTAIN, UNFAMILIAR)},
+                **{why: referrals.count(why) for why in (UNCERTAIN, UNFAMILIAR, NOVEL)},
             }
         predicted = task.targets([p.predicted for p in predictions])
         is_wrong = np.array([p.predicted != p.case.label for p in predictions])

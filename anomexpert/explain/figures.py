@@ -22,6 +22,7 @@ from anomexpert.explain.prototypes import prototype_title
 from anomexpert.inference.decision import Prediction
 from anomexpert.module import CaseClassifier
 from anomexpert.pages.charts import new_chart
+from anomexpert.pages.words import counted
 
 WIDTH, CHART_HEIGHT = 11, 3.0
 PICTURE_SIDE, IN_A_STRIP, STRIPS_IN_A_ROW = 128, 4, 3
@@ -35,8 +36,10 @@ Strip = tuple[str, Sequence[Image]]
 def gallery(model: CaseClassifier, members: dict[int, list[Image]], cache: ImageCache) -> Figure:
     """For each prototype in use, the images that it claims most firmly."""
     strips: list[Strip] = []
-    for number, images in sorted(members.items()):
-        strips.append((f"{prototype_title(model, number)}: {len(images)} images", images))
+    for number, images in members.items():
+        strips.append(
+            (f"{prototype_title(model, number)}: {counted(len(images), 'image')}", images)
+        )
     return _strips(strips, cache)
 
 

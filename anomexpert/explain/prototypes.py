@@ -30,7 +30,10 @@ def prototype_title(model: CaseClassifier, number: int) -> str:
 
 
 def prototype_members(predictions: Sequence[Prediction]) -> dict[int, list[Image]]:
-    """For each prototype in use, the distinct images that are nearest to it, the firmest first."""
+    """For each prototype in use, the distinct images that are nearest to it, the firmest first.
+
+    The prototypes with the most images come first.
+    """
     claims: dict[Image, tuple[int, float]] = {}
     for prediction in predictions:
         if prediction.diagnosis.assignments is not None:
@@ -40,7 +43,7 @@ def prototype_members(predictions: Sequence[Prediction]) -> dict[int, list[Image
     members: dict[int, list[Image]] = {}
     for image in sorted(claims, key=claims.__getitem__):
         members.setdefault(claims[image][0], []).append(image)
-    return members
+    return dict(sorted(members.items(), key=lambda item: (-len(item[1]), item[0])))
 
 
 def mean_selection(predictions: Sequence[Prediction]) -> torch.Tensor:

@@ -84,4 +84,7 @@ class Outcomes:
         """One sentence, or none if all cases are normal."""
         counts = self.missed_unreferred.items()
         each = [f"{missed:,} of {of:,} labelled '{name}'" for name, (missed, of) in counts]
-        return [f"Given a wrong answer and not referred: {', '.join(each)}."] if each else []
+        total = f"{self.wrong - self.wrong_and_referred:,} in all"  # With the false alarms.
+        return (
+            [f"Given a wrong answer and not referred: {total}, {', '.join(each)}."] if each else []
+        )

@@ -1,5 +1,5 @@
 # What `make demo` runs: `strong` on a small phantom, with the small backbone at a small size.
-# Referral needs 19 held-out patients of each class. The rarer class has 31 here, so any two of the
+# Referral needs 19 held-out patients of each class. The rarest class has 29 here, so any two of the
 # three folds hold enough of them to set the rule for the third.
 model:
   init_args:
@@ -8,7 +8,7 @@ model:
       image_size: 168
 data:
   source: phantom
-  phantom_cases: 70
-  phantom_anomalies: 1
+  phantom_cases: 100
+  phantom_anomalies: 2
   batch_size: 4
 folds: 3

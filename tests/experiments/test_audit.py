@@ -46,7 +46,7 @@ def with_copy(phantom, tmp_path, splits):
 @pytest.mark.slow
 def test_different_images_of_one_plane_are_no_copies(audit, phantom):
     status, text = audit(phantom)
-    assert status == 0 and "Images under" not in text and "SYNTHETIC" in text
+    assert status == 0 and "Images under" not in text and "exams are synthetic" in text
 
 
 def test_the_cohort_table_lists_a_kept_test_split(cli, exams, tmp_path):

@@ -16,7 +16,7 @@ def main(given: Namespace) -> None:
         scores = explain_trained(trained, DataOptions.of(given), files)
     link_explanation(out.parent)
 
-    synthetic = " of SYNTHETIC data" if scores["synthetic"] else ""
+    synthetic = " of synthetic data" if scores["synthetic"] else ""
     print(f"{scores['method']} on {scores['cases']} {scores['split']} cases{synthetic}")
     for name in filter(scores.__contains__, ("prototypes", "kmeans")):
         accuracy, nmi = scores[name]["plane_accuracy"], scores[name]["plane_nmi"]

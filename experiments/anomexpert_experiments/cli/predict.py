@@ -39,7 +39,7 @@ def main(given: Namespace) -> int:
     if model.provenance.had_leaks:
         print(TRAINED_WITH_LEAKS)
     if model.provenance.trained_on_synthetic:
-        print("This model was trained on SYNTHETIC data, and knows nothing about real exams.")
+        print("This model was trained on synthetic data, and knows nothing about real exams.")
     print(
         f"Written to {out}: index.html, a page for each case, predictions.csv and .json. "
         "For research only."

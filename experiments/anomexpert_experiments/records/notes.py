@@ -106,11 +106,12 @@ def _listed(shortcuts: list[Shortcut]) -> str:
 
 def never_seen_in_words(results: dict[str, Any]) -> list[str]:
     """From a `metrics.json`."""
-    sentences = []
+    sentences, is_novelty = [], results.get("target", {}).get("kind") == NOVELTY
+    verb = "finds or refers" if is_novelty else "refers"
     for label, counts in results.get("never_seen", {}).items():
         reasons = ", ".join(f"{counts[why]:,} as {why}" for why in REFERRAL_REASONS if counts[why])
         text = (
-            f"Never seen in training, {label}: the model flags {counts['flagged']:,} of "
+            f"Never seen in training, {label}: the model {verb} {counts['flagged']:,} of "
             f"{counted(counts['cases'], 'case')}{f' (referring {reasons})' if reasons else ''}."
         )
         if counts["called_normal"]:
@@ -123,7 +124,7 @@ def never_seen_in_words(results: dict[str, Any]) -> list[str]:
         if counts["novelty_auc"] is not None:
             text += f" AUC of novelty against the normal cases: {counts['novelty_auc']:.3f}."
         sentences.append(text)
-    if sentences and results["target"]["kind"] != NOVELTY:
+    if sentences and not is_novelty:
         classes = ", ".join(results["classes"])
         sentences.append(f"All other figures leave those cases out. The model knows {classes}.")
     return sentences

@@ -108,10 +108,10 @@ def referral_cautions(scored: ScoredCases, model: str = "the model") -> list[Cau
 def few_patients(scored: ScoredCases, questions: Sequence[Question]) -> list[Caution]:
     groups = {question.described: question.present for question in questions}
     if len(questions) == 1:
-        groups["without it"] = ~questions[0].present
+        groups[f"other than those {questions[0].described}"] = ~questions[0].present
     if not scored.task.has_classes:
         groups["in all"] = np.ones(len(scored.table), bool)
     counts = {name: scored.sample.count_patients(group) for name, group in groups.items()}
     few = ", ".join(f"{n} {name}" for name, n in counts.items() if 0 < n < FEWEST_CASES)
     text = few and f"Few patients were scored: {few}. The figures and their intervals are rough."
-    return as_warnings([text], "score more patients. With --folds, every patient is scored once.")
+    return as_warnings([text], "score more patients. A fit with --folds scores every one.")

@@ -13,7 +13,7 @@ from anomexpert.evaluation.bootstrap import RESAMPLES
 from anomexpert.evaluation.thresholds import ThresholdRule
 from anomexpert.inference.uncertainty import COLLAPSED
 from anomexpert.pages.cautions import Caution, Level, as_warnings
-from anomexpert.pages.words import counted
+from anomexpert.pages.words import counted, listed
 from anomexpert.tasks.target import NOVELTY, REGRESSION
 from anomexpert.training.remembering import CENTRES
 from anomexpert_experiments.records.notes import DISCLOSE, data_notes
@@ -164,10 +164,24 @@ def cautions(results: StudyResults) -> list[Caution]:
         texts.append(f"The runs differ in their release of anomexpert: {some(releases)}.")
     found += as_warnings(texts, DISCLOSE)
     for method, (repeat, *_) in results.repeats.items():
-        found += few_patients(repeat, repeat.of_each_class) + referral_cautions(repeat, method)
+        found += few_patients(repeat, repeat.of_each_class)
         if method == results.reference:
             found += site_cautions(repeat, repeat.of_each_class)
-    return found + _too_few(results)
+    return found + _of_referral(results) + _too_few(results)
+
+
+def _of_referral(results: StudyResults) -> list[Caution]:
+    """One caution of each kind, so that eleven methods do not bury the other cautions."""
+    by_step: dict[str, dict[str, Caution]] = {}
+    for method, (repeat, *_) in results.repeats.items():
+        for caution in referral_cautions(repeat, method):
+            by_step.setdefault(caution.step, {})[method] = caution
+    found = []
+    for alike in by_step.values():
+        first, *others = alike
+        also = f" This warning also holds for {listed(others)}." if others else ""
+        found.append(replace(alike[first], text=alike[first].text + also))
+    return found
 
 
 def _other_cases(results: StudyResults) -> list[Caution]:

@@ -14,7 +14,7 @@ from anomexpert.files.storage import read_json
 from anomexpert.inference.prediction_files import PROBABILITY_PREFIX
 from anomexpert.pages.cautions import Caution, Level, as_warnings
 from anomexpert.pages.text_table import TextTable
-from anomexpert.pages.words import percent
+from anomexpert.pages.words import listed, percent
 from anomexpert_experiments.records.reading import encoder_name
 from anomexpert_experiments.reports.over_seeds import OverSeeds
 from anomexpert_experiments.reports.results import RunResult, StudyResults, Supplement
@@ -125,10 +125,10 @@ def sanity_verdicts(
         unclear = [m for m in ahead if not _is_clearly_above(methods[m], baseline, metric)]
         for names, verb in ((behind, "beat"), (unclear, "clearly beat")):
             if names:
-                subject = f"{', '.join(names)} {'does' if len(names) == 1 else 'do'}"
+                subject = f"{listed(names)} {'does' if len(names) == 1 else 'do'}"
                 found.append(f"{subject} not {verb} {rival} ({title} {written(bar)}).")
     if found or means.empty:
-        return as_warnings(found)
+        return as_warnings(found, "report that row too.")
     lead = "error is clearly below" if metric == "mae" else f"mean {title} is clearly above"
     return [Caution(Level.NOTE, f"Every method's {lead} the three sanity rows.")]
 

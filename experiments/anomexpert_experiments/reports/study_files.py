@@ -120,7 +120,7 @@ def _write_page_and_word_file(
     write_text(folder / "report.html", page)
     word_file = formats.word_document(
         [*tables, *details, *(of_method[0] for of_method in classes.values()), *subgroups],
-        {"Results": [*map(str, alerts), " ".join(answer)], "Methods": notes},
+        {"Results": [" ".join(answer), *map(str, alerts)], "Methods": notes},
         {f"ROC curves for {name}, averaged over seeds.": figure for name, figure in roc.items()},
     )
     write_bytes(folder / "table.docx", word_file)

@@ -102,10 +102,10 @@ def _typical_rows(model: CaseClassifier, predictions: Sequence[Prediction]) -> l
 
 
 def _planes(predictions: Sequence[Prediction]) -> dict[str, list[Image]]:
-    """For each true plane, the images of the largest prototype in which it is the commonest."""
+    """For each true plane, the images of the largest prototype of which most images show it."""
     found: dict[str, list[Image]] = {}
-    for images in sorted(prototype_members(predictions).values(), key=len, reverse=True):
-        ((plane, _),) = Counter(image.plane for image in images).most_common(1)
-        if plane and len(images) >= FEWEST_OF_A_PLANE and len(found) < MOST_PLANES:
+    for images in prototype_members(predictions).values():
+        ((plane, count),) = Counter(image.plane for image in images).most_common(1)
+        if plane and FEWEST_OF_A_PLANE <= len(images) < 2 * count and len(found) < MOST_PLANES:
             found.setdefault(plane, images)
     return found

@@ -144,7 +144,8 @@ def test_the_flow_the_cohort_and_the_subgroups_count_the_sheets_cases(run):
 
 def test_the_page_leads_with_its_answer_and_names_nobody(run, read_page):
     shown = read_page(run / "report.html")
-    assert "set for sensitivity=0.9, it found" in shown.locator(".sentence").nth(1).inner_text()
+    result = shown.locator(".sentence").nth(1).inner_text()
+    assert "set for a sensitivity of at least 90%, it found" in result
     assert shown.locator("script, td b").count() == 0
     assert shown.locator("td", has_text=ODD).count() > 0
     assert shown.locator("img").count() == 4

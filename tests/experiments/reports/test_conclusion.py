@@ -86,6 +86,23 @@ def test_a_better_reader_is_named_in_the_judgement(tmp_path):
     assert judgement.endswith(f"but worse than the reader (expert, AUC {area:.3f}).")
 
 
+def test_a_higher_auc_does_not_hide_a_reader_who_is_better_where_they_work(tmp_path):
+    table = predictions(900, skill=2.2)
+    ill, draw = table["label"] == "ill", np.random.default_rng(0).random(900)
+    # Three grades, of which the lowest has no ill case. The highest tells nothing more.
+    table["grade"] = np.where(ill | (draw % 0.5 < 0.11), 2 + (draw < 0.5), 1)
+    theirs, ours = (metrics.roc_auc_score(ill, table[name]) for name in ("grade", "p_ill"))
+    assert ours > theirs
+    reader = (table["grade"][~ill] == 1).mean()
+    model = (table["p_ill"][~ill] < table["p_ill"][ill].min()).mean()
+    judgement = concluded(tmp_path, table, ["grade"]).sentences[2]
+    assert judgement.startswith("That is a mixed result")
+    assert judgement.endswith(
+        f"worse than the reader at grade ≥ 2 (specificity {model:.1%} against {reader:.1%}, at the "
+        "same sensitivity)."
+    )
+
+
 def test_a_leak_comes_first_and_its_result_is_not_called_good(tmp_path):
     found = concluded(tmp_path, predictions(skill=3), synthetic=True, cases_seen_in_training=9)
     assert [caution.level for caution in found.cautions] == sorted(Level, reverse=True)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from bs4 import BeautifulSoup
 from sklearn import metrics as sklearn
 
 from anomexpert_experiments.reports.breakdowns import groups_of
@@ -131,11 +132,16 @@ def test_one_seed_claims_no_significance(copy):
     assert "No method can be called better on one seed." in text
 
 
-def test_the_word_file_has_each_class_and_the_cautions(study):
+def test_the_word_file_has_each_class_and_the_pages_conclusion(study):
     document = docx.Document(study / "table.docx")
-    assert any(
-        paragraph.text.startswith("Warning. Few patients") for paragraph in document.paragraphs
-    )
+    page = BeautifulSoup((study / "report.html").read_text(), "html.parser")
+    answer, *cautions = (paragraph.text for paragraph in document.paragraphs[1:])
+    assert answer == " ".join(paragraph.text for paragraph in page.select(".lead p"))
+    cautions = cautions[: cautions.index("Methods")]
+    assert cautions == [paragraph.text for paragraph in page.select("#cautions p")]
+    assert any(text.startswith("Warning. Few patients") for text in cautions)
+    (referral,) = (text for text in cautions if " would refer " in text)
+    assert all(method in referral for method in ("AnomExpert", METHOD, "top_k=1"))
     of_classes = [table for table in document.tables if table.cell(0, 2).text == "Sensitivity"]
     assert [cell.text for cell in of_classes[0].columns[0].cells[1:]] == list(CLASSES)
     assert (len(of_classes), len(document.inline_shapes)) == (3, len(CLASSES))

@@ -77,7 +77,7 @@ def test_a_method_beats_a_sanity_row_only_beyond_doubt():
         "Note. Every method's mean AUC is clearly above the three sanity rows."
     ]
     said = sanity_verdicts({"A": clear, "B": close, "C": erring(*range(50))}, rows, "auc")
-    assert list(map(str, said[:2])) == [
+    assert [caution.statement for caution in said[:2]] == [
         "Warning. C does not beat the majority class (AUC 59.0).",
         "Warning. B does not clearly beat the majority class (AUC 59.0).",
     ]

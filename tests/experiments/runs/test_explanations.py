@@ -121,10 +121,9 @@ def test_explain_shows_errors_and_keeps_off_an_untouched_test_split(
     assert file.startswith(f"{case}/")
     page.locator(":popover-open a.case").click()
     page.wait_for_url("**/cases/*")
-    assert (
-        page.title() == f"Case {case}"
-        and page.locator(".evidence .file", has_text=file).count() == 1
-    )
+    assert page.title() == f"Case {case}"
+    # An error's page weighs each image for the answer, and again for the label.
+    assert page.locator(".evidence .file", has_text=file).count() == 1 + (case in wrong)
 
     monkeypatch.setattr(report, "ERRORS_WITH_PICTURES", 0)
     cli("explain", tmp_path, "--out", tmp_path / "listed")

@@ -149,7 +149,7 @@ def test_a_supervised_model_refers_a_class_that_it_never_saw(cli, supervised, sh
     assert [counts[name] for name in ("cases", "flagged", "novel", "novelty_auc")] == [4, 4, 4, 1]
     assert (results["cases"]["test"], len(table)) == (16, 20)
     page, normal = (tmp_path / "report.html").read_text(), table.query("label == 'well'")
-    assert "stripes: the model flags 4 of 4" in page
+    assert "stripes: the model refers 4 of 4" in page
     assert f"it refers {normal['refer'].notna().sum()} of {len(normal)} normal cases" in page
 
 

@@ -89,7 +89,8 @@ def test_every_output_has_the_same_decisions_and_counts(cli, capsys, tmp_path):
     )
     right = f"gets {is_right.sum()} of 48 test cases right, and {(~is_right).sum()} wrong"
     missed = f"Missed and not referred: {(is_ill & ~is_positive & is_kept).sum()} of {is_ill.sum()}"
-    wrong = "Given a wrong answer and not referred: " + ", ".join(
+    wrong = f"Given a wrong answer and not referred: {(~is_right & is_kept).sum()} in all, "
+    wrong += ", ".join(
         f"{(has & ~is_right & is_kept).sum()} of {has.sum()} labelled '{name}'"
         for name, has in ((name, table["label"] == name) for name in ("cyst", "spot"))
     )

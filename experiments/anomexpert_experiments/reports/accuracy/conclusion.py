@@ -116,11 +116,11 @@ def _judgement(merit: Merit, yardsticks: Sequence[Yardstick], is_invalid: bool) 
     worse = [found for found in known if found.lead.high < 0]
     unclear = [found for found in known if found not in better + worse]
     standings = [
-        f"{standing} {listed([f'{word} {found.name}' for found in group])}"
-        for standing, word, group in (
-            ("clearly better", "than", better),
-            ("not clearly different", "from", unclear),
-            ("worse", "than", worse),
+        f"{standing} {listed([f'{word} {found.name}' for found in group], last)}"
+        for standing, word, last, group in (
+            ("clearly better", "than", "and", better),
+            ("not clearly different", "from", "or", unclear),
+            ("worse", "than", "and", worse),
         )
         if group
     ]

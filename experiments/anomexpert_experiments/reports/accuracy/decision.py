@@ -44,7 +44,7 @@ def threshold_section(stored: Stored) -> Section | None:
         return None
     own, is_novelty = stored.original, stored.task.learns_from_normal_alone
     positive = ANY_ANOMALY if sought == stored.task.any_anomaly() else sought.classes[0]
-    aim = own.scored.point.rule if own.scored.at_operating_point else "highest raw score"
+    aim = own.scored.point.rule if own.scored.at_operating_point else "highest uncalibrated score"
     rows = {f"The model's rule ({aim})": own.scored}
     rows |= {} if is_novelty else {MOST_PROBABLE: _most_probable(own.scored)}
     others = {rule: rule for rule in _FOR_NOVELTY} if is_novelty else {BALANCED: YOUDEN}
@@ -59,8 +59,17 @@ def threshold_section(stored: Stored) -> Section | None:
         cautions = [_not_the_models_own(stored, positive)]
     shown = [name for name in (MOST_PROBABLE, BALANCED) if name in rows]
     findings = [_rates_in_words(name, rows[name], sought) for name in shown]
+    if shown and not own.scored.at_operating_point:
+        differing = (rows[MOST_PROBABLE].table["predicted"] != own.scored.table["predicted"]).sum()
+        text = (
+            "The model's own rule takes the highest score before calibration, which is another "
+            f"class than the most probable in {counted(differing, 'case')}."
+        )
+        findings.insert(1, text if differing else "")
     if BALANCED in rows:
-        how = f"The balanced threshold aims at {ThresholdRule(YOUDEN)}. {how}"
+        how = f"The balanced threshold aims at {ThresholdRule(YOUDEN)}. It {how}"
+    elif how:
+        how = f"Each other threshold {how}"
     flags = _flags(own, positive, "specificity=0.85" if is_novelty else "sensitivity=0.9")
     return Section(
         "threshold",
@@ -93,8 +102,9 @@ def _most_probable(scored: ScoredCases) -> ScoredCases:
 
 
 def _how_set(moved: Moved) -> str:
+    """To follow the sentence's subject."""
     cases = "other folds" if moved.is_out_of_fold else moved.threshold_cases
-    return f"It was set on the {cases}, and never on a case that it decides here."
+    return f"was set on the {cases}, and never on a case that it decides here."
 
 
 def _flags(own: Stored, positive: str, rule: str) -> str:
@@ -132,8 +142,7 @@ def _rules_table(rules: dict[str, ScoredCases], sought: Condition) -> TextTable:
         cells = (with_interval(measure, found[measure]) for measure in (*_RATES, "accuracy"))
         rows.append([name, *cells, f"{missed:,}", f"{alarms:,}"])
     header = ["Rule", *map(header_of, (*_RATES, "accuracy")), "Missed", "False alarms"]
-    title = f"Rules for finding the cases {sought.described}. A probability is a calibrated score; {UNITS}"
-    return TextTable(title, header, rows)
+    return TextTable(f"Rules for finding the cases {sought.described}; {UNITS}", header, rows)
 
 
 def referral_section(stored: Stored) -> Section | None:
@@ -155,7 +164,7 @@ def referral_section(stored: Stored) -> Section | None:
     referral = Referral(**stored.results["referral"])
     promise = referral.in_words(stored.task, stored.results["referral_accuracy"])
     order = "nearest to the threshold" if scored.is_binary else "of which the model is least sure"
-    shares = f"A fixed share promises nothing. It refers the cases {order}."
+    shares = f"The fixed shares in the table refer the cases {order}, and promise nothing."
     findings = [" ".join([finding, *misses]), f"{promise} {shares}".strip()]
     tables = {"referred-shares": _shares_table(stored), "referral": _conditions_table(scored)}
     return Section("referral", "Referral", findings, tables, "")
@@ -181,7 +190,7 @@ def _shares_table(stored: Stored) -> TextTable:
     title = "What referring more cases gains"
     if sought:
         question = scored.question(sought)
-        title += f". Missed are those of the {question.present.sum():,} cases {sought.described}"
+        title += f", with {counted(question.present.sum(), 'case')} {sought.described} to find"
         header.append("Missed and not referred")
         for row, referred in zip(rows, choices.values(), strict=True):
             row.append(f"{(question.present & ~question.called & ~referred).sum():,}")
@@ -216,5 +225,5 @@ def _conditions_table(scored: ScoredCases) -> TextTable:
         cells = (f"{cases.sum():,}" for cases in (*counts, present & unnoticed))
         rows.append([question.name, *cells, with_interval("accuracy", share)])
     header = ["Condition", "Cases", *(f"Referred as {reason}" for reason in reasons)]
-    header += ["Missed and not referred", "The same, %"]
+    header += ["Given another answer and not referred", "The same, %"]
     return TextTable(f"The model's rule, for the cases with each condition; {UNITS}", header, rows)

@@ -23,6 +23,8 @@ class Scan(NamedTuple):
 class Examples(NamedTuple):
     cases: list[Scan]
     planes: list[Scan]
+    plane_accuracy: float | None
+    """Of all images. The planes that are shown would flatter the model without it."""
     colour: str
     """What it means. Empty without heat maps."""
     explanation: str
@@ -44,6 +46,7 @@ def examples_of(stored: Stored) -> Examples:
     return Examples(
         [_case(stored.scored, entry) for entry in cases],
         [Scan(_address(p), p["plane"], f"{p['right']:,} of {p['of']:,}") for p in planes],
+        stored.results[stored.split].get("plane_accuracy"),
         meaning_of_colour(stored.task.learns_from_normal_alone) if has_maps else "",
         _explanation_in(stored.out),
         _command(stored),
@@ -66,7 +69,7 @@ def _case(scored: ScoredCases, entry: dict[str, Any]) -> Scan:
     else:
         is_wrong = not scored.is_covered[row]
         heading = "Outside its interval:" if is_wrong else "Within its interval:"
-        text = f"{task.amount(float(label))}, estimated at {task.amount(float(answer))}"
+        text = f"label {task.amount(float(label))}, estimated at {task.amount(float(answer))}"
     return Scan(
         _address(entry), heading, text + " (referred)" * bool(scored.is_referred[row]), is_wrong
     )

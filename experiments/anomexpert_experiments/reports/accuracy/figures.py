@@ -54,7 +54,7 @@ def _curve_charts(stored: Stored, beside_roc: Sequence[Curve]) -> Iterator[tuple
     kind = "calibrated" if stored.scored.is_calibrated else "uncalibrated"
     dot = "A dot marks the reported sensitivity and specificity."
     if sample.sites is not None:
-        dot = f"It is the mean over each {stored.scored.site_noun}, as is the dot of the threshold."
+        dot = f"Averaged within each {stored.scored.site_noun}. A dot marks the model's threshold."
     kinds: dict[str, tuple[Callable[[Axes, Question, str], None], str, str]] = {
         "roc": (partial(_roc, sample), "ROC curve.", dot),
         "precision-recall": (_precision, "Precision and recall.", "Dotted: the share of cases."),

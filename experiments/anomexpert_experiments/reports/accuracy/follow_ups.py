@@ -13,7 +13,7 @@ from anomexpert.evaluation.bootstrap import RESAMPLES, patient_weights
 from anomexpert.evaluation.comparison import intraclass_correlation
 from anomexpert.evaluation.thresholds import FEWEST_CASES
 from anomexpert.pages.text_table import TextTable
-from anomexpert.pages.words import counted
+from anomexpert.pages.words import counted, listed
 from anomexpert_experiments.reports.accuracy.cohort import groups_table
 from anomexpert_experiments.reports.accuracy.measure_tables import (
     HEADERS,
@@ -65,10 +65,10 @@ def sites_section(stored: Stored) -> Section | None:
         else leading_auc(stored, scored.part(chosen))
         for name, chosen in sites.items()
     }
-    each = "; ".join(
-        f"{name}, {'undefined' if np.isnan(area.value) else in_sentence('auc', area)}"
+    each = [
+        f"{'undefined' if np.isnan(area.value) else in_sentence('auc', area)} in {noun} '{name}'"
         for name, area in areas.items()
-    )
+    ]
     found = [
         [
             q.name,
@@ -83,7 +83,7 @@ def sites_section(stored: Stored) -> Section | None:
     return Section(
         "sites",
         f"Each {noun}",
-        [f"The AUC in each {noun} was: {each}."],
+        [f"The AUC was {listed(each)}."],
         {
             "sites": groups_table(stored, f"Each {noun}", noun, sites),
             "classes-by-site": TextTable(title, ["Class", *sites], found),

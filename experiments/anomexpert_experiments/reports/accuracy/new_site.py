@@ -104,7 +104,7 @@ def site_section(stored: Stored) -> Section | None:
         return None
     area, home = OverSeeds([stored.scored]).estimate("auc"), _home_estimates(site["home"])
     findings = {
-        "ranking": _ranking(area, home["auc"]),
+        "ranking": _ranking(area, home["auc"], "AUC" if stored.scored.is_binary else "macro AUC"),
         "calibration": _calibration(stored),
         "decision rule": _thresholds(stored, home),
     }
@@ -144,10 +144,10 @@ def _at_home(measure: str, home: Estimate) -> str:
     return f"{in_sentence(measure, home)} on the held-out cases of the model's first site"
 
 
-def _ranking(found: Estimate, home: Estimate) -> Finding:
+def _ranking(found: Estimate, home: Estimate, name: str) -> Finding:
     if np.isnan(found.value):
         return Finding(UNCLEAR, "they are all of one class")
-    reason = f"the AUC is {in_sentence('auc', found, '95% interval ')}"
+    reason = f"the {name} is {in_sentence('auc', found, '95% interval ')}"
     if np.isnan(home.value):
         reason += ", and the model does not record its own"
     else:

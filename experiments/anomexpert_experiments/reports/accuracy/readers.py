@@ -179,6 +179,21 @@ class _Reader:
         part = "" if self.readings.is_read.all() else f", on {counted(len(self.values), 'case')}"
         return Yardstick(f"the reader ({name}, {measure}{part})", lead)
 
+    def shortfall(self) -> Yardstick | None:
+        """A scale with few steps has a low AUC, and can still beat the model where it is used."""
+        if (
+            self.readings.is_one_point
+            or not self.at_cuts
+            or self.areas["auc_minus_reader"].high < 0
+        ):
+            return None
+        _, theirs, ours, lead = self.at_cuts[self._main_cut].values()
+        name = (
+            f"the reader at {_cut_in_words(self.readings, self._main_cut)} (specificity "
+            f"{ours.value:.1%} against {theirs.value:.1%}, at the same sensitivity)"
+        )
+        return Yardstick(name, lead) if lead.high < 0 else None
+
     def _point_in_words(self, who: str) -> str:
         cut = self._main_cut
         sensitivity, specificity, ours, lead = self.at_cuts[cut].values()
@@ -239,7 +254,7 @@ def readers_section(stored: Stored) -> Section | None:
         " ".join([*(reader.readings.in_words(main.condition) for reader in readers), _METHODS]),
         [row for r in readers for row in r.measures("" if is_alone else f":{r.readings.column}")],
         [curve for r in readers for curve in r.curves() if is_alone or curve.style != ":"],
-        [reader.yardstick() for reader in readers],
+        [found for r in readers for found in (r.yardstick(), r.shortfall()) if found],
         _unread_cautions(stored),
     )
 

@@ -209,6 +209,10 @@ class Stored:
         return str(self.results.get("source", ""))
 
     @property
+    def source_in_words(self) -> str:
+        return "synthetic exams" if self.source == PHANTOM else self.source
+
+    @property
     def packages(self) -> dict[str, str]:
         return dict((environment_of(self.folder) or self.results).get("packages", {}))
 

@@ -35,6 +35,7 @@ _STATISTICS = (
     f"are percentiles of {RESAMPLES:,} bootstrap resamples of the patients, widened near 100%."
 )
 _NO_TEST = "This is no test: these cases also set {}, so the figures are too good."
+_DEVELOPED = "The model was developed as follows."
 _SOFTWARE = "The software was AnomExpert {anomexpert} with PyTorch {torch}."
 
 
@@ -76,10 +77,12 @@ def cohort_in_words(stored: Stored) -> str:
 def conclusion(stored: Stored, sections: Sequence[Section]) -> Conclusion:
     scored, area = stored.scored, leading_auc(stored, stored.scored)
     chance = Yardstick("chance (AUC 0.5)", Estimate(*(end - 0.5 for end in area)), is_trivial=True)
-    details = [pooled_auc_in_words(stored), _weakest_class(stored)]
+    # A terminal has room for the first details only.
+    details = [pooled_auc_in_words(stored)]
     # Those cases are counted at the model's own operating point.
     details += never_seen_in_words(stored.results) if stored is stored.original else []
     details += [text for s in sections if s.name == "referral" for text in s.findings[:1]]
+    details.append(_weakest_class(stored))
     merit, yardsticks = Merit(area, AUC_STEPS, WIDEST_AUC_INTERVAL), [chance, _majority(scored)]
     result = result_in_words(stored)
     return Conclusion.of(stored, result, merit, yardsticks, details, cautions(stored), sections)
@@ -93,7 +96,7 @@ def result_in_words(stored: Stored) -> str:
         counts = f"{_found_and_flagged(main, stored.case_noun)}; in all, it {counts}"
     counts, rule = f"it {counts}", scored.point.rule if scored.at_operating_point else ""
     if rule:
-        counts = f"at a threshold set for {rule}, {counts}"
+        counts = f"at a threshold set for {ThresholdRule.parse(rule)}, {counts}"
     opening = counts[0].upper() + counts[1:]
     if np.isnan(area.value):
         return f"{opening}."
@@ -212,8 +215,11 @@ def methods_with(
     stored: Stored, sections: Sequence[Section], thresholds: str, referral: str, statistics: str
 ) -> Methods:
     """The arguments are the topics that depend on the kind of label."""
+    development = stored.development
+    if development.partitions and not stored.is_fit:  # It speaks of other cases than `_data`.
+        development = development._replace(partitions=f"{_DEVELOPED} {development.partitions}")
     return Methods(
-        **stored.development._asdict(),
+        **development._asdict(),
         data=_data(stored),
         exclusions=_exclusions(stored),
         missing=_missing(stored),
@@ -228,7 +234,7 @@ def methods_with(
 
 def _data(stored: Stored) -> str:
     table = stored.scored.table
-    source = f" from {stored.source}" if stored.source else ""
+    source = f" from {stored.source_in_words}" if stored.source else ""
     is_tested = stored.split == "test" and not stored.is_out_of_fold
     kind = "test case" if is_tested else stored.case_noun
     text = (
@@ -238,7 +244,8 @@ def _data(stored: Stored) -> str:
     )
     if stored.is_external:
         text += " They were an external cohort: the model was developed on another source."
-    if (table["case"] == stored.scored.sample.patients).all():
+    is_said = stored.is_fit and stored.results.get("names_patients") is False  # In `partitions`.
+    if not is_said and (table["case"] == stored.scored.sample.patients).all():
         text += " Each case counted as a patient of its own."
     if shared := stored.results.get("images_of_two_patients"):
         text += (
