@@ -90,7 +90,7 @@ def _typical_rows(model: CaseClassifier, predictions: Sequence[Prediction]) -> l
             label, measure = str(float(label) > middle), abs(found.estimate.value - float(label))
         if found.refer not in (UNFAMILIAR, NOVEL):  # Their maps mean nothing, or something else.
             groups[found.misses_label, label][row] = measure
-    turns = defaultdict(list)
+    turns: dict[bool, list[tuple[int, tuple[bool, int, str], int]]] = defaultdict(list)
     for (is_wrong, label), measures in groups.items():
         typical = median(measures.values())
         rows = sorted(measures, key=lambda row: abs(measures[row] - typical))

@@ -35,7 +35,8 @@ class Examples(NamedTuple):
 
 def examples_of(stored: Stored) -> Examples:
     """A run of an earlier release has no scans, and neither has one whose owner removed them."""
-    folder, listed = stored.out / EXAMPLES, {"cases": [], "planes": []}
+    folder = stored.out / EXAMPLES
+    listed: dict[str, Any] = {"cases": [], "planes": []}
     if (folder / EXAMPLES_INDEX).is_file():
         listed = read_json(folder / EXAMPLES_INDEX, EXAMPLES_FORMAT, list(listed))
     cases, planes = (

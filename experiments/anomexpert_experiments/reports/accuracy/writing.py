@@ -44,8 +44,8 @@ _SECTIONS = (
     learning_curve.learning_curve_section,
     follow_ups.cohort_size_section,
 )
-_OPTIONAL_TABLES = ("readers", "reader-points", "other-run", "thresholds")
-_OPTIONAL_TABLES += ("sites", "classes-by-site")
+_OPTIONAL_TABLES = ["readers", "reader-points", "other-run", "thresholds"]
+_OPTIONAL_TABLES += ["sites", "classes-by-site"]
 
 
 def write_report(stored: Stored) -> Conclusion:
