@@ -14,6 +14,8 @@ USE_ONEDNN = (
     and torch.cpu._is_avx512_bf16_supported()
     and not torch.cpu._is_amx_tile_supported()
 )
+MULTIPLIES_INT8 = torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()
+"""Without these instructions, PyTorch multiplies integers in a slow loop."""
 FEWEST_WEIGHTS = 2**15
 """In a smaller layer, the call costs more than oneDNN saves."""
 
@@ -38,6 +40,11 @@ def product(left: Tensor, right: Tensor) -> Tensor:
         return left @ right
     output: Tensor = _OneDnnLinear.apply(left, right.T, None)
     return output
+
+
+def product_of_signs(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` of int8 matrices of −1, 0 and 1, on a CPU. It is exact."""
+    return torch._int_mm(left, right) if MULTIPLIES_INT8 else left.float() @ right.float()
 
 
 def covariance(rows: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache as memoised
 
 import numpy as np
+import torch
 from scipy import ndimage, sparse
 
 from anomexpert.data.cases import Case, Image
@@ -17,6 +18,7 @@ from anomexpert.data.fingerprints import digest
 from anomexpert.data.images.cache import THUMBNAIL_SIDE, ImageCache, images_of
 from anomexpert.data.images.turned import laid_over, likely_turns, ring_spectra
 from anomexpert.evaluation.bootstrap import Array
+from anomexpert.linear import product_of_signs
 
 CENTRE = slice(8, 56)  # Of 64 pixels. Scanners write their text around it.
 ORDERINGS, NEIGHBOURS, HASH_BITS = 24, 3, 40
@@ -25,6 +27,7 @@ TURNED_LIKENESS = 0.7  # Turning a picture blurs its texture.
 _SLIDES = ((0, 6), (6, 0), (4, 4), (4, -4))
 CHUNK = 4096
 SKETCH_BITS = 512
+_ASKED_AT_ONCE = 256  # Their agreements with a chunk of sketches fit a processor's cache.
 _BLANK_LEVELS = 2
 _MOST_VERSIONS, _LARGEST_SHARE_OF_A_LOOP = 4, 0.125
 
@@ -223,18 +226,21 @@ def _sketches_of(textures: Array) -> Array:
 
 
 def have_a_copy(asked: Array, known: Array) -> Array:
-    """For each sketch of `asked`, whether `known` has that of a copy."""
+    """For each sketch of `asked`, whether `known` has that of a copy.
 
-    def signs(packed: Array) -> Array:
-        bits = np.unpackbits(packed, axis=1).astype(np.float32)
-        return np.asarray((2 * bits - 1) * packed.any(axis=1, keepdims=True))
+    All pairs are compared. A copy may differ in a fifth of its bits, so an index would miss some.
+    """
+
+    def signs(packed: Array) -> torch.Tensor:
+        bits = np.unpackbits(packed, axis=1).astype(np.int8)
+        return torch.from_numpy((2 * bits - 1) * packed.any(axis=1, keepdims=True))
 
     agreement = SKETCH_BITS * (1 - 2 * np.arccos(TEXTURE_LIKENESS) / np.pi)
-    found = np.zeros(len(asked), bool)
+    found, parts = np.zeros(len(asked), bool), signs(asked).split(_ASKED_AT_ONCE)
     for start in range(0, len(known), CHUNK):
         others = signs(known[start : start + CHUNK]).T
-        for part in (slice(first, first + CHUNK) for first in range(0, len(asked), CHUNK)):
-            found[part] |= (signs(asked[part]) @ others).max(axis=1) >= agreement
+        closest = [product_of_signs(part, others).numpy().max(axis=1) for part in parts]
+        found |= np.concatenate(closest) >= agreement
     return found
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from anomexpert import CaseBagDataModule, InputError, SplitPlan
+from anomexpert import CaseBagDataModule, InputError, SplitPlan, linear
 from anomexpert.data.images.cache import ImageReading
 from anomexpert.data.images.copies import copies_among, have_a_copy, sketches, sketches_to_keep
 from anomexpert.data.ties import count_leaks
@@ -112,6 +112,16 @@ def test_a_sketch_finds_copies_and_nothing_else():
     known = sketched([*map(scan, range(100)), blank])
     asked = sketched([*(scan(seed).resize((80, 80)) for seed in range(50, 150)), blank])
     assert have_a_copy(asked, known).tolist() == [True] * 50 + [False] * 51
+
+
+@pytest.mark.parametrize("in_int8", {False, linear.MULTIPLIES_INT8})
+def test_a_copys_sketch_differs_in_at_most_104_bits(monkeypatch, in_int8):
+    """That is arccos(0.8) / π of 512."""
+    monkeypatch.setattr(linear, "MULTIPLIES_INT8", in_int8)
+    known = np.random.default_rng(0).integers(256, size=(4097, 64), dtype=np.uint8)
+    differing = np.arange(257) % 8 + 100
+    asked = known[::16] ^ np.packbits(np.arange(512) < differing[:, None], axis=1)
+    assert (have_a_copy(asked, known) == (differing <= 104)).all()
 
 
 def test_a_pattern_that_many_patients_have_makes_no_copies(source):
