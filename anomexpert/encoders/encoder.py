@@ -97,7 +97,8 @@ class Encoder(nn.Module):
             freeze_unused(self.backbone, lambda: self.backbone_features(self._blank(1)))
         if config.readout and config.network is None:
             drop_unread_blocks(self.backbone, config.readout)
-        self._frozen_modules = [module for module in self.backbone.modules() if module in frozen]
+        # By name, since the modules would keep a backbone alive that a shared one has replaced.
+        self._frozen_names = {n for n, module in self.backbone.named_modules() if module in frozen}
         self.train()
 
     @property
@@ -255,8 +256,9 @@ class Encoder(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """Frozen layers stay in evaluation mode, or their BatchNorm statistics would move."""
         super().train(mode)
-        for module in self._frozen_modules:
-            module.training = False
+        for name, module in self.backbone.named_modules():
+            if name in self._frozen_names:
+                module.training = False
         return self
 
     def fingerprint(self) -> str:

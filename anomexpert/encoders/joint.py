@@ -28,7 +28,7 @@ class JointEncoder(Encoder):
         for spare in encoders[1:] if share_backbone else ():
             spare.backbone = nn.Identity()
         self.config = replace(encoders[0].config, frozen=True, train_from=None)
-        self.backbone, self.neck, self._frozen_modules = nn.Identity(), None, []
+        self.backbone, self.neck, self._frozen_names = nn.Identity(), None, set()
         self.localiser = self.memory = self.plane_space = None
 
     @property

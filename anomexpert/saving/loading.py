@@ -73,7 +73,11 @@ def _rebuild(
     if not (isinstance(method, type) and issubclass(method, kind)):
         raise InputError(f"{path} names {saved['class_path']}, which is not a {kind.__name__}.")
     if "members" in saved:
-        members = [_rebuild(kind, member, trust, path, {}) for member in saved["members"]]
+        members: list[Model] = []
+        for member in saved["members"]:
+            members.append(_rebuild(kind, member, trust, path, {}))
+            if saved["share_backbone"] and len(members) > 1:  # Or all would be in memory at once.
+                members[-1].encoder.backbone = torch.nn.Identity()
         return method.from_layers(members, saved["share_backbone"])  # type: ignore[attr-defined, no-any-return]
     encoder = EncoderConfig.from_saved(saved["init_args"]["encoder"], trust, path)
     stored = upgrade.arguments(method, saved["init_args"])

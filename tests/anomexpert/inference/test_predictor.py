@@ -1,5 +1,6 @@
 """Prediction in memory, for one model and for several."""
 
+import gc
 import tempfile
 import weakref
 
@@ -43,6 +44,17 @@ def test_each_member_of_an_ensemble_sees_the_images_at_its_own_size(exams):
     assert together.probabilities["spot"] == pytest.approx(mean, abs=1e-6)
     # Attention weights are not averaged into the first member's logits.
     torch.testing.assert_close(together.diagnosis.evidence, alone[0].diagnosis.evidence)
+
+
+def test_an_ensemble_lets_go_of_the_backbones_that_it_does_not_need():
+    members = [untrained(MeanNetMIL, 32) for _ in range(3)]
+    weights = [weakref.ref(next(member.encoder.backbone.parameters())) for member in members]
+    ensemble = Ensemble.of(members)
+    gc.collect()
+    assert [each() is not None for each in weights] == [True, False, False]
+    assert not any(
+        module.training for module in ensemble.train().members[0].encoder.backbone.modules()
+    )
 
 
 def test_a_dataframe_or_a_bare_path_is_read_like_a_list_of_one(exams, monkeypatch):
