@@ -158,7 +158,7 @@ class Predictor:
         @memoised
         def views() -> Sequence[Tensor]:
             sizes = [len(case.images) for case in cases]
-            return torch.tensor(self.cache.views(images_of(cases))).split(sizes)
+            return list(torch.tensor(self.cache.views(images_of(cases))).split(sizes))
 
         read = self.feature_reader(cases)
         raise_problems(unreadable_problems(cases, self.cache))
