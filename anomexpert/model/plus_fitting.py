@@ -17,6 +17,9 @@ from anomexpert.training.sample import TrainingSample
 LEAST_EXPLAINED, LEAST_LEAD = 0.2, 0.05
 """Labels are about planes if the planes that are present explain this share of their variance, and
 this much more than the bag's mean does."""
+ABSENCE_LEAD = 1.5
+"""A gross anomaly passes that test too, since its images form a group of their own. So a class must
+also go this many times as strongly with a plane's absence as any class goes with a presence."""
 
 
 def fit_planes_and_pairs(
@@ -64,7 +67,7 @@ def _fit_planes(
     sample: TrainingSample,
     phases_and_partners: Sequence[tuple[Tensor, Tensor]],
 ) -> None:
-    """Labels that are about planes teach them better, so then the planes are left empty."""
+    """Labels that name missing planes teach the planes better, so then these are left empty."""
     if encoder.plane_space is None or not encoder.plane_space.is_filled:
         return
     cases = []
@@ -73,10 +76,17 @@ def _fit_planes(
         cases.append((Bags.from_flat(coordinates, [len(bag)]), phases[None], partners[None]))
     found = AnatomicalPrototypes()
     found.fit(cases, count)
-    if sample.can_be_cross_validated:
-        present = sample.regression_on(torch.cat([found(*case).amax(dim=1) for case in cases]))
-        if present.explained > max(
-            LEAST_EXPLAINED, sample.regression_on_means.explained + LEAST_LEAD
-        ):
-            return
-    planes.load_state_dict(found.state_dict())
+    present = torch.cat([found(*case).amax(dim=1) for case in cases])
+    if not (sample.can_be_cross_validated and _labels_name_missing_planes(present, sample)):
+        planes.load_state_dict(found.state_dict())
+
+
+def _labels_name_missing_planes(present: Tensor, sample: TrainingSample) -> bool:
+    """`present` is (cases, planes): how near each case's best image comes to each plane."""
+    least = max(LEAST_EXPLAINED, sample.regression_on_means.explained + LEAST_LEAD)
+    if sample.regression_on(present).explained <= least:
+        return False
+    planes = present.shape[1]
+    both = torch.cat([present.double(), sample.task.regressands(sample.targets)], dim=1)
+    correlations = both.T.corrcoef()[:planes, planes:].nan_to_num()
+    return bool(-correlations.min() > ABSENCE_LEAD * correlations.max())
