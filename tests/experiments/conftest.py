@@ -13,6 +13,7 @@ import pytest
 import yaml
 from matplotlib.text import Text
 
+from anomexpert.explain import report as explaining
 from anomexpert.pages.charts import figure_bytes
 from anomexpert_experiments.cli.fit import RecipeCLI
 from anomexpert_experiments.reports import formats
@@ -74,9 +75,9 @@ def printed_charts():
 
 @pytest.fixture(autouse=True)
 def charts_are_printed_once(request, printed_charts):
-    """Outside `reports/`, a report's PDF and Word charts are reused if they have the same words.
+    """Outside `reports/`, a chart's PDF and PNG are reused for a chart with the same words.
 
-    Nothing there reads their numbers. The charts of a page are always drawn.
+    No test there opens these files. The charts of a page are always drawn.
     """
 
     def printed(figure, kind, *options):
@@ -88,7 +89,7 @@ def charts_are_printed_once(request, printed_charts):
 
     with pytest.MonkeyPatch.context() as patch:
         if request.path.parent.name != "reports":
-            for module in (formats, writing):
+            for module in (formats, writing, explaining):
                 patch.setattr(module, "figure_bytes", printed)
         yield
 

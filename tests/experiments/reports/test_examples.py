@@ -26,7 +26,7 @@ def test_the_scans_are_private_files_that_show_their_cases(run, exams, read_page
     evidence = pd.read_csv(run / "evidence.csv")
     for entry, caption in zip(entries, captions, strict=True):
         case, label, answer = table.loc[entry["row"], ["case", "label", "predicted"]]
-        assert caption.startswith(f"{'Right' if label == answer else 'Wrong'}: {label}")
+        assert caption.startswith(f"{'Correct' if label == answer else 'Wrong'}: {label}")
         own = evidence[evidence["case"] == case]
         strongest = own["file"][own[f"evidence_{answer}"].idxmax()].rpartition("/")[2]
         files = run / "examples" / entry["file"], exams.parent / case / strongest

@@ -63,8 +63,10 @@ def test_every_shipped_recipe_trains(preset, exams, bags, tmp_path):
     toy = bags.options if preset == "features" else [*data, *TOY_ENCODER]
     if "uclm" in preset:  # These only say how to read the data.
         toy.append("--model.encoder.name=test_resnet")
-    if preset == "finetune":
-        toy.append("--frozen_start.epochs=1")
+    if preset == "finetune":  # Its own backbone is that of `strong`, and four times as large.
+        toy += ["--frozen_start.epochs=1", "--model.encoder.name=vit_small_patch14_dinov2"]
+    if preset == "first-look":  # A train.py does not cross-validate.
+        toy.append("--folds=null")
     trained = train_py("fit", "--config", preset, *TOY, *toy)
     model = anomexpert.load(trained.folder)
     assert trained.trainer.global_step > 0 and model.calibration is not None

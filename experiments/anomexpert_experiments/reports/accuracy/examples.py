@@ -64,7 +64,7 @@ def _case(scored: ScoredCases, entry: dict[str, Any]) -> Scan:
     label, answer = scored.table["label"][row], scored.table["predicted"][row]
     if task.has_classes:
         is_wrong = not scored.is_right[row]
-        heading, text = "Right:", task.label_in_words(label)
+        heading, text = "Correct:", task.label_in_words(label)
         if is_wrong:
             heading, text = "Wrong:", f"{text}, called {task.label_in_words(answer)}"
     else:
