@@ -9,7 +9,6 @@ from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
-import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.dataset import FileMetaDataset
@@ -153,13 +152,14 @@ def scan_region(header: pydicom.Dataset, clipped: bool = False) -> Box | None:
     ]
     if not (boxes and all(isinstance(corner, int) for box in boxes for corner in box)):
         return None
-    (left, top), (right, bottom) = np.min(boxes, axis=0)[:2], np.max(boxes, axis=0)[2:]
+    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+    left, top, right, bottom = min(lefts), min(tops), max(rights), max(bottoms)
     if clipped:
         right, bottom = min(right, header.Columns), min(bottom, header.Rows)
     if not (0 <= left < right <= header.Columns and 0 <= top < bottom <= header.Rows):
         return None
     # The far corner is inclusive, though some scanners write the frame's size there.
-    return int(left), int(top), min(right + 1, header.Columns), min(bottom + 1, header.Rows)
+    return left, top, min(right + 1, header.Columns), min(bottom + 1, header.Rows)
 
 
 def pixel_aspect(header: pydicom.Dataset) -> float:

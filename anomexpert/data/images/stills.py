@@ -25,6 +25,7 @@ _COMMON_FORMATS = ("PNG", "JPEG", "MPO", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "
 _UNREAD_FORMATS = ("EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
 # Their further frames are previews and layers.
 _ONE_PICTURE_FORMATS = ("MPO", "PSD")
+_PCX_START = b"\n"
 _WHITE_IS_ZERO = 0
 # A GIF's pixels come in blocks of 255 bytes, and each takes two reads.
 _GIF_BYTES_PER_READ = 100
@@ -37,7 +38,10 @@ def is_picture(file: Path) -> bool:
             if opened.format not in _COMMON_FORMATS:
                 opened.load()
     except InputError:
-        return True  # It is past a limit, which reading it will say.
+        # It is past a limit, which reading it will say. But Pillow checks the size of a PCX file
+        # after only two bytes of signature, which other files have by chance.
+        with file.open("rb") as stream:
+            return stream.read(1) != _PCX_START or file.suffix.lower() == ".pcx"
     except Exception:  # Pillow's plugins raise errors of every kind on a foreign file.
         return False
     return True

@@ -27,9 +27,6 @@ _FORMATS = (
     "dpx_pipe,pam_pipe,xwd_pipe"
 )
 _DECODING = {"max_pixels": str(limits.MAX_PIXELS)}
-# Opening a file decodes its first frames. Given options for that, older PyAV crashes on formats
-# whose streams turn up late, such as FLV.
-_PROBING = _DECODING if int(av.__version__.partition(".")[0]) >= 18 else None
 # FFmpeg finds a stream anywhere in a file, also inside a PDF or an archive.
 _WRAPPERS = ((0, b"%PDF"), (0, b"PK\x03\x04"), (0, b"Rar!"), (0, b"7z\xbc\xaf"), (257, b"ustar"))
 # These streams are the cover of a sound file, and one tile of a HEIC photograph.
@@ -40,7 +37,7 @@ def is_video(file: Path) -> bool:
     try:
         with _opened(file) as (_, stream):
             # In other data FFmpeg may find what starts like a stream, but it finds no size.
-            return bool(stream.width)
+            return bool(stream.codec_context.width)
     except (av.FFmpegError, InputError, OSError):
         return False
 
@@ -48,7 +45,7 @@ def is_video(file: Path) -> bool:
 def count_packets(source: Source) -> int:
     """An upper bound of the number of frames. It needs no decoding, so the limits use it."""
     with _opened(source) as (container, stream):
-        limits.require_size(stream.width, stream.height)
+        limits.require_size(stream.codec_context.width, stream.codec_context.height)
         packets = 0
         for packet in container.demux(stream):
             require(not packet.is_corrupt, "it is damaged or cut short")
@@ -56,7 +53,10 @@ def count_packets(source: Source) -> int:
                 packets += 1
                 limits.require_frames(packets)
         require(packets, "it has no frames")
-        limits.require_total(packets * stream.width * stream.height, limits.MAX_VIDEO_PIXELS)
+        limits.require_total(
+            packets * stream.codec_context.width * stream.codec_context.height,
+            limits.MAX_VIDEO_PIXELS,
+        )
         return packets
 
 
@@ -126,9 +126,8 @@ def _opened(source: Source) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         # If FFmpeg could guess this format, it would accept any file that has two JPEGs inside.
         demuxer = "mjpeg" if start.startswith(b"\xff\xd8\xff") else None
         options = {"format_whitelist": demuxer or _FORMATS, "protocol_whitelist": "none"}
-        with av.open(
-            data, "r", demuxer, _PROBING, container_options=options, metadata_errors="ignore"
-        ) as container:
+        # Opening a file decodes its first frames, so the limit on pixels holds here too.
+        with av.open(data, "r", demuxer, _DECODING, container_options=options) as container:
             streams = [each for each in container.streams.video if not each.disposition & _NO_VIDEO]
             require(streams, "it has no video stream")
             require(streams[0].codec_context, "nothing here decodes its video")

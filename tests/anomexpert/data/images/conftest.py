@@ -49,8 +49,8 @@ def write_clip():
         with file.open("wb") as target, av.open(target, "w", container) as clip:
             clip.metadata["title"] = "Muller"
             stream = clip.add_stream(codec, rate=25, options=options)
-            stream.height, stream.width = frames[0].shape[:2]
-            stream.pix_fmt = pixels
+            stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+            stream.codec_context.pix_fmt = pixels
             source = "rgb24" if frames[0].ndim == 3 else pixels
             pictures = [av.VideoFrame.from_ndarray(frame, format=source) for frame in frames]
             packets = [packet for each in [*pictures, None] for packet in stream.encode(each)]
