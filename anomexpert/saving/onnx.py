@@ -130,11 +130,14 @@ def _checked_onnx(model: TrainedModel) -> bytes:
     # The exporter and the runtime share no base error.
     except Exception as error:
         raise NotExportable(f"{cannot} ({type(error).__name__})") from error
+    # Patches are rounded to half precision, where two runtimes can round a value differently. The
+    # difference between two like images magnifies that.
+    within = 1e-2 if model.encoder.patch_shape else 1e-3
     for found, wanted in zip(results, expected, strict=True):
         # The decision is checked on the runtime's own logits, since these may lie at a threshold.
         task = model.diagnostic_task
         decided = model.decision_rule.apply(task, found["logits"][None].double())
-        is_same = torch.allclose(found["logits"], wanted["logits"], rtol=1e-3, atol=1e-3)
+        is_same = torch.allclose(found["logits"], wanted["logits"], rtol=within, atol=within)
         if "predicted" in found:
             predicted, tolerance = decided.predicted[0].double(), 1e-4 * task.logit_unit
             is_same &= torch.allclose(found["predicted"].double(), predicted, atol=tolerance)
