@@ -270,8 +270,8 @@ def referring(monkeypatch):
     predict = anomexpert.Predictor.predict
 
     def always(reason):
-        def changed(self, cases):
-            return [replace(found, refer=reason) for found in predict(self, cases)]
+        def changed(self, cases, **options):
+            return [replace(found, refer=reason) for found in predict(self, cases, **options)]
 
         monkeypatch.setattr(anomexpert.Predictor, "predict", changed)
 

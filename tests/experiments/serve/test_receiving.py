@@ -84,10 +84,10 @@ def test_an_image_that_arrives_while_its_exam_is_decided_is_in_the_first_result(
     server, files, predict = serve(), scan(3), Predictor.predict
     late = [files[-1]]
 
-    def interrupted(self, cases):
+    def interrupted(self, cases, **options):
         if late:
             server.send([late.pop()])
-        return predict(self, cases)
+        return predict(self, cases, **options)
 
     monkeypatch.setattr(Predictor, "predict", interrupted)
     server.send(files[:-1])
@@ -123,10 +123,10 @@ def test_a_bad_file_or_exam_stops_no_other(serve, scan, predicted, words_in, mon
         dataset.save_as(file)
         return file
 
-    def failing(self, cases):
+    def failing(self, cases, **options):
         if len(cases[0].images) == 6:
             raise RuntimeError("Geheim")
-        return predict(self, cases)
+        return predict(self, cases, **options)
 
     predict, server, files = Predictor.predict, serve(), scan(3)
     monkeypatch.setattr(Predictor, "predict", failing)
