@@ -180,7 +180,8 @@ def run_commands(sheet, folder):
     )
     # With a cache of its own, so that the device has to encode the images too.
     # Rounding can change the groups of k-means, so the trainings that are compared have none.
-    plain = "--model.encoder.plane_width=0"
+    # Nor have they the quick dropout, which draws other random numbers on a CPU.
+    plain = "--model.encoder.plane_width=0 --model.encoder.neck_quick_dropout=false"
     on_cpu = f"{fit} {plain} --data.cache_dir={folder}/cpu-cache --out {folder}/cpu"
     assert main(on_cpu.split()) == 0
     fit += f" --data.cache_dir={folder}/cache"

@@ -72,7 +72,9 @@ def test_a_multi_label_run_scores_its_own_decisions(several, cli, tmp_path):
         )
     cli("explain", run, "--out", tmp_path / "explain")
     explained = json.loads((tmp_path / "explain/explanation.json").read_text())
-    assert explained["errors"] == round((1 - scores["accuracy"]) * len(table))
+    # An unfamiliar case is given no diagnosis, so it has no error to explain.
+    is_wrong = (flags(table["label"]) != called).any(axis=1)
+    assert explained["errors"] == (is_wrong & (table["refer"] != "unfamiliar")).sum() > 0
 
 
 def test_multi_label_pages_fit_a_phone_and_paper(several, read_page):

@@ -34,7 +34,7 @@ def test_weight_decay_does_not_stop_samil_from_learning_a_faint_signal(cli, tmp_
         rows.append(f"{case},{case}.npy,{'ill' if case % 2 else 'well'}")
     (tmp_path / "bags.csv").write_text("\n".join(rows))
     fit = ("fit", "--config=features", "--model=SAMIL", "--data.source", tmp_path / "bags.csv")
-    cli(*fit, "--trainer.max_epochs=15", "--wandb.mode=disabled", "--out", tmp_path / "run")
+    cli(*fit, "--wandb.mode=disabled", "--out", tmp_path / "run")
     # A model whose weights have decayed away stays at ln 2.
     assert pd.read_csv(tmp_path / "run/history.csv")["train/loss"].iloc[-1] < np.log(2) / 2
 

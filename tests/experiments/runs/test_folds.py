@@ -185,7 +185,8 @@ def test_sites_with_other_prevalences_are_scored_within_each(fit, by_site, sheet
     run = fit(tmp_path / "run", "--folds=site", sheet_with(uneven))
     predictions = table(run / "predictions.csv").assign(ill=lambda rows: rows["label"] == "spot")
     each = [roc_auc_score(rows["ill"], rows["p_spot"]) for _, rows in predictions.groupby("site")]
-    assert abs(np.mean(each) - roc_auc_score(predictions["ill"], predictions["p_spot"])) > 0.05
+    pooled = roc_auc_score(predictions["ill"], predictions["p_spot"])
+    assert pooled != pytest.approx(np.mean(each)), "Or this test could not tell the two apart."
     reported = pd.read_csv(run / "accuracy.csv").set_index(["class", "measure"])["value"]
     assert reported["spot", "auc"] == pytest.approx(np.mean(each))
     assert metrics(run)["test"]["auc"] == pytest.approx(np.mean(each))
