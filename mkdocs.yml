@@ -59,6 +59,8 @@ nav:
       - wandb.md
   - Evidence:
       - results.md
+      - comparison.md
+      - ablations.md
       - promises.md
       - performance.md
   - Reference:
