@@ -23,6 +23,7 @@ from anomexpert.fitting import frozen_start, machine, tracking
 from anomexpert.fitting.checkpointing import EpochRecorder
 from anomexpert.fitting.given_checkpoint import check_checkpoint, note_validation
 from anomexpert.fitting.progress import TrainingProgress
+from anomexpert.fitting.stopping import StopTogether
 from anomexpert.inference.leaks import note_cases
 from anomexpert.presets.layers import listed
 from anomexpert.recipe import Recipe
@@ -136,7 +137,8 @@ class Fitting:
         share_backbone_within(self.folder, self.model.encoder)
         try:
             with nullcontext(progress) if progress else self.progress() as shown:
-                self.trainer.callbacks.append(shown)  # type: ignore[attr-defined]
+                stopping = [StopTogether()] if self.trainer.world_size > 1 else []
+                self.trainer.callbacks += [shown, *stopping]  # type: ignore[attr-defined]
                 self.trainer.fit(self.model, self.data, ckpt_path=start, weights_only=True)
         except MisconfigurationException as error:  # Such as a callback's unknown monitor.
             raise InputError(first_line(error)) from error

@@ -105,7 +105,10 @@ def interrupt():
             while not ready() and process.poll() is None and time.monotonic() < deadline:
                 time.sleep(0.01)
             process.send_signal(signal)
-        return process.returncode
+            try:
+                return process.wait(120)
+            finally:
+                process.kill()
 
     return start_and_signal
 

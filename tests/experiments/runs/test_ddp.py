@@ -68,3 +68,24 @@ def test_lightnings_own_sampler_is_refused():
     model = anomexpert.AnomExpert(class_names=["a", "b"], encoder=encoder)
     with pytest.raises(anomexpert.InputError, match="use_distributed_sampler=False"):
         model.check_trainer(lightning.Trainer(accelerator="cpu", devices=2, logger=False))
+
+
+SIGNALLED_IN_A_STEP = """
+import os, signal
+from lightning.pytorch import Callback
+
+class Signal(Callback):
+    def on_before_backward(self, trainer, *_):
+        if trainer.global_rank == 1 and trainer.current_epoch == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+"""
+
+
+def test_a_signal_to_one_rank_within_a_step_stops_both(tiny, tmp_path, monkeypatch):
+    (tmp_path / "signalled.py").write_text(SIGNALLED_IN_A_STEP)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    arguments = ["fit", "-c", tiny, "--trainer={max_epochs: 3, accelerator: cpu, devices: 2}"]
+    arguments += ["--trainer.callbacks+=signalled.Signal", "--out", tmp_path / "run"]
+    command = [Path(sys.executable).with_name("anomexpert"), *arguments]
+    assert subprocess.run(command, check=False, timeout=120).returncode == 143
+    assert pd.read_csv(tmp_path / "run/history.csv")["epoch"].tolist() == [1]
