@@ -40,6 +40,8 @@ def assert_same_table():
         if refitted:
             rule = "calibrated_|operating_|refer$" + "|predicted$" * ("operating_score" in old)
             old = old.drop(columns=old.filter(regex=f"^({rule})").columns)
+        # A description of the protocol is written anew, and no longer has a word in capitals.
+        old = old.replace("RANDOM weights", "random weights", regex=True)
         pd.testing.assert_frame_equal(pd.read_csv(found)[old.columns], old, atol=1e-5, rtol=0)
 
     return check
