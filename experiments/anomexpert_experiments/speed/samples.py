@@ -38,7 +38,10 @@ def full_size_exams(bench: Bench, usual_cases: int) -> CaseBagDataModule:
     splits = ["train"] * cases + ["val"] * 2
     table = _exams(cycle(bench.images), [size] * len(splits), CLASS_NAMES[:2])
     table["split"] = [splits[case] for case in table["case"]]
-    return CaseBagDataModule(table, batch_size=BATCH_SIZE, cache_dir=str(bench.scratch))
+    # The bench has few images, so both splits repeat them. Only times are read, and no score.
+    return CaseBagDataModule(
+        table, batch_size=BATCH_SIZE, cache_dir=str(bench.scratch), allow_leaks=True
+    )
 
 
 def write_tiny_exams(sheet: Path, cases: int) -> None:

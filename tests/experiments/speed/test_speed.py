@@ -5,6 +5,8 @@ import pytest
 from PIL import Image
 
 from anomexpert_experiments.cli import flags, speed
+from anomexpert_experiments.speed import samples
+from anomexpert_experiments.speed.measuring import Bench
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +65,12 @@ def test_it_draws_images_if_none_are_given_and_measures_each_row_once(cli, tmp_p
     out = tmp_path / "speed.csv"
     cli("speed", "--only", "augmentation", "augmentation", "--size", 0.002, "--out", out)
     assert pd.read_csv(out)["what"].tolist() == ["Augmentation at 224 px, × plain"]
+
+
+def test_exams_of_the_usual_size_may_repeat_the_few_images(images, tmp_path):
+    bench = Bench(tmp_path, sorted(images.iterdir()), size=1)
+    data = samples.full_size_exams(bench, usual_cases=16)
+    assert [len(case.images) for case in data.cases_in("train")] == [17] * 16
 
 
 def test_every_row_that_the_help_offers_exists():
