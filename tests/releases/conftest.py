@@ -26,10 +26,11 @@ def assert_same_table():
     """The second file's columns must be in the first, with the same values, but for intervals.
 
     Where an operating point disagreed with `predicted`, that now follows it. With `refitted`, the
-    decision rule was fitted today, and only what comes before it must be the same.
+    decision rule was fitted today, and only what comes before it must be the same. A few rows may
+    differ by up to `worst`, but most must agree to 1e-5.
     """
 
-    def check(found, expected, ignoring=(), refitted=False):
+    def check(found, expected, ignoring=(), refitted=False, worst=1e-5):
         old = pd.read_csv(expected).drop(columns=list(ignoring))
         old = old.drop(columns=old.filter(regex="(^|_)(low|high)$|^p(_holm)?$").columns)
         if "measure" in old:
@@ -42,6 +43,9 @@ def assert_same_table():
             old = old.drop(columns=old.filter(regex=f"^({rule})").columns)
         # A description of the protocol is written anew, and no longer has a word in capitals.
         old = old.replace("RANDOM weights", "random weights", regex=True)
-        pd.testing.assert_frame_equal(pd.read_csv(found)[old.columns], old, atol=1e-5, rtol=0)
+        new = pd.read_csv(found)[old.columns]
+        pd.testing.assert_frame_equal(new, old, atol=worst, rtol=0)
+        differences = (new.select_dtypes("float") - old.select_dtypes("float")).abs()
+        assert not (differences.median() > 1e-5).any()
 
     return check
