@@ -49,6 +49,7 @@ def cached_exams(bench: Bench, cases: int) -> list[str]:
         f"--data.cache_dir={folder}",
         # These features have the usual width, and are quick to compute.
         "--model.encoder.image_size=32",
+        '--model.encoder.architecture={"timm_args": {"depth": 3}}',
         "--model.encoder.weights=random",
         "--trainer.accelerator=cpu",
     ]
