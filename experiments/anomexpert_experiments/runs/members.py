@@ -1,5 +1,6 @@
 """The models of a run's folds, each with the cases that it has not seen."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -52,6 +53,7 @@ def load_models(
     """By fold. Equal backbones are held once, so memory does not grow with the folds."""
     models: dict[str, CaseClassifier] = {}
     backbones: dict[str, torch.nn.Module] = {}
+    gc.collect()  # The trainers of finished folds still hold their backbones.
     for fold in folds:
         model = load(folder_of(run, fold), trust)
         encoder = model.encoder

@@ -1,5 +1,6 @@
 """A run on one split: train, keep the chosen epoch, and score it once."""
 
+import gc
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -144,6 +145,8 @@ def _train_and_score(run: Run, announces: bool) -> None:
 
 def train_part(run: Run, progress: TrainingProgress) -> int:
     """Train, or go on training, with no scores and no records. Returns the chosen epoch."""
+    # A model and its trainer refer to each other, so each earlier part still holds a backbone.
+    gc.collect()
     with folders.claiming(run.folder):
         run.train(run.starting_point(), progress=progress)
         return run.keep_chosen_epoch()

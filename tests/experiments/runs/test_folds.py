@@ -1,6 +1,8 @@
 """`fit --folds`."""
 
+import gc
 import json
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 from anomexpert import CaseBagDataModule, Predictor, load
 from anomexpert_experiments.runs import training
 from anomexpert_experiments.runs.folds import Folds
+from anomexpert_experiments.runs.run import Run
 
 UNFROZEN = ["--model.encoder.frozen=false", "--model.encoder.keep_neck=true"]
 
@@ -296,3 +299,21 @@ def test_the_limit_for_a_foreign_image_comes_from_held_out_images(by_site, exams
         for found in predictor.diagnose(cases):
             distances += [model.calibration.distance(row[None]).item() for row in found.features]
     assert load(by_site).calibration.farthest_image == pytest.approx(max(distances), abs=1e-3)
+
+
+def test_the_models_of_finished_folds_do_not_pile_up_in_memory(fit, tmp_path, monkeypatch):
+    models, alive, train = [], [], Run.train
+
+    def counting(run, *arguments, **options):
+        models.append(weakref.ref(run.model))
+        alive.append(sum(model() is not None for model in models))
+        return train(run, *arguments, **options)
+
+    monkeypatch.setattr(Run, "train", counting)
+    gc.disable()  # Python could happen to collect them in time.
+    try:
+        fit(tmp_path, "--folds=3")
+    finally:
+        gc.enable()
+    # The progress bar keeps the last trainer until the next one starts.
+    assert len(alive) == 3 and max(alive) <= 2
