@@ -315,5 +315,5 @@ def test_the_models_of_finished_folds_do_not_pile_up_in_memory(fit, tmp_path, mo
         fit(tmp_path, "--folds=3")
     finally:
         gc.enable()
-    # The progress bar keeps the last trainer until the next one starts.
+    # Lightning leaves the last model's `log` on the progress callback, which all folds share.
     assert len(alive) == 3 and max(alive) <= 2
