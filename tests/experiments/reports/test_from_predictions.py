@@ -9,7 +9,8 @@ from sklearn import metrics
 
 from anomexpert_experiments.reports.accuracy import decision, follow_ups, words
 from anomexpert_experiments.reports.accuracy.cohort import cohort_table, flow
-from anomexpert_experiments.reports.accuracy.readers import other_run_section, readers_section
+from anomexpert_experiments.reports.accuracy.other_run import other_run_section
+from anomexpert_experiments.reports.accuracy.readers import readers_section
 from anomexpert_experiments.reports.accuracy.stored import Stored
 from anomexpert_experiments.reports.cautions import cautions_on
 from anomexpert_experiments.reports.scored import ScoredCases

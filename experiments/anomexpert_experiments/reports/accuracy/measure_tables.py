@@ -115,3 +115,12 @@ def overall_table(stored: Stored) -> TextTable:
     rows = pd.DataFrame(columns).reset_index().to_numpy().tolist()
     title = f"All classes together; {_units(stored.scored)}"
     return TextTable(title, ["Measure", *columns], rows)
+
+
+def higher_or_lower(measure: str, difference: Estimate) -> str:
+    word = "higher" if difference.low > 0 else "lower"
+    if difference.low <= 0 <= difference.high:
+        word = "not clearly different"
+    value, low, high = (number(measure, part, "+") for part in difference)
+    unit = "" if measure == "auc" else " points"
+    return f"{word} (difference {value}{unit}, {low} to {high})"

@@ -19,6 +19,7 @@ from anomexpert_experiments.reports.accuracy import (
     follow_ups,
     learning_curve,
     new_site,
+    other_run,
     readers,
     words,
 )
@@ -37,7 +38,7 @@ _SECTIONS = (
     follow_ups.sites_section,
     follow_ups.shortcuts_section,
     readers.readers_section,
-    readers.other_run_section,
+    other_run.other_run_section,
     decision.threshold_section,
     decision.referral_section,
     follow_ups.second_exam_section,
