@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from anomexpert.data.cases import Case
+from anomexpert.data.images.cache import images_of
 from anomexpert.evaluation.bootstrap import Array
 from anomexpert.evaluation.metrics import name_prototypes, plane_metrics
 from anomexpert.explain.evidence import evidence_for, leading_classes, weight_in_answer
@@ -23,6 +24,8 @@ from anomexpert.progress import progress_bar
 
 REMOVED_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 RANDOM_DRAWS = 3
+MOST_IMAGES = 6000
+"""For k-means, which holds their features in memory together."""
 
 
 def kmeans_plane_metrics(
@@ -38,11 +41,16 @@ def kmeans_plane_metrics(
 
 
 def _kmeans(cases: Sequence[Case], read: FeatureReader, centres: int) -> Array:
-    """Of the images whose plane is known."""
-    # The copy lets go of the columns that `read` has cut off.
-    images = with_planes(cases, [read(case).numpy().copy() for case in cases])
-    points = np.stack([features for features, _ in images])
-    del images
+    """Of the images whose plane is known, or of a random sample of them."""
+    known = list(dict.fromkeys(image for image in images_of(cases) if image.plane))
+    sample = {known[at] for at in np.random.default_rng(0).permutation(len(known))[:MOST_IMAGES]}
+    rows = {
+        image: row.copy()  # The copy lets go of the rest of the case's features.
+        for case in cases
+        for image, row in zip(case.images, read(case).numpy(), strict=True)
+        if image in sample
+    }
+    points = np.stack(list(rows.values()))
     count = min(centres, len({hash(row.tobytes()) for row in points}))
     with warnings.catch_warnings(action="ignore"):  # An empty cluster is only one centre fewer.
         return np.asarray(vq.kmeans2(points, count, iter=30, minit="++", rng=0)[0])
