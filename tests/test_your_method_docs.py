@@ -19,7 +19,7 @@ SMALLER = [
 ]
 
 
-def test_a_method_with_an_extra_loss_gets_its_row(cli, make_exams, tmp_path, monkeypatch):
+def test_a_method_with_an_extra_loss_gets_its_row(cli, refusal, make_exams, tmp_path, monkeypatch):
     text = PAGE.read_text("utf-8")
     make_exams(tmp_path)
     (tmp_path / "soft_max.py").write_text(re.search("```python\n(.*?)```", text, re.S)[1])
@@ -38,3 +38,10 @@ def test_a_method_with_an_extra_loss_gets_its_row(cli, make_exams, tmp_path, mon
     (row,) = re.findall("^SoftMaxMIL & .*", Path("runs/study/table.tex").read_text(), re.M)
     assert f"{100 * accuracy_score(cases['label'], cases['predicted']):.1f}" in row.split("&")[2]
     assert len(json.loads(Path("runs/study/study.json").read_text())["variants"]) == 3
+
+    cli(command, *arguments, *options[command])  # The study's processes saw the same code.
+    source = tmp_path / "soft_max.py"
+    source.write_text(source.read_text().replace(".abs()", ".square()"))
+    del sys.modules["soft_max"]
+    message = refusal(command, *arguments, *options[command])
+    assert "soft_max.SoftMaxMIL" in message and "runs/SoftMaxMIL/seed-0" in message

@@ -21,6 +21,7 @@ from anomexpert.files.storage import printable, write_table
 from anomexpert.upgrade import RUN_FORMAT
 from anomexpert_experiments.processor import usable_cores
 from anomexpert_experiments.records.names import COHORT, COHORT_COLUMNS, METADATA_PREFIX, TIED_TO
+from anomexpert_experiments.runs.own_code import own_code
 
 PACKAGES = ("anomexpert", "torch", "lightning", "timm", "torchmetrics", "numpy", "pillow")
 
@@ -38,6 +39,7 @@ def environment(trainer: Trainer, resolved: dict[str, Any]) -> dict[str, Any]:
         "cores": usable_cores(),
         "threads": torch.get_num_threads(),
         "local_weights": local_weights(resolved),
+        "own_code": own_code(resolved),
         "packages": package_versions(),
     }
 

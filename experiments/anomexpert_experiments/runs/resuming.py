@@ -1,16 +1,19 @@
 """Whether the settings and the software are still those with which a run was started."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from anomexpert.errors import require
+from anomexpert.errors import require, some
 from anomexpert.files.folders import require_unused
+from anomexpert.files.storage import write_json
 from anomexpert.presets.layers import Settings, flattened, last_values
 from anomexpert.recipe.stack import Config
 from anomexpert_experiments.records.reading import config_of, environment_of
 from anomexpert_experiments.runs import recording
+from anomexpert_experiments.runs.own_code import own_code
 
 # How a run is carried out, as opposed to what it computes. The data is compared by its content.
 INCIDENTAL = (
@@ -63,6 +66,34 @@ def require_same_settings(folder: Path, resolved: dict[str, Any]) -> None:
         f"{folder} was started with other settings: {'; '.join(changes[:3])}. "
         "Continue it unchanged, delete that folder to start it again, or choose another --out.",
     )
+    _require_same_code(folder, resolved)
+
+
+def _require_same_code(folder: Path, resolved: dict[str, Any]) -> None:
+    """A class that failed before anything was kept may be mended."""
+    environment = environment_of(folder)
+    # Bytecode differs between versions of Python.
+    is_comparable = environment.get("python", "").startswith("{}.{}.".format(*sys.version_info))
+    if is_comparable and environment.get("own_code") and _has_kept_work(folder):
+        before, now = environment["own_code"], own_code(resolved)
+        edited = [path for path in now if before.get(path, now[path]) != now[path]]
+        require(
+            not edited,
+            f"The code of {some(edited)} has changed since it trained {folder}, so the results "
+            "there are not its own. Delete the runs of that code to train them again, give the "
+            "class another name, or choose another --out.",
+        )
+
+
+def record_mended_code(folder: Path, resolved: dict[str, Any]) -> None:
+    """The code that counts is that with which a run gets as far as its first checkpoint."""
+    environment, now = environment_of(folder), own_code(resolved)
+    if environment.get("own_code", now) != now and not _has_kept_work(folder):
+        write_json(folder / "environment.json", environment | {"own_code": now})
+
+
+def _has_kept_work(folder: Path) -> bool:
+    return (folder / "metrics.json").exists() or any(folder.rglob("*.ckpt"))
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:

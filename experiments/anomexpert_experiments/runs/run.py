@@ -121,6 +121,7 @@ def record_inputs(run: Run, fold_of: Mapping[str, str] | None) -> None:
         splits["fold"] = [fold_of.get(case, "") for case in splits["case"]]
     stored_data.require_same_data(folder, splits)
     if (folder / "splits.csv").exists():
+        resuming.record_mended_code(folder, settings)
         return
     run.recipe.write(folder / "config.yaml")
     write_json(folder / "environment.json", recording.environment(run.trainer, settings))

@@ -1,0 +1,107 @@
+"""A run is not continued with another class of the same name."""
+
+import sys
+from types import ModuleType
+
+import pytest
+
+from anomexpert.errors import InputError
+from anomexpert_experiments import benchmark, fit
+from anomexpert_experiments.runs.own_code import own_code
+
+SOURCE = '''
+import torch
+from anomexpert_baselines import MeanNetMIL
+
+SCALE = 2.0
+
+
+def scaled(features, shift=0.0):
+    return SCALE * features + shift
+
+
+class Base(MeanNetMIL):
+    power = 1
+
+
+class Mine(Base):
+    """A method."""
+
+    @property
+    def sign(self):
+        return 1 if self.method_name not in {"a", "b", "c"} else -1
+
+    @staticmethod
+    @torch.no_grad()
+    def sizes(bags):
+        return [len(bag) for bag in bags]
+
+    def aggregate(self, bags):
+        # A comment.
+        scaled(self.sign)
+        return super().aggregate(bags)
+'''
+
+
+@pytest.fixture
+def define(monkeypatch):
+    def run_cell(source, name="edited_lab"):
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+        exec(source, vars(sys.modules[name]))
+        return sys.modules[name].Mine
+
+    return run_cell
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        ("scaled(self.sign)", "scaled(-self.sign)", True),
+        ("SCALE = 2.0", "SCALE = 3.0", True),
+        ("SCALE * features", "SCALE / features", True),
+        ("shift=0.0", "shift=1.0", True),
+        ("power = 1", "power = 2", True),
+        ("MeanNetMIL", "MaxNetMIL", True),
+        ('"c"', '"d"', True),
+        ("len(bag)", "sum(bag)", True),
+        ("# A comment.", '"""A docstring."""\n', False),
+        ("A method.", "My method.", False),
+        ("class Base", "class Other(MeanNetMIL):\n    pass\n\n\nclass Base", False),
+    ],
+)
+def test_only_what_the_class_computes_counts(define, old, new, counts):
+    config = {"model": {"class_path": "edited_lab.Mine"}}
+    define(SOURCE)
+    before = own_code(config)
+    define(SOURCE.replace(old, new))
+    assert old in SOURCE and (own_code(config) != before) == counts
+
+
+def test_a_users_loss_counts_and_libraries_do_not(define):
+    define(SOURCE)
+    parts = {"criterion": "edited_lab.Mine", "optimizer": "torch.optim.AdamW"}
+    arguments = {name: {"class_path": path} for name, path in parts.items()}
+    model = {"class_path": "anomexpert.AnomExpert", "init_args": arguments}
+    assert list(own_code({"model": model})) == ["edited_lab.Mine"]
+
+
+@pytest.mark.slow
+def test_a_class_may_be_mended_until_it_has_trained(define, tiny, tmp_path):
+    options = {"out": tmp_path / "run", "config": tiny, "resume": True}
+    failing = SOURCE.replace("scaled(self.sign)", "assert not (self._trainer and self.training)")
+    with pytest.raises(AssertionError):
+        fit(model=define(failing), **options)
+    assert (tmp_path / "run/environment.json").exists()
+    metrics = fit(model=define(SOURCE), **options).metrics
+    assert fit(model=define(SOURCE), **options).metrics == metrics
+    with pytest.raises(InputError, match=r"code of .*edited_lab\.Mine.* has changed"):
+        fit(model=define(failing), **options)
+
+
+@pytest.mark.slow
+def test_a_study_tells_a_cell_that_ran_again_from_one_that_was_edited(define, tiny, tmp_path):
+    options = {"out": tmp_path / "study", "base": tiny, "seeds": [0], "folds": 2}
+    for _ in range(2):
+        assert benchmark(methods=[define(SOURCE, "__main__")], **options).is_done
+    with pytest.raises(InputError, match=r"code of .*__main__\.Mine.* has changed"):
+        benchmark(methods=[define(SOURCE.replace("2.0", "3.0"), "__main__")], **options)
