@@ -1,15 +1,17 @@
 """Digests of the user's own classes, which can change under the same name.
 
 They are made from bytecode, since a study's processes have no source of a notebook's classes.
-Comments and docstrings do not count.
+Comments, docstrings and layout do not count.
 """
 
 import dis
 import inspect
 import pkgutil
+import re
+import site
 import sys
-import sysconfig
-from collections.abc import Iterator
+from bisect import bisect_left
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -19,62 +21,105 @@ from anomexpert.data.fingerprints import digest
 from anomexpert.presets.layers import flattened
 from anomexpert.trust import OWN_PACKAGES, is_within
 
-PLAIN_VALUES = (bool, int, float, str)
+# A constant such as DEVICE differs between a login node and the node that trains.
+DEVICE_NAME = re.compile(r"(cpu|mps|cuda)(:\d+)?")
 
 
 def own_code(resolved: dict[str, Any]) -> dict[str, str]:
     """By class path, for the method and for any network, loss or optimiser of the user's."""
-    settings = flattened(resolved["model"])
-    paths = sorted({path for name, path in settings.items() if name.endswith("class_path")})
-    parts = {path: list(_parts(pkgutil.resolve_name(path), set())) for path in paths}
-    return {path: digest(found) for path, found in parts.items() if found}
+    digests = {}
+    for name, path in flattened(resolved["model"]).items():
+        if name.rpartition(".")[2] == "class_path":
+            # A hyperparameter of the user's may have this name too, and hold anything.
+            with suppress(ImportError, AttributeError, TypeError, ValueError):
+                if _is_users(found := pkgutil.resolve_name(path)):
+                    digests[path] = _Reader().digest_of(found)
+    return digests
 
 
-def _parts(thing: object, seen: set[object]) -> Iterator[object]:
-    """What a value computes, with the classes, functions and constants that it names."""
-    if isinstance(thing, PLAIN_VALUES):
-        yield thing
-    elif isinstance(thing, tuple):
-        for each in thing:
-            yield from _parts(each, seen)
-    elif isinstance(thing, property):
-        yield from _parts(thing.fget, seen)
-    elif isinstance(thing, cached_property):
-        yield from _parts(thing.func, seen)
-    elif isinstance(thing, FunctionType | staticmethod | classmethod):
-        function = inspect.unwrap(thing)  # type: ignore[arg-type]
-        if isinstance(function, FunctionType) and _is_users(function) and function not in seen:
-            seen.add(function)
-            yield from _parts(function.__defaults__, seen)
-            yield from _instructions(function.__code__, function.__globals__, seen)
-    elif isinstance(thing, type) and _is_users(thing) and thing not in seen:
-        seen.add(thing)
-        yield [base.__qualname__ for base in thing.__bases__]
-        yield from _parts(thing.__bases__, seen)
-        for name, member in sorted(vars(thing).items()):
+class _Reader:
+    """Lists what a class computes, with the classes, functions and constants that it names."""
+
+    def __init__(self) -> None:
+        self.parts: list[tuple[str, object]] = []
+        """Each with the name under which the code finds it."""
+        self.assigned: set[str] = set()
+        self.seen: set[object] = set()
+
+    def digest_of(self, thing: object) -> str:
+        self.read("", thing)
+        # What the code itself assigns, such as a counter, is its state.
+        return digest([part for part in self.parts if part[0] not in self.assigned])
+
+    def read(self, name: str, thing: object) -> None:
+        if isinstance(thing, bool | int | float | str):
+            self.parts.append((name, DEVICE_NAME.sub("", repr(thing))))
+        elif isinstance(thing, tuple):
+            for each in thing:
+                self.read(name, each)
+        elif isinstance(thing, property | cached_property):
+            self.read(name, thing.fget if isinstance(thing, property) else thing.func)
+        elif isinstance(thing, type) or inspect.isroutine(thing):
+            self.parts.append((name, getattr(thing, "__name__", "")))
+            if _is_users(thing) and thing not in self.seen:
+                self.seen.add(thing)
+                if isinstance(thing, type):
+                    self._read_class(thing)
+                elif isinstance(thing, FunctionType):
+                    self._read_function(thing)
+                self.read(name, getattr(thing, "__wrapped__", None))
+
+    def _read_class(self, kind: type) -> None:
+        self.read("", kind.__bases__)
+        for name, member in sorted(vars(kind).items()):
             # Python adds data of its own to a class, such as its docstring and its first line.
             is_pythons = name.startswith("__") and not callable(member)
-            if not is_pythons and (found := list(_parts(member, seen))):
-                yield name, found
+            # cloudpickle does not send these to a study's processes.
+            is_inherited = any(vars(base).get(name) is member for base in kind.__bases__)
+            if not (is_pythons or is_inherited):
+                self.read(name, member)
+
+    def _read_function(self, function: FunctionType) -> None:
+        if not _is_within_library(function.__code__.co_filename):  # A decorator's wrapper may be.
+            self.read("", function.__defaults__)
+            self.read("", tuple((function.__kwdefaults__ or {}).items()))
+            for name, value in inspect.getclosurevars(function).nonlocals.items():
+                self.read(name, value)
+            self._read_code(function.__code__, function.__globals__)
+
+    def _read_code(self, code: CodeType, names: dict[str, Any]) -> None:
+        self.read("", code.co_varnames[: code.co_argcount])
+        steps = [s for s in dis.get_instructions(code) if s.opname not in ("NOP", "EXTENDED_ARG")]
+        offsets = [step.offset for step in steps]
+        for step in steps:
+            value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+            if isinstance(value, CodeType):
+                self._read_code(value, names)
+                continue
+            if isinstance(value, frozenset):  # Its order differs between processes.
+                value = sorted(map(repr, value))
+            elif step.opcode in dis.hasjrel:
+                value = bisect_left(offsets, value)
+            self.parts.append(("", (step.opname, value)))
+            if step.opname == "LOAD_GLOBAL":
+                self.read(f"global {value}", names.get(value))
+            elif step.opname == "STORE_GLOBAL":
+                self.assigned.add(f"global {value}")
+            elif step.opname in ("STORE_ATTR", "STORE_DEREF"):
+                self.assigned.add(value)
 
 
-def _instructions(code: CodeType, names: dict[str, Any], seen: set[object]) -> Iterator[object]:
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, CodeType):
-            yield from _instructions(step.argval, names, seen)
-        elif isinstance(step.argval, frozenset):  # Its order differs between processes.
-            yield sorted(map(repr, step.argval))
-        else:
-            yield step.opname, step.argval
-        if step.opname == "LOAD_GLOBAL":
-            yield from _parts(names.get(step.argval), seen)
-
-
-def _is_users(thing: type | FunctionType) -> bool:
+def _is_users(thing: object) -> bool:
     """Whether it is neither this project's, nor Python's, nor that of an installed library."""
-    module = thing.__module__ or "builtins"
+    module = getattr(thing, "__module__", None) or "builtins"
     if module == "__main__":  # Its file is a library's under `python -m`.
         return True
-    file = getattr(sys.modules.get(module), "__file__", None)
-    is_installed = file and Path(file).is_relative_to(sysconfig.get_path("purelib"))
-    return not (is_installed or is_within(module, (*OWN_PACKAGES, *sys.stdlib_module_names)))
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_known = is_within(module, (*OWN_PACKAGES, *sys.stdlib_module_names))
+    return not (is_known or _is_within_library(file))
+
+
+def _is_within_library(file: str) -> bool:
+    return any(
+        map(Path(file).is_relative_to, [*site.getsitepackages(), site.getusersitepackages()])
+    )

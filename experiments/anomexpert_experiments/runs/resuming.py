@@ -1,7 +1,7 @@
 """Whether the settings and the software are still those with which a run was started."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -66,27 +66,27 @@ def require_same_settings(folder: Path, resolved: dict[str, Any]) -> None:
         f"{folder} was started with other settings: {'; '.join(changes[:3])}. "
         "Continue it unchanged, delete that folder to start it again, or choose another --out.",
     )
-    _require_same_code(folder, resolved)
 
 
-def _require_same_code(folder: Path, resolved: dict[str, Any]) -> None:
-    """A class that failed before anything was kept may be mended."""
-    environment = environment_of(folder)
-    # Bytecode differs between versions of Python.
-    is_comparable = environment.get("python", "").startswith("{}.{}.".format(*sys.version_info))
-    if is_comparable and environment.get("own_code") and _has_kept_work(folder):
-        before, now = environment["own_code"], own_code(resolved)
-        edited = [path for path in now if before.get(path, now[path]) != now[path]]
-        require(
-            not edited,
-            f"The code of {some(edited)} has changed since it trained {folder}, so the results "
-            "there are not its own. Delete the runs of that code to train them again, give the "
-            "class another name, or choose another --out.",
-        )
+def require_same_code(runs: Iterable[Path], resolved: dict[str, Any], to_delete: str) -> None:
+    """The user's classes must be those that trained these runs. One that failed may be mended."""
+    now = own_code(resolved)
+    for folder in filter(_has_kept_work, runs if now else ()):
+        environment = environment_of(folder)
+        # Bytecode differs between versions of Python.
+        if environment.get("python", "").startswith("{}.{}.".format(*sys.version_info)):
+            before = environment.get("own_code", {})
+            edited = [path for path in now if before.get(path, now[path]) != now[path]]
+            require(
+                not edited,
+                f"The code of {some(edited)} is not that which trained {folder}. To train it "
+                f"again, delete {to_delete}. Or undo the edit, or choose another --out.",
+            )
 
 
 def record_mended_code(folder: Path, resolved: dict[str, Any]) -> None:
     """The code that counts is that with which a run gets as far as its first checkpoint."""
+    require_same_code([folder], resolved, "that folder")
     environment, now = environment_of(folder), own_code(resolved)
     if environment.get("own_code", now) != now and not _has_kept_work(folder):
         write_json(folder / "environment.json", environment | {"own_code": now})

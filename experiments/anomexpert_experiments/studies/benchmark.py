@@ -36,6 +36,7 @@ from anomexpert_experiments.studies.planning import (
     PlannedRun,
     plan,
     require_continuable,
+    require_one_code_a_row,
     side_by_side,
 )
 from anomexpert_experiments.studies.sanity import add_sanity_rows
@@ -137,6 +138,7 @@ def plan_study(request: StudyRequest) -> StudyPlan:
     variants = expand(study, request.settings, study.selected)
     if variants[0].recipe.source.target.is_number and study.metric == StudyFile.metric:
         study = replace(study, metric="mae")  # The default metric is for classes.
+    require_one_code_a_row(variants, out)
     runs = plan(study, variants, out)
     parts = side_by_side(runs, variants)
     searches = plan_searches(study, variants, parts, out)
@@ -189,6 +191,8 @@ def _run(planned: StudyPlan, jobs: int | None, slurm: Sequence[str] | None) -> N
         logger.info(f"{sum(run.done for run in runs)} of {len(runs)} runs are done; {where}.")
         start(left)
         _finish_runs_with_folds(planned, start)
+        # Each run imports the classes anew, and the user may have edited them meanwhile.
+        require_one_code_a_row(planned.variants, out)
         add_sanity_rows(planned.variants, runs, study.reference, device)
 
 

@@ -149,3 +149,12 @@ def require_continuable(runs: Sequence[PlannedRun], variants: Sequence[Variant])
             if (run.folder / "splits.csv").exists():
                 table = stored_data.splits_table(cases, variant.recipe.source.cache)
                 stored_data.require_same_data(run.folder, table)
+
+
+def require_one_code_a_row(variants: Sequence[Variant], out: Path) -> None:
+    """Of all a row's runs and trials, and not only of the seeds that this call asks for."""
+    for variant in variants:
+        tops = [out / kind / safe_name(variant.name) for kind in ("runs", "tuning")]
+        runs = [file.parent for top in tops for file in sorted(top.rglob("environment.json"))]
+        to_delete = " and ".join(str(top) for top in tops if top.exists())
+        resuming.require_same_code(runs, variant.recipe.settings, to_delete)

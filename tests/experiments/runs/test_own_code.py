@@ -10,14 +10,21 @@ from anomexpert_experiments import benchmark, fit
 from anomexpert_experiments.runs.own_code import own_code
 
 SOURCE = '''
+import functools
+
 import torch
 from anomexpert_baselines import MeanNetMIL
 
-SCALE = 2.0
+SCALE, DEVICE = 2.0, "cpu"
 
 
-def scaled(features, shift=0.0):
-    return SCALE * features + shift
+def times(factor):
+    return lambda method: lambda *arguments: factor * method(*arguments)
+
+
+@functools.cache
+def scaled(features, shift=0.0, *, floor=-9):
+    return max(SCALE * features + shift, floor), DEVICE
 
 
 class Base(MeanNetMIL):
@@ -26,6 +33,15 @@ class Base(MeanNetMIL):
 
 class Mine(Base):
     """A method."""
+
+    power, has_warned, activation = 1, False, torch.nn.ReLU
+
+    @times(4)
+    def clipped(self, low, high):
+        try:
+            return low.clamp(min=high)
+        finally:
+            pass
 
     @property
     def sign(self):
@@ -38,6 +54,7 @@ class Mine(Base):
 
     def aggregate(self, bags):
         # A comment.
+        Mine.has_warned = True
         scaled(self.sign)
         return super().aggregate(bags)
 '''
@@ -57,13 +74,21 @@ def define(monkeypatch):
     ("old", "new", "counts"),
     [
         ("scaled(self.sign)", "scaled(-self.sign)", True),
-        ("SCALE = 2.0", "SCALE = 3.0", True),
+        ("2.0", "3.0", True),
         ("SCALE * features", "SCALE / features", True),
         ("shift=0.0", "shift=1.0", True),
         ("power = 1", "power = 2", True),
         ("MeanNetMIL", "MaxNetMIL", True),
         ('"c"', '"d"', True),
         ("len(bag)", "sum(bag)", True),
+        ("floor=-9", "floor=-8", True),
+        ("min=high", "max=high", True),
+        ("low, high", "high, low", True),
+        ("times(4)", "times(5)", True),
+        ("ReLU", "GELU", True),
+        ("try:\n            return", "try: return", False),
+        ('"cpu"', '"cuda:0"', False),
+        ("1, False", "1, True", False),
         ("# A comment.", '"""A docstring."""\n', False),
         ("A method.", "My method.", False),
         ("class Base", "class Other(MeanNetMIL):\n    pass\n\n\nclass Base", False),
@@ -81,6 +106,7 @@ def test_a_users_loss_counts_and_libraries_do_not(define):
     define(SOURCE)
     parts = {"criterion": "edited_lab.Mine", "optimizer": "torch.optim.AdamW"}
     arguments = {name: {"class_path": path} for name, path in parts.items()}
+    arguments |= {"head_class_path": None, "class_path": "classes.txt"}
     model = {"class_path": "anomexpert.AnomExpert", "init_args": arguments}
     assert list(own_code({"model": model})) == ["edited_lab.Mine"]
 
@@ -94,14 +120,16 @@ def test_a_class_may_be_mended_until_it_has_trained(define, tiny, tmp_path):
     assert (tmp_path / "run/environment.json").exists()
     metrics = fit(model=define(SOURCE), **options).metrics
     assert fit(model=define(SOURCE), **options).metrics == metrics
-    with pytest.raises(InputError, match=r"code of .*edited_lab\.Mine.* has changed"):
+    with pytest.raises(InputError, match=r"code of .*edited_lab\.Mine.* is not that"):
         fit(model=define(failing), **options)
 
 
 @pytest.mark.slow
 def test_a_study_tells_a_cell_that_ran_again_from_one_that_was_edited(define, tiny, tmp_path):
     options = {"out": tmp_path / "study", "base": tiny, "seeds": [0], "folds": 2}
+    source = SOURCE.replace("@functools.cache", "")  # cloudpickle cannot send such a function.
     for _ in range(2):
-        assert benchmark(methods=[define(SOURCE, "__main__")], **options).is_done
-    with pytest.raises(InputError, match=r"code of .*__main__\.Mine.* has changed"):
-        benchmark(methods=[define(SOURCE.replace("2.0", "3.0"), "__main__")], **options)
+        assert benchmark(methods=[define(source, "__main__")], **options).is_done
+    with pytest.raises(InputError, match=r"code of .*__main__\.Mine.* is not that"):
+        edited = define(source.replace("2.0", "3.0"), "__main__")
+        benchmark(methods=[edited], **options | {"seeds": [1]})
