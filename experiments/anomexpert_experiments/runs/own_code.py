@@ -80,7 +80,8 @@ class _Reader:
                 self.read(name, member)
 
     def _read_function(self, function: FunctionType) -> None:
-        if not _is_within_library(function.__code__.co_filename):  # A decorator's wrapper may be.
+        # A library's decorator gives its wrapper the `__module__` of the user's function.
+        if _is_users_module(function.__globals__.get("__name__", "")):
             self.read("", function.__defaults__)
             self.read("", tuple((function.__kwdefaults__ or {}).items()))
             for name, value in inspect.getclosurevars(function).nonlocals.items():
@@ -110,16 +111,14 @@ class _Reader:
 
 
 def _is_users(thing: object) -> bool:
+    return _is_users_module(getattr(thing, "__module__", None) or "builtins")
+
+
+def _is_users_module(name: str) -> bool:
     """Whether it is neither this project's, nor Python's, nor that of an installed library."""
-    module = getattr(thing, "__module__", None) or "builtins"
-    if module == "__main__":  # Its file is a library's under `python -m`.
+    if name == "__main__":  # Its file is a library's under `python -m`.
         return True
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    is_known = is_within(module, (*OWN_PACKAGES, *sys.stdlib_module_names))
-    return not (is_known or _is_within_library(file))
-
-
-def _is_within_library(file: str) -> bool:
-    return any(
-        map(Path(file).is_relative_to, [*site.getsitepackages(), site.getusersitepackages()])
-    )
+    file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+    libraries = [*site.getsitepackages(), site.getusersitepackages()]
+    is_known = is_within(name, (*OWN_PACKAGES, *sys.stdlib_module_names))
+    return not (is_known or any(map(file.is_relative_to, libraries)))
