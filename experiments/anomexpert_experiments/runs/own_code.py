@@ -4,6 +4,7 @@ They are made from bytecode, since a study's processes have no source of a noteb
 Comments, docstrings and layout do not count.
 """
 
+import ast
 import dis
 import inspect
 import pkgutil
@@ -13,6 +14,7 @@ import sys
 from bisect import bisect_left
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -57,6 +59,8 @@ class _Reader:
         elif isinstance(thing, tuple):
             for each in thing:
                 self.read(name, each)
+        elif isinstance(thing, staticmethod | classmethod):
+            self.read(name, thing.__func__)
         elif isinstance(thing, property | cached_property):
             self.read(name, thing.fget if isinstance(thing, property) else thing.func)
         elif isinstance(thing, type) or inspect.isroutine(thing):
@@ -86,13 +90,14 @@ class _Reader:
             self.read("", tuple((function.__kwdefaults__ or {}).items()))
             for name, value in inspect.getclosurevars(function).nonlocals.items():
                 self.read(name, value)
+            self.assigned |= _computed_constants(function.__globals__)
             self._read_code(function.__code__, function.__globals__)
 
     def _read_code(self, code: CodeType, names: dict[str, Any]) -> None:
         self.read("", code.co_varnames[: code.co_argcount])
         steps = [s for s in dis.get_instructions(code) if s.opname not in ("NOP", "EXTENDED_ARG")]
         offsets = [step.offset for step in steps]
-        for step in steps:
+        for before, step in pairwise(steps):
             value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
             if isinstance(value, CodeType):
                 self._read_code(value, names)
@@ -106,8 +111,31 @@ class _Reader:
                 self.read(f"global {value}", names.get(value))
             elif step.opname == "STORE_GLOBAL":
                 self.assigned.add(f"global {value}")
-            elif step.opname in ("STORE_ATTR", "STORE_DEREF"):
+            elif step.opname in ("STORE_ATTR", "STORE_DEREF") and before.argval != "self":
                 self.assigned.add(value)
+
+
+def _computed_constants(module: dict[str, Any]) -> set[str]:
+    """Those that a module gets from a call or a look-up, and so may differ between processes."""
+    file = Path(module.get("__file__") or "")
+    # The processes of a study get a script's values from the script, and not its file.
+    if module["__name__"] == "__main__" or file.suffix != ".py":
+        return set()
+    try:
+        statements = ast.parse(file.read_bytes()).body
+    except (OSError, SyntaxError):  # The user is editing it.
+        return set()
+    return {
+        f"global {part.id}"
+        for statement in statements
+        if isinstance(statement, ast.Assign | ast.AnnAssign | ast.If) and _computes(statement)
+        for part in ast.walk(statement)
+        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+    }
+
+
+def _computes(statement: ast.AST) -> bool:
+    return any(isinstance(part, ast.Call | ast.Subscript) for part in ast.walk(statement))
 
 
 def _is_users(thing: object) -> bool:

@@ -11,6 +11,7 @@ from anomexpert_experiments.runs.own_code import own_code
 
 SOURCE = '''
 import functools
+import typing
 
 import torch
 from anomexpert_baselines import MeanNetMIL
@@ -27,8 +28,12 @@ def scaled(features, shift=0.0, *, floor=-9):
     return max(SCALE * features + shift, floor), DEVICE
 
 
+class Pair(typing.NamedTuple):
+    first: int
+
+
 class Base(MeanNetMIL):
-    power = 1
+    power, warmth = 1, 7
 
 
 class Mine(Base):
@@ -55,6 +60,7 @@ class Mine(Base):
     def aggregate(self, bags):
         # A comment.
         Mine.has_warned = True
+        self.warmth = Pair(0)
         scaled(self.sign)
         return super().aggregate(bags)
 '''
@@ -77,7 +83,8 @@ def define(monkeypatch):
         ("2.0", "3.0", True),
         ("SCALE * features", "SCALE / features", True),
         ("shift=0.0", "shift=1.0", True),
-        ("power = 1", "power = 2", True),
+        ("= 1, 7", "= 2, 7", True),
+        ("= 1, 7", "= 1, 8", True),
         ("MeanNetMIL", "MaxNetMIL", True),
         ('"c"', '"d"', True),
         ("len(bag)", "sum(bag)", True),
@@ -100,6 +107,18 @@ def test_only_what_the_class_computes_counts(define, old, new, counts):
     before = own_code(config)
     define(SOURCE.replace(old, new))
     assert old in SOURCE and (own_code(config) != before) == counts
+
+
+def test_a_constant_counts_unless_the_module_computes_it(tmp_path, monkeypatch):
+    source = "import time\nSCALE = {}\nSTART = time.time_ns()\nclass Mine:\n"
+    source += "    def run(self): return SCALE, START\n"
+    digests = []
+    for scale in ("2", "2", "2 / 3"):
+        (tmp_path / "clocked.py").write_text(source.format(scale))
+        monkeypatch.syspath_prepend(tmp_path)
+        digests.append(own_code({"model": {"class_path": "clocked.Mine"}}))
+        del sys.modules["clocked"]
+    assert digests[0] == digests[1] != digests[2]
 
 
 def test_a_users_loss_counts_and_libraries_do_not(define):
