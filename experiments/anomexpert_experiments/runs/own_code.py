@@ -47,11 +47,14 @@ class _Reader:
         """Each with the name under which the code finds it."""
         self.assigned: set[str] = set()
         self.seen: set[object] = set()
+        self.modules: dict[int, dict[str, Any]] = {}
+        """The globals of the functions that were read, each once."""
 
     def digest_of(self, thing: object) -> str:
         self.read("", thing)
         # What the code itself assigns, such as a counter, is its state.
-        return digest([part for part in self.parts if part[0] not in self.assigned])
+        varying = self.assigned.union(*map(_computed_constants, self.modules.values()))
+        return digest([part for part in self.parts if part[0] not in varying])
 
     def read(self, name: str, thing: object) -> None:
         if isinstance(thing, bool | int | float | str):
@@ -90,7 +93,7 @@ class _Reader:
             self.read("", tuple((function.__kwdefaults__ or {}).items()))
             for name, value in inspect.getclosurevars(function).nonlocals.items():
                 self.read(name, value)
-            self.assigned |= _computed_constants(function.__globals__)
+            self.modules[id(function.__globals__)] = function.__globals__
             self._read_code(function.__code__, function.__globals__)
 
     def _read_code(self, code: CodeType, names: dict[str, Any]) -> None:

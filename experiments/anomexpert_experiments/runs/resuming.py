@@ -68,9 +68,8 @@ def require_same_settings(folder: Path, resolved: dict[str, Any]) -> None:
     )
 
 
-def require_same_code(runs: Iterable[Path], resolved: dict[str, Any], to_delete: str) -> None:
-    """The user's classes must be those that trained these runs. One that failed may be mended."""
-    now = own_code(resolved)
+def require_same_code(runs: Iterable[Path], now: dict[str, str], to_delete: str) -> None:
+    """`now`, from `own_code`, must be what trained these runs. Code that failed may be mended."""
     for folder in filter(_has_kept_work, runs if now else ()):
         environment = environment_of(folder)
         # Bytecode differs between versions of Python.
@@ -86,8 +85,8 @@ def require_same_code(runs: Iterable[Path], resolved: dict[str, Any], to_delete:
 
 def record_mended_code(folder: Path, resolved: dict[str, Any]) -> None:
     """The code that counts is that with which a run gets as far as its first checkpoint."""
-    require_same_code([folder], resolved, "that folder")
     environment, now = environment_of(folder), own_code(resolved)
+    require_same_code([folder], now, "that folder")
     if environment.get("own_code", now) != now and not _has_kept_work(folder):
         write_json(folder / "environment.json", environment | {"own_code": now})
 

@@ -16,6 +16,7 @@ from anomexpert.upgrade.folds import cases_of_new_run, splits_of_runs
 from anomexpert_experiments.runs import members, resuming, stored_data
 from anomexpert_experiments.runs.cross_validation import is_trained
 from anomexpert_experiments.runs.folds import Folds
+from anomexpert_experiments.runs.own_code import own_code
 from anomexpert_experiments.studies.definition import Study
 from anomexpert_experiments.studies.main_module import packed_classes
 from anomexpert_experiments.studies.variants import Variant, blaming
@@ -155,6 +156,6 @@ def require_one_code_a_row(variants: Sequence[Variant], out: Path) -> None:
     """Of all a row's runs and trials, and not only of the seeds that this call asks for."""
     for variant in variants:
         tops = [out / kind / safe_name(variant.name) for kind in ("runs", "tuning")]
-        runs = [file.parent for top in tops for file in sorted(top.rglob("environment.json"))]
+        runs = (file.parent for top in tops for file in sorted(top.rglob("environment.json")))
         to_delete = " and ".join(str(top) for top in tops if top.exists())
-        resuming.require_same_code(runs, variant.recipe.settings, to_delete)
+        resuming.require_same_code(runs, own_code(variant.recipe.settings), to_delete)
