@@ -7,7 +7,6 @@ from itertools import chain, compress
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
 import torch
 from lightning import Trainer
 from torch import Tensor, nn
@@ -97,7 +96,7 @@ class OurData:
         is_pooled = len({case.group for case in cases}) < FEWEST_GROUPS
         group_of = attrgetter("person" if is_pooled else "group")
         return TrainingSample(
-            [torch.from_numpy(np.stack([store[key] for key in bag])) for bag in keys],
+            [torch.from_numpy(store.stacked(bag)) for bag in keys],
             task.targets([case.label for case in cases]),
             task,
             list(map(group_of, cases)),

@@ -24,6 +24,7 @@ from anomexpert.training.data import data_module_of, training_data
 from anomexpert.training.encoder_fitting import fit_encoder, has_trained
 from anomexpert.training.evaluation_steps import EvaluationSteps
 from anomexpert.training.losses import EpochLosses
+from anomexpert.training.plain_tensors import plain_tensors
 from anomexpert.training.sample import TrainingSample
 
 
@@ -81,8 +82,7 @@ class TrainingSteps(EvaluationSteps):
     def configure_model(self) -> None:
         """Read from the training data. Not in `setup`, which a method may replace with its own."""
         if self.trainer.state.fn == "fit":
-            # Within this hook, Lightning has made its own device the default for new tensors.
-            with torch.device("cpu"):
+            with plain_tensors():
                 self._prepare_for_training()
             strategy: Any = self.trainer.strategy
             if type(getattr(strategy, "_layer_sync", None)) is TorchSyncBatchNorm:

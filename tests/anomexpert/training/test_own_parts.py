@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import anomexpert
 from anomexpert import CaseBatch, EncoderConfig, InputError
+from anomexpert.training.plain_tensors import plain_tensors
 from anomexpert_baselines import MeanNetMIL
 
 FEATURES = torch.randn(4, 2, 3, generator=torch.Generator().manual_seed(0))
@@ -30,6 +31,21 @@ def new_model(method=MeanNetMIL, **arguments):
 
 def loader(batches=1):
     return torch.utils.data.DataLoader([BATCH] * batches, batch_size=None)
+
+
+def test_fitting_before_training_runs_under_the_users_modes_alone(stock_trainer):
+    class NotesItsModes(MeanNetMIL):
+        def fit_before_training(self, read_sample):
+            self.found = torch.overrides._get_current_function_mode_stack(), torch.ones(1).is_cpu
+
+    model = new_model(NotesItsModes)
+    with torch.overrides.BaseTorchFunctionMode() as users_mode:
+        stock_trainer(1, limit_val_batches=0).fit(model, loader())
+    assert model.found == ([users_mode], True)
+    with torch.device("meta"):
+        with plain_tensors():
+            assert torch.ones(1).is_cpu
+        assert torch.ones(1).is_meta
 
 
 def test_training_equals_a_plain_loop_with_the_same_parts(stock_trainer):
