@@ -12,11 +12,10 @@ import re
 import site
 import sys
 from bisect import bisect_left
-from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from anomexpert.data.fingerprints import digest
@@ -32,10 +31,13 @@ def own_code(resolved: dict[str, Any]) -> dict[str, str]:
     digests = {}
     for name, path in flattened(resolved["model"]).items():
         if name.rpartition(".")[2] == "class_path":
+            try:
+                found = pkgutil.resolve_name(path)
             # A hyperparameter of the user's may have this name too, and hold anything.
-            with suppress(ImportError, AttributeError, TypeError, ValueError):
-                if _is_users(found := pkgutil.resolve_name(path)):
-                    digests[path] = _Reader().digest_of(found)
+            except (ImportError, AttributeError, TypeError, ValueError):
+                continue
+            if _is_users(found):
+                digests[path] = _Reader().digest_of(found)
     return digests
 
 
@@ -46,7 +48,8 @@ class _Reader:
         self.parts: list[tuple[str, object]] = []
         """Each with the name under which the code finds it."""
         self.assigned: set[str] = set()
-        self.seen: set[object] = set()
+        self.seen: dict[int, object] = {}
+        """By identity, since a descriptor need not have a hash."""
         self.modules: dict[int, dict[str, Any]] = {}
         """The globals of the functions that were read, each once."""
 
@@ -68,8 +71,8 @@ class _Reader:
             self.read(name, thing.fget if isinstance(thing, property) else thing.func)
         elif isinstance(thing, type) or inspect.isroutine(thing):
             self.parts.append((name, getattr(thing, "__name__", "")))
-            if _is_users(thing) and thing not in self.seen:
-                self.seen.add(thing)
+            if _is_users(thing) and id(thing) not in self.seen:
+                self.seen[id(thing)] = thing
                 if isinstance(thing, type):
                     self._read_class(thing)
                 elif isinstance(thing, FunctionType):
@@ -91,8 +94,10 @@ class _Reader:
         if _is_users_module(function.__globals__.get("__name__", "")):
             self.read("", function.__defaults__)
             self.read("", tuple((function.__kwdefaults__ or {}).items()))
-            for name, value in inspect.getclosurevars(function).nonlocals.items():
-                self.read(name, value)
+            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            for name, cell in cells:
+                if cell != CellType():  # That of a variable which was never assigned is empty.
+                    self.read(name, cell.cell_contents)
             self.modules[id(function.__globals__)] = function.__globals__
             self._read_code(function.__code__, function.__globals__)
 

@@ -109,6 +109,38 @@ def test_only_what_the_class_computes_counts(define, old, new, counts):
     assert old in SOURCE and (own_code(config) != before) == counts
 
 
+def test_an_unassigned_variable_and_an_unhashable_descriptor_hide_no_edit(define):
+    source = """
+import torch
+
+class Setting:
+    __hash__ = None
+
+    def __get__(self, instance, owner):
+        return 1
+
+def make(with_bias):
+    if with_bias:
+        bias = 1
+    weights = torch.ones(2)
+
+    class Mine:
+        setting = Setting()
+
+        def run(self):
+            return bias if with_bias else 2 * weights
+
+    return Mine
+
+Mine = make(with_bias=False)
+"""
+    digests = []
+    for factor in ("2 *", "2 *", "3 *"):
+        define(source.replace("2 *", factor))
+        digests.append(own_code({"model": {"class_path": "edited_lab.Mine"}})["edited_lab.Mine"])
+    assert digests[0] == digests[1] != digests[2]
+
+
 def test_a_constant_counts_unless_the_module_computes_it(tmp_path, monkeypatch):
     source = "import time\nSCALE = {}\nSTART = time.time_ns()\nclass Mine:\n"
     source += "    def run(self): return SCALE, START\n"
