@@ -53,11 +53,8 @@ def main(given: Namespace) -> None:
         bench = Bench(Path(scratch), images, given.size, given.sheet)
         for name in dict.fromkeys(given.only):
             for row in MEASUREMENTS[name](bench):
-                verdict = {True: "met", False: "MISSED", None: "open"}[row.met]
-                figure = "–" if row.measured is None else row.measured
-                print(
-                    f"{row.what}: {figure} ({row.target}, {verdict})\n  {row.details}", flush=True
-                )
+                verdict = f"{row.target}, {'met' if row.met else 'MISSED'}"
+                print(f"{row.what}: {row.measured} ({verdict})\n  {row.details}", flush=True)
                 rows.append(row)
             write_table(given.out, pd.DataFrame(rows))
     print(f"Written to {given.out}.")

@@ -16,6 +16,11 @@ from anomexpert_experiments.speed.measuring import Bench, Row, one_thread, secon
 from anomexpert_experiments.speed.samples import FEWEST_CASES, write_tiny_exams
 
 CASES, EPOCHS = sum(PAPER_CASES.values()), 5
+# Its features have the usual width, and are quick to compute.
+SHALLOW_BACKBONE = [
+    "--model.encoder.image_size=32",
+    '--model.encoder.architecture={"timm_args": {"depth": 3}}',
+]
 
 
 def epoch(bench: Bench) -> list[Row]:
@@ -34,7 +39,7 @@ def scale(bench: Bench) -> list[Row]:
     )
     what = f"{many} cases against {few}"
     times = f"{few_seconds:.1f} s and {many_seconds:.1f} s for a run of {EPOCHS} epochs"
-    sizes = f"{few_gb:.2f} GB and {many_gb:.2f} GB, the mapped cache included"
+    sizes = f"{few_gb:.2f} GB and {many_gb:.2f} GB"
     return [
         Row.at_most(f"{what}, × time", many_seconds / few_seconds, 11, times),
         Row.at_most(f"{what}, × memory", many_gb / few_gb, 2, sizes),
@@ -47,9 +52,7 @@ def cached_exams(bench: Bench, cases: int) -> list[str]:
     flags = [
         f"--data.source={folder / 'exams.csv'}",
         f"--data.cache_dir={folder}",
-        # These features have the usual width, and are quick to compute.
-        "--model.encoder.image_size=32",
-        '--model.encoder.architecture={"timm_args": {"depth": 3}}',
+        *SHALLOW_BACKBONE,
         "--model.encoder.weights=random",
         "--trainer.accelerator=cpu",
     ]

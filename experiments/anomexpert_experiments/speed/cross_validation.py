@@ -24,13 +24,14 @@ from anomexpert_experiments.speed.samples import write_short_exams
 
 # As many patients as BUS-BRA has. With so few images in a case, training weighs most.
 CASES, FEWEST_CASES, IMAGES_IN_A_BATCH = 1_064, 20, 32
+UNTRAINED = {"model.encoder.weights": "random"}
 
 
 def folds(bench: Bench) -> list[Row]:
     settings: dict[str, Any] = {"data.source": str(bench.sheet)}
     if bench.sheet is None:
         sheet = write_short_exams(bench.scratch / "short exams", bench.scaled(CASES, FEWEST_CASES))
-        settings = {"data.source": str(sheet), "model.encoder.weights": "random"}
+        settings = {"data.source": str(sheet), **UNTRAINED}
     # First, so that neither fit pays for downloading the weights.
     bare, data = _bare_encoder(settings | {"data.cache_dir": str(bench.scratch / "bare")})
     one, _ = _cold_fit(bench, "one split", settings)

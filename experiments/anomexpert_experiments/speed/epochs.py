@@ -8,7 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from anomexpert import CaseBagDataModule, Recipe
 from anomexpert.data.images.cache import images_of
-from anomexpert.fitting.machine import bf16_is_faster, make_trainer
+from anomexpert.fitting.machine import make_trainer
 from anomexpert_experiments.speed import plain, samples
 from anomexpert_experiments.speed.measuring import DEVICE, ON_GPU, Bench, Row, now, seconds
 
@@ -57,15 +57,13 @@ def epoch(bench: Bench) -> list[Row]:
 
 
 def bf16(bench: Bench) -> list[Row]:
+    """On a processor without bf16, `auto` is float32, and the details say so."""
     what = f"Training epoch of {ENCODER} on the {DEVICE.type} with precision auto, × plain"
-    target = 10 if ON_GPU else 1.8
-    if not (ON_GPU or bf16_is_faster("cpu", also_on_cpu=True)):
-        return [Row(what, None, f"≥ {target}", None, "not measured: this processor has no bf16")]
     data = samples.full_size_exams(bench, CASES)
     model = samples.untrained(ENCODER, data.class_names)
     plain_epoch = plain.training(model, data.cases_in("train"))
     speed, details = _relative_speed(data, lambda _: plain_epoch(), precision="auto")
-    return [Row.at_least(what, speed, target, details)]
+    return [Row.at_least(what, speed, 10 if ON_GPU else 1.8, details)]
 
 
 def _relative_speed(

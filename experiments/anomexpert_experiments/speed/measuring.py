@@ -37,9 +37,9 @@ class Bench:
 @dataclass(frozen=True)
 class Row:
     what: str
-    measured: float | None
+    measured: float
     target: str
-    met: bool | None
+    met: bool
     details: str
 
     @classmethod

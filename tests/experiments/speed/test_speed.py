@@ -4,9 +4,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from anomexpert.fitting.machine import bf16_is_faster
 from anomexpert_experiments.cli import flags, speed
 from anomexpert_experiments.speed import samples
-from anomexpert_experiments.speed.measuring import Bench
+from anomexpert_experiments.speed.measuring import DEVICE, Bench
 
 
 @pytest.fixture(scope="module")
@@ -18,14 +19,19 @@ def images(tmp_path_factory):
 
 
 @pytest.fixture
-def measure(cli, images, tmp_path):
+def measure(cli, images, tmp_path, monkeypatch):
     """The table of some measurements at a toy size. Each verdict must follow from its figure."""
+    tiny = {"model.encoder.name": "test_vit", "model.encoder.image_size": 32}
+    as_flags = [f"--{name}={value}" for name, value in tiny.items()]
+    monkeypatch.setattr(speed.cached, "SHALLOW_BACKBONE", as_flags)
+    for name, value in (tiny | {"trainer.max_epochs": 1}).items():
+        monkeypatch.setitem(speed.cross_validation.UNTRAINED, name, value)
 
     def table_of(*names):
         out = tmp_path / "speed.csv"
         cli("speed", "--only", *names, "--size", 0.002, "--images", images, "--out", out)
         table = pd.read_csv(out)
-        for row in table.dropna(subset="met").itertuples():
+        for row in table.itertuples():
             sign, limit = row.target.split()
             margin = (row.measured - float(limit)) * {"≥": 1, "≤": -1}[sign]
             assert row.measured > 0
@@ -49,7 +55,6 @@ def measure(cli, images, tmp_path):
 def test_a_measurement_is_judged_by_its_target(measure, names, targets, subject):
     table = measure(*names.split())
     assert table["target"].tolist() == targets
-    assert table["met"].notna().all()
     assert subject in table.to_csv()
 
 
@@ -57,7 +62,8 @@ def test_a_measurement_is_judged_by_its_target(measure, names, targets, subject)
 def test_an_epoch_is_timed_beside_the_bare_encoder_and_the_plain_recipe(measure):
     limit, plain = measure("epoch", "bf16").itertuples()
     assert limit.measured > 0 and "for 2 images" in limit.details
-    assert ("bf16-mixed" if plain.measured > 0 else "has no bf16") in plain.details
+    has_bf16 = bf16_is_faster(DEVICE.type, also_on_cpu=True)
+    assert ("bf16-mixed" if has_bf16 else "32-true") in plain.details
 
 
 @pytest.mark.slow
