@@ -96,7 +96,7 @@ class CaseBatches(Dataset[CaseBatch]):
         sample = self.store[self.keys[0][0]]
         if sample.ndim > 1 or sample.nbytes * sum(map(len, self.keys)) > MOST_HELD_BYTES:
             return []
-        return [np.array([self.store[key] for key in keys]) for keys in self.keys]
+        return [self.store.stacked(keys) for keys in self.keys]
 
     def __getitems__(self, requests: Sequence[int | Draw]) -> CaseBatch:
         indices, cases, sizes, images, arrays = [], [], [], [], []

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-import numpy as np
 import pandas as pd
 import torch
 from lightning import LightningDataModule
@@ -167,8 +166,8 @@ class CaseBagDataModule(SplitCases, LightningDataModule):
     def distinct_features(self, cases: Sequence[Case], encoder: FeatureExtractor) -> torch.Tensor:
         """(images, backbone width). An image that recurs, also as a copy, counts once."""
         store = cached_features(self.cache, images_of(cases), encoder)
-        keys = dict.fromkeys(self.cache.keys(images_of(cases)))
-        return torch.from_numpy(np.stack([store[key] for key in keys]))
+        keys = list(dict.fromkeys(self.cache.keys(images_of(cases))))
+        return torch.from_numpy(store.stacked(keys))
 
     def require_a_case_for_each_device(self, devices: int) -> None:
         require(

@@ -177,7 +177,7 @@ class Predictor:
 
         def read(case: Case) -> Tensor:
             keys = self.cache.keys(case.images)
-            parts = [np.array([store[key] for key in keys]) for store in stores]
+            parts = [store.stacked(keys) for store in stores]
             return torch.from_numpy(np.hstack(parts))
 
         return read

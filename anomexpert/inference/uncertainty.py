@@ -63,7 +63,7 @@ class Calibration:
     def of_images(cls, training: Tensor, validation: Sequence[Diagnosis]) -> "Calibration":
         """Describe the (images, width) backbone features of the training images."""
         centre, spread = centre_and_spread(training)
-        standard = (training - centre) / spread
+        standard = (training - centre).div_(spread)
         moments = product(standard.T, standard) / len(standard)
         # Rounded, it can be stored at half the size. The limits are fitted after the rounding.
         whitening = whitening_from(moments, spread, SHRINKAGE).bfloat16().float()

@@ -161,7 +161,7 @@ def image_sketches(images: Sequence[Image], cache: ImageCache) -> Array:
         return list(sketches([thumbnails[key] for key in cache.keys(part)]))
 
     store.fill(dict(zip(keys, images, strict=True)), sketched, "Sketching images")
-    return np.stack([store[key] for key in keys])
+    return store.stacked(keys)
 
 
 def is_blank(thumbnail: Array) -> bool:

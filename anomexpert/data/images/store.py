@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,8 +29,9 @@ logger = logging.getLogger(__name__)
 
 
 class _Place(NamedTuple):
-    """Where an array lies in its shard."""
+    """Where an array lies."""
 
+    shard: Path
     kind: np.dtype[Any]
     shape: tuple[int, ...]
     start: int
@@ -68,15 +70,20 @@ class ArrayStore:
     def __getitem__(self, key: str) -> NDArray[Any]:
         if key not in self:
             raise KeyError(key)
-        name = self._shard_of[key]
-        place = self._shards[name][key]
+        place = self._shards[self._shard_of[key]][key]
         array = np.empty(place.shape, place.kind)
         # Mapped pages would count as the process's memory, and grow with the cohort.
-        with (self.folder / name).open("rb") as stream:
+        with place.shard.open("rb") as stream:
             stream.seek(place.start)
             is_whole = stream.readinto(array.reshape(-1).view(np.uint8).data) == array.nbytes
-        require(is_whole, f"{self.folder / name} was cut short while in use. Start again.")
+        require(is_whole, f"{place.shard} was cut short while in use. Start again.")
         return array
+
+    def stacked(self, keys: Sequence[str]) -> NDArray[Any]:
+        """These arrays of one shape along a new first axis. `np.stack` would hold them twice."""
+        first = self[keys[0]]
+        arrays = chain([first], (self[key] for key in keys[1:]))
+        return np.fromiter(arrays, np.dtype((first.dtype, first.shape)), len(keys))
 
     def fill(
         self,
@@ -176,7 +183,7 @@ def _places_in(shard: Path) -> dict[str, _Place]:
             stored = opened.get_slice(key)
             kind, shape = _numpy_type(stored.get_dtype()), tuple(stored.get_shape())
             end -= kind.itemsize * math.prod(shape)
-            places[key] = _Place(kind, shape, end)
+            places[key] = _Place(shard, kind, shape, end)
     return places
 
 

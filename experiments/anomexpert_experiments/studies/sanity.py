@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -100,7 +99,7 @@ def frozen_features(data: CaseBagDataModule, encoder: Encoder) -> dict[str, Case
             store = cached_features(cache, images_of(cases), encoder)
     most, found = math.ceil(MOST_IMAGES / len(cases)), {}
     for case, case_keys in zip(cases, keys, strict=True):
-        bag = encoder.whole_views(torch.from_numpy(np.stack([store[key] for key in case_keys])))
+        bag = encoder.whole_views(torch.from_numpy(store.stacked(case_keys)))
         evenly_spaced = torch.linspace(0, len(bag) - 1, min(most, len(bag))).round().long()
         found[case.id] = CaseFeatures(bag[evenly_spaced], bag.mean(dim=0))
     return found

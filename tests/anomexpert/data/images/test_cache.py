@@ -3,6 +3,7 @@ import os
 import pickle
 import resource
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -220,3 +221,17 @@ def test_a_store_keeps_no_shard_open(tmp_path):
         for key, array in arrays.items():
             np.testing.assert_array_equal(found[key], array, strict=True)
     assert len(list(Path("/dev/fd").iterdir())) <= open_files
+
+
+@pytest.mark.parametrize("shape", [(2**16,), (2**8, 2**8)])
+def test_stacked_arrays_follow_their_keys_and_are_held_once(tmp_path, shape):
+    store, order = ArrayStore(tmp_path), [*reversed(range(40)), 3]
+    items = {str(number): np.full(shape, number, np.float32) for number in order}
+    store.fill(items, list, "")
+    tracemalloc.start()
+    stacked = store.stacked(list(map(str, order)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert stacked.dtype == np.float32 and stacked.shape == (41, *shape)
+    assert (stacked.reshape(41, -1) == np.array(order)[:, None]).all()
+    assert peak < 1.2 * stacked.nbytes
