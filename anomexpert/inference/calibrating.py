@@ -36,7 +36,7 @@ def calibrate(
     task, targets = model.diagnostic_task, torch.cat([batch.labels.cpu() for batch in validation])
     # Images lie unduly near a distribution that was fitted on them. A limit set by their
     # distances would make every new exam unfamiliar.
-    if leaked is not None and not leaked.all():
+    if leaked is not None and leaked.any() and not leaked.all():
         familiar = familiar[~leaked]
     people = [str(number) for number in range(len(targets))]
     if patients is not None:
