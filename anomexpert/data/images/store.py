@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -82,8 +81,13 @@ class ArrayStore:
     def stacked(self, keys: Sequence[str]) -> NDArray[Any]:
         """These arrays of one shape along a new first axis. `np.stack` would hold them twice."""
         first = self[keys[0]]
-        arrays = chain([first], (self[key] for key in keys[1:]))
-        return np.fromiter(arrays, np.dtype((first.dtype, first.shape)), len(keys))
+        stacked = np.empty((len(keys), *first.shape), first.dtype)
+        for row, key in enumerate(keys):
+            array = self[key] if row else first
+            # The assignment would broadcast or round another kind of array without a word.
+            assert (array.shape, array.dtype) == (first.shape, first.dtype)
+            stacked[row] = array
+        return stacked
 
     def fill(
         self,

@@ -22,8 +22,8 @@ def images(tmp_path_factory):
 def measure(cli, images, tmp_path, monkeypatch):
     """The table of some measurements at a toy size. Each verdict must follow from its figure."""
     tiny = {"model.encoder.name": "test_vit", "model.encoder.image_size": 32}
-    as_flags = [f"--{name}={value}" for name, value in tiny.items()]
-    monkeypatch.setattr(speed.cached, "SHALLOW_BACKBONE", as_flags)
+    narrow = ["--model.encoder.name=test_vit", *speed.cached.SHALLOW_BACKBONE]
+    monkeypatch.setattr(speed.cached, "SHALLOW_BACKBONE", narrow)
     for name, value in (tiny | {"trainer.max_epochs": 1}).items():
         monkeypatch.setitem(speed.cross_validation.UNTRAINED, name, value)
 

@@ -235,3 +235,11 @@ def test_stacked_arrays_follow_their_keys_and_are_held_once(tmp_path, shape):
     assert stacked.dtype == np.float32 and stacked.shape == (41, *shape)
     assert (stacked.reshape(41, -1) == np.array(order)[:, None]).all()
     assert peak < 1.2 * stacked.nbytes
+
+
+@pytest.mark.parametrize("other", [np.ones(1, np.float16), np.ones(3, np.float32)])
+def test_arrays_of_another_shape_or_type_are_not_stacked(tmp_path, other):
+    store = ArrayStore(tmp_path)
+    store.fill({"first": np.ones(3, np.float16), "other": other}, list, "")
+    with pytest.raises(AssertionError):
+        store.stacked(["first", "other"])
