@@ -280,7 +280,8 @@ def _proposals(outlines: Array) -> Array:
     for _ in range(ORDERINGS):
         directions = random.standard_normal((outlines.shape[1], HASH_BITS), np.float32)
         bits = outlines @ directions > centre @ directions
-        order = (bits @ 2 ** np.arange(HASH_BITS)).argsort()
+        # The default sort orders equal hashes by the kind of processor, and splits follow copies.
+        order = (bits @ 2 ** np.arange(HASH_BITS)).argsort(kind="stable")
         ordered = outlines[order]
         for step in range(1, NEIGHBOURS + 1):
             likeness = np.einsum("ij,ij->i", ordered[:-step], ordered[step:])
