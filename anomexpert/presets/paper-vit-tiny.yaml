@@ -1,4 +1,4 @@
-# The paper's recipe with ViT-tiny, end to end. It needs a GPU.
+# The paper's recipe with ViT-tiny, end to end. It is meant for a GPU.
 base: paper-vit-small
 model:
   init_args:
