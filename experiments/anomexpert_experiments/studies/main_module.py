@@ -20,8 +20,13 @@ def packed_classes(config: Settings) -> bytes:
     """The classes of `__main__` that this config names, with all that they use from there."""
     main = vars(sys.modules["__main__"])
     names = [name for name in re.findall(r"'__main__\.(\w+)", repr(config)) if name in main]
+    if not names:
+        return b""
     try:
-        return bytes(cloudpickle.dumps({name: main[name] for name in names})) if names else b""
+        # Some things, such as a function under `functools.cache`, are only ever sent by name.
+        # Pickle looks that name up, so it refuses here what a run's process would not find.
+        with hidden_from_new_processes():
+            return bytes(cloudpickle.dumps({name: main[name] for name in names}))
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise InputError(
             f"{some(names)} cannot be sent to the processes of a study: {first_line(error)}. "

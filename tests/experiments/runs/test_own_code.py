@@ -184,3 +184,9 @@ def test_a_study_tells_a_cell_that_ran_again_from_one_that_was_edited(define, ti
     with pytest.raises(InputError, match=r"code of .*__main__\.Mine.* is not that"):
         edited = define(source.replace("2.0", "3.0"), "__main__")
         benchmark(methods=[edited], **options | {"seeds": [1]})
+
+
+def test_a_study_refuses_a_cell_whose_function_its_processes_would_not_find(define, tiny, tmp_path):
+    with pytest.raises(InputError, match=r"Mine.* cannot be sent.*scaled.*in a module"):
+        benchmark(methods=[define(SOURCE, "__main__")], out=tmp_path / "out", base=tiny, seeds=[0])
+    assert not (tmp_path / "out").exists()
