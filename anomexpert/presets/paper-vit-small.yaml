@@ -1,4 +1,4 @@
-# The paper's recipe with ViT-small, end to end. It needs a GPU.
+# The paper's recipe with ViT-small, end to end. It is meant for a GPU.
 model:
   class_path: AnomExpert
   init_args:
