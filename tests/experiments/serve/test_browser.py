@@ -87,7 +87,8 @@ def test_the_list_updates_itself_with_referred_exams_first(serve, page, scan, re
         page.set_viewport_size({"width": width, "height": 768})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
-    page.keyboard.press("End")
+    # The End key scrolls gradually, and would go on after the page has turned to the refusal.
+    page.evaluate("scrollTo(0, document.documentElement.scrollHeight)")
     (tmp_path / "<b>.png").write_text("no picture")
     drop(page, [tmp_path / "<b>.png"])
     refusal = page.locator("#uploads .bad")
