@@ -27,7 +27,7 @@ from anomexpert_experiments.messages import set_up_messages
 from anomexpert_experiments.processor import usable_cores
 from anomexpert_experiments.runs.cross_validation import cross_validate, train_one_fold
 from anomexpert_experiments.runs.run import fit_one_split
-from anomexpert_experiments.studies.main_module import define_classes, hidden_from_new_processes
+from anomexpert_experiments.studies.main_module import define_classes, empty_main_module
 from anomexpert_experiments.studies.planning import PlannedRun, cases_of
 
 # glibc would hand a wide model's gradients back to the kernel in every step, and fetch them again.
@@ -104,7 +104,8 @@ def execute(runs: Sequence[PlannedRun], machine: Machine) -> None:
                 run, gpu = waiting.pop(0), slot % machine.gpus if machine.gpus else None
                 run.log.with_suffix(".error").unlink(missing_ok=True)
                 process = context.Process(target=_work, args=(run, machine.threads, gpu))  # type: ignore[attr-defined]
-                with hidden_from_new_processes():
+                # multiprocessing would run the user's script again, and so start its study again.
+                with empty_main_module():
                     process.start()
                 active[slot] = _Job(run, process, time.monotonic())
             ended = wait([job.process.sentinel for job in active.values()])

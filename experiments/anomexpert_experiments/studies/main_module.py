@@ -25,7 +25,7 @@ def packed_classes(config: Settings) -> bytes:
     try:
         # Some things, such as a function under `functools.cache`, are only ever sent by name.
         # Pickle looks that name up, so it refuses here what a run's process would not find.
-        with hidden_from_new_processes():
+        with empty_main_module():
             return bytes(cloudpickle.dumps({name: main[name] for name in names}))
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise InputError(
@@ -41,8 +41,8 @@ def define_classes(packed: bytes) -> None:
 
 
 @contextmanager
-def hidden_from_new_processes() -> Iterator[None]:
-    """multiprocessing would run the user's script again in each, and so start its study again."""
+def empty_main_module() -> Iterator[None]:
+    """Within this context, `__main__` has neither the user's names nor the file of their script."""
     main = sys.modules["__main__"]
     sys.modules["__main__"] = ModuleType("__main__")
     try:
